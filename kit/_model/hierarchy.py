@@ -1,0 +1,148 @@
+"""The prior over the scales, in the symbols of docs/model.md.
+
+A feature's effective scale is s = τ₁·local. Its raw scale λ is half-Cauchy. The two differ only
+under the regularised horseshoe, which bends `local` towards an upper bound.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from kit._errors import InputError
+from kit._model.priors import Prior, RegularizedHorseshoe, Ridge
+from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Problem, TermList
+
+NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
+SLAB_SCALE, SLAB_DF = 2.0, 8.0
+
+
+class Globals(NamedTuple):
+    """The scales that all features share. One that the model lacks stays at 1."""
+
+    sigma: Array
+    tau: Array  # τ₁
+    rho: Array  # τ₂ / τ₁²
+    square: Array  # q, which is to squares what ρ is to pairs
+    slab: Array  # m
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Hierarchy:
+    """A prior, resolved for one problem."""
+
+    tau0: float
+    slab_scale: float
+    slab_df: float
+    pinned: Globals  # the values of the globals that are not free
+    free: tuple[bool, ...] = field(metadata={"static": True})  # in the order of Globals
+    inverse_gamma_noise: bool = field(metadata={"static": True})
+    coupling: int = field(metadata={"static": True})
+    has_locals: bool = field(metadata={"static": True})
+    regularized: bool = field(metadata={"static": True})
+
+    @classmethod
+    def resolve(cls, prior: Prior, problem: Problem) -> "Hierarchy":
+        structure = problem.structure
+        d = len(structure.main_features)
+        expected = getattr(prior, "expected", None) or min(5, d / 2)
+        if expected >= d:
+            raise InputError(
+                f"expected={expected} is not below the number of features, {d}. "
+                f"Give a number between 0 and {d}, or leave it out."
+            )
+        regularized = isinstance(prior, RegularizedHorseshoe)
+        sigma, tau = getattr(prior, "sigma", "half_normal"), getattr(prior, "tau1", None)
+        free_sigma = isinstance(sigma, str)
+        return cls(
+            tau0=float(expected / (d - expected) / problem.rows.size**0.5),
+            slab_scale=float(getattr(prior, "slab_scale", None) or SLAB_SCALE),
+            slab_df=float(getattr(prior, "slab_df", None) or SLAB_DF),
+            pinned=Globals(1.0 if free_sigma else float(sigma), float(tau or 1), 1.0, 1.0, 1.0),
+            free=(
+                free_sigma,
+                tau is None,
+                structure.pair_count > 0,
+                structure.has_squares,
+                regularized,
+            ),
+            inverse_gamma_noise=sigma == "inverse_gamma",
+            coupling=int(getattr(prior, "coupling", 2)),
+            has_locals=not isinstance(prior, Ridge),
+            regularized=regularized,
+        )
+
+    def log_density(self, scales: Globals) -> Array:
+        """Of the logs of the free globals, up to a constant."""
+        sigma, tau, rho, square, slab = scales
+        if self.inverse_gamma_noise:
+            noise = _log_root_inverse_gamma(sigma, 2.0, 2.0)
+        else:
+            noise = jnp.log(sigma) - sigma**2 / 2 - (NOISE_FLOOR / sigma) ** 2
+
+        def slab_density(value: Array) -> Array:
+            shape = self.slab_df / 2
+            return _log_root_inverse_gamma(value, shape, shape * self.slab_scale**2)
+
+        def product_density(ratio: Array) -> Array:
+            if self.regularized:
+                return slab_density(ratio * slab**2 / sigma)  # ξ
+            return log_half_cauchy(ratio * tau ** (2 - self.coupling))
+
+        parts = (
+            noise,
+            log_half_cauchy(tau / self.tau0),
+            product_density(rho),
+            product_density(square),
+            slab_density(slab),
+        )
+        return sum(part for part, free in zip(parts, self.free, strict=True) if free)
+
+    def effective(self, raw: Array, scales: Globals) -> Array:
+        """`local`, from λ."""
+        if not self.regularized:
+            return raw
+        return raw / (1 + (raw * scales.sigma * scales.tau / scales.slab) ** 2) ** 0.5
+
+    def raw(self, local: Array, scales: Globals) -> Array:
+        """λ, from `local`."""
+        return local / _headroom(local, scales) ** 0.5 if self.regularized else local
+
+    def log_local_density(self, local: Float[Array, " d"], scales: Globals) -> Array:
+        """The part of the density of `local` that depends on the globals; zeros add nothing."""
+        if not self.regularized:
+            return 0.0
+        headroom = _headroom(local, scales)
+        return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2)).sum()
+
+
+def _headroom(local: Array, scales: Globals) -> Array:
+    # Rounding can put a saturated scale on its bound, where λ would be infinite.
+    return (1 - (local * scales.sigma * scales.tau / scales.slab) ** 2).clip(min=1e-15)
+
+
+def log_half_cauchy(value: Array) -> Array:
+    """The density of log x at x = value, for x ~ C⁺(1)."""
+    return np.log(2 / np.pi) - jnp.log(value + 1 / value)
+
+
+def _log_root_inverse_gamma(value: Array, shape: float, rate: float) -> Array:
+    """The density of log x at x = value, for x² ~ IG(shape, rate), up to a constant."""
+    return -2 * shape * jnp.log(value) - rate / value**2
+
+
+def prior_variances(
+    terms: TermList, local: Float[Array, " d"], scales: Globals
+) -> Float[Array, " t"]:
+    """The prior variance of each term, given the scales."""
+    where = jnp.where if isinstance(local, jax.Array) else np.where
+    is_fixed = terms.first >= len(local)
+    first = scales.tau * local[where(is_fixed, 0, terms.first)]
+    second = scales.tau * local[terms.second]
+    product = where(terms.first == terms.second, scales.square, scales.rho) * second
+    shrunk = scales.sigma * first * where(terms.second == MAIN, 1.0, product)
+    return where(is_fixed, WIDE_VARIANCE, shrunk**2)

@@ -1,0 +1,90 @@
+"""The priors that users choose between. They hold settings only; `hierarchy` has the maths."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from kit._errors import InputError
+
+NOISE_PRIORS = ("half_normal", "inverse_gamma")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Horseshoe:
+    """The default: few features matter, and those that do are left unshrunk.
+
+    Args:
+        expected: How many features are expected to matter; by default min(5, D/2).
+        tau1: A number fixes the global scale of the main effects.
+        sigma: "half_normal", "inverse_gamma", or a number that fixes the standardised noise.
+        coupling: 1 or 2; the global scale of the pairs is half-Cauchy with scale tau1**coupling.
+    """
+
+    expected: float | None = None
+    tau1: float | None = None
+    sigma: str | float = "half_normal"
+    coupling: int = 2
+
+    def __post_init__(self) -> None:
+        _check_positive(self, "expected", "tau1")
+        _check_noise_and_coupling(self)
+        if self.expected is not None and self.tau1 is not None:
+            raise InputError(
+                "expected= sets the prior of tau1, and tau1= fixes it. Give only one of the two."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegularizedHorseshoe:
+    """A horseshoe whose large effects are held in by a Student-t slab.
+
+    Args:
+        expected: How many features are expected to matter; by default min(5, D/2).
+        slab_scale: The size of a large effect on the standardised scale; by default 2.
+        slab_df: The slab's degrees of freedom; by default 8.
+    """
+
+    expected: float | None = None
+    slab_scale: float | None = None
+    slab_df: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_positive(self, "expected", "slab_scale", "slab_df")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ridge:
+    """No sparsity: one scale for all main effects, one for all pairs. Arguments as `Horseshoe`."""
+
+    tau1: float | None = None
+    sigma: str | float = "half_normal"
+    coupling: int = 2
+
+    def __post_init__(self) -> None:
+        _check_positive(self, "tau1")
+        _check_noise_and_coupling(self)
+
+
+Prior = Horseshoe | RegularizedHorseshoe | Ridge
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _check_positive(prior: Prior, *names: str) -> None:
+    for name in names:
+        value = getattr(prior, name)
+        if value is not None and not _is_positive(value):
+            limit = " and below the number of features" if name == "expected" else ""
+            raise InputError(f"{name}={value!r} is not valid. Give a number above 0{limit}.")
+
+
+def _check_noise_and_coupling(prior: Horseshoe | Ridge) -> None:
+    if prior.sigma not in NOISE_PRIORS and not _is_positive(prior.sigma):
+        raise InputError(
+            f"sigma={prior.sigma!r} is not valid. Give 'half_normal', 'inverse_gamma', "
+            "or a number above 0."
+        )
+    if prior.coupling not in (1, 2):
+        raise InputError(f"coupling={prior.coupling!r} is not valid. Give 1 or 2.")

@@ -1,0 +1,189 @@
+"""Which terms the model has, and the arrays they are built from."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+# The algebra is written once and runs on JAX arrays in the sampler, on NumPy arrays after it.
+Array = Any
+
+WIDE_VARIANCE = 100.0  # prior variance of the intercept and of each covariate
+MAIN = -1  # in place of a term's second feature
+
+
+class TermList(NamedTuple):
+    """Term t is the product of columns `first[t]` and `second[t]`, with first <= second.
+
+    `second` is MAIN for a main effect. With d features, `first = d + f` is fixed column f.
+    """
+
+    first: Int[Array, " t"]
+    second: Int[Array, " t"]
+
+    @classmethod
+    def mains(cls, features: Int[Array, " t"]) -> "TermList":
+        features = np.asarray(features, int)
+        return cls(features, np.full_like(features, MAIN))
+
+    @classmethod
+    def pairs(cls, one: Int[Array, " t"], other: Int[Array, " t"]) -> "TermList":
+        one, other = np.asarray(one, int), np.asarray(other, int)
+        return cls(np.minimum(one, other), np.maximum(one, other))
+
+    @classmethod
+    def join(cls, *lists: "TermList") -> "TermList":
+        return cls(*(np.concatenate(part) for part in zip(*lists, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.first)
+
+    @property
+    def keys(self) -> Int[np.ndarray, " t"]:
+        """One integer a term, for sorting and looking up."""
+        return (np.asarray(self.first, np.int64) << 32) + self.second + 1
+
+    def take(self, index: Any) -> "TermList":
+        return TermList(self.first[index], self.second[index])
+
+    def unique(self) -> "TermList":
+        """Without repeats, in order of first appearance."""
+        return self.take(np.sort(np.unique(self.keys, return_index=True)[1]))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Structure:
+    """Which terms exist. Features of one kind have the same partners."""
+
+    kind: Int[Array, " d"]
+    squared: Bool[Array, " d"]
+    # The other indicators of a feature's factor, padded with the feature's own index.
+    siblings: Int[Array, "d m"]
+    has_main: tuple[bool, ...] = field(metadata={"static": True})
+    pairs_with: tuple[tuple[bool, ...], ...] = field(metadata={"static": True})
+    has_squares: bool = field(metadata={"static": True})
+
+    @classmethod
+    def build(
+        cls,
+        left: Bool[np.ndarray, " d"],
+        right: Bool[np.ndarray, " d"],
+        main: Bool[np.ndarray, " d"],
+        squared: Bool[np.ndarray, " d"],
+        factor: Int[np.ndarray, " d"],
+    ) -> "Structure":
+        """Pairs join a `left` and a `right` feature, unless they have the same `factor`.
+
+        The features of one factor are adjacent and share their `left`, `right` and `main`.
+        """
+        codes, kind = np.unique(4 * left + 2 * right + 1 * main, return_inverse=True)
+        pairs_with = tuple(
+            tuple(bool((a & 4 and b & 2) or (a & 2 and b & 4)) for b in codes) for a in codes
+        )
+        own = np.arange(len(kind))
+        _, start, which, size = np.unique(
+            factor, return_index=True, return_inverse=True, return_counts=True
+        )
+        start, size = start[which], np.where(left & right, size[which], 1)
+        step = np.arange(1, size.max())
+        others = start[:, None] + ((own - start)[:, None] + step) % size[:, None]
+        siblings = np.where(step < size[:, None], others, own[:, None])
+        has_main = tuple(bool(code & 1) for code in codes)
+        return cls(kind, np.asarray(squared), siblings, has_main, pairs_with, bool(squared.any()))
+
+    @classmethod
+    def plain(cls, d: int, *, pairs: bool = True, squares: bool = False) -> "Structure":
+        paired = np.full(d, pairs)
+        return cls.build(paired, paired, np.full(d, True), np.full(d, squares), np.arange(d))
+
+    @property
+    def pair_count(self) -> int:
+        """How many pairs of two different features exist."""
+        counts = np.bincount(self.kind, minlength=len(self.has_main))
+        allowed = np.array(self.pairs_with, int)
+        within_factors = (self.siblings != np.arange(len(self.kind))[:, None]).sum()
+        return int(counts @ allowed @ counts - counts @ allowed.diagonal() - within_factors) // 2
+
+    @property
+    def main_features(self) -> Int[np.ndarray, " m"]:
+        return np.flatnonzero(np.array(self.has_main)[self.kind])
+
+    def exists(self, one: Int[Array, "..."], other: Int[Array, "..."]) -> Bool[np.ndarray, "..."]:
+        """Whether the product of two features is a term; the indices broadcast."""
+        one, other = np.asarray(one), np.asarray(other)
+        paired = np.array(self.pairs_with)[self.kind[one], self.kind[other]]
+        for sibling in np.moveaxis(self.siblings[one], -1, 0):
+            paired = paired & (sibling != other)
+        return np.where(one == other, self.squared[one], paired)
+
+    def products_among(self, features: Int[np.ndarray, " m"]) -> TermList:
+        """Every pair and square that these features form."""
+        features = np.unique(features)
+        of_kind = [features[self.kind[features] == kind] for kind in range(len(self.has_main))]
+        squares = features[self.squared[features]]
+        found = [TermList(squares, squares)]
+        for a, b in np.argwhere(np.triu(self.pairs_with)):
+            one, other = (g.ravel() for g in np.meshgrid(of_kind[a], of_kind[b], indexing="ij"))
+            keep = self.exists(one, other) & ((one < other) | (a != b))
+            found.append(TermList.pairs(one[keep], other[keep]))
+        return TermList.join(*found)
+
+
+class Rows(NamedTuple):
+    """Standardised columns, each stored as one contiguous row of an array."""
+
+    features: Float[Array, "d n"]
+    fixed: Float[Array, "f n"]  # never shrunk: a column of ones, then the covariates
+
+    @property
+    def size(self) -> int:
+        return self.fixed.shape[1]
+
+    def take(self, rows: Any) -> "Rows":
+        return Rows(self.features[:, rows], self.fixed[:, rows])
+
+    def columns(self, terms: TermList) -> Float[np.ndarray, "t n"]:
+        """The explicit column of each term."""
+        d = len(self.features)
+        is_fixed, is_product = terms.first >= d, terms.second != MAIN
+        columns = self.features[np.where(is_fixed, 0, terms.first)]
+        columns[is_fixed] = self.fixed[terms.first[is_fixed] - d]
+        columns[is_product] *= self.features[terms.second[is_product]]
+        return columns
+
+
+class Observed(NamedTuple):
+    """What the Gaussian likelihood sees: row r has noise variance σ² / precision[r]."""
+
+    response: Float[Array, " n"]
+    precision: Float[Array, " n"]
+
+
+class Problem(NamedTuple):
+    """One regression, as arrays on the standardised scale."""
+
+    rows: Rows
+    observed: Observed
+    structure: Structure
+
+    @property
+    def fixed_terms(self) -> TermList:
+        return TermList.mains(len(self.rows.features) + np.arange(len(self.rows.fixed)))
+
+    @property
+    def term_count(self) -> int:
+        structure = self.structure
+        shrunk = len(structure.main_features) + structure.pair_count + int(structure.squared.sum())
+        return len(self.rows.fixed) + shrunk
+
+    def all_terms(self) -> TermList:
+        """Fixed columns, main effects, then products. Only for problems with few terms."""
+        return TermList.join(
+            self.fixed_terms,
+            TermList.mains(self.structure.main_features),
+            self.structure.products_among(np.arange(len(self.rows.features))),
+        )
