@@ -1,0 +1,224 @@
+"""From the user's data to a checked, standardised problem."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from kit._data.columns import WHOLE, Columns
+from kit._data.encoding import INTERCEPT, Category, Encoding
+from kit._data.gaps import Gaps, find_gaps
+from kit._data.names import Label, check_option, counted, listing, warn
+from kit._data.response import Response
+from kit._data.roles import Request, Roles
+from kit._data.scaling import Summary, summarise
+from kit._data.table import Table, read_table
+from kit._data.values import Coded, read_feature
+from kit._errors import InputError
+from kit._model.terms import Problem, Structure
+
+MIN_ROWS = 3
+_REPORTED_COLUMNS = 3  # unusable columns explained in one error
+
+
+@dataclass(frozen=True)
+class Design:
+    problem: Problem
+    encoding: Encoding
+    rows_used: Bool[np.ndarray, " rows"]  # over the input's rows
+    offset: Float[np.ndarray, " n"] | None  # of the rows used, in y's units
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    features: Any = None,
+    pairs: Any = True,
+    squares: bool = False,
+    covariates: Any = (),
+    precision_weights: Any = None,
+    offset: Any = None,
+    missing: str = "raise",
+    standardize: bool = True,
+    admit: Callable[[int, int, int], None] = lambda rows, features, terms: None,
+) -> Design:
+    """Check and standardise the arguments of `kit.fit`.
+
+    `admit(rows, features, terms)` may raise to refuse a shape. It is called before any value of
+    X is read, counting a category as one feature, and again if indicators add to the count.
+    """
+    check_option("missing", missing, ("raise", "drop", "impute"))
+    check_option("squares", squares, (True, False))
+    check_option("standardize", standardize, (True, False))
+    vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
+    request = Request.parse(features, covariates, pairs, squares, vectors)
+    table = read_table(X)
+    response = Response.read(table, y, precision_weights, offset)
+    admit(table.shape[0], *request.size(table.shape[1], {}))
+
+    table.check_labels()
+    roles = request.resolve(table)
+    columns, levels = _read_columns(table, np.flatnonzero(roles.main | roles.covariate))
+    gaps = _unusable_rows(columns, roles, response, missing)
+    used = ~gaps.rows
+    response = response.take(used)
+    scaled = response.scale(standardize)
+    categories = _settle_categories(columns, levels, used)
+    widths = {table.labels[p]: len(each.levels) - 1 for p, each in categories.items()}
+    if sum(widths.values()) > len(widths):
+        admit(int(used.sum()), *request.size(table.shape[1], widths))
+
+    columns = columns.expand({p: len(each.levels) for p, each in categories.items()})
+    summary = _summarise(columns, used, response)
+    left_out = columns.take(summary.constant).labels
+    as_feature = np.flatnonzero(roles.feature[columns.positions] & ~summary.constant)
+    as_covariate = np.flatnonzero(roles.covariate[columns.positions] & ~summary.constant)
+    source = columns.positions[as_feature]
+    structure = _structure(roles, source, squares & ~summary.two_valued[as_feature], left_out)
+
+    d, order = len(as_feature), np.concatenate([as_feature, as_covariate])
+    names = _names(columns, categories)
+    means = np.insert(summary.mean[order], d, 0.0)
+    spreads = np.insert(summary.spread[order], d, 1.0)
+    encoding = Encoding(
+        names=[*names[as_feature], INTERCEPT, *names[as_covariate]],
+        centers=means if standardize else np.zeros_like(means),
+        spreads=spreads if standardize else np.ones_like(spreads),
+        means=means,
+        feature_count=d,
+        response_name="y" if response.name is None else response.name,
+        response_center=scaled.center,
+        response_spread=scaled.spread,
+        weight_scale=scaled.weight_scale,
+        feature_columns=_sources(columns.take(as_feature)),
+        covariate_columns=_sources(columns.take(as_covariate)),
+        categories={table.labels[p]: each for p, each in categories.items()},
+        left_out=left_out,
+        layout=_layout(table, request, columns),
+        from_frame=table.is_frame,
+        has_offset=offset is not None,
+        imputes=missing == "impute",
+    )
+    if gaps.total:
+        dropped = int(gaps.rows.sum())
+        warn(f"Dropped {dropped:,} of {len(used):,} rows with missing values in {gaps.places}.")
+    if left_out:
+        warn(f"Left out {counted(len(left_out), 'constant column')}: {listing(left_out)}.")
+    rows = encoding.standardise(columns.take(order), used)
+    return Design(Problem(rows, scaled.observed, structure), encoding, used, response.offset)
+
+
+def _read_columns(table: Table, positions: np.ndarray) -> tuple[Columns, dict[int, list[str]]]:
+    """The columns as numbers or level codes, and by position the levels of the categories."""
+    converted, levels, problems = {}, {}, []
+    for position in positions[~table.numeric[positions]].tolist():
+        try:
+            values = read_feature(table.column(position), f"column {table.labels[position]!r}")
+        except InputError as error:
+            problems.append(str(error))
+            if len(problems) == _REPORTED_COLUMNS:
+                break
+            continue
+        if isinstance(values, Coded):
+            converted[position], levels[position] = values
+        else:
+            converted[position] = values
+    if problems:
+        raise InputError("\n".join(problems))
+    return Columns.of(table, positions, converted), levels
+
+
+def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: str) -> Gaps:
+    needed = columns.take(roles.covariate[columns.positions]) if missing == "impute" else columns
+    gaps, index = find_gaps(needed, response.vectors), columns.table.index
+    if gaps.total and missing == "raise":
+        raise InputError(
+            f'{gaps.describe(index)} Pass missing="drop" to drop incomplete rows, '
+            'or missing="impute" to fill the features.'
+        )
+    left = int((~gaps.rows).sum())
+    if left < MIN_ROWS:
+        found = f"X has {counted(len(index), 'row')}"
+        if gaps.total:
+            found += f", and missing values in {gaps.places} leave {left}"
+        raise InputError(f"a fit needs at least {MIN_ROWS} rows, but {found}.")
+    return gaps
+
+
+def _settle_categories(
+    columns: Columns, levels: dict[int, list[str]], used: np.ndarray
+) -> dict[int, Category]:
+    """Recode, in place, to the levels of the rows used, with the commonest in any gap.
+
+    A column left with one level is constant, and no category.
+    """
+    categories = {}
+    for position, names in levels.items():
+        codes = columns.converted[position]
+        present = used & ~np.isnan(codes)
+        seen, recoded, counts = np.unique(codes[present], return_inverse=True, return_counts=True)
+        if len(seen) > 1:
+            categories[position] = Category([names[int(c)] for c in seen], int(counts.argmax()))
+            codes[:] = counts.argmax()
+            codes[present] = recoded
+    return categories
+
+
+def _summarise(columns: Columns, used: np.ndarray, response: Response) -> Summary:
+    parts, is_response = [summarise(np.empty((0, MIN_ROWS)))], np.zeros(len(columns), bool)
+    for run, block in columns.blocks(used):
+        parts.append(summarise(block))
+        is_response[run] = (block == response.values).all(axis=1)
+    if is_response.any():
+        raise InputError(
+            f"column {listing(columns.take(is_response).labels)} is identical to "
+            f"{response.subject}. Drop it from X, or leave it out of features= and covariates=."
+        )
+    return Summary(*(np.concatenate(part) for part in zip(*parts, strict=True)))
+
+
+def _structure(
+    roles: Roles, source: np.ndarray, may_square: np.ndarray, left_out: list[Label]
+) -> Structure:
+    """The terms of features that come from the table's columns `source`."""
+    main = roles.main[source]
+    if source.size:
+        left, right = roles.left[source], roles.right[source]
+        structure = Structure.build(left, right, main, may_square & main, factor=source)
+        if main.any() or structure.pair_count:
+            return structure
+    cause = "it has none besides the response, covariates, weights and offset"
+    if roles.main.any() or left_out:
+        cause = f"these are constant: {listing(left_out)}"
+    raise InputError(f"X has no usable column for a feature: {cause}. Check X and features=.")
+
+
+def _names(columns: Columns, categories: dict[int, Category]) -> np.ndarray:
+    names = np.array(columns.labels, object)
+    if not categories:
+        return names
+    for k in np.flatnonzero(columns.levels != WHOLE):
+        names[k] = f"{names[k]}={categories[columns.positions[k]].levels[columns.levels[k]]}"
+    counts = Counter([*names, *(columns.table.labels[position] for position in categories)])
+    if clashes := [name for name, count in counts.items() if count > 1]:
+        raise InputError(
+            f"{listing(clashes)} would name both a category's indicator and another column. "
+            "Rename one of the columns."
+        )
+    return names
+
+
+def _sources(columns: Columns) -> list[Label]:
+    """The labels of the table's columns, with each category once."""
+    return columns.take(columns.levels <= 1).labels
+
+
+def _layout(table: Table, request: Request, columns: Columns) -> list[Label] | None:
+    if not table.is_frame:
+        return table.labels
+    # After features=, an array could follow the frame's order or the argument's.
+    return _sources(columns) if request.features is None else None

@@ -1,0 +1,215 @@
+"""What training learnt about the columns, to read new rows and to restore names and units."""
+
+import json
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from kit._data.columns import Columns
+from kit._data.gaps import find_gaps
+from kit._data.names import Label, check_option, counted, is_label, listing, plain, suggestion
+from kit._data.response import read_offset
+from kit._data.scaling import standardised
+from kit._data.table import Table, read_table
+from kit._data.values import read_levels, read_numbers
+from kit._errors import InputError
+from kit._model.terms import MAIN, Rows, TermList
+
+INTERCEPT = "intercept"
+
+
+class Category(NamedTuple):
+    levels: list[str]  # the first has no indicator
+    commonest: int
+
+
+class NewRows(NamedTuple):
+    rows: Rows
+    offset: Float[np.ndarray, " n"]  # in y's units; zeros if the model has none
+    index: pd.Index  # type: ignore[assignment]
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """`names` and the arrays follow `TermList`: the features, the intercept, the covariates."""
+
+    names: list[Label]
+    centers: Float[np.ndarray, " k"]
+    spreads: Float[np.ndarray, " k"]
+    means: Float[np.ndarray, " k"]  # unlike the centers, also without standardising
+    feature_count: int
+    response_name: Label
+    response_center: float
+    response_spread: float
+    weight_scale: float  # the user's weights are this times the model's precisions
+    feature_columns: list[Label]  # the input's columns, before categories are expanded
+    covariate_columns: list[Label]
+    categories: dict[Label, Category]
+    left_out: list[Label]  # constant columns
+    layout: list[Label] | None  # what the columns of an array stand for, if that is clear
+    from_frame: bool
+    has_offset: bool
+    imputes: bool
+
+    def rows(self, X: Any, *, offset: Any = None, unseen: str = "raise") -> NewRows:
+        """New rows on the standardised scale."""
+        check_option("unseen", unseen, ("raise", "average"))
+        table = read_table(X)
+        labels = [*self.feature_columns, *self.covariate_columns]
+        positions = self._match(table, labels)
+        offsets = self._read_offset(offset, table)
+        columns, averaged = self._read_columns(table, labels, positions, unseen)
+
+        never_filled = np.isin(positions, positions[len(self.feature_columns) :])
+        needed = np.unique(positions[never_filled | (not self.imputes)])
+        gaps = find_gaps(Columns.of(table, needed, columns.converted), {"offset": offsets})
+        if gaps.total:
+            raise InputError(
+                f"{gaps.describe(table.index)} Fill or drop those rows. A fit with "
+                'missing="impute" fills features, but never a covariate or the offset.'
+            )
+        for position, rows in averaged.items():
+            columns.converted[position][rows] = np.nan  # so that each indicator gets its mean
+        counts = {
+            int(position): len(self.categories[label].levels)
+            for label, position in zip(labels, positions.tolist(), strict=True)
+            if label in self.categories
+        }
+        return NewRows(self.standardise(columns.expand(counts)), offsets, table.index)
+
+    def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> Rows:
+        """The rows of `columns`, which has an entry for each name but the intercept."""
+        d = self.feature_count
+        scales = (np.delete(values, d) for values in (self.centers, self.spreads, self.means))
+        centers, spreads, means = scales
+        features, covariates = (
+            standardised(columns.take(part), centers[part], spreads[part], means[part], rows)
+            for part in (slice(d), slice(d, None))
+        )
+        return Rows(features, np.vstack([np.ones(features.shape[1]), covariates]))
+
+    def features_named(self, name: Any) -> list[int]:
+        """Indices into `names`: several for a category, and a paired covariate's as a feature."""
+        name = plain(name)
+        if is_label(name):
+            if name in self.categories:
+                return [self._index_of[each] for each in indicators(name, self.categories[name])]
+            if name in self._index_of:
+                return [self._index_of[name]]
+            if name in self.left_out:
+                raise InputError(f"{name!r} was left out of the fit because it is constant.")
+            if name == INTERCEPT:
+                return [self.feature_count]
+        for label, category in self.categories.items():
+            if str(name) == f"{label}={category.levels[0]}":
+                raise InputError(
+                    f"{name!r} is the reference level, which has no effect of its own. "
+                    f"Name {label!r} for the other levels."
+                )
+        valid = [*self.categories, *self._index_of]
+        raise InputError(f"the fit has no feature {name!r:.80}. {suggestion(name, valid)}")
+
+    def units(self, terms: TermList) -> Float[np.ndarray, " t"]:
+        """What turns each term's standardised effect into one in the user's units."""
+        second = np.where(terms.second == MAIN, 1.0, self.spreads[terms.second])
+        return self.response_spread / self.spreads[terms.first] / second
+
+    def to_json(self) -> str:
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        state["categories"] = list(self.categories.items())  # JSON's keys are always text
+        return json.dumps(state, default=np.ndarray.tolist, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Encoding":
+        state = json.loads(text)
+        state["categories"] = {label: Category(*rest) for label, rest in state["categories"]}
+        for name in ("centers", "spreads", "means"):
+            state[name] = np.array(state[name], float)
+        return cls(**state)
+
+    @cached_property
+    def _index_of(self) -> dict[Label, int]:
+        d = self.feature_count
+        index_of = dict(zip(self.names[:d], range(d), strict=True))
+        for index in range(d + 1, len(self.names)):
+            index_of.setdefault(self.names[index], index)
+        return index_of
+
+    def _match(self, table: Table, labels: list[Label]) -> np.ndarray:
+        """Where the table has these columns: by name if both sides have names, else by order."""
+        position_of = table.position_of if table.is_frame else {}
+        if table.is_frame and (self.from_frame or any(label in position_of for label in labels)):
+            table.refuse_duplicates(labels)
+            if absent := list(dict.fromkeys(each for each in labels if each not in position_of)):
+                others = sorted(position_of.keys() - set(labels), key=position_of.__getitem__)
+                raise InputError(
+                    f"X lacks {counted(len(absent), 'column')} that the fit uses: "
+                    f"{listing(absent)}. "
+                    + (f"Its other columns are {listing(others)}." if others else "Add them.")
+                )
+        elif self.layout is None:
+            raise InputError(
+                "the fit chose its features from a frame by name, and an array has no names. "
+                f"Pass a frame with the columns {listing(list(dict.fromkeys(labels)))}."
+            )
+        elif table.shape[1] != len(self.layout):
+            raise InputError(
+                f"X has shape {table.shape}, but the fit had {len(self.layout):,} columns. "
+                f"Pass {listing(self.layout)}, in that order or as a frame with those names."
+            )
+        else:
+            position_of = dict(zip(self.layout, range(len(self.layout)), strict=True))
+        return np.array([position_of[label] for label in labels], int)
+
+    def _read_offset(self, offset: Any, table: Table) -> np.ndarray:
+        if self.has_offset and offset is None:
+            raise InputError(
+                "the fit has an offset, so new rows need one too. Pass offset=, as a column name "
+                "or one value for each row: the training offset is never reused."
+            )
+        if not self.has_offset and offset is not None:
+            raise InputError(
+                "offset was given, but the fit has none. Leave it out, or fit with one."
+            )
+        values = read_offset(offset, table)
+        return np.zeros(table.shape[0]) if values is None else values
+
+    def _read_columns(
+        self, table: Table, labels: list[Label], positions: np.ndarray, unseen: str
+    ) -> tuple[Columns, dict[int, np.ndarray]]:
+        """The columns with categories as training codes, and by position the unseen rows."""
+        converted, averaged, covariates = {}, {}, set(self.covariate_columns)
+        numeric = table.numeric[positions].tolist()
+        for label, position, is_numeric in zip(labels, positions.tolist(), numeric, strict=True):
+            if label in self.categories:
+                category = self.categories[label]
+                codes = _recode(table.column(position), label, category, unseen)
+                if self.imputes and label not in covariates:
+                    codes[np.isnan(codes)] = category.commonest
+                converted[position], averaged[position] = codes, codes == _UNSEEN
+            elif not is_numeric:
+                converted[position] = read_numbers(table.column(position), f"column {label!r}")
+        return Columns.of(table, positions, converted), averaged
+
+
+_UNSEEN = -1
+
+
+def indicators(label: Label, category: Category) -> list[str]:
+    return [f"{label}={level}" for level in category.levels[1:]]
+
+
+def _recode(column: pd.Series, label: Label, category: Category, unseen: str) -> np.ndarray:
+    codes, levels = read_levels(column, f"column {label!r}")
+    code_of = {level: code for code, level in enumerate(category.levels)}
+    if unseen == "raise" and (new := [level for level in levels if level not in code_of]):
+        raise InputError(
+            f"column {label!r} has levels that the fit never saw: {listing(new)}. It knows "
+            f'{listing(category.levels)}. Pass unseen="average" to treat them as the training mix.'
+        )
+    known = np.array([*(code_of.get(level, _UNSEEN) for level in levels), np.nan])
+    return known[np.nan_to_num(codes, nan=-1).astype(int)]

@@ -1,0 +1,41 @@
+"""Finding the values that are missing or infinite."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from kit._data.columns import Columns
+from kit._data.names import counted, listing, plain
+
+
+class Gaps(NamedTuple):
+    rows: Bool[np.ndarray, " n"]  # which rows have any
+    total: int
+    places: str  # the columns and arguments that have any, for messages
+
+    def describe(self, index: pd.Index) -> str:
+        return (
+            f"found {counted(self.total, 'missing or infinite value')} (NaN or inf) in "
+            f"{self.places}; the first is in row {plain(index[int(self.rows.argmax())])!r}."
+        )
+
+
+def find_gaps(columns: Columns, vectors: dict[str, np.ndarray]) -> Gaps:
+    """The gaps in some columns, and in vectors keyed by what messages call them."""
+    rows, counts = np.zeros(columns.table.shape[0], bool), np.zeros(len(columns), int)
+    for run, block in columns.blocks():
+        present = np.isfinite(block)
+        if not present.all():
+            rows |= ~present.all(axis=0)
+            counts[run] = (~present).sum(axis=1)
+    count, labels = int(counts.sum()), columns.take(counts > 0).labels
+    places = [f"column{'s' * (len(labels) > 1)} {listing(labels)}"] if labels else []
+    for subject, values in vectors.items():
+        absent = ~np.isfinite(values)
+        if absent.any():
+            rows |= absent
+            count += int(absent.sum())
+            places.append(subject)
+    return Gaps(rows, count, " and ".join(places))

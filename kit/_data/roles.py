@@ -1,0 +1,116 @@
+"""Which columns are features, which are covariates, and which of them pair up."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from kit._data.names import Label, as_labels, is_label, listing, plain
+from kit._data.table import Table
+from kit._errors import InputError
+
+
+@dataclass(frozen=True, init=False)
+class Between:
+    """Only the pairs that join a column of `left` to a column of `right`.
+
+    Each side is a column name or a sequence of names, and the sides may overlap. Features that
+    neither side lists keep their main effects. A covariate is in pairs only if it is listed.
+    """
+
+    left: tuple[Label, ...]
+    right: tuple[Label, ...]
+
+    def __init__(self, left: Any, right: Any) -> None:
+        object.__setattr__(self, "left", as_labels("Between", left))
+        object.__setattr__(self, "right", as_labels("Between", right))
+        if not self.left or not self.right or len({*self.left, *self.right}) < 2:
+            raise InputError(
+                f"{self} has no pair of two different columns. Name a column on each side; "
+                "for main effects only pass pairs=False, and for squares pass squares=True."
+            )
+
+
+class Roles(NamedTuple):
+    """Masks over the table's columns."""
+
+    main: Bool[np.ndarray, " columns"]  # has a main effect that is shrunk
+    covariate: Bool[np.ndarray, " columns"]
+    left: Bool[np.ndarray, " columns"]
+    right: Bool[np.ndarray, " columns"]
+
+    @property
+    def feature(self) -> Bool[np.ndarray, " columns"]:
+        return self.main | self.left | self.right
+
+
+@dataclass(frozen=True)
+class Request:
+    """The roles that the arguments ask for, by name."""
+
+    features: tuple[Label, ...] | None
+    covariates: tuple[Label, ...]
+    pairs: bool | Between
+    squares: bool
+    vectors: dict[str, Label]  # by argument: the columns that y, the weights and the offset name
+
+    @classmethod
+    def parse(
+        cls, features: Any, covariates: Any, pairs: Any, squares: bool, vectors: dict[str, Any]
+    ) -> "Request":
+        if not isinstance(plain(pairs), bool | Between):
+            raise InputError(
+                f"pairs must be True, False or kit.Between(left, right), but it is {pairs!r:.60}."
+            )
+        return cls(
+            None if features is None else as_labels("features", features),
+            () if covariates is None else as_labels("covariates", covariates),
+            plain(pairs),
+            bool(squares),
+            {argument: plain(value) for argument, value in vectors.items() if is_label(value)},
+        )
+
+    def size(self, table_width: int, widths: dict[Label, int]) -> tuple[int, int]:
+        """Upper bounds on the features and the terms, given each category's indicator count."""
+
+        def expanded(names: Any) -> int:
+            return sum(widths.get(name, 1) for name in names)
+
+        covariates = set(self.covariates)
+        if self.features is None:
+            total = table_width + sum(widths.values()) - len(widths)
+            mains = max(total - expanded({*covariates, *self.vectors.values()}), 0)
+        else:
+            mains = expanded(set(self.features) - covariates)
+        features, pairs = mains, mains * (mains - 1) // 2 * (self.pairs is True)
+        if isinstance(self.pairs, Between):
+            left, right = set(self.pairs.left), set(self.pairs.right)
+            features += expanded((left | right) & covariates)
+            both = expanded(left & right)
+            pairs = expanded(left) * expanded(right) - both * (both + 1) // 2
+        return features, 1 + expanded(covariates) + mains * (1 + self.squares) + pairs
+
+    def resolve(self, table: Table) -> Roles:
+        def mask(argument: str, names: Any) -> np.ndarray:
+            chosen = np.zeros(table.shape[1], bool)
+            chosen[table.locate(argument, names)] = True
+            return chosen
+
+        covariate = mask("covariates", self.covariates)
+        if self.features is None:
+            main = ~covariate
+            for argument, name in self.vectors.items():
+                main &= ~mask(argument, [name])
+        else:
+            main = mask("features", self.features) & ~covariate
+        if not isinstance(self.pairs, Between):
+            return Roles(main, covariate, main & self.pairs, main & self.pairs)
+        left, right = mask("Between", self.pairs.left), mask("Between", self.pairs.right)
+        unused = np.flatnonzero((left | right) & ~main & ~covariate)
+        if unused.size:
+            raise InputError(
+                f"Between names {listing([table.labels[p] for p in unused])}, but it can pair "
+                "only features and covariates. List it in features= or covariates=, or remove it."
+            )
+        return Roles(main, covariate, left, right)

@@ -1,0 +1,250 @@
+"""Arrays, sparse matrices and frames behind one interface. Wrapping one reads no values."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from jaxtyping import Bool, Float, Int
+
+from kit._data.names import Label, is_label, listing, plain, suggestion
+from kit._errors import InputError
+
+NUMERIC_KINDS = "biuf"
+
+
+class Table(ABC):
+    is_frame = False
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self.shape: tuple[int, int] = data.shape
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        if self.is_frame:
+            return [plain(label) for label in list(self.data.columns)]
+        return [f"x{position}" for position in range(self.shape[1])]
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return pd.RangeIndex(self.shape[0])
+
+    @cached_property
+    def numeric(self) -> Bool[np.ndarray, " columns"]:
+        """Which columns `block` can read."""
+        return np.full(self.shape[1], self.data.dtype.kind in NUMERIC_KINDS)
+
+    @abstractmethod
+    def block(self, positions: Int[np.ndarray, " k"]) -> Float[np.ndarray, "k n"]:
+        """A float64 copy of numeric columns, with NaN for a missing value."""
+
+    @abstractmethod
+    def column(self, position: int) -> pd.Series:
+        """One column of any type."""
+
+    @cached_property
+    def position_of(self) -> dict[Any, int]:
+        return dict(zip(self.labels, range(self.shape[1]), strict=True))
+
+    def locate(self, argument: str, names: Sequence[Label]) -> Int[np.ndarray, " k"]:
+        """The positions of the columns that an argument names."""
+        if absent := [name for name in names if name not in self.position_of]:
+            raise InputError(
+                f"{argument} names {listing(absent)}, which X does not have. "
+                + suggestion(absent[0], self.labels)
+            )
+        return np.array([self.position_of[name] for name in names], int)
+
+    def refuse_duplicates(self, among: Sequence[Any]) -> None:
+        if self.is_frame and len(self.position_of) < self.shape[1]:
+            counts = Counter(self.labels)
+            if repeated := [label for label in dict.fromkeys(among) if counts[label] > 1]:
+                raise InputError(
+                    f"X has duplicate column names: {listing(repeated)}. Rename or drop the copies."
+                )
+
+    def check_labels(self) -> None:
+        if self.is_frame and (odd := [label for label in self.labels if not is_label(label)]):
+            raise InputError(
+                f"column names must be text or numbers, but X has {listing(odd)}. "
+                "Rename them, for example with X.columns = [str(name) for name in X.columns]."
+            )
+        self.refuse_duplicates(self.labels)
+
+
+class _Array(Table):
+    def block(self, positions: np.ndarray) -> np.ndarray:
+        first, count = positions[0], len(positions)
+        adjacent = np.array_equal(positions, np.arange(first, first + count))
+        part = self.data[:, slice(first, first + count) if adjacent else positions]
+        # Copying before transposing reads a wide array in memory order, which is much faster.
+        return np.ascontiguousarray(np.ma.filled(part.astype(float), np.nan).T)
+
+    def column(self, position: int) -> pd.Series:
+        values = self.data[:, position]
+        return pd.Series(np.ma.getdata(values)).mask(np.ma.getmaskarray(values))
+
+
+class _Sparse(Table):
+    @cached_property
+    def _by_column(self) -> Any:
+        return scipy.sparse.csc_array(self.data)
+
+    def block(self, positions: np.ndarray) -> np.ndarray:
+        return self._by_column[:, positions].astype(float).T.toarray(order="C")
+
+    def column(self, position: int) -> pd.Series:
+        return pd.Series(self._by_column[:, [position]].toarray().ravel())
+
+
+class _Pandas(Table):
+    is_frame = True
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self.data.index
+
+    @cached_property
+    def numeric(self) -> np.ndarray:
+        return np.array([dtype.kind in NUMERIC_KINDS for dtype in self.data.dtypes], bool)
+
+    def block(self, positions: np.ndarray) -> np.ndarray:
+        values = self.data.iloc[:, positions].to_numpy(float, copy=True, na_value=np.nan)
+        return np.ascontiguousarray(values.T)
+
+    def column(self, position: int) -> pd.Series:
+        column = self.data.iloc[:, position]
+        if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "index_type"):
+            # Arrow's dictionary type, which pandas does not count as a category.
+            return column.array.__arrow_array__().to_pandas().set_axis(self.index)
+        return column
+
+
+class _Polars(Table):
+    is_frame = True
+
+    @cached_property
+    def numeric(self) -> np.ndarray:
+        boolean = sys.modules["polars"].Boolean
+        return np.array([t.is_numeric() or t == boolean for t in self.data.dtypes], bool)
+
+    def block(self, positions: np.ndarray) -> np.ndarray:
+        polars = sys.modules["polars"]
+        part = polars.DataFrame([self.data.to_series(p) for p in positions.tolist()])
+        return np.array(part.cast(polars.Float64).to_numpy().T, order="C")
+
+    def column(self, position: int) -> pd.Series:
+        # Through a list, because Polars' own conversion needs pyarrow.
+        polars, column = sys.modules["polars"], self.data.to_series(position)
+        values = pd.Series(column.to_list(), dtype=object)
+        if column.dtype == polars.Enum:
+            return values.astype(pd.CategoricalDtype(column.dtype.categories.to_list()))
+        return values.astype("category") if column.dtype == polars.Categorical else values
+
+
+def read_table(X: Any) -> Table:
+    table = _frame(X)
+    if table is not None:
+        return table
+    data = X if scipy.sparse.issparse(X) else _array("X", X)
+    if data.ndim == 2:
+        return _Sparse(data) if scipy.sparse.issparse(data) else _Array(data)
+    if data.ndim == 1 and data.dtype.names:
+        return _Pandas(pd.DataFrame(data))
+    found = f"has shape {data.shape}" if data.ndim else f"is of type {type(X).__name__}"
+    remedy = ""
+    if data.ndim == 1:
+        remedy = " Use X.reshape(-1, 1) or frame[[name]] for one column, "
+        remedy += "X.reshape(1, -1) or frame.iloc[[row]] for one row."
+    elif hasattr(X, "collect") or hasattr(X, "compute"):
+        remedy = " Load a lazy frame first, with its collect() or compute()."
+    raise InputError(
+        "X must be a 2-D array, a sparse matrix or a pandas or Polars frame, "
+        f"but it {found}.{remedy}"
+    )
+
+
+def read_vector(argument: str, value: Any, table: Table) -> pd.Series:
+    """An argument that has one value for each row of the table, or names one of its columns.
+
+    The result has the table's index, and a name only if the user gave it one.
+    """
+    if is_label(value):
+        if not isinstance(value, str) and value not in table.position_of:
+            raise InputError(
+                f"{argument}={value} is not a column of X. Pass a name, or one value for each row."
+            )
+        return table.column(int(table.locate(argument, [value])[0])).rename(plain(value))
+    name = None
+    if isinstance(value, pd.Series) or _is(value, "polars", "Series"):
+        name, value = value.name, value.to_frame()
+    own = _frame(value)
+    if own is None:
+        data = _array(argument, value)
+        if data.ndim not in (1, 2):
+            found = f"has shape {data.shape}" if data.ndim else f"is {value!r:.60}"
+            raise InputError(f"{argument} must be a vector or a column name, but it {found}.")
+        own = _Array(data[:, None] if data.ndim == 1 else data)
+    elif name is None and own.shape[1] == 1 and own.labels != [0]:
+        name = own.labels[0]
+    _check_aligned(argument, own, table)
+    name = plain(name) if is_label(name) and name != "" else None
+    return own.column(0).set_axis(table.index).rename(name)
+
+
+def _check_aligned(argument: str, own: Table, table: Table) -> None:
+    length, width = own.shape
+    if width != 1:
+        raise InputError(
+            f"{argument} has shape {own.shape} and X has shape {table.shape}. "
+            "Pass a single column, with one value for each row of X."
+        )
+    if length != table.shape[0]:
+        transposed = length == table.shape[1]
+        raise InputError(
+            f"X has shape {table.shape} but {argument} has shape ({length},). "
+            + ("X looks transposed: pass X.T." if transposed else "Pass one value for each row.")
+        )
+    if isinstance(own, _Pandas) and isinstance(table, _Pandas):
+        if own.index.equals(table.index):
+            return
+        for row, (ours, theirs) in enumerate(zip(table.index, own.index, strict=True)):
+            if repr(ours) != repr(theirs):
+                raise InputError(
+                    f"X and {argument} have different indexes: at position {row}, X has {ours!r} "
+                    f"and {argument} has {theirs!r}. Align them with {argument}.loc[X.index], or "
+                    f"pass {argument}.to_numpy() to match rows by position."
+                )
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    """`isinstance` for a class of an optional library, without importing it."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _frame(value: Any) -> Table | None:
+    if _is(value, "pyarrow", "Table"):
+        value = value.to_pandas()
+    if isinstance(value, pd.DataFrame):
+        return _Pandas(value)
+    return _Polars(value) if _is(value, "polars", "DataFrame") else None
+
+
+def _array(argument: str, value: Any) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        return np.ma.MaskedArray(np.asarray(value.data), value.mask)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{argument} cannot be read as an array. Are all its rows equally long? ({error})"
+        ) from error
+    # NumPy turns the numbers of a list into text if there is any text beside them.
+    mixed = array.dtype.kind == "U" and not isinstance(value, np.ndarray)
+    return np.asarray(value, object) if mixed else array

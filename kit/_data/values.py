@@ -1,0 +1,132 @@
+"""What one column holds: numbers, categories, or something that is refused."""
+
+import datetime
+import decimal
+import numbers
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from kit._data.names import listing, plain
+from kit._data.table import NUMERIC_KINDS
+from kit._errors import InputError
+
+_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
+# Numbers as spreadsheets write them, such as "1,5", "$1 200" and "15%".
+_WRITTEN_NUMBER = re.compile(r"\s*[-+−$€£]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
+_FEW_LEVELS = 10  # so few are no sign of an identifier, unless none of them repeats
+
+
+class Coded(NamedTuple):
+    """A category column: row r has `levels[codes[r]]`, or NaN for a code if it is missing."""
+
+    codes: Float[np.ndarray, " n"]
+    levels: list[str]
+
+
+def read_feature(column: pd.Series, subject: str) -> np.ndarray | Coded:
+    """A training column as numbers or as categories. `subject` names it in messages."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        codes, distinct = _distinct(column, subject)
+        if not any(isinstance(value, str) for value in distinct):
+            return _decode(codes, distinct)
+        written = np.array([bool(_WRITTEN_NUMBER.fullmatch(str(value))) for value in distinct])
+        if max(written.mean(), written[codes[codes >= 0]].mean()) > 0.5:
+            raise InputError(
+                f"{_text_found(column, subject, codes, distinct)} "
+                'If they are labels, convert it with astype("category").'
+            )
+    coded = read_levels(column, subject)
+    levels, rows = len(coded.levels), int(np.isfinite(coded.codes).sum())
+    if levels > max(rows / 2, _FEW_LEVELS) or levels == rows > 2:
+        raise InputError(
+            f"{subject} has {levels:,} different values in {rows:,} rows "
+            f"({listing(coded.levels)}), so it looks like an identifier. "
+            "Drop it or leave it out of features=, or merge it into fewer categories."
+        )
+    return coded
+
+
+def read_numbers(column: pd.Series, subject: str) -> Float[np.ndarray, " n"]:
+    """A float64 copy of a column that must hold numbers, with NaN for a missing value."""
+    if column.dtype.kind in NUMERIC_KINDS:
+        return column.to_numpy(float, copy=True, na_value=np.nan)
+    codes, distinct = _distinct(column, subject)
+    if any(isinstance(value, str) for value in distinct):
+        raise InputError(_text_found(column, subject, codes, distinct))
+    return _decode(codes, distinct)
+
+
+def read_levels(column: pd.Series, subject: str) -> Coded:
+    """The levels that occur, in the order of a category type, or else sorted."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.cat.remove_unused_categories()
+        codes, distinct = column.cat.codes.to_numpy(), column.cat.categories.tolist()
+        names = [_level_name(value) for value in distinct]
+        levels = list(dict.fromkeys(names))
+    else:
+        codes, distinct = _factorize(column, subject)
+        names = [_level_name(value) for value in distinct]
+        levels = sorted(set(names))
+    code_of = {level: code for code, level in enumerate(levels)}
+    return Coded(_decode(codes, [code_of[name] for name in names]), levels)
+
+
+def _level_name(value: Any) -> str:
+    # One missing value turns a column of integers into floats, and 4.0 must still match 4.
+    value = plain(value)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _decode(codes: np.ndarray, distinct: list[Any]) -> np.ndarray:
+    return np.array([*distinct, np.nan], float)[codes]
+
+
+def _factorize(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, distinct = pd.factorize(column.to_numpy(object))
+    except TypeError as error:
+        raise InputError(
+            f"{subject} holds lists or other containers. Give each value a column of its own."
+        ) from error
+    return codes, list(distinct)
+
+
+def _distinct(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
+    """Each row's code (-1 if missing) and the distinct values, all of them numbers or text."""
+    codes, distinct = _factorize(column, subject)
+    for value in distinct:
+        if isinstance(value, (*_TIMES, np.timedelta64)):
+            raise InputError(
+                f"{subject} holds dates or times (such as {value}). Convert it to a number, "
+                "such as days since a start, or drop it."
+            )
+        if not isinstance(value, (str, *_NUMBERS)):
+            raise InputError(
+                f"{subject} holds {type(value).__name__} values (such as {value!r:.60}). "
+                "Convert it to real numbers or to text, or drop it."
+            )
+    return codes, distinct
+
+
+def _text_found(column: pd.Series, subject: str, codes: np.ndarray, distinct: list[Any]) -> str:
+    """Says which values keep a column from being numeric."""
+    parsed = pd.to_numeric(pd.Series([str(value) for value in distinct]), errors="coerce")
+    bad = np.flatnonzero(parsed.isna())
+    if not bad.size:
+        return f"{subject} holds numbers stored as text. Convert it with pandas.to_numeric."
+    rows, total = np.flatnonzero(np.isin(codes, bad)), int((codes >= 0).sum())
+    found = (
+        f"{subject} is text: {len(rows):,} of its {total:,} values are not numbers "
+        f"({listing([distinct[code] for code in bad])}; "
+        f"the first is in row {plain(column.index[rows[0]])!r})."
+    )
+    if any(_WRITTEN_NUMBER.fullmatch(str(distinct[code])) for code in bad):
+        return f"{found} Remove units and separators, or read the file with decimal= or thousands=."
+    if len(rows) == total:
+        return f"{found} It must hold numbers."
+    return f'{found} Convert it with pandas.to_numeric(..., errors="coerce") and see missing=.'
