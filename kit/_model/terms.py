@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.sparse import csr_array
 
 # The algebra is written once and runs on JAX arrays in the sampler, on NumPy arrays after it.
 Array = Any
@@ -48,6 +49,13 @@ class TermList(NamedTuple):
 
     def take(self, index: Any) -> "TermList":
         return TermList(self.first[index], self.second[index])
+
+    def picker(self, wanted: "TermList") -> csr_array:
+        """The 0/1 matrix that picks the `wanted` terms from these; a missing one gets zeros."""
+        order = np.argsort(self.keys)
+        at = order[np.searchsorted(self.keys, wanted.keys, sorter=order).clip(max=self.size - 1)]
+        found = np.flatnonzero(self.keys[at] == wanted.keys)
+        return csr_array((np.ones(len(found)), (found, at[found])), (wanted.size, self.size))
 
     def unique(self) -> "TermList":
         """Without repeats, in order of first appearance."""

@@ -1,0 +1,91 @@
+"""The reference: the model written out, with a sampled coefficient for every term.
+
+It shares no algebra with the kernel or with `Hierarchy`'s densities, so agreement means something.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Float
+from scipy.sparse import csr_array
+
+from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.likelihood import Draw, Moments
+from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Observed, Problem, Rows, TermList
+
+
+def explicit_model(
+    prior: Hierarchy, d: int, terms: TermList, columns: Float[Array, "p n"], observed: Observed
+) -> None:
+    free = Globals(*prior.free)
+    sigma = _noise(prior) if free.sigma else prior.pinned.sigma
+    tau1 = prior.pinned.tau
+    if free.tau:
+        tau1 = numpyro.sample("tau1", dist.HalfCauchy(prior.tau0))
+    local = jnp.ones(d)
+    if prior.has_locals:
+        local = numpyro.sample("lambda", dist.HalfCauchy(local))
+
+    slab_prior = dist.InverseGamma(prior.slab_df / 2, prior.slab_df * prior.slab_scale**2 / 2)
+    slab = 1.0
+    if prior.regularized:
+        slab = jnp.sqrt(numpyro.sample("slab_squared", slab_prior))
+        local = local * slab / jnp.sqrt(slab**2 + sigma**2 * tau1**2 * local**2)
+
+    def product_scale(name: str, present: bool) -> Array:
+        if not present:
+            return tau1**2
+        if prior.regularized:
+            return tau1**2 * sigma * jnp.sqrt(numpyro.sample(name, slab_prior)) / slab**2
+        return tau1**prior.coupling * numpyro.sample(name, dist.HalfCauchy(1.0))
+
+    tau2, tau_square = product_scale("pairs", free.rho), product_scale("squares", free.square)
+    product = jnp.where(terms.first == terms.second, tau_square, tau2) * local[terms.second]
+    sd = sigma * local[terms.first.clip(max=d - 1)] * jnp.where(terms.second == MAIN, tau1, product)
+    # The data pin the unshrunk coefficients down, so those mix best on their own scale.
+    unit_sd = jnp.where(terms.first >= d, WIDE_VARIANCE**0.5, 1.0)
+    coefficients = numpyro.sample("z", dist.Normal(0.0, unit_sd)) * jnp.where(terms.first >= d, 1, sd)
+    noise = dist.Normal(coefficients @ columns, sigma / jnp.sqrt(observed.precision))
+    numpyro.sample("y", noise, obs=observed.response)
+
+    scales = [sigma, tau1, tau2 / tau1**2, tau_square / tau1**2, slab]
+    numpyro.deterministic("scales", jnp.array(scales))
+    numpyro.deterministic("local", local)
+    numpyro.deterministic("coefficients", coefficients)
+
+
+def _noise(prior: Hierarchy) -> Array:
+    if prior.inverse_gamma_noise:
+        return jnp.sqrt(numpyro.sample("sigma_squared", dist.InverseGamma(2.0, 2.0)))
+    sigma = numpyro.sample("sigma", dist.HalfNormal(1.0))
+    numpyro.factor("noise_floor", -((NOISE_FLOOR / sigma) ** 2))
+    return sigma
+
+
+class SampledConditioner:
+    """A `Conditioner` for draws that already hold the coefficients: nothing is left uncertain."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.all_terms = problem.all_terms()
+
+    def condition(self, draw: Draw) -> np.ndarray:
+        return draw.coefficients
+
+    def terms(self, terms: TermList, weights: csr_array | None = None) -> "SampledReader":
+        picker = self.all_terms.picker(terms)
+        return SampledReader(picker if weights is None else weights @ picker)
+
+    def rows(self, rows: Rows) -> "SampledReader":
+        return SampledReader(rows.columns(self.all_terms).T)
+
+
+class SampledReader:
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+
+    def moments(self, conditional: np.ndarray) -> Moments:
+        return Moments(self.matrix @ conditional, np.zeros(self.matrix.shape[0]))
+
+    def sample(self, conditional: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.matrix @ conditional

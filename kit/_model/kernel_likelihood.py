@@ -1,0 +1,62 @@
+"""The marginal likelihood in function space: y ~ N(0, K), at N³ an evaluation whatever D is."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from kit._model import linalg
+from kit._model.hierarchy import Globals
+from kit._model.kernel import Kernel, Sums
+from kit._model.kernel_conditional import KernelConditioner
+from kit._model.terms import WIDE_VARIANCE, Array, Observed, Problem, Structure
+
+
+class KernelLikelihood(NamedTuple):
+    """A `Likelihood` whose cache is the kernel's `Sums`."""
+
+    features: Float[Array, "d n"]
+    fixed_covariance: Float[Array, "..."]  # a number when the intercept is the only fixed column
+    observed: Observed
+    structure: Structure
+
+    @classmethod
+    def build(cls, problem: Problem) -> "KernelLikelihood":
+        features, fixed = problem.rows
+        covariance = WIDE_VARIANCE * (fixed.T @ fixed if len(fixed) > 1 else np.ones(()))
+        return cls(features, covariance, problem.observed, problem.structure)
+
+    @property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.structure, self.features, self.features)
+
+    def empty(self) -> Sums:
+        return jax.tree.map(jnp.asarray, self._kernel.empty())
+
+    def change(self, cache: Sums, local: Array, index: Array, new: Array) -> Sums:
+        return self._kernel.change(cache, local, index, new)
+
+    def add_head(self, tail: Sums, local: Array, index: Array, new: Array) -> Sums:
+        if not len(index):
+            return tail
+        return self.change(tail._replace(lead=index[new.argmax()]), local, index, new)
+
+    def covariance(self, cache: Sums, scales: Globals) -> Float[Array, "n n"]:
+        rows = jnp.arange(self.features.shape[1])
+        noise = jnp.where(rows[:, None] == rows, 1 / self.observed.precision, 0.0)
+        shrunk = self._kernel.matrix(cache, scales)
+        return self.fixed_covariance + scales.sigma**2 * (shrunk + noise)
+
+    def log_density(self, cache: Sums, scales: Globals) -> Array:
+        return linalg.normal_log_density(self.covariance(cache, scales), self.observed.response)
+
+    def solve(self, cache: Sums, scales: Globals) -> tuple[Array, Array]:
+        return linalg.solve(self.covariance(cache, scales), self.observed.response)
+
+    def residual(self, problem: Problem, solution: np.ndarray) -> np.ndarray:
+        return solution
+
+    def conditioner(self, problem: Problem, small: float) -> KernelConditioner:
+        return KernelConditioner(problem, small)

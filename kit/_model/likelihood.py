@@ -1,0 +1,73 @@
+"""What the sampler and the results need from a marginal likelihood, however it is computed."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array
+
+from kit._model.hierarchy import Globals
+from kit._model.terms import Array, Problem, Rows, TermList
+
+Cache = Any  # a pytree that only its likelihood reads
+
+
+class Draw(NamedTuple):
+    """One state of a chain."""
+
+    scales: Globals
+    local: Float[np.ndarray, " d"]
+    coefficients: Float[np.ndarray, " p"]  # empty unless they were sampled
+
+
+class Moments(NamedTuple):
+    mean: Float[np.ndarray, "..."]
+    variance: Float[np.ndarray, "..."]
+
+
+class Reader(Protocol):
+    """Some linear functions of the coefficients, which are jointly Gaussian given a draw."""
+
+    def moments(self, conditional: Any) -> Moments: ...
+
+    def sample(self, conditional: Any, rng: np.random.Generator) -> Float[np.ndarray, " t"]: ...
+
+
+class Conditioner(Protocol):
+    """Conditions on the data at each draw of one chain, in NumPy.
+
+    It and its readers may keep running sums, so each belongs to one pass over one chain.
+    """
+
+    def condition(self, draw: Draw) -> Any: ...
+
+    def terms(self, terms: TermList, weights: csr_array | None = None) -> Reader:
+        """Reads each term's coefficient, or the weighted sums `weights @ coefficients`."""
+
+    def rows(self, rows: Rows) -> Reader:
+        """Reads the linear predictor at these rows."""
+
+
+class Likelihood(Protocol):
+    """The density of the response with the coefficients integrated out. A JAX pytree."""
+
+    def empty(self) -> Cache:
+        """The cache when every local scale is zero."""
+
+    def change(self, cache: Cache, local: Array, index: Int[Array, " b"], new: Array) -> Cache:
+        """The cache after `local[index] = new`. An index past the end is padding."""
+
+    def add_head(self, tail: Cache, local: Array, index: Int[Array, " k"], new: Array) -> Cache:
+        """`change` for the largest scales, which are zero in `local`."""
+
+    def log_density(self, cache: Cache, scales: Globals) -> Array:
+        """Up to a constant."""
+
+    def solve(self, cache: Cache, scales: Globals) -> tuple[Array, Array]:
+        """The log density, and a vector from which `residual` follows."""
+
+    def residual(self, problem: Problem, solution: np.ndarray) -> Float[np.ndarray, " n"]:
+        """The precision-weighted residuals, up to a factor."""
+
+    def conditioner(self, problem: Problem, small: float) -> Conditioner:
+        """`small` is a local scale below which every draw of the chain has s < 1."""

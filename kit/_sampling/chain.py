@@ -1,0 +1,154 @@
+"""One chain of the marginalised sampler, as a pure function of its state."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.likelihood import Conditioner, Draw, Likelihood
+from kit._model.terms import MAIN, Problem
+from kit._sampling.hints import ON, Coach, Hints, Memory
+from kit._sampling.nuts import steer
+from kit._sampling.scores import Scorer, largest
+from kit._sampling.survey import Survey
+from kit._sampling.sweep import Plan, Point, Report, cache_tail, sweep
+from kit._sampling.trace import Trace
+
+import os
+HEAD_SLOTS = int(os.environ.get("SL",32))
+NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = float(os.environ.get("A",0.85)), float(os.environ.get("RA",0.5))
+LESSON_INTERVAL = 10  # sweeps between updates of the hints
+REBUILD_INTERVAL = 256  # sweeps between fresh sums for the tail
+NO_COEFFICIENTS = np.zeros(0)
+
+
+class ChainState(NamedTuple):
+    """All that a chain needs to go on, as NumPy arrays."""
+
+    key: np.ndarray
+    sweeps: int
+    point: Point
+    step_size: float
+    block_budget: float
+    hints: Hints
+    memory: Memory
+
+
+class MarginalSampler(NamedTuple):
+    """Samples the scales, with the coefficients integrated out by `likelihood`."""
+
+    likelihood: Likelihood
+    prior: Hierarchy
+    scorer: Scorer
+    survey: Survey
+    plan: Plan
+    warmup: int
+
+    @staticmethod
+    def make_plan(prior: Hierarchy, d: int, plain_nuts: bool) -> Plan:
+        if not prior.has_locals:
+            return Plan(slots=0, max_depth=8, local_moves=False)
+        if plain_nuts:
+            return Plan(slots=d, max_depth=8, local_moves=False)
+        return Plan(slots=min(HEAD_SLOTS, d), max_depth=int(os.environ.get("DP",5)), local_moves=True)
+
+    @property
+    def problem(self) -> Problem:
+        return self.scorer.problem
+
+    @property
+    def _coach(self) -> Coach:
+        return Coach(self.scorer, self.prior, self.survey.candidates, self.plan.slots)
+
+    def conditioner(self, trace: Trace) -> Conditioner:
+        small = 1 / trace.globals.tau.max() if self.prior.has_locals else np.inf
+        return self.likelihood.conditioner(self.problem, small)
+
+    def start(self, rng: np.random.Generator) -> ChainState:
+        scales, local = self._disperse(rng)
+        memory, hints = self._coach.learn(
+            Memory.blank(len(local)), None, scales, local, self.survey.residual, settling=False
+        )
+        head = np.sort(largest(local, self.plan.slots))
+        with jax.enable_x64():
+            tail = jax.device_get(cache_tail(self.likelihood, local, head))
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        return ChainState(key, 0, Point(scales, local, head, tail), 0.2, 1.0, hints, memory)
+
+    def advance(
+        self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
+    ) -> tuple[ChainState, Trace | None]:
+        """Run `sweeps` more, or fewer if `pause` says so. Where a run is cut changes nothing."""
+        state = state._replace(memory=jax.tree.map(np.copy, state.memory))
+        kept, local = [], state.point.local
+        with jax.enable_x64():
+            likelihood, prior = jax.device_put((self.likelihood, self.prior))
+            point, hints = jax.device_put((state.point, state.hints))
+            for count in range(state.sweeps, state.sweeps + sweeps):
+                before, scales_before = local, point.scales
+                step_size, budget = np.float64(state.step_size), np.float64(state.block_budget)
+                point, report = sweep(
+                    state.key, count, likelihood, prior, point, hints, step_size, budget, self.plan
+                )
+                if (count + 1) % REBUILD_INTERVAL == 0 and self.plan.local_moves:
+                    point = point._replace(tail=cache_tail(likelihood, point.local, point.head))
+                local, state = np.asarray(point.local), state._replace(sweeps=count + 1)
+                if count < self.warmup:
+                    state = self._adapt(state, np.asarray(point.head), jax.device_get(report))
+                    if state.sweeps % LESSON_INTERVAL == 0:
+                        state = self._learn(state, jax.device_get(scales_before), before, report)
+                        hints = jax.device_put(state.hints)
+                else:
+                    draw = Draw(jax.device_get(point.scales), local, NO_COEFFICIENTS)
+                    transition = report.transition
+                    one = Trace.of_draw(before, draw, transition.diverging, transition.steps)
+                    kept.append(one._replace(before=NO_COEFFICIENTS) if kept else one)
+                if pause():
+                    break
+            return state._replace(point=jax.device_get(point)), Trace.join(kept)
+
+    def _adapt(self, state: ChainState, head: np.ndarray, report: Report) -> ChainState:
+        transition, (accepted, tried) = report.transition, report.refreshed
+        state.memory.see_gradient(state.hints, head, transition.gradient)
+        progress = state.sweeps, self.warmup
+        step_size = steer(state.step_size, transition.acceptance, NUTS_ACCEPTANCE, *progress)
+        budget = state.block_budget
+        if tried:
+            budget = steer(budget, accepted / tried, REFRESH_ACCEPTANCE, *progress)
+        return state._replace(step_size=step_size, block_budget=float(np.clip(budget, 0.05, 10)))
+
+    def _learn(
+        self, state: ChainState, scales: Globals, local: np.ndarray, report: Report
+    ) -> ChainState:
+        residual = self.likelihood.residual(self.problem, np.asarray(report.solution))
+        settling = state.sweeps > 0.7 * self.warmup
+        memory, hints = self._coach.learn(
+            state.memory, state.hints, scales, local, residual, settling
+        )
+        return state._replace(memory=memory, hints=hints)
+
+    def _disperse(self, rng: np.random.Generator) -> tuple[Globals, np.ndarray]:
+        """Each chain starts from its own share of the survey's terms, at scattered sizes."""
+        prior, found, information = self.prior, self.survey, self.scorer.information
+        kept = rng.random(found.terms.size) < rng.uniform(0.5, 1)
+        left_out = self.problem.rows.columns(found.terms.take(~kept)).T @ found.effects[~kept]
+        noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
+        guess = Globals(noise, prior.tau0, 0.3, 0.3, prior.slab_scale)
+        if prior.regularized:
+            guess = guess._replace(rho=noise / prior.slab_scale, square=noise / prior.slab_scale)
+        scattered = np.array(guess) * np.exp(rng.uniform(-1, 1, 5) * [0.2, 1.5, 1.5, 1.5, 0.3])
+        scales = Globals(*np.where(prior.free, scattered, prior.pinned))
+        if not prior.has_locals:
+            return scales, np.ones(len(information))
+
+        on = ON / np.sqrt(information) / scales.tau
+        raw = np.tan(np.arctan(on) * (1 - rng.random(len(on))))  # the prior below `on`
+        first, second = found.terms.take(kept)
+        size = np.abs(found.effects[kept]) / scales.sigma * np.exp(rng.uniform(-1, 1, len(first)))
+        is_product = second != MAIN
+        size[is_product] = np.sqrt(size[is_product] / scales.rho)
+        np.maximum.at(raw, first, size / scales.tau)
+        np.maximum.at(raw, second[is_product], size[is_product] / scales.tau)
+        return scales, prior.effective(raw, scales)

@@ -1,0 +1,82 @@
+"""NUTS on the globals and the head: the k largest local scales.
+
+The other scales, the tail, keep s/τ₁, so the likelihood's cache for them holds for the whole
+trajectory. Head scales stay above the largest of the tail (the cut) and are ordered by feature,
+so the move never changes which scales it moves, or how. That makes it an exact conditional update.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Float, Int
+
+from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
+from kit._model.likelihood import Cache, Likelihood
+from kit._model.terms import Array
+
+GLOBALS = len(Globals._fields)
+
+
+def select_head(local: Float[Array, " d"], size: Array, slots: int) -> tuple[Array, Array]:
+    """The features of the `size` largest scales, padded with d to `slots`, and the cut."""
+    d = len(local)
+    # top_k is a hundred times faster in float32; spare candidates settle its ties in float64.
+    _, candidates = lax.top_k(local.astype(jnp.float32), min(slots + 4, d))
+    ranked = candidates[jnp.argsort(-local[candidates])].astype(int)
+    head = jnp.where(jnp.arange(slots) < size, ranked[:slots], d)
+    return jnp.sort(head), jnp.append(local[ranked], 0.0)[size]
+
+
+class HeadSpace(NamedTuple):
+    """The coordinates that NUTS moves, and their density given the tail.
+
+    The data fix the sizes of effects, σ·s, better than they fix σ. So the coordinates are the logs
+    of σ, στ₁, ρ/σ, q/σ, the slab's excess over its bound, and each λ's excess over the cut, times
+    στ₁ if the feature is `anchored` by the data. All of that is a shear of the plain logs.
+    """
+
+    likelihood: Likelihood
+    prior: Hierarchy
+    tail: Cache
+    tail_local: Float[Array, " d"]  # zero at the head
+    head: Int[Array, " k"]
+    cut: Array
+    anchored: Float[Array, " k"]
+
+    @property
+    def _used(self) -> Array:
+        return self.head < len(self.tail_local)
+
+    def encode(self, scales: Globals, head_local: Float[Array, " k"]) -> Array:
+        sigma, tau, rho, square, slab = scales
+        bound = sigma * tau * self.cut
+        shared = jnp.array([sigma, sigma * tau, rho / sigma, square / sigma, slab - bound])
+        excess = self.prior.raw(head_local, scales) - self.prior.raw(self.cut, scales)
+        excess = excess * (sigma * tau) ** self.anchored
+        moving = jnp.concatenate([jnp.array(self.prior.free), self._used])
+        return jnp.where(moving, jnp.log(jnp.concatenate([shared, excess]).clip(min=1e-300)), 0.0)
+
+    def decode(self, position: Array) -> tuple[Globals, Array, Array]:
+        """The globals, the head's local scales, and the log prior density of `position`."""
+        prior, free, values = self.prior, Globals(*self.prior.free), jnp.exp(position[:GLOBALS])
+        sigma = values[0] if free.sigma else prior.pinned.sigma
+        tau = values[1] / sigma if free.tau else prior.pinned.tau
+        rho = values[2] * sigma if free.rho else prior.pinned.rho
+        square = values[3] * sigma if free.square else prior.pinned.square
+        slab = values[4] + sigma * tau * self.cut if free.slab else prior.pinned.slab
+        scales = Globals(sigma, tau, rho, square, slab)
+
+        log_excess = position[GLOBALS:] - self.anchored * jnp.log(sigma * tau)
+        raw = prior.raw(self.cut, scales) + jnp.exp(log_excess)
+        head_density = log_half_cauchy(raw) - jnp.log(raw) + log_excess
+        log_prior = prior.log_density(scales) + jnp.where(self._used, head_density, 0.0).sum()
+        log_prior += prior.log_local_density(self.tail_local, scales)
+        if free.slab:
+            log_prior += position[4] - jnp.log(slab)
+        return scales, jnp.where(self._used, prior.effective(raw, scales), 0.0), log_prior
+
+    def potential(self, position: Array) -> Array:
+        scales, head_local, log_prior = self.decode(position)
+        cache = self.likelihood.add_head(self.tail, self.tail_local, self.head, head_local)
+        return -self.likelihood.log_density(cache, scales) - log_prior

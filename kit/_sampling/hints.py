@@ -1,0 +1,157 @@
+"""Where and how far to propose: learned in warm-up, frozen before the first kept draw.
+
+Any hints give an exact sampler; good ones give a fast one. Their shapes depend on D alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._model.hierarchy import Globals, Hierarchy
+from kit._model.terms import Array, TermList
+from kit._sampling.head import GLOBALS
+from kit._sampling.scores import Scorer, largest
+
+ON = 2.0  # a scale is on above this many standard errors of its main effect
+PAIR_SLOTS, HUBS, TWINS_PER_HUB = 32, 64, 16
+SPARE_HEAD = 12  # slots beyond the features that are usually on, for those that come and go
+FORGETTING = 0.7  # what one lesson keeps of the earlier ones
+import os
+REFRESHES, FLIPS, PAIR_FLIPS, SWAPS = int(os.environ.get("R",2)), int(os.environ.get("F",10)), 2, 12
+SPARE_HEAD = int(os.environ.get("K",12))
+
+
+class Hints(NamedTuple):
+    on: Float[Array, " d"]  # the s above which a feature is on
+    typical_on: Array
+    ceiling: Float[Array, " d"]  # a refresh leaves alone scales above this many times `on`
+    feature_odds: Float[Array, " d"]  # cumulative, like the other odds
+    on_odds: Float[Array, " d"]
+    pairs: Int[Array, "p 2"]
+    pair_odds: Float[Array, " p"]
+    twins: Int[Array, "t 2"]
+    closeness: Float[Array, " t"]
+    refreshes: Array
+    jumps: Int[Array, " 4"]  # how many single flips, pair flips, swaps and nudges
+    head_size: Array
+    anchored: Float[Array, " d"]  # see `HeadSpace`
+    global_inverse_mass: Float[Array, " g"]
+    inverse_mass: Float[Array, " d"]
+
+
+class Memory(NamedTuple):
+    """What warm-up has seen, with older sweeps fading."""
+
+    promise: Float[np.ndarray, " d"]  # how much a flip of each feature is worth trying
+    usually_on: Float[np.ndarray, " d"]
+    # Over the globals and then the features: sums of squared gradients, and how many there are.
+    curvature: Float[np.ndarray, " g+d"]
+    visits: Float[np.ndarray, " g+d"]
+
+    @classmethod
+    def blank(cls, d: int) -> "Memory":
+        return cls(np.zeros(d), np.zeros(d), np.zeros(GLOBALS + d), np.zeros(GLOBALS + d))
+
+    def see_gradient(self, hints: Hints, head: np.ndarray, gradient: np.ndarray) -> None:
+        """Record in place. Capping each square keeps the early descent out of the mass."""
+        used = np.concatenate([np.full(GLOBALS, True), head < len(self.promise)])
+        head = head[used[GLOBALS:]]
+        inverse_mass = np.concatenate([hints.global_inverse_mass, hints.inverse_mass[head]])
+        index = np.concatenate([np.arange(GLOBALS), GLOBALS + head])
+        cap = 12 / inverse_mass.clip(min=1e-12)
+        self.curvature[index] += np.fmin(gradient[used] ** 2, cap)
+        self.visits[index] += 1
+
+
+class Coach(NamedTuple):
+    """Turns a chain's residuals and scales into hints."""
+
+    scorer: Scorer
+    prior: Hierarchy
+    candidates: TermList
+    slots: int
+
+    def learn(
+        self,
+        memory: Memory,
+        hints: Hints | None,
+        scales: Globals,
+        local: np.ndarray,
+        residual: np.ndarray,
+        settling: bool,
+    ) -> tuple[Memory, Hints]:
+        """Once `settling`, the coordinates of NUTS stay as they are, so its step size can settle."""
+        d, on = len(local), ON / np.sqrt(self.scorer.information)
+        size = scales.tau * local / on
+        lit = largest(size, min(int((size > 1).sum()), 16))
+        z = self.scorer.features(residual, lit).max(0)
+        odds = scales.tau / on * np.exp(np.minimum(z**2 / 2, 50)) / 3
+        keep = 0.0 if hints is None else FORGETTING
+        promise = keep * memory.promise + (1 - keep) * np.where(size > 1, 0.2, odds.clip(max=1))
+        usually_on = keep * memory.usually_on + (1 - keep) * (size > 1)
+        steady = usually_on > 0.6
+
+        pairs, pair_odds = self._pairs(residual, usually_on)
+        twins, closeness = self._twins(promise + usually_on)
+        # A swap can succeed only between near copies, of which one is on.
+        swaps = min(SWAPS, int(np.ceil(4 * closeness @ usually_on[twins[:, 0]]))) if d > 1 else 0
+        head_size = min(self.slots, int(np.ceil(usually_on.sum())) + SPARE_HEAD)
+        if self.slots == d:
+            head_size = d
+        nudges = min(max(int(steady.sum()) + 4 - head_size, 0), 64) * (head_size < d)
+        learned = Hints(
+            on,
+            np.median(on),
+            np.where(steady, 0.25, 5.0),
+            np.cumsum(0.95 * promise / promise.sum() + 0.05 / d),
+            np.cumsum(usually_on + 0.01 / d),
+            pairs,
+            pair_odds,
+            twins,
+            closeness,
+            np.array(REFRESHES),
+            np.array([min(FLIPS, d), PAIR_FLIPS * (self.candidates.size > 0), swaps, nudges]),
+            np.array(head_size),
+            steady * 1.0,
+            *self._inverse_masses(memory, head_size),
+        )
+        if settling and hints is not None:
+            learned = learned._replace(
+                head_size=hints.head_size,
+                global_inverse_mass=hints.global_inverse_mass,
+                inverse_mass=hints.inverse_mass,
+            )
+        faded = (0.85 * memory.curvature, 0.85 * memory.visits)
+        return Memory(promise, usually_on, *faded), learned
+
+    def _inverse_masses(self, memory: Memory, head_size: int) -> tuple[np.ndarray, np.ndarray]:
+        """One over the mean squared gradient, which is the curvature, pulled towards a guess."""
+        guess = np.ones(len(memory.visits))
+        guess[:GLOBALS] = 2.0 * self.scorer.problem.rows.size, 2.0 + head_size / 2, 2.0, 2.0, 16.0
+        weight = np.where(np.arange(len(guess)) < GLOBALS, 1.0, 10.0)
+        inverse_mass = (memory.visits + weight) / (memory.curvature + weight * guess)
+        return inverse_mass[:GLOBALS] * self.prior.free, inverse_mass[GLOBALS:]
+
+    def _pairs(self, residual: np.ndarray, usually_on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.candidates.size:
+            return np.zeros((PAIR_SLOTS, 2), int), np.arange(1.0, PAIR_SLOTS + 1)
+        z = self.scorer.terms(residual, self.candidates)
+        # A pair that is on has left no residual, but it needs this move to switch off and back.
+        both_on = usually_on[self.candidates.first] * usually_on[self.candidates.second]
+        weight = np.exp((z**2 - z.max() ** 2) / 2) + both_on
+        best = np.resize(largest(weight, PAIR_SLOTS), PAIR_SLOTS)
+        return np.stack(self.candidates.take(best), 1), np.cumsum(weight[best] + 0.01)
+
+    def _twins(self, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest columns to each important one, and the weight of swapping them."""
+        (features, _), observed, _ = self.scorer.problem
+        norms, hubs = np.sqrt(self.scorer.information), largest(importance, HUBS)
+        correlation = np.abs((features[hubs] * observed.precision) @ features.T)
+        correlation /= norms
+        correlation /= norms[hubs, None]
+        correlation[np.arange(len(hubs)), hubs] = -1e-3
+        count = max(min(TWINS_PER_HUB, len(features) - 1), 1)
+        near = np.stack([largest(row, count) for row in correlation])
+        twins = np.stack([np.repeat(hubs, count), near.ravel()], 1)
+        return twins, np.take_along_axis(correlation, near, 1).ravel() ** 8 + 1e-12

@@ -1,0 +1,72 @@
+"""How well features and their products match a residual. Scores only steer proposals."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._model.terms import Problem, TermList
+
+ELEMENTS_PER_SLAB = 2**22
+
+
+class Scorer(NamedTuple):
+    """Scores are z statistics, for residuals that are already weighted by their precision."""
+
+    problem: Problem
+    information: Float[np.ndarray, " d"]  # xᵀWx
+    # A column's size as one factor of a product. Heavy tails inflate it, since two such columns
+    # can match a residual through a single row.
+    product_size: Float[np.ndarray, " d"]
+
+    @classmethod
+    def build(cls, problem: Problem) -> "Scorer":
+        features, precision = problem.rows.features, problem.observed.precision
+        second, fourth = np.empty((2, len(features)))
+        for slab in slabs(*features.shape):
+            squared = features[slab] ** 2
+            second[slab], fourth[slab] = squared @ precision, squared**2 @ precision
+        kurtosis = fourth * precision.sum() / second**2
+        size = np.sqrt(second / precision.sum()) * np.maximum(kurtosis / 3, 1) ** 0.25
+        return cls(problem, second, size)
+
+    def normalize(self, residual: np.ndarray) -> np.ndarray:
+        spread = np.sqrt(np.mean(residual**2 / self.problem.observed.precision))
+        return residual / max(spread, np.finfo(float).tiny)
+
+    def features(
+        self, residual: np.ndarray, partners: Int[np.ndarray, " p"]
+    ) -> Float[np.ndarray, "p+1 d"]:
+        """|z| of every feature alone, then roughly of its product with each partner."""
+        (features, _), observed, structure = self.problem
+        factors = np.vstack([np.ones_like(residual), features[partners]])
+        z = np.abs((factors * self.normalize(residual)) @ features.T)
+        z[0] *= np.array(structure.has_main)[structure.kind] / np.sqrt(self.information)
+        z[1:] /= self.product_size * np.sqrt(observed.precision.sum())
+        z[1:] /= self.product_size[partners, None]
+        z[1:] *= structure.exists(partners[:, None], np.arange(len(features)))
+        return z
+
+    def terms(self, residual: np.ndarray, terms: TermList) -> Float[np.ndarray, " t"]:
+        """|z| of each term."""
+        rows, observed, _ = self.problem
+        residual, z = self.normalize(residual), np.empty(terms.size)
+        for slab in slabs(terms.size, rows.size):
+            columns = rows.columns(terms.take(slab))
+            information = (columns**2 @ observed.precision).clip(min=np.finfo(float).tiny)
+            z[slab] = np.abs(columns @ residual) / np.sqrt(information)
+        return z
+
+
+def slabs(count: int, width: int) -> list[slice]:
+    """Slices that cut `count` rows of `width` numbers into pieces of a few tens of megabytes."""
+    step = max(ELEMENTS_PER_SLAB // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def largest(values: Float[np.ndarray, " t"], count: int) -> Int[np.ndarray, " count"]:
+    """Where the `count` largest values are, largest first."""
+    top = np.arange(len(values))
+    if count < len(values):
+        top = np.argpartition(-values, count)[:count]
+    return top[np.argsort(-values[top], kind="stable")]

@@ -1,0 +1,60 @@
+"""A chain's kept draws. A sweep changes few local scales, so only the changes are stored."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from kit._model.hierarchy import Globals
+from kit._model.likelihood import Draw
+
+
+class Trace(NamedTuple):
+    before: Float[np.ndarray, " d"]  # the local scales just before the first draw
+    scales: Float[np.ndarray, "draws g"]
+    change_counts: Int[np.ndarray, " draws"]
+    changed: Int[np.ndarray, " changes"]
+    changed_to: Float[np.ndarray, " changes"]
+    coefficients: Float[np.ndarray, "draws p"]
+    diverging: Bool[np.ndarray, " draws"]
+    steps: Int[np.ndarray, " draws"]
+
+    @classmethod
+    def of_draw(cls, before: np.ndarray, draw: Draw, diverging: bool, steps: int) -> "Trace":
+        changed = np.flatnonzero(draw.local != before).astype(np.int32)
+        return cls(
+            before,
+            np.array([draw.scales], float),
+            np.array([len(changed)]),
+            changed,
+            draw.local[changed],
+            draw.coefficients[None],
+            np.array([diverging], bool),
+            np.array([steps], int),
+        )
+
+    @staticmethod
+    def join(traces: Sequence["Trace | None"]) -> "Trace | None":
+        """Consecutive stretches of one chain as one; None stands for no draws."""
+        kept = [trace for trace in traces if trace is not None]
+        if not kept:
+            return None
+        parts = zip(*(trace[1:] for trace in kept), strict=True)
+        return Trace(kept[0].before, *map(np.concatenate, parts))
+
+    @property
+    def size(self) -> int:
+        return len(self.scales)
+
+    @property
+    def globals(self) -> Globals:
+        return Globals(*self.scales.T)
+
+    def draws(self, every: int = 1) -> Iterator[Draw]:
+        """Replay the chain. Each draw's `local` is overwritten by the next."""
+        local, ends = self.before.copy(), np.cumsum(self.change_counts)
+        for at, (start, end) in enumerate(zip(ends - self.change_counts, ends, strict=True)):
+            local[self.changed[start:end]] = self.changed_to[start:end]
+            if at % every == 0:
+                yield Draw(Globals(*self.scales[at]), local, self.coefficients[at])
