@@ -54,7 +54,7 @@ def simulate(
     for name, value, least in (("n", n, 1), ("d", d, 1), ("mains", mains, 0), ("seed", seed, 0)):
         if not _is_integer(value) or value < least:
             raise InputError(f"{name} must be an integer of at least {least}, but it is {value!r}.")
-    if mains > max(d, _DEFAULT_MAINS):
+    if mains > d and mains != _DEFAULT_MAINS:
         raise InputError(f"mains={mains} is more than the d={d} columns. Pass at most {d}.")
     if not (isinstance(correlation, numbers.Real) and -1 <= float(correlation) <= 1):
         raise InputError(f"correlation must be between -1 and 1, but it is {correlation!r}.")

@@ -1,6 +1,5 @@
 """From the user's data to a checked, standardised problem."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kit._data.columns import WHOLE, Columns
-from kit._data.encoding import INTERCEPT, Category, Encoding
+from kit._data.categories import expanded_names, settle_categories
+from kit._data.columns import Columns
+from kit._data.encoding import INTERCEPT, Encoding
 from kit._data.gaps import Gaps, find_gaps
 from kit._data.names import Label, check_option, counted, listing, warn
 from kit._data.response import Response
@@ -67,7 +67,7 @@ def prepare(
     used = ~gaps.rows
     response = response.take(used)
     scaled = response.scale(standardize)
-    categories = _settle_categories(columns, levels, used)
+    categories = settle_categories(columns, levels, used)
     widths = {table.labels[p]: len(each.levels) - 1 for p, each in categories.items()}
     if sum(widths.values()) > len(widths):
         admit(int(used.sum()), *request.size(table.shape[1], widths))
@@ -81,7 +81,7 @@ def prepare(
     structure = _structure(roles, source, squares & ~summary.two_valued[as_feature], left_out)
 
     d, order = len(as_feature), np.concatenate([as_feature, as_covariate])
-    names = _names(columns, categories)
+    names = expanded_names(columns, categories)
     means = np.insert(summary.mean[order], d, 0.0)
     spreads = np.insert(summary.spread[order], d, 1.0)
     encoding = Encoding(
@@ -149,25 +149,6 @@ def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: 
     return gaps
 
 
-def _settle_categories(
-    columns: Columns, levels: dict[int, list[str]], used: np.ndarray
-) -> dict[int, Category]:
-    """Recode, in place, to the levels of the rows used, with the commonest in any gap.
-
-    A column left with one level is constant, and no category.
-    """
-    categories = {}
-    for position, names in levels.items():
-        codes = columns.converted[position]
-        present = used & ~np.isnan(codes)
-        seen, recoded, counts = np.unique(codes[present], return_inverse=True, return_counts=True)
-        if len(seen) > 1:
-            categories[position] = Category([names[int(c)] for c in seen], int(counts.argmax()))
-            codes[:] = counts.argmax()
-            codes[present] = recoded
-    return categories
-
-
 def _summarise(columns: Columns, used: np.ndarray, response: Response) -> Summary:
     parts, is_response = [summarise(np.empty((0, MIN_ROWS)))], np.zeros(len(columns), bool)
     for run, block in columns.blocks(used):
@@ -195,21 +176,6 @@ def _structure(
     if roles.main.any() or left_out:
         cause = f"these are constant: {listing(left_out)}"
     raise InputError(f"X has no usable column for a feature: {cause}. Check X and features=.")
-
-
-def _names(columns: Columns, categories: dict[int, Category]) -> np.ndarray:
-    names = np.array(columns.labels, object)
-    if not categories:
-        return names
-    for k in np.flatnonzero(columns.levels != WHOLE):
-        names[k] = f"{names[k]}={categories[columns.positions[k]].levels[columns.levels[k]]}"
-    counts = Counter([*names, *(columns.table.labels[position] for position in categories)])
-    if clashes := [name for name, count in counts.items() if count > 1]:
-        raise InputError(
-            f"{listing(clashes)} would name both a category's indicator and another column. "
-            "Rename one of the columns."
-        )
-    return names
 
 
 def _sources(columns: Columns) -> list[Label]:

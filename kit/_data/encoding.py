@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from kit._data.categories import UNSEEN, Category
 from kit._data.columns import Columns
 from kit._data.gaps import find_gaps
 from kit._data.names import Label, check_option, counted, is_label, listing, plain, suggestion
@@ -20,11 +21,6 @@ from kit._errors import InputError
 from kit._model.terms import MAIN, Rows, TermList
 
 INTERCEPT = "intercept"
-
-
-class Category(NamedTuple):
-    levels: list[str]  # the first has no indicator
-    commonest: int
 
 
 class NewRows(NamedTuple):
@@ -64,8 +60,9 @@ class Encoding:
         offsets = self._read_offset(offset, table)
         columns, averaged = self._read_columns(table, labels, positions, unseen)
 
-        never_filled = np.isin(positions, positions[len(self.feature_columns) :])
-        needed = np.unique(positions[never_filled | (not self.imputes)])
+        needed = positions[len(self.feature_columns) :]
+        if not self.imputes:
+            needed = np.flatnonzero(np.bincount(positions))  # a paired covariate is there twice
         gaps = find_gaps(Columns.of(table, needed, columns.converted), {"offset": offsets})
         if gaps.total:
             raise InputError(
@@ -75,7 +72,7 @@ class Encoding:
         for position, rows in averaged.items():
             columns.converted[position][rows] = np.nan  # so that each indicator gets its mean
         counts = {
-            int(position): len(self.categories[label].levels)
+            position: len(self.categories[label].levels)
             for label, position in zip(labels, positions.tolist(), strict=True)
             if label in self.categories
         }
@@ -84,8 +81,7 @@ class Encoding:
     def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> Rows:
         """The rows of `columns`, which has an entry for each name but the intercept."""
         d = self.feature_count
-        scales = (np.delete(values, d) for values in (self.centers, self.spreads, self.means))
-        centers, spreads, means = scales
+        centers, spreads, means = np.delete([self.centers, self.spreads, self.means], d, axis=1)
         features, covariates = (
             standardised(columns.take(part), centers[part], spreads[part], means[part], rows)
             for part in (slice(d), slice(d, None))
@@ -97,7 +93,7 @@ class Encoding:
         name = plain(name)
         if is_label(name):
             if name in self.categories:
-                return [self._index_of[each] for each in indicators(name, self.categories[name])]
+                return [self._index_of[each] for each in self.categories[name].names(name)[1:]]
             if name in self._index_of:
                 return [self._index_of[name]]
             if name in self.left_out:
@@ -105,7 +101,7 @@ class Encoding:
             if name == INTERCEPT:
                 return [self.feature_count]
         for label, category in self.categories.items():
-            if str(name) == f"{label}={category.levels[0]}":
+            if str(name) == category.names(label)[0]:
                 raise InputError(
                     f"{name!r} is the reference level, which has no effect of its own. "
                     f"Name {label!r} for the other levels."
@@ -187,29 +183,11 @@ class Encoding:
         for label, position, is_numeric in zip(labels, positions.tolist(), numeric, strict=True):
             if label in self.categories:
                 category = self.categories[label]
-                codes = _recode(table.column(position), label, category, unseen)
+                found = read_levels(table.column(position), f"column {label!r}")
+                codes = category.recode(found, label, unseen)
                 if self.imputes and label not in covariates:
                     codes[np.isnan(codes)] = category.commonest
-                converted[position], averaged[position] = codes, codes == _UNSEEN
+                converted[position], averaged[position] = codes, codes == UNSEEN
             elif not is_numeric:
                 converted[position] = read_numbers(table.column(position), f"column {label!r}")
         return Columns.of(table, positions, converted), averaged
-
-
-_UNSEEN = -1
-
-
-def indicators(label: Label, category: Category) -> list[str]:
-    return [f"{label}={level}" for level in category.levels[1:]]
-
-
-def _recode(column: pd.Series, label: Label, category: Category, unseen: str) -> np.ndarray:
-    codes, levels = read_levels(column, f"column {label!r}")
-    code_of = {level: code for code, level in enumerate(category.levels)}
-    if unseen == "raise" and (new := [level for level in levels if level not in code_of]):
-        raise InputError(
-            f"column {label!r} has levels that the fit never saw: {listing(new)}. It knows "
-            f'{listing(category.levels)}. Pass unseen="average" to treat them as the training mix.'
-        )
-    known = np.array([*(code_of.get(level, _UNSEEN) for level in levels), np.nan])
-    return known[np.nan_to_num(codes, nan=-1).astype(int)]

@@ -115,7 +115,7 @@ class _Pandas(Table):
         return np.array([dtype.kind in NUMERIC_KINDS for dtype in self.data.dtypes], bool)
 
     def block(self, positions: np.ndarray) -> np.ndarray:
-        values = self.data.iloc[:, positions].to_numpy(float, copy=True, na_value=np.nan)
+        values = self.data.take(positions, axis=1).to_numpy(float, copy=True, na_value=np.nan)
         return np.ascontiguousarray(values.T)
 
     def column(self, position: int) -> pd.Series:

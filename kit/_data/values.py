@@ -15,9 +15,18 @@ from kit._data.table import NUMERIC_KINDS
 from kit._errors import InputError
 
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
-_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
+_TIMES = (
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+    np.datetime64,
+    np.timedelta64,
+    pd.Period,
+)
 # Numbers as spreadsheets write them, such as "1,5", "$1 200" and "15%".
 _WRITTEN_NUMBER = re.compile(r"\s*[-+−$€£]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
+_WRITTEN_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d.*)?")
+_IF_LABELS = 'If they are labels, convert it with astype("category"), or in Polars to Categorical.'
 _FEW_LEVELS = 10  # so few are no sign of an identifier, unless none of them repeats
 
 
@@ -34,12 +43,13 @@ def read_feature(column: pd.Series, subject: str) -> np.ndarray | Coded:
         codes, distinct = _distinct(column, subject)
         if not any(isinstance(value, str) for value in distinct):
             return _decode(codes, distinct)
-        written = np.array([bool(_WRITTEN_NUMBER.fullmatch(str(value))) for value in distinct])
-        if max(written.mean(), written[codes[codes >= 0]].mean()) > 0.5:
+        if _mostly(_WRITTEN_DATE, codes, distinct):
             raise InputError(
-                f"{_text_found(column, subject, codes, distinct)} "
-                'If they are labels, convert it with astype("category").'
+                f"{subject} holds dates as text ({listing(distinct[:2])}). Convert it to a "
+                f"number, such as days since a start, or drop it. {_IF_LABELS}"
             )
+        if _mostly(_WRITTEN_NUMBER, codes, distinct):
+            raise InputError(f"{_text_found(column, subject, codes, distinct)} {_IF_LABELS}")
     coded = read_levels(column, subject)
     levels, rows = len(coded.levels), int(np.isfinite(coded.codes).sum())
     if levels > max(rows / 2, _FEW_LEVELS) or levels == rows > 2:
@@ -76,6 +86,12 @@ def read_levels(column: pd.Series, subject: str) -> Coded:
     return Coded(_decode(codes, [code_of[name] for name in names]), levels)
 
 
+def _mostly(pattern: re.Pattern[str], codes: np.ndarray, distinct: list[Any]) -> bool:
+    """Whether most rows match, or most distinct values: a gap marker may fill most rows."""
+    matches = np.array([bool(pattern.fullmatch(str(value))) for value in distinct])
+    return bool(matches.mean() > 0.5 or matches[codes[codes >= 0]].mean() > 0.5)
+
+
 def _level_name(value: Any) -> str:
     # One missing value turns a column of integers into floats, and 4.0 must still match 4.
     value = plain(value)
@@ -100,7 +116,7 @@ def _distinct(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
     """Each row's code (-1 if missing) and the distinct values, all of them numbers or text."""
     codes, distinct = _factorize(column, subject)
     for value in distinct:
-        if isinstance(value, (*_TIMES, np.timedelta64)):
+        if isinstance(value, _TIMES):
             raise InputError(
                 f"{subject} holds dates or times (such as {value}). Convert it to a number, "
                 "such as days since a start, or drop it."
@@ -129,4 +145,6 @@ def _text_found(column: pd.Series, subject: str, codes: np.ndarray, distinct: li
         return f"{found} Remove units and separators, or read the file with decimal= or thousands=."
     if len(rows) == total:
         return f"{found} It must hold numbers."
-    return f'{found} Convert it with pandas.to_numeric(..., errors="coerce") and see missing=.'
+    return (
+        f'{found} Convert it with pandas.to_numeric(..., errors="coerce") and pass missing="drop".'
+    )

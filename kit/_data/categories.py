@@ -1,0 +1,72 @@
+"""The levels of category columns: settled in training, named, and matched in new rows."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from kit._data.columns import WHOLE, Columns
+from kit._data.names import Label, listing
+from kit._data.values import Coded
+from kit._errors import InputError
+
+UNSEEN = -1  # the code of a level that training did not have
+
+
+class Category(NamedTuple):
+    levels: list[str]  # the first is the reference, and has no indicator
+    commonest: int
+
+    def names(self, label: Label) -> list[str]:
+        return [f"{label}={level}" for level in self.levels]
+
+    def recode(self, column: Coded, label: Label, unseen: str) -> Float[np.ndarray, " n"]:
+        """The training code of each new row, or NaN if it is missing."""
+        code_of = {level: code for code, level in enumerate(self.levels)}
+        new = [level for level in column.levels if level not in code_of]
+        if new and unseen == "raise":
+            raise InputError(
+                f"column {label!r} has levels that the fit never saw: {listing(new)}. It knows "
+                f'{listing(self.levels)}. Pass unseen="average" to treat them as the training mix.'
+            )
+        known = np.array([*(code_of.get(level, UNSEEN) for level in column.levels), np.nan])
+        return known[np.nan_to_num(column.codes, nan=-1).astype(int)]
+
+
+def settle_categories(
+    columns: Columns, levels: dict[int, list[str]], used: Bool[np.ndarray, " n"]
+) -> dict[int, Category]:
+    """Recode, in place, to the levels of the rows used, with the commonest in any gap.
+
+    Both dicts are keyed by position. A column left with one level is constant, and no category.
+    """
+    categories = {}
+    for position, names in levels.items():
+        codes = columns.converted[position]
+        present = used & ~np.isnan(codes)
+        seen, recoded, counts = np.unique(codes[present], return_inverse=True, return_counts=True)
+        if len(seen) > 1:
+            categories[position] = Category([names[int(c)] for c in seen], int(counts.argmax()))
+            codes[:] = counts.argmax()
+            codes[present] = recoded
+    return categories
+
+
+def expanded_names(columns: Columns, categories: dict[int, Category]) -> np.ndarray:
+    """The name of each column, once categories are indicators."""
+    names = np.array(columns.labels, object)
+    if not categories:
+        return names
+    labels = [columns.table.labels[position] for position in categories]
+    names[columns.levels != WHOLE] = [
+        name
+        for label, category in zip(labels, categories.values(), strict=True)
+        for name in category.names(label)[1:]
+    ]
+    if clashes := [name for name, count in Counter([*names, *labels]).items() if count > 1]:
+        raise InputError(
+            f"{listing(clashes)} would name both a category's indicator and another column. "
+            "Rename one of the columns."
+        )
+    return names

@@ -1,0 +1,249 @@
+"""The problem that `prepare` builds: values, roles, categories, gaps and size."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from kit._data.design import prepare
+from kit._data.roles import Between
+from kit._model.terms import MAIN
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+N = 24
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "a": rng.normal(3, 2, N),
+            "age": rng.uniform(20, 60, N),
+            "y": rng.normal(10, 5, N),
+            "colour": ["red", "blue", "red", "green"] * (N // 4),
+            "flag": [0, 0, 1] * (N // 3),
+        }
+    )
+
+
+def zscore(values):
+    values = np.asarray(values, float)
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+def term_names(design):
+    """The shrunk terms."""
+    names, problem = design.encoding.names, design.problem
+    terms = problem.all_terms().take(slice(len(problem.rows.fixed), None))
+    return {
+        names[a] if b == MAIN else f"{names[a]}:{names[b]}" for a, b in zip(*terms, strict=True)
+    }
+
+
+def test_columns_are_standardised_in_table_order(frame):
+    design = prepare(frame, "y", features=["flag", "colour", "a"], covariates="age")
+    rows = design.problem.rows
+    assert design.encoding.names == ["a", "colour=green", "colour=red", "flag", "intercept", "age"]
+    raw = np.column_stack([frame.a, frame.colour == "green", frame.colour == "red", frame.flag])
+    assert_allclose(rows.features, zscore(raw).T)
+    assert_allclose(rows.fixed, [np.ones(N), zscore(frame.age)])
+    assert_allclose(design.problem.observed.response, zscore(frame.y))
+    assert_allclose(design.encoding.centers, [*raw.mean(axis=0), 0, frame.age.mean()])
+    assert_allclose(design.encoding.spreads, [*raw.std(axis=0), 1, frame.age.std(ddof=0)])
+    assert design.encoding.response_name == "y"
+    assert design.offset is None
+
+
+def test_without_standardising_nothing_changes(frame):
+    design = prepare(frame, "y", features=["a", "flag"], covariates=["age"], standardize=False)
+    assert_array_equal(design.problem.rows.features, [frame.a, frame.flag])
+    assert_array_equal(design.problem.rows.fixed[1], frame.age)
+    assert_array_equal(design.problem.observed.response, frame.y)
+    assert_array_equal(design.encoding.units(design.problem.all_terms()), 1)
+
+
+def test_weights_and_offset_by_name_are_no_features(frame):
+    design = prepare(frame, "y", precision_weights="age", offset="a")
+    encoding, observed = design.encoding, design.problem.observed
+    assert encoding.feature_columns == ["colour", "flag"]
+    assert_allclose(observed.precision * encoding.weight_scale, frame.age)
+    assert_allclose(observed.precision.mean(), 1)
+    assert_allclose(observed.response, zscore(frame.y - frame.a))
+    restored = observed.response * encoding.response_spread + encoding.response_center
+    assert_allclose(restored + design.offset, frame.y)
+
+
+@pytest.mark.parametrize(
+    ("options", "products"),
+    [
+        ({}, "a:g a:r a:flag g:flag r:flag"),
+        ({"pairs": False}, ""),
+        ({"pairs": False, "squares": True}, "a:a"),
+        ({"pairs": Between("flag", "colour")}, "g:flag r:flag"),
+        ({"pairs": Between(["a", "colour"], "colour")}, "a:g a:r"),
+        ({"pairs": Between("age", ["a", "colour"]), "squares": True}, "a:age age:g age:r a:a"),
+    ],
+)
+def test_terms(frame, options, products):
+    design = prepare(frame, "y", covariates="age", **options)
+    short = {n.replace("colour=green", "g").replace("colour=red", "r") for n in term_names(design)}
+    assert short == {"a", "g", "r", "flag", *products.split()}
+
+
+def test_a_paired_covariate_is_a_feature_and_a_fixed_column(frame):
+    design = prepare(frame, "y", covariates=["colour"], pairs=Between("a", "colour"))
+    encoding, rows = design.encoding, design.problem.rows
+    indicators = ["colour=green", "colour=red"]
+    assert encoding.names == ["a", "age", *indicators, "flag", "intercept", *indicators]
+    assert_array_equal(rows.features[2:4], rows.fixed[1:])
+    assert_array_equal(design.problem.structure.main_features, [0, 1, 4])
+    assert encoding.features_named("colour") == [2, 3]
+
+
+def test_a_covariate_also_listed_in_features_is_a_covariate(frame):
+    design = prepare(frame, "y", features=["a", "age"], covariates="age")
+    assert design.encoding.names == ["a", "intercept", "age"]
+
+
+def test_between_stores_tuples():
+    between = Between("ab", np.array(["c", "d"]))
+    assert (between.left, between.right) == (("ab",), ("c", "d"))
+    assert between == Between(["ab"], pd.Index(["c", "d"]))
+
+
+@pytest.mark.parametrize(
+    ("column", "names"),
+    [
+        (pd.Categorical(list("bca") * 8, categories=list("zcab")), ["k=a", "k=b"]),
+        (pd.Categorical([8, 4, 10] * 8), ["k=8", "k=10"]),
+        (pd.Categorical(["1", "2", "?"] * 8), ["k=2", "k=?"]),
+        (pd.cut(np.arange(N), [-1, 10, 30]), ["k=(10, 30]"]),
+        (["9a", "none", 7] * 8, ["k=9a", "k=none"]),
+    ],
+)
+def test_levels(frame, column, names):
+    assert prepare(pd.DataFrame({"k": column}), frame.y).encoding.names[:-1] == names
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(exponent=st.integers(-200, 200), shift=st.sampled_from([0, 1e3, -1e9]))
+def test_scale_and_shift_do_not_matter(exponent, shift):
+    X = np.random.default_rng(1).normal(size=(N, 3))
+    moved = (X + shift) * 10.0**exponent
+    design = prepare(moved[:, :2], moved[:, 2])
+    rounding = 8 * np.finfo(float).eps * (abs(shift) + 4)  # of the moved values themselves
+    assert_allclose(design.problem.rows.features, zscore(X[:, :2]).T, atol=rounding, rtol=0)
+    assert_allclose(design.problem.observed.response, zscore(X[:, 2]), atol=rounding, rtol=0)
+
+
+def test_constant_columns_are_left_out_with_one_warning(frame):
+    extra = frame.assign(zero=0, tenth=0.1, rounded=[-0.3, -0.1 - 0.2] * 12, site="A")
+    with pytest.warns(UserWarning, match="4 constant columns: 'zero', 'tenth', 'rounded'") as seen:
+        design = prepare(extra, "y", covariates="tenth")
+    assert [warning.filename for warning in seen] == [__file__]
+    assert design.encoding.left_out == ["zero", "tenth", "rounded", "site"]
+    assert_array_equal(design.problem.rows.features, prepare(frame, "y").problem.rows.features)
+    assert_array_equal(design.encoding.rows(frame).rows.fixed, np.ones((1, N)))
+
+
+def test_a_warning_lists_only_a_few_names():
+    X = np.zeros((5, 1000))
+    X[0, 0] = 1
+    with pytest.warns(UserWarning, match=r"999 constant columns: 'x1', .*'x5' and 994 more\.$"):
+        prepare(X, np.arange(5))
+
+
+def test_dropping_equals_never_having_the_rows(frame):
+    frame = frame.assign(w=frame.age, o=frame.a**2, unused=np.nan)
+    frame.loc[0, ["a", "colour"]] = [np.inf, "amber"]  # the reference level, were it kept
+    for row, name in enumerate(["y", "colour", "w", "o", "age"], 1):
+        frame.loc[row, name] = np.nan
+    options = {"features": ["a", "colour"], "covariates": "age", "precision_weights": "w"}
+    with pytest.warns(UserWarning, match="Dropped 6 of 24 rows"):
+        design = prepare(frame, "y", missing="drop", offset="o", **options)
+    clean = prepare(frame[6:], "y", offset="o", **options)
+    assert_array_equal(design.rows_used, np.arange(N) >= 6)
+    assert design.encoding.to_json() == clean.encoding.to_json()
+    np.testing.assert_equal(design.problem[:2], clean.problem[:2])
+    assert_array_equal(design.offset, frame.o[6:])
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_imputing_equals_filling_by_hand(frame, standardize):
+    frame.loc[0, "y"] = frame.loc[1, "age"] = np.nan
+    frame.loc[[3, 5], ["a", "colour", "flag"]] = np.nan
+    options = {"covariates": "age", "standardize": standardize, "squares": True}
+    with pytest.warns(UserWarning, match="Dropped 2 of 24 rows"):
+        design = prepare(frame, "y", missing="impute", **options)
+    kept = frame[2:]
+    filled = kept.fillna({"a": kept.a.mean(), "flag": kept.flag.mean(), "colour": "red"})
+    expected = prepare(filled, "y", **options).problem.rows.features
+    assert_allclose(design.problem.rows.features, expected, atol=1e-12)
+    assert_allclose(design.encoding.rows(kept).rows.features, expected, atol=1e-12)
+    assert "flag:flag" not in term_names(design)  # it would only mark the gaps
+
+
+def test_an_empty_column_is_left_out_when_imputing(frame):
+    with pytest.warns(UserWarning, match="'empty', 'none'"):
+        design = prepare(frame.assign(empty=np.nan, none=None), "y", missing="impute")
+    assert design.encoding.feature_columns == ["a", "age", "colour", "flag"]
+
+
+class Refused(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "X",
+    [np.broadcast_to(1.0, (10**5, 10**9)), scipy.sparse.coo_array((10**5, 10**9))],
+    ids=["dense", "sparse"],
+)
+def test_a_huge_shape_is_offered_before_it_is_read(X):
+    def refuse(*shape):
+        raise Refused(*shape)
+
+    with pytest.raises(Refused) as caught:
+        prepare(X, np.arange(10**5), pairs=False, admit=refuse)
+    assert caught.value.args == (10**5, 10**9, 10**9 + 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"squares": True, "offset": "a"},
+        {"features": ["a", "colour"], "covariates": "age"},
+        {"covariates": "colour", "pairs": Between(["colour", "a"], ["a", "flag"])},
+    ],
+)
+def test_the_admitted_shape_is_a_close_upper_bound(frame, options):
+    shapes = []
+    problem = prepare(frame, "y", admit=lambda *shape: shapes.append(shape), **options).problem
+    rows, features, terms = shapes[-1]
+    assert (features, rows) == problem.rows.features.shape
+    # One pair within the colours, and three squares of two-valued columns, do not exist.
+    assert problem.term_count <= terms <= problem.term_count + 4
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_wide_data_costs_about_one_copy(wrap):
+    rng = np.random.default_rng(2)
+    values, y = rng.normal(size=(400, 12_000)), rng.normal(size=400)
+    values[:, 7000], y[5] = 1, np.nan
+    X = wrap(values)
+    tracemalloc.start()
+    try:
+        with pytest.warns(UserWarning):
+            features = prepare(X, y, missing="drop").problem.rows.features
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * values.nbytes
+    assert_allclose(features.T, zscore(np.delete(np.delete(values, 5, 0), 7000, 1)), atol=1e-12)
