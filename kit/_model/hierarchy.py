@@ -48,7 +48,7 @@ class Hierarchy:
     @classmethod
     def resolve(cls, prior: Prior, problem: Problem) -> "Hierarchy":
         structure = problem.structure
-        d = len(structure.main_features)
+        d = len(structure.main_features) or len(structure.kind)
         expected = getattr(prior, "expected", None) or min(5, d / 2)
         if expected >= d:
             raise InputError(
@@ -112,17 +112,15 @@ class Hierarchy:
         """λ, from `local`."""
         return local / _headroom(local, scales) ** 0.5 if self.regularized else local
 
-    def log_local_density(self, local: Float[Array, " d"], scales: Globals) -> Array:
-        """The part of the density of `local` that depends on the globals; zeros add nothing."""
-        if not self.regularized:
-            return 0.0
-        headroom = _headroom(local, scales)
-        return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2)).sum()
+    def log_local_density(self, local: Float[Array, " d"], scales: Globals) -> Float[Array, " d"]:
+        """Of each `local`, less log(2/π): 0 at zero, and NaN past the bound."""
+        headroom = _headroom(local, scales) if self.regularized else 1.0
+        return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2))
 
 
 def _headroom(local: Array, scales: Globals) -> Array:
     # Rounding can put a saturated scale on its bound, where λ would be infinite.
-    return (1 - (local * scales.sigma * scales.tau / scales.slab) ** 2).clip(min=1e-15)
+    return 1 + 1e-15 - (local * scales.sigma * scales.tau / scales.slab) ** 2
 
 
 def log_half_cauchy(value: Array) -> Array:

@@ -55,7 +55,7 @@ class RunningKernel:
         if len(large):
             lead = large[draw.local[large].argmax()]
             sums = self.kernel.change(sums._replace(lead=lead), tail, large, draw.local[large])
-        return self.fixed + draw.scales.sigma**2 * self.kernel.matrix(sums, draw.scales)
+        return self.fixed + self.kernel.matrix(sums, draw.scales)
 
 
 class KernelConditioner:

@@ -46,11 +46,24 @@ class KernelLikelihood(NamedTuple):
     def covariance(self, cache: Sums, scales: Globals) -> Float[Array, "n n"]:
         rows = jnp.arange(self.features.shape[1])
         noise = jnp.where(rows[:, None] == rows, 1 / self.observed.precision, 0.0)
-        shrunk = self._kernel.matrix(cache, scales)
-        return self.fixed_covariance + scales.sigma**2 * (shrunk + noise)
+        return self.fixed_covariance + self._kernel.matrix(cache, scales) + scales.sigma**2 * noise
 
     def log_density(self, cache: Sums, scales: Globals) -> Array:
         return linalg.normal_log_density(self.covariance(cache, scales), self.observed.response)
+
+    def head_log_density(
+        self, tail: Sums, local: Array, index: Array, new: Array, scales: Globals
+    ) -> Array:
+        inputs = jax.tree.map(jnp.asarray, (scales, new))
+        scales, new = jax.lax.stop_gradient(inputs)
+        cache = self.add_head(tail, local, index, new)
+        value, slope = linalg.normal_log_density_and_gradient(
+            self.covariance(cache, scales), self.observed.response
+        )
+        by_globals, by_new = self._kernel.gradient(cache, scales, slope, local, index, new)
+        by_noise = 2 * scales.sigma * (slope.diagonal() / self.observed.precision).sum()
+        by_globals = by_globals._replace(sigma=by_globals.sigma + by_noise)
+        return linalg.with_gradient(value, inputs, (by_globals, by_new))
 
     def solve(self, cache: Sums, scales: Globals) -> tuple[Array, Array]:
         return linalg.solve(self.covariance(cache, scales), self.observed.response)

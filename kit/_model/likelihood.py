@@ -63,6 +63,11 @@ class Likelihood(Protocol):
     def log_density(self, cache: Cache, scales: Globals) -> Array:
         """Up to a constant."""
 
+    def head_log_density(
+        self, tail: Cache, local: Array, index: Int[Array, " k"], new: Array, scales: Globals
+    ) -> Array:
+        """The log density after `add_head`, with its gradient in `new` and `scales`."""
+
     def solve(self, cache: Cache, scales: Globals) -> tuple[Array, Array]:
         """The log density, and a vector from which `residual` follows."""
 

@@ -1,5 +1,7 @@
 """Cholesky-based algebra for the sampler, in operations that every JAX backend has."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -28,14 +30,16 @@ def invert_lower(lower: Float[Array, "n n"], depth: int = MAX_DEPTH) -> Float[Ar
     return jnp.block([[top, jnp.zeros((half, n - half))], [corner, bottom]])
 
 
-def _lower_gram(lower: Float[Array, "n n"], depth: int = MAX_DEPTH - 1) -> Float[Array, "n n"]:
-    """lowerᵀ lower."""
+def _upper_gram(upper: Array, lower: Array, depth: int = MAX_DEPTH - 1) -> Float[Array, "n n"]:
+    """upper @ lower, for a triangular matrix and its transpose."""
     n, half = len(lower), len(lower) // 2
     if n <= 2 * LEAF_SIZE or depth == 0:
-        return lower.T @ lower
-    corner, bottom = lower[half:, :half], lower[half:, half:]
-    top, mixed = _lower_gram(lower[:half, :half], depth - 1) + corner.T @ corner, bottom.T @ corner
-    return jnp.block([[top, mixed.T], [mixed, _lower_gram(bottom, depth - 1)]])
+        return upper @ lower
+    head, rest = slice(half), slice(half, n)
+    top = _upper_gram(upper[head, head], lower[head, head], depth - 1)
+    bottom = _upper_gram(upper[rest, rest], lower[rest, rest], depth - 1)
+    mixed = upper[rest, rest] @ lower[rest, head]
+    return jnp.block([[top + upper[head, rest] @ lower[rest, head], mixed.T], [mixed, bottom]])
 
 
 def solve(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> tuple[Array, Array]:
@@ -45,23 +49,32 @@ def solve(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> tuple[Arra
     return -vector @ solution / 2 - jnp.log(lower.diagonal()).sum(), solution
 
 
-@jax.custom_vjp
 def normal_log_density(covariance: Float[Array, "n n"], response: Float[Array, " n"]) -> Array:
-    """Up to a constant. Its gradient is (aaᵀ − K⁻¹)/2 with a = K⁻¹y; `response` gets none."""
-    return _whiten(covariance, response)[0]
-
-
-def _whiten(covariance: Array, response: Array) -> tuple[Array, Array, Array]:
+    """Of N(0, covariance), up to a constant."""
     lower = cholesky(covariance)
     white = solve_triangular(lower, response, lower=True)
-    return -white @ white / 2 - jnp.log(lower.diagonal()).sum(), lower, white
+    return -white @ white / 2 - jnp.log(lower.diagonal()).sum()
 
 
-def _forward(covariance: Array, response: Array) -> tuple[Array, Array]:
-    value, lower, white = _whiten(covariance, response)
-    inverse_factor = invert_lower(lower)
-    solution = white @ inverse_factor
-    return value, (jnp.outer(solution, solution) - _lower_gram(inverse_factor)) / 2
+def normal_log_density_and_gradient(
+    covariance: Float[Array, "n n"], response: Float[Array, " n"]
+) -> tuple[Array, Float[Array, "n n"]]:
+    """The gradient in K is (aaᵀ − K⁻¹)/2, with a = K⁻¹y."""
+    lower = cholesky(covariance)
+    inverse = invert_lower(lower)
+    # Without the barrier XLA folds the transpose into the products, and they run at half speed.
+    inverse, transposed = lax.optimization_barrier((inverse, inverse.T))
+    white = inverse @ response
+    solution = transposed @ white
+    gradient = (jnp.outer(solution, solution) - _upper_gram(transposed, inverse)) / 2
+    return -white @ white / 2 - jnp.log(lower.diagonal()).sum(), gradient
 
 
-normal_log_density.defvjp(_forward, lambda gradient, weight: (weight * gradient, None))
+def with_gradient(value: Array, inputs: Any, gradients: Any) -> Array:
+    """`value`, which JAX will take to have these gradients in the pytree `inputs`."""
+    steps = jax.tree.map(
+        lambda x, slope: jnp.vdot(lax.stop_gradient(slope), x - lax.stop_gradient(x)),
+        inputs,
+        gradients,
+    )
+    return lax.stop_gradient(value) + sum(jax.tree.leaves(steps))

@@ -71,12 +71,13 @@ class HeadSpace(NamedTuple):
         raw = prior.raw(self.cut, scales) + jnp.exp(log_excess)
         head_density = log_half_cauchy(raw) - jnp.log(raw) + log_excess
         log_prior = prior.log_density(scales) + jnp.where(self._used, head_density, 0.0).sum()
-        log_prior += prior.log_local_density(self.tail_local, scales)
-        if free.slab:
+        if prior.regularized:
+            log_prior += prior.log_local_density(self.tail_local, scales).sum()
             log_prior += position[4] - jnp.log(slab)
         return scales, jnp.where(self._used, prior.effective(raw, scales), 0.0), log_prior
 
     def potential(self, position: Array) -> Array:
         scales, head_local, log_prior = self.decode(position)
-        cache = self.likelihood.add_head(self.tail, self.tail_local, self.head, head_local)
-        return -self.likelihood.log_density(cache, scales) - log_prior
+        return -log_prior - self.likelihood.head_log_density(
+            self.tail, self.tail_local, self.head, head_local, scales
+        )

@@ -14,11 +14,12 @@ from kit._sampling.head import GLOBALS
 from kit._sampling.scores import Scorer, largest
 
 ON = 2.0  # a scale is on above this many standard errors of its main effect
+BLOCK_SLOTS = 16  # scales that one Metropolis step can change
 PAIR_SLOTS, HUBS, TWINS_PER_HUB = 32, 64, 16
 SPARE_HEAD = 12  # slots beyond the features that are usually on, for those that come and go
 FORGETTING = 0.7  # what one lesson keeps of the earlier ones
 import os
-REFRESHES, FLIPS, PAIR_FLIPS, SWAPS = int(os.environ.get("R",2)), int(os.environ.get("F",10)), 2, 12
+REFRESHES, FLIPS, PAIR_FLIPS, SWAPS = int(os.environ.get("R",4)), int(os.environ.get("F",10)), 2, 12
 SPARE_HEAD = int(os.environ.get("K",12))
 
 
@@ -35,7 +36,8 @@ class Hints(NamedTuple):
     refreshes: Array
     jumps: Int[Array, " 4"]  # how many single flips, pair flips, swaps and nudges
     head_size: Array
-    anchored: Float[Array, " d"]  # see `HeadSpace`
+    steady: Int[Array, " b"]  # features that are usually on, padded with d
+    anchored: Float[Array, " d"]  # 1 for each such feature; see `HeadSpace`
     global_inverse_mass: Float[Array, " g"]
     inverse_mass: Float[Array, " d"]
 
@@ -90,7 +92,7 @@ class Coach(NamedTuple):
         keep = 0.0 if hints is None else FORGETTING
         promise = keep * memory.promise + (1 - keep) * np.where(size > 1, 0.2, odds.clip(max=1))
         usually_on = keep * memory.usually_on + (1 - keep) * (size > 1)
-        steady = usually_on > 0.6
+        steady = usually_on > 0.85
 
         pairs, pair_odds = self._pairs(residual, usually_on)
         twins, closeness = self._twins(promise + usually_on)
@@ -113,6 +115,7 @@ class Coach(NamedTuple):
             np.array(REFRESHES),
             np.array([min(FLIPS, d), PAIR_FLIPS * (self.candidates.size > 0), swaps, nudges]),
             np.array(head_size),
+            np.append(largest(size * steady, min(steady.sum(), BLOCK_SLOTS)), [d] * BLOCK_SLOTS)[:BLOCK_SLOTS],
             steady * 1.0,
             *self._inverse_masses(memory, head_size),
         )

@@ -1,6 +1,6 @@
-"""Metropolis moves on the local scales, at fixed globals. Each costs one likelihood.
+"""Metropolis moves. Each costs one likelihood, whatever the number of features.
 
-Proposals are made for λ, whose prior is C⁺(1) under every hierarchy.
+Local scales are proposed as λ, whose prior is C⁺(1) under every hierarchy.
 """
 
 from functools import partial
@@ -14,11 +14,13 @@ from jaxtyping import Float, Int
 from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
 from kit._model.likelihood import Cache, Likelihood
 from kit._model.terms import Array
-from kit._sampling.hints import Hints
+from kit._sampling.hints import BLOCK_SLOTS, Hints
 
 REFRESH_SLOTS = 128  # scales that one refresh can exchange
 REFRESH_REACH = 56  # a refresh looks at scales above the prior's 56th largest, old or new
-BLOCK_SLOTS = 16  # scales that share one likelihood
+import os
+RESCALES = int(os.environ.get('RS',3))
+RESCALE_WIDTH = 3.0  # conditional sds; about the best for a random walk in two dimensions
 MAX_BLOCKS = 40
 SLAB_MEAN = 1.5  # of log(s / on) when a flip turns a scale on: wide enough for any effect
 UNLIT_SWAP = 1e-6  # keeps the swap's weights positive when nothing is on
@@ -29,58 +31,57 @@ class Target(NamedTuple):
 
     likelihood: Likelihood
     prior: Hierarchy
-    scales: Globals
     hints: Hints
-
-    def on(self, index: Array) -> Array:
-        """The λ above which these features count as on."""
-        return self.hints.on[index] / self.scales.tau
 
 
 class Walker(NamedTuple):
+    scales: Globals
     local: Float[Array, " d"]
     cache: Cache
     log_likelihood: Array
 
 
 class Proposal(NamedTuple):
+    scales: Globals
     index: Int[Array, " b"]  # past the end for padding
     new: Float[Array, " b"]
     log_ratio: Array  # everything in the acceptance ratio but the likelihood
 
 
 def metropolis(
-    log_uniform: Array, target: Target, walker: Walker, proposal: Proposal
+    uniform: Array, target: Target, walker: Walker, proposal: Proposal
 ) -> tuple[Walker, Array]:
-    index, new, log_ratio = proposal
+    scales, index, new, log_ratio = proposal
     cache = target.likelihood.change(walker.cache, walker.local, index, new)
-    log_likelihood = target.likelihood.log_density(cache, target.scales)
-    accept = log_uniform < log_likelihood - walker.log_likelihood + log_ratio  # NaN rejects
-    new, cache, log_likelihood = jax.tree.map(
+    log_likelihood = target.likelihood.log_density(cache, scales)
+    accept = jnp.log(uniform) < log_likelihood - walker.log_likelihood + log_ratio  # NaN rejects
+    after = jax.tree.map(
         partial(jnp.where, accept),
-        (new, cache, log_likelihood),
-        (walker.local[index], walker.cache, walker.log_likelihood),
+        Walker(scales, new, cache, log_likelihood),
+        walker._replace(local=walker.local[index]),
     )
-    return Walker(walker.local.at[index].set(new, mode="drop"), cache, log_likelihood), accept
+    return after._replace(local=walker.local.at[index].set(after.local, mode="drop")), accept
 
 
 def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[Walker, Array]:
-    """Exchange middling scales with fresh draws from the prior; returns (accepted, tried) blocks.
+    """Exchange middling scales with fresh draws from the prior, block by block, then `rescale`.
+
+    Also returns how many blocks were accepted, and how many tried.
 
     Which scales take part, and in which block, depends only on max(old, fresh). An exchange leaves
     that unchanged, so the proposal is symmetric and the likelihood ratio alone decides.
     """
-    prior, scales, local = target.prior, target.scales, walker.local
+    prior, scales, local = target.prior, walker.scales, walker.local
     d = len(local)
-    uniforms = random.uniform(key, (2 * d + MAX_BLOCKS,))
-    upper_tail, priority, thresholds = jnp.split(uniforms, [d, 2 * d])
+    uniforms = random.uniform(key, (2 * d + 3 * (MAX_BLOCKS + RESCALES),))
+    upper_tail, priority, spare = uniforms[:d], uniforms[d : 2 * d], uniforms[2 * d :].reshape(-1, 3)
     reach = min(REFRESH_REACH / d, 1.0)
     eligible = (upper_tail < reach) | (local > prior.effective(_cauchy_isf(reach), scales))
     priority = jnp.where(eligible, priority, -1.0).astype(jnp.float32)
-    _, index = lax.top_k(priority, min(REFRESH_SLOTS, d))
+    index = lax.top_k(priority, min(REFRESH_SLOTS, d))[1].astype(int)
 
     fresh = _cauchy_isf(upper_tail[index])
-    larger = jnp.maximum(prior.raw(local[index], scales), fresh) / target.on(index)
+    larger = jnp.maximum(prior.raw(local[index], scales), fresh) * scales.tau / target.hints.on[index]
     takes_part = eligible[index] & (larger < target.hints.ceiling[index])
     # Roughly the variance that this exchange adds to the log likelihood; `on` is two errors.
     disturbance = (1 - 1 / (1 + 4 * larger**2)) ** 2
@@ -88,24 +89,61 @@ def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[
     block = jnp.where(takes_part, jnp.floor(jnp.cumsum(cost) - cost), -1).astype(int)
     fresh = prior.effective(fresh, scales)
 
-    def exchange(which: Array, carry: tuple[Walker, Array]) -> tuple[Walker, Array]:
-        walker, accepted = carry
-        (members,) = jnp.nonzero(block == which, size=BLOCK_SLOTS, fill_value=-1)
-        proposal = Proposal(jnp.where(members >= 0, index[members], d), fresh[members], 0.0)
-        walker, accept = metropolis(jnp.log(thresholds[which]), target, walker, proposal)
-        return walker, accepted + accept
-
     blocks = jnp.minimum(block.max() + 1, MAX_BLOCKS)
-    walker, accepted = lax.fori_loop(0, blocks, exchange, (walker, 0))
+
+    def step(which: Array, carry: tuple[Walker, Array]) -> tuple[Walker, Array]:
+        walker, accepted = carry
+
+        def exchange() -> Proposal:
+            (at,) = jnp.nonzero(block == which, size=BLOCK_SLOTS, fill_value=-1)
+            return Proposal(scales, jnp.where(at >= 0, index[at], d), fresh[at], jnp.zeros(()))
+
+        # One loop for both, so that the likelihood is compiled once.
+        proposal = lax.cond(which < blocks, exchange, partial(rescale, spare[which, 1:], target, walker))
+        walker, accept = metropolis(spare[which, 0], target, walker, proposal)
+        return walker, accepted + (accept & (which < blocks))
+
+    walker, accepted = lax.fori_loop(0, blocks + RESCALES * any(prior.free[:2]), step, (walker, 0))
     return walker, jnp.array([accepted, blocks])
 
 
-def flip(uniforms: Array, target: Target, local: Array, index: Int[Array, " 2"]) -> Proposal:
+def rescale(uniforms: Array, target: Target, walker: Walker) -> Proposal:
+    """A symmetric step in log σ and log στ₁ that holds the sizes of the steady features' effects.
+
+    τ₁ and the number of middling scales pin each other down, so they mix as fast as they
+    alternate. In the logs of all scales this is a translation, so there is no Jacobian.
+    """
+    prior, old, local, index = target.prior, walker.scales, walker.local, target.hints.steady
+    free, is_real = Globals(*prior.free), index < len(local)
+    sigma_step, size_step = jnp.exp(
+        RESCALE_WIDTH * (2 * uniforms - 1) * jnp.sqrt(target.hints.global_inverse_mass[:2])
+    )
+    size_step = size_step if free.tau else sigma_step
+    scales = old._replace(
+        sigma=old.sigma * sigma_step,
+        tau=old.tau * (size_step / sigma_step),
+        rho=old.rho * sigma_step**free.rho,
+        square=old.square * sigma_step**free.square,
+    )
+    new = local[index] / size_step
+
+    def log_prior(scales: Globals, moved: Array) -> Array:
+        own = prior.log_local_density(moved, scales) + jnp.log(moved)
+        total = prior.log_density(scales) + jnp.where(is_real, own, 0.0).sum()
+        if prior.regularized:  # the other scales' density moves with their bound
+            total += prior.log_local_density(local.at[index].set(0.0, mode="drop"), scales).sum()
+        return total
+
+    return Proposal(scales, index, new, log_prior(scales, new) - log_prior(old, local[index]))
+
+
+def flip(uniforms: Array, target: Target, walker: Walker, index: Int[Array, " 2"]) -> Proposal:
     """Off goes to a heavy-tailed slab above `on`; on goes to the prior below it.
 
     Each is the other's reverse, so the ratio is prior over proposal, new against old.
     """
-    on, old = target.on(index), target.prior.raw(local[index], target.scales)
+    scales, local = walker.scales, walker.local
+    on, old = target.hints.on[index] / scales.tau, target.prior.raw(local[index], scales)
     off_mass = 2 / jnp.pi * jnp.arctan(on)
     up, down = on * (1 - uniforms) ** -SLAB_MEAN, jnp.tan(jnp.pi / 2 * off_mass * (1 - uniforms))
     new = jnp.where(old < on, up, down)
@@ -115,27 +153,27 @@ def flip(uniforms: Array, target: Target, local: Array, index: Int[Array, " 2"])
         return jnp.where(raw < on, jnp.log(off_mass), log_half_cauchy(raw) - slab)
 
     log_ratio = jnp.where(index < len(local), log_weight(new) - log_weight(old), 0.0).sum()
-    return Proposal(index, target.prior.effective(new, target.scales), log_ratio)
+    return Proposal(scales, index, target.prior.effective(new, scales), log_ratio)
 
 
-def flip_one(uniforms: Array, target: Target, local: Array) -> Proposal:
+def flip_one(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     feature = _choose(uniforms[0], target.hints.feature_odds)
-    return flip(uniforms[1:], target, local, jnp.array([feature, len(local)]))
+    return flip(uniforms[1:], target, walker, jnp.array([feature, len(walker.local)]))
 
 
-def flip_pair(uniforms: Array, target: Target, local: Array) -> Proposal:
+def flip_pair(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     """Two features at once: a pair without main effects gains nothing from either alone."""
     pair = target.hints.pairs[_choose(uniforms[0], target.hints.pair_odds)]
-    return flip(uniforms[1:], target, local, pair)
+    return flip(uniforms[1:], target, walker, pair)
 
 
-def swap(uniforms: Array, target: Target, local: Array) -> Proposal:
+def swap(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     """Exchange the scales of two correlated features, one of them on.
 
     The chosen couple has the same weight afterwards, so only the weights' total enters the ratio.
     """
     twins, closeness = target.hints.twins, target.hints.closeness
-    threshold = target.hints.typical_on / target.scales.tau
+    local, threshold = walker.local, target.hints.typical_on / walker.scales.tau
 
     def weights(features: Array) -> Array:
         return closeness * jnp.where((local[features] > threshold).any(1), 1.0, UNLIT_SWAP)
@@ -144,17 +182,18 @@ def swap(uniforms: Array, target: Target, local: Array) -> Proposal:
     index = twins[_choose(uniforms[0], jnp.cumsum(before))]
     i, j = index
     after = weights(jnp.where(twins == i, j, jnp.where(twins == j, i, twins)))
-    return Proposal(index, local[index[::-1]], jnp.log(before.sum() / after.sum()))
+    return Proposal(walker.scales, index, local[index[::-1]], jnp.log(before.sum() / after.sum()))
 
 
-def nudge(uniforms: Array, target: Target, local: Array) -> Proposal:
+def nudge(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     """A symmetric step in log λ, for large scales that the head has no room for."""
     feature = _choose(uniforms[0], target.hints.on_odds)
-    old = target.prior.raw(local[feature], target.scales)
+    old = target.prior.raw(walker.local[feature], walker.scales)
     new = old * jnp.exp(4 * (uniforms[1] - 0.5))
     return Proposal(
-        jnp.array([feature, len(local)]),
-        jnp.full(2, target.prior.effective(new, target.scales)),
+        walker.scales,
+        jnp.array([feature, len(walker.local)]),
+        jnp.full(2, target.prior.effective(new, walker.scales)),
         log_half_cauchy(new) - log_half_cauchy(old),
     )
 
@@ -168,9 +207,9 @@ def jump(key: Array, target: Target, walker: Walker) -> Walker:
 
     def one(count: Array, walker: Walker) -> Walker:
         uniforms = random.uniform(random.fold_in(key, count), (4,))
-        proposers = [partial(propose, target=target, local=walker.local) for propose in JUMPS]
+        proposers = [partial(propose, target=target, walker=walker) for propose in JUMPS]
         proposal = lax.switch((count >= ends).sum(), proposers, uniforms[1:])
-        return metropolis(jnp.log(uniforms[0]), target, walker, proposal)[0]
+        return metropolis(uniforms[0], target, walker, proposal)[0]
 
     return lax.fori_loop(0, ends[-1], one, walker)
 

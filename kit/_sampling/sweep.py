@@ -66,16 +66,16 @@ def sweep(
 
     if plan.local_moves:
         # The moves work on a copy of the cache, so their rounding errors end with the sweep.
-        target = moves.Target(likelihood, prior, scales, hints)
+        target = moves.Target(likelihood, prior, hints)
 
         def refresh(which: Array, carry: tuple[moves.Walker, Array]) -> tuple[moves.Walker, Array]:
             key = random.fold_in(refresh_key, which)
             walker, counts = moves.refresh(key, target, carry[0], block_budget)
             return walker, carry[1] + counts
 
-        walker = moves.Walker(local, cache, log_likelihood)
+        walker = moves.Walker(scales, local, cache, log_likelihood)
         walker, refreshed = lax.fori_loop(0, hints.refreshes, refresh, (walker, refreshed))
-        local = moves.jump(jump_key, target, walker).local
+        scales, local, *_ = moves.jump(jump_key, target, walker)
         head, cut = select_head(local, hints.head_size, plan.slots)
         old_tail_local, (tail_local, head_local) = tail_local, _split(local, head)
         tail = _update(likelihood, tail, old_tail_local, tail_local)
