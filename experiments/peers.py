@@ -56,7 +56,9 @@ def woodbury(X: Any, y: Any) -> None:
     sigma, rho, s = _scales(*X.shape)
     columns, sd = _explicit_terms(X, sigma, rho, s)
     zeros = jnp.zeros(len(X))
-    numpyro.sample("y", dist.LowRankMultivariateNormal(zeros, columns * sd, zeros + sigma**2), obs=y)
+    numpyro.sample(
+        "y", dist.LowRankMultivariateNormal(zeros, columns * sd, zeros + sigma**2), obs=y
+    )
 
 
 class PeerRun(NamedTuple):
@@ -68,7 +70,13 @@ class PeerRun(NamedTuple):
 
 
 def run_peer(
-    model: Callable, X: np.ndarray, y: np.ndarray, warmup: int, draws: int, cap: float, seed: int = 0
+    model: Callable,
+    X: np.ndarray,
+    y: np.ndarray,
+    warmup: int,
+    draws: int,
+    cap: float,
+    seed: int = 0,
 ) -> PeerRun:
     """One chain of NumPyro's default NUTS, stopped early after `cap` seconds."""
     data = tuple(jnp.asarray((v - v.mean(0)) / v.std(0), jnp.float32) for v in (X, y))

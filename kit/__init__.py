@@ -1,0 +1,24 @@
+"""Bayesian discovery of pairwise interactions in high dimensions."""
+
+from kit import datasets, plots
+from kit._data.roles import Between
+from kit._errors import ConvergenceWarning, InputError
+from kit._fit import fit
+from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
+from kit._posterior.fit import Fit, load
+from kit._posterior.naming import Group
+
+__all__ = [
+    "Between",
+    "ConvergenceWarning",
+    "Fit",
+    "Group",
+    "Horseshoe",
+    "InputError",
+    "RegularizedHorseshoe",
+    "Ridge",
+    "datasets",
+    "fit",
+    "load",
+    "plots",
+]

@@ -12,18 +12,23 @@ from scipy.sparse import csr_array
 
 from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
 from kit._model.likelihood import Draw, Moments
+from kit._model.parts import TermParts
 from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Observed, Problem, Rows, TermList
 
 
 def explicit_model(
-    prior: Hierarchy, d: int, terms: TermList, columns: Float[Array, "p n"], observed: Observed
+    prior: Hierarchy,
+    ones: Float[Array, " d"],
+    terms: TermList,
+    columns: Float[Array, "p n"],
+    observed: Observed,
 ) -> None:
     free = Globals(*prior.free)
     sigma = _noise(prior) if free.sigma else prior.pinned.sigma
     tau1 = prior.pinned.tau
     if free.tau:
         tau1 = numpyro.sample("tau1", dist.HalfCauchy(prior.tau0))
-    local = jnp.ones(d)
+    d, local = len(ones), ones
     if prior.has_locals:
         local = numpyro.sample("lambda", dist.HalfCauchy(local))
 
@@ -45,7 +50,9 @@ def explicit_model(
     sd = sigma * local[terms.first.clip(max=d - 1)] * jnp.where(terms.second == MAIN, tau1, product)
     # The data pin the unshrunk coefficients down, so those mix best on their own scale.
     unit_sd = jnp.where(terms.first >= d, WIDE_VARIANCE**0.5, 1.0)
-    coefficients = numpyro.sample("z", dist.Normal(0.0, unit_sd)) * jnp.where(terms.first >= d, 1, sd)
+    coefficients = numpyro.sample("z", dist.Normal(0.0, unit_sd)) * jnp.where(
+        terms.first >= d, 1, sd
+    )
     noise = dist.Normal(coefficients @ columns, sigma / jnp.sqrt(observed.precision))
     numpyro.sample("y", noise, obs=observed.response)
 
@@ -67,7 +74,7 @@ class SampledConditioner:
     """A `Conditioner` for draws that already hold the coefficients: nothing is left uncertain."""
 
     def __init__(self, problem: Problem) -> None:
-        self.all_terms = problem.all_terms()
+        self.problem, self.all_terms = problem, problem.all_terms()
 
     def condition(self, draw: Draw) -> np.ndarray:
         return draw.coefficients
@@ -78,6 +85,9 @@ class SampledConditioner:
 
     def rows(self, rows: Rows) -> "SampledReader":
         return SampledReader(rows.columns(self.all_terms).T)
+
+    def parts(self) -> TermParts:
+        return TermParts(self.problem.rows, self.all_terms, self.terms(self.all_terms))
 
 
 class SampledReader:

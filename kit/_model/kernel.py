@@ -4,6 +4,7 @@ Everything is in units of `local` = s/τ₁, so a change of the globals leaves t
 Only operators are used, so JAX and NumPy arrays both work.
 """
 
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -65,7 +66,11 @@ class Kernel(NamedTuple):
         )
 
     def change(
-        self, sums: Sums, local: Float[Array, " d"], index: Int[Array, " b"], new: Float[Array, " b"]
+        self,
+        sums: Sums,
+        local: Float[Array, " d"],
+        index: Int[Array, " b"],
+        new: Float[Array, " b"],
     ) -> Sums:
         """The sums after `local[index] = new`. In JAX, an index past the end is padding."""
         structure, is_lead, is_real = self.structure, index == sums.lead, index < len(local)
@@ -91,6 +96,11 @@ class Kernel(NamedTuple):
     def matrix(self, sums: Sums, scales: Globals) -> Array:
         """The prior covariance of the shrunk terms' sum."""
         return sum(w * part for w, part in zip(_weights(scales), self._parts(sums), strict=True))
+
+    def mains_and_products(self, sums: Sums, scales: Globals) -> tuple[Array, Array]:
+        """`matrix`, in two parts."""
+        mains, pairs, squares = map(operator.mul, _weights(scales), self._parts(sums))
+        return mains, pairs + squares
 
     def gradient(
         self,

@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 from scipy.sparse import csr_array, eye_array
 
 from kit._model.hierarchy import prior_variances
-from kit._model.kernel import Kernel, all_products, own_products
+from kit._model.kernel import Kernel, Sums, all_products, own_products
 from kit._model.likelihood import Draw, Moments
 from kit._model.terms import WIDE_VARIANCE, Problem, Rows, TermList
 
@@ -43,6 +43,9 @@ class RunningKernel:
         self.sums = self.kernel.empty()
 
     def at(self, draw: Draw) -> np.ndarray:
+        return self.fixed + self.kernel.matrix(self.sums_at(draw), draw.scales)
+
+    def sums_at(self, draw: Draw) -> Sums:
         large = np.flatnonzero(draw.local >= self.small)
         tail = draw.local.copy()
         tail[large] = 0.0
@@ -55,7 +58,7 @@ class RunningKernel:
         if len(large):
             lead = large[draw.local[large].argmax()]
             sums = self.kernel.change(sums._replace(lead=lead), tail, large, draw.local[large])
-        return self.fixed + self.kernel.matrix(sums, draw.scales)
+        return sums
 
 
 class KernelConditioner:
@@ -70,13 +73,18 @@ class KernelConditioner:
         covariance = self.kernel.at(draw)
         covariance[np.diag_indices(len(response))] += draw.scales.sigma**2 / precision
         lower = cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-        return KernelConditional(draw, lower, cho_solve((lower, True), response, check_finite=False))
+        return KernelConditional(
+            draw, lower, cho_solve((lower, True), response, check_finite=False)
+        )
 
     def terms(self, terms: TermList, weights: csr_array | None = None) -> "TermReader":
         return TermReader(self.problem, terms, weights)
 
     def rows(self, rows: Rows) -> "RowReader":
         return RowReader(self.problem, rows, self.small)
+
+    def parts(self) -> "KernelParts":
+        return KernelParts(self.problem, self.kernel)
 
 
 class TermReader:
@@ -85,7 +93,7 @@ class TermReader:
     def __init__(self, problem: Problem, terms: TermList, weights: csr_array | None) -> None:
         self.terms, self.weights = terms, weights
         self.columns = problem.rows.columns(terms)
-        self.information = self.columns**2 @ problem.observed.precision
+        self.information = np.einsum("tn,tn,n->t", *[self.columns] * 2, problem.observed.precision)
 
     def moments(self, conditional: KernelConditional) -> Moments:
         scales, local, _ = conditional.draw
@@ -128,6 +136,25 @@ class RowReader:
         return _sample(conditional, self.cross.at(draw), self.joint.at(draw), rng)
 
 
+class KernelParts(NamedTuple):
+    """Matheron's rule: draw each part from its prior, then share out what the data leave over."""
+
+    problem: Problem
+    running: RunningKernel
+
+    def sample(self, conditional: KernelConditional, rng: np.random.Generator) -> np.ndarray:
+        (response, precision), scales = self.problem.observed, conditional.draw.scales
+        kernel, sums = self.running.kernel, self.running.sums_at(conditional.draw)
+        blank = np.zeros_like(conditional.lower)
+        mains, products = kernel.mains_and_products(sums, scales)
+        covariances = self.running.fixed, blank + mains, blank + products
+        from_prior = np.array([_noise(each, rng) for each in covariances])
+        noise = rng.normal(0, scales.sigma / np.sqrt(precision))
+        left_over = cho_solve((conditional.lower, True), response - from_prior.sum(0) - noise)
+        parts = from_prior + [each @ left_over for each in covariances]
+        return np.append(parts.var(1), parts.sum(0).var())
+
+
 def _sample(
     conditional: KernelConditional,
     cross: Float[np.ndarray, "t n"],
@@ -135,10 +162,14 @@ def _sample(
     rng: np.random.Generator,
 ) -> Float[np.ndarray, " t"]:
     white = conditional.whiten(cross)
-    covariance = prior - white.T @ white
+    return cross @ conditional.solution + _noise(prior - white.T @ white, rng)
+
+
+def _noise(covariance: Float[np.ndarray, "t t"], rng: np.random.Generator) -> np.ndarray:
+    """A draw from N(0, covariance), which may be singular."""
     sd = np.sqrt(covariance.diagonal().clip(min=np.finfo(float).tiny))
     # Pivoting copes with repeated rows or terms; correlations keep tiny terms above its tolerance.
     factor, order, rank, _ = lapack.dpstrf(covariance / sd / sd[:, None], lower=1, tol=1e-10)
     noise = np.empty(len(sd))
     noise[order - 1] = np.tril(factor)[:, :rank] @ rng.standard_normal(len(sd))[:rank]
-    return cross @ conditional.solution + sd * noise
+    return sd * noise

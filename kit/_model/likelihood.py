@@ -25,12 +25,16 @@ class Moments(NamedTuple):
     variance: Float[np.ndarray, "..."]
 
 
-class Reader(Protocol):
+class Sampling(Protocol):
+    """Some functions of the coefficients."""
+
+    def sample(self, conditional: Any, rng: np.random.Generator) -> Float[np.ndarray, " t"]: ...
+
+
+class Reader(Sampling, Protocol):
     """Some linear functions of the coefficients, which are jointly Gaussian given a draw."""
 
     def moments(self, conditional: Any) -> Moments: ...
-
-    def sample(self, conditional: Any, rng: np.random.Generator) -> Float[np.ndarray, " t"]: ...
 
 
 class Conditioner(Protocol):
@@ -46,6 +50,10 @@ class Conditioner(Protocol):
 
     def rows(self, rows: Rows) -> Reader:
         """Reads the linear predictor at these rows."""
+
+    def parts(self) -> Sampling:
+        """The variance over the rows of the covariates' part of the linear predictor, of the main
+        effects', of the products', and of the whole."""
 
 
 class Likelihood(Protocol):

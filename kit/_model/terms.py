@@ -13,6 +13,13 @@ Array = Any
 
 WIDE_VARIANCE = 100.0  # prior variance of the intercept and of each covariate
 MAIN = -1  # in place of a term's second feature
+ELEMENTS_PER_SLAB = 2**22
+
+
+def slabs(count: int, width: int) -> list[slice]:
+    """Slices that cut `count` rows of `width` numbers into pieces of a few tens of megabytes."""
+    step = max(ELEMENTS_PER_SLAB // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 class TermList(NamedTuple):
@@ -43,19 +50,37 @@ class TermList(NamedTuple):
         return len(self.first)
 
     @property
+    def is_main(self) -> Bool[Array, " t"]:
+        return self.second == MAIN
+
+    @property
     def keys(self) -> Int[np.ndarray, " t"]:
         """One integer a term, for sorting and looking up."""
         return (np.asarray(self.first, np.int64) << 32) + self.second + 1
+
+    @property
+    def features(self) -> Int[np.ndarray, " m"]:
+        """The columns that these terms use, in order of first appearance."""
+        both = np.stack(self, 1).ravel()
+        both = both[both != MAIN]
+        return both[np.sort(np.unique(both, return_index=True)[1])]
 
     def take(self, index: Any) -> "TermList":
         return TermList(self.first[index], self.second[index])
 
     def picker(self, wanted: "TermList") -> csr_array:
         """The 0/1 matrix that picks the `wanted` terms from these; a missing one gets zeros."""
+        at = self.locate(wanted)
+        found = np.flatnonzero(at >= 0)
+        return csr_array((np.ones(len(found)), (found, at[found])), (wanted.size, self.size))
+
+    def locate(self, wanted: "TermList") -> Int[np.ndarray, " w"]:
+        """Where each wanted term is among these, or -1."""
+        if not self.size:
+            return np.full(wanted.size, -1)
         order = np.argsort(self.keys)
         at = order[np.searchsorted(self.keys, wanted.keys, sorter=order).clip(max=self.size - 1)]
-        found = np.flatnonzero(self.keys[at] == wanted.keys)
-        return csr_array((np.ones(len(found)), (found, at[found])), (wanted.size, self.size))
+        return np.where(self.keys[at] == wanted.keys, at, -1)
 
     def unique(self) -> "TermList":
         """Without repeats, in order of first appearance."""
@@ -155,13 +180,22 @@ class Rows(NamedTuple):
         return Rows(self.features[:, rows], self.fixed[:, rows])
 
     def columns(self, terms: TermList) -> Float[np.ndarray, "t n"]:
-        """The explicit column of each term."""
+        """The explicit column of each term. Do not write to the result."""
         d = len(self.features)
         is_fixed, is_product = terms.first >= d, terms.second != MAIN
+        if terms.size == d and not is_product.any() and (terms.first == np.arange(d)).all():
+            return self.features  # no copy of what may be gigabytes
         columns = self.features[np.where(is_fixed, 0, terms.first)]
         columns[is_fixed] = self.fixed[terms.first[is_fixed] - d]
         columns[is_product] *= self.features[terms.second[is_product]]
         return columns
+
+    def combine(self, terms: TermList, coefficients: np.ndarray) -> Float[np.ndarray, " n"]:
+        """Σ coefficient · column."""
+        total = np.zeros(self.size)
+        for slab in slabs(terms.size, self.size):
+            total += coefficients[slab] @ self.columns(terms.take(slab))
+        return total
 
 
 class Observed(NamedTuple):

@@ -16,9 +16,8 @@ from kit._sampling.survey import Survey
 from kit._sampling.sweep import Plan, Point, Report, cache_tail, sweep
 from kit._sampling.trace import Trace
 
-import os
-HEAD_SLOTS = int(os.environ.get("SL",32))
-NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = float(os.environ.get("A",0.85)), float(os.environ.get("RA",0.5))
+HEAD_SLOTS = 32
+NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = 0.85, 0.7
 LESSON_INTERVAL = 10  # sweeps between updates of the hints
 REBUILD_INTERVAL = 256  # sweeps between fresh sums for the tail
 NO_COEFFICIENTS = np.zeros(0)
@@ -37,7 +36,7 @@ class ChainState(NamedTuple):
 
 
 class MarginalSampler(NamedTuple):
-    """Samples the scales, with the coefficients integrated out by `likelihood`."""
+    """A `Sampler` of the scales, with the coefficients integrated out by `likelihood`."""
 
     likelihood: Likelihood
     prior: Hierarchy
@@ -52,7 +51,7 @@ class MarginalSampler(NamedTuple):
             return Plan(slots=0, max_depth=8, local_moves=False)
         if plain_nuts:
             return Plan(slots=d, max_depth=8, local_moves=False)
-        return Plan(slots=min(HEAD_SLOTS, d), max_depth=int(os.environ.get("DP",5)), local_moves=True)
+        return Plan(slots=min(HEAD_SLOTS, d), max_depth=5, local_moves=True)
 
     @property
     def problem(self) -> Problem:
@@ -67,7 +66,7 @@ class MarginalSampler(NamedTuple):
         return self.likelihood.conditioner(self.problem, small)
 
     def start(self, rng: np.random.Generator) -> ChainState:
-        scales, local = self._disperse(rng)
+        scales, local = self.disperse(rng, share=rng.uniform(0.5, 1))
         memory, hints = self._coach.learn(
             Memory.blank(len(local)), None, scales, local, self.survey.residual, settling=False
         )
@@ -80,7 +79,6 @@ class MarginalSampler(NamedTuple):
     def advance(
         self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[ChainState, Trace | None]:
-        """Run `sweeps` more, or fewer if `pause` says so. Where a run is cut changes nothing."""
         state = state._replace(memory=jax.tree.map(np.copy, state.memory))
         kept, local = [], state.point.local
         with jax.enable_x64():
@@ -129,11 +127,11 @@ class MarginalSampler(NamedTuple):
         )
         return state._replace(memory=memory, hints=hints)
 
-    def _disperse(self, rng: np.random.Generator) -> tuple[Globals, np.ndarray]:
-        """Each chain starts from its own share of the survey's terms, at scattered sizes."""
+    def disperse(self, rng: np.random.Generator, share: float) -> tuple[Globals, np.ndarray]:
+        """A starting point with a random `share` of the survey's terms, at scattered sizes."""
         prior, found, information = self.prior, self.survey, self.scorer.information
-        kept = rng.random(found.terms.size) < rng.uniform(0.5, 1)
-        left_out = self.problem.rows.columns(found.terms.take(~kept)).T @ found.effects[~kept]
+        kept = rng.random(found.terms.size) < share
+        left_out = self.problem.rows.combine(found.terms, found.effects * ~kept)
         noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
         guess = Globals(noise, prior.tau0, 0.3, 0.3, prior.slab_scale)
         if prior.regularized:

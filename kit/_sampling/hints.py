@@ -18,9 +18,7 @@ BLOCK_SLOTS = 16  # scales that one Metropolis step can change
 PAIR_SLOTS, HUBS, TWINS_PER_HUB = 32, 64, 16
 SPARE_HEAD = 12  # slots beyond the features that are usually on, for those that come and go
 FORGETTING = 0.7  # what one lesson keeps of the earlier ones
-import os
-REFRESHES, FLIPS, PAIR_FLIPS, SWAPS = int(os.environ.get("R",4)), int(os.environ.get("F",10)), 2, 12
-SPARE_HEAD = int(os.environ.get("K",12))
+REFRESHES, FLIPS, PAIR_FLIPS, SWAPS = 4, 10, 2, 12  # a sweep
 
 
 class Hints(NamedTuple):
@@ -83,7 +81,7 @@ class Coach(NamedTuple):
         residual: np.ndarray,
         settling: bool,
     ) -> tuple[Memory, Hints]:
-        """Once `settling`, the coordinates of NUTS stay as they are, so its step size can settle."""
+        """Once `settling`, the metric of NUTS stays as it is, so its step size can settle."""
         d, on = len(local), ON / np.sqrt(self.scorer.information)
         size = scales.tau * local / on
         lit = largest(size, min(int((size > 1).sum()), 16))
@@ -115,7 +113,9 @@ class Coach(NamedTuple):
             np.array(REFRESHES),
             np.array([min(FLIPS, d), PAIR_FLIPS * (self.candidates.size > 0), swaps, nudges]),
             np.array(head_size),
-            np.append(largest(size * steady, min(steady.sum(), BLOCK_SLOTS)), [d] * BLOCK_SLOTS)[:BLOCK_SLOTS],
+            np.append(largest(size * steady, min(steady.sum(), BLOCK_SLOTS)), [d] * BLOCK_SLOTS)[
+                :BLOCK_SLOTS
+            ],
             steady * 1.0,
             *self._inverse_masses(memory, head_size),
         )

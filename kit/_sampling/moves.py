@@ -18,8 +18,7 @@ from kit._sampling.hints import BLOCK_SLOTS, Hints
 
 REFRESH_SLOTS = 128  # scales that one refresh can exchange
 REFRESH_REACH = 56  # a refresh looks at scales above the prior's 56th largest, old or new
-import os
-RESCALES = int(os.environ.get('RS',3))
+RESCALES = 3
 RESCALE_WIDTH = 3.0  # conditional sds; about the best for a random walk in two dimensions
 MAX_BLOCKS = 40
 SLAB_MEAN = 1.5  # of log(s / on) when a flip turns a scale on: wide enough for any effect
@@ -74,14 +73,20 @@ def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[
     prior, scales, local = target.prior, walker.scales, walker.local
     d = len(local)
     uniforms = random.uniform(key, (2 * d + 3 * (MAX_BLOCKS + RESCALES),))
-    upper_tail, priority, spare = uniforms[:d], uniforms[d : 2 * d], uniforms[2 * d :].reshape(-1, 3)
+    upper_tail, priority, spare = (
+        uniforms[:d],
+        uniforms[d : 2 * d],
+        uniforms[2 * d :].reshape(-1, 3),
+    )
     reach = min(REFRESH_REACH / d, 1.0)
     eligible = (upper_tail < reach) | (local > prior.effective(_cauchy_isf(reach), scales))
     priority = jnp.where(eligible, priority, -1.0).astype(jnp.float32)
     index = lax.top_k(priority, min(REFRESH_SLOTS, d))[1].astype(int)
 
     fresh = _cauchy_isf(upper_tail[index])
-    larger = jnp.maximum(prior.raw(local[index], scales), fresh) * scales.tau / target.hints.on[index]
+    larger = (
+        jnp.maximum(prior.raw(local[index], scales), fresh) * scales.tau / target.hints.on[index]
+    )
     takes_part = eligible[index] & (larger < target.hints.ceiling[index])
     # Roughly the variance that this exchange adds to the log likelihood; `on` is two errors.
     disturbance = (1 - 1 / (1 + 4 * larger**2)) ** 2
@@ -99,7 +104,9 @@ def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[
             return Proposal(scales, jnp.where(at >= 0, index[at], d), fresh[at], jnp.zeros(()))
 
         # One loop for both, so that the likelihood is compiled once.
-        proposal = lax.cond(which < blocks, exchange, partial(rescale, spare[which, 1:], target, walker))
+        proposal = lax.cond(
+            which < blocks, exchange, partial(rescale, spare[which, 1:], target, walker)
+        )
         walker, accept = metropolis(spare[which, 0], target, walker, proposal)
         return walker, accepted + (accept & (which < blocks))
 

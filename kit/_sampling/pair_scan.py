@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit._model.terms import TermList
-from kit._sampling.scores import Scorer, largest, slabs
+from kit._model.terms import TermList, slabs
+from kit._sampling.scores import Scorer, largest
 
 # Multiply-adds in one scan: just enough for all pairs of 100,000 features at 200 rows.
 SCAN_BUDGET = 1.25e12
@@ -44,7 +44,9 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int) -> Scan:
         for column in range(0, len(right), TILE_COLUMNS):
             others = right[column : column + TILE_COLUMNS]
             block = unit_columns(others)
-            for row in range(0, min(len(left), column + len(others) if a == b else len(left)), TILE_ROWS):
+            for row in range(
+                0, min(len(left), column + len(others) if a == b else len(left)), TILE_ROWS
+            ):
                 rows = slice(row, row + TILE_ROWS)
                 tile = weighted[rows] @ block.T
                 np.abs(tile, out=tile)

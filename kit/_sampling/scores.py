@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.terms import Problem, TermList
-
-ELEMENTS_PER_SLAB = 2**22
+from kit._model.terms import Problem, TermList, slabs
 
 
 class Scorer(NamedTuple):
@@ -56,12 +54,6 @@ class Scorer(NamedTuple):
             information = (columns**2 @ observed.precision).clip(min=np.finfo(float).tiny)
             z[slab] = np.abs(columns @ residual) / np.sqrt(information)
         return z
-
-
-def slabs(count: int, width: int) -> list[slice]:
-    """Slices that cut `count` rows of `width` numbers into pieces of a few tens of megabytes."""
-    step = max(ELEMENTS_PER_SLAB // max(width, 1), 1)
-    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def largest(values: Float[np.ndarray, " t"], count: int) -> Int[np.ndarray, " count"]:

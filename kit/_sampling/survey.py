@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.terms import MAIN, Problem, TermList
+from kit._model.terms import Problem, TermList
 from kit._sampling.pair_scan import scan_pairs
 from kit._sampling.scores import Scorer, largest
 
@@ -37,11 +37,6 @@ class _Stepwise:
         self.white = self._outside(problem.observed.response * self.root)
         self.exact_fit = 1e-16 * (self.white @ self.white)
         self.terms = TermList.mains(np.arange(0))
-
-    @property
-    def features(self) -> np.ndarray:
-        both = np.stack(self.terms, 1).ravel()
-        return np.array(list(dict.fromkeys(both[both != MAIN])), int)
 
     def _outside(self, columns: np.ndarray) -> np.ndarray:
         return columns - (columns @ self.basis.T) @ self.basis
@@ -77,7 +72,7 @@ def survey(scorer: Scorer) -> Survey:
     count = int(np.clip(CANDIDATE_ELEMENTS // n, SHORTLIST, 4096))
 
     def add_mains_and_their_pairs() -> bool:
-        partners = fit.features[:16]
+        partners = fit.terms.features[:16]
         z = scorer.features(fit.white * fit.root, partners).ravel()
         top = largest(z, SHORTLIST)
         row, feature = np.divmod(top[z[top] > 0], d)

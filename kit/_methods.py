@@ -1,0 +1,133 @@
+"""The methods: which shapes each accepts, and the sampler it stands for."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import psutil
+
+from kit._data.names import check_option
+from kit._errors import InputError
+from kit._model.hierarchy import Hierarchy
+from kit._model.kernel_likelihood import KernelLikelihood
+from kit._model.likelihood import Likelihood
+from kit._model.priors import Prior
+from kit._model.terms import Problem
+from kit._model.weight_space import WeightSpaceLikelihood
+from kit._sampling.active import active_likelihood
+from kit._sampling.chain import MarginalSampler
+from kit._sampling.explicit_chain import ExplicitSampler
+from kit._sampling.sampler import Sampler
+from kit._sampling.scores import Scorer
+from kit._sampling.survey import Survey, survey
+
+METHODS = ("auto", "kernel", "nuts", "explicit", "active", "map")
+DEFAULT_WARMUP = {"nuts": 400, "explicit": 1000}
+SWEEP_WARMUP = 150
+
+# Past these a fit takes days. Factorising is cubic in the kernel's rows and in explicit terms.
+MAX_KERNEL_ROWS = 5_000
+MAX_TERMS = 2_500
+MAX_NUTS_FEATURES = 5_000
+MAX_ACTIVE_FEATURES = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `kit.fit` that decide the draws, besides the data."""
+
+    prior: Prior
+    method: str
+    chains: int
+    warmup: int | None
+    draws: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_option("method", self.method, METHODS)
+        if not isinstance(self.prior, Prior):
+            raise InputError(
+                f"prior={self.prior!r:.60} is not a prior. Pass kit.Horseshoe(), "
+                "kit.RegularizedHorseshoe() or kit.Ridge()."
+            )
+        check_count("chains", self.chains, least=1)
+        check_count("seed", self.seed, least=0)
+        if self.warmup is not None:
+            check_count("warmup", self.warmup, least=0)
+        if self.draws is not None:
+            check_count("draws", self.draws, least=1)
+
+    def admit(self, rows: int, features: int, terms: int) -> None:
+        """Refuse a shape that is past the method's limits or the machine's memory."""
+        exact = terms <= MAX_TERMS or rows <= MAX_KERNEL_ROWS
+        instead = 'method="auto"' if exact else 'method="active", which is approximate'
+        limits = {
+            "kernel": [("rows", rows, MAX_KERNEL_ROWS)],
+            "nuts": [("rows", rows, MAX_KERNEL_ROWS), ("features", features, MAX_NUTS_FEATURES)],
+            "explicit": [("terms", terms, MAX_TERMS)],
+            "active": [("features", features, MAX_ACTIVE_FEATURES)],
+        }
+        for what, count, limit in limits.get(self.method, []):
+            if count > limit:
+                instead = "fewer features" if self.method == "active" and not exact else instead
+                raise InputError(
+                    f'method="{self.method}" takes at most {limit:,} {what}, and this model has '
+                    f"{count:,}. Use {instead}."
+                )
+        if self.method in ("auto", "map") and not exact:
+            raise InputError(
+                f'method="{self.method}" takes at most {MAX_KERNEL_ROWS:,} rows or at most '
+                f"{MAX_TERMS:,} terms, and this model has {rows:,} rows and {terms:,} terms. "
+                f"Use {instead}."
+            )
+        needed, available = (
+            self._working_bytes(rows, features, terms),
+            psutil.virtual_memory().total,
+        )
+        if needed > available:
+            raise InputError(
+                f"a fit of {rows:,} rows and {features:,} features needs about {needed / 1e9:,.1f} "
+                f"GB, and this machine has {available / 1e9:,.1f} GB. Use fewer rows, features or "
+                'chains; with many rows, method="active" needs the least.'
+            )
+
+    def _working_bytes(self, rows: int, features: int, terms: int) -> int:
+        side = 256 if self.method == "active" else min(rows, terms)
+        if self.method in ("kernel", "nuts"):
+            side = rows
+        data = 3 * rows * (terms if self.method == "explicit" else features)
+        return 8 * (data + self.chains * (16 * side**2 + 100 * features))
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name}={value!r:.60} is not valid. Give a whole number from {least} up.")
+
+
+def check_jobs(n_jobs: Any) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(
+            f"n_jobs={n_jobs!r:.60} is not valid. Give how many chains to run at once, or -1 for "
+            "one on each core."
+        )
+
+
+def build_sampler(settings: Settings, problem: Problem, found: Survey | None = None) -> Sampler:
+    """`found` is the survey of an earlier run of the same problem."""
+    method, prior = settings.method, Hierarchy.resolve(settings.prior, problem)
+    warmup = (
+        DEFAULT_WARMUP.get(method, SWEEP_WARMUP) if settings.warmup is None else settings.warmup
+    )
+    if method == "explicit":
+        return ExplicitSampler(problem, prior, warmup)
+    scorer = Scorer.build(problem)
+    found = survey(scorer) if found is None else found
+    likelihood: Likelihood
+    if method == "active":
+        likelihood = active_likelihood(scorer, found)
+    elif method in ("auto", "map") and problem.term_count <= min(problem.rows.size, MAX_TERMS):
+        likelihood = WeightSpaceLikelihood.build(problem, problem.all_terms())
+    else:
+        likelihood = KernelLikelihood.build(problem)
+    plan = MarginalSampler.make_plan(prior, len(problem.rows.features), plain_nuts=method == "nuts")
+    return MarginalSampler(likelihood, prior, scorer, found, plan, warmup)

@@ -1,0 +1,99 @@
+"""Effects and predictions given one draw of the scales, from the coefficients' own posterior."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.linalg import cho_solve, cholesky, lapack
+from scipy.sparse import csr_array, eye_array
+
+from kit._model.hierarchy import prior_variances
+from kit._model.likelihood import Draw, Moments
+from kit._model.parts import TermParts
+from kit._model.remainder import Remainder
+from kit._model.terms import Array, Problem, Rows, TermList
+
+
+class Reduced(NamedTuple):
+    """All that the data say about these terms: ‖y − Φβ‖² = rss + ‖projected − factor β‖²."""
+
+    terms: TermList
+    factor: Float[Array, "p p"]
+    gram: Float[Array, "p p"]
+    projected: Float[Array, " p"]
+    rss: Array
+    rows: Array
+
+
+class WeightConditional(NamedTuple):
+    draw: Draw
+    mean: Float[np.ndarray, " p"]
+    root: Float[np.ndarray, "p p"]  # the covariance is root rootᵀ
+
+
+class WeightConditioner:
+    """A `Conditioner` in weight space."""
+
+    def __init__(self, problem: Problem, reduced: Reduced, remainder: Remainder | None) -> None:
+        self.problem, self.reduced, self.remainder = problem, reduced, remainder
+
+    def condition(self, draw: Draw) -> WeightConditional:
+        terms, factor, gram, projected, _, _ = self.reduced
+        sd = np.sqrt(prior_variances(terms, draw.local, draw.scales))
+        relative_sd = sd / draw.scales.sigma
+        matrix = relative_sd[:, None] * gram * relative_sd
+        matrix[np.diag_indices(terms.size)] += 1
+        lower = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+        unit = cho_solve((lower, True), relative_sd * (projected @ factor), check_finite=False)
+        inverse = lapack.dtrtri(lower, lower=1, overwrite_c=1)[0]
+        return WeightConditional(draw, relative_sd * unit, sd[:, None] * inverse.T)
+
+    def terms(self, terms: TermList, weights: csr_array | None = None) -> "WeightReader":
+        weights = eye_array(terms.size, format="csr") if weights is None else weights
+        picker = self.reduced.terms.picker(terms)
+        outside = np.flatnonzero(picker.sum(1) == 0)
+        if self.remainder is None or not len(outside):
+            return WeightReader(weights @ picker)
+        wanted = terms.take(outside)
+        known = self.remainder.terms.picker(wanted)
+        information, score = known @ self.remainder.information, known @ self.remainder.score
+        new = known.sum(1) == 0
+        *_, information[new], score[new] = Remainder.build(
+            self.problem, self.remainder.strong, wanted.take(new)
+        )
+        weak = Remainder(self.remainder.strong, wanted, information, score)
+        return WeightReader(weights @ picker, weak, weights[:, outside])
+
+    def rows(self, rows: Rows) -> "WeightReader":
+        """The remainder's terms are too weak to matter here, and too many to add up."""
+        return WeightReader(rows.columns(self.reduced.terms).T)
+
+    def parts(self) -> TermParts:
+        return TermParts(self.problem.rows, self.reduced.terms, self.terms(self.reduced.terms))
+
+
+class WeightReader(NamedTuple):
+    """Reads `matrix @ coefficients + weak_weights @ (the weak terms' coefficients)`."""
+
+    matrix: Array
+    weak: Remainder | None = None
+    weak_weights: Array = None
+
+    def moments(self, conditional: WeightConditional) -> Moments:
+        mean, variance = self.matrix @ conditional.mean, np.zeros(self.matrix.shape[0])
+        used = slice(None) if self.weak is None else np.flatnonzero(np.diff(self.matrix.indptr))
+        spread = self.matrix[used] @ conditional.root
+        variance[used] = np.einsum("tp,tp->t", spread, spread)
+        if self.weak is not None:
+            weak = self.weak.moments(conditional.draw)
+            mean += self.weak_weights @ weak.mean
+            variance += self.weak_weights.power(2) @ weak.variance
+        return Moments(mean, variance)
+
+    def sample(self, conditional: WeightConditional, rng: np.random.Generator) -> np.ndarray:
+        draw, mean, root = conditional
+        values = self.matrix @ (mean + root @ rng.standard_normal(len(mean)))
+        if self.weak is not None:
+            weak = self.weak.moments(draw)
+            values += self.weak_weights @ rng.normal(weak.mean, np.sqrt(weak.variance))
+        return values

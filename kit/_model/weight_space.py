@@ -1,0 +1,100 @@
+"""The marginal likelihood in weight space: P³ an evaluation for P terms, whatever N is."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Float
+from scipy.linalg import qr
+
+from kit._model import linalg
+from kit._model.hierarchy import Globals, prior_variances
+from kit._model.remainder import Remainder
+from kit._model.terms import Array, Problem, TermList, slabs
+from kit._model.weight_conditional import Reduced, WeightConditioner
+
+
+def reduce_rows(problem: Problem, terms: TermList) -> Reduced:
+    """One QR of the weighted columns and response, a slab of rows at a time."""
+    rows, (response, precision), _ = problem
+    size = terms.size + 1
+    triangle = np.zeros((size, size))
+    for slab in slabs(rows.size, size):
+        block = np.vstack([rows.take(slab).columns(terms), response[slab]]) * precision[slab] ** 0.5
+        stacked = np.hstack([triangle.T, block]).T
+        triangle = qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
+    factor, projected = np.ascontiguousarray(triangle[:-1, :-1]), triangle[:-1, -1].copy()
+    return Reduced(terms, factor, factor.T @ factor, projected, triangle[-1, -1] ** 2, rows.size)
+
+
+class WeightSpaceLikelihood(NamedTuple):
+    """A `Likelihood` whose cache is the local scales themselves.
+
+    With prior sds σ·u, it factorises M = I + diag(u) ΦᵀWΦ diag(u). It is exact when `reduced` has
+    every term; otherwise `remainder` stands in for the others.
+    """
+
+    reduced: Reduced
+    no_scales: Float[Array, " d"]
+    remainder: Remainder | None
+
+    @classmethod
+    def build(
+        cls, problem: Problem, terms: TermList, remainder: Remainder | None = None
+    ) -> "WeightSpaceLikelihood":
+        return cls(reduce_rows(problem, terms), np.zeros(len(problem.rows.features)), remainder)
+
+    def empty(self) -> Array:
+        return self.no_scales
+
+    def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
+        return cache.at[index].set(new, mode="drop")
+
+    add_head = change
+
+    def log_density(self, cache: Array, scales: Globals) -> Array:
+        return self.solve(cache, scales)[0]
+
+    def solve(self, cache: Array, scales: Globals) -> tuple[Array, Array]:
+        relative_sd = self._relative_sd(cache, scales)
+        value, _, unit, _ = self._fit(relative_sd, scales.sigma)
+        return value + self._remainder(cache, scales), relative_sd * unit
+
+    def head_log_density(
+        self, tail: Array, local: Array, index: Array, new: Array, scales: Globals
+    ) -> Array:
+        cache = self.change(tail, local, index, new)
+        inputs = self._relative_sd(cache, scales), jnp.asarray(scales.sigma)
+        relative_sd, sigma = jax.lax.stop_gradient(inputs)
+        value, lower, unit, misfit = self._fit(relative_sd, sigma)
+        inverse_diagonal = (linalg.invert_lower(lower) ** 2).sum(0)
+        by_sd = ((unit / sigma) ** 2 + inverse_diagonal - 1) / relative_sd
+        by_sigma = (misfit - self.reduced.rows) / sigma
+        return linalg.with_gradient(value, inputs, (by_sd, by_sigma)) + self._remainder(
+            cache, scales
+        )
+
+    def residual(self, problem: Problem, solution: np.ndarray) -> np.ndarray:
+        response, precision = problem.observed
+        return precision * (response - problem.rows.combine(self.reduced.terms, solution))
+
+    def conditioner(self, problem: Problem, small: float) -> WeightConditioner:
+        return WeightConditioner(problem, self.reduced, self.remainder)
+
+    def _relative_sd(self, local: Array, scales: Globals) -> Array:
+        return jnp.sqrt(prior_variances(self.reduced.terms, local, scales)) / scales.sigma
+
+    def _fit(self, relative_sd: Array, sigma: Array) -> tuple[Array, Array, Array, Array]:
+        _, factor, gram, projected, rss, rows = self.reduced
+        lower = linalg.cholesky(relative_sd[:, None] * gram * relative_sd + jnp.eye(len(gram)))
+        unit = cho_solve((lower, True), relative_sd * (projected @ factor))
+        # A sum of squares, minimal at `unit`: it stays accurate when the fit is nearly perfect.
+        left_over = projected - factor @ (relative_sd * unit)
+        misfit = (rss + left_over @ left_over + unit @ unit) / sigma**2
+        value = -misfit / 2 - jnp.log(lower.diagonal()).sum() - rows * jnp.log(sigma)
+        return value, lower, unit, misfit
+
+    def _remainder(self, local: Array, scales: Globals) -> Array:
+        return 0.0 if self.remainder is None else self.remainder.log_density(local, scales)

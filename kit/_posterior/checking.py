@@ -1,0 +1,73 @@
+"""How well the model fits: leave-one-out densities, and the shares of the variance."""
+
+from typing import Any, NamedTuple
+
+import arviz_stats
+import numpy as np
+import xarray as xr
+from jaxtyping import Float
+from scipy.stats import norm
+
+from kit._errors import InputError
+from kit._posterior.stream import TABLE_DRAWS, Stream
+
+LOO_DRAWS, LOO_ELEMENTS = 1_000, 2**25
+MIN_LOO_DRAWS = 32  # Pareto smoothing needs a tail to fit
+VARIANCE_DRAWS = 400
+
+
+class LeftOut(NamedTuple):
+    """Each row as predicted from the others, given each draw of the scales.
+
+    The coefficients are integrated out in closed form. Importance sampling has only to correct
+    for what a row says about the scales, which is little.
+    """
+
+    mean: Float[np.ndarray, "n chain draw"]
+    log_density: Float[np.ndarray, "n chain draw"]
+    sigma: Float[np.ndarray, "chain draw"]
+
+    @classmethod
+    def of(cls, stream: Stream) -> "LeftOut":
+        rows, observed, _ = stream.problem
+        limit = TABLE_DRAWS if stream.has_coefficients else LOO_DRAWS
+        limit = max(min(limit, LOO_ELEMENTS // rows.size), 4 * MIN_LOO_DRAWS)
+        sigma = stream.scales(limit).sigma
+        fitted = stream.mixture(lambda each: each.rows(rows), limit)
+        response, precision = (each[:, None, None] for each in observed)
+        noise = sigma**2 / precision
+        free_share = (1 - fitted.variances / noise).clip(min=1e-12)  # 1 − leverage
+        mean = response - (response - fitted.means) / free_share
+        return cls(mean, norm.logpdf(response, mean, np.sqrt(noise / free_share)), sigma)
+
+    def result(self, spread: float, rows: np.ndarray) -> Any:
+        """ArviZ's result, for a response that is `spread` times the standardised one."""
+        if self.sigma.size < MIN_LOO_DRAWS:
+            raise InputError(
+                f"loo() needs at least {MIN_LOO_DRAWS} draws, and this fit has {self.sigma.size}. "
+                'Fit with more draws, and not with method="map".'
+            )
+        density = ("chain", "draw", "row"), np.moveaxis(self.log_density, 0, 2) - np.log(spread)
+        groups = {
+            "posterior": xr.Dataset({"sigma": (("chain", "draw"), self.sigma)}),
+            "log_likelihood": xr.Dataset({"y": density}, {"row": rows}),
+        }
+        return arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
+
+    def prediction(self) -> Float[np.ndarray, " n"]:
+        if self.sigma.size < MIN_LOO_DRAWS:
+            return self.mean.mean((1, 2))
+        smoothed = self.result(1.0, np.arange(len(self.mean))).log_weights
+        weights = np.exp(smoothed.transpose("row", "chain", "draw").to_numpy())
+        return (weights * self.mean).sum((1, 2)) / weights.sum((1, 2))
+
+
+def variance_shares(stream: Stream) -> Float[np.ndarray, "4 draws"]:
+    """Of covariates, main effects, products and noise. Each draw's shares add up to 1."""
+    limit = TABLE_DRAWS if stream.has_coefficients else VARIANCE_DRAWS
+    if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
+        stream = Stream(stream.sampler, stream.traces * 100, stream.n_jobs)
+    *parts, whole = stream.sample(lambda each: each.parts(), 0, limit).reshape(-1, 4).T
+    noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
+    explained = whole / (whole + noise)
+    return np.vstack([explained * parts / np.sum(parts, 0), 1 - explained])

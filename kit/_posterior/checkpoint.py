@@ -1,0 +1,56 @@
+"""Resuming a run, but only the very run that was asked for."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from kit._data.design import Design
+from kit._errors import InputError
+from kit._methods import Settings
+from kit._posterior import storage
+from kit._posterior.record import Record
+
+
+def resume(path: Path, design: Design, settings: Settings) -> Record | None:
+    """What the checkpoint holds, or None if there is no file yet."""
+    storage.check_destination(path)
+    if not path.exists():
+        return None
+    saved = storage.read(path)
+    differences = [
+        f"{field.name}={old!r}, not {new!r}"
+        for field in dataclasses.fields(settings)
+        if (old := getattr(saved.settings, field.name)) != (new := getattr(settings, field.name))
+    ]
+    before, now = _parts(saved.design), _parts(design)
+    differences += [f"other {name}" for name in now if not _same(before[name], now[name])]
+    if differences:
+        raise InputError(
+            f"the checkpoint '{path}' was written for {'; '.join(differences)}. It is untouched. "
+            "Repeat the call that wrote it, or give checkpoint= a new path."
+        )
+    return saved
+
+
+def _parts(design: Design) -> dict[str, object]:
+    (features, fixed), (response, precision), structure = design.problem
+    encoding = design.encoding
+    return {
+        "feature names": encoding.names,
+        "values of X": (features, fixed, encoding.centers, encoding.spreads),
+        "values of y": (response, encoding.response_center, encoding.response_spread),
+        "rows": design.rows_used,
+        "precision_weights": (precision, encoding.weight_scale),
+        "offset": design.offset,
+        "pairs or squares": structure,
+        "missing=": encoding.imputes,
+    }
+
+
+def _same(old: object, new: object) -> bool:
+    if isinstance(old, list):
+        return old == new
+    (old_leaves, old_shape), (new_leaves, new_shape) = jax.tree.flatten(old), jax.tree.flatten(new)
+    return old_shape == new_shape and all(map(np.array_equal, old_leaves, new_leaves))  # type: ignore[operator]

@@ -1,0 +1,309 @@
+"""The result that users hold."""
+
+import dataclasses
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from kit._data.names import check_option, warn
+from kit._errors import ConvergenceWarning, InputError
+from kit._methods import build_sampler, check_count
+from kit._model.terms import TermList
+from kit._posterior import checking, prediction, storage, tables
+from kit._posterior.diagnostics import Diagnostics, diagnose
+from kit._posterior.effects import Summary
+from kit._posterior.naming import Namer
+from kit._posterior.pooling import Pooled, expand, leads
+from kit._posterior.posterior import MAX_LFSR, MIN_CORRELATION, Posterior
+from kit._posterior.record import Record
+from kit._posterior.report import Report, report
+from kit._posterior.stream import Stream
+from kit._run import Runner
+
+
+class Fit:
+    """The posterior of one model, from `kit.fit` or `kit.load`. Print it for a summary.
+
+    Effects are per unit of the user's columns. With c = `centers`, they make up
+
+        intercept + Σ β_i (x_i − c_i) + Σ β_ab (x_a − c_a)(x_b − c_b).
+
+    The effect tables end in `mean, sd, lower, upper, lfsr, selected`. The interval is central,
+    with probability `level`. `lfsr` is the probability that the effect's sign is wrong, and a
+    term is `selected` if that is at most `max_lfsr`.
+    """
+
+    def __init__(self, record: Record, posterior: Posterior, progress: bool = False) -> None:
+        self._record, self._posterior, self._progress = record, posterior, progress
+        self._stream, self._encoding = posterior.stream, record.design.encoding
+        self._namer = Namer(self._encoding, record.design.problem.structure)
+
+    def main_effects(
+        self, features: Any = None, *, max_lfsr: float = MAX_LFSR, level: float = 0.99
+    ) -> pd.DataFrame:
+        """Every feature, strongest evidence first, or the named `features` in their order."""
+        _check_selection(max_lfsr, level)
+        if features is None:
+            terms = TermList.mains(self._namer.structure.main_features)
+        else:
+            terms = self._namer.mains(features)
+        return self._table(terms, {"feature": terms.first}, level, max_lfsr, features is None)
+
+    def interactions(
+        self,
+        pairs: Any = None,
+        *,
+        min_rows: int = 20,
+        max_lfsr: float = MAX_LFSR,
+        level: float = 0.99,
+    ) -> pd.DataFrame:
+        """Every selected pair, then the next best up to `min_rows`; or exactly the listed `pairs`.
+
+        A square has `feature_a == feature_b`.
+        """
+        _check_selection(max_lfsr, level)
+        check_count("min_rows", min_rows, least=0)
+        if pairs is None:
+            terms = self._posterior.effects.best_products(max_lfsr, min_rows)
+        else:
+            terms = self._namer.pairs(pairs)
+        columns = {"feature_a": terms.first, "feature_b": terms.second}
+        return self._table(terms, columns, level, max_lfsr, pairs is None)
+
+    def groups(
+        self,
+        *,
+        min_correlation: float = MIN_CORRELATION,
+        max_lfsr: float = MAX_LFSR,
+        level: float = 0.99,
+    ) -> pd.DataFrame:
+        """The findings, with correlated stand-ins pooled: those selected, then the next best.
+
+        Groups are disjoint, and as small as the evidence allows. Every two members correlate at
+        least `min_correlation` in absolute value. An effect is per unit of the leads, `feature_a`
+        and `feature_b`, which come first in `members_a` and `members_b`.
+        """
+        _check_selection(max_lfsr, level)
+        tables.check_share("min_correlation", min_correlation, closed=True)
+        pooled, mixture = self._posterior.findings(min_correlation, max_lfsr)
+        return tables.group_table(self._namer, pooled, Summary.of(mixture, level), max_lfsr)
+
+    def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
+        """The covariates' main effects, which are never shrunk, in the order of the columns."""
+        tables.check_share("level", level)
+        terms = self._stream.problem.fixed_terms.take(slice(1, None))
+        return self._table(terms, {"feature": terms.first}, level, None, ranked=False)
+
+    def hyperparameters(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The intercept and σ in y's units, the global scales, and m_eff, with ESS and R-hat."""
+        tables.check_share("level", level)
+        return tables.hyperparameter_table(self._namer, self._posterior, level)
+
+    def predict(
+        self, X: Any, *, level: float = 0.95, offset: Any = None, unseen: str = "raise"
+    ) -> pd.DataFrame:
+        """For each row, the expected response (`mean, sd, lower, upper`) and the interval of a
+        new observation of weight 1 (`obs_lower, obs_upper`).
+
+        Args:
+            X: A frame's columns are matched by name, an array's by order.
+            level: The probability of both intervals.
+            offset: Needed if the fit has one: a column name, or a value for each row.
+            unseen: "average" treats a new level of a category as the training mix.
+        """
+        tables.check_share("level", level)
+        new = self._encoding.rows(X, offset=offset, unseen=unseen)
+        return prediction.predict(self._stream, self._encoding, new, level)
+
+    def sample_effects(self, terms: Any, *, seed: int = 0) -> xr.DataArray:
+        """Joint draws (chain, draw, term).
+
+        `terms` is a list. A term is a name, a tuple of two names, or either with a `kit.Group` in
+        place of a name.
+        """
+        check_count("seed", seed, least=0)
+        return self._sample_effects(self._namer.terms(terms), seed)
+
+    def sample_predictions(
+        self,
+        X: Any,
+        *,
+        scale: str = "response",
+        observed: bool = False,
+        seed: int = 0,
+        offset: Any = None,
+        unseen: str = "raise",
+    ) -> xr.DataArray:
+        """Joint draws (chain, draw, row) of the expected response, or if `observed`, of new y.
+
+        `scale` is "response" or "link", which are the same for the Gaussian family. The other
+        arguments are those of `predict`.
+        """
+        check_option("scale", scale, ("response", "link"))
+        check_option("observed", observed, (True, False))
+        check_count("seed", seed, least=0)
+        new = self._encoding.rows(X, offset=offset, unseen=unseen)
+        values = prediction.sample_predictions(self._stream, self._encoding, new, observed, seed)
+        return _draws(values, "row", new.index.to_flat_index().to_numpy(), "prediction")
+
+    def variance_explained(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The shares of y's variance, indexed by `covariates, main_effects, pairs, noise`."""
+        tables.check_share("level", level)
+        shares = checking.variance_shares(self._stream)
+        lower, upper = np.quantile(shares, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        columns = {"mean": shares.mean(1), "sd": shares.std(1), "lower": lower, "upper": upper}
+        return pd.DataFrame(columns, ["covariates", "main_effects", "pairs", "noise"])
+
+    def loo(self) -> Any:
+        """ArviZ's leave-one-out result (`elpd`, `se`, `pareto_k`, …), for `arviz.compare`."""
+        rows = np.flatnonzero(self._record.design.rows_used)
+        return self._left_out.result(self._encoding.response_spread, rows)
+
+    def loo_predict(self) -> np.ndarray:
+        """The mean of each row used, in order, as predicted from the other rows."""
+        return self._in_units_of_y(self._left_out.prediction())
+
+    def to_datatree(self, terms: Any = None) -> xr.DataTree:
+        """For ArviZ. `posterior` has the global scales, and `effect` for the `terms`, which are
+        as in `sample_effects`: by default, the selected rows of `groups`."""
+        if terms is None:
+            pooled, mixture = self._posterior.findings()
+            lfsr = mixture.false_sign_rates()[0]
+            pooled = [each for each, rate in zip(pooled, lfsr, strict=True) if rate <= MAX_LFSR]
+        else:
+            pooled = self._namer.terms(terms)
+        effect, dims = self._sample_effects(pooled, seed=0), ("chain", "draw")
+        scales = tables.scale_draws(self._namer, self._posterior)
+        variables: dict[str, Any] = {name: (dims, values) for name, values in scales.items()}
+        coords, traces = {name: effect[name] for name in dims}, self._stream.traces
+        statistics = {
+            "diverging": (dims, np.array([trace.diverging for trace in traces])),
+            "n_steps": (dims, np.array([trace.steps for trace in traces])),
+        }
+        response = self._in_units_of_y(self._stream.problem.observed.response)
+        rows = {"row": np.flatnonzero(self._record.design.rows_used)}
+        groups = {
+            "posterior": xr.Dataset(variables | ({"effect": effect} if pooled else {}), coords),
+            "sample_stats": xr.Dataset(statistics, coords),
+            "observed_data": xr.Dataset({"y": ("row", response)}, rows),
+        }
+        return xr.DataTree.from_dict(groups)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Whether the chains have converged, and any other reason for caution."""
+        _, settings, survey, run, _ = self._record
+        searched = 1.0 if survey is None else survey.searched
+        return diagnose(self._posterior, self._namer.text, settings.method, run.seconds, searched)
+
+    @property
+    def centers(self) -> pd.Series:
+        """What is subtracted from each feature and covariate: its training mean, or zero."""
+        is_column = np.arange(len(self._encoding.names)) != self._encoding.feature_count
+        names = self._namer.labels(np.flatnonzero(is_column))
+        centers = dict(zip(names, self._encoding.centers[is_column], strict=True))
+        return pd.Series(centers, name="center")
+
+    @property
+    def rows_used(self) -> np.ndarray:
+        """A mask over the input's rows: false for those dropped."""
+        return self._record.design.rows_used.copy()
+
+    def extend(self, draws: int) -> "Fit":
+        """A new `Fit` in which each chain has gone on for `draws` more draws."""
+        check_count("draws", draws, least=1)
+        record, sampler, n_jobs = self._record, self._stream.sampler, self._stream.n_jobs
+        if record.settings.method == "map":
+            raise InputError('method="map" has no chains to extend. Fit with method="auto".')
+        total = record.run.draws[0] + int(draws)
+        run = Runner(sampler, n_jobs, self._progress).sample(record.run, [total], lambda _: True)
+        record = record._replace(
+            run=run, settings=dataclasses.replace(record.settings, draws=total)
+        )
+        return checked(Fit(record, Posterior(Stream(sampler, run.kept, n_jobs)), self._progress))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one netCDF file for `kit.load`. It contains the training data."""
+        storage.write(storage.as_path("path", path), self._record)
+
+    def __repr__(self) -> str:
+        return self._report.text()
+
+    def _repr_html_(self) -> str:
+        return self._report.html()
+
+    @property
+    def _report(self) -> Report:
+        design, settings, _, run, _ = self._record
+        sigma = tables.scale_draws(self._namer, self._posterior)["sigma"].mean()
+        effects = self.groups(), self.covariate_effects()
+        return report(design, settings, run.draws[0], *effects, sigma, self.diagnostics)
+
+    @cached_property
+    def _left_out(self) -> checking.LeftOut:
+        return checking.LeftOut.of(self._stream)
+
+    def _table(
+        self,
+        terms: TermList,
+        columns: dict[str, np.ndarray],
+        level: float,
+        max_lfsr: float | None,
+        ranked: bool,
+    ) -> pd.DataFrame:
+        labels = {name: self._namer.labels(index) for name, index in columns.items()}
+        summary = self._posterior.effects.summary(terms, level)
+        return tables.effect_table(self._namer, terms, labels, summary, max_lfsr, ranked)
+
+    def _sample_effects(self, pooled: list[Pooled], seed: int) -> xr.DataArray:
+        prediction.check_joint(len(pooled), "terms")
+        terms, weights = expand(self._stream.problem, pooled)
+        values = np.empty((*self._stream.scales().sigma.shape, 0))
+        if pooled:
+            values = self._stream.sample(lambda each: each.terms(terms, weights), seed)
+        lead = leads(pooled)
+        values *= self._encoding.units(lead)
+        values += self._encoding.response_center * (lead.first == self._encoding.feature_count)
+        return _draws(values, "term", np.array(list(map(self._namer.text, pooled)), str), "effect")
+
+    def _in_units_of_y(self, standardised: np.ndarray) -> np.ndarray:
+        offset = self._record.design.offset
+        values = standardised * self._encoding.response_spread + self._encoding.response_center
+        return values if offset is None else values + offset
+
+
+def load(path: str | os.PathLike) -> Fit:
+    """Open a file that `Fit.save` wrote, or the checkpoint of a finished run."""
+    record = storage.read(storage.as_path("path", path))
+    if not record.finished:
+        raise InputError(
+            f"'{path}' is the checkpoint of an unfinished run. To finish it, repeat the call to "
+            "kit.fit with the same checkpoint=."
+        )
+    sampler = build_sampler(record.settings, record.design.problem, record.survey)
+    return Fit(record, Posterior(Stream(sampler, record.run.kept, n_jobs=-1)))
+
+
+def checked(fit: Fit) -> Fit:
+    """Warns if the fit has not converged."""
+    if not fit.diagnostics.converged:
+        warn(f"The fit has not converged. {' '.join(fit.diagnostics.problems)}", ConvergenceWarning)
+    return fit
+
+
+def _check_selection(max_lfsr: float, level: float) -> None:
+    tables.check_share("max_lfsr", max_lfsr, upper=0.5, closed=True)
+    tables.check_share("level", level)
+
+
+def _draws(values: np.ndarray, dimension: str, labels: np.ndarray, name: str) -> xr.DataArray:
+    coords = {
+        "chain": np.arange(len(values)),
+        "draw": np.arange(values.shape[1]),
+        dimension: labels,
+    }
+    return xr.DataArray(values, coords, tuple(coords), name)

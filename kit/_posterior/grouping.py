@@ -1,0 +1,163 @@
+"""Choosing the groups: as few stand-ins as it takes to make an effect's sign certain.
+
+The search uses a rough false sign rate, from the members' means alone. Whatever groups it
+chooses, their posteriors are then computed exactly.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import ndtr
+
+from kit._model.terms import MAIN, TermList, slabs
+from kit._posterior.effects import Effects
+from kit._posterior.pooling import Pooled, unit_columns
+
+DOUBTFUL_FINDINGS = 20  # how many are listed after those that are certain
+# A member must lower the false sign rate this much: to reach certainty, or short of it.
+GAIN_FOR_CERTAINTY, GAIN_IN_DOUBT = 5e-5, 5e-3
+CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from the group
+
+Sides = list[list[int]]  # the one or two groups of a finding; a square has the same list twice
+
+
+def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> list[Pooled]:
+    """The certain findings and the next best, including whatever any one chain is sure of."""
+    search = _Search(effects, min_correlation)
+    order = np.argsort(-(search.z**2).mean(1), kind="stable")
+    sure_alone = effects.lfsr[search.kept] <= max_lfsr
+    sure_in_a_chain = effects.chain_lfsr[search.kept].min(1) <= max_lfsr
+    for seed in order[sure_alone[order]]:
+        search.accept(seed, search.sides_of(seed))
+
+    covered, doubtful = sure_alone.copy(), []
+    for seed in order:
+        if covered[seed] or not (len(doubtful) < DOUBTFUL_FINDINGS or sure_in_a_chain[seed]):
+            continue
+        sides, lfsr = search.grow(seed, max_lfsr / 2, GAIN_FOR_CERTAINTY, widen=True)
+        if lfsr <= max_lfsr:
+            search.accept(seed, sides)
+        else:
+            doubtful.append(seed)
+        if lfsr <= max_lfsr or not sure_in_a_chain[seed]:
+            covered |= (search.weights(sides) != 0) & ~sure_in_a_chain
+    for seed in doubtful:
+        search.accept(seed, search.grow(seed, max_lfsr / 2, GAIN_IN_DOUBT, widen=False)[0])
+    return search.findings()
+
+
+class _Search:
+    """Features are numbered by their place in `features`, and terms by theirs in `kept`."""
+
+    def __init__(self, effects: Effects, min_correlation: float) -> None:
+        rows, observed, _ = effects.stream.problem
+        self.kept = np.flatnonzero(effects.terms.first < len(rows.features))
+        terms = effects.terms.take(self.kept)
+        self.features = np.unique(terms.features)
+        first, second = np.searchsorted(self.features, terms)
+        self.terms = TermList(first, np.where(terms.is_main, MAIN, second))
+        self.columns, self.lengths = unit_columns(rows, self.features)
+        self.min_correlation = min_correlation - 1e-12
+        self.correlations: dict[int, np.ndarray] = {}
+
+        self.root_information = np.concatenate(
+            [
+                np.sqrt(rows.columns(terms.take(slab)) ** 2 @ observed.precision)
+                for slab in slabs(terms.size, rows.size)
+            ]
+        )
+        scaled = effects.mixture.means[self.kept] / effects.sigma
+        # Each draw's mean in least-squares standard errors.
+        self.z = scaled.reshape(terms.size, -1) * self.root_information[:, None]
+        self.group_of: dict[int, list[int]] = {}
+        self.seeds: list[int] = []
+
+    def sides_of(self, seed: int) -> Sides:
+        """Copies of the groups that the seed's features are in, or new groups of one."""
+        ends = [int(end[seed]) for end in self.terms if end[seed] != MAIN]
+        sides = [list(self.group_of.get(end, [end])) for end in ends]
+        return [sides[0]] * len(sides) if sides[0] == sides[-1] else sides
+
+    def accept(self, seed: int, sides: Sides) -> None:
+        self.seeds.append(seed)
+        self.group_of.update({member: side for side in sides for member in side})
+
+    def findings(self) -> list[Pooled]:
+        named = (
+            sorted(tuple(self.features[side].tolist()) for side in self.sides_of(seed))
+            for seed in self.seeds
+        )
+        return list(dict.fromkeys(Pooled(*sides) for sides in named))
+
+    def weights(self, sides: Sides) -> Float[np.ndarray, " t"]:
+        """Of each term in the pooled effect."""
+        inside = [np.isin(np.arange(len(self.features)), side) for side in sides]
+        return self._term_weights(sides, inside)[0]
+
+    def grow(self, seed: int, target: float, least_gain: float, widen: bool) -> tuple[Sides, float]:
+        """Add the term that does most in the draws where the effect is still missing, and repeat.
+
+        Groups that earlier findings use may change only if `widen`.
+        """
+        sides = self.sides_of(seed)
+        # In these units, a weighted sum of `z` is in the seed's standard errors.
+        units = self.root_information[seed] / self.root_information.clip(min=1e-300)
+        units *= np.sign(self.z[seed].mean()) / self.weights(sides)[seed]
+
+        def missing(sides: Sides) -> np.ndarray:
+            weights = self.weights(sides) * units
+            return ndtr(-weights[weights != 0] @ self.z[weights != 0])
+
+        doubt = missing(sides)
+        while doubt.mean() > target:
+            weights, crossed = self._term_weights(sides, self._may_join(sides, widen))
+            options = np.flatnonzero((weights != 0) & (self.weights(sides) == 0))
+            if not len(options):
+                break
+            ends = np.where(crossed, self.terms[::-1], self.terms)[: len(sides), options]
+            gain = (weights * units)[options] * (self.z[options] @ doubt)
+            for side, end in zip(sides, ends, strict=True):
+                gain *= np.abs(self._correlation(side[0])[end]) ** CLOSENESS_POWER
+            wider = self._joined(sides, ends[:, gain.argmax()].tolist())
+            if wider is None or doubt.mean() - (after := missing(wider)).mean() < least_gain:
+                break
+            sides, doubt = wider, after
+        return sides, float(doubt.mean())
+
+    def _joined(self, sides: Sides, ends: list[int]) -> Sides | None:
+        if sides[0] is not sides[-1]:
+            if ends[0] == ends[1]:
+                return None
+            return [
+                list(dict.fromkeys([*side, end])) for side, end in zip(sides, ends, strict=True)
+            ]
+        if abs(self._correlation(ends[0])[ends[-1]]) < self.min_correlation:
+            return None
+        return [list(dict.fromkeys(sides[0] + ends))] * len(sides)
+
+    def _may_join(self, sides: Sides, widen: bool) -> list[Bool[np.ndarray, " features"]]:
+        free = np.full(len(self.features), True)
+        free[[*self.group_of, *sides[0], *sides[-1]]] = False
+        masks = []
+        for side in sides:
+            close = np.abs([self._correlation(member) for member in side]).min(0)
+            mask = free & (close >= self.min_correlation) & (widen or side[0] not in self.group_of)
+            mask[side] = True
+            masks.append(mask)
+        return masks
+
+    def _term_weights(self, sides: Sides, masks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The weights if these features were members, and whether a term's order is reversed."""
+        first, second = self.terms
+        per_lead = [
+            mask * np.where(self._correlation(lead) < 0, -1, 1) * self.lengths / self.lengths[lead]
+            for mask, (lead, *_) in zip(masks, sides, strict=True)
+        ]
+        if len(sides) == 1:
+            return self.terms.is_main * per_lead[0][first], np.full(len(first), False)
+        straight, crossed = (per_lead[a][first] * per_lead[1 - a][second] for a in (0, 1))
+        return ~self.terms.is_main * np.where(straight != 0, straight, crossed), straight == 0
+
+    def _correlation(self, feature: int) -> Float[np.ndarray, " features"]:
+        if feature not in self.correlations:
+            self.correlations[feature] = self.columns @ self.columns[feature]
+        return self.correlations[feature]

@@ -1,0 +1,82 @@
+"""Summaries of an equal mixture of Gaussians, one component a draw."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize.elementwise import find_root
+from scipy.special import ndtr, ndtri
+
+from kit._model.likelihood import Moments
+from kit._model.terms import slabs
+
+_TINY = 1e-300
+
+
+class Mixture(NamedTuple):
+    """The posterior of t quantities. The variances are 0 where the quantities were sampled."""
+
+    means: Float[np.ndarray, "t chain draw"]
+    variances: Float[np.ndarray, "t chain draw"]
+
+    @classmethod
+    def of_chains(cls, chains: list[list[Moments]]) -> "Mixture":
+        shape = len(chains[0][0].mean), len(chains), len(chains[0])
+        means, variances = np.empty(shape), np.empty(shape)
+        for at, draws in enumerate(chains):
+            means[:, at] = np.transpose([draw.mean for draw in draws])
+            variances[:, at] = np.transpose([draw.variance for draw in draws])
+        return cls(means, variances)
+
+    def take(self, index: np.ndarray | slice) -> "Mixture":
+        return Mixture(self.means[index], self.variances[index])
+
+    @property
+    def mean(self) -> Float[np.ndarray, " t"]:
+        return self.means.mean((1, 2))
+
+    @property
+    def sd(self) -> Float[np.ndarray, " t"]:
+        return np.sqrt(self.means.var((1, 2)) + self.variances.mean((1, 2)))
+
+    def false_sign_rates(self) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, "t chain"]]:
+        """min(P(β ≥ 0), P(β ≤ 0)) over all chains, and within each."""
+        z = self.means / np.sqrt(self.variances + _TINY)
+        # Both tails from the smaller one, so that 1e-40 is not rounded to 1 − 1.
+        small = ndtr(-np.abs(z))
+        below, above = (np.where(side, small, 1 - small).mean(2) for side in (z > 0, z <= 0))
+        return np.minimum(below.mean(1), above.mean(1)), np.minimum(below, above)
+
+    def draws(self) -> Float[np.ndarray, "t chain draw"]:
+        """One value a component: right for each quantity alone, and the same on every call."""
+        noise = np.random.default_rng(0).standard_normal(self.means.shape[1:])
+        return self.means + np.sqrt(self.variances) * noise
+
+    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval."""
+        count, chains, draws = self.means.shape
+        means, variances = (part.reshape(count, chains * draws) for part in self)
+        tail, bounds = (1 - level) / 2, np.empty((2, count))
+        for slab in slabs(count, 16 * chains * draws):
+            sds = np.sqrt(variances[slab])
+            bounds[0, slab] = _lower_quantile(means[slab], sds, tail)
+            bounds[1, slab] = -_lower_quantile(-means[slab], sds, tail)
+        return bounds[0], bounds[1]
+
+
+def _lower_quantile(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
+    if not sds.any():
+        return np.quantile(means, tail, axis=1)
+    # Scale mixtures span orders of magnitude. On these two axes the CDF is nearly a line.
+    center, scale = means.mean(1), np.median(sds, axis=1) + 1e-9 * sds.max(1) + _TINY
+    means, sds = (means - center[:, None]) / scale[:, None], sds / scale[:, None] + 1e-12
+
+    def excess(stretched: np.ndarray, row: np.ndarray) -> np.ndarray:
+        row = row.astype(int)
+        below = ndtr((np.sinh(stretched)[:, None] - means[row]) / sds[row]).mean(1)
+        return ndtri(below.clip(_TINY, 1 - 1e-16)) - ndtri(tail)
+
+    own = np.arcsinh(means + ndtri(tail) * sds)
+    bracket, rows = (own.min(1) - 1e-6, own.max(1) + 1e-6), np.arange(len(means))
+    root = find_root(excess, bracket, args=(rows,), tolerances={"fatol": 1e-7, "xatol": 1e-9})
+    return center + scale * np.sinh(root.x)

@@ -1,0 +1,136 @@
+"""From the names that users give to terms of the model, and back."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kit._data.encoding import Encoding
+from kit._data.names import Label, as_labels, is_label
+from kit._errors import InputError
+from kit._model.terms import Structure, TermList
+from kit._posterior.pooling import Pooled
+
+
+@dataclass(frozen=True, init=False)
+class Group:
+    """Correlated features as one term, whose effect is the sign-aligned sum of the members'.
+
+    The first member is the lead: the effect is per unit of it.
+    """
+
+    members: tuple[Label, ...]
+
+    def __init__(self, members: Any) -> None:
+        object.__setattr__(self, "members", as_labels("Group", members))
+        if not self.members:
+            raise InputError("Group has no members. Give a list of one or more feature names.")
+
+
+class Namer(NamedTuple):
+    """A category's name stands for all its indicators, so one name can give several terms."""
+
+    encoding: Encoding
+    structure: Structure
+
+    def labels(self, columns: Iterable[int]) -> list[Label]:
+        return [self.encoding.names[column] for column in columns]
+
+    def text(self, pooled: Pooled) -> str:
+        """`a`, `a:b`, and for a group `a (+2)`."""
+        return ":".join(
+            f"{self.encoding.names[lead]}" + (f" (+{len(others)})" if others else "")
+            for lead, *others in filter(None, pooled)
+        )
+
+    def mains(self, features: Any) -> TermList:
+        found = [at for name in as_labels("features", features) for at in self._main_columns(name)]
+        if fixed := [at for at in found if at >= self.encoding.feature_count]:
+            raise InputError(
+                f"{self.encoding.names[fixed[0]]!r} is not a shrunk feature. Covariates are in "
+                "fit.covariate_effects(), and the intercept is in fit.hyperparameters()."
+            )
+        return TermList.mains(np.array(found, int))
+
+    def pairs(self, pairs: Any) -> TermList:
+        if isinstance(pairs, pd.DataFrame) and {"feature_a", "feature_b"} <= set(pairs):
+            pairs = zip(pairs["feature_a"], pairs["feature_b"], strict=True)
+        found = []
+        for pair in _listed("pairs", pairs, "[('a', 'b')]"):
+            if not _is_pair(pair) or not all(map(is_label, pair)):
+                raise InputError(
+                    f"pairs takes a list of pairs of names, such as [('a', 'b')], but it has "
+                    f"{pair!r:.60}."
+                )
+            found += [(each.first[0], each.second[0]) for each in self.term(pair)]
+        return TermList.pairs(*np.reshape(found, (-1, 2)).T)
+
+    def terms(self, terms: Any) -> list[Pooled]:
+        if isinstance(terms, tuple) and len(terms) == 2:
+            raise InputError(
+                f"terms takes a list, and {terms!r:.60} could be one pair or two terms. "
+                "Write [(a, b)] for the pair, or [a, b] for the two."
+            )
+        single = is_label(terms) or isinstance(terms, Group)
+        listed = [terms] if single else _listed("terms", terms, "['a', ('a', 'b')]")
+        return [pooled for term in listed for pooled in self.term(term)]
+
+    def term(self, term: Any) -> list[Pooled]:
+        if is_label(term):
+            return [Pooled((at,)) for at in self._main_columns(term)]
+        if isinstance(term, Group):
+            (members,) = self._sides(term)
+            if not np.isin(members, self.structure.main_features).any():
+                raise InputError(
+                    f"{term} has no feature with a main effect. Name it without Group."
+                )
+            return [Pooled(members)]
+        if not _is_pair(term):
+            raise InputError(
+                f"{term!r:.60} is not a term. Give a name, a kit.Group, or a tuple of two of those."
+            )
+        found = [
+            Pooled(*sorted(sides))
+            for sides in itertools.product(*map(self._sides, term))
+            if self.structure.exists(np.array(sides[0])[:, None], np.array(sides[1])).any()
+        ]
+        if not found:
+            raise InputError(
+                f"the model has no pair {tuple(term)!r:.80}. Its pairs follow pairs= and squares= "
+                "of kit.fit; a category has none with itself, and a two-valued column no square."
+            )
+        return list(dict.fromkeys(found))
+
+    def _main_columns(self, name: Label) -> list[int]:
+        """A covariate that is in pairs is also a fixed column, which has its main effect."""
+        names, d = self.encoding.names, self.encoding.feature_count
+        return [
+            at if at >= d or self.structure.has_main[self.structure.kind[at]]
+            else names.index(names[at], d + 1)
+            for at in self.encoding.features_named(name)
+        ]  # fmt: skip
+
+    def _sides(self, side: Any) -> list[tuple[int, ...]]:
+        names = side.members if isinstance(side, Group) else [side]
+        found = list(
+            dict.fromkeys(at for name in names for at in self.encoding.features_named(name))
+        )
+        if fixed := [at for at in found if at >= self.encoding.feature_count]:
+            raise InputError(
+                f"{self.encoding.names[fixed[0]]!r} is not a feature, so is in no pair or group. "
+                "To pair a covariate, name it in pairs=kit.Between(left, right)."
+            )
+        return [tuple(found)] if isinstance(side, Group) else [(at,) for at in found]
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list | np.ndarray) and len(value) == 2
+
+
+def _listed(argument: str, values: Any, example: str) -> list:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{argument} takes a list, such as {example}, but it is {values!r:.60}.")
+    return list(values)

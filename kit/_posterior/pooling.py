@@ -1,0 +1,65 @@
+"""Groups of correlated features as terms: the effect of a group is the sum of its members'."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import csr_array
+
+from kit._model.terms import Problem, Rows, TermList
+
+
+class Pooled(NamedTuple):
+    """A main effect (`second` is empty) or a product, of groups that each start with their lead."""
+
+    first: tuple[int, ...]
+    second: tuple[int, ...] = ()
+
+
+def leads(pooled: list[Pooled]) -> TermList:
+    """The term of the leads, whose units each pooled effect has."""
+    first = np.array([each.first[0] for each in pooled], int)
+    return TermList(
+        first, np.array([each.second[0] if each.second else -1 for each in pooled], int)
+    )
+
+
+def unit_columns(rows: Rows, features: np.ndarray) -> tuple[Float[np.ndarray, "k n"], np.ndarray]:
+    """Centred columns of length one, whose products are correlations, and their lengths before."""
+    centred = rows.features[features] - rows.features[features].mean(1, keepdims=True)
+    lengths = np.linalg.norm(centred, axis=1)
+    return centred / lengths[:, None], lengths
+
+
+def expand(problem: Problem, pooled: list[Pooled]) -> tuple[TermList, csr_array]:
+    """The model's terms in these effects, and a row of weights on them for each effect."""
+    parts = [_members(problem, each) for each in pooled]
+    listed = TermList.join(TermList.mains(np.arange(0)), *(terms for terms, _ in parts))
+    terms = listed.unique()
+    row = np.repeat(np.arange(len(parts)), [len(weights) for _, weights in parts])
+    weights = np.concatenate([np.zeros(0), *(weights for _, weights in parts)])
+    return terms, csr_array((weights, (row, terms.locate(listed))), (len(parts), terms.size))
+
+
+def _members(problem: Problem, pooled: Pooled) -> tuple[TermList, np.ndarray]:
+    structure, first = problem.structure, np.array(pooled.first)
+    if first[0] >= len(structure.kind):  # the intercept or a covariate
+        return TermList.mains(first), np.ones(1)
+    weights = _in_units_of_lead(problem.rows, first)
+    if not pooled.second:
+        exists = np.array(structure.has_main)[structure.kind[first]]
+        return TermList.mains(first[exists]), weights[exists]
+    second = np.array(pooled.second)
+    one, other = np.nonzero(structure.exists(first[:, None], second))
+    terms = TermList.pairs(first[one], second[other])
+    weights = weights[one] * _in_units_of_lead(problem.rows, second)[other]
+    once = np.unique(terms.keys, return_index=True)[1]  # the groups may overlap
+    return terms.take(once), weights[once]
+
+
+def _in_units_of_lead(rows: Rows, members: np.ndarray) -> np.ndarray:
+    """An exact copy c·x of the lead x gets the weight c."""
+    if len(members) == 1:
+        return np.ones(1)
+    columns, lengths = unit_columns(rows, members)
+    return np.where(columns @ columns[0] < 0, -1, 1) * lengths / lengths[0]

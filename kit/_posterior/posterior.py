@@ -1,0 +1,79 @@
+"""The results of a run as arrays on the standardised scale, each computed once."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.hierarchy import Globals
+from kit._posterior.effects import Effects
+from kit._posterior.grouping import choose_groups
+from kit._posterior.mixture import Mixture
+from kit._posterior.pooling import Pooled, expand
+from kit._posterior.stream import Stream
+
+MAX_LFSR, MIN_CORRELATION = 0.005, 0.5
+SCALE_ELEMENTS = 2**27  # features × draws in a pass over every scale
+
+
+class Findings(NamedTuple):
+    pooled: list[Pooled]
+    mixture: Mixture
+
+
+class Posterior:
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self._findings: dict[tuple[float, float], Findings] = {}
+
+    @cached_property
+    def effects(self) -> Effects:
+        return Effects(self.stream)
+
+    def findings(
+        self, min_correlation: float = MIN_CORRELATION, max_lfsr: float = MAX_LFSR
+    ) -> Findings:
+        key = min_correlation, max_lfsr
+        if key not in self._findings:
+            pooled = choose_groups(self.effects, min_correlation, max_lfsr)
+            self._findings[key] = Findings(pooled, self.mixture(pooled))
+        return self._findings[key]
+
+    def mixture(self, pooled: list[Pooled]) -> Mixture:
+        """Groups of one have the very numbers of the effect tables."""
+        terms, weights = expand(self.stream.problem, pooled)
+        at = self.effects.terms.locate(terms)[weights.indices[weights.indptr[:-1]]]
+        known = (at >= 0) & [len(each.first) == 1 >= len(each.second) for each in pooled]
+        mixture = self.effects.mixture.take(at)
+        if not known.all():
+            rest = self.stream.mixture(lambda each: each.terms(terms, weights[~known]))
+            mixture.means[~known], mixture.variances[~known] = rest
+        return mixture
+
+    @property
+    def scales(self) -> dict[str, Float[np.ndarray, "chain draw"]]:
+        """The global scales that the model has, under their public names."""
+        sigma, tau, rho, square, slab = self.stream.scales()
+        free = Globals(*self.stream.sampler.prior.free)
+        optional = {
+            "tau2": (free.rho, rho * tau**2),
+            "tau_squares": (free.square, square * tau**2),
+            "slab": (free.slab, slab),
+        }
+        present = {name: values for name, (has, values) in optional.items() if has}
+        return {"sigma": sigma, "tau1": tau} | present
+
+    @cached_property
+    def shrinkage(self) -> tuple[Float[np.ndarray, " mains"], Float[np.ndarray, "chain draw"]]:
+        """The mean of each main effect's κ = 1/(1 + N s²), and draws of m_eff = Σ (1 − κ)."""
+        rows, _, structure = self.stream.problem
+        mains = structure.main_features
+        every = self.stream.every(SCALE_ELEMENTS // len(rows.features))
+        total, effective = np.zeros(len(mains)), []
+        for trace in self.stream.traces:
+            for scales, local, _ in trace.draws(every):
+                kappa = 1 / (1 + rows.size * (scales.tau * local[mains]) ** 2)
+                total += kappa
+                effective.append((1 - kappa).sum())
+        return total / len(effective), np.reshape(effective, (len(self.stream.traces), -1))

@@ -1,0 +1,113 @@
+"""The terms worth summarising in full, found without listing all D²/2 of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._model.hierarchy import Globals, prior_variances
+from kit._model.terms import Structure, TermList
+from kit._posterior.stream import Stream
+from kit._sampling.chain import MarginalSampler
+from kit._sampling.scores import largest
+from kit._sampling.trace import Trace
+
+ALL_TERMS = 2_500  # up to this many, every term is listed
+MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
+FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each kind
+LOOKS = 2_000  # draws whose scales are read
+RESIDUAL_DRAWS = 32
+
+
+def shortlist(stream: Stream) -> TermList:
+    """A term stands out if its prior variance is often large, or if the residuals point to it."""
+    problem, sampler = stream.problem, stream.sampler
+    if problem.term_count <= ALL_TERMS or not isinstance(sampler, MarginalSampler):
+        return problem.all_terms()
+    lists = [problem.fixed_terms, sampler.survey.terms, _by_residual(stream, sampler)]
+    if sampler.prior.has_locals:
+        seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace))
+        terms = TermList.join(*(terms for terms, _ in seen))
+        terms, weights = _add_up(terms, np.concatenate([weights for _, weights in seen]))
+        for group, count in ((terms.is_main, MAINS), (~terms.is_main, PRODUCTS)):
+            lists.append(terms.take(group).take(largest(weights[group], count)))
+    return TermList.join(*lists).unique()
+
+
+def _large_terms(stream: Stream, trace: Trace) -> tuple[TermList, Float[np.ndarray, " t"]]:
+    """Each draw's terms of largest prior variance, with weights that favour real effects."""
+    structure, rows = stream.problem.structure, stream.problem.rows
+    members = [np.flatnonzero(structure.kind == kind) for kind in range(len(structure.has_main))]
+    # Most scales hardly ever change, so one comparison rules out nearly all of them.
+    floor = np.zeros(len(structure.kind))
+    for features in members:
+        if len(features) > 8 * FEATURES_PER_DRAW:
+            floor[features] = np.sort(trace.before[features])[-8 * FEATURES_PER_DRAW]
+    size = np.sqrt(np.einsum("dn,dn->d", rows.features, rows.features) / rows.size)
+    found, weights = [], []
+    for scales, local, _ in trace.draws(stream.every(LOOKS)):
+        above = np.flatnonzero(local >= floor)
+        of_kind = (above[structure.kind[above] == kind] for kind in range(len(members)))
+        tops = [each[largest(local[each] * size[each], FEATURES_PER_DRAW)] for each in of_kind]
+        terms = _terms_of(structure, tops, lambda at, local=local: local[at] * size[at])
+        variance = prior_variances(terms, local, scales) / scales.sigma**2
+        column_size = size[terms.first] * np.where(terms.is_main, 1.0, size[terms.second])
+        found.append(terms)
+        weights.append(np.log1p(rows.size * column_size**2 * variance) ** 2)
+    return _add_up(TermList.join(*found), np.concatenate(weights))
+
+
+def _terms_of(
+    structure: Structure,
+    tops: list[Int[np.ndarray, " k"]],
+    scale: Callable[[np.ndarray], np.ndarray],
+) -> TermList:
+    top = np.concatenate(tops)
+    squared = top[structure.squared[top]]
+    lists = [TermList.mains(top[np.array(structure.has_main)[structure.kind[top]]])]
+    lists.append(TermList.pairs(squared, squared))
+    for a, b in np.argwhere(np.triu(structure.pairs_with)):
+        one, other = tops[a][:, None], tops[b]
+        allowed = structure.exists(one, other) & ((one < other) | (a != b))
+        products = (scale(one) * scale(other) * allowed).ravel()
+        best = largest(products, PRODUCTS_PER_DRAW)
+        row, column = np.divmod(best[products[best] > 0], len(other))
+        lists.append(TermList.pairs(tops[a][row], other[column]))
+    return TermList.join(*lists)
+
+
+def _add_up(terms: TermList, weights: np.ndarray) -> tuple[TermList, np.ndarray]:
+    _, first, which = np.unique(terms.keys, return_index=True, return_inverse=True)
+    return terms.take(first), np.bincount(which, weights)
+
+
+def _by_residual(stream: Stream, sampler: MarginalSampler) -> TermList:
+    """For dense posteriors, as under `Ridge`, where the scales do not tell the terms apart."""
+    rows, (response, precision), structure = stream.problem
+    d, found = len(rows.features), sampler.survey
+    fitted = stream.mixture(lambda each: each.rows(rows), RESIDUAL_DRAWS).mean
+    residual = precision * (response - fitted)
+    every = stream.every(RESIDUAL_DRAWS)
+    logs = (np.log(draw.local) for trace in stream.traces for draw in trace.draws(every))
+    local = np.exp(sum(logs) / stream.scales(RESIDUAL_DRAWS).sigma.size)
+    scales = Globals(*(np.median(each) for each in stream.scales()))
+
+    scanned = found.candidates.take(slice(BY_RESIDUAL))
+    hub_count = int(np.clip(2**23 // d, 8, 128))
+    hubs = largest(local, hub_count)
+    if not sampler.prior.has_locals:
+        hubs = TermList.join(found.terms, scanned).features[:hub_count]
+    z = sampler.scorer.features(residual, hubs)
+    # With I = v·φᵀWφ/σ², the posterior z is about √(I(1 + I)) times the residual's.
+    partner = np.append(1.0, scales.rho * scales.tau * local[hubs])
+    root = np.outer(partner, scales.tau * local * np.sqrt(sampler.scorer.information))
+    z *= root * np.sqrt(1 + root**2)
+    best = largest(z.ravel(), BY_RESIDUAL)
+    row, feature = np.divmod(best[z.ravel()[best] > 0], d)
+    squared = hubs[structure.squared[hubs]]
+    return TermList.join(
+        TermList.mains(feature[row == 0]),
+        TermList.pairs(hubs[row[row > 0] - 1], feature[row > 0]),
+        TermList.pairs(squared, squared),
+        scanned.take(slice(32 if sampler.prior.has_locals else None)),
+    )

@@ -1,0 +1,75 @@
+"""Passes over the kept draws. Each conditions on the data once a draw and reads what is asked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+from joblib import Parallel, delayed
+
+from kit._model.hierarchy import Globals
+from kit._model.likelihood import Conditioner, Reader, Sampling
+from kit._model.terms import Problem
+from kit._posterior.mixture import Mixture
+from kit._sampling.sampler import Sampler
+from kit._sampling.trace import Trace
+from kit._threads import one_blas_thread
+
+TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Chains of equal length. `limit` is the most draws that a pass uses, over all chains."""
+
+    sampler: Sampler
+    traces: list[Trace]
+    n_jobs: int | None
+
+    @property
+    def problem(self) -> Problem:
+        return self.sampler.problem
+
+    @property
+    def has_coefficients(self) -> bool:
+        """Whether the draws hold coefficients, not Gaussians, so that summaries need more."""
+        return self.traces[0].coefficients.shape[1] > 0
+
+    def every(self, limit: int | None) -> int:
+        if limit is None:
+            return 1
+        return -(-self.traces[0].size // max(limit // len(self.traces), 2))
+
+    def scales(self, limit: int | None = None) -> Globals:
+        """Each as an array (chain, draw)."""
+        stacked = np.stack([trace.scales[:: self.every(limit)] for trace in self.traces])
+        return Globals(*np.moveaxis(stacked, 2, 0))
+
+    def mixture(self, ask: Callable[[Conditioner], Reader], limit: int = TABLE_DRAWS) -> Mixture:
+        def one(at: int, trace: Trace) -> list:
+            conditioner = self.sampler.conditioner(trace)
+            reader, draws = ask(conditioner), trace.draws(self.every(limit))
+            return [reader.moments(conditioner.condition(draw)) for draw in draws]
+
+        return Mixture.of_chains(self.over_chains(one))
+
+    def sample(
+        self, ask: Callable[[Conditioner], Sampling], seed: Any, limit: int | None = None
+    ) -> Float[np.ndarray, "chain draw t"]:
+        rngs = np.random.default_rng(seed).spawn(len(self.traces))
+
+        def one(at: int, trace: Trace) -> list:
+            conditioner = self.sampler.conditioner(trace)
+            reader, draws = ask(conditioner), trace.draws(self.every(limit))
+            return [reader.sample(conditioner.condition(draw), rngs[at]) for draw in draws]
+
+        return np.array(self.over_chains(one))
+
+    def over_chains(self, work: Callable[[int, Trace], T]) -> list[T]:
+        # One BLAS thread a chain, so that the numbers do not depend on `n_jobs`.
+        with one_blas_thread():
+            return Parallel(self.n_jobs, require="sharedmem")(
+                delayed(work)(at, trace) for at, trace in enumerate(self.traces)
+            )

@@ -1,0 +1,87 @@
+"""Summaries as frames, in the user's names and units."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kit._errors import InputError
+from kit._model.terms import TermList
+from kit._posterior.diagnostics import Mixing
+from kit._posterior.effects import Summary, by_evidence
+from kit._posterior.naming import Namer
+from kit._posterior.pooling import Pooled, leads
+from kit._posterior.posterior import Posterior
+
+
+def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not (0 < float(value) < upper or (closed and value == upper)):
+        raise InputError(
+            f"{name}={value!r:.60} is not valid. Give a number above 0 and "
+            f"{'up to' if closed else 'below'} {upper:g}."
+        )
+
+
+def effect_table(
+    namer: Namer,
+    terms: TermList,
+    labels: dict[str, list],
+    summary: Summary,
+    max_lfsr: float | None,
+    ranked: bool,
+) -> pd.DataFrame:
+    """Without `max_lfsr`, the table has no column `selected`."""
+    table = pd.DataFrame({name: _label_column(values) for name, values in labels.items()})
+    units = namer.encoding.units(terms)
+    for name, values in summary._asdict().items():
+        table[name] = values if name == "lfsr" else values * units
+    if max_lfsr is not None:
+        table["selected"] = summary.lfsr <= max_lfsr
+    if ranked:
+        table = table.take(by_evidence(summary.mean, summary.sd, summary.lfsr))
+    return table.reset_index(drop=True)
+
+
+def group_table(
+    namer: Namer, pooled: list[Pooled], summary: Summary, max_lfsr: float
+) -> pd.DataFrame:
+    first = [tuple(namer.labels(each.first)) for each in pooled]
+    second = [tuple(namer.labels(each.second)) for each in pooled]
+    labels: dict[str, list] = {
+        "feature_a": [members[0] for members in first],
+        "feature_b": [members[0] if members else None for members in second],
+        "members_a": first,
+        "members_b": second,
+    }
+    return effect_table(namer, leads(pooled), labels, summary, max_lfsr, ranked=True)
+
+
+def hyperparameter_table(namer: Namer, posterior: Posterior, level: float) -> pd.DataFrame:
+    encoding = namer.encoding
+    intercept = posterior.mixture([Pooled((encoding.feature_count,))])
+    center, spread = encoding.response_center, encoding.response_spread
+    mean, sd, lower, upper, _ = np.ravel(Summary.of(intercept, level)) * spread
+    mixing = np.ravel(Mixing.of(intercept.draws()))
+    rows = {"intercept": [center + mean, sd, center + lower, center + upper, *mixing]}
+    scales = scale_draws(namer, posterior)
+    first = {name: scales.pop(name) for name in ("sigma", "tau1", "tau2") if name in scales}
+    for name, draws in (first | {"m_eff": posterior.shrinkage[1]} | scales).items():
+        interval = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
+        rows[name] = [draws.mean(), draws.std(), *interval, *np.ravel(Mixing.of(draws[None]))]
+    columns = ["mean", "sd", "lower", "upper", "ess", "r_hat"]
+    return pd.DataFrame(list(rows.values()), list(rows), columns)
+
+
+def scale_draws(namer: Namer, posterior: Posterior) -> dict[str, np.ndarray]:
+    """σ is in y's units, for a row of weight 1. The others have none."""
+    scales, encoding = posterior.scales, namer.encoding
+    return scales | {
+        "sigma": scales["sigma"] * encoding.response_spread * encoding.weight_scale**0.5
+    }
+
+
+def _label_column(values: list) -> pd.Series:
+    """Left to itself, pandas turns the labels [1, None] into floats."""
+    return pd.Series(values, dtype=None if len(set(map(type, values))) == 1 else object)
