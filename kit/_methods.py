@@ -19,6 +19,7 @@ from kit._sampling.chain import MarginalSampler
 from kit._sampling.explicit_chain import ExplicitSampler
 from kit._sampling.sampler import Sampler
 from kit._sampling.scores import Scorer
+from kit._sampling.screen import screens
 from kit._sampling.survey import Survey, survey
 
 METHODS = ("auto", "kernel", "nuts", "explicit", "active", "map")
@@ -130,4 +131,5 @@ def build_sampler(settings: Settings, problem: Problem, found: Survey | None = N
     else:
         likelihood = KernelLikelihood.build(problem)
     plan = MarginalSampler.make_plan(prior, len(problem.rows.features), plain_nuts=method == "nuts")
-    return MarginalSampler(likelihood, prior, scorer, found, plan, warmup)
+    cheaper = screens(likelihood, scorer) if plan.local_moves else ()
+    return MarginalSampler(likelihood, prior, scorer, found, plan, warmup, cheaper)

@@ -33,7 +33,7 @@ def explicit_model(
         local = numpyro.sample("lambda", dist.HalfCauchy(local))
 
     slab_prior = dist.InverseGamma(prior.slab_df / 2, prior.slab_df * prior.slab_scale**2 / 2)
-    slab = 1.0
+    slab: Array = 1.0
     if prior.regularized:
         slab = jnp.sqrt(numpyro.sample("slab_squared", slab_prior))
         local = local * slab / jnp.sqrt(slab**2 + sigma**2 * tau1**2 * local**2)

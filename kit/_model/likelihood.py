@@ -56,11 +56,8 @@ class Conditioner(Protocol):
         effects', of the products', and of the whole."""
 
 
-class Likelihood(Protocol):
-    """The density of the response with the coefficients integrated out. A JAX pytree."""
-
-    def empty(self) -> Cache:
-        """The cache when every local scale is zero."""
+class Density(Protocol):
+    """What the moves need: a log likelihood of the scales that can take changes. A JAX pytree."""
 
     def change(self, cache: Cache, local: Array, index: Int[Array, " b"], new: Array) -> Cache:
         """The cache after `local[index] = new`. An index past the end is padding."""
@@ -75,6 +72,13 @@ class Likelihood(Protocol):
         self, tail: Cache, local: Array, index: Int[Array, " k"], new: Array, scales: Globals
     ) -> Array:
         """The log density after `add_head`, with its gradient in `new` and `scales`."""
+
+
+class Likelihood(Density, Protocol):
+    """The density of the response with the coefficients integrated out."""
+
+    def empty(self) -> Cache:
+        """The cache when every local scale is zero."""
 
     def solve(self, cache: Cache, scales: Globals) -> tuple[Array, Array]:
         """The log density, and a vector from which `residual` follows."""

@@ -52,29 +52,24 @@ class WeightSpaceLikelihood(NamedTuple):
     def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
         return cache.at[index].set(new, mode="drop")
 
-    add_head = change
+    def add_head(self, tail: Array, local: Array, index: Array, new: Array) -> Array:
+        return self.change(tail, local, index, new)
 
     def log_density(self, cache: Array, scales: Globals) -> Array:
         return self.solve(cache, scales)[0]
 
     def solve(self, cache: Array, scales: Globals) -> tuple[Array, Array]:
         relative_sd = self._relative_sd(cache, scales)
-        value, _, unit, _ = self._fit(relative_sd, scales.sigma)
+        value, _, unit, _ = _fit(self.reduced, relative_sd, scales.sigma)
         return value + self._remainder(cache, scales), relative_sd * unit
 
     def head_log_density(
         self, tail: Array, local: Array, index: Array, new: Array, scales: Globals
     ) -> Array:
         cache = self.change(tail, local, index, new)
-        inputs = self._relative_sd(cache, scales), jnp.asarray(scales.sigma)
-        relative_sd, sigma = jax.lax.stop_gradient(inputs)
-        value, lower, unit, misfit = self._fit(relative_sd, sigma)
-        inverse_diagonal = (linalg.invert_lower(lower) ** 2).sum(0)
-        by_sd = ((unit / sigma) ** 2 + inverse_diagonal - 1) / relative_sd
-        by_sigma = (misfit - self.reduced.rows) / sigma
-        return linalg.with_gradient(value, inputs, (by_sd, by_sigma)) + self._remainder(
-            cache, scales
-        )
+        relative_sd = self._relative_sd(cache, scales)
+        value = weight_log_density(self.reduced, relative_sd, scales.sigma, with_gradient=True)
+        return value + self._remainder(cache, scales)
 
     def residual(self, problem: Problem, solution: np.ndarray) -> np.ndarray:
         response, precision = problem.observed
@@ -86,15 +81,30 @@ class WeightSpaceLikelihood(NamedTuple):
     def _relative_sd(self, local: Array, scales: Globals) -> Array:
         return jnp.sqrt(prior_variances(self.reduced.terms, local, scales)) / scales.sigma
 
-    def _fit(self, relative_sd: Array, sigma: Array) -> tuple[Array, Array, Array, Array]:
-        _, factor, gram, projected, rss, rows = self.reduced
-        lower = linalg.cholesky(relative_sd[:, None] * gram * relative_sd + jnp.eye(len(gram)))
-        unit = cho_solve((lower, True), relative_sd * (projected @ factor))
-        # A sum of squares, minimal at `unit`: it stays accurate when the fit is nearly perfect.
-        left_over = projected - factor @ (relative_sd * unit)
-        misfit = (rss + left_over @ left_over + unit @ unit) / sigma**2
-        value = -misfit / 2 - jnp.log(lower.diagonal()).sum() - rows * jnp.log(sigma)
-        return value, lower, unit, misfit
-
     def _remainder(self, local: Array, scales: Globals) -> Array:
         return 0.0 if self.remainder is None else self.remainder.log_density(local, scales)
+
+
+def weight_log_density(
+    reduced: Reduced, relative_sd: Float[Array, " p"], sigma: Array, with_gradient: bool
+) -> Array:
+    """Up to a constant, for coefficients with prior sds `sigma * relative_sd`."""
+    if not with_gradient:
+        return _fit(reduced, relative_sd, sigma)[0]
+    inputs = relative_sd, jnp.asarray(sigma)
+    relative_sd, sigma = jax.lax.stop_gradient(inputs)
+    value, lower, unit, misfit = _fit(reduced, relative_sd, sigma)
+    inverse_diagonal = (linalg.invert_lower(lower) ** 2).sum(0)
+    by_sd = ((unit / sigma) ** 2 + inverse_diagonal - 1) / relative_sd
+    return linalg.with_gradient(value, inputs, (by_sd, (misfit - reduced.rows) / sigma))
+
+
+def _fit(reduced: Reduced, relative_sd: Array, sigma: Array) -> tuple[Array, Array, Array, Array]:
+    _, factor, gram, projected, rss, rows = reduced
+    lower = linalg.cholesky(relative_sd[:, None] * gram * relative_sd + jnp.eye(len(gram)))
+    unit = cho_solve((lower, True), relative_sd * (projected @ factor))
+    # A sum of squares, minimal at `unit`: it stays accurate when the fit is nearly perfect.
+    left_over = projected - factor @ (relative_sd * unit)
+    misfit = (rss + left_over @ left_over + unit @ unit) / sigma**2
+    value = -misfit / 2 - jnp.log(lower.diagonal()).sum() - rows * jnp.log(sigma)
+    return value, lower, unit, misfit

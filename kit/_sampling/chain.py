@@ -10,16 +10,28 @@ from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
 from kit._model.likelihood import Conditioner, Draw, Likelihood
 from kit._model.terms import MAIN, Problem
 from kit._sampling.hints import ON, Coach, Hints, Memory
+from kit._sampling.moves import Target
 from kit._sampling.nuts import steer
 from kit._sampling.scores import Scorer, largest
+from kit._sampling.screen import Screen
 from kit._sampling.survey import Survey
-from kit._sampling.sweep import Plan, Point, Report, cache_tail, sweep
+from kit._sampling.sweep import (
+    Plan,
+    Point,
+    Report,
+    Tuning,
+    cache_tail,
+    evaluate,
+    screened_sweep,
+    sweep,
+)
 from kit._sampling.trace import Trace
 
 HEAD_SLOTS = 32
 NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = 0.85, 0.7
 LESSON_INTERVAL = 10  # sweeps between updates of the hints
 REBUILD_INTERVAL = 256  # sweeps between fresh sums for the tail
+MIN_PASSING = 0.5  # a screen that is accepted less often gives way to the next
 NO_COEFFICIENTS = np.zeros(0)
 
 
@@ -33,6 +45,9 @@ class ChainState(NamedTuple):
     block_budget: float
     hints: Hints
     memory: Memory
+    screen: int  # which one is in use; past the last, none is
+    passing: float  # how often its proposals have lately been accepted
+    log_likelihood: float  # of the point, while a screen is in use
 
 
 class MarginalSampler(NamedTuple):
@@ -44,6 +59,7 @@ class MarginalSampler(NamedTuple):
     survey: Survey
     plan: Plan
     warmup: int
+    screens: tuple[Screen, ...] = ()
 
     @staticmethod
     def make_plan(prior: Hierarchy, d: int, plain_nuts: bool) -> Plan:
@@ -74,58 +90,93 @@ class MarginalSampler(NamedTuple):
         with jax.enable_x64():
             tail = jax.device_get(cache_tail(self.likelihood, local, head))
         key = rng.integers(2**32, size=2, dtype=np.uint32)
-        return ChainState(key, 0, Point(scales, local, head, tail), 0.2, 1.0, hints, memory)
+        return ChainState(
+            key, 0, Point(scales, local, head, tail), 0.2, 1.0, hints, memory, 0, 1.0, np.nan
+        )
 
     def advance(
         self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[ChainState, Trace | None]:
         state = state._replace(memory=jax.tree.map(np.copy, state.memory))
-        kept, local = [], state.point.local
+        kept: list[Trace] = []
         with jax.enable_x64():
-            likelihood, prior = jax.device_put((self.likelihood, self.prior))
-            point, hints = jax.device_put((state.point, state.hints))
+            # One transfer of each array, though the screens and the likelihood share some.
+            parts = self.likelihood, self.prior, self.screens
+            moved = {id(leaf): jax.device_put(leaf) for leaf in jax.tree.leaves(parts)}
+            likelihood, prior, screens = jax.tree.map(lambda leaf: moved[id(leaf)], parts)
+            device = self._replace(likelihood=likelihood, prior=prior, screens=screens)
+            state = state._replace(
+                point=jax.device_put(state.point), hints=jax.device_put(state.hints)
+            )
             for count in range(state.sweeps, state.sweeps + sweeps):
-                before, scales_before = local, point.scales
-                step_size, budget = np.float64(state.step_size), np.float64(state.block_budget)
-                point, report = sweep(
-                    state.key, count, likelihood, prior, point, hints, step_size, budget, self.plan
-                )
-                if (count + 1) % REBUILD_INTERVAL == 0 and self.plan.local_moves:
-                    point = point._replace(tail=cache_tail(likelihood, point.local, point.head))
-                local, state = np.asarray(point.local), state._replace(sweeps=count + 1)
+                before = np.asarray(state.point.local)
+                state, report = device._sweep(state)
                 if count < self.warmup:
-                    state = self._adapt(state, np.asarray(point.head), jax.device_get(report))
+                    state = self._adapt(state, jax.device_get(report))
                     if state.sweeps % LESSON_INTERVAL == 0:
-                        state = self._learn(state, jax.device_get(scales_before), before, report)
-                        hints = jax.device_put(state.hints)
+                        state = self._learn(state, likelihood)
                 else:
-                    draw = Draw(jax.device_get(point.scales), local, NO_COEFFICIENTS)
+                    draw = Draw(*jax.device_get(state.point[:2]), NO_COEFFICIENTS)
                     transition = report.transition
                     one = Trace.of_draw(before, draw, transition.diverging, transition.steps)
                     kept.append(one._replace(before=NO_COEFFICIENTS) if kept else one)
                 if pause():
                     break
-            return state._replace(point=jax.device_get(point)), Trace.join(kept)
+            return jax.device_get(state), Trace.join(kept)
 
-    def _adapt(self, state: ChainState, head: np.ndarray, report: Report) -> ChainState:
-        transition, (accepted, tried) = report.transition, report.refreshed
-        state.memory.see_gradient(state.hints, head, transition.gradient)
+    def _sweep(self, state: ChainState) -> tuple[ChainState, Report]:
+        key, count, point = state[:3]
+        tuning = Tuning(np.float64(state.step_size), np.float64(state.block_budget))
+        if state.screen < len(self.screens):
+            state, report = self._screened_sweep(state, tuning)
+        else:
+            target = Target(self.likelihood, self.prior, state.hints)
+            point, report = sweep(key, count, target, point, tuning, self.plan)
+            state = state._replace(point=point)
+        if (count + 1) % REBUILD_INTERVAL == 0 and self.plan.local_moves:
+            tail = cache_tail(self.likelihood, state.point.local, state.point.head)
+            state = state._replace(point=state.point._replace(tail=tail))
+        return state._replace(sweeps=count + 1), report
+
+    def _screened_sweep(self, state: ChainState, tuning: Tuning) -> tuple[ChainState, Report]:
+        """Many moves under the screen, and one exact likelihood to accept or reject them all."""
+        key, count, point = state[:3]
+        screen, current = self.screens[state.screen], state.log_likelihood
+        if np.isnan(current):
+            current = float(evaluate(self.likelihood, point, *point[:3])[1])
+        cycles = screen.cycles if count >= self.warmup else 1
+        target = Target(screen, self.prior, state.hints)
+        end, gain, report = screened_sweep(key, count, target, point[:2], tuning, cycles, self.plan)
+        proposed, value, _ = evaluate(self.likelihood, point, *end, report.head)
+        chance = np.exp(
+            np.nan_to_num(np.minimum(float(value) - current - float(gain), 0), nan=-np.inf)
+        )
+        # Far from the posterior the screen is poor, but still leads there.
+        is_early = count < self.warmup // 4 and np.isfinite(value)
+        if is_early or np.random.default_rng([*key, count]).random() < chance:
+            point, current = proposed, float(value)
+        passing = state.passing if is_early else float(0.95 * state.passing + 0.05 * chance)
+        return state._replace(point=point, passing=passing, log_likelihood=current), report
+
+    def _adapt(self, state: ChainState, report: Report) -> ChainState:
+        transition, head, (accepted, tried) = report
+        state.memory.see_gradient(jax.device_get(state.hints), head, transition.gradient)
         progress = state.sweeps, self.warmup
         step_size = steer(state.step_size, transition.acceptance, NUTS_ACCEPTANCE, *progress)
         budget = state.block_budget
         if tried:
             budget = steer(budget, accepted / tried, REFRESH_ACCEPTANCE, *progress)
+        if state.passing < MIN_PASSING:
+            state = state._replace(screen=state.screen + 1, passing=1.0)
         return state._replace(step_size=step_size, block_budget=float(np.clip(budget, 0.05, 10)))
 
-    def _learn(
-        self, state: ChainState, scales: Globals, local: np.ndarray, report: Report
-    ) -> ChainState:
-        residual = self.likelihood.residual(self.problem, np.asarray(report.solution))
+    def _learn(self, state: ChainState, likelihood: Likelihood) -> ChainState:
+        solution = evaluate(likelihood, state.point, *state.point[:3])[2]
+        residual = self.likelihood.residual(self.problem, np.asarray(solution))
+        hints, (scales, local) = jax.device_get((state.hints, state.point[:2]))
         settling = state.sweeps > 0.7 * self.warmup
-        memory, hints = self._coach.learn(
-            state.memory, state.hints, scales, local, residual, settling
-        )
-        return state._replace(memory=memory, hints=hints)
+        memory, hints = self._coach.learn(state.memory, hints, scales, local, residual, settling)
+        return state._replace(memory=memory, hints=jax.device_put(hints))
 
     def disperse(self, rng: np.random.Generator, share: float) -> tuple[Globals, np.ndarray]:
         """A starting point with a random `share` of the survey's terms, at scattered sizes."""

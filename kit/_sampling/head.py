@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
-from kit._model.likelihood import Cache, Likelihood
+from kit._model.likelihood import Cache, Density
 from kit._model.terms import Array
 
 GLOBALS = len(Globals._fields)
@@ -36,7 +36,7 @@ class HeadSpace(NamedTuple):
     στ₁ if the feature is `anchored` by the data. All of that is a shear of the plain logs.
     """
 
-    likelihood: Likelihood
+    likelihood: Density
     prior: Hierarchy
     tail: Cache
     tail_local: Float[Array, " d"]  # zero at the head

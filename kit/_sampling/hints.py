@@ -18,7 +18,8 @@ BLOCK_SLOTS = 16  # scales that one Metropolis step can change
 PAIR_SLOTS, HUBS, TWINS_PER_HUB = 32, 64, 16
 SPARE_HEAD = 12  # slots beyond the features that are usually on, for those that come and go
 FORGETTING = 0.7  # what one lesson keeps of the earlier ones
-REFRESHES, FLIPS, PAIR_FLIPS, SWAPS = 4, 10, 2, 12  # a sweep
+REFRESHES = 2  # between two NUTS transitions
+FLIPS, PAIR_FLIPS, SWAPS, RESCALES = 2.5, 0.5, 6.0, 2.0  # before and after each refresh
 
 
 class Hints(NamedTuple):
@@ -32,7 +33,7 @@ class Hints(NamedTuple):
     twins: Int[Array, "t 2"]
     closeness: Float[Array, " t"]
     refreshes: Array
-    jumps: Int[Array, " 4"]  # how many single flips, pair flips, swaps and nudges
+    jumps: Float[Array, " 5"]  # how many single flips, pair flips, swaps, nudges and rescales
     head_size: Array
     steady: Int[Array, " b"]  # features that are usually on, padded with d
     anchored: Float[Array, " d"]  # 1 for each such feature; see `HeadSpace`
@@ -95,11 +96,13 @@ class Coach(NamedTuple):
         pairs, pair_odds = self._pairs(residual, usually_on)
         twins, closeness = self._twins(promise + usually_on)
         # A swap can succeed only between near copies, of which one is on.
-        swaps = min(SWAPS, int(np.ceil(4 * closeness @ usually_on[twins[:, 0]]))) if d > 1 else 0
+        swaps = min(SWAPS, 1.5 * closeness @ usually_on[twins[:, 0]]) * (d > 1)
         head_size = min(self.slots, int(np.ceil(usually_on.sum())) + SPARE_HEAD)
         if self.slots == d:
             head_size = d
-        nudges = min(max(int(steady.sum()) + 4 - head_size, 0), 64) * (head_size < d)
+        nudges = np.clip(steady.sum() + 4 - head_size, 0, 64) / 3 * (head_size < d)
+        pair_flips = PAIR_FLIPS * (self.candidates.size > 0)
+        rescales = RESCALES * any(self.prior.free[:2])
         learned = Hints(
             on,
             np.median(on),
@@ -111,7 +114,7 @@ class Coach(NamedTuple):
             twins,
             closeness,
             np.array(REFRESHES),
-            np.array([min(FLIPS, d), PAIR_FLIPS * (self.candidates.size > 0), swaps, nudges]),
+            np.array([FLIPS, pair_flips, swaps, nudges, rescales]),
             np.array(head_size),
             np.append(largest(size * steady, min(steady.sum(), BLOCK_SLOTS)), [d] * BLOCK_SLOTS)[
                 :BLOCK_SLOTS

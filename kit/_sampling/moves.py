@@ -1,8 +1,9 @@
 """Metropolis moves. Each costs one likelihood, whatever the number of features.
 
-Local scales are proposed as λ, whose prior is C⁺(1) under every hierarchy.
+Each is reversible, as the screened sweep needs. Local scales are proposed as λ, whose prior is C⁺(1) under every hierarchy.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,13 +13,12 @@ from jax import lax, random
 from jaxtyping import Float, Int
 
 from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
-from kit._model.likelihood import Cache, Likelihood
+from kit._model.likelihood import Cache, Density
 from kit._model.terms import Array
 from kit._sampling.hints import BLOCK_SLOTS, Hints
 
 REFRESH_SLOTS = 128  # scales that one refresh can exchange
 REFRESH_REACH = 56  # a refresh looks at scales above the prior's 56th largest, old or new
-RESCALES = 3
 RESCALE_WIDTH = 3.0  # conditional sds; about the best for a random walk in two dimensions
 MAX_BLOCKS = 40
 SLAB_MEAN = 1.5  # of log(s / on) when a flip turns a scale on: wide enough for any effect
@@ -28,7 +28,7 @@ UNLIT_SWAP = 1e-6  # keeps the swap's weights positive when nothing is on
 class Target(NamedTuple):
     """What stays fixed while the moves run."""
 
-    likelihood: Likelihood
+    likelihood: Density
     prior: Hierarchy
     hints: Hints
 
@@ -63,7 +63,7 @@ def metropolis(
 
 
 def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[Walker, Array]:
-    """Exchange middling scales with fresh draws from the prior, block by block, then `rescale`.
+    """Exchange middling scales with fresh draws from the prior, block by block.
 
     Also returns how many blocks were accepted, and how many tried.
 
@@ -72,12 +72,8 @@ def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[
     """
     prior, scales, local = target.prior, walker.scales, walker.local
     d = len(local)
-    uniforms = random.uniform(key, (2 * d + 3 * (MAX_BLOCKS + RESCALES),))
-    upper_tail, priority, spare = (
-        uniforms[:d],
-        uniforms[d : 2 * d],
-        uniforms[2 * d :].reshape(-1, 3),
-    )
+    uniforms = random.uniform(key, (2 * d + MAX_BLOCKS + 1,))
+    upper_tail, priority, spare = jnp.split(uniforms, [d, 2 * d])
     reach = min(REFRESH_REACH / d, 1.0)
     eligible = (upper_tail < reach) | (local > prior.effective(_cauchy_isf(reach), scales))
     priority = jnp.where(eligible, priority, -1.0).astype(jnp.float32)
@@ -96,21 +92,16 @@ def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[
 
     blocks = jnp.minimum(block.max() + 1, MAX_BLOCKS)
 
-    def step(which: Array, carry: tuple[Walker, Array]) -> tuple[Walker, Array]:
-        walker, accepted = carry
+    def step(count: Array, carry: tuple[Walker, Array]) -> tuple[Walker, Array]:
+        which = jnp.where(
+            spare[-1] < 0.5, count, blocks - 1 - count
+        )  # either way, for reversibility
+        (at,) = jnp.nonzero(block == which, size=BLOCK_SLOTS, fill_value=-1)
+        proposal = Proposal(scales, jnp.where(at >= 0, index[at], d), fresh[at], jnp.zeros(()))
+        walker, accept = metropolis(spare[which], target, carry[0], proposal)
+        return walker, carry[1] + accept
 
-        def exchange() -> Proposal:
-            (at,) = jnp.nonzero(block == which, size=BLOCK_SLOTS, fill_value=-1)
-            return Proposal(scales, jnp.where(at >= 0, index[at], d), fresh[at], jnp.zeros(()))
-
-        # One loop for both, so that the likelihood is compiled once.
-        proposal = lax.cond(
-            which < blocks, exchange, partial(rescale, spare[which, 1:], target, walker)
-        )
-        walker, accept = metropolis(spare[which, 0], target, walker, proposal)
-        return walker, accepted + (accept & (which < blocks))
-
-    walker, accepted = lax.fori_loop(0, blocks + RESCALES * any(prior.free[:2]), step, (walker, 0))
+    walker, accepted = lax.fori_loop(0, blocks, step, (walker, 0))
     return walker, jnp.array([accepted, blocks])
 
 
@@ -123,7 +114,7 @@ def rescale(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     prior, old, local, index = target.prior, walker.scales, walker.local, target.hints.steady
     free, is_real = Globals(*prior.free), index < len(local)
     sigma_step, size_step = jnp.exp(
-        RESCALE_WIDTH * (2 * uniforms - 1) * jnp.sqrt(target.hints.global_inverse_mass[:2])
+        RESCALE_WIDTH * (2 * uniforms[:2] - 1) * jnp.sqrt(target.hints.global_inverse_mass[:2])
     )
     size_step = size_step if free.tau else sigma_step
     scales = old._replace(
@@ -205,20 +196,26 @@ def nudge(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     )
 
 
-JUMPS = (flip_one, flip_pair, swap, nudge)  # in the order of `Hints.jumps`
+JUMPS = (flip_one, flip_pair, swap, nudge, rescale)  # in the order of `Hints.jumps`
 
 
 def jump(key: Array, target: Target, walker: Walker) -> Walker:
-    """Run each kind of jump as often as the hints say."""
+    """Make jumps of randomly chosen kinds, on average as many of each as the hints say."""
     ends = jnp.cumsum(target.hints.jumps)
 
+    def padded(propose: Callable, uniforms: Array, walker: Walker) -> Proposal:
+        scales, index, new, log_ratio = propose(uniforms, target, walker)
+        spare = (0, BLOCK_SLOTS - len(index))
+        index = jnp.pad(index, spare, constant_values=len(walker.local))
+        return Proposal(scales, index, jnp.pad(new, spare), log_ratio)
+
     def one(count: Array, walker: Walker) -> Walker:
-        uniforms = random.uniform(random.fold_in(key, count), (4,))
-        proposers = [partial(propose, target=target, walker=walker) for propose in JUMPS]
-        proposal = lax.switch((count >= ends).sum(), proposers, uniforms[1:])
+        uniforms = random.uniform(random.fold_in(key, count), (5,))
+        proposers = [partial(padded, propose, uniforms[2:], walker) for propose in JUMPS]
+        proposal = lax.switch((uniforms[1] * ends[-1] >= ends).sum(), proposers)
         return metropolis(uniforms[0], target, walker, proposal)[0]
 
-    return lax.fori_loop(0, ends[-1], one, walker)
+    return lax.fori_loop(0, jnp.ceil(ends[-1]).astype(int), one, walker)
 
 
 def _cauchy_isf(upper_tail: Array) -> Array:

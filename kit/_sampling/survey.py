@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.terms import Problem, TermList
-from kit._sampling.pair_scan import scan_pairs
+from kit._sampling.pair_scan import Scan, scan_pairs
 from kit._sampling.scores import Scorer, largest
 
 MAX_TERMS = 64
@@ -68,7 +68,8 @@ class _Stepwise:
 def survey(scorer: Scorer) -> Survey:
     problem = scorer.problem
     d, n = problem.rows.features.shape
-    fit, scans = _Stepwise(problem), []
+    fit = _Stepwise(problem)
+    scans: list[Scan] = []
     count = int(np.clip(CANDIDATE_ELEMENTS // n, SHORTLIST, 4096))
 
     def add_mains_and_their_pairs() -> bool:

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import lax, random
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import Globals, Hierarchy
-from kit._model.likelihood import Cache, Likelihood
+from kit._model.hierarchy import Globals
+from kit._model.likelihood import Cache, Density, Likelihood
 from kit._model.terms import Array
 from kit._sampling import moves
-from kit._sampling.head import HeadSpace, select_head
-from kit._sampling.hints import Hints
+from kit._sampling.head import GLOBALS, HeadSpace, select_head
 from kit._sampling.nuts import Transition, nuts_transition
 
 FEATURES_PER_UPDATE = 64
@@ -36,60 +35,132 @@ class Point(NamedTuple):
     tail: Cache
 
 
+class Tuning(NamedTuple):
+    step_size: Array
+    block_budget: Array
+
+
 class Report(NamedTuple):
-    """What warm-up learns from."""
+    """What warm-up learns from, and the trace keeps."""
 
     transition: Transition
+    head: Int[Array, " k"]  # of that transition
     refreshed: Int[Array, " 2"]  # blocks accepted and tried
-    solution: Array  # at the point where the sweep began
 
 
 @partial(jax.jit, static_argnames="plan")
 def sweep(
-    key: Array,
-    count: Array,
-    likelihood: Likelihood,
-    prior: Hierarchy,
-    point: Point,
-    hints: Hints,
-    step_size: Array,
-    block_budget: Array,
-    plan: Plan,
+    key: Array, count: Array, target: moves.Target, point: Point, tuning: Tuning, plan: Plan
 ) -> tuple[Point, Report]:
     """Refresh, flip and swap the local scales, then run NUTS on the new head."""
-    refresh_key, jump_key, nuts_key = random.split(random.fold_in(key, count), 3)
-    scales, local, head, tail = point
-    tail_local, head_local = _split(local, head)
-    cache = likelihood.add_head(tail, tail_local, head, head_local)
-    log_likelihood, solution = likelihood.solve(cache, scales)
+    moves_key, nuts_key = random.split(random.fold_in(key, count))
+    likelihood, (scales, local, head, tail) = target.likelihood, point
     refreshed, cut = jnp.zeros(2, int), jnp.zeros(())
-
     if plan.local_moves:
         # The moves work on a copy of the cache, so their rounding errors end with the sweep.
-        target = moves.Target(likelihood, prior, hints)
+        cache = _with_head(likelihood, point)
+        walker = moves.Walker(scales, local, cache, likelihood.log_density(cache, scales))
+        (scales, local, *_), refreshed = _move_locals(moves_key, target, walker, tuning)
+        head, cut = select_head(local, target.hints.head_size, plan.slots)
+        tail = _update(likelihood, tail, _split(point.local, point.head)[0], _split(local, head)[0])
+    point, transition = _move_head(
+        nuts_key, target, Point(scales, local, head, tail), cut, tuning, plan
+    )
+    return point, Report(transition, head, refreshed)
 
-        def refresh(which: Array, carry: tuple[moves.Walker, Array]) -> tuple[moves.Walker, Array]:
-            key = random.fold_in(refresh_key, which)
-            walker, counts = moves.refresh(key, target, carry[0], block_budget)
-            return walker, carry[1] + counts
 
-        walker = moves.Walker(scales, local, cache, log_likelihood)
-        walker, refreshed = lax.fori_loop(0, hints.refreshes, refresh, (walker, refreshed))
-        scales, local, *_ = moves.jump(jump_key, target, walker)
-        head, cut = select_head(local, hints.head_size, plan.slots)
-        old_tail_local, (tail_local, head_local) = tail_local, _split(local, head)
-        tail = _update(likelihood, tail, old_tail_local, tail_local)
+@partial(jax.jit, static_argnames="plan")
+def screened_sweep(
+    key: Array,
+    count: Array,
+    target: moves.Target,
+    start: tuple[Globals, Array],
+    tuning: Tuning,
+    cycles: Array,
+    plan: Plan,
+) -> tuple[tuple[Globals, Array], Array, Report]:
+    """The same moves under a `Screen`: the new scales, the gain in its log density, and a report.
 
+    Local moves and `cycles` NUTS transitions alternate in a palindrome, which makes the whole
+    reversible. So the exact gain less this one is the log acceptance ratio.
+    """
+    screen, key = target.likelihood, random.fold_in(key, count)
+
+    def cycle(at: Array, carry: tuple) -> tuple:
+        (scales, local), first, _, report = carry
+        moves_key, nuts_key = random.split(random.fold_in(key, at))
+        walker = moves.Walker(scales, local, local, screen.log_density(local, scales))
+        first = jnp.where(at == 0, walker.log_likelihood, first)
+        (scales, local, _, last), refreshed = _move_locals(moves_key, target, walker, tuning)
+        report = report._replace(refreshed=report.refreshed + refreshed)
+
+        def move_head() -> tuple:
+            head, cut = select_head(local, target.hints.head_size, plan.slots)
+            point = Point(scales, local, head, _split(local, head)[0])
+            point, transition = _move_head(nuts_key, target, point, cut, tuning, plan)
+            transition = transition._replace(
+                steps=transition.steps + report.transition.steps,
+                diverging=transition.diverging | report.transition.diverging,
+            )
+            return point[:2], Report(transition, head, report.refreshed)
+
+        end, report = lax.cond(at < cycles, move_head, lambda: ((scales, local), report))
+        return end, first, last, report
+
+    zero, coordinates = jnp.zeros(()), jnp.zeros(GLOBALS + plan.slots)
+    transition = Transition(coordinates, coordinates, zero, jnp.zeros((), int), jnp.array(False))
+    blank = Report(transition, jnp.zeros(plan.slots, int), jnp.zeros(2, int))
+    end, first, last, report = lax.fori_loop(0, cycles + 1, cycle, (start, zero, zero, blank))
+    return end, last - first, report
+
+
+@jax.jit
+def evaluate(
+    likelihood: Likelihood, old: Point, scales: Globals, local: Array, head: Array
+) -> tuple[Point, Array, Array]:
+    """The point with these scales, its log likelihood, and the solution for its residuals."""
+    tail = _update(likelihood, old.tail, _split(old.local, old.head)[0], _split(local, head)[0])
+    point = Point(scales, local, head, tail)
+    return point, *likelihood.solve(_with_head(likelihood, point), scales)
+
+
+def _move_locals(
+    key: Array, target: moves.Target, walker: moves.Walker, tuning: Tuning
+) -> tuple[moves.Walker, Array]:
+    """Jumps and refreshes in turn, with jumps first and last."""
+
+    def stage(at: Array, carry: tuple[moves.Walker, Array]) -> tuple[moves.Walker, Array]:
+        jump_key, refresh_key = random.split(random.fold_in(key, at))
+        walker = moves.jump(jump_key, target, carry[0])
+        walker, counts = lax.cond(
+            at < target.hints.refreshes,
+            lambda: moves.refresh(refresh_key, target, walker, tuning.block_budget),
+            lambda: (walker, jnp.zeros(2, int)),
+        )
+        return walker, carry[1] + counts
+
+    return lax.fori_loop(0, target.hints.refreshes + 1, stage, (walker, jnp.zeros(2, int)))
+
+
+def _move_head(
+    key: Array, target: moves.Target, point: Point, cut: Array, tuning: Tuning, plan: Plan
+) -> tuple[Point, Transition]:
+    (likelihood, prior, hints), (scales, local, head, tail) = target, point
+    tail_local, head_local = _split(local, head)
     space = HeadSpace(likelihood, prior, tail, tail_local, head, cut, hints.anchored[head])
     head_inverse_mass = hints.inverse_mass.at[head].get(mode="fill", fill_value=0.0)
     inverse_mass = jnp.concatenate([hints.global_inverse_mass, head_inverse_mass])
     position = space.encode(scales, head_local)
     transition = nuts_transition(
-        nuts_key, space.potential, position, step_size, inverse_mass, plan.max_depth
+        key, space.potential, position, tuning.step_size, inverse_mass, plan.max_depth
     )
     scales, head_local, _ = space.decode(transition.position)
-    point = Point(scales, local.at[head].set(head_local, mode="drop"), head, tail)
-    return point, Report(transition, refreshed, solution)
+    return Point(scales, local.at[head].set(head_local, mode="drop"), head, tail), transition
+
+
+def _with_head(likelihood: Density, point: Point) -> Cache:
+    tail_local, head_local = _split(point.local, point.head)
+    return likelihood.add_head(point.tail, tail_local, point.head, head_local)
 
 
 @jax.jit
@@ -102,7 +173,7 @@ def _split(local: Array, head: Array) -> tuple[Array, Array]:
     return local.at[head].set(0.0, mode="drop"), local.at[head].get(mode="fill", fill_value=0.0)
 
 
-def _update(likelihood: Likelihood, cache: Cache, old: Array, new: Array) -> Cache:
+def _update(likelihood: Density, cache: Cache, old: Array, new: Array) -> Cache:
     """Bring a cache from the scales `old` to `new`, at a cost set by how many differ."""
     d = len(old)
     width = min(FEATURES_PER_UPDATE, d)
