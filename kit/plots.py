@@ -1,1 +1,10 @@
-"""Plots of a fit."""
+"""Plots of a fit. Each draws on `ax`, or on a new figure, and returns the axes.
+
+For the chains' traces, give `fit.to_datatree()` to ArviZ.
+"""
+
+from kit._plots.checks import predictions, shrinkage
+from kit._plots.findings import effects, interactions
+from kit._plots.surface import pair
+
+__all__ = ["effects", "interactions", "pair", "predictions", "shrinkage"]

@@ -1,0 +1,118 @@
+"""How sparse the fit is, and how well it predicts."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kit._data.table import read_table, read_vector
+from kit._data.values import read_numbers
+from kit._errors import InputError
+from kit._plots import style
+from kit._plots.style import BLUE, GREY, PLAIN, VERMILION
+from kit._posterior.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+NAMED_FEATURES, ALL_NAMED = 10, 20  # the first few are named, or all if there are no more
+CURVE_POINTS = 300
+M_EFF_LEVEL = 0.95  # as in `Fit.hyperparameters`
+VECTOR_POINTS = 5_000  # more are drawn as pixels, to keep a PDF small
+
+
+def shrinkage(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
+    """Each main effect's mean shrinkage factor κ, least shrunk first, and m_eff = Σ (1 − κ).
+
+    κ is 0 for an effect that the prior leaves alone, and 1 for one that it removes. So m_eff counts
+    the features in use, and is drawn across the ranks, with its 95% interval. Of many features,
+    the first ten are named, and the rest make a curve on a logarithmic scale.
+    """
+    style.check_fit(fit)
+    kappa, m_eff = fit._posterior.shrinkage
+    count = len(kappa)
+    if not count:
+        return style.notice(ax, "The model shrinks no main effects.")
+    order = np.argsort(kappa, kind="stable")
+    named = count if count <= ALL_NAMED else NAMED_FEATURES
+    ranks = np.arange(1, named + 1)
+    labels = style.shortened(fit._namer.labels(fit._namer.structure.main_features[order[:named]]))
+
+    ax = style.axes(ax, 4.8 + style.inches(labels), 1.4 + 0.24 * named + 1.0 * (named < count))
+    ax.plot(kappa[order[:named]], ranks, "o", color=BLUE, markersize=5, zorder=3)
+    bottom, ticks = count + 0.6, ranks.tolist()
+    if named < count:
+        rest = np.unique(np.geomspace(named, count, CURVE_POINTS).round().astype(int))
+        ax.plot(kappa[order[rest - 1]], rest, color=BLUE, zorder=3)
+        decades = np.log10(count / named)
+        ax.set_yscale("symlog", linthresh=named, linscale=2 * decades)
+        between = np.geomspace(named, count, 4)[1:-1]
+        further = [*(int(float(f"{rank:.1g}")) for rank in between if decades > 1), count]
+        ticks, labels = ticks + further, labels + [f"rank {rank:,}" for rank in further]
+        bottom = count * 10 ** (0.1 * decades)
+    lower, upper = np.quantile(m_eff, [(1 - M_EFF_LEVEL) / 2, (1 + M_EFF_LEVEL) / 2])
+    label = f"effective number, m_eff: {m_eff.mean():,.1f}"
+    if upper > lower:
+        ax.axhspan(lower, upper, color=VERMILION, alpha=0.12, linewidth=0)
+        label += f" ({M_EFF_LEVEL:.0%}: {lower:,.1f} to {upper:,.1f})"
+    line = ax.axhline(m_eff.mean(), color=VERMILION, linestyle="--", linewidth=1.2, label=label)
+    ax.set_yticks(ticks, labels, **PLAIN)
+    ax.set_yticks([], minor=True)
+    ax.grid(axis="y", color="0.92", linewidth=0.6)
+    ax.set(xlim=(-0.03, 1.03), ylim=(bottom, 0), axisbelow=True)
+    ax.set_xlabel("Shrinkage factor κ (0: kept, 1: removed)", **PLAIN)
+    ax.set_ylabel("Feature")
+    style.legend_above(ax, [line])
+    return ax
+
+
+def predictions(
+    fit: Fit, X: Any = None, y: Any = None, *, offset: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Predicted against observed, with the root mean squared error and R².
+
+    Args:
+        fit: The result of `kit.fit`.
+        X: New rows, as in `Fit.predict`. By default, each training row is predicted from the
+            others, as in `Fit.loo_predict`.
+        y: The response of the new rows: values, or a column's name, by default that of the fit's
+            response. Rows without one are left out.
+        offset: That of the new rows, if the fit has one.
+        ax: Where to draw; by default, on a new figure.
+    """
+    style.check_fit(fit)
+    if X is not None:
+        observed = _new_response(fit, X, y)
+        predicted = fit.predict(X, offset=offset)["mean"].to_numpy()[np.isfinite(observed)]
+        observed = observed[np.isfinite(observed)]
+    elif y is None and offset is None:
+        observed = fit._in_units_of_y(fit._stream.problem.observed.response)
+        predicted = fit.loo_predict()
+    else:
+        raise InputError("y and offset describe new rows. Pass X too, or leave them out.")
+
+    ax, count = style.axes(ax, 4.4, 4.2), len(observed)
+    alpha = float(np.clip(12 / count**0.5, 0.05, 0.7))
+    ax.scatter(
+        observed, predicted, 16, BLUE, alpha=alpha, linewidths=0, rasterized=count > VECTOR_POINTS
+    )
+    ends = [min(observed.min(), predicted.min()), max(observed.max(), predicted.max())]
+    ax.plot(ends, ends, color=GREY, linewidth=0.8, zorder=0)
+    error = np.mean((observed - predicted) ** 2)
+    scores = [f"{count:,} row{'s' * (count > 1)}", f"RMSE {style.number(error**0.5)}"]
+    if np.ptp(observed) > 0:
+        scores.append(f"R² {1 - error / observed.var():.2f}".replace("-", "−"))
+    ax.set_title(", ".join(scores), loc="left", fontsize="medium")
+    name = style.response_name(fit)
+    ax.set_xlabel(f"Observed {name}", **PLAIN)
+    ax.set_ylabel(f"Predicted {name}" + "\n(leave-one-out)" * (X is None), **PLAIN)
+    return ax
+
+
+def _new_response(fit: Fit, X: Any, y: Any) -> np.ndarray:
+    table, name = read_table(X), fit._encoding.response_name
+    if y is None and name not in table.position_of:
+        raise InputError(f"X has no column {name!r}. Pass y, the observed response of its rows.")
+    observed = read_numbers(read_vector("y", name if y is None else y, table), "y")
+    if not np.isfinite(observed).any():
+        raise InputError("y has no value to compare a prediction with. Pass rows that have one.")
+    return observed

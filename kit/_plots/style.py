@@ -1,0 +1,102 @@
+"""What the plots share: the axes, the colours, and users' names as plain text."""
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+from kit._errors import InputError
+from kit._posterior.fit import Fit
+from kit._posterior.pooling import Pooled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, VERMILION = PALETTE[:2]
+GREY = "#767676"
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name with $ is no formula
+SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+LEVEL = 0.99  # of the intervals, as in the effect tables
+NAME_WIDTH, LINE_WIDTH = 30, 48  # in characters
+
+
+def check_fit(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise InputError(
+            f"a plot takes the result of kit.fit, not a {type(fit).__name__}. "
+            "For a scikit-learn estimator, pass its result_."
+        )
+
+
+def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
+    """The given axes, or those of a new figure of this size in inches."""
+    if ax is None:
+        import matplotlib.pyplot as plt  # slow, and `import kit` should choose no backend
+
+        ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def notice(ax: "Axes | None", message: str) -> "Axes":
+    """Says why there is nothing to draw, so that a script can make every plot of any fit."""
+    ax = axes(ax, 4.0, 1.0)
+    ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
+
+
+def legend_above(ax: "Axes", handles: list) -> None:
+    ax.legend(
+        handles=handles,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=len(handles),
+        frameon=False,
+        borderaxespad=0,
+        handletextpad=0.5,
+        fontsize="small",
+    )
+
+
+def shortened(names: list[Any], width: int = NAME_WIDTH) -> list[str]:
+    """Long names lose their middle, but never so much that two become the same."""
+    texts = list(map(str, names))
+    while True:
+        half = width // 2
+        short = [text if len(text) <= width else f"{text[:half]}…{text[-half:]}" for text in texts]
+        if len(set(short)) == len(set(texts)):
+            return short
+        width += 4
+
+
+def wrapped(name: Any, width: int = LINE_WIDTH) -> str:
+    """A name on up to about three lines."""
+    return textwrap.fill(shortened([name], 5 * width // 2)[0], width, break_on_hyphens=False)
+
+
+def number(value: float) -> str:
+    """To three digits, with an exponent only if it is very large or small."""
+    text = f"{float(f'{value:.3g}'):,.0f}" if 999 < abs(value) < 1e9 else f"{value:.3g}"
+    return text.replace("-", "−")
+
+
+def inches(labels: list[str]) -> float:
+    """Roughly the width of the longest line."""
+    return 0.08 * max(len(line) for label in labels for line in label.split("\n"))
+
+
+def response_name(fit: Fit) -> str:
+    return shortened([fit._encoding.response_name])[0]
+
+
+def stand_ins(group: tuple[int, ...]) -> str:
+    return f" (+{len(group) - 1})" if len(group) > 1 else ""
+
+
+def term_labels(fit: Fit, terms: list[Pooled]) -> list[str]:
+    """As `print(fit)` writes them: `a`, `a × b`, and for a group `a (+2)`."""
+    leads = [group[0] for term in terms for group in term if group]
+    name_of = dict(zip(leads, shortened(fit._namer.labels(leads)), strict=True))
+    sides = ([name_of[group[0]] + stand_ins(group) for group in term if group] for term in terms)
+    return [(" × " if len("".join(each)) < LINE_WIDTH else "\n× ").join(each) for each in sides]
