@@ -66,6 +66,7 @@ class PeerRun(NamedTuple):
     sampling_seconds: float
     iterations: int  # with warm-up; fewer than asked for if time ran out
     gradients: int
+    kept_gradients: int
     running_seconds: float  # over those iterations, without compiling
 
 
@@ -83,10 +84,10 @@ def run_peer(
     nuts = NUTS(model)
     state = nuts.init(jax.random.key(seed), warmup, model_args=data, model_kwargs={})
     step = jax.jit(lambda state, data: nuts.sample(state, data, {})).lower(state, data).compile()
-    kept, gradients, times = [], 0, [time.perf_counter()]
+    kept, gradients, times = [], [], [time.perf_counter()]
     while len(times) <= warmup + draws and times[-1] - times[0] < cap:
         state = step(state, data)
-        gradients += int(state.num_steps)
+        gradients.append(int(state.num_steps))
         times.append(time.perf_counter())
         if len(times) > warmup + 1:
             kept.append(state.z)
@@ -95,6 +96,7 @@ def run_peer(
         np.array([watch(z) for z in kept]),
         times[-1] - times[warmup] if kept else 0.0,
         len(times) - 1,
-        gradients,
+        sum(gradients),
+        sum(gradients[warmup:]),
         times[-1] - times[0],
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kit._data.design import prepare
-from kit._data.names import check_option
+from kit._data.names import check_option, plain
 from kit._data.roles import Between
 from kit._methods import Settings, build_sampler, check_jobs
 from kit._model.priors import Horseshoe, Prior
@@ -83,6 +83,7 @@ def fit(
     check_option("family", family, ("gaussian",))
     check_option("progress", progress, (True, False))
     check_jobs(n_jobs)
+    chains, warmup, draws, seed = map(plain, (chains, warmup, draws, seed))  # NumPy's can overflow
     settings = Settings(
         Horseshoe() if prior is None else prior, method, chains, warmup, draws, seed
     )
@@ -110,7 +111,7 @@ def fit(
 
     judge = _Judge(lambda run: Posterior(Stream(sampler, run.kept, n_jobs)))
     if saved is not None and saved.finished:
-        return checked(Fit(saved, judge.posterior(saved.run), progress))
+        return checked(Fit(record(saved.run, True), judge.posterior(saved.run), progress))
     if method == "map" and isinstance(sampler, MarginalSampler):
         began = time.perf_counter()
         run = Run(

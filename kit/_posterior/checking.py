@@ -25,7 +25,6 @@ class LeftOut(NamedTuple):
 
     mean: Float[np.ndarray, "n chain draw"]
     log_density: Float[np.ndarray, "n chain draw"]
-    sigma: Float[np.ndarray, "chain draw"]
 
     @classmethod
     def of(cls, stream: Stream) -> "LeftOut":
@@ -38,24 +37,31 @@ class LeftOut(NamedTuple):
         noise = sigma**2 / precision
         free_share = (1 - fitted.variances / noise).clip(min=1e-12)  # 1 − leverage
         mean = response - (response - fitted.means) / free_share
-        return cls(mean, norm.logpdf(response, mean, np.sqrt(noise / free_share)), sigma)
+        return cls(mean, norm.logpdf(response, mean, np.sqrt(noise / free_share)))
+
+    @property
+    def draws(self) -> int:
+        return self.mean[0].size
 
     def result(self, spread: float, rows: np.ndarray) -> Any:
         """ArviZ's result, for a response that is `spread` times the standardised one."""
-        if self.sigma.size < MIN_LOO_DRAWS:
+        if self.draws < MIN_LOO_DRAWS:
             raise InputError(
-                f"loo() needs at least {MIN_LOO_DRAWS} draws, and this fit has {self.sigma.size}. "
+                f"loo() needs at least {MIN_LOO_DRAWS} draws, and this fit has {self.draws}. "
                 'Fit with more draws, and not with method="map".'
             )
-        density = ("chain", "draw", "row"), np.moveaxis(self.log_density, 0, 2) - np.log(spread)
+        # Pareto smoothing refuses tied draws, which fixed scales or a stuck chain give.
+        jitter = np.random.default_rng(0).uniform(-1e-9, 1e-9, self.mean.shape[1:])
+        density = np.moveaxis(self.log_density + jitter, 0, 2) - np.log(spread)
         groups = {
-            "posterior": xr.Dataset({"sigma": (("chain", "draw"), self.sigma)}),
-            "log_likelihood": xr.Dataset({"y": density}, {"row": rows}),
+            # ArviZ reads only the autocorrelation from this group.
+            "posterior": xr.Dataset({"total": (("chain", "draw"), density.sum(2))}),
+            "log_likelihood": xr.Dataset({"y": (("chain", "draw", "row"), density)}, {"row": rows}),
         }
         return arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
 
     def prediction(self) -> Float[np.ndarray, " n"]:
-        if self.sigma.size < MIN_LOO_DRAWS:
+        if self.draws < MIN_LOO_DRAWS:
             return self.mean.mean((1, 2))
         smoothed = self.result(1.0, np.arange(len(self.mean))).log_weights
         weights = np.exp(smoothed.transpose("row", "chain", "draw").to_numpy())

@@ -39,6 +39,8 @@ def _parts(design: Design) -> dict[str, object]:
     encoding = design.encoding
     return {
         "feature names": encoding.names,
+        "covariates": encoding.covariate_columns,
+        "standardize=": bool((encoding.spreads != 1).any() or encoding.response_spread != 1),
         "values of X": (features, fixed, encoding.centers, encoding.spreads),
         "values of y": (response, encoding.response_center, encoding.response_spread),
         "rows": design.rows_used,

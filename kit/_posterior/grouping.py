@@ -29,7 +29,8 @@ def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> 
     for seed in order[sure_alone[order]]:
         search.accept(seed, search.sides_of(seed))
 
-    covered, doubtful = sure_alone.copy(), []
+    covered = sure_alone.copy()
+    doubtful: list[int] = []
     for seed in order:
         if covered[seed] or not (len(doubtful) < DOUBTFUL_FINDINGS or sure_in_a_chain[seed]):
             continue
@@ -82,11 +83,13 @@ class _Search:
         self.group_of.update({member: side for side in sides for member in side})
 
     def findings(self) -> list[Pooled]:
-        named = (
-            sorted(tuple(self.features[side].tolist()) for side in self.sides_of(seed))
-            for seed in self.seeds
-        )
+        named = (sorted(map(self._members, self.sides_of(seed))) for seed in self.seeds)
         return list(dict.fromkeys(Pooled(*sides) for sides in named))
+
+    def _members(self, side: list[int]) -> tuple[int, ...]:
+        """Only chance favours one exact copy over another, so the earliest leads."""
+        copies = sorted(each for each in side if abs(self._correlation(side[0])[each]) > 1 - 1e-12)
+        return tuple(self.features[list(dict.fromkeys(copies + side))].tolist())
 
     def weights(self, sides: Sides) -> Float[np.ndarray, " t"]:
         """Of each term in the pooled effect."""

@@ -66,7 +66,8 @@ class Mixture(NamedTuple):
 
 def _lower_quantile(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
     if not sds.any():
-        return np.quantile(means, tail, axis=1)
+        # An order statistic, so that the interval leaves out 0 exactly when lfsr ≤ tail.
+        return np.sort(means, axis=1)[:, int(tail * means.shape[1] + 1e-9)]
     # Scale mixtures span orders of magnitude. On these two axes the CDF is nearly a line.
     center, scale = means.mean(1), np.median(sds, axis=1) + 1e-9 * sds.max(1) + _TINY
     means, sds = (means - center[:, None]) / scale[:, None], sds / scale[:, None] + 1e-12

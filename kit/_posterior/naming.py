@@ -88,7 +88,7 @@ class Namer(NamedTuple):
                     f"{term} has no feature with a main effect. Name it without Group."
                 )
             return [Pooled(members)]
-        if not _is_pair(term):
+        if not _is_pair(term) or not all(is_label(end) or isinstance(end, Group) for end in term):
             raise InputError(
                 f"{term!r:.60} is not a term. Give a name, a kit.Group, or a tuple of two of those."
             )

@@ -113,8 +113,12 @@ def _effects(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def _rounded(value: float, sd: float) -> str:
     """To the second digit of its sd."""
-    decimals = 1 - math.floor(math.log10(sd)) if 0 < sd < math.inf else 99
-    return f"{value:.{max(decimals, 0)}f}" if -5 <= decimals <= 6 else f"{value:.3e}"
+    if not 0 < sd < math.inf:
+        return f"{value:.3e}"
+    decimals = 1 - math.floor(math.log10(sd))
+    if -5 <= decimals <= 6:
+        return f"{value:.{max(decimals, 0)}f}"
+    return f"{value:.{decimals + math.floor(math.log10(max(abs(value), sd)))}e}"
 
 
 def _more(count: int, where: str) -> list[Block]:

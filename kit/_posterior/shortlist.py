@@ -1,12 +1,10 @@
 """The terms worth summarising in full, found without listing all D²/2 of them."""
 
-from collections.abc import Callable
-
 import numpy as np
 from jaxtyping import Float, Int
 
 from kit._model.hierarchy import Globals, prior_variances
-from kit._model.terms import Structure, TermList
+from kit._model.terms import Rows, Structure, TermList
 from kit._posterior.stream import Stream
 from kit._sampling.chain import MarginalSampler
 from kit._sampling.scores import largest
@@ -17,6 +15,8 @@ MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
 FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each kind
 LOOKS = 2_000  # draws whose scales are read
 RESIDUAL_DRAWS = 32
+# A dense posterior can select more than BY_RESIDUAL terms, so any that may reach this |z| is kept.
+NOTABLE_Z, MAX_NOTABLE = 2.0, 4_000
 
 
 def shortlist(stream: Stream) -> TermList:
@@ -43,13 +43,13 @@ def _large_terms(stream: Stream, trace: Trace) -> tuple[TermList, Float[np.ndarr
     for features in members:
         if len(features) > 8 * FEATURES_PER_DRAW:
             floor[features] = np.sort(trace.before[features])[-8 * FEATURES_PER_DRAW]
-    size = np.sqrt(np.einsum("dn,dn->d", rows.features, rows.features) / rows.size)
+    size = _sizes(rows)
     found, weights = [], []
     for scales, local, _ in trace.draws(stream.every(LOOKS)):
         above = np.flatnonzero(local >= floor)
         of_kind = (above[structure.kind[above] == kind] for kind in range(len(members)))
         tops = [each[largest(local[each] * size[each], FEATURES_PER_DRAW)] for each in of_kind]
-        terms = _terms_of(structure, tops, lambda at, local=local: local[at] * size[at])
+        terms = _terms_of(structure, tops, [local[top] * size[top] for top in tops])
         variance = prior_variances(terms, local, scales) / scales.sigma**2
         column_size = size[terms.first] * np.where(terms.is_main, 1.0, size[terms.second])
         found.append(terms)
@@ -58,9 +58,7 @@ def _large_terms(stream: Stream, trace: Trace) -> tuple[TermList, Float[np.ndarr
 
 
 def _terms_of(
-    structure: Structure,
-    tops: list[Int[np.ndarray, " k"]],
-    scale: Callable[[np.ndarray], np.ndarray],
+    structure: Structure, tops: list[Int[np.ndarray, " k"]], scales: list[Float[np.ndarray, " k"]]
 ) -> TermList:
     top = np.concatenate(tops)
     squared = top[structure.squared[top]]
@@ -69,7 +67,7 @@ def _terms_of(
     for a, b in np.argwhere(np.triu(structure.pairs_with)):
         one, other = tops[a][:, None], tops[b]
         allowed = structure.exists(one, other) & ((one < other) | (a != b))
-        products = (scale(one) * scale(other) * allowed).ravel()
+        products = (np.outer(scales[a], scales[b]) * allowed).ravel()
         best = largest(products, PRODUCTS_PER_DRAW)
         row, column = np.divmod(best[products[best] > 0], len(other))
         lists.append(TermList.pairs(tops[a][row], other[column]))
@@ -93,16 +91,18 @@ def _by_residual(stream: Stream, sampler: MarginalSampler) -> TermList:
     scales = Globals(*(np.median(each) for each in stream.scales()))
 
     scanned = found.candidates.take(slice(BY_RESIDUAL))
-    hub_count = int(np.clip(2**23 // d, 8, 128))
-    hubs = largest(local, hub_count)
-    if not sampler.prior.has_locals:
-        hubs = TermList.join(found.terms, scanned).features[:hub_count]
+    hub_count = max(2**23 // d, 8)
+    hubs = largest(local, min(hub_count, 128))
+    if not sampler.prior.has_locals:  # every feature, up to where no pair could be selected
+        everything = TermList.mains(np.arange(d))
+        hubs = TermList.join(found.terms, scanned, everything).features[:hub_count]
     z = sampler.scorer.features(residual, hubs)
-    # With I = v·φᵀWφ/σ², the posterior z is about √(I(1 + I)) times the residual's.
-    partner = np.append(1.0, scales.rho * scales.tau * local[hubs])
+    z[1:, hubs] = np.triu(z[1:, hubs])  # a pair of two hubs is there twice
+    # With I = v·φᵀWφ/σ², the posterior z is at most √(I(1 + I)) times the residual's.
+    partner = np.append(1.0, scales.rho * scales.tau * local[hubs] * _sizes(rows)[hubs])
     root = np.outer(partner, scales.tau * local * np.sqrt(sampler.scorer.information))
-    z *= root * np.sqrt(1 + root**2)
-    best = largest(z.ravel(), BY_RESIDUAL)
+    z *= root * np.sqrt((1 + root**2) * np.mean(residual**2 / precision)) / scales.sigma
+    best = largest(z.ravel(), np.clip((z > NOTABLE_Z).sum(), BY_RESIDUAL, MAX_NOTABLE))
     row, feature = np.divmod(best[z.ravel()[best] > 0], d)
     squared = hubs[structure.squared[hubs]]
     return TermList.join(
@@ -111,3 +111,8 @@ def _by_residual(stream: Stream, sampler: MarginalSampler) -> TermList:
         TermList.pairs(squared, squared),
         scanned.take(slice(32 if sampler.prior.has_locals else None)),
     )
+
+
+def _sizes(rows: Rows) -> Float[np.ndarray, " d"]:
+    """Each column's root mean square, which is 1 if it is standardised."""
+    return np.sqrt(np.einsum("dn,dn->d", rows.features, rows.features) / rows.size)

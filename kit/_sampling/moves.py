@@ -1,6 +1,7 @@
 """Metropolis moves. Each costs one likelihood, whatever the number of features.
 
-Each is reversible, as the screened sweep needs. Local scales are proposed as λ, whose prior is C⁺(1) under every hierarchy.
+Each is reversible, as the screened sweep needs. Local scales are proposed as λ, whose prior is
+C⁺(1) under every hierarchy.
 """
 
 from collections.abc import Callable
@@ -93,9 +94,7 @@ def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[
     blocks = jnp.minimum(block.max() + 1, MAX_BLOCKS)
 
     def step(count: Array, carry: tuple[Walker, Array]) -> tuple[Walker, Array]:
-        which = jnp.where(
-            spare[-1] < 0.5, count, blocks - 1 - count
-        )  # either way, for reversibility
+        which = jnp.where(spare[-1] < 0.5, count, blocks - 1 - count)  # either way: reversible
         (at,) = jnp.nonzero(block == which, size=BLOCK_SLOTS, fill_value=-1)
         proposal = Proposal(scales, jnp.where(at >= 0, index[at], d), fresh[at], jnp.zeros(()))
         walker, accept = metropolis(spare[which], target, carry[0], proposal)

@@ -21,7 +21,7 @@ from kit._model.weight_conditional import Reduced
 from kit._model.weight_space import WeightSpaceLikelihood, weight_log_density
 from kit._sampling.scores import Scorer
 
-SIZES = (160, 160, 400)  # terms; warm-up goes on to the next if too many proposals are rejected
+SIZES = (64, 160, 400)  # terms; warm-up goes on to the next if too many proposals are rejected
 MANY_ROWS = 400  # from here on, the smallest size saves too little to be worth trying first
 FEATURES_PER_HUB = 5  # the largest fifth of the features are paired with all the others
 
@@ -57,7 +57,7 @@ class FromFeatures(NamedTuple):
         products = own[:hubs, None] * own * (rho**2 * paired + square**2 * squared)
         # Row 0 holds the main effects, and row h + 1 the products with hub h.
         candidates = jnp.vstack([own * has_main[kind], products]).ravel()
-        best = _top(candidates, size)
+        best, kept = _strongest(candidates, size)
         row, column = jnp.divmod(best, len(top))
         first, second, is_main = top[column], top[row - 1], row == 0
         columns = self.features[first] * jnp.where(is_main[:, None], 1.0, self.features[second])
@@ -68,11 +68,11 @@ class FromFeatures(NamedTuple):
         by_kind = (kind == kinds) * own
         in_hubs, outside = by_kind[:, :hubs].sum(1), by_kind[:, hubs:].sum(1) + beyond
         pairs = (allowed * (in_hubs[:, None] * beyond + outside[:, None] * outside / 2)).sum()
-        left_out = candidates.at[best].set(0.0).sum() + (has_main * beyond).sum() + rho**2 * pairs
+        left_out = candidates.at[best].add(-kept).sum() + (has_main * beyond).sum() + rho**2 * pairs
         fixed = jnp.full(len(self.fixed), WIDE_VARIANCE)
         return Chosen(
             jnp.vstack([self.fixed, columns]) * self.root_precision,
-            jnp.concatenate([fixed, sigma**2 * candidates[best] / column_size]),
+            jnp.concatenate([fixed, sigma**2 * kept / column_size]),
             sigma**2 * left_out,
         )
 
@@ -88,10 +88,10 @@ class FromList(NamedTuple):
     rows: Array
 
     def choose(self, local: Array, scales: Globals, size: int) -> Chosen:
-        variances = prior_variances(self.terms, local, scales)
-        strength = variances * self.mean_square
-        best = _top(strength, size)
-        return Chosen(self.columns[best], variances[best], strength.at[best].set(0.0).sum())
+        strength = prior_variances(self.terms, local, scales) * self.mean_square
+        best, kept = _strongest(strength, size)
+        left_out = strength.at[best].add(-kept).sum()
+        return Chosen(self.columns[best], kept / self.mean_square[best].clip(min=1e-300), left_out)
 
 
 @jax.tree_util.register_dataclass
@@ -104,7 +104,7 @@ class Screen:
 
     @property
     def cycles(self) -> int:
-        """NUTS transitions for each exact likelihood: more where that, and each draw, costs more."""
+        """NUTS transitions for each exact likelihood: more where that costs more."""
         return 1 if len(self.source.response) < MANY_ROWS else 2
 
     def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
@@ -153,6 +153,17 @@ def screens(likelihood: Likelihood, scorer: Scorer) -> tuple[Screen, ...]:
         return ()
     sizes = SIZES[side >= MANY_ROWS and isinstance(source, FromFeatures) :]
     return tuple(Screen(source, size) for size in sizes if 2.4 * (size + len(fixed)) <= side)
+
+
+def _strongest(strength: Array, count: int) -> tuple[Array, Array]:
+    """Where the largest are, and how much of each is kept.
+
+    The weakest of them fades to nothing, so the screen is continuous as terms trade places.
+    A jump there would shrink the steps of NUTS to nothing.
+    """
+    best = _top(strength, count)
+    chosen = strength[best] + 1e-100
+    return best, strength[best] * (1 - (chosen.min() / chosen) ** 4)
 
 
 def _top(values: Array, count: int) -> Array:

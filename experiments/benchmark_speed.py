@@ -1,0 +1,199 @@
+"""How fast is a default fit, beside plain NumPyro and at the largest shapes? Needs Linux.
+
+The data are `kit.datasets.simulate`'s: five main effects and the pair x0·x1.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import peers
+from measure import Row, isolated, options, record, worst_ess
+from scipy.linalg import lapack
+
+import kit
+from kit._data.design import prepare
+from kit._methods import Settings, build_sampler
+from kit._sampling.head import HeadSpace
+
+NEW_ROWS = 1_000
+MIN_PEER_DRAWS = 100  # fewer give no usable effective sample size
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def default_fit(n: int, d: int, pairs: tuple, arguments: dict) -> Row:
+    """The time covers compiling, warm-up, the convergence checks and both effect tables."""
+    X, y, truth = kit.datasets.simulate(n, d, pairs=pairs)
+    fit, fit_seconds = timed(lambda: kit.fit(X, y, progress=False, **arguments))
+    tables, table_seconds = timed(lambda: (fit.main_effects(), fit.interactions()))
+    mains, products = (table[table["selected"]] for table in tables)
+    found = {(name,) for name in mains["feature"]}
+    found |= set(zip(products["feature_a"], products["feature_b"], strict=True))
+    expected = {tuple(row.dropna()) for _, row in truth[["feature_a", "feature_b"]].iterrows()}
+    watched = [
+        [np.log([s.sigma, s.tau, s.rho * s.tau**2, *s.tau * local[:5]]) for s, local, _ in draws]
+        for draws in (trace.draws() for trace in fit._stream.traces)
+    ]
+    row = {
+        "sampler": f"kit {arguments.get('method', 'auto')}",
+        "n": n,
+        "d": d,
+        "seconds": fit_seconds + table_seconds,
+        "sampling_seconds": fit.diagnostics.sampling_seconds,
+        "draws": len(watched) * len(watched[0]),
+        "converged": fit.diagnostics.converged,
+        "found_truth": found == expected,
+        "pairs_searched": fit._record.survey.searched,
+        "table_seconds": table_seconds,
+    }
+    if len(watched[0]) > 8:
+        row["ess_per_second"] = worst_ess(np.array(watched)) / row["sampling_seconds"]
+    if d <= 10_000:  # beyond, the new rows would outweigh the fit in memory
+        new = np.random.default_rng(1).standard_normal((NEW_ROWS, d))
+        row["predict_seconds"] = timed(lambda: fit.predict(new))[1]
+    return row
+
+
+def plain_numpyro(n: int, d: int, warmup: int, draws: int, cap: float) -> Row:
+    X, y, _ = kit.datasets.simulate(n, d)
+    run, seconds = timed(lambda: peers.run_peer(peers.kernel_nuts, X, y, warmup, draws, cap))
+    row = {
+        "sampler": "plain NumPyro",
+        "n": n,
+        "d": d,
+        "seconds": seconds,
+        "draws": len(run.watched),
+    }
+    row["gradient_seconds"] = run.running_seconds / run.gradients
+    if len(run.watched) >= min(MIN_PEER_DRAWS, draws):
+        row["sampling_seconds"], row["kept_gradients"] = run.sampling_seconds, run.kept_gradients
+        row["ess_per_second"] = worst_ess(run.watched[None]) / run.sampling_seconds
+    return row
+
+
+def against_numpyro(quick: bool, cap: float | None) -> list[Row]:
+    """One core each. If the peer runs out of time, its rate is extrapolated in its favour: as
+    many effective draws a gradient as at the last D, though that falls as D grows."""
+    n, sizes, warmup, draws = (40, [60], 20, 20) if quick else (200, [1_000, 10_000], 500, 1_500)
+    rows, ess_per_gradient = [], np.nan
+    for d in sizes:
+        ours = isolated(1, default_fit, n, d, ((0, 1),), _QUICK if quick else {})
+        peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or 600)
+        peer["extrapolated"] = "ess_per_second" not in peer
+        if peer["extrapolated"]:
+            peer["ess_per_second"] = ess_per_gradient / peer["gradient_seconds"]
+        else:
+            ess = peer["ess_per_second"] * peer["sampling_seconds"]
+            ess_per_gradient = ess / peer["kept_gradients"]
+        ratio = ours["ess_per_second"] / peer["ess_per_second"]
+        rows += [ours | {"ratio": ratio, "extrapolated": peer["extrapolated"]}, peer]
+    return rows
+
+
+def head_gradient(n: int) -> Row:
+    """The exact kernel's gradient in the head's coordinates, against LAPACK's inverse."""
+    problem = prepare(*kit.datasets.simulate(n, 100)[:2]).problem
+    sampler: Any = build_sampler(Settings(kit.Horseshoe(), "kernel", 1, None, None, 0), problem)
+    scales, local, head, tail = sampler.start(np.random.default_rng(0)).point
+    rest, repeats = np.where(np.isin(np.arange(100), head), 0.0, local), max(2, 4_000 // n)
+    with jax.enable_x64():
+        space = HeadSpace(sampler.likelihood, sampler.prior, tail, rest, head, 0.0, head * 0.0)
+        space, position = jax.device_put((space, space.encode(scales, local[head])))
+        gradient = jax.grad(HeadSpace.potential, 1)
+
+        @jax.jit
+        def descend(space: HeadSpace, start: jax.Array) -> jax.Array:
+            return jax.lax.fori_loop(0, repeats, lambda _, x: x - 1e-9 * gradient(space, x), start)
+
+        def invert() -> None:
+            for _ in range(repeats):
+                lapack.dpotri(lapack.dpotrf(matrix, lower=1, clean=0)[0], lower=1, overwrite_c=1)
+
+        matrix = np.asfortranarray(np.eye(n) + 0.5)
+        runs = (lambda: descend(space, position).block_until_ready(), invert)
+        ours, theirs = np.median([[timed(run)[1] for run in runs] for _ in range(15)], 0) / repeats
+    return {"n": n, "gradient_seconds": ours, "lapack_seconds": theirs, "ratio": ours / theirs}
+
+
+def second_fit(n: int, d: int, arguments: dict) -> Row:
+    """Compilations are counted from JAX's own log."""
+    messages: list[str] = []
+    logger = logging.getLogger("jax")
+    logger.handlers, logger.propagate = [handler := logging.Handler()], False
+    handler.emit = lambda entry: messages.append(entry.getMessage())
+    row: Row = {"n": n, "d": d}
+    jax.config.update("jax_log_compiles", True)
+    for seed, which in enumerate(("first", "second")):
+        X, y, _ = kit.datasets.simulate(n, d, seed=seed)
+        messages.clear()
+        row[f"{which}_seconds"] = timed(partial(kit.fit, X, y, progress=False, **arguments))[1]
+        row[f"{which}_compilations"] = sum("Finished XLA compilation" in m for m in messages)
+    return row
+
+
+def active_error(n: int, d: int, arguments: dict) -> Row:
+    """How far `method="active"` is from the exact sampler, over the selected effects."""
+    X, y, _ = kit.datasets.simulate(n, d)
+    exact, active = (
+        kit.fit(X, y, method=m, progress=False, **arguments) for m in ("auto", "active")
+    )
+    mains, pairs = (
+        table.query("selected") for table in (exact.main_effects(), exact.interactions())
+    )
+    ours, theirs = (
+        np.vstack([fit.main_effects(mains["feature"])[_MOMENTS], fit.interactions(pairs)[_MOMENTS]])
+        for fit in (active, exact)
+    )
+    return {
+        "n": n,
+        "d": d,
+        "converged": exact.diagnostics.converged and active.diagnostics.converged,
+        "mean_error_in_sds": (np.abs(ours - theirs)[:, 0] / theirs[:, 1]).max(),
+        "sd_error": np.abs(ours[:, 1] / theirs[:, 1] - 1).max(),
+    }
+
+
+def whole_fit(
+    n: int, d: int, quick: bool, cap: float | None, pairs: tuple = ((0, 1),), **arguments: Any
+) -> list[Row]:
+    n, d, arguments = (40, 60, arguments | _QUICK) if quick else (n, d, arguments)
+    return [isolated(2, default_fit, n, d, pairs, arguments)]
+
+
+_QUICK, _MOMENTS = {"chains": 1, "warmup": 40, "draws": 40}, ["mean", "sd"]
+CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
+    "numpyro": against_numpyro,
+    "d50": partial(whole_fit, 200, 50),
+    "d1000": partial(whole_fit, 200, 1_000),
+    "d1000_lone_pair": partial(whole_fit, 200, 1_000, pairs=((10, 20),)),
+    "d20000_lone_pair": partial(whole_fit, 200, 20_000, pairs=((0, 1), (10, 20))),
+    "d100000": partial(whole_fit, 200, 100_000),
+    "d1000000": partial(whole_fit, 200, 1_000_000),
+    "n500": partial(whole_fit, 500, 10_000),
+    "n1000": partial(whole_fit, 1_000, 10_000),
+    "n100000": partial(whole_fit, 100_000, 30),
+    "active": partial(whole_fit, 50_000, 1_000, method="active"),
+    "map": partial(whole_fit, 200, 10_000, method="map"),
+    "active_error": lambda quick, _: [
+        isolated(2, active_error, *((100, 60, _QUICK) if quick else (1_000, 1_000, {})))
+    ],
+    "gradient": lambda quick, _: [
+        isolated(1, head_gradient, n) for n in ([40] if quick else [200, 1_000])
+    ],
+    "second_fit": lambda quick, _: [
+        isolated(2, second_fit, *((40, 60, _QUICK) if quick else (200, 1_000, {})))
+    ],
+}
+
+if __name__ == "__main__":
+    chosen = options(__doc__, "speed", CASES)
+    for case in chosen.cases:
+        record(chosen.out, case, CASES[case](chosen.quick, chosen.cap))

@@ -1,0 +1,68 @@
+"""What the benchmarks share: a fresh process for each measurement, and its CSV row."""
+
+import argparse
+import os
+import platform
+import resource
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+from arviz_stats.base import array_stats
+
+RESULTS = Path(__file__).parent / "results"
+Row = dict[str, Any]
+
+
+def options(description: str | None, name: str, cases: Iterable[str]) -> argparse.Namespace:
+    parser, cases = argparse.ArgumentParser(description=description), list(cases)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
+    parser.add_argument("--out", type=Path, help="the CSV file; other cases' rows in it are kept")
+    parser.add_argument("--cap", type=float, help="the most seconds that a peer may run")
+    parsed = parser.parse_args()
+    if unknown := set(parsed.cases) - set(cases):
+        parser.error(f"no case {', '.join(sorted(unknown))}: choose from {', '.join(cases)}")
+    parsed.cases = parsed.cases or cases
+    parsed.out = parsed.out or RESULTS / f"{name}{'_quick' if parsed.quick else ''}.csv"
+    return parsed
+
+
+def isolated(cores: int, work: Callable[..., Row], *arguments: Any) -> Row:
+    """Run in a new process, so that compiling and peak memory count in full."""
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    process = psutil.Process()
+    allowed = process.cpu_affinity()
+    process.cpu_affinity(allowed[:cores])  # inherited before any library counts the cores
+    try:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            return {"cores": min(cores, len(allowed))} | pool.submit(_run, work, arguments).result()
+    finally:
+        process.cpu_affinity(allowed)
+
+
+def _run(work: Callable[..., Row], arguments: tuple) -> Row:
+    row = work(*arguments)
+    return row | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+
+
+def worst_ess(watched: np.ndarray) -> float:
+    """Of draws (chain, draw, quantity)."""
+    return float(array_stats.ess(np.moveaxis(watched, 2, 0), method="bulk").min())
+
+
+def record(path: Path, case: str, rows: list[Row]) -> None:
+    """Print the rows, and put them in the file in place of the case's old ones."""
+    table = pd.DataFrame([{"case": case} | row for row in rows])
+    print(table.T.to_string(header=False, float_format="{:.4g}".format), end="\n\n", flush=True)
+    table["machine"] = f"{platform.machine()}, Python {sys.version.split()[0]}"
+    if path.exists():
+        table = pd.concat([pd.read_csv(path).query("case != @case"), table])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table.to_csv(path, index=False, float_format="%.7g")

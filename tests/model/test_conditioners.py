@@ -1,0 +1,193 @@
+"""Effects and predictions given the scales, against regression on explicit features."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+
+from kit._model import kernel_conditional
+from kit._model.explicit import SampledConditioner
+from kit._model.kernel_likelihood import KernelLikelihood
+from kit._model.likelihood import Draw
+from kit._model.terms import Rows, TermList
+from kit._model.weight_space import WeightSpaceLikelihood
+from tests.oracles import DESIGNS, MAX_Z, Explicit, mean_z, quick, random_rows, random_scales
+
+spaces = pytest.mark.parametrize("space", ["kernel", "weight"])
+designs = pytest.mark.parametrize("design", DESIGNS)
+
+
+@st.composite
+def shapes(draw):
+    n, d, covariates = (draw(st.integers(*span)) for span in [(3, 40), (1, 10), (0, 2)])
+    return np.random.default_rng(draw(st.integers(0, 2**32))), n, d, covariates, draw(st.booleans())
+
+
+def conditioner_of(space, model, small=2.0):
+    problem = model.problem
+    if space == "kernel":
+        return KernelLikelihood.build(problem).conditioner(problem, small)
+    return WeightSpaceLikelihood.build(problem, problem.all_terms()).conditioner(problem, small)
+
+
+def draw_of(scales, local):
+    return Draw(scales, local, np.zeros(0))
+
+
+def assert_moments(found, matrix, mean, covariance, rtol=1e-8):
+    """Of `matrix @ coefficients`. A mean's error is judged against its size and its sd."""
+    variance = np.einsum("ap,pq,aq->a", matrix, covariance, matrix)
+    size = np.abs(matrix @ mean) + np.sqrt(variance)
+    assert_allclose((found.mean - matrix @ mean) / size, 0, atol=1e-8)
+    assert_allclose(found.variance, variance, rtol=rtol)
+
+
+@spaces
+@designs
+@quick
+@given(shape=shapes())
+def test_effects_sums_and_predictions_match_along_a_chain(space, design, shape):
+    rng, n, d, covariates, weighted = shape
+    model = Explicit.random(rng, design, n, d, covariates, weighted)
+    conditioner, size = conditioner_of(space, model), model.terms.size
+    order, new = rng.permutation(size), random_rows(rng, 4, d, covariates)
+    weights = rng.normal(size=(3, size)) * (rng.random((3, size)) < 0.4)
+    weights[:, -1] = 1.0
+    readers = [
+        (conditioner.terms(model.terms.take(order)), np.eye(size)[order]),
+        (conditioner.terms(model.terms, csr_array(weights)), weights),
+        (conditioner.rows(new), model.design(new)),
+    ]
+    scales, local = random_scales(rng, d)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
+        patch.setattr(kernel_conditional, "FEATURES_PER_UPDATE", 3)
+        for dominant in (None, 20, None):
+            size_before, (scales, fresh) = scales.tau * local, random_scales(rng, d, dominant)
+            is_kept = (rng.random(d) < 0.5) & (size_before < 3) & (scales.tau * local < 3)
+            local = np.where(is_kept, local, fresh)
+            conditional = conditioner.condition(draw_of(scales, local))
+            for reader, matrix in readers:
+                assert_moments(reader.moments(conditional), matrix, *model.posterior(scales, local))
+
+
+@designs
+@quick
+@given(shape=shapes())
+def test_the_shortcut_for_tiny_terms_costs_at_most_a_thousandth(design, shape):
+    rng, n, d, covariates, weighted = shape
+    model = Explicit.random(rng, design, n, d, covariates, weighted)
+    conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, d)
+    found = conditioner.terms(model.terms).moments(conditioner.condition(draw_of(scales, local)))
+    assert_moments(found, np.eye(model.terms.size), *model.posterior(scales, local), rtol=1e-3)
+
+
+def test_a_huge_scale_leaves_no_trace_in_the_next_draw():
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, "plain", 20, 8)
+    conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, 8)
+    reader = conditioner.rows(model.rows)
+    huge = np.where(np.arange(8) < 2, 1e3 / scales.tau, local)
+    reader.moments(conditioner.condition(draw_of(scales._replace(rho=1e-3), huge)))
+    found = reader.moments(conditioner.condition(draw_of(scales, local)))
+    assert_moments(found, model.matrix, *model.posterior(scales, local))
+
+
+@spaces
+@quick
+@given(seed=st.integers(0, 2**32), n=st.integers(3, 30), d=st.integers(2, 8))
+def test_probe_points_give_the_same_effects(space, seed, n, d):
+    """Agrawal et al. read effects off a Gaussian process at e_i, −e_i, e_j and e_i + e_j."""
+    rng = np.random.default_rng(seed)
+    model, (scales, local) = Explicit.random(rng, "squares", n, d), random_scales(rng, d)
+    sigma, tau, rho, square, _ = scales
+    s, (i, j), unit = tau * local, rng.permutation(d)[:2], np.eye(d)
+
+    def kernel(one, other):
+        linear, quadratic = (one * s**2) @ other.T, (one**2 * s**4) @ other.T**2
+        pairs = rho**2 / 2 * (linear**2 - quadratic)
+        return 100 + sigma**2 * (linear + pairs + square**2 * quadratic)
+
+    x, probes = model.rows.features.T, np.array([unit[i], -unit[i], unit[j], -unit[j]])
+    probes = np.vstack([probes, unit[i] + unit[j], np.zeros(d)])
+    gain = np.linalg.solve(kernel(x, x) + sigma**2 * np.eye(n), kernel(x, probes)).T
+    mean = gain @ model.observed.response
+    covariance = kernel(probes, probes) - gain @ kernel(x, probes)
+    contrasts = np.array([[0.5, -0.5, 0, 0, 0, 0], [-1, 0, -1, 0, 1, 1], [0.5, 0.5, 0, 0, 0, -1]])
+
+    conditioner = conditioner_of(space, model)
+    terms = TermList.join(TermList.mains([i]), TermList.pairs([i, i], [j, i]))
+    reader = conditioner.terms(terms, csr_array(np.eye(3)))
+    found = reader.moments(conditioner.condition(draw_of(scales, local)))
+    assert_allclose(found.mean, contrasts @ mean, rtol=1e-8, atol=1e-9)
+    expected = (contrasts @ covariance @ contrasts.T).diagonal()
+    assert_allclose(found.variance, expected, rtol=1e-8, atol=1e-11)
+
+
+class UnitNoise:
+    """In place of a generator: draw k is the mean plus column k of the covariance's root."""
+
+    def __init__(self, which):
+        self.which = which
+
+    def standard_normal(self, size):
+        return 1.0 * (np.arange(size) == self.which)
+
+
+@spaces
+@designs
+def test_joint_draws_have_the_posterior_mean_and_covariance(space, design):
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, design, 15, 8, covariates=1, weighted=True)
+    conditioner, (scales, local) = conditioner_of(space, model), random_scales(rng, 8)
+    conditional, size = conditioner.condition(draw_of(scales, local)), model.terms.size
+    mean, covariance = model.posterior(scales, local)
+    repeats = [0, 1, 2, 1]  # make the covariance singular
+    new, weights = random_rows(rng, 3, 8, 1).take(repeats), rng.normal(size=(3, size))[repeats]
+    for reader, matrix in [
+        (conditioner.terms(model.terms), np.eye(size)),
+        (conditioner.terms(model.terms, csr_array(weights)), weights),
+        (conditioner.rows(new), model.design(new)),
+    ]:
+        center = reader.sample(conditional, UnitNoise(None))
+        root = np.array([reader.sample(conditional, UnitNoise(k)) for k in range(size)]) - center
+        expected = matrix @ covariance @ matrix.T
+        sd = np.sqrt(expected.diagonal())
+        assert_allclose((center - matrix @ mean) / sd, 0, atol=1e-8)
+        assert_allclose((root.T @ root - expected) / np.outer(sd, sd), 0, atol=1e-8)
+
+
+def explicit_parts(model, coefficients):
+    parts = [coefficients * (model.part == part) @ model.matrix.T for part in range(3)]
+    return np.stack([part.var(-1) for part in [*parts, sum(parts)]], -1)
+
+
+@spaces
+@pytest.mark.parametrize("design", ["mains", "study"])
+def test_the_variance_of_each_part_has_the_posterior_distribution(space, design):
+    rng, draws = np.random.default_rng(0), 1500
+    model = Explicit.random(rng, design, 12, 8, covariates=2, weighted=True)
+    scales, local = random_scales(rng, 8)[0]._replace(tau=0.4, rho=1.0), rng.uniform(0.3, 2, 8)
+    model = model.given(model.simulate(rng, scales, local))
+    conditioner = conditioner_of(space, model)
+    conditional, parts = conditioner.condition(draw_of(scales, local)), conditioner.parts()
+    found = np.array([parts.sample(conditional, rng) for _ in range(draws)])
+    coefficients = rng.multivariate_normal(*model.posterior(scales, local), draws)
+    expected = explicit_parts(model, coefficients)
+    center = expected.mean(0)
+    differences = np.hstack([found - expected, np.abs(found - center) - np.abs(expected - center)])
+    assert np.abs(mean_z(differences)).max() < MAX_Z
+
+
+def test_sampled_coefficients_are_read_as_they_are():
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, "study", 12, 8, covariates=1)
+    conditioner, values = SampledConditioner(model.problem), rng.normal(size=model.terms.size)
+    stored = values[model.terms.locate(model.problem.all_terms())]
+    conditional = conditioner.condition(Draw(*random_scales(rng, 8), stored))
+    new = Rows(rng.normal(size=(8, 3)), rng.normal(size=(2, 3)))
+    assert_allclose(conditioner.terms(model.terms).sample(conditional, rng), values)
+    assert_allclose(conditioner.rows(new).moments(conditional).mean, model.design(new) @ values)
+    assert_allclose(conditioner.parts().sample(conditional, rng), explicit_parts(model, values))

@@ -1,0 +1,175 @@
+"""Pooling correlated stand-ins, and what convergence makes of it."""
+
+import itertools
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kit
+from kit._posterior.posterior import Posterior
+from kit._posterior.stream import Stream
+from kit._sampling.trace import Trace
+from tests.posterior import cases
+from tests.posterior.oracle import Oracle
+
+NUMBERS = ["mean", "sd", "lower", "upper", "lfsr"]
+
+
+def findings(table):
+    table = table[table["selected"]]
+    return {
+        frozenset(frozenset(side) for side in sides if side)
+        for sides in zip(table["members_a"], table["members_b"], strict=True)
+    }
+
+
+def finding(*sides):
+    return frozenset(frozenset(side.split()) for side in sides)
+
+
+def assert_well_formed(table, X, min_correlation):
+    groups = {*table["members_a"], *table["members_b"]} - {()}
+    members = [name for group in groups for name in group]
+    assert len(members) == len(set(members))
+    correlations = np.abs(np.corrcoef(X.T))
+    for group in groups:
+        at = [int(name[1:]) for name in group]
+        assert correlations[np.ix_(at, at)].min() >= min_correlation - 1e-9
+    for row in table.itertuples():
+        assert row.feature_a == row.members_a[0]
+        assert row.feature_b == row.members_b[0] if row.members_b else pd.isna(row.feature_b)
+        assert not row.members_b or int(row.feature_a[1:]) <= int(row.feature_b[1:])
+    assert not table.duplicated(["members_a", "members_b"]).any()
+
+
+@pytest.mark.parametrize("factor", [1, -1, -20])
+def test_a_copy_shares_the_effect_and_the_two_are_one_finding(factor):
+    X = cases.centred(80, 6)
+    X[:, 4] = factor * X[:, 0]
+    fit = cases.quick(X, 2 * X[:, 0] + cases.noise(80), chains=4, warmup=None, draws=None)
+    assert not fit.main_effects()["selected"].any()
+    assert findings(fit.groups()) == {finding("x0 x4")}
+    row, (own, copy) = fit.groups().iloc[0], fit.main_effects(["x0", "x4"])["mean"]
+    assert row["members_a"] == ("x0", "x4") and abs(row["mean"] - 2) < 4 * row["sd"] < 0.6
+    assert row["mean"] == pytest.approx(own + factor * copy)
+    assert fit.diagnostics.converged and "x0 (+1)" in repr(fit)
+
+
+@pytest.fixture(scope="module")
+def markers():
+    """x0 and x1 have near copies. x2 and x3 correlate but both matter; x7 is x0's far cousin."""
+    X = cases.centred(60, 80, seed=1)
+    X[:, 5] = -3 * (X[:, 0] + 0.005 * X[:, 5])
+    X[:, 6] = X[:, 1] + 0.005 * X[:, 6]
+    X[:, 3] = 0.7 * X[:, 2] + 0.7 * X[:, 3]
+    X[:, 7] = 0.7 * X[:, 0] + 0.7 * X[:, 7]
+    y = 2 * (X[:, 0] + X[:, 0] * X[:, 1] + X[:, 2] + X[:, 3]) + 0.5 * cases.noise(60)
+    return cases.quick(X, y, draws=250), X, y
+
+
+def test_groups_are_the_smallest_that_make_a_finding(markers):
+    table = markers[0].groups()
+    expected = [["x0 x5"], ["x0 x5", "x1 x6"], ["x2"], ["x3"]]
+    assert findings(table) == set(itertools.starmap(finding, expected))
+
+
+@pytest.mark.parametrize("min_correlation", [0.05, 0.5, 0.9, 1])
+def test_groups_are_disjoint_and_close(markers, min_correlation):
+    fit, X, _ = markers
+    table = fit.groups(min_correlation=min_correlation)
+    assert_well_formed(table, X, min_correlation)
+    assert (finding("x0 x5") in findings(table)) == (min_correlation < 1)
+
+
+def test_a_pooled_effect_is_the_aligned_sum_per_unit_of_the_leads(markers):
+    fit, X, y = markers
+    oracle, correlations, sd = Oracle(fit, X, y), np.corrcoef(X.T), X.std(0)
+
+    def per_lead(members):
+        at = [int(name[1:]) for name in members]
+        return {i: np.sign(correlations[at[0], i]) * sd[i] / sd[at[0]] for i in at}
+
+    def weights(*sides):
+        return {
+            tuple(f"x{i}" for i in sorted(at)) if sides[1:] else f"x{at[0]}": np.prod(factors)
+            for each in itertools.product(*(per_lead(side).items() for side in sides))
+            for at, factors in [zip(*each, strict=True)]
+        }
+
+    table = fit.groups().head(4)
+    sides = [filter(None, each) for each in table[["members_a", "members_b"]].to_numpy()]
+    expected = oracle.table(oracle.weights(*itertools.starmap(weights, sides)), 0.99)
+    np.testing.assert_allclose(table[NUMBERS], expected, atol=1e-5)
+
+    one, other = ["x5", "x0"], ["x1", "x6"]
+    terms = [kit.Group(one), (kit.Group(one), kit.Group(other)), ("x2", kit.Group(one)), "x0"]
+    draws = fit.sample_effects(terms)
+    assert list(draws["term"]) == ["x5 (+1)", "x1 (+1):x5 (+1)", "x2:x5 (+1)", "x0"]
+    pooled = weights(one), weights(one, other), weights(["x2"], one), "x0"
+    oracle.assert_draws_follow(draws.to_numpy(), oracle.weights(*pooled))
+
+
+def with_chains(fit, edit):
+    """The fit with each draw's local scales rewritten by `edit(chain, local)`."""
+    traces = []
+    for chain, trace in enumerate(fit._stream.traces):
+        before, parts = trace.before, []
+        for draw in trace.draws():
+            draw = draw._replace(local=edit(chain, draw.local.copy()))
+            parts.append(Trace.of_draw(before, draw, False, 1))
+            before = draw.local
+        traces.append(Trace.join(parts))
+    return kit.Fit(fit._record, Posterior(Stream(fit._stream.sampler, traces, 1)))
+
+
+@pytest.fixture(scope="module")
+def converged():
+    X = cases.centred(80, 6)
+    X[:, 4] = X[:, 0]
+    y = 2 * X[:, 0] + 0.5 * X[:, 2] + cases.noise(80)
+    fit = cases.quick(X, y, chains=4, warmup=None, draws=None)
+    assert fit.diagnostics.converged
+    return fit
+
+
+def test_chains_that_each_keep_to_another_copy_have_converged(converged):
+    def keep_to_one(chain, local):
+        local[[0, 4]] = np.roll([np.hypot(*local[[0, 4]]), 1e-6], chain)
+        return local
+
+    fit = with_chains(converged, keep_to_one)
+    by_chain = fit.sample_effects(["x0"]).mean("draw").to_numpy().ravel()
+    assert by_chain[::2].min() > 1 > 1e-3 > np.abs(by_chain[1::2]).max()
+    assert finding("x0 x4") in findings(fit.groups())
+    assert not [problem for problem in fit.diagnostics.problems if "x0" in problem]
+
+
+@pytest.mark.parametrize("blind", [[3], [0, 1, 2]])
+def test_chains_that_disagree_about_a_finding_have_not_converged(converged, blind):
+    def miss(chain, local):
+        local[2] = 1e-6 if chain in blind else 100.0
+        return local
+
+    fit = with_chains(converged, miss)
+    assert "x2" not in cases.selected(fit.groups())
+    assert not fit.diagnostics.converged and fit.diagnostics.max_r_hat > 1.1
+    assert re.match("The chains disagree about .*'x2'", fit.diagnostics.problems[0])
+
+
+@pytest.mark.parametrize("share, is_problem", [(0.005, False), (0.02, True)])
+def test_divergences(converged, share, is_problem):
+    sampler, traces = converged._stream.sampler, converged._stream.traces
+    diverging = np.arange(traces[0].size) < int(share * traces[0].size)
+    traces = [trace._replace(diverging=diverging) for trace in traces]
+    found = kit.Fit(converged._record, Posterior(Stream(sampler, traces, 1))).diagnostics
+    assert found.divergences == 4 * diverging.sum() and found.converged != is_problem
+    assert ("diverged" in "".join(found.problems)) == is_problem
+
+
+def test_chains_that_disagree_about_a_scale_have_not_converged(converged):
+    sampler, (first, *rest) = converged._stream.sampler, converged._stream.traces
+    traces = [first._replace(scales=first.scales * [1.3, 1, 1, 1, 1]), *rest]
+    found = kit.Fit(converged._record, Posterior(Stream(sampler, traces, 1))).diagnostics
+    assert not found.converged and "disagree about 'sigma'" in "".join(found.problems)

@@ -1,0 +1,151 @@
+"""Saving, loading and extending."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import kit
+from tests.posterior import cases
+
+
+def run_python(code, *arguments):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def active():
+    X, y, _ = kit.datasets.simulate(400, 30)
+    fit = cases.quick(X, y, method="active", chains=1, warmup=20, draws=10)
+    assert len(cases.selected(fit.groups())) == 6 and not fit.diagnostics.exact
+    return fit, X[:3], {}
+
+
+READ_BACK = """
+import pickle, sys
+from pathlib import Path
+import kit
+from tests.posterior import cases
+for path in Path(sys.argv[1]).glob("*.nc"):
+    X, options, expected = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    cases.assert_identical(cases.results(kit.load(path), X, **options), expected)
+    path.unlink()
+"""
+
+
+def test_a_new_process_reads_identical_results(tmp_path):
+    narrow = cases.narrow_data()[0][:3]
+    fits = [
+        (cases.narrow(), narrow, {}),
+        (cases.explicit(), narrow, {}),
+        (cases.mode(), narrow, {}),
+        (cases.wide(), cases.wide_data()[0][:3], {}),
+        (cases.study(), cases.study_data()[:3], {"offset": "base"}),
+        active(),
+    ]
+    for at, (fit, X, options) in enumerate(fits):
+        fit.save(tmp_path / f"{at}.nc")
+        expected = X, options, cases.results(fit, X, **options)
+        (tmp_path / f"{at}.pickle").write_bytes(pickle.dumps(expected))
+    run_python(READ_BACK, tmp_path)
+    assert not list(tmp_path.glob("*.nc"))
+
+
+@pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "data, method",
+    [(cases.narrow_data, "auto"), (cases.wide_data, "auto"), (cases.narrow_data, "explicit")],
+)
+def test_extending_equals_a_longer_run(data, method, tmp_path):
+    (X, y), path = data(), tmp_path / "fit.nc"
+    short, long = (cases.quick(X, y, method=method, warmup=20, draws=n) for n in (10, 25))
+    before = cases.results(short, X[:3])
+    short.save(path)
+    for extended in (short.extend(5).extend(10), kit.load(path).extend(15)):
+        cases.assert_identical(cases.results(extended, X[:3]), cases.results(long, X[:3]))
+    cases.assert_identical(cases.results(short, X[:3]), before)
+
+
+def test_numpy_numbers_in_the_settings_can_be_saved(tmp_path):
+    X, y = cases.narrow_data()
+    prior = kit.Horseshoe(expected=np.float32(2))
+    fit = cases.quick(X, y, prior=prior, seed=np.int64(3), chains=np.int32(2), draws=np.uint8(200))
+    fit.save(str(tmp_path / "fit.nc"))
+    cases.assert_identical(cases.results(kit.load(tmp_path / "fit.nc"), X), cases.results(fit, X))
+
+
+FULL_DISK = """
+import errno, resource, sys
+import kit
+fit = kit.load(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+try:
+    fit.save(sys.argv[2])
+except OSError as error:
+    sys.exit(error.errno != errno.EFBIG)
+sys.exit("the write did not fail")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
+def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
+    new, old = tmp_path / "new.nc", tmp_path / "old.nc"
+    cases.narrow().save(new)
+    cases.mode().save(old)
+    before = old.read_bytes()
+    run_python(FULL_DISK, new, old)
+    assert old.read_bytes() == before and set(tmp_path.iterdir()) == {new, old}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs file modes")
+def test_overwriting_keeps_links_and_permissions(tmp_path):
+    path, link = tmp_path / "fit.nc", tmp_path / "link.nc"
+    path.touch(0o600)
+    link.symlink_to(path)
+    cases.narrow().save(link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
+    assert repr(kit.load(path)) == repr(cases.narrow())
+
+
+def test_bad_destinations(tmp_path):
+    for path, cause in [(tmp_path, "is a folder"), (tmp_path / "no" / "fit.nc", "no folder")]:
+        with pytest.raises(kit.InputError, match=cause):
+            cases.narrow().save(path)
+
+
+def rewrite(path, edit):
+    edit(xr.load_dataset(path, engine="h5netcdf").drop_encoding()).to_netcdf(
+        path, engine="h5netcdf"
+    )
+
+
+def naming_another_class(dataset):
+    return dataset.assign(manifest=dataset["manifest"].item().replace('"Settings"', '"Path"'))
+
+
+DAMAGE = {
+    "missing": (Path.unlink, "no file"),
+    "empty": (lambda path: path.write_bytes(b""), "truncated"),
+    "half": (lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]), "trunc"),
+    "a byte short": (lambda path: path.write_bytes(path.read_bytes()[:-1]), "truncated"),
+    "text": (lambda path: path.write_text("a,b\n1,2\n"), "not a saved fit"),
+    "other netCDF": (lambda path: rewrite(path, lambda _: xr.Dataset({"a": 1})), "not a saved fit"),
+    "newer": (lambda path: rewrite(path, lambda d: d.assign_attrs(kit_format=99)), "99.*Upgrade"),
+    "incomplete": (lambda path: rewrite(path, lambda d: d[["manifest"]]), "damaged"),
+    "unknown class": (lambda path: rewrite(path, naming_another_class), "damaged"),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_unreadable_files_are_refused_with_the_path_and_the_cause(kind, tmp_path):
+    path, (damage, cause) = tmp_path / "fit.nc", DAMAGE[kind]
+    cases.narrow().save(path)
+    damage(path)
+    with pytest.raises(kit.InputError, match=cause) as caught:
+        kit.load(path)
+    assert str(path) in str(caught.value)

@@ -1,0 +1,178 @@
+"""The methods against each other. They share one shape and one file, so each compiles once."""
+
+from functools import cache
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+
+import kit
+from kit._data.design import prepare
+from kit._methods import Settings, build_sampler
+from kit._model.hierarchy import Globals
+from kit._model.terms import Observed, Rows
+from kit._model.weight_space import WeightSpaceLikelihood
+from kit._sampling import active
+from kit._sampling.trace import Trace
+from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior
+
+pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+
+N, D = 24, 5
+NAMES = [f"x{i}" for i in range(D)]
+PAIRS = [(NAMES[i], NAMES[j]) for i, j in Layout.of("plain", D).products()]
+PRIORS = {
+    "horseshoe": kit.Horseshoe(),
+    "regularized": kit.RegularizedHorseshoe(slab_scale=0.5),  # narrow enough to matter
+    "ridge": kit.Ridge(),
+}
+MIN_ESS = 100  # below this, a comparison could hardly fail
+
+
+def data(n=N, noise=0.8):
+    """Modest effects, which the explicit model's sampler can follow."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, D))
+    X[:, 2] += 0.5 * X[:, 0]
+    return X, X[:, 0] - 0.6 * X[:, 1] + 0.7 * X[:, 0] * X[:, 1] + noise * rng.normal(size=n)
+
+
+def run(X, y, method, **options):
+    draws = 1500 if method == "explicit" else 600
+    return kit.fit(X, y, method=method, chains=2, draws=draws, n_jobs=1, progress=False, **options)
+
+
+def draws_of(fit, terms, rows, **new):
+    """Logs of the global scales, effects and predictions, as (quantity, chain, draw)."""
+    posterior = fit.to_datatree([]).posterior
+    scales = [np.log(posterior[name].values) for name in sorted(posterior.data_vars)]
+    values = fit.sample_effects(terms), fit.sample_predictions(rows, **new)
+    return np.concatenate([scales, *(np.moveaxis(each.values, 2, 0) for each in values)])
+
+
+@cache
+def plain_draws(prior, method):
+    X, y = data()
+    fit = run(X, y, method, prior=PRIORS[prior])
+    assert fit.diagnostics.exact
+    return draws_of(fit, NAMES + PAIRS, X[:2] + 1)
+
+
+def worst_z(one, other):
+    """Of the differences in each quantity's mean, and in its mean distance from the centre."""
+    center = np.median(other, axis=(1, 2), keepdims=True)
+    means, variances = [], []
+    for draws in (one, other):
+        statistics = np.concatenate([draws, np.abs(draws - center)])
+        ess = array_stats.ess(statistics, chain_axis=1, draw_axis=2, method="mean")
+        print("ESS", ess.min())
+        assert ess.min() > MIN_ESS
+        means.append(statistics.mean((1, 2)))
+        variances.append(statistics.var((1, 2)) / ess)
+    print("ZZ", np.abs((means[0] - means[1]) / np.sqrt(sum(variances))).max())
+    return np.abs((means[0] - means[1]) / np.sqrt(sum(variances))).max()
+
+
+@pytest.mark.parametrize("method", ["kernel", "nuts"])
+@pytest.mark.parametrize("prior", PRIORS)
+def test_the_kernel_methods_agree_with_the_explicit_model(prior, method):
+    assert worst_z(plain_draws(prior, method), plain_draws(prior, "explicit")) < MAX_Z
+
+
+def test_the_comparison_tells_one_prior_from_another():
+    assert worst_z(plain_draws("horseshoe", "kernel"), plain_draws("ridge", "explicit")) > MAX_Z
+
+
+def sampler_of(method, X, y, warmup=0):
+    return build_sampler(Settings(kit.Horseshoe(), method, 1, warmup, 1, 0), prepare(X, y).problem)
+
+
+@pytest.mark.parametrize("other", ["explicit", "kernel"])
+def test_weight_space_agrees(other):
+    assert isinstance(sampler_of("auto", *data()).likelihood, WeightSpaceLikelihood)
+    assert worst_z(plain_draws("horseshoe", "auto"), plain_draws("horseshoe", other)) < MAX_Z
+
+
+def test_a_whole_study_design_agrees_with_the_explicit_model():
+    rng, (X, y) = np.random.default_rng(1), data(n=30)
+    frame = pd.DataFrame(3 * X + 1, columns=["gene", "dose", "other", "age", "spare"])
+    frame["site"] = pd.Categorical(np.resize(["a", "b", "c"], 30))
+    frame["weight"], frame["base"] = rng.uniform(0.3, 3, 30), rng.normal(size=30)
+    frame["y"] = y + frame["base"] + X[:, 3] + (frame["site"] == "b")
+    design = {
+        "covariates": ["age", "dose"],
+        "pairs": kit.Between(["gene", "other", "site"], ["dose", "site", "gene"]),
+        "precision_weights": "weight",
+        "offset": "base",
+    }
+    terms = ["gene", "spare", "site=b", "site=c", "age", "dose"]
+    terms += [("gene", "dose"), ("gene", "other"), ("dose", "site=b"), ("gene", "site=c")]
+    kernel, explicit = (
+        draws_of(run(frame, "y", method, **design), terms, frame[:3], offset="base")
+        for method in ("kernel", "explicit")
+    )
+    assert worst_z(kernel, explicit) < MAX_Z
+
+
+def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
+    monkeypatch.setattr(active, "ACTIVE_TERMS", 5)
+    X, y = data(n=400, noise=2.0)
+    assert sampler_of("active", X, y).likelihood.remainder.terms.size >= 5
+    rough, exact = run(X, y, "active"), run(X, y, "auto")
+    assert not rough.diagnostics.exact
+
+    found, expected = (
+        pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)]) for fit in (rough, exact)
+    )
+    print(found, expected)
+    assert expected["selected"].sum() == 3
+    assert_array_equal(found["selected"], expected["selected"])
+    # The documented accuracy of the method; Monte Carlo error is a small part of it.
+    assert_allclose((found["mean"] - expected["mean"]) / expected["sd"], 0, atol=0.2)
+    assert_allclose(found["sd"], expected["sd"], rtol=0.15)
+
+
+def test_map_finds_the_mode_of_the_log_scales():
+    X, y = data()
+    fit = kit.fit(X, y, method="map", standardize=False, progress=False)
+    assert not fit.diagnostics.exact
+
+    model = Explicit(Layout.of("plain", D), Rows(X.T, np.ones((1, N))), Observed(y, np.ones(N)))
+    prior = ScalePrior(kit.Horseshoe(), N, D)
+
+    def unpack(logs):
+        return Globals(*np.exp(logs[:3]), 1.0, 1.0), np.exp(logs[3:])
+
+    def loss(logs):
+        return -model.log_likelihood(*unpack(logs)) - prior.log_density(*unpack(logs))
+
+    scales, local = unpack(minimize(loss, np.zeros(3 + D)).x)
+    mean, covariance = model.posterior(scales, local)
+    sd = np.sqrt(covariance.diagonal()[1:])
+    found = pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)])
+    found_scales = fit.hyperparameters().loc[["sigma", "tau1", "tau2"], "mean"]
+    # The optimiser stops at a slope of 0.02, where curvatures are about 1 or more.
+    assert_allclose(found_scales, [scales.sigma, scales.tau, scales.rho * scales.tau**2], rtol=0.05)
+    assert_allclose((found["mean"] - mean[1:]) / sd, 0, atol=0.05)
+    assert_allclose(found["sd"], sd, rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["kernel", "auto", "explicit"])
+def test_where_a_run_is_cut_changes_nothing(method):
+    sampler = sampler_of(method, *data(), warmup=40)
+    start = sampler.start(np.random.default_rng(0))
+    whole = sampler.advance(start, 300)  # long enough to rebuild the running sums
+
+    state, traces, rng = start, [], np.random.default_rng(1)
+    while state.sweeps < 300:
+        sweeps = min(int(rng.integers(1, 20)), 300 - state.sweeps)
+        state, trace = sampler.advance(state, sweeps, pause=lambda: rng.random() < 0.1)
+        traces.append(trace)
+
+    assert whole[1].size == 260
+    assert len(np.unique(whole[1].globals.sigma)) > 200
+    jax.tree.map(assert_array_equal, (state, Trace.join(traces)), whole)

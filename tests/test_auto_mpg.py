@@ -1,0 +1,45 @@
+"""The Auto MPG experiment, in its quick form."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from experiments import auto_mpg
+
+
+def test_the_cars_have_their_columns_and_a_hundred_of_noise():
+    cars = auto_mpg.cars_with_noise(np.random.default_rng(0))
+    assert cars.shape == (392, 108)
+    assert cars.notna().all(axis=None)
+    assert cars.loc[0, ["mpg", "weight", "year", "origin"]].tolist() == [18, 3504, 1970, "USA"]
+    assert cars.filter(like="noise_").corrwith(cars["mpg"]).abs().max() < 4 / 392**0.5
+
+
+def test_noise_counts_on_either_side_of_a_selected_finding_and_as_a_stand_in():
+    groups = pd.DataFrame(
+        {
+            "members_a": [("year", "noise_1"), ("weight",), ("noise_3",)],
+            "members_b": [(), ("noise_2",), ()],
+            "selected": [True, True, False],
+        }
+    )
+    assert auto_mpg.selected_noise(SimpleNamespace(groups=lambda: groups)) == {"noise_1", "noise_2"}
+
+
+def test_both_fits_find_weight_and_year_and_predict_held_out_cars(capsys):
+    auto_mpg.main(["--quick"])
+    output = capsys.readouterr().out
+    assert re.findall(r"314 rows, 108 features, ([\d,]+) pairs", output) == ["5,777", "0"]
+
+    with_pairs, without = re.findall(r"Selected .*\n((?:  .*\n)+)", output)
+    for selected in (with_pairs, without):
+        assert re.search(r"^  weight( \(\+\d\))? +-0\.00\d", selected, re.MULTILINE)
+        assert re.search(r"^  year +0\.[5-8]", selected, re.MULTILINE)
+    assert "×" in with_pairs
+    assert "×" not in without
+
+    errors = re.findall(r"(?:pairs|only) +([\d.]+) +\d+%", output.partition("78 held-out")[2])
+    assert len(errors) == 2
+    assert all(2 < float(error) < 4 for error in errors)  # the sd of mpg is 7.8

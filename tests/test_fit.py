@@ -1,0 +1,123 @@
+"""`kit.fit` itself: its arguments, its limits, its warning and its effect on the process."""
+
+import logging
+import os
+import subprocess
+import sys
+import warnings
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+
+import kit
+from tests.posterior import cases
+
+X, Y = cases.narrow_data()
+
+
+@pytest.fixture
+def compilations(caplog):
+    """Returns what JAX has compiled in this thread, or read from its cache on disk."""
+
+    def compiled():
+        return [each for each in caplog.messages if each.startswith("Compiling")]
+
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        jax.jit(lambda x: x)(1)
+        assert compiled()
+        caplog.clear()
+        yield compiled
+
+
+def test_default_arguments_converge_on_the_truth(capsys):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", kit.ConvergenceWarning)
+        fit = kit.fit(X, Y)
+    assert cases.selected(fit.groups()) == {"x0", "x2", ("x0", "x1")}
+    found = fit.diagnostics
+    assert found.converged and found.exact and not found.problems
+    assert found.min_ess >= 100 and found.max_r_hat <= 1.05 and found.sampling_seconds > 0
+    assert "Converged: 4 chains" in str(fit) and not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("chains, draws", [(1, 1), (4, 7), (1, 30), (2, 30)])
+def test_a_short_run_warns_at_the_caller_and_still_has_results(chains, draws, capsys):
+    with pytest.warns(kit.ConvergenceWarning, match="fit.extend") as caught:
+        fit = kit.fit(X, Y, chains=chains, warmup=0, draws=draws, n_jobs=1, progress=False)
+    assert [each.filename for each in caught] == [__file__]
+    assert not fit.diagnostics.converged and capsys.readouterr() == ("", "")
+    assert fit.sample_effects(["x0"]).shape == (chains, draws, 1)
+    assert np.isfinite(cases.results(fit, X)["predictions"]).all(axis=None)
+    assert np.isfinite(fit.loo_predict()).all()
+    assert np.isfinite(fit.variance_explained()).all(axis=None)
+
+
+def test_other_data_of_the_same_shape_compile_nothing(request):
+    cases.narrow()
+    compiled = request.getfixturevalue("compilations")
+    other = cases.centred(80, 6, seed=1)
+    fit = cases.quick(other, other[:, 3] + cases.noise(80), seed=1, **cases.SHORT)
+    cases.results(fit, other)
+    assert not compiled()
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_the_callers_precision_is_kept_and_changes_nothing(x64):
+    with jax.enable_x64(x64):
+        fit = cases.quick(X, Y)
+        assert jax.config.jax_enable_x64 is x64
+        found = cases.results(fit, X)
+    cases.assert_identical(found, cases.results(cases.narrow(), X))
+    assert jax.numpy.ones(1).dtype == np.float32
+
+
+def test_importing_leaves_jax_alone():
+    code = "import jax; old = jax.config.values.copy(); import kit; assert jax.config.values == old"
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_ENABLE_X64"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+
+
+@pytest.mark.parametrize(
+    "options, remedy",
+    [
+        ({"family": "gausian"}, "Did you mean 'gaussian'"),
+        ({"method": "NUTS"}, "Did you mean 'nuts'"),
+        ({"prior": "horseshoe"}, r"Pass kit.Horseshoe\(\)"),
+        ({"prior": kit.Horseshoe}, r"Pass kit.Horseshoe\(\)"),
+        ({"prior": kit.Horseshoe(expected=6)}, "between 0 and 6"),
+        ({"chains": 0}, "from 1 up"),
+        ({"draws": 0}, "from 1 up"),
+        ({"draws": 100.5}, "whole number"),
+        ({"warmup": -1}, "from 0 up"),
+        ({"seed": None}, "whole number"),
+        ({"n_jobs": 0}, "-1 for"),
+        ({"progress": "no"}, "True, False"),
+        ({"checkpoint": True}, "path"),
+        ({"checkpoint": "no/such/folder/run.nc"}, "Create it"),
+        ({"features": ["x00"]}, "Did you mean"),
+    ],
+)
+def test_bad_arguments_are_refused_before_compiling(options, remedy, compilations):
+    with pytest.raises(kit.InputError, match=remedy):
+        kit.fit(X, Y, **options)
+    assert not compilations()
+
+
+@pytest.mark.parametrize(
+    "shape, method, message",
+    [
+        ((200, 1000), "explicit", '2,500 terms.* 500,501.*method="auto"'),
+        ((200, 6000), "nuts", '5,000 features.* 6,000.*method="auto"'),
+        ((6000, 10), "kernel", '5,000 rows.* 6,000.*method="auto"'),
+        ((6000, 100), "auto", '6,000 rows and 5,051 terms.*method="active"'),
+        ((6000, 100), "map", 'method="active"'),
+        ((6000, 200_000), "active", "100,000 features.*fewer features"),
+        ((10**6, 100_000), "active", "needs about .* GB, and this machine has"),
+    ],
+)
+def test_shapes_past_the_limits_are_refused_before_compiling(shape, method, message, compilations):
+    with pytest.raises(kit.InputError, match=message):
+        kit.fit(scipy.sparse.csr_array(shape), cases.noise(shape[0]), method=method)
+    assert not compilations()
