@@ -105,7 +105,7 @@ def test_a_category_has_indicators_and_no_pair_with_itself():
     def mean(site, **options):
         return fit.predict(frame[:2].assign(site=site), offset="base", **options)["mean"]
 
-    with pytest.raises(kit.InputError, match="'new'.*unseen="):
+    with pytest.raises(kit.InputError, match=r"'new'.*unseen="):
         mean("new")
     mix = sum(
         share * mean(site) for site, share in frame["site"].value_counts(normalize=True).items()

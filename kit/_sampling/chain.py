@@ -28,10 +28,11 @@ from kit._sampling.sweep import (
 from kit._sampling.trace import Trace
 
 HEAD_SLOTS = 32
-NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = 0.85, 0.7
+NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = 0.85, 0.5
 LESSON_INTERVAL = 10  # sweeps between updates of the hints
 REBUILD_INTERVAL = 256  # sweeps between fresh sums for the tail
 MIN_PASSING = 0.5  # a screen that is accepted less often gives way to the next
+SCREEN_CYCLES = 2  # NUTS transitions for each exact likelihood
 NO_COEFFICIENTS = np.zeros(0)
 
 
@@ -110,7 +111,7 @@ class MarginalSampler(NamedTuple):
             )
             for count in range(state.sweeps, state.sweeps + sweeps):
                 before = np.asarray(state.point.local)
-                state, report = device._sweep(state)
+                state, report = device.step(state)
                 if count < self.warmup:
                     state = self._adapt(state, jax.device_get(report))
                     if state.sweeps % LESSON_INTERVAL == 0:
@@ -124,7 +125,8 @@ class MarginalSampler(NamedTuple):
                     break
             return jax.device_get(state), Trace.join(kept)
 
-    def _sweep(self, state: ChainState) -> tuple[ChainState, Report]:
+    def step(self, state: ChainState) -> tuple[ChainState, Report]:
+        """One sweep, with no adaptation."""
         key, count, point = state[:3]
         tuning = Tuning(np.float64(state.step_size), np.float64(state.block_budget))
         if state.screen < len(self.screens):
@@ -144,7 +146,7 @@ class MarginalSampler(NamedTuple):
         screen, current = self.screens[state.screen], state.log_likelihood
         if np.isnan(current):
             current = float(evaluate(self.likelihood, point, *point[:3])[1])
-        cycles = screen.cycles if count >= self.warmup else 1
+        cycles = SCREEN_CYCLES if count >= self.warmup else 1
         target = Target(screen, self.prior, state.hints)
         end, gain, report = screened_sweep(key, count, target, point[:2], tuning, cycles, self.plan)
         proposed, value, _ = evaluate(self.likelihood, point, *end, report.head)

@@ -16,10 +16,10 @@ from kit._sampling.scores import Scorer, largest
 ON = 2.0  # a scale is on above this many standard errors of its main effect
 BLOCK_SLOTS = 16  # scales that one Metropolis step can change
 PAIR_SLOTS, HUBS, TWINS_PER_HUB = 32, 64, 16
-SPARE_HEAD = 12  # slots beyond the features that are usually on, for those that come and go
+SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
 FORGETTING = 0.7  # what one lesson keeps of the earlier ones
-REFRESHES = 2  # between two NUTS transitions
-FLIPS, PAIR_FLIPS, SWAPS, RESCALES = 2.5, 0.5, 6.0, 2.0  # before and after each refresh
+REFRESHES = 3  # between two NUTS transitions
+FLIPS, PAIR_FLIPS, SWAPS, RESCALES = 1.5, 0.5, 5.0, 3.0  # before and after each refresh
 
 
 class Hints(NamedTuple):

@@ -21,8 +21,7 @@ from kit._model.weight_conditional import Reduced
 from kit._model.weight_space import WeightSpaceLikelihood, weight_log_density
 from kit._sampling.scores import Scorer
 
-SIZES = (64, 160, 400)  # terms; warm-up goes on to the next if too many proposals are rejected
-MANY_ROWS = 400  # from here on, the smallest size saves too little to be worth trying first
+SIZES = (160, 400)  # terms; warm-up goes on to the next if too many proposals are rejected
 FEATURES_PER_HUB = 5  # the largest fifth of the features are paired with all the others
 
 
@@ -102,10 +101,18 @@ class Screen:
     source: FromFeatures | FromList
     size: int = field(metadata={"static": True})
 
-    @property
-    def cycles(self) -> int:
-        """NUTS transitions for each exact likelihood: more where that costs more."""
-        return 1 if len(self.source.response) < MANY_ROWS else 2
+    @classmethod
+    def build(cls, likelihood: Likelihood, scorer: Scorer, size: int) -> "Screen":
+        (features, fixed), (response, precision), structure = scorer.problem
+        n, root = len(response), np.sqrt(precision)
+        if isinstance(likelihood, WeightSpaceLikelihood):
+            terms, factor, gram, projected, rss, rows = likelihood.reduced
+            columns = factor.T.copy()
+            return cls(FromList(terms, columns, projected, gram.diagonal() / n, rss, rows), size)
+        weighted, mean_square = response * root, scorer.information / n
+        return cls(
+            FromFeatures(features, fixed, root, weighted, mean_square, structure, 0.0, n), size
+        )
 
     def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
         return cache.at[index].set(new, mode="drop")
@@ -133,26 +140,15 @@ class Screen:
 
 def screens(likelihood: Likelihood, scorer: Scorer) -> tuple[Screen, ...]:
     """Those that cost well below the likelihood itself, smallest first."""
-    (features, fixed), (response, precision), structure = scorer.problem
-    d, n = features.shape
-    source: FromFeatures | FromList
-    if isinstance(likelihood, WeightSpaceLikelihood):
-        terms, factor, gram, projected, rss, rows = likelihood.reduced
-        if likelihood.remainder is not None:
-            return ()
-        source = FromList(terms, factor.T.copy(), projected, gram.diagonal() / n, rss, rows)
-        side = terms.size
-    else:
-        root, side = np.sqrt(precision), min(n, scorer.problem.term_count)
-        mean_square = scorer.information / n
-        source = FromFeatures(
-            features, fixed, root, response * root, mean_square, structure, 0.0, n
-        )
-    # Ranking d scales costs about as much as factorising a matrix of this side.
-    if side < (250 * d) ** (1 / 3):
+    rows = scorer.problem.rows
+    side = min(rows.size, scorer.problem.term_count)
+    if isinstance(likelihood, WeightSpaceLikelihood) and likelihood.remainder is not None:
         return ()
-    sizes = SIZES[side >= MANY_ROWS and isinstance(source, FromFeatures) :]
-    return tuple(Screen(source, size) for size in sizes if 2.4 * (size + len(fixed)) <= side)
+    # Ranking d scales costs about as much as factorising a matrix of this side.
+    if side < (250 * len(rows.features)) ** (1 / 3):
+        return ()
+    sizes = [size for size in SIZES if 2.4 * (size + len(rows.fixed)) <= side]
+    return tuple(Screen.build(likelihood, scorer, size) for size in sizes)
 
 
 def _strongest(strength: Array, count: int) -> tuple[Array, Array]:

@@ -17,8 +17,9 @@ from jax import lax, random
 import kit
 from kit._methods import Settings, build_sampler
 from kit._model.weight_space import WeightSpaceLikelihood
-from kit._sampling import moves
-from kit._sampling.sweep import cache_tail, sweep
+from kit._sampling import chain, moves
+from kit._sampling.screen import Screen
+from kit._sampling.sweep import Point, Tuning, cache_tail, evaluate, sweep
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, mean_z
 
 HEAD, SLOTS = 4, 6
@@ -100,13 +101,10 @@ class Replicates:
             each = keys, self.likelihoods, self.scales, self.local
             shared = self.sampler.prior, self.hints._replace(**hints)
             scales, local = jax.device_get(run(each, *shared, *arguments))
+        return self.worst_z_after(scales, local)
+
+    def worst_z_after(self, scales, local):
         assert (local != self.local).any(1).mean() > 0.1, "too few moves were accepted to tell"
-        print(
-            "ZZ",
-            len(local),
-            (local != self.local).any(1).mean(),
-            np.abs(mean_z(self.statistics(scales, local) - self.before)).max().round(1),
-        )
         return np.abs(mean_z(self.statistics(scales, local) - self.before)).max()
 
 
@@ -184,15 +182,15 @@ def run_refresh(each, prior, hints, budget):
     return walk(each, prior, hints, 2, lambda *state: moves.refresh(*state, budget)[0])
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def run_sweeps(each, prior, hints, point_type, plan, step_size):
+@partial(jax.jit, static_argnums=3)
+def run_sweeps(each, prior, hints, plan, tuning):
     def one(replicate):
         key, likelihood, scales, local = replicate
         head = jnp.sort(jnp.argsort(-local)[: plan.slots])
-        point = point_type(scales, local, head, cache_tail(likelihood, local, head))
+        point = Point(scales, local, head, cache_tail(likelihood, local, head))
 
         def step(count, point):
-            return sweep(key, count, likelihood, prior, point, hints, step_size, 1.0, plan)[0]
+            return sweep(key, count, moves.Target(likelihood, prior, hints), point, tuning, plan)[0]
 
         point = lax.fori_loop(0, 2, step, point)
         return point.scales, point.local
@@ -202,7 +200,7 @@ def run_sweeps(each, prior, hints, point_type, plan, step_size):
 
 def worst_z_of_sweeps(found, **hints):
     plan = found.sampler.plan._replace(slots=SLOTS, max_depth=3)
-    return found.worst_z(run_sweeps, type(found.state.point), plan, 0.35, **hints)
+    return found.worst_z(run_sweeps, plan, Tuning(0.35, 1.0), **hints)
 
 
 both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
@@ -240,3 +238,34 @@ def test_the_whole_sweep_is_invariant(prior, space):
     found = replicates(prior, space)
     every_move = {"refreshes": np.array(1), "jumps": np.full_like(found.hints.jumps, 2)}
     assert worst_z_of_sweeps(found, **every_move) < MAX_Z
+
+
+def worst_z_of_screened_sweeps(found):
+    """Through the chain's own step, with a screen so small that it is often wrong."""
+    every_move = {"refreshes": np.array(1), "jumps": np.full_like(found.hints.jumps, 1)}
+    plan = found.sampler.plan._replace(slots=SLOTS, max_depth=2)
+    state = found.state._replace(hints=found.hints._replace(**every_move), step_size=0.35)
+    problem, ends = found.model.problem, []
+    with jax.enable_x64():
+        state = state._replace(hints=jax.device_put(state.hints))
+        for at, (scales, local) in enumerate(zip(rows_of(found.scales), found.local, strict=True)):
+            likelihood = take(found.likelihoods, at)
+            observed = problem.observed._replace(response=found.responses[at])
+            scorer = found.sampler.scorer._replace(problem=problem._replace(observed=observed))
+            screen = Screen.build(likelihood, scorer, size=5)
+            sampler = found.sampler._replace(likelihood=likelihood, screens=(screen,), plan=plan)
+            head = np.sort(np.argsort(-local)[:SLOTS])
+            point = Point(scales, local, head, cache_tail(likelihood, local, head))
+            start = state._replace(key=np.array([at, 1], np.uint32), point=point)
+            ends.append(jax.device_get(sampler.step(start)[0].point[:2]))
+    return found.worst_z_after(*jax.tree.map(lambda *leaves: np.stack(leaves), *ends))
+
+
+@pytest.mark.parametrize("space", ["kernel", "weight"])
+def test_the_screened_sweep_is_invariant(space):
+    assert worst_z_of_screened_sweeps(replicates("horseshoe", space)) < MAX_Z
+
+
+def test_the_screened_sweep_fails_without_the_exact_correction(monkeypatch):
+    monkeypatch.setattr(chain, "evaluate", lambda *given: (evaluate(*given)[0], 0.0, None))
+    assert worst_z_of_screened_sweeps(replicates("horseshoe")) > MAX_Z

@@ -69,11 +69,9 @@ def worst_z(one, other):
     for draws in (one, other):
         statistics = np.concatenate([draws, np.abs(draws - center)])
         ess = array_stats.ess(statistics, chain_axis=1, draw_axis=2, method="mean")
-        print("ESS", ess.min())
         assert ess.min() > MIN_ESS
         means.append(statistics.mean((1, 2)))
         variances.append(statistics.var((1, 2)) / ess)
-    print("ZZ", np.abs((means[0] - means[1]) / np.sqrt(sum(variances))).max())
     return np.abs((means[0] - means[1]) / np.sqrt(sum(variances))).max()
 
 
@@ -128,7 +126,6 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
     found, expected = (
         pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)]) for fit in (rough, exact)
     )
-    print(found, expected)
     assert expected["selected"].sum() == 3
     assert_array_equal(found["selected"], expected["selected"])
     # The documented accuracy of the method; Monte Carlo error is a small part of it.
