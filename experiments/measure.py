@@ -20,12 +20,17 @@ RESULTS = Path(__file__).parent / "results"
 Row = dict[str, Any]
 
 
-def options(description: str | None, name: str, cases: Iterable[str]) -> argparse.Namespace:
+def options(
+    description: str | None, name: str, cases: Iterable[str], needs_data: bool = False
+) -> argparse.Namespace:
     parser, cases = argparse.ArgumentParser(description=description), list(cases)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
+    parser.add_argument("--quick", action="store_true", help="only see that it runs")
     parser.add_argument("--out", type=Path, help="the CSV file; other cases' rows in it are kept")
-    parser.add_argument("--cap", type=float, help="the most seconds that a peer may run")
+    if needs_data:
+        parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
+    else:
+        parser.add_argument("--cap", type=float, help="the most seconds that a peer may run")
     parsed = parser.parse_args()
     if unknown := set(parsed.cases) - set(cases):
         parser.error(f"no case {', '.join(sorted(unknown))}: choose from {', '.join(cases)}")

@@ -117,7 +117,8 @@ class MarginalSampler(NamedTuple):
                     if state.sweeps % LESSON_INTERVAL == 0:
                         state = self._learn(state, likelihood)
                 else:
-                    draw = Draw(*jax.device_get(state.point[:2]), NO_COEFFICIENTS)
+                    scales, local = jax.device_get(state.point[:2])
+                    draw = Draw(scales, local, NO_COEFFICIENTS)
                     transition = report.transition
                     one = Trace.of_draw(before, draw, transition.diverging, transition.steps)
                     kept.append(one._replace(before=NO_COEFFICIENTS) if kept else one)

@@ -23,6 +23,7 @@ from kit._sampling.scores import Scorer
 
 SIZES = (160, 400)  # terms; warm-up goes on to the next if too many proposals are rejected
 FEATURES_PER_HUB = 5  # the largest fifth of the features are paired with all the others
+UNLISTED = TermList.mains(np.arange(0))  # a density needs its terms' columns, but not their names
 
 
 class Chosen(NamedTuple):
@@ -132,7 +133,9 @@ class Screen:
         source = self.source
         columns, variances, left_out = source.choose(local, scales, self.size)
         columns, factor = lax.optimization_barrier((columns, columns.T))
-        reduced = Reduced(None, factor, columns @ factor, source.response, source.rss, source.rows)
+        reduced = Reduced(
+            UNLISTED, factor, columns @ factor, source.response, source.rss, source.rows
+        )
         noise = scales.sigma**2 + left_out
         relative_sd = jnp.sqrt((variances / noise).clip(min=1e-200))
         return weight_log_density(reduced, relative_sd, jnp.sqrt(noise), with_gradient)
