@@ -7,6 +7,9 @@ import pytest
 import scipy.sparse
 
 import kit
+from kit._data.design import prepare
+from kit._sampling.scores import Scorer
+from kit._sampling.survey import survey
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -51,6 +54,12 @@ def test_a_pair_without_main_effects():
     fit = cases.quick(X, X[:, 3] * X[:, 7] + cases.noise(200), chains=1, warmup=60, draws=60)
     assert cases.selected(fit.interactions()) == {("x3", "x7")}
     assert not fit.main_effects()["selected"].any()
+
+
+def test_a_square_without_a_main_effect_is_surveyed():
+    X = cases.centred(200, 5000)
+    problem = prepare(X, 0.7 * X[:, 9] ** 2 + cases.noise(200), pairs=False, squares=True).problem
+    assert (9, 9) in zip(*survey(Scorer.build(problem)).terms, strict=True)
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])

@@ -49,7 +49,8 @@ def prepare(
     """Check and standardise the arguments of `kit.fit`.
 
     `admit(rows, features, terms)` may raise to refuse a shape. It is called before any value of
-    X is read, counting a category as one feature, and again if indicators add to the count.
+    X is read, counting the rows with a y and a category as one feature, and again if
+    indicators add to the count.
     """
     check_option("missing", missing, ("raise", "drop", "impute"))
     check_option("squares", squares, (True, False))
@@ -58,7 +59,7 @@ def prepare(
     request = Request.parse(features, covariates, pairs, squares, vectors)
     table = read_table(X)
     response = Response.read(table, y, precision_weights, offset)
-    admit(table.shape[0], *request.size(table.shape[1], {}))
+    admit(int(np.isfinite(response.values).sum()), *request.size(table.shape[1], {}))
 
     table.check_labels()
     roles = request.resolve(table)

@@ -1,6 +1,7 @@
 """Which columns are features, which are covariates, and which of them pair up."""
 
 from dataclasses import dataclass
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,18 +78,24 @@ class Request:
         def expanded(names: Any) -> int:
             return sum(widths.get(name, 1) for name in names)
 
+        def within_columns(names: Any) -> int:
+            return sum(comb(widths.get(name, 1), 2) for name in names)
+
         covariates = set(self.covariates)
         if self.features is None:
-            total = table_width + sum(widths.values()) - len(widths)
-            mains = max(total - expanded({*covariates, *self.vectors.values()}), 0)
+            others = {*covariates, *self.vectors.values()}
+            mains = max(table_width + sum(widths.values()) - len(widths) - expanded(others), 0)
+            named = set(widths) - others
         else:
-            mains = expanded(set(self.features) - covariates)
-        features, pairs = mains, mains * (mains - 1) // 2 * (self.pairs is True)
+            named = set(self.features) - covariates
+            mains = expanded(named)
+        features, pairs = mains, (comb(mains, 2) - within_columns(named)) * (self.pairs is True)
         if isinstance(self.pairs, Between):
             left, right = set(self.pairs.left), set(self.pairs.right)
             features += expanded((left | right) & covariates)
             both = expanded(left & right)
-            pairs = expanded(left) * expanded(right) - both * (both + 1) // 2
+            pairs = expanded(left) * expanded(right) - comb(both + 1, 2)
+            pairs -= within_columns(left & right)
         return features, 1 + expanded(covariates) + mains * (1 + self.squares) + pairs
 
     def resolve(self, table: Table) -> Roles:

@@ -1,4 +1,4 @@
-"""The approximation behind `method="active"`: weak terms are taken to be mutually orthogonal.
+"""The approximation behind `method="active"`: weak terms correlate only as random columns do.
 
 Each is reduced to two numbers, its information and its score, after the strong terms have been
 projected out. They then still tell τ₁ and their own scales how small they are, at no cost in N.
@@ -13,6 +13,10 @@ from jaxtyping import Float
 from kit._model.hierarchy import Globals, prior_variances
 from kit._model.likelihood import Draw, Moments
 from kit._model.terms import MAIN, Array, Problem, TermList, slabs
+
+# Correlated weak terms count one effect many times. Without a cap they could seem to explain more
+# than there is, and the density would have no bound as σ falls.
+MAX_EXPLAINED = 0.9
 
 
 class Remainder(NamedTuple):
@@ -50,11 +54,18 @@ class Remainder(NamedTuple):
             self.strong, self.terms.take(index), self.information[index], self.score[index]
         )
 
-    def log_density(self, local: Array, scales: Globals) -> Array:
-        """What these terms add to the log likelihood."""
+    def log_density(self, local: Array, scales: Globals, rss: Array, rows: Array) -> Array:
+        """What these terms add to the log likelihood, where the others leave `rss`.
+
+        While they use few degrees of freedom, that is the sum for orthogonal columns. Very many
+        tiny terms instead act as extra noise, of variance σ²·`crowding`.
+        """
         ratio = prior_variances(self.terms, local, scales) / scales.sigma**2
         growth = 1 + ratio * self.information
-        return ((self.score / scales.sigma) ** 2 * ratio / growth - jnp.log(growth)).sum() / 2
+        crowding = (1 - 1 / growth).sum() / rows
+        explained = (self.score**2 * ratio / growth).sum() / (1 + crowding)
+        volume = jnp.log(growth).sum() + rows * (jnp.log1p(crowding) - crowding)
+        return (jnp.minimum(explained, MAX_EXPLAINED * rss) / scales.sigma**2 - volume) / 2
 
     def moments(self, draw: Draw) -> Moments:
         prior, noise = prior_variances(self.terms, draw.local, draw.scales), draw.scales.sigma**2

@@ -128,11 +128,6 @@ class Structure:
         has_main = tuple(bool(code & 1) for code in codes)
         return cls(kind, np.asarray(squared), siblings, has_main, pairs_with, bool(squared.any()))
 
-    @classmethod
-    def plain(cls, d: int, *, pairs: bool = True, squares: bool = False) -> "Structure":
-        paired = np.full(d, pairs)
-        return cls.build(paired, paired, np.full(d, True), np.full(d, squares), np.arange(d))
-
     @property
     def pair_count(self) -> int:
         """How many pairs of two different features exist."""

@@ -82,7 +82,9 @@ class WeightSpaceLikelihood(NamedTuple):
         return jnp.sqrt(prior_variances(self.reduced.terms, local, scales)) / scales.sigma
 
     def _remainder(self, local: Array, scales: Globals) -> Array:
-        return 0.0 if self.remainder is None else self.remainder.log_density(local, scales)
+        if self.remainder is None:
+            return 0.0
+        return self.remainder.log_density(local, scales, self.reduced.rss, self.reduced.rows)
 
 
 def weight_log_density(

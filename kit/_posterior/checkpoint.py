@@ -55,4 +55,11 @@ def _same(old: object, new: object) -> bool:
     if isinstance(old, list):
         return old == new
     (old_leaves, old_shape), (new_leaves, new_shape) = jax.tree.flatten(old), jax.tree.flatten(new)
-    return old_shape == new_shape and all(map(np.array_equal, old_leaves, new_leaves))  # type: ignore[operator]
+    return old_shape == new_shape and all(map(_close, old_leaves, new_leaves))  # type: ignore[operator]
+
+
+def _close(old: np.ndarray, new: np.ndarray) -> bool:
+    """Another processor may round the standardised values differently."""
+    if np.shape(old) != np.shape(new):
+        return False
+    return np.array_equal(old, new) or np.allclose(old, new, rtol=1e-12, atol=1e-12)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -114,6 +114,11 @@ def diagnose(
                 "Fit again with a longer warmup=, or with prior=kit.RegularizedHorseshoe()."
             )
     caveats = [_APPROXIMATIONS[method]] if method in _APPROXIMATIONS else []
+    if method == "active" and (outside := _selected_outside_active(posterior)):
+        caveats.append(
+            f"{outside:,} selected terms are beyond those that it treats exactly, so their "
+            "intervals are rough and predictions leave them out. Narrow features= or pairs=."
+        )
     if searched < 1:
         caveats.append(
             f"The search for pairs without main effects reached {searched:.1%} of all pairs, those "
@@ -128,6 +133,12 @@ def diagnose(
         exact=method not in _APPROXIMATIONS,
         sampling_seconds=seconds,
     )
+
+
+def _selected_outside_active(posterior: Posterior) -> int:
+    sampler: Any = posterior.stream.sampler
+    selected = posterior.effects.terms.take(posterior.effects.lfsr <= MAX_LFSR)
+    return int((sampler.likelihood.reduced.terms.locate(selected) < 0).sum())
 
 
 def _of_scales(posterior: Posterior) -> tuple[Mixing, list[str]]:

@@ -150,11 +150,13 @@ class Fit:
         values = prediction.sample_predictions(self._stream, self._encoding, new, observed, seed)
         return _draws(values, "row", new.index.to_flat_index().to_numpy(), "prediction")
 
-    def variance_explained(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The shares of y's variance, indexed by `covariates, main_effects, pairs, noise`."""
-        tables.check_share("level", level)
+    def variance_explained(self) -> pd.DataFrame:
+        """The shares of the variance of y, less any offset, with 95% intervals.
+
+        The index is `covariates, main_effects, pairs, noise`.
+        """
         shares = checking.variance_shares(self._stream)
-        lower, upper = np.quantile(shares, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        lower, upper = np.quantile(shares, [0.025, 0.975], axis=1)
         columns = {"mean": shares.mean(1), "sd": shares.std(1), "lower": lower, "upper": upper}
         return pd.DataFrame(columns, ["covariates", "main_effects", "pairs", "noise"])
 
@@ -284,7 +286,10 @@ def load(path: str | os.PathLike) -> Fit:
             f"'{path}' is the checkpoint of an unfinished run. To finish it, repeat the call to "
             "kit.fit with the same checkpoint=."
         )
-    sampler = build_sampler(record.settings, record.design.problem, record.survey)
+    # The warm-up that was run, whatever this release's default is.
+    warmup = record.run.states[0].sweeps - record.run.draws[0] if record.run.states else 0
+    settings = dataclasses.replace(record.settings, warmup=warmup)
+    sampler = build_sampler(settings, record.design.problem, record.survey)
     return Fit(record, Posterior(Stream(sampler, record.run.kept, n_jobs=-1)))
 
 

@@ -1,7 +1,7 @@
 """Choosing the groups: as few stand-ins as it takes to make an effect's sign certain.
 
-The search uses a rough false sign rate, from the members' means alone. Whatever groups it
-chooses, their posteriors are then computed exactly.
+The search uses a rough false sign rate, which needs no covariance between terms. Whatever groups
+it chooses, their posteriors are then computed exactly.
 """
 
 import numpy as np
@@ -23,26 +23,29 @@ Sides = list[list[int]]  # the one or two groups of a finding; a square has the 
 def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> list[Pooled]:
     """The certain findings and the next best, including whatever any one chain is sure of."""
     search = _Search(effects, min_correlation)
-    order = np.argsort(-(search.z**2).mean(1), kind="stable")
+    order = np.argsort(-(search.z**2).mean((1, 2)), kind="stable")
     sure_alone = effects.lfsr[search.kept] <= max_lfsr
     sure_in_a_chain = effects.chain_lfsr[search.kept].min(1) <= max_lfsr
     for seed in order[sure_alone[order]]:
         search.accept(seed, search.sides_of(seed))
 
     covered = sure_alone.copy()
-    doubtful: list[int] = []
+    doubtful: dict[int, np.ndarray] = {}  # by seed: the rate that pooling can reach in each chain
     for seed in order:
         if covered[seed] or not (len(doubtful) < DOUBTFUL_FINDINGS or sure_in_a_chain[seed]):
             continue
         sides, lfsr = search.grow(seed, max_lfsr / 2, GAIN_FOR_CERTAINTY, widen=True)
-        if lfsr <= max_lfsr:
+        if lfsr.mean() <= max_lfsr:
             search.accept(seed, sides)
         else:
-            doubtful.append(seed)
-        if lfsr <= max_lfsr or not sure_in_a_chain[seed]:
+            doubtful[seed] = lfsr
+        if lfsr.mean() <= max_lfsr or not sure_in_a_chain[seed]:
             covered |= (search.weights(sides) != 0) & ~sure_in_a_chain
-    for seed in doubtful:
-        search.accept(seed, search.grow(seed, max_lfsr / 2, GAIN_IN_DOUBT, widen=False)[0])
+    for seed, lfsr in doubtful.items():
+        # The verdict must see the group that the surest chain would select.
+        chain = int(lfsr.argmin()) if lfsr.min() <= max_lfsr else None
+        least_gain = GAIN_IN_DOUBT if chain is None else GAIN_FOR_CERTAINTY
+        search.accept(seed, search.grow(seed, max_lfsr / 2, least_gain, False, chain)[0])
     return search.findings()
 
 
@@ -66,9 +69,10 @@ class _Search:
                 for slab in slabs(terms.size, rows.size)
             ]
         )
-        scaled = effects.mixture.means[self.kept] / effects.sigma
+        self.variances, self.sigma = effects.mixture.variances, effects.sigma
         # Each draw's mean in least-squares standard errors.
-        self.z = scaled.reshape(terms.size, -1) * self.root_information[:, None]
+        self.z = effects.mixture.means[self.kept] / self.sigma
+        self.z *= self.root_information[:, None, None]
         self.group_of: dict[int, list[int]] = {}
         self.seeds: list[int] = []
 
@@ -96,35 +100,58 @@ class _Search:
         inside = [np.isin(np.arange(len(self.features)), side) for side in sides]
         return self._term_weights(sides, inside)[0]
 
-    def grow(self, seed: int, target: float, least_gain: float, widen: bool) -> tuple[Sides, float]:
+    def grow(
+        self, seed: int, target: float, least_gain: float, widen: bool, chain: int | None = None
+    ) -> tuple[Sides, Float[np.ndarray, " chain"]]:
         """Add the term that does most in the draws where the effect is still missing, and repeat.
 
-        Groups that earlier findings use may change only if `widen`.
+        Groups that earlier findings use may change only if `widen`. With a `chain`, only its draws
+        count. Also returns the rough false sign rate in each chain.
         """
-        sides = self.sides_of(seed)
+        sides, chains = self.sides_of(seed), slice(None) if chain is None else [chain]
+        likeness = self._likeness(sides)
+        near = np.flatnonzero(likeness)
+        likeness, z = likeness[near], self.z[near][:, chains]
+        sd = np.sqrt(self.variances[self.kept[near]][:, chains]) / self.sigma[chains]
+        sd *= self.root_information[near, None, None]
         # In these units, a weighted sum of `z` is in the seed's standard errors.
-        units = self.root_information[seed] / self.root_information.clip(min=1e-300)
-        units *= np.sign(self.z[seed].mean()) / self.weights(sides)[seed]
+        units = self.root_information[seed] / self.root_information[near].clip(min=1e-300)
+        units *= np.sign(self.z[seed, chains].mean()) / self.weights(sides)[seed]
 
-        def missing(sides: Sides) -> np.ndarray:
-            weights = self.weights(sides) * units
-            return ndtr(-weights[weights != 0] @ self.z[weights != 0])
+        def missing(sides: Sides) -> Float[np.ndarray, "chain draw"]:
+            weights = self.weights(sides)[near] * units
+            # The data fix the total of the members and their stand-ins to one standard error,
+            # so the members' sum is as uncertain as the stand-ins' share.
+            shared = np.einsum("t,tcd,tcd->cd", likeness**2 * (weights == 0), sd, sd)
+            spread = np.minimum(np.sqrt(1 + shared), np.tensordot(np.abs(weights), sd, 1))
+            return ndtr(-np.tensordot(weights, z, 1) / (spread + 1e-100))
 
         doubt = missing(sides)
         while doubt.mean() > target:
             weights, crossed = self._term_weights(sides, self._may_join(sides, widen))
-            options = np.flatnonzero((weights != 0) & (self.weights(sides) == 0))
+            options = np.flatnonzero(((weights != 0) & (self.weights(sides) == 0))[near])
             if not len(options):
                 break
-            ends = np.where(crossed, self.terms[::-1], self.terms)[: len(sides), options]
-            gain = (weights * units)[options] * (self.z[options] @ doubt)
+            ends = np.where(crossed, self.terms[::-1], self.terms)[: len(sides), near[options]]
+            gain = (weights[near] * units * np.tensordot(z, doubt))[options]
             for side, end in zip(sides, ends, strict=True):
                 gain *= np.abs(self._correlation(side[0])[end]) ** CLOSENESS_POWER
             wider = self._joined(sides, ends[:, gain.argmax()].tolist())
             if wider is None or doubt.mean() - (after := missing(wider)).mean() < least_gain:
                 break
             sides, doubt = wider, after
-        return sides, float(doubt.mean())
+        return sides, doubt.mean(1)
+
+    def _likeness(self, sides: Sides) -> Float[np.ndarray, " t"]:
+        """Roughly each term's correlation with that of the leads, or 0 if it could not join."""
+        close = [np.abs(self._correlation(side[0])) for side in sides]
+        for each, side in zip(close, sides, strict=True):
+            each[(each < self.min_correlation) & ~np.isin(np.arange(len(each)), side)] = 0.0
+        first, second = self.terms
+        if len(sides) == 1:
+            return self.terms.is_main * close[0][first]
+        either_way = (close[a][first] * close[1 - a][second] for a in (0, 1))
+        return ~self.terms.is_main * np.maximum(*either_way)
 
     def _joined(self, sides: Sides, ends: list[int]) -> Sides | None:
         if sides[0] is not sides[-1]:

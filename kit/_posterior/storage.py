@@ -83,7 +83,7 @@ def read(path: Path) -> Record:
             f"cannot read '{path}': it is truncated, damaged or not a saved fit ({error}). "
             "Give a whole file that fit.save() wrote."
         ) from error
-    if version is None:
+    if not isinstance(version, np.integer) or version < FORMAT_VERSION:
         raise InputError(f"'{path}' is not a saved fit. Give a file that fit.save() wrote.")
     raise InputError(
         f"'{path}' has format version {version}, which is newer than this release's "

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.likelihood import Conditioner, Draw, Likelihood
 from kit._model.terms import MAIN, Problem
 from kit._sampling.hints import ON, Coach, Hints, Memory
@@ -31,6 +32,9 @@ HEAD_SLOTS = 32
 NUTS_ACCEPTANCE, REFRESH_ACCEPTANCE = 0.85, 0.5
 LESSON_INTERVAL = 10  # sweeps between updates of the hints
 REBUILD_INTERVAL = 256  # sweeps between fresh sums for the tail
+# Hunts slow an easy fit by a third, and speed a hard one severalfold. An easy one is over by this
+# many draws. The switch depends on the count alone, so it leaves the posterior as it is.
+DRAWS_BEFORE_HUNTS, HUNTS = 300, 64
 MIN_PASSING = 0.5  # a screen that is accepted less often gives way to the next
 SCREEN_CYCLES = 2  # NUTS transitions for each exact likelihood
 NO_COEFFICIENTS = np.zeros(0)
@@ -85,7 +89,7 @@ class MarginalSampler(NamedTuple):
     def start(self, rng: np.random.Generator) -> ChainState:
         scales, local = self.disperse(rng, share=rng.uniform(0.5, 1))
         memory, hints = self._coach.learn(
-            Memory.blank(len(local)), None, scales, local, self.survey.residual, settling=False
+            Memory.blank(len(local)), None, scales, local, self.survey.residual
         )
         head = np.sort(largest(local, self.plan.slots))
         with jax.enable_x64():
@@ -133,7 +137,10 @@ class MarginalSampler(NamedTuple):
         if state.screen < len(self.screens):
             state, report = self._screened_sweep(state, tuning)
         else:
-            target = Target(self.likelihood, self.prior, state.hints)
+            hints, is_late = state.hints, count >= self.warmup + DRAWS_BEFORE_HUNTS
+            if is_late and isinstance(self.likelihood, KernelLikelihood):
+                hints = hints._replace(hunts=np.array(HUNTS), refreshes=np.array(1))
+            target = Target(self.likelihood, self.prior, hints)
             point, report = sweep(key, count, target, point, tuning, self.plan)
             state = state._replace(point=point)
         if (count + 1) % REBUILD_INTERVAL == 0 and self.plan.local_moves:
@@ -171,7 +178,7 @@ class MarginalSampler(NamedTuple):
             budget = steer(budget, accepted / tried, REFRESH_ACCEPTANCE, *progress)
         if state.passing < MIN_PASSING:
             state = state._replace(screen=state.screen + 1, passing=1.0)
-        return state._replace(step_size=step_size, block_budget=float(np.clip(budget, 0.05, 10)))
+        return state._replace(step_size=step_size, block_budget=float(np.clip(budget, 0.2, 10)))
 
     def _learn(self, state: ChainState, likelihood: Likelihood) -> ChainState:
         solution = evaluate(likelihood, state.point, *state.point[:3])[2]

@@ -20,6 +20,7 @@ SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that 
 FORGETTING = 0.7  # what one lesson keeps of the earlier ones
 REFRESHES = 3  # between two NUTS transitions
 FLIPS, PAIR_FLIPS, SWAPS, RESCALES = 1.5, 0.5, 5.0, 3.0  # before and after each refresh
+POOL = 1024  # features that a hunt scores; that takes about half as long as a likelihood
 
 
 class Hints(NamedTuple):
@@ -34,6 +35,9 @@ class Hints(NamedTuple):
     closeness: Float[Array, " t"]
     refreshes: Array
     jumps: Float[Array, " 5"]  # how many single flips, pair flips, swaps, nudges and rescales
+    hunts: Array  # none, until the chain sets some
+    pool: Int[Array, " m"]  # the features that a hunt may flip
+    strength: Float[Array, " b"]  # ρ·s of each steady feature, on average
     head_size: Array
     steady: Int[Array, " b"]  # features that are usually on, padded with d
     anchored: Float[Array, " d"]  # 1 for each such feature; see `HeadSpace`
@@ -46,13 +50,14 @@ class Memory(NamedTuple):
 
     promise: Float[np.ndarray, " d"]  # how much a flip of each feature is worth trying
     usually_on: Float[np.ndarray, " d"]
+    strength: Float[np.ndarray, " d"]  # ρ·s: the size of a feature's pairs, beside main effects
     # Over the globals and then the features: sums of squared gradients, and how many there are.
     curvature: Float[np.ndarray, " g+d"]
     visits: Float[np.ndarray, " g+d"]
 
     @classmethod
     def blank(cls, d: int) -> "Memory":
-        return cls(np.zeros(d), np.zeros(d), np.zeros(GLOBALS + d), np.zeros(GLOBALS + d))
+        return cls(*(np.zeros(size) for size in (d, d, d, GLOBALS + d, GLOBALS + d)))
 
     def see_gradient(self, hints: Hints, head: np.ndarray, gradient: np.ndarray) -> None:
         """Record in place. Capping each square keeps the early descent out of the mass."""
@@ -80,18 +85,19 @@ class Coach(NamedTuple):
         scales: Globals,
         local: np.ndarray,
         residual: np.ndarray,
-        settling: bool,
+        settling: bool = False,
     ) -> tuple[Memory, Hints]:
-        """Once `settling`, the metric of NUTS stays as it is, so its step size can settle."""
+        """Once `settling`, the head's size and masses are held, so the step size can settle."""
         d, on = len(local), ON / np.sqrt(self.scorer.information)
         size = scales.tau * local / on
         lit = largest(size, min(int((size > 1).sum()), 16))
-        z = self.scorer.features(residual, lit).max(0)
+        z = self.scorer.promise(residual, lit)
         odds = scales.tau / on * np.exp(np.minimum(z**2 / 2, 50)) / 3
         keep = 0.0 if hints is None else FORGETTING
         promise = keep * memory.promise + (1 - keep) * np.where(size > 1, 0.2, odds.clip(max=1))
         usually_on = keep * memory.usually_on + (1 - keep) * (size > 1)
         steady = usually_on > 0.85
+        strength = keep * memory.strength + (1 - keep) * scales.rho * scales.tau * local
 
         pairs, pair_odds = self._pairs(residual, usually_on)
         twins, closeness = self._twins(promise + usually_on)
@@ -103,6 +109,8 @@ class Coach(NamedTuple):
         nudges = np.clip(steady.sum() + 4 - head_size, 0, 64) / 3 * (head_size < d)
         pair_flips = PAIR_FLIPS * (self.candidates.size > 0)
         rescales = RESCALES * any(self.prior.free[:2])
+        anchors = largest(size * steady, min(steady.sum(), BLOCK_SLOTS))
+        anchors = np.pad(anchors, (0, BLOCK_SLOTS - len(anchors)), constant_values=d)
         learned = Hints(
             on,
             np.median(on),
@@ -115,10 +123,11 @@ class Coach(NamedTuple):
             closeness,
             np.array(REFRESHES),
             np.array([FLIPS, pair_flips, swaps, nudges, rescales]),
+            np.array(0),
+            largest(promise, POOL),
+            np.append(strength, 0.0)[anchors],
             np.array(head_size),
-            np.append(largest(size * steady, min(steady.sum(), BLOCK_SLOTS)), [d] * BLOCK_SLOTS)[
-                :BLOCK_SLOTS
-            ],
+            anchors,
             steady * 1.0,
             *self._inverse_masses(memory, head_size),
         )
@@ -129,7 +138,7 @@ class Coach(NamedTuple):
                 inverse_mass=hints.inverse_mass,
             )
         faded = (0.85 * memory.curvature, 0.85 * memory.visits)
-        return Memory(promise, usually_on, *faded), learned
+        return Memory(promise, usually_on, strength, *faded), learned
 
     def _inverse_masses(self, memory: Memory, head_size: int) -> tuple[np.ndarray, np.ndarray]:
         """One over the mean squared gradient, which is the curvature, pulled towards a guess."""

@@ -28,7 +28,7 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> Trace:
     """
     prior, found = sampler.prior, sampler.survey
     scales, start = sampler.disperse(rng, share=1.0)
-    promise = sampler.scorer.features(found.residual, found.terms.features[:16]).max(0)
+    promise = sampler.scorer.promise(found.residual, found.terms.features[:16])
     promise[found.terms.features] = np.inf
     size = (HEAD_SLOTS + len(found.terms.features)) * prior.has_locals
     head = np.sort(largest(promise, size))

@@ -1,4 +1,4 @@
-"""Metropolis moves. Each costs one likelihood, whatever the number of features.
+"""Metropolis moves. Each proposal costs one likelihood, whatever the number of features.
 
 Each is reversible, as the screened sweep needs. Local scales are proposed as λ, whose prior is
 C⁺(1) under every hierarchy.
@@ -134,33 +134,39 @@ def rescale(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     return Proposal(scales, index, new, log_prior(scales, new) - log_prior(old, local[index]))
 
 
-def flip(uniforms: Array, target: Target, walker: Walker, index: Int[Array, " 2"]) -> Proposal:
-    """Off goes to a heavy-tailed slab above `on`; on goes to the prior below it.
+def flip_at(
+    uniforms: Array, prior: Hierarchy, walker: Walker, index: Array, on: Array, slab_mean: float
+) -> Proposal:
+    """Off goes to a heavy-tailed slab above λ = `on`; on goes to the prior below it.
 
     Each is the other's reverse, so the ratio is prior over proposal, new against old.
     """
     scales, local = walker.scales, walker.local
-    on, old = target.hints.on[index] / scales.tau, target.prior.raw(local[index], scales)
-    off_mass = 2 / jnp.pi * jnp.arctan(on)
-    up, down = on * (1 - uniforms) ** -SLAB_MEAN, jnp.tan(jnp.pi / 2 * off_mass * (1 - uniforms))
+    old, off_mass = prior.raw(local[index], scales), 2 / jnp.pi * jnp.arctan(on)
+    up, down = on * (1 - uniforms) ** -slab_mean, jnp.tan(jnp.pi / 2 * off_mass * (1 - uniforms))
     new = jnp.where(old < on, up, down)
 
     def log_weight(raw: Array) -> Array:  # both densities are of log λ
-        slab = -jnp.log(SLAB_MEAN) - jnp.log(raw / on) / SLAB_MEAN
+        slab = -jnp.log(slab_mean) - jnp.log(raw / on) / slab_mean
         return jnp.where(raw < on, jnp.log(off_mass), log_half_cauchy(raw) - slab)
 
     log_ratio = jnp.where(index < len(local), log_weight(new) - log_weight(old), 0.0).sum()
-    return Proposal(scales, index, target.prior.effective(new, scales), log_ratio)
+    return Proposal(scales, index, prior.effective(new, scales), log_ratio)
+
+
+def flip(uniforms: Array, target: Target, walker: Walker, index: Int[Array, " 2"]) -> Proposal:
+    on = target.hints.on[index] / walker.scales.tau
+    return flip_at(uniforms, target.prior, walker, index, on, SLAB_MEAN)
 
 
 def flip_one(uniforms: Array, target: Target, walker: Walker) -> Proposal:
-    feature = _choose(uniforms[0], target.hints.feature_odds)
+    feature = choose(uniforms[0], target.hints.feature_odds)
     return flip(uniforms[1:], target, walker, jnp.array([feature, len(walker.local)]))
 
 
 def flip_pair(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     """Two features at once: a pair without main effects gains nothing from either alone."""
-    pair = target.hints.pairs[_choose(uniforms[0], target.hints.pair_odds)]
+    pair = target.hints.pairs[choose(uniforms[0], target.hints.pair_odds)]
     return flip(uniforms[1:], target, walker, pair)
 
 
@@ -176,7 +182,7 @@ def swap(uniforms: Array, target: Target, walker: Walker) -> Proposal:
         return closeness * jnp.where((local[features] > threshold).any(1), 1.0, UNLIT_SWAP)
 
     before = weights(twins)
-    index = twins[_choose(uniforms[0], jnp.cumsum(before))]
+    index = twins[choose(uniforms[0], jnp.cumsum(before))]
     i, j = index
     after = weights(jnp.where(twins == i, j, jnp.where(twins == j, i, twins)))
     return Proposal(walker.scales, index, local[index[::-1]], jnp.log(before.sum() / after.sum()))
@@ -184,7 +190,7 @@ def swap(uniforms: Array, target: Target, walker: Walker) -> Proposal:
 
 def nudge(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     """A symmetric step in log λ, for large scales that the head has no room for."""
-    feature = _choose(uniforms[0], target.hints.on_odds)
+    feature = choose(uniforms[0], target.hints.on_odds)
     old = target.prior.raw(walker.local[feature], walker.scales)
     new = old * jnp.exp(4 * (uniforms[1] - 0.5))
     return Proposal(
@@ -221,5 +227,5 @@ def _cauchy_isf(upper_tail: Array) -> Array:
     return 1 / jnp.tan(jnp.pi / 2 * upper_tail)
 
 
-def _choose(uniform: Array, cumulative_weights: Array) -> Array:
+def choose(uniform: Array, cumulative_weights: Array) -> Array:
     return jnp.searchsorted(cumulative_weights, uniform * cumulative_weights[-1]).astype(int)

@@ -16,6 +16,7 @@ class Scorer(NamedTuple):
     # A column's size as one factor of a product. Heavy tails inflate it, since two such columns
     # can match a residual through a single row.
     product_size: Float[np.ndarray, " d"]
+    square_information: Float[np.ndarray, " d"]  # of x², centred
 
     @classmethod
     def build(cls, problem: Problem) -> "Scorer":
@@ -26,7 +27,7 @@ class Scorer(NamedTuple):
             second[slab], fourth[slab] = squared @ precision, squared**2 @ precision
         kurtosis = fourth * precision.sum() / second**2
         size = np.sqrt(second / precision.sum()) * np.maximum(kurtosis / 3, 1) ** 0.25
-        return cls(problem, second, size)
+        return cls(problem, second, size, fourth - second**2 / precision.sum())
 
     def normalize(self, residual: np.ndarray) -> np.ndarray:
         spread = np.sqrt(np.mean(residual**2 / self.problem.observed.precision))
@@ -44,6 +45,20 @@ class Scorer(NamedTuple):
         z[1:] /= self.product_size[partners, None]
         z[1:] *= structure.exists(partners[:, None], np.arange(len(features)))
         return z
+
+    def squares(self, residual: np.ndarray) -> Float[np.ndarray, " d"]:
+        """|z| of every feature's square, or 0 if that is not a term."""
+        (features, _), _, structure = self.problem
+        residual, z = self.normalize(residual), np.zeros(len(features))
+        squared = np.flatnonzero(structure.squared & (self.square_information > 0))
+        for slab in slabs(len(squared), len(residual)):
+            at = squared[slab]
+            z[at] = np.abs(features[at] ** 2 @ residual) / np.sqrt(self.square_information[at])
+        return z
+
+    def promise(self, residual: np.ndarray, partners: np.ndarray) -> Float[np.ndarray, " d"]:
+        """Each feature's best |z|: alone, squared, or with one of the partners."""
+        return np.maximum(self.features(residual, partners).max(0), self.squares(residual))
 
     def terms(self, residual: np.ndarray, terms: TermList) -> Float[np.ndarray, " t"]:
         """|z| of each term."""

@@ -1,6 +1,6 @@
 """A greedy least-squares look at the data, made once and shared by all chains.
 
-It supplies starting points and pairs to propose. It never enters an acceptance ratio.
+It supplies starting points and pairs to propose, and the terms that `method="active"` keeps.
 """
 
 from typing import NamedTuple
@@ -79,8 +79,10 @@ def survey(scorer: Scorer) -> Survey:
         row, feature = np.divmod(top[z[top] > 0], d)
         mains = TermList.mains(feature[row == 0])
         pairs = TermList.pairs(partners[row[row > 0] - 1], feature[row > 0])
-        rivals = np.repeat([d, d * len(partners)], [mains.size, pairs.size])
-        return fit.add_from(TermList.join(mains, pairs), rivals)
+        z = scorer.squares(fit.white * fit.root)
+        curved = largest(z, min(SHORTLIST, np.count_nonzero(z)))
+        rivals = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
+        return fit.add_from(TermList.join(mains, pairs, TermList(curved, curved)), rivals)
 
     while True:
         while add_mains_and_their_pairs():

@@ -13,9 +13,12 @@ from kit._model.likelihood import Cache, Density, Likelihood
 from kit._model.terms import Array
 from kit._sampling import moves
 from kit._sampling.head import GLOBALS, HeadSpace, select_head
+from kit._sampling.hunt import hunt
 from kit._sampling.nuts import Transition, nuts_transition
 
 FEATURES_PER_UPDATE = 64
+# Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
+QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 
 class Plan(NamedTuple):
@@ -48,18 +51,19 @@ class Report(NamedTuple):
     refreshed: Int[Array, " 2"]  # blocks accepted and tried
 
 
-@partial(jax.jit, static_argnames="plan")
+@partial(jax.jit, static_argnames="plan", compiler_options=QUICK_COMPILE)
 def sweep(
     key: Array, count: Array, target: moves.Target, point: Point, tuning: Tuning, plan: Plan
 ) -> tuple[Point, Report]:
     """Refresh, flip and swap the local scales, then run NUTS on the new head."""
-    moves_key, nuts_key = random.split(random.fold_in(key, count))
+    hunt_key, moves_key, nuts_key = random.split(random.fold_in(key, count), 3)
     likelihood, (scales, local, head, tail) = target.likelihood, point
     refreshed, cut = jnp.zeros(2, int), jnp.zeros(())
     if plan.local_moves:
         # The moves work on a copy of the cache, so their rounding errors end with the sweep.
         cache = _with_head(likelihood, point)
         walker = moves.Walker(scales, local, cache, likelihood.log_density(cache, scales))
+        walker = hunt(hunt_key, target, walker)
         (scales, local, *_), refreshed = _move_locals(moves_key, target, walker, tuning)
         head, cut = select_head(local, target.hints.head_size, plan.slots)
         tail = _update(likelihood, tail, _split(point.local, point.head)[0], _split(local, head)[0])
@@ -69,7 +73,7 @@ def sweep(
     return point, Report(transition, head, refreshed)
 
 
-@partial(jax.jit, static_argnames="plan")
+@partial(jax.jit, static_argnames="plan", compiler_options=QUICK_COMPILE)
 def screened_sweep(
     key: Array,
     count: Array,

@@ -229,7 +229,7 @@ def test_the_admitted_shape_is_a_close_upper_bound(frame, options):
     rows, features, terms = shapes[-1]
     assert (features, rows) == problem.rows.features.shape
     # One pair within the colours, and three squares of two-valued columns, do not exist.
-    assert problem.term_count <= terms <= problem.term_count + 4
+    assert problem.term_count <= terms <= problem.term_count + 2  # indicators have no squares
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])

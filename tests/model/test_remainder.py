@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import hadamard
 from scipy.sparse import csr_array
 
+from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
 from kit._model.remainder import Remainder
 from kit._model.terms import Observed, Rows
@@ -45,14 +46,45 @@ def split(model, listed):
     return WeightSpaceLikelihood.build(model.problem, active, remainder)
 
 
-def test_the_likelihood_is_exact_for_orthogonal_columns(factorial):
-    rng, likelihood = np.random.default_rng(1), split(factorial, listed=None)
-    log_density = jax.jit(WeightSpaceLikelihood.log_density)
-    for _ in range(10):
-        scales, local = random_scales(rng, 5)
-        with jax.enable_x64():
-            found = float(log_density(likelihood, local, scales))
-        assert_allclose(found, factorial.log_likelihood(scales, local), rtol=1e-10)
+def log_density(likelihood, local, scales):
+    with jax.enable_x64():
+        return float(jax.jit(WeightSpaceLikelihood.log_density)(likelihood, local, scales))
+
+
+def mains_only(features, response):
+    n = len(response)
+    observed = Observed(response, np.ones(n))
+    return Explicit(Layout.of("mains", len(features)), Rows(features, np.ones((1, n))), observed)
+
+
+def test_the_likelihood_is_exact_for_few_orthogonal_columns():
+    rng, features = np.random.default_rng(1), hadamard(1024)[1:9] * 1.0
+    model = mains_only(features, 0.15 * features.sum(0) + rng.normal(size=1024))
+    scales, local = Globals(1.0, 0.15, 1.0, 1.0, 1.0), rng.uniform(0.5, 2, 8)
+    exact, without = (
+        model.log_likelihood(scales, each) for each in (local, local * (np.arange(8) < 3))
+    )
+    # Five weak terms in 1,024 rows: the allowance for chance correlation is under 1% of their gain.
+    error = log_density(split(model, listed=None), local, scales) - exact
+    assert abs(error) < 0.01 * (exact - without)
+
+
+@pytest.mark.parametrize("variance", [0.2, 1.0, 3.0])
+def test_very_many_tiny_terms_act_as_noise(variance):
+    rng, n, d = np.random.default_rng(1), 100, 1500
+    model = mains_only(rng.normal(size=(d, n)), rng.normal(size=n))
+    scales = Globals((1 + variance) ** -0.5, (variance / d) ** 0.5, 1.0, 1.0, 1.0)
+    found = log_density(split(model, listed=None), np.ones(d), scales)
+    # The columns' chance correlations move the exact value by about n / √d.
+    assert abs(found - model.log_likelihood(scales, np.ones(d))) < n / d**0.5
+
+
+def test_copies_of_a_weak_term_cannot_explain_more_than_there_is():
+    rng = np.random.default_rng(1)
+    features = np.vstack([rng.normal(size=(3, 200)), np.tile(rng.normal(size=200), (30, 1))])
+    likelihood = split(mains_only(features, features[-1] + rng.normal(size=200)), listed=None)
+    at = [log_density(likelihood, np.ones(33), Globals(s, 1.0, 1.0, 1.0, 1.0)) for s in (1, 0.01)]
+    assert at[1] < at[0]
 
 
 @pytest.mark.parametrize("listed", [9, None])

@@ -57,6 +57,17 @@ def test_a_copy_shares_the_effect_and_the_two_are_one_finding(factor):
     assert fit.diagnostics.converged and "x0 (+1)" in repr(fit)
 
 
+@pytest.mark.parametrize("options", [{"prior": kit.Ridge()}, {"method": "map"}], ids=str)
+def test_copies_that_are_on_in_the_same_draw_are_pooled(options):
+    X = cases.centred(80, 6)
+    X[:, 4], X[:, 5] = X[:, 0], -X[:, 0]
+    y = 2 * X[:, 0] + cases.noise(80)
+    fit = cases.quick(X, y, **options)
+    if "method" in options:
+        fit = with_chains(fit, lambda _, local: np.where([1, 0, 0, 0, 1, 1], local.max(), local))
+    assert findings(fit.groups()) == {finding("x0 x4 x5")}
+
+
 @pytest.fixture(scope="module")
 def markers():
     """x0 and x1 have near copies. x2 and x3 correlate but both matter; x7 is x0's far cousin."""
@@ -156,6 +167,22 @@ def test_chains_that_disagree_about_a_finding_have_not_converged(converged, blin
     assert "x2" not in cases.selected(fit.groups())
     assert not fit.diagnostics.converged and fit.diagnostics.max_r_hat > 1.1
     assert re.match("The chains disagree about .*'x2'", fit.diagnostics.problems[0])
+
+
+def test_a_locus_that_one_chain_spreads_over_copies_is_judged():
+    X = cases.centred(80, 6)
+    X[:, 3:] = X[:, 2:3]
+    fit = cases.quick(X, 2 * X[:, 0] + X[:, 2] + cases.noise(80), chains=4, draws=200)
+    rng = np.random.default_rng(0)
+
+    def spread(chain, local):
+        local[2:] = 1e-6
+        if chain == 0:
+            local[rng.choice([2, 3, 4, 5], p=[0.5, 0.46, 0.02, 0.02])] = 100.0
+        return local
+
+    problems = with_chains(fit, spread).diagnostics.problems
+    assert re.match(r"The chains disagree about .*'x2 \(\+3\)'", problems[0])
 
 
 @pytest.mark.parametrize("share, is_problem", [(0.005, False), (0.02, True)])

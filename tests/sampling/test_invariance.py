@@ -18,6 +18,7 @@ import kit
 from kit._methods import Settings, build_sampler
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling import chain, moves
+from kit._sampling.hunt import hunt
 from kit._sampling.screen import Screen
 from kit._sampling.sweep import Point, Tuning, cache_tail, evaluate, sweep
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, mean_z
@@ -124,6 +125,8 @@ def lopsided(hints, d):
         twins=np.array([(0, 1), (0, 2), (0, 3), (4, 0), (0, 5), (0, 9), (1, 2)]),
         closeness=np.array([1.0, 0.5, 1.0, 0.7, 0.3, 1.0, 0.1]),
         steady=steady,
+        strength=np.where(steady < d, 0.7, 0.0),
+        pool=np.arange(2 * WATCHED),
         anchored=1.0 * np.isin(at, steady),
         ceiling=np.where(np.isin(at, steady), 0.25, 5.0),
     )
@@ -182,6 +185,10 @@ def run_refresh(each, prior, hints, budget):
     return walk(each, prior, hints, 2, lambda *state: moves.refresh(*state, budget)[0])
 
 
+def run_hunt(each, prior, hints):
+    return walk(each, prior, hints, 1, hunt)
+
+
 @partial(jax.jit, static_argnums=3)
 def run_sweeps(each, prior, hints, plan, tuning):
     def one(replicate):
@@ -190,7 +197,8 @@ def run_sweeps(each, prior, hints, plan, tuning):
         point = Point(scales, local, head, cache_tail(likelihood, local, head))
 
         def step(count, point):
-            return sweep(key, count, moves.Target(likelihood, prior, hints), point, tuning, plan)[0]
+            target = moves.Target(likelihood, prior, hints)
+            return sweep.__wrapped__(key, count, target, point, tuning, plan)[0]
 
         point = lax.fori_loop(0, 2, step, point)
         return point.scales, point.local
@@ -224,6 +232,17 @@ def test_refresh_is_invariant(prior):
 
 
 @both_horseshoes
+def test_the_hunt_is_invariant(prior):
+    assert replicates(prior).worst_z(jax.jit(run_hunt), hunts=np.array(12)) < MAX_Z
+
+
+def test_the_hunt_fails_if_its_choices_are_not_the_ones_accounted_for(monkeypatch):
+    monkeypatch.setattr(moves, "choose", lambda _, total: jnp.diff(total, prepend=0).argmax())
+    run = jax.jit(lambda *given: run_hunt(*given))  # traced afresh
+    assert replicates("horseshoe").worst_z(run, hunts=np.array(12)) > MAX_Z
+
+
+@both_horseshoes
 def test_nuts_on_the_head_is_invariant(prior):
     found = replicates(prior)
     only_nuts = {"refreshes": 0 * found.hints.refreshes, "jumps": 0 * found.hints.jumps}
@@ -237,7 +256,7 @@ def test_nuts_on_the_head_is_invariant(prior):
 def test_the_whole_sweep_is_invariant(prior, space):
     found = replicates(prior, space)
     every_move = {"refreshes": np.array(1), "jumps": np.full_like(found.hints.jumps, 2)}
-    assert worst_z_of_sweeps(found, **every_move) < MAX_Z
+    assert worst_z_of_sweeps(found, hunts=np.array(3), **every_move) < MAX_Z
 
 
 def worst_z_of_screened_sweeps(found):
@@ -252,7 +271,7 @@ def worst_z_of_screened_sweeps(found):
             likelihood = take(found.likelihoods, at)
             observed = problem.observed._replace(response=found.responses[at])
             scorer = found.sampler.scorer._replace(problem=problem._replace(observed=observed))
-            screen = Screen.build(likelihood, scorer, size=5)
+            screen = Screen.build(likelihood, scorer, size=3)
             sampler = found.sampler._replace(likelihood=likelihood, screens=(screen,), plan=plan)
             head = np.sort(np.argsort(-local)[:SLOTS])
             point = Point(scales, local, head, cache_tail(likelihood, local, head))

@@ -36,6 +36,7 @@ def main(folder):
     short = {"chains": 2, "warmup": 30, "draws": 10}
     for name, fit, new in [
         ("kernel", cases.quick(wide, y, **short | {"chains": 1}), wide[:2]),
+        ("active", cases.quick(wide, y, method="active", **short | {"chains": 1}), wide[:2]),
         ("study", cases.quick(study, "y", **cases.STUDY, **short), study[:2]),
     ]:
         path = folder / f"format-{FORMAT_VERSION}-{name}.nc"
