@@ -18,7 +18,7 @@ from kit._threads import one_blas_thread
 
 ITERATIONS = 1_000
 SHAPES = {
-    "d": [(200, d) for d in (30, 100, 300, 1_000, 10_000)],
+    "d": [(200, d) for d in (30, 100, 1_000, 10_000)],
     "n": [(n, 50) for n in (100, 400, 1_600)],
 }
 # Each peer with the most terms that it is tried on: past that, one iteration outlasts any cap.
@@ -68,7 +68,7 @@ def compare(n: int, d: int, cap: float) -> list[Row]:
 
 if __name__ == "__main__":
     chosen = options(__doc__, "scaling", SHAPES)
-    cap = chosen.cap or (1 if chosen.quick else 60)
+    cap = chosen.cap or (1 if chosen.quick else 10)
     for case in chosen.cases:
         shapes = [(30, 6)] if chosen.quick else SHAPES[case]
         record(chosen.out, case, [row for shape in shapes for row in compare(*shape, cap)])

@@ -12,15 +12,17 @@ from typing import Any
 import jax
 import numpy as np
 import peers
-from measure import Row, isolated, options, record, worst_ess
+from measure import Row, isolated, options, peak_gb, record, worst_ess
 from scipy.linalg import lapack
 
 import kit
 from kit._data.design import prepare
 from kit._methods import Settings, build_sampler
+from kit._sampling.chain import DRAWS_BEFORE_HUNTS
 from kit._sampling.head import HeadSpace
 
 NEW_ROWS = 1_000
+PEER_SECONDS = {1_000: 600, 10_000: 45}  # by D; the second only times its gradient
 MIN_PEER_DRAWS = 100  # fewer give no usable effective sample size
 
 
@@ -29,7 +31,7 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - began
 
 
-def default_fit(n: int, d: int, pairs: tuple, arguments: dict) -> Row:
+def default_fit(n: int, d: int, pairs: tuple, arguments: dict, judge_active: bool = False) -> Row:
     """The time covers compiling, warm-up, the convergence checks and both effect tables."""
     X, y, truth = kit.datasets.simulate(n, d, pairs=pairs)
     fit, fit_seconds = timed(lambda: kit.fit(X, y, progress=False, **arguments))
@@ -51,7 +53,7 @@ def default_fit(n: int, d: int, pairs: tuple, arguments: dict) -> Row:
         "draws": len(watched) * len(watched[0]),
         "converged": fit.diagnostics.converged,
         "found_truth": found == expected,
-        "pairs_searched": fit._record.survey.searched,
+        "pairs_searched": fit._record.setup.survey.searched,
         "table_seconds": table_seconds,
     }
     if len(watched[0]) > 8:
@@ -59,6 +61,9 @@ def default_fit(n: int, d: int, pairs: tuple, arguments: dict) -> Row:
     if d <= 10_000:  # beyond, the new rows would outweigh the fit in memory
         new = np.random.default_rng(1).standard_normal((NEW_ROWS, d))
         row["predict_seconds"] = timed(lambda: fit.predict(new))[1]
+    if judge_active:
+        row["peak_gb"] = peak_gb()
+        row |= active_error(fit, kit.fit(X, y, progress=False, method="active", **arguments))
     return row
 
 
@@ -82,11 +87,11 @@ def plain_numpyro(n: int, d: int, warmup: int, draws: int, cap: float) -> Row:
 def against_numpyro(quick: bool, cap: float | None) -> list[Row]:
     """One core each. If the peer runs out of time, its rate is extrapolated in its favour: as
     many effective draws a gradient as at the last D, though that falls as D grows."""
-    n, sizes, warmup, draws = (40, [60], 20, 20) if quick else (200, [1_000, 10_000], 500, 1_500)
+    n, caps, warmup, draws = (40, {60: 60}, 20, 20) if quick else (200, PEER_SECONDS, 400, 1_000)
     rows, ess_per_gradient = [], np.nan
-    for d in sizes:
+    for d, default_cap in caps.items():
         ours = isolated(1, default_fit, n, d, ((0, 1),), _QUICK if quick else {})
-        peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or 600)
+        peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or default_cap)
         peer["extrapolated"] = "ess_per_second" not in peer
         if peer["extrapolated"]:
             peer["ess_per_second"] = ess_per_gradient / peer["gradient_seconds"]
@@ -123,13 +128,14 @@ def head_gradient(n: int) -> Row:
     return {"n": n, "gradient_seconds": ours, "lapack_seconds": theirs, "ratio": ours / theirs}
 
 
-def second_fit(n: int, d: int, arguments: dict) -> Row:
-    """Compilations are counted from JAX's own log."""
+def second_fit(n: int, d: int) -> Row:
+    """Compilations are counted from JAX's own log. The chain is long enough for every move."""
     messages: list[str] = []
     logger = logging.getLogger("jax")
     logger.handlers, logger.propagate = [handler := logging.Handler()], False
     handler.emit = lambda entry: messages.append(entry.getMessage())
     row: Row = {"n": n, "d": d}
+    arguments = {"chains": 1, "warmup": 40, "draws": DRAWS_BEFORE_HUNTS + 10}
     jax.config.update("jax_log_compiles", True)
     for seed, which in enumerate(("first", "second")):
         X, y, _ = kit.datasets.simulate(n, d, seed=seed)
@@ -139,12 +145,8 @@ def second_fit(n: int, d: int, arguments: dict) -> Row:
     return row
 
 
-def active_error(n: int, d: int, arguments: dict) -> Row:
+def active_error(exact: kit.Fit, active: kit.Fit) -> Row:
     """How far `method="active"` is from the exact sampler, over the selected effects."""
-    X, y, _ = kit.datasets.simulate(n, d)
-    exact, active = (
-        kit.fit(X, y, method=m, progress=False, **arguments) for m in ("auto", "active")
-    )
     mains, pairs = (
         table.query("selected") for table in (exact.main_effects(), exact.interactions())
     )
@@ -153,19 +155,23 @@ def active_error(n: int, d: int, arguments: dict) -> Row:
         for fit in (active, exact)
     )
     return {
-        "n": n,
-        "d": d,
-        "converged": exact.diagnostics.converged and active.diagnostics.converged,
-        "mean_error_in_sds": (np.abs(ours - theirs)[:, 0] / theirs[:, 1]).max(),
-        "sd_error": np.abs(ours[:, 1] / theirs[:, 1] - 1).max(),
+        "active_converged": active.diagnostics.converged,
+        "active_mean_error_in_sds": (np.abs(ours - theirs)[:, 0] / theirs[:, 1]).max(),
+        "active_sd_error": np.abs(ours[:, 1] / theirs[:, 1] - 1).max(),
     }
 
 
 def whole_fit(
-    n: int, d: int, quick: bool, cap: float | None, pairs: tuple = ((0, 1),), **arguments: Any
+    n: int,
+    d: int,
+    quick: bool,
+    cap: float | None,
+    pairs: tuple = ((0, 1),),
+    judge_active: bool = False,
+    **arguments: Any,
 ) -> list[Row]:
     n, d, arguments = (40, 60, arguments | _QUICK) if quick else (n, d, arguments)
-    return [isolated(2, default_fit, n, d, pairs, arguments)]
+    return [isolated(2, default_fit, n, d, pairs, arguments, judge_active)]
 
 
 _QUICK, _MOMENTS = {"chains": 1, "warmup": 40, "draws": 40}, ["mean", "sd"]
@@ -178,18 +184,15 @@ CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "d100000": partial(whole_fit, 200, 100_000),
     "d1000000": partial(whole_fit, 200, 1_000_000),
     "n500": partial(whole_fit, 500, 10_000),
-    "n1000": partial(whole_fit, 1_000, 10_000),
+    "n1000": partial(whole_fit, 1_000, 10_000, judge_active=True),
     "n100000": partial(whole_fit, 100_000, 30),
     "active": partial(whole_fit, 50_000, 1_000, method="active"),
     "map": partial(whole_fit, 200, 10_000, method="map"),
-    "active_error": lambda quick, _: [
-        isolated(2, active_error, *((100, 60, _QUICK) if quick else (1_000, 1_000, {})))
-    ],
     "gradient": lambda quick, _: [
         isolated(1, head_gradient, n) for n in ([40] if quick else [200, 1_000])
     ],
     "second_fit": lambda quick, _: [
-        isolated(2, second_fit, *((40, 60, _QUICK) if quick else (200, 1_000, {})))
+        isolated(2, second_fit, *((40, 60) if quick else (200, 1_000)))
     ],
 }
 

@@ -54,7 +54,11 @@ def isolated(cores: int, work: Callable[..., Row], *arguments: Any) -> Row:
 
 def _run(work: Callable[..., Row], arguments: tuple) -> Row:
     row = work(*arguments)
-    return row | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+    return {"peak_gb": peak_gb()} | row
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def worst_ess(watched: np.ndarray) -> float:

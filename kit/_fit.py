@@ -11,7 +11,7 @@ import numpy as np
 from kit._data.design import prepare
 from kit._data.names import check_option, plain
 from kit._data.roles import Between
-from kit._methods import Settings, build_sampler, check_jobs
+from kit._methods import Settings, Setup, build_sampler, check_jobs
 from kit._model.priors import Horseshoe, Prior
 from kit._posterior import storage
 from kit._posterior.checkpoint import resume
@@ -102,8 +102,9 @@ def fit(
         admit=settings.admit,
     )
     saved = None if path is None else resume(path, design, settings)
-    sampler = build_sampler(settings, design.problem, saved and saved.survey)
-    record = partial(Record, design, settings, getattr(sampler, "survey", None))
+    setup = Setup.decide(settings, design.problem) if saved is None else saved.setup
+    sampler = build_sampler(settings, design.problem, setup)
+    record = partial(Record, design, settings, setup)
 
     def save(run: Run, finished: bool = False) -> None:
         if path is not None:

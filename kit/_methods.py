@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -14,7 +14,7 @@ from kit._model.likelihood import Likelihood
 from kit._model.priors import Prior
 from kit._model.terms import Problem
 from kit._model.weight_space import WeightSpaceLikelihood
-from kit._sampling.active import active_likelihood
+from kit._sampling.active import Split, active_likelihood, split_terms
 from kit._sampling.chain import MarginalSampler
 from kit._sampling.explicit_chain import ExplicitSampler
 from kit._sampling.sampler import Sampler
@@ -113,19 +113,35 @@ def check_jobs(n_jobs: Any) -> None:
         )
 
 
-def build_sampler(settings: Settings, problem: Problem, found: Survey | None = None) -> Sampler:
-    """`found` is the survey of an earlier run of the same problem."""
+class Setup(NamedTuple):
+    """What is decided before the first sweep. It is saved, as a later release may differ."""
+
+    warmup: int
+    survey: Survey | None  # the explicit reference makes none
+    split: Split | None  # for method="active"
+
+    @classmethod
+    def decide(cls, settings: Settings, problem: Problem) -> "Setup":
+        method, warmup = settings.method, settings.warmup
+        Hierarchy.resolve(settings.prior, problem)  # a bad prior is refused before the survey
+        if warmup is None:
+            warmup = DEFAULT_WARMUP.get(method, SWEEP_WARMUP)
+        if method == "explicit":
+            return cls(warmup, None, None)
+        scorer = Scorer.build(problem)
+        found = survey(scorer)
+        return cls(warmup, found, split_terms(scorer, found) if method == "active" else None)
+
+
+def build_sampler(settings: Settings, problem: Problem, setup: Setup | None = None) -> Sampler:
     method, prior = settings.method, Hierarchy.resolve(settings.prior, problem)
-    warmup = (
-        DEFAULT_WARMUP.get(method, SWEEP_WARMUP) if settings.warmup is None else settings.warmup
-    )
-    if method == "explicit":
+    warmup, found, split = setup or Setup.decide(settings, problem)
+    if found is None:
         return ExplicitSampler(problem, prior, warmup)
     scorer = Scorer.build(problem)
-    found = survey(scorer) if found is None else found
     likelihood: Likelihood
-    if method == "active":
-        likelihood = active_likelihood(scorer, found)
+    if split is not None:
+        likelihood = active_likelihood(problem, found, split)
     elif method in ("auto", "map") and problem.term_count <= min(problem.rows.size, MAX_TERMS):
         likelihood = WeightSpaceLikelihood.build(problem, problem.all_terms())
     else:

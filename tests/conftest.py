@@ -7,8 +7,11 @@ from importlib.metadata import version
 
 def pytest_configure(config):
     # JAX reads these variables when it is imported, so this file must not import it.
+    flags = "--xla_backend_optimization_level=1"  # most of the suite's time is compiling
     if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_sampling/sweep.py
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="kit-jax-")
         config.add_cleanup(folder.cleanup)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -41,14 +42,18 @@ def _parts(design: Design) -> dict[str, object]:
         "feature names": encoding.names,
         "covariates": encoding.covariate_columns,
         "standardize=": bool((encoding.spreads != 1).any() or encoding.response_spread != 1),
-        "values of X": (features, fixed, encoding.centers, encoding.spreads),
-        "values of y": (response, encoding.response_center, encoding.response_spread),
+        "values of X": (features, fixed, *_unitless(encoding.centers, encoding.spreads)),
+        "values of y": (response, *_unitless(encoding.response_center, encoding.response_spread)),
         "rows": design.rows_used,
         "precision_weights": (precision, encoding.weight_scale),
         "offset": design.offset,
         "pairs or squares": structure,
         "missing=": encoding.imputes,
     }
+
+
+def _unitless(center: Any, spread: Any) -> tuple[Any, Any]:
+    return center / spread, np.log(spread)
 
 
 def _same(old: object, new: object) -> bool:

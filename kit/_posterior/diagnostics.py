@@ -8,7 +8,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from jaxtyping import Float
 
-from kit._data.names import listing
+from kit._data.names import counted, listing
 from kit._model.hierarchy import Globals
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import MAX_LFSR, Posterior
@@ -19,7 +19,7 @@ MAX_DIVERGENT_SHARE = 0.01
 MIN_DRAWS = 8  # a chain; fewer have no R-hat
 _MORE_DRAWS = "Draw more with fit.extend(draws), or fit again with a longer warmup=."
 _APPROXIMATIONS = {
-    "active": 'method="active" is approximate: it takes the weak terms to be uncorrelated. '
+    "active": 'method="active" is approximate: it takes weak terms to correlate only by chance. '
     'Where the shape allows, method="auto" is exact.',
     "map": 'method="map" uses one value of the scales, so its intervals are too narrow. '
     'Report results from method="auto".',
@@ -116,8 +116,8 @@ def diagnose(
     caveats = [_APPROXIMATIONS[method]] if method in _APPROXIMATIONS else []
     if method == "active" and (outside := _selected_outside_active(posterior)):
         caveats.append(
-            f"{outside:,} selected terms are beyond those that it treats exactly, so their "
-            "intervals are rough and predictions leave them out. Narrow features= or pairs=."
+            f"Its weak terms include {counted(outside, 'selected term')}. Weak terms have rough "
+            "intervals, and predictions leave them out. Narrow features= or pairs=."
         )
     if searched < 1:
         caveats.append(

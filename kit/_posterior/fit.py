@@ -198,7 +198,7 @@ class Fit:
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Whether the chains have converged, and any other reason for caution."""
-        _, settings, survey, run, _ = self._record
+        _, settings, (_, survey, _), run, _ = self._record
         searched = 1.0 if survey is None else survey.searched
         return diagnose(self._posterior, self._namer.text, settings.method, run.seconds, searched)
 
@@ -286,10 +286,7 @@ def load(path: str | os.PathLike) -> Fit:
             f"'{path}' is the checkpoint of an unfinished run. To finish it, repeat the call to "
             "kit.fit with the same checkpoint=."
         )
-    # The warm-up that was run, whatever this release's default is.
-    warmup = record.run.states[0].sweeps - record.run.draws[0] if record.run.states else 0
-    settings = dataclasses.replace(record.settings, warmup=warmup)
-    sampler = build_sampler(settings, record.design.problem, record.survey)
+    sampler = build_sampler(record.settings, record.design.problem, record.setup)
     return Fit(record, Posterior(Stream(sampler, record.run.kept, n_jobs=-1)))
 
 

@@ -41,7 +41,7 @@ def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> 
             doubtful[seed] = lfsr
         if lfsr.mean() <= max_lfsr or not sure_in_a_chain[seed]:
             covered |= (search.weights(sides) != 0) & ~sure_in_a_chain
-    for seed, lfsr in doubtful.items():
+    for seed, lfsr in sorted(doubtful.items(), key=lambda each: each[1].min() > max_lfsr):
         # The verdict must see the group that the surest chain would select.
         chain = int(lfsr.argmin()) if lfsr.min() <= max_lfsr else None
         least_gain = GAIN_IN_DOUBT if chain is None else GAIN_FOR_CERTAINTY
@@ -123,7 +123,9 @@ class _Search:
             # The data fix the total of the members and their stand-ins to one standard error,
             # so the members' sum is as uncertain as the stand-ins' share.
             shared = np.einsum("t,tcd,tcd->cd", likeness**2 * (weights == 0), sd, sd)
-            spread = np.minimum(np.sqrt(1 + shared), np.tensordot(np.abs(weights), sd, 1))
+            # The members' own sds bound their sum's, exactly so for one member.
+            own = np.abs(weights[weights != 0, None, None]) * sd[weights != 0]
+            spread = np.sqrt(1 + shared).clip(2 * own.max(0) - own.sum(0), own.sum(0))
             return ndtr(-np.tensordot(weights, z, 1) / (spread + 1e-100))
 
         doubt = missing(sides)

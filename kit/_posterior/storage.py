@@ -14,11 +14,11 @@ import xarray as xr
 from kit._data.design import Design
 from kit._data.encoding import Encoding
 from kit._errors import InputError
-from kit._methods import Settings
+from kit._methods import Settings, Setup
 from kit._model import hierarchy, kernel, priors, terms
 from kit._posterior.record import Record
 from kit._run import Run
-from kit._sampling import chain, explicit_chain, hints, survey, sweep, trace
+from kit._sampling import active, chain, explicit_chain, hints, survey, sweep, trace
 
 FORMAT_VERSION = 1
 # The only classes that a file can name. Their fields are the format: to change one, raise the
@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 _CLASSES = {
     each.__name__: each
     for each in (
-        *(Record, Design, Settings, Run, survey.Survey, trace.Trace),
+        *(Record, Design, Settings, Setup, Run, survey.Survey, active.Split, trace.Trace),
         *(priors.Horseshoe, priors.RegularizedHorseshoe, priors.Ridge, hierarchy.Globals),
         *(terms.Problem, terms.Rows, terms.Observed, terms.Structure, terms.TermList),
         *(chain.ChainState, sweep.Point, kernel.Sums, hints.Hints, hints.Memory),

@@ -1,21 +1,35 @@
 """Which terms `method="active"` treats exactly."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Int
 
 from kit._model.remainder import Remainder
-from kit._model.terms import TermList
+from kit._model.terms import Problem, TermList
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling.scores import Scorer, largest
 from kit._sampling.survey import Survey
 
 ACTIVE_TERMS = 256  # one likelihood then costs what the kernel's does at 250 rows
-HUBS = 12  # features whose pairs with every other feature are kept, active or not
-HUB_PAIRS = 2**13  # with few features there are more hubs, until they have about this many pairs
+# Every pair of a hub is kept, active or not. There is room for this many hubs that pair with all
+# features, or for this many pairs if that is more.
+HUBS, HUB_PAIRS = 12, 2**13
 STAND_INS = 48
 
 
-def active_likelihood(scorer: Scorer, survey: Survey) -> WeightSpaceLikelihood:
+class Split(NamedTuple):
+    active: TermList
+    weak: TermList
+
+
+def active_likelihood(problem: Problem, survey: Survey, split: Split) -> WeightSpaceLikelihood:
+    strong = TermList.join(problem.fixed_terms, survey.terms)
+    remainder = Remainder.build(problem, strong, split.weak)
+    return WeightSpaceLikelihood.build(problem, split.active, remainder)
+
+
+def split_terms(scorer: Scorer, survey: Survey) -> Split:
     """Active are the survey's terms, their near copies and pairs, then the best of the rest.
 
     The rest are whole families of terms. Pairs picked for their scores would come without the
@@ -46,9 +60,10 @@ def active_likelihood(scorer: Scorer, survey: Survey) -> WeightSpaceLikelihood:
         structure.products_among(found[:HUBS]),
         terms.take(largest(z * np.where(is_likely, 1.0, 0.4), ACTIVE_TERMS)),
     ).unique()
-    active = active.take(slice(ACTIVE_TERMS + len(problem.rows.fixed)))
-    weak = rest.take(~np.isin(terms.keys, active.keys))
-    return WeightSpaceLikelihood.build(problem, active, weak)
+    # With nearly as many active terms as rows, nothing would be left for the weak ones to explain.
+    room = min(ACTIVE_TERMS, problem.rows.size // 4) + len(problem.rows.fixed)
+    active = active.take(slice(max(room, strong.size)))
+    return Split(active, terms.take(~np.isin(terms.keys, active.keys)))
 
 
 def _hubs(scorer: Scorer, survey: Survey) -> Int[np.ndarray, " h"]:
@@ -57,4 +72,5 @@ def _hubs(scorer: Scorer, survey: Survey) -> Int[np.ndarray, " h"]:
     partners = (np.array(structure.pairs_with) @ np.bincount(structure.kind))[structure.kind]
     z = scorer.features(survey.residual, np.arange(0))[0]
     order = TermList.mains(np.append(survey.terms.features, np.lexsort((-z, -partners)))).features
-    return order[partners[order] > 0][: max(HUBS, HUB_PAIRS // len(order))]
+    order = order[partners[order] > 0]
+    return order[np.cumsum(partners[order]) <= max(HUBS * len(partners), HUB_PAIRS)]

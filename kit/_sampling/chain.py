@@ -207,7 +207,8 @@ class MarginalSampler(NamedTuple):
         first, second = found.terms.take(kept)
         size = np.abs(found.effects[kept]) / scales.sigma * np.exp(rng.uniform(-1, 1, len(first)))
         is_product = second != MAIN
-        size[is_product] = np.sqrt(size[is_product] / scales.rho)
+        ratio = np.where(first == second, scales.square, scales.rho)
+        size[is_product] = np.sqrt(size / ratio)[is_product]
         np.maximum.at(raw, first, size / scales.tau)
         np.maximum.at(raw, second[is_product], size[is_product] / scales.tau)
         return scales, prior.effective(raw, scales)

@@ -80,7 +80,7 @@ def survey(scorer: Scorer) -> Survey:
         mains = TermList.mains(feature[row == 0])
         pairs = TermList.pairs(partners[row[row > 0] - 1], feature[row > 0])
         z = scorer.squares(fit.white * fit.root)
-        curved = largest(z, min(SHORTLIST, np.count_nonzero(z)))
+        curved = largest(z, min(SHORTLIST, int((z > 0).sum())))
         rivals = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
         return fit.add_from(TermList.join(mains, pairs, TermList(curved, curved)), rivals)
 

@@ -228,8 +228,8 @@ def test_the_admitted_shape_is_a_close_upper_bound(frame, options):
     problem = prepare(frame, "y", admit=lambda *shape: shapes.append(shape), **options).problem
     rows, features, terms = shapes[-1]
     assert (features, rows) == problem.rows.features.shape
-    # One pair within the colours, and three squares of two-valued columns, do not exist.
-    assert problem.term_count <= terms <= problem.term_count + 2  # indicators have no squares
+    # Three squares of two-valued columns do not exist.
+    assert problem.term_count <= terms <= problem.term_count + 3 * ("squares" in options)
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])

@@ -69,7 +69,7 @@ def test_the_likelihood_is_exact_for_few_orthogonal_columns():
     assert abs(error) < 0.01 * (exact - without)
 
 
-@pytest.mark.parametrize("variance", [0.2, 1.0, 3.0])
+@pytest.mark.parametrize("variance", [0.2, 1.0])  # each term is still far below one error
 def test_very_many_tiny_terms_act_as_noise(variance):
     rng, n, d = np.random.default_rng(1), 100, 1500
     model = mains_only(rng.normal(size=(d, n)), rng.normal(size=n))

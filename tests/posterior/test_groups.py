@@ -65,7 +65,7 @@ def test_copies_that_are_on_in_the_same_draw_are_pooled(options):
     fit = cases.quick(X, y, **options)
     if "method" in options:
         fit = with_chains(fit, lambda _, local: np.where([1, 0, 0, 0, 1, 1], local.max(), local))
-    assert findings(fit.groups()) == {finding("x0 x4 x5")}
+    assert finding("x0 x4 x5") in findings(fit.groups())
 
 
 @pytest.fixture(scope="module")

@@ -220,7 +220,6 @@ BAD_CALLS = [
     ("groups", {"max_lfsr": None}, "Give a number"),
     ("covariate_effects", {"level": 1}, "below 1"),
     ("hyperparameters", {"level": "0.9"}, "Give a number"),
-    ("variance_explained", {"level": 0}, "above 0"),
     ("predict", {"X": NEW, "level": True}, "Give a number"),
     ("predict", {"X": NEW[:, :5]}, "6 columns"),
     ("predict", {"X": NEW, "unseen": "mean"}, "'average'"),

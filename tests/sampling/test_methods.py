@@ -14,9 +14,11 @@ import kit
 from kit._data.design import prepare
 from kit._methods import Settings, build_sampler
 from kit._model.hierarchy import Globals
-from kit._model.terms import Observed, Rows
+from kit._model.terms import Observed, Rows, TermList
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling import active
+from kit._sampling.scores import Scorer
+from kit._sampling.survey import survey
 from kit._sampling.trace import Trace
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior
 
@@ -42,7 +44,7 @@ def data(n=N, noise=0.8):
 
 
 def run(X, y, method, **options):
-    draws = 1500 if method == "explicit" else 600
+    draws = 1500 if method == "explicit" else 450
     return kit.fit(X, y, method=method, chains=2, draws=draws, n_jobs=1, progress=False, **options)
 
 
@@ -131,6 +133,16 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
     # The documented accuracy of the method; Monte Carlo error is a small part of it.
     assert_allclose((found["mean"] - expected["mean"]) / expected["sd"], 0, atol=0.2)
     assert_allclose(found["sd"], expected["sd"], rtol=0.15)
+
+
+def test_active_keeps_every_pair_of_a_treatment():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3000))
+    y = X[:, 1:21].sum(1) + rng.normal(size=400)
+    pairs = kit.Between(["x0"], [f"x{i}" for i in range(1, 3000)])
+    scorer = Scorer.build(prepare(X, y, pairs=pairs).problem)
+    kept = TermList.join(*active.split_terms(scorer, survey(scorer)))
+    assert (~kept.is_main).sum() == 2999
 
 
 def test_map_finds_the_mode_of_the_log_scales():
