@@ -35,6 +35,9 @@ REBUILD_INTERVAL = 256  # sweeps between fresh sums for the tail
 # Hunts slow an easy fit by a third, and speed a hard one severalfold. An easy one is over by this
 # many draws. The switch depends on the count alone, so it leaves the posterior as it is.
 DRAWS_BEFORE_HUNTS, HUNTS = 300, 64
+# Warm-up can miss the narrowest part of a hard posterior, so a later divergence shortens the step.
+# After a few, the kernel is fixed for good, and the chain's limit is still the posterior.
+BACKOFF, MAX_BACKOFFS = 0.85, 6
 MIN_PASSING = 0.5  # a screen that is accepted less often gives way to the next
 SCREEN_CYCLES = 2  # NUTS transitions for each exact likelihood
 NO_COEFFICIENTS = np.zeros(0)
@@ -47,6 +50,7 @@ class ChainState(NamedTuple):
     sweeps: int
     point: Point
     step_size: float
+    backoffs: int  # how often a divergence after warm-up has shortened the step
     block_budget: float
     hints: Hints
     memory: Memory
@@ -96,7 +100,7 @@ class MarginalSampler(NamedTuple):
             tail = jax.device_get(cache_tail(self.likelihood, local, head))
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         return ChainState(
-            key, 0, Point(scales, local, head, tail), 0.2, 1.0, hints, memory, 0, 1.0, np.nan
+            key, 0, Point(scales, local, head, tail), 0.2, 0, 1.0, hints, memory, 0, 1.0, np.nan
         )
 
     def advance(
@@ -126,6 +130,9 @@ class MarginalSampler(NamedTuple):
                     transition = report.transition
                     one = Trace.of_draw(before, draw, transition.diverging, transition.steps)
                     kept.append(one._replace(before=NO_COEFFICIENTS) if kept else one)
+                    if one.diverging[0] and state.backoffs < MAX_BACKOFFS:
+                        shorter = BACKOFF * state.step_size
+                        state = state._replace(step_size=shorter, backoffs=state.backoffs + 1)
                 if pause():
                     break
             return jax.device_get(state), Trace.join(kept)

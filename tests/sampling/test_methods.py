@@ -16,7 +16,7 @@ from kit._methods import Settings, build_sampler
 from kit._model.hierarchy import Globals
 from kit._model.terms import Observed, Rows, TermList
 from kit._model.weight_space import WeightSpaceLikelihood
-from kit._sampling import active
+from kit._sampling import active, chain
 from kit._sampling.scores import Scorer
 from kit._sampling.survey import survey
 from kit._sampling.trace import Trace
@@ -168,6 +168,14 @@ def test_map_finds_the_mode_of_the_log_scales():
     assert_allclose(found_scales, [scales.sigma, scales.tau, scales.rho * scales.tau**2], rtol=0.05)
     assert_allclose((found["mean"] - mean[1:]) / sd, 0, atol=0.05)
     assert_allclose(found["sd"], sd, rtol=0.05)
+
+
+def test_divergences_shorten_the_step_a_bounded_number_of_times():
+    sampler = sampler_of("kernel", *data())
+    start = sampler.start(np.random.default_rng(0))._replace(step_size=100.0)
+    state, trace = sampler.advance(start, 20)
+    assert trace.diverging.sum() > chain.MAX_BACKOFFS
+    assert state.step_size == pytest.approx(100 * chain.BACKOFF**chain.MAX_BACKOFFS)
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto", "explicit"])
