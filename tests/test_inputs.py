@@ -72,6 +72,15 @@ def test_very_few_features(d):
     assert ("tau2" in fit.hyperparameters().index) == (d > 1)
 
 
+def test_with_very_many_rows_no_chain_is_left_behind_by_its_start():
+    X, y, _ = kit.datasets.simulate(200_000, 6)
+    fit = cases.quick(X, y, chains=8, warmup=None, draws=40)
+    sigma = fit.to_datatree([])["posterior"]["sigma"].mean("draw")
+    assert np.abs(sigma - 1).max() < 4.5 / np.sqrt(2 * len(y))
+    steps = fit.to_datatree([])["sample_stats"]["n_steps"].mean("draw")
+    assert steps.max() < 30  # 31 is the most, which a chain with a collapsed metric always takes
+
+
 @pytest.mark.parametrize("kind", ["rare", "log-normal"])
 def test_skewed_columns_select_nothing_in_unrelated_y(kind):
     rng = np.random.default_rng(0)

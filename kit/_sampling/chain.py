@@ -38,6 +38,8 @@ DRAWS_BEFORE_HUNTS, HUNTS = 300, 64
 # Warm-up can miss the narrowest part of a hard posterior, so a later divergence shortens the step.
 # After a few, the kernel is fixed for good, and the chain's limit is still the posterior.
 BACKOFF, MAX_BACKOFFS = 0.85, 6
+FAR = 20  # standard deviations
+SURE_Z = 50  # every start has such a term: warm-up would be spent on climbing back to it
 MIN_PASSING = 0.5  # a screen that is accepted less often gives way to the next
 SCREEN_CYCLES = 2  # NUTS transitions for each exact likelihood
 NO_COEFFICIENTS = np.zeros(0)
@@ -177,7 +179,10 @@ class MarginalSampler(NamedTuple):
 
     def _adapt(self, state: ChainState, report: Report) -> ChainState:
         transition, head, (accepted, tried) = report
-        state.memory.see_gradient(jax.device_get(state.hints), head, transition.gradient)
+        # In equilibrium the slope in log σ has a variance of at most 2N. Slopes from far outside
+        # would pass for curvature, and slow a chain with many rows to a halt.
+        if abs(transition.gradient[0]) < FAR * (2 * self.problem.rows.size) ** 0.5:
+            state.memory.see_gradient(jax.device_get(state.hints), head, transition.gradient)
         progress = state.sweeps, self.warmup
         step_size = steer(state.step_size, transition.acceptance, NUTS_ACCEPTANCE, *progress)
         budget = state.block_budget
@@ -198,7 +203,8 @@ class MarginalSampler(NamedTuple):
     def disperse(self, rng: np.random.Generator, share: float) -> tuple[Globals, np.ndarray]:
         """A starting point with a random `share` of the survey's terms, at scattered sizes."""
         prior, found, information = self.prior, self.survey, self.scorer.information
-        kept = rng.random(found.terms.size) < share
+        is_beyond_doubt = np.abs(found.effects) * self.problem.rows.size**0.5 > SURE_Z * found.noise
+        kept = (rng.random(found.terms.size) < share) | is_beyond_doubt
         left_out = self.problem.rows.combine(found.terms, found.effects * ~kept)
         noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
         guess = Globals(noise, prior.tau0, 0.3, 0.3, prior.slab_scale)
