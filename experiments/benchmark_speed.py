@@ -103,6 +103,30 @@ def against_numpyro(quick: bool, cap: float | None) -> list[Row]:
     return rows
 
 
+def several_fits(n: int, d: int, seeds: int, arguments: dict) -> Row:
+    runs = [default_fit(n, d, ((0, 1),), arguments | {"seed": seed}) for seed in range(seeds)]
+    rates, seconds = np.array([(run["ess_per_second"], run["sampling_seconds"]) for run in runs]).T
+    return {
+        "sampler": "kit auto",
+        "n": n,
+        "d": d,
+        "converged": all(run["converged"] for run in runs),
+        "found_truth": all(run["found_truth"] for run in runs),
+        "draws": sum(run["draws"] for run in runs),
+        "sampling_seconds": seconds.sum(),
+        "ess_per_second": rates @ seconds / seconds.sum(),
+        "by_seed": " ".join(f"{rate:.2f}" for rate in rates),
+    }
+
+
+def over_seeds(quick: bool, cap: float | None) -> list[Row]:
+    """One fit's effective sample size is noisy, so this pools the fits of the first five seeds."""
+    n, d, seeds, warmup, draws = (40, 60, 2, 20, 20) if quick else (200, 1_000, 5, 400, 1_000)
+    ours = isolated(1, several_fits, n, d, seeds, _QUICK if quick else {})
+    peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or PEER_SECONDS[1_000])
+    return [ours | {"ratio": ours["ess_per_second"] / peer.get("ess_per_second", np.nan)}, peer]
+
+
 def head_gradient(n: int) -> Row:
     """The exact kernel's gradient in the head's coordinates, against LAPACK's inverse."""
     problem = prepare(*kit.datasets.simulate(n, 100)[:2]).problem
@@ -177,6 +201,7 @@ def whole_fit(
 _QUICK, _MOMENTS = {"chains": 1, "warmup": 40, "draws": 40}, ["mean", "sd"]
 CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "numpyro": against_numpyro,
+    "numpyro_seeds": over_seeds,
     "d50": partial(whole_fit, 200, 50),
     "d1000": partial(whole_fit, 200, 1_000),
     "d1000_lone_pair": partial(whole_fit, 200, 1_000, pairs=((10, 20),)),

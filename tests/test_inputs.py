@@ -51,7 +51,7 @@ def test_pure_noise_with_far_more_features_than_rows():
 
 def test_a_pair_without_main_effects():
     X = cases.centred(200, 1000)
-    fit = cases.quick(X, X[:, 3] * X[:, 7] + cases.noise(200), chains=1, warmup=60, draws=60)
+    fit = cases.quick(X, X[:, 3] * X[:, 7] + cases.noise(200), warmup=60, draws=120)
     assert cases.selected(fit.interactions()) == {("x3", "x7")}
     assert not fit.main_effects()["selected"].any()
 
