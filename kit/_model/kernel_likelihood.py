@@ -33,7 +33,8 @@ class KernelLikelihood(NamedTuple):
         return Kernel(self.structure, self.features, self.features)
 
     def empty(self) -> Sums:
-        return jax.tree.map(jnp.asarray, self._kernel.empty())
+        # With explicit dtypes, since a weakly typed zero would cause a second compilation.
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self._kernel.empty())
 
     def change(self, cache: Sums, local: Array, index: Array, new: Array) -> Sums:
         return self._kernel.change(cache, local, index, new)

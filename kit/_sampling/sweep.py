@@ -159,6 +159,8 @@ def _move_head(
         key, space.potential, position, tuning.step_size, inverse_mass, plan.max_depth
     )
     scales, head_local, _ = space.decode(transition.position)
+    # A fixed scale is weakly typed, and would make the next sweep compile all over again.
+    scales = Globals(*(jnp.asarray(each, jnp.float64) for each in scales))
     return Point(scales, local.at[head].set(head_local, mode="drop"), head, tail), transition
 
 

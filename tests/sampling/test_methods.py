@@ -171,6 +171,15 @@ def test_map_finds_the_mode_of_the_log_scales():
     assert_allclose(found["sd"], sd, rtol=0.05)
 
 
+@pytest.mark.parametrize("method", ["kernel", "auto"])
+def test_nothing_compiles_after_the_first_sweep(method, caplog):
+    sampler = sampler_of(method, *data(n=19))  # a shape of its own, for the kernel
+    state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 1)
+    with jax.log_compiles():
+        sampler.advance(state, chain.DRAWS_BEFORE_HUNTS + 5)
+    assert not [line for line in caplog.messages if "Compiling jit(sweep)" in line]
+
+
 def test_divergences_shorten_the_step_a_bounded_number_of_times():
     sampler = sampler_of("kernel", *data())
     start = sampler.start(np.random.default_rng(0))._replace(step_size=100.0)
