@@ -40,7 +40,8 @@ def kernel_nuts(X: Any, y: Any) -> None:
     linear, quartic = scaled @ scaled.T, scaled**2 @ (scaled**2).T
     shrunk = linear + rho**2 * (linear**2 - quartic) / 2
     covariance = 100.0 + sigma**2 * (shrunk + jnp.eye(len(X)))
-    numpyro.sample("y", dist.MultivariateNormal(0.0, covariance), obs=y)
+    # In float32 a random start can be indefinite. Unvalidated, NumPyro tries another.
+    numpyro.sample("y", dist.MultivariateNormal(0.0, covariance, validate_args=False), obs=y)
 
 
 def explicit(X: Any, y: Any) -> None:
