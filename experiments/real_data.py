@@ -50,18 +50,19 @@ def read(study: Study, folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     return table.iloc[:, study.responses :].join(decoys.add_prefix("decoy_")), table[study.response]
 
 
-def best_lfsr(groups: pd.DataFrame, term: tuple[str, ...], X: pd.DataFrame) -> float:
-    """Of the findings that hold the term's features, or near copies of them."""
+def best_lfsr(fit: kit.Fit, term: tuple[str, ...], X: pd.DataFrame) -> float:
+    """Of the term itself, and of the findings that hold its features or near copies of them."""
 
     def holds(members: tuple, name: str) -> bool:
         return X[list(members)].corrwith(X[name]).abs().max() >= 0.9
 
-    rates = []
-    for a, b, lfsr in groups[["members_a", "members_b", "lfsr"]].itertuples(index=False):
+    alone = fit.main_effects(list(term)) if len(term) == 1 else fit.interactions([term])
+    rates = [alone["lfsr"].item()]
+    for a, b, lfsr in fit.groups()[["members_a", "members_b", "lfsr"]].itertuples(index=False):
         orders = [(a, b), (b, a)] if b else [(a,)]
         if any(len(sides) == len(term) and all(map(holds, sides, term)) for sides in orders):
             rates.append(lfsr)
-    return min(rates, default=np.nan)
+    return min(rates)
 
 
 def analyse(study: Study, folder: Path, quick: bool) -> Row:
@@ -80,7 +81,7 @@ def analyse(study: Study, folder: Path, quick: bool) -> Row:
         "findings": len(selected),
         "decoys_selected": sum(name.startswith("decoy_") for name in members),
         "known_lfsr": "; ".join(
-            f"{' × '.join(term)}: {best_lfsr(groups, term, X):.2g}" for term in study.known
+            f"{' × '.join(term)}: {best_lfsr(fit, term, X):.2g}" for term in study.known
         ),
     }
 

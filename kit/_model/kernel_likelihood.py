@@ -13,6 +13,10 @@ from kit._model.kernel import Kernel, Sums
 from kit._model.kernel_conditional import KernelConditioner
 from kit._model.terms import WIDE_VARIANCE, Array, Observed, Problem, Structure
 
+# NUTS is exact with any gradient, as long as the density is. Below this ratio of prior variance to
+# noise, float32 gives the gradient to about three digits in half the time.
+ROUGH_SIGNAL = 1e4
+
 
 class KernelLikelihood(NamedTuple):
     """A `Likelihood` whose cache is the kernel's `Sums`."""
@@ -58,11 +62,13 @@ class KernelLikelihood(NamedTuple):
         inputs = jax.tree.map(jnp.asarray, (scales, new))
         scales, new = jax.lax.stop_gradient(inputs)
         cache = self.add_head(tail, local, index, new)
+        covariance, (response, precision) = self.covariance(cache, scales), self.observed
+        signal = ((covariance.diagonal() - WIDE_VARIANCE) * precision).mean() / scales.sigma**2
         value, slope = linalg.normal_log_density_and_gradient(
-            self.covariance(cache, scales), self.observed.response
+            covariance, response, roughly=signal < ROUGH_SIGNAL
         )
         by_globals, by_new = self._kernel.gradient(cache, scales, slope, local, index, new)
-        by_noise = 2 * scales.sigma * (slope.diagonal() / self.observed.precision).sum()
+        by_noise = 2 * scales.sigma * (slope.diagonal() / precision).sum()
         by_globals = by_globals._replace(sigma=by_globals.sigma + by_noise)
         return linalg.with_gradient(value, inputs, (by_globals, by_new))
 

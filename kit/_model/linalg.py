@@ -23,11 +23,11 @@ def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 def invert_lower(lower: Float[Array, "n n"], depth: int = MAX_DEPTH) -> Float[Array, "n n"]:
     n, half = len(lower), len(lower) // 2
     if n <= LEAF_SIZE or depth == 0:
-        return solve_triangular(lower, jnp.eye(n), lower=True)
+        return solve_triangular(lower, jnp.eye(n, dtype=lower.dtype), lower=True)
     top = invert_lower(lower[:half, :half], depth - 1)
     bottom = invert_lower(lower[half:, half:], depth - 1)
     corner = -bottom @ (lower[half:, :half] @ top)
-    return jnp.block([[top, jnp.zeros((half, n - half))], [corner, bottom]])
+    return jnp.block([[top, jnp.zeros_like(corner.T)], [corner, bottom]])
 
 
 def _upper_gram(upper: Array, lower: Array, depth: int = MAX_DEPTH - 1) -> Float[Array, "n n"]:
@@ -57,17 +57,21 @@ def normal_log_density(covariance: Float[Array, "n n"], response: Float[Array, "
 
 
 def normal_log_density_and_gradient(
-    covariance: Float[Array, "n n"], response: Float[Array, " n"]
+    covariance: Float[Array, "n n"], response: Float[Array, " n"], roughly: Array = False
 ) -> tuple[Array, Float[Array, "n n"]]:
-    """The gradient in K is (aaᵀ − K⁻¹)/2, with a = K⁻¹y."""
+    """The gradient in K is (aaᵀ − K⁻¹)/2, with a = K⁻¹y. `roughly` takes K⁻¹ in float32."""
     lower = cholesky(covariance)
-    inverse = invert_lower(lower)
-    # Without the barrier XLA folds the transpose into the products, and they run at half speed.
-    inverse, transposed = lax.optimization_barrier((inverse, inverse.T))
-    white = inverse @ response
-    solution = transposed @ white
-    gradient = (jnp.outer(solution, solution) - _upper_gram(transposed, inverse)) / 2
-    return -white @ white / 2 - jnp.log(lower.diagonal()).sum(), gradient
+    solution = cho_solve((lower, True), response)
+
+    def gradient(dtype: Any) -> Array:
+        inverse = invert_lower(lower.astype(dtype))
+        # Without the barrier XLA folds the transpose into the products, and they run at half speed.
+        inverse, transposed = lax.optimization_barrier((inverse, inverse.T))
+        return (jnp.outer(solution, solution) - _upper_gram(transposed, inverse)) / 2
+
+    with jax.default_matmul_precision("highest"):  # a GPU would otherwise round float32 further
+        slope = lax.cond(roughly, lambda: gradient(jnp.float32), lambda: gradient(lower.dtype))
+    return -response @ solution / 2 - jnp.log(lower.diagonal()).sum(), slope
 
 
 def with_gradient(value: Array, inputs: Any, gradients: Any) -> Array:

@@ -24,6 +24,28 @@ class Reduced(NamedTuple):
     rss: Array
     rows: Array
 
+    @property
+    def cross(self) -> Float[Array, " p"]:
+        return self.projected @ self.factor
+
+    def residual_sum(self, coefficients: Float[Array, " p"]) -> Array:
+        """A sum of squares, so it stays accurate when the fit is nearly perfect."""
+        left_over = self.projected - self.factor @ coefficients
+        return self.rss + left_over @ left_over
+
+
+class Products(NamedTuple):
+    """The same as inner products. They are quicker to make, but lose digits in a perfect fit."""
+
+    terms: TermList
+    gram: Float[Array, "p p"]  # ΦᵀWΦ
+    cross: Float[Array, " p"]  # ΦᵀWy
+    total: Array  # yᵀWy
+    rows: Array
+
+    def residual_sum(self, coefficients: Float[Array, " p"]) -> Array:
+        return self.total + coefficients @ (self.gram @ coefficients - 2 * self.cross)
+
 
 class WeightConditional(NamedTuple):
     draw: Draw

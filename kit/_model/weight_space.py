@@ -13,7 +13,7 @@ from kit._model import linalg
 from kit._model.hierarchy import Globals, prior_variances
 from kit._model.remainder import Remainder
 from kit._model.terms import Array, Problem, TermList, slabs
-from kit._model.weight_conditional import Reduced, WeightConditioner
+from kit._model.weight_conditional import Products, Reduced, WeightConditioner
 
 
 def reduce_rows(problem: Problem, terms: TermList) -> Reduced:
@@ -88,7 +88,7 @@ class WeightSpaceLikelihood(NamedTuple):
 
 
 def weight_log_density(
-    reduced: Reduced, relative_sd: Float[Array, " p"], sigma: Array, with_gradient: bool
+    reduced: Reduced | Products, relative_sd: Float[Array, " p"], sigma: Array, with_gradient: bool
 ) -> Array:
     """Up to a constant, for coefficients with prior sds `sigma * relative_sd`."""
     if not with_gradient:
@@ -101,12 +101,13 @@ def weight_log_density(
     return linalg.with_gradient(value, inputs, (by_sd, (misfit - reduced.rows) / sigma))
 
 
-def _fit(reduced: Reduced, relative_sd: Array, sigma: Array) -> tuple[Array, Array, Array, Array]:
-    _, factor, gram, projected, rss, rows = reduced
+def _fit(
+    reduced: Reduced | Products, relative_sd: Array, sigma: Array
+) -> tuple[Array, Array, Array, Array]:
+    gram = reduced.gram
     lower = linalg.cholesky(relative_sd[:, None] * gram * relative_sd + jnp.eye(len(gram)))
-    unit = cho_solve((lower, True), relative_sd * (projected @ factor))
-    # A sum of squares, minimal at `unit`: it stays accurate when the fit is nearly perfect.
-    left_over = projected - factor @ (relative_sd * unit)
-    misfit = (rss + left_over @ left_over + unit @ unit) / sigma**2
-    value = -misfit / 2 - jnp.log(lower.diagonal()).sum() - rows * jnp.log(sigma)
+    unit = cho_solve((lower, True), relative_sd * reduced.cross)
+    # It is minimal at `unit`, so an error there counts only squared.
+    misfit = (reduced.residual_sum(relative_sd * unit) + unit @ unit) / sigma**2
+    value = -misfit / 2 - jnp.log(lower.diagonal()).sum() - reduced.rows * jnp.log(sigma)
     return value, lower, unit, misfit

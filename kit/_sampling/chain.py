@@ -1,6 +1,7 @@
 """One chain of the marginalised sampler, as a pure function of its state."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -8,24 +9,16 @@ import numpy as np
 
 from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
-from kit._model.likelihood import Conditioner, Draw, Likelihood
+from kit._model.likelihood import Conditioner, Density, Draw, Likelihood
 from kit._model.terms import MAIN, Problem
 from kit._sampling.hints import ON, Coach, Hints, Memory
+from kit._sampling.memo import Memo
 from kit._sampling.moves import Target
 from kit._sampling.nuts import steer
 from kit._sampling.scores import Scorer, largest
 from kit._sampling.screen import Screen
 from kit._sampling.survey import Survey
-from kit._sampling.sweep import (
-    Plan,
-    Point,
-    Report,
-    Tuning,
-    cache_tail,
-    evaluate,
-    screened_sweep,
-    sweep,
-)
+from kit._sampling.sweep import Plan, Point, Report, Tuning, cache_tail, evaluate, sweep
 from kit._sampling.trace import Trace
 
 HEAD_SLOTS = 32
@@ -40,9 +33,18 @@ DRAWS_BEFORE_HUNTS, HUNTS = 300, 64
 BACKOFF, MAX_BACKOFFS = 0.85, 6
 FAR = 20  # standard deviations
 SURE_Z = 50  # every start has such a term: warm-up would be spent on climbing back to it
-MIN_PASSING = 0.5  # a screen that is accepted less often gives way to the next
+MIN_PASSING = 0.3  # a screen accepted less often gives way to the next, at four times the cost
 SCREEN_CYCLES = 2  # NUTS transitions for each exact likelihood
+MAX_STAGES = 4  # calls of the compiled sweep in one step, each with random numbers of its own
 NO_COEFFICIENTS = np.zeros(0)
+
+
+class Stage(NamedTuple):
+    """Which moves one call of the compiled sweep makes."""
+
+    hunts: bool = False
+    jumps: bool = True
+    head: bool = True
 
 
 class ChainState(NamedTuple):
@@ -61,7 +63,8 @@ class ChainState(NamedTuple):
     log_likelihood: float  # of the point, while a screen is in use
 
 
-class MarginalSampler(NamedTuple):
+@dataclass(frozen=True)
+class MarginalSampler:
     """A `Sampler` of the scales, with the coefficients integrated out by `likelihood`."""
 
     likelihood: Likelihood
@@ -115,7 +118,7 @@ class MarginalSampler(NamedTuple):
             parts = self.likelihood, self.prior, self.screens
             moved = {id(leaf): jax.device_put(leaf) for leaf in jax.tree.leaves(parts)}
             likelihood, prior, screens = jax.tree.map(lambda leaf: moved[id(leaf)], parts)
-            device = self._replace(likelihood=likelihood, prior=prior, screens=screens)
+            device = replace(self, likelihood=likelihood, prior=prior, screens=screens)
             state = state._replace(
                 point=jax.device_put(state.point), hints=jax.device_put(state.hints)
             )
@@ -123,13 +126,11 @@ class MarginalSampler(NamedTuple):
                 before = np.asarray(state.point.local)
                 state, report = device.step(state)
                 if count < self.warmup:
-                    state = self._adapt(state, jax.device_get(report))
+                    state = self._adapt(state, report)
                     if state.sweeps % LESSON_INTERVAL == 0:
                         state = self._learn(state, likelihood)
                 else:
-                    scales, local = jax.device_get(state.point[:2])
-                    draw = Draw(scales, local, NO_COEFFICIENTS)
-                    transition = report.transition
+                    draw, transition = self.draw(state), report.transition
                     one = Trace.of_draw(before, draw, transition.diverging, transition.steps)
                     kept.append(one._replace(before=NO_COEFFICIENTS) if kept else one)
                     if one.diverging[0] and state.backoffs < MAX_BACKOFFS:
@@ -139,37 +140,79 @@ class MarginalSampler(NamedTuple):
                     break
             return jax.device_get(state), Trace.join(kept)
 
+    def draw(self, state: ChainState) -> Draw:
+        return Draw(*jax.device_get(state.point[:2]), NO_COEFFICIENTS)
+
     def step(self, state: ChainState) -> tuple[ChainState, Report]:
         """One sweep, with no adaptation."""
-        key, count, point = state[:3]
-        tuning = Tuning(np.float64(state.step_size), np.float64(state.block_budget))
-        if state.screen < len(self.screens):
-            state, report = self._screened_sweep(state, tuning)
-        else:
-            hints, is_late = state.hints, count >= self.warmup + DRAWS_BEFORE_HUNTS
-            if is_late and isinstance(self.likelihood, KernelLikelihood):
-                hints = hints._replace(hunts=np.array(HUNTS), refreshes=np.array(1))
-            target = Target(self.likelihood, self.prior, hints)
-            point, report = sweep(key, count, target, point, tuning, self.plan)
-            state = state._replace(point=point)
-        if (count + 1) % REBUILD_INTERVAL == 0 and self.plan.local_moves:
+        state, report = self._move(state)
+        if (state.sweeps + 1) % REBUILD_INTERVAL == 0 and self.plan.local_moves:
             tail = cache_tail(self.likelihood, state.point.local, state.point.head)
             state = state._replace(point=state.point._replace(tail=tail))
-        return state._replace(sweeps=count + 1), report
+        return state._replace(sweeps=state.sweeps + 1), report
 
-    def _screened_sweep(self, state: ChainState, tuning: Tuning) -> tuple[ChainState, Report]:
-        """Many moves under the screen, and one exact likelihood to accept or reject them all."""
+    def _move(self, state: ChainState) -> tuple[ChainState, Report]:
+        return self.move_scales(state)
+
+    def move_scales(self, state: ChainState, backwards: bool = False) -> tuple[ChainState, Report]:
+        """`backwards` makes the moves in the other order. Chosen by a coin, that is reversible."""
+        if state.screen < len(self.screens):
+            return self._screened_sweep(state)
+        is_late = state.sweeps >= self.warmup + DRAWS_BEFORE_HUNTS
+        hunts = is_late and isinstance(self.likelihood, KernelLikelihood)
+        stages = [Stage(hunts)]
+        if backwards and self.plan.local_moves:
+            stages = [Stage(jumps=False), Stage(head=False), *[Stage(True, False, False)] * hunts]
+        hints = state.hints._replace(refreshes=np.array(1)) if hunts else state.hints
+        point, report = self._run(self.likelihood, state._replace(hints=hints), state.point, stages)
+        return state._replace(point=point), report
+
+    def _run(
+        self,
+        density: Density,
+        state: ChainState,
+        point: Point,
+        stages: list[Stage],
+        memo: Memo | None = None,
+    ) -> tuple[Point, Report]:
+        """The report has the last NUTS transition, and the totals of all stages."""
+        reports = []
+        for at, stage in enumerate(stages):
+            hints = state.hints._replace(hunts=np.array(HUNTS * stage.hunts))
+            if not stage.jumps:
+                hints = hints._replace(refreshes=np.array(0), jumps=np.zeros(len(hints.jumps)))
+            tuning = Tuning(np.float64(state.step_size), np.float64(state.block_budget), stage.head)
+            target, count = Target(density, self.prior, hints), MAX_STAGES * state.sweeps + at
+            point, report, memo = sweep(state.key, count, target, point, tuning, self.plan, memo)
+            reports.append(jax.device_get(report))
+        last = [report for report, stage in zip(reports, stages, strict=True) if stage.head][-1]
+        transition = last.transition._replace(
+            steps=sum(each.transition.steps for each in reports),
+            diverging=any(each.transition.diverging for each in reports),
+        )
+        ends = np.array([reports[0].log_densities[0], reports[-1].log_densities[1]])
+        return point, Report(transition, last.head, sum(each.refreshed for each in reports), ends)
+
+    def _screened_sweep(self, state: ChainState) -> tuple[ChainState, Report]:
+        """Many moves under the screen, and one exact likelihood to accept or reject them all.
+
+        Local moves and NUTS alternate in a palindrome, which is reversible. So the exact gain less
+        the screen's is the log acceptance ratio.
+        """
         key, count, point = state[:3]
         screen, current = self.screens[state.screen], state.log_likelihood
         if np.isnan(current):
             current = float(evaluate(self.likelihood, point, *point[:3])[1])
-        cycles = SCREEN_CYCLES if count >= self.warmup else 1
-        target = Target(screen, self.prior, state.hints)
-        end, gain, report = screened_sweep(key, count, target, point[:2], tuning, cycles, self.plan)
-        proposed, value, _ = evaluate(self.likelihood, point, *end, report.head)
-        chance = np.exp(
-            np.nan_to_num(np.minimum(float(value) - current - float(gain), 0), nan=-np.inf)
-        )
+        stages = [Stage()] * (SCREEN_CYCLES if count >= self.warmup else 1) + [Stage(head=False)]
+        # A screen's cache is the scales themselves.
+        tail = np.append(point.local, 0.0)
+        tail[np.asarray(point.head)] = 0.0
+        start = point._replace(tail=tail[:-1])
+        start, memo = jax.device_put((start, screen.blank_memo()))
+        end, report = self._run(screen, state, start, stages, memo)
+        proposed, value, _ = evaluate(self.likelihood, point, *end[:3])
+        gain = np.diff(report.log_densities)[0]
+        chance = np.exp(np.nan_to_num(np.minimum(float(value) - current - gain, 0), nan=-np.inf))
         # Far from the posterior the screen is poor, but still leads there.
         is_early = count < self.warmup // 4 and np.isfinite(value)
         if is_early or np.random.default_rng([*key, count]).random() < chance:
@@ -178,7 +221,7 @@ class MarginalSampler(NamedTuple):
         return state._replace(point=point, passing=passing, log_likelihood=current), report
 
     def _adapt(self, state: ChainState, report: Report) -> ChainState:
-        transition, head, (accepted, tried) = report
+        transition, head, (accepted, tried), _ = report
         # In equilibrium the slope in log σ has a variance of at most 2N. Slopes from far outside
         # would pass for curvature, and slow a chain with many rows to a halt.
         if abs(transition.gradient[0]) < FAR * (2 * self.problem.rows.size) ** 0.5:

@@ -6,7 +6,6 @@ which others are on. Hints that were frozen in warm-up cannot follow that.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax, random
 from jaxtyping import Bool, Float
@@ -65,8 +64,7 @@ def hunt(key: Array, target: moves.Target, walker: moves.Walker) -> moves.Walker
     the state that it is chosen from.
     """
     likelihood, prior, hints = target
-    if not isinstance(likelihood, KernelLikelihood):
-        return walker
+    assert isinstance(likelihood, KernelLikelihood)
     quarry, scales = Quarry.of(likelihood, hints, walker.scales), walker.scales
 
     def choices(local: Array, odds: Array, is_birth: Array) -> Float[Array, " p"]:
@@ -90,13 +88,9 @@ def hunt(key: Array, target: moves.Target, walker: moves.Walker) -> moves.Walker
         back = choices(local.at[at].set(new), new_odds, ~is_birth)
         log_ratio += log_likelihood - walker.log_likelihood + jnp.log(back[at] / there[at]).sum()
         accept = (count == 0) | (jnp.log(uniforms[3]) < log_ratio)  # NaN rejects
-        new, cache, log_likelihood, odds = jax.tree.map(
-            lambda yes, no: jnp.where(accept, yes, no),
-            (new, cache, log_likelihood, new_odds),
-            (walker.local[index], walker.cache, walker.log_likelihood, odds),
+        walker = moves.settle(
+            accept, walker, index, moves.Walker(scales, new, cache, log_likelihood)
         )
-        local = walker.local.at[index].set(new, mode="drop")
-        return moves.Walker(scales, local, cache, log_likelihood), odds
+        return walker, jnp.where(accept, new_odds, odds)
 
-    steps = hints.hunts + (hints.hunts > 0)
-    return lax.fori_loop(0, steps, step, (walker, jnp.ones(len(hints.pool))))[0]
+    return lax.fori_loop(0, hints.hunts + 1, step, (walker, jnp.ones(len(hints.pool))))[0]

@@ -6,7 +6,7 @@ C⁺(1) under every hierarchy.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
 from kit._model.likelihood import Cache, Density
 from kit._model.terms import Array
 from kit._sampling.hints import BLOCK_SLOTS, Hints
+from kit._sampling.memo import Memo
 
 REFRESH_SLOTS = 128  # scales that one refresh can exchange
 REFRESH_REACH = 56  # a refresh looks at scales above the prior's 56th largest, old or new
@@ -39,6 +40,7 @@ class Walker(NamedTuple):
     local: Float[Array, " d"]
     cache: Cache
     log_likelihood: Array
+    memo: Memo | None = None  # of a screen; it outlives a rejection
 
 
 class Proposal(NamedTuple):
@@ -48,19 +50,29 @@ class Proposal(NamedTuple):
     log_ratio: Array  # everything in the acceptance ratio but the likelihood
 
 
+def weigh(likelihood: Any, cache: Cache, scales: Globals, memo: Memo | None) -> tuple[Array, Any]:
+    """The log density, and the memo afterwards."""
+    if memo is None:
+        return likelihood.log_density(cache, scales), None
+    return likelihood.recalling(memo).weigh(cache, scales)
+
+
 def metropolis(
     uniform: Array, target: Target, walker: Walker, proposal: Proposal
 ) -> tuple[Walker, Array]:
     scales, index, new, log_ratio = proposal
     cache = target.likelihood.change(walker.cache, walker.local, index, new)
-    log_likelihood = target.likelihood.log_density(cache, scales)
+    log_likelihood, memo = weigh(target.likelihood, cache, scales, walker.memo)
     accept = jnp.log(uniform) < log_likelihood - walker.log_likelihood + log_ratio  # NaN rejects
-    after = jax.tree.map(
-        partial(jnp.where, accept),
-        Walker(scales, new, cache, log_likelihood),
-        walker._replace(local=walker.local[index]),
-    )
-    return after._replace(local=walker.local.at[index].set(after.local, mode="drop")), accept
+    after = settle(accept, walker, index, Walker(scales, new, cache, log_likelihood))
+    return after._replace(memo=memo), accept
+
+
+def settle(accept: Array, walker: Walker, index: Array, proposed: Walker) -> Walker:
+    """`proposed.local` holds only the scales at `index`."""
+    before = walker._replace(local=walker.local[index], memo=None)
+    after = jax.tree.map(partial(jnp.where, accept), proposed, before)
+    return after._replace(local=walker.local.at[index].set(after.local, mode="drop"))
 
 
 def refresh(key: Array, target: Target, walker: Walker, budget: Array) -> tuple[Walker, Array]:

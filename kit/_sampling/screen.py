@@ -5,31 +5,31 @@ likelihoods differ by a nearly constant amount. The screen is a fixed function o
 only ever proposes: the exact likelihood accepts or rejects.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Float
 
 from kit._model.hierarchy import Globals, prior_variances
 from kit._model.likelihood import Likelihood
-from kit._model.terms import WIDE_VARIANCE, Array, Structure, TermList
-from kit._model.weight_conditional import Reduced
+from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Observed, Structure, TermList
+from kit._model.weight_conditional import Products, Reduced
 from kit._model.weight_space import WeightSpaceLikelihood, weight_log_density
+from kit._sampling.memo import Memo
 from kit._sampling.scores import Scorer
 
 SIZES = (160, 400)  # terms; warm-up goes on to the next if too many proposals are rejected
 FEATURES_PER_HUB = 5  # the largest fifth of the features are paired with all the others
-UNLISTED = TermList.mains(np.arange(0))  # a density needs its terms' columns, but not their names
 
 
 class Chosen(NamedTuple):
-    columns: Float[Array, "p n"]
+    products: Products
     variances: Float[Array, " p"]
-    left_out: Array  # the variance that the other terms add to a row
+    left_out: Array  # the variance that the other terms add to a row of precision 1
+    memo: Memo | None
 
 
 class FromFeatures(NamedTuple):
@@ -37,14 +37,37 @@ class FromFeatures(NamedTuple):
 
     features: Float[Array, "d n"]
     fixed: Float[Array, "f n"]
-    root_precision: Float[Array, " n"]
-    response: Float[Array, " n"]  # times `root_precision`
+    observed: Observed
     mean_square: Float[Array, " d"]
     structure: Structure
-    rss: Array
-    rows: Array
 
-    def choose(self, local: Array, scales: Globals, size: int) -> Chosen:
+    def choose(self, local: Array, scales: Globals, size: int, memo: Memo | None) -> Chosen:
+        (d, n), f = self.features.shape, len(self.fixed)
+        shrunk, variances, left_out = self._strongest_terms(local, scales, size)
+        first = jnp.concatenate([d + jnp.arange(f), shrunk.first])
+        second = jnp.concatenate([jnp.full(f, MAIN), shrunk.second])
+        root = jnp.sqrt(self.observed.precision)
+        response = root * self.observed.response
+
+        def columns_of(at: Array) -> Array:
+            one, other = first[at], second[at]
+            own = jnp.where((one < d)[:, None], self.features[one], self.fixed[one - d])
+            return root * own * jnp.where((other == MAIN)[:, None], 1.0, self.features[other])
+
+        assert memo is not None
+        memo, at = memo.holding(first * (d + 1) + second + 1, columns_of, response)
+        gram = lax.optimization_barrier(memo.gram[at])[:, at]
+        return Chosen(
+            Products(TermList(first, second), gram, memo.cross[at], response @ response, n),
+            jnp.concatenate([jnp.full(f, WIDE_VARIANCE), variances]),
+            left_out * self.observed.precision.mean(),
+            memo,
+        )
+
+    def _strongest_terms(
+        self, local: Array, scales: Globals, size: int
+    ) -> tuple[TermList, Float[Array, " p"], Array]:
+        """With their prior variances, and the variance that the others add to a row."""
         structure, (sigma, tau, rho, square, _) = self.structure, scales
         strength = local**2 * self.mean_square
         top = _top(strength, size)
@@ -60,7 +83,6 @@ class FromFeatures(NamedTuple):
         best, kept = _strongest(candidates, size)
         row, column = jnp.divmod(best, len(top))
         first, second, is_main = top[column], top[row - 1], row == 0
-        columns = self.features[first] * jnp.where(is_main[:, None], 1.0, self.features[second])
         column_size = self.mean_square[first] * jnp.where(is_main, 1.0, self.mean_square[second])
 
         kinds = jnp.arange(len(has_main))[:, None]
@@ -69,51 +91,58 @@ class FromFeatures(NamedTuple):
         in_hubs, outside = by_kind[:, :hubs].sum(1), by_kind[:, hubs:].sum(1) + beyond
         pairs = (allowed * (in_hubs[:, None] * beyond + outside[:, None] * outside / 2)).sum()
         left_out = candidates.at[best].add(-kept).sum() + (has_main * beyond).sum() + rho**2 * pairs
-        fixed = jnp.full(len(self.fixed), WIDE_VARIANCE)
-        return Chosen(
-            jnp.vstack([self.fixed, columns]) * self.root_precision,
-            jnp.concatenate([fixed, sigma**2 * kept / column_size]),
-            sigma**2 * left_out,
+        terms = TermList(
+            jnp.where(is_main, first, jnp.minimum(first, second)).astype(int),
+            jnp.where(is_main, MAIN, jnp.maximum(first, second)).astype(int),
         )
+        return terms, sigma**2 * kept / column_size, sigma**2 * left_out
 
 
 class FromList(NamedTuple):
-    """Chooses among terms whose rows have been reduced."""
+    """Chooses among terms whose inner products are all known."""
 
-    terms: TermList
-    columns: Float[Array, "p p"]
-    response: Float[Array, " p"]
-    mean_square: Float[Array, " p"]
-    rss: Array
-    rows: Array
+    reduced: Reduced | Products
 
-    def choose(self, local: Array, scales: Globals, size: int) -> Chosen:
-        strength = prior_variances(self.terms, local, scales) * self.mean_square
+    def choose(self, local: Array, scales: Globals, size: int, memo: Memo | None) -> Chosen:
+        data = self.reduced
+        mean_square = data.gram.diagonal() / data.rows
+        strength = prior_variances(data.terms, local, scales) * mean_square
         best, kept = _strongest(strength, size)
-        left_out = strength.at[best].add(-kept).sum()
-        return Chosen(self.columns[best], kept / self.mean_square[best].clip(min=1e-300), left_out)
+        gram = lax.optimization_barrier(data.gram[best])[:, best]
+        total = data.residual_sum(jnp.zeros(len(strength)))
+        return Chosen(
+            Products(data.terms.take(best), gram, data.cross[best], total, data.rows),
+            kept / mean_square[best].clip(min=1e-300),
+            strength.at[best].add(-kept).sum(),
+            None,
+        )
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Screen:
-    """Serves the moves as a `Likelihood` does. Its cache is the local scales."""
+    """A `Density` whose cache is the local scales."""
 
     source: FromFeatures | FromList
     size: int = field(metadata={"static": True})
+    memo: Memo | None = None
 
     @classmethod
     def build(cls, likelihood: Likelihood, scorer: Scorer, size: int) -> "Screen":
-        (features, fixed), (response, precision), structure = scorer.problem
-        n, root = len(response), np.sqrt(precision)
         if isinstance(likelihood, WeightSpaceLikelihood):
-            terms, factor, gram, projected, rss, rows = likelihood.reduced
-            columns = factor.T.copy()
-            return cls(FromList(terms, columns, projected, gram.diagonal() / n, rss, rows), size)
-        weighted, mean_square = response * root, scorer.information / n
-        return cls(
-            FromFeatures(features, fixed, root, weighted, mean_square, structure, 0.0, n), size
-        )
+            return cls(FromList(likelihood.reduced), size)
+        (features, fixed), observed, structure = scorer.problem
+        mean_square = scorer.information / observed.precision.sum()
+        return cls(FromFeatures(features, fixed, observed, mean_square, structure), size)
+
+    def blank_memo(self) -> Memo | None:
+        if isinstance(self.source, FromList):
+            return None
+        fixed, rows = self.source.fixed.shape
+        return Memo.blank(fixed + self.size, rows)
+
+    def recalling(self, memo: Memo | None) -> "Screen":
+        return replace(self, memo=memo)
 
     def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
         return cache.at[index].set(new, mode="drop")
@@ -122,23 +151,23 @@ class Screen:
         return self.change(tail, local, index, new)
 
     def log_density(self, cache: Array, scales: Globals) -> Array:
-        return self._log_density(cache, scales, with_gradient=False)
+        return self.weigh(cache, scales)[0]
 
     def head_log_density(
         self, tail: Array, local: Array, index: Array, new: Array, scales: Globals
     ) -> Array:
-        return self._log_density(self.change(tail, local, index, new), scales, with_gradient=True)
+        return self.weigh(self.change(tail, local, index, new), scales, with_gradient=True)[0]
 
-    def _log_density(self, local: Array, scales: Globals, with_gradient: bool) -> Array:
-        source = self.source
-        columns, variances, left_out = source.choose(local, scales, self.size)
-        columns, factor = lax.optimization_barrier((columns, columns.T))
-        reduced = Reduced(
-            UNLISTED, factor, columns @ factor, source.response, source.rss, source.rows
+    def weigh(
+        self, local: Array, scales: Globals, with_gradient: bool = False
+    ) -> tuple[Array, Memo | None]:
+        """The log density, and a memo that makes it quick at similar scales."""
+        products, variances, left_out, memo = self.source.choose(
+            local, scales, self.size, self.memo
         )
         noise = scales.sigma**2 + left_out
         relative_sd = jnp.sqrt((variances / noise).clip(min=1e-200))
-        return weight_log_density(reduced, relative_sd, jnp.sqrt(noise), with_gradient)
+        return weight_log_density(products, relative_sd, jnp.sqrt(noise), with_gradient), memo
 
 
 def screens(likelihood: Likelihood, scorer: Scorer) -> tuple[Screen, ...]:

@@ -1,7 +1,7 @@
 """One sweep of the sampler, compiled once for each shape of problem."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,13 @@ from jax import lax, random
 from jaxtyping import Float, Int
 
 from kit._model.hierarchy import Globals
+from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.likelihood import Cache, Density, Likelihood
 from kit._model.terms import Array
 from kit._sampling import moves
 from kit._sampling.head import GLOBALS, HeadSpace, select_head
 from kit._sampling.hunt import hunt
+from kit._sampling.memo import Memo
 from kit._sampling.nuts import Transition, nuts_transition
 
 FEATURES_PER_UPDATE = 64
@@ -41,6 +43,7 @@ class Point(NamedTuple):
 class Tuning(NamedTuple):
     step_size: Array
     block_budget: Array
+    moves_head: Array = True
 
 
 class Report(NamedTuple):
@@ -49,73 +52,51 @@ class Report(NamedTuple):
     transition: Transition
     head: Int[Array, " k"]  # of that transition
     refreshed: Int[Array, " 2"]  # blocks accepted and tried
+    log_densities: Float[Array, " 2"]  # before and after the moves of the local scales
 
 
 @partial(jax.jit, static_argnames="plan", compiler_options=QUICK_COMPILE)
 def sweep(
-    key: Array, count: Array, target: moves.Target, point: Point, tuning: Tuning, plan: Plan
-) -> tuple[Point, Report]:
-    """Refresh, flip and swap the local scales, then run NUTS on the new head."""
-    hunt_key, moves_key, nuts_key = random.split(random.fold_in(key, count), 3)
-    likelihood, (scales, local, head, tail) = target.likelihood, point
-    refreshed, cut = jnp.zeros(2, int), jnp.zeros(())
-    if plan.local_moves:
-        # The moves work on a copy of the cache, so their rounding errors end with the sweep.
-        cache = _with_head(likelihood, point)
-        walker = moves.Walker(scales, local, cache, likelihood.log_density(cache, scales))
-        walker = hunt(hunt_key, target, walker)
-        (scales, local, *_), refreshed = _move_locals(moves_key, target, walker, tuning)
-        head, cut = select_head(local, target.hints.head_size, plan.slots)
-        tail = _update(likelihood, tail, _split(point.local, point.head)[0], _split(local, head)[0])
-    point, transition = _move_head(
-        nuts_key, target, Point(scales, local, head, tail), cut, tuning, plan
-    )
-    return point, Report(transition, head, refreshed)
-
-
-@partial(jax.jit, static_argnames="plan", compiler_options=QUICK_COMPILE)
-def screened_sweep(
     key: Array,
     count: Array,
     target: moves.Target,
-    start: tuple[Globals, Array],
+    point: Point,
     tuning: Tuning,
-    cycles: Array,
     plan: Plan,
-) -> tuple[tuple[Globals, Array], Array, Report]:
-    """The same moves under a `Screen`: the new scales, the gain in its log density, and a report.
+    memo: Memo | None = None,
+) -> tuple[Point, Report, Memo | None]:
+    """Hunt; refresh, flip and swap the local scales; then run NUTS on the new head.
 
-    Local moves and `cycles` NUTS transitions alternate in a palindrome, which makes the whole
-    reversible. So the exact gain less this one is the log acceptance ratio.
+    Each of the three is reversible, and the hints or the tuning can leave it out.
     """
-    screen, key = target.likelihood, random.fold_in(key, count)
+    hunt_key, moves_key, nuts_key = random.split(random.fold_in(key, count), 3)
+    likelihood: Any = target.likelihood
+    scales, local, head, tail = point
+    refreshed, log_densities, cut = jnp.zeros(2, int), jnp.zeros(2), jnp.zeros(())
+    if plan.local_moves:
+        # The moves work on a copy of the cache, so their rounding errors end with the sweep.
+        cache = _with_head(likelihood, point)
+        first, memo = moves.weigh(likelihood, cache, scales, memo)
+        walker = moves.Walker(scales, local, cache, first, memo)
+        if isinstance(likelihood, KernelLikelihood):
+            hunts = partial(hunt, hunt_key, target)
+            walker = lax.cond(target.hints.hunts > 0, hunts, lambda same: same, walker)
+        (scales, local, _, last, memo), refreshed = _move_locals(moves_key, target, walker, tuning)
+        log_densities = jnp.array([first, last])
+        head, cut = select_head(local, target.hints.head_size, plan.slots)
+        tail = _update(likelihood, tail, _split(point.local, point.head)[0], _split(local, head)[0])
+    if memo is not None:
+        target = target._replace(likelihood=likelihood.recalling(memo))
 
-    def cycle(at: Array, carry: tuple) -> tuple:
-        (scales, local), first, _, report = carry
-        moves_key, nuts_key = random.split(random.fold_in(key, at))
-        walker = moves.Walker(scales, local, local, screen.log_density(local, scales))
-        first = jnp.where(at == 0, walker.log_likelihood, first)
-        (scales, local, _, last), refreshed = _move_locals(moves_key, target, walker, tuning)
-        report = report._replace(refreshed=report.refreshed + refreshed)
-
-        def move_head() -> tuple:
-            head, cut = select_head(local, target.hints.head_size, plan.slots)
-            point = Point(scales, local, head, _split(local, head)[0])
-            point, transition = _move_head(nuts_key, target, point, cut, tuning, plan)
-            transition = transition._replace(
-                steps=transition.steps + report.transition.steps,
-                diverging=transition.diverging | report.transition.diverging,
-            )
-            return point[:2], Report(transition, head, report.refreshed)
-
-        end, report = lax.cond(at < cycles, move_head, lambda: ((scales, local), report))
-        return end, first, last, report
-
-    zero, coordinates = jnp.zeros(()), jnp.zeros(GLOBALS + plan.slots)
-    transition = Transition(coordinates, coordinates, zero, jnp.zeros((), int), jnp.array(False))
-    blank = Report(transition, jnp.zeros(plan.slots, int), jnp.zeros(2, int))
-    end, first, last, report = lax.fori_loop(0, cycles + 1, cycle, (start, zero, zero, blank))
-    return end, last - first, report
+    point, zeros = Point(scales, local, head, tail), jnp.zeros(GLOBALS + plan.slots)
+    at_rest = Transition(zeros, zeros, jnp.zeros(()), jnp.zeros((), int), jnp.array(False))
+    scales, local, transition = lax.cond(
+        tuning.moves_head,
+        lambda: _move_head(nuts_key, target, point, cut, tuning, plan),
+        lambda: (scales, local, at_rest),
+    )
+    report = Report(transition, head, refreshed, log_densities)
+    return Point(scales, local, head, tail), report, memo
 
 
 @jax.jit
@@ -148,7 +129,7 @@ def _move_locals(
 
 def _move_head(
     key: Array, target: moves.Target, point: Point, cut: Array, tuning: Tuning, plan: Plan
-) -> tuple[Point, Transition]:
+) -> tuple[Globals, Array, Transition]:
     (likelihood, prior, hints), (scales, local, head, tail) = target, point
     tail_local, head_local = _split(local, head)
     space = HeadSpace(likelihood, prior, tail, tail_local, head, cut, hints.anchored[head])
@@ -161,7 +142,7 @@ def _move_head(
     scales, head_local, _ = space.decode(transition.position)
     # A fixed scale is weakly typed, and would make the next sweep compile all over again.
     scales = Globals(*(jnp.asarray(each, jnp.float64) for each in scales))
-    return Point(scales, local.at[head].set(head_local, mode="drop"), head, tail), transition
+    return scales, local.at[head].set(head_local, mode="drop"), transition
 
 
 def _with_head(likelihood: Density, point: Point) -> Cache:

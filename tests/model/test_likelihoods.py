@@ -1,5 +1,7 @@
 """Both marginal likelihoods, and their hand-written gradients, against explicit features."""
 
+from unittest.mock import patch
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from kit._model import linalg, terms
+from kit._model import kernel_likelihood, linalg, terms
 from kit._model.hierarchy import Globals
-from kit._model.kernel_likelihood import KernelLikelihood
+from kit._model.kernel_likelihood import ROUGH_SIGNAL, KernelLikelihood
 from kit._model.weight_space import WeightSpaceLikelihood, reduce_rows
 from tests.oracles import DESIGNS, Explicit, quick, random_scales, slopes
 
@@ -19,7 +21,7 @@ D, HEAD = 8, 4
 
 
 @jax.jit
-def evaluate(likelihood, scales, local, head, index, new):
+def evaluate(likelihood, scales, local, head, index, new, rough_signal):
     """What a sweep asks of a likelihood. `head` and `index` end in padding."""
     tail_local = local.at[head].set(0.0, mode="drop")
     head_local = local.at[head].get(mode="fill", fill_value=0.0)
@@ -29,7 +31,8 @@ def evaluate(likelihood, scales, local, head, index, new):
     def of_logs(logs):
         moved = head_local * jnp.exp(logs[4:])
         moved_scales = Globals(*(jnp.array(scales[:4]) * jnp.exp(logs[:4])), 1.0)
-        return likelihood.head_log_density(tail, tail_local, head, moved, moved_scales)
+        with patch.object(kernel_likelihood, "ROUGH_SIGNAL", rough_signal):
+            return likelihood.head_log_density(tail, tail_local, head, moved, moved_scales)
 
     return (
         *likelihood.solve(cache, scales),
@@ -61,7 +64,8 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
 
     with jax.enable_x64():
         padded = np.append(head, D), np.append(index, D), np.append(changed[index], 7.0)
-        found = jax.device_get(evaluate(likelihood, scales, local, *padded))
+        found = jax.device_get(evaluate(likelihood, scales, local, *padded, 0.0))
+        rough_gradient = evaluate(likelihood, scales, local, *padded, ROUGH_SIGNAL)[3]
     value, solution, head_value, gradient, changed_value = found
 
     def explicit(logs):
@@ -72,7 +76,9 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
     close = {"rtol": 1e-8, "atol": 1e-8}
     assert_allclose([value, head_value], model.log_likelihood(scales, local) + constant, **close)
     assert_allclose(changed_value, model.log_likelihood(scales, changed) + constant, **close)
-    assert_allclose(gradient, [*slopes(explicit, np.zeros(4 + HEAD)), 0.0], **close)
+    expected = [*slopes(explicit, np.zeros(4 + HEAD)), 0.0]
+    assert_allclose(gradient, expected, **close)
+    assert_allclose(rough_gradient, expected, rtol=1e-3, atol=1e-3)
     residual = precision * (response - model.matrix @ model.posterior(scales, local)[0])
     found = likelihood.residual(problem, solution)
     assert_allclose(found / np.linalg.norm(found), residual / np.linalg.norm(residual), **close)

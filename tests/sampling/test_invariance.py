@@ -5,6 +5,7 @@ of that response. So no statistic of the scales and the response may change its 
 Replicates are independent, and all use the hints of one unrelated pilot data set.
 """
 
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 
@@ -272,7 +273,7 @@ def worst_z_of_screened_sweeps(found):
             observed = problem.observed._replace(response=found.responses[at])
             scorer = found.sampler.scorer._replace(problem=problem._replace(observed=observed))
             screen = Screen.build(likelihood, scorer, size=3)
-            sampler = found.sampler._replace(likelihood=likelihood, screens=(screen,), plan=plan)
+            sampler = replace(found.sampler, likelihood=likelihood, screens=(screen,), plan=plan)
             head = np.sort(np.argsort(-local)[:SLOTS])
             point = Point(scales, local, head, cache_tail(likelihood, local, head))
             start = state._replace(key=np.array([at, 1], np.uint32), point=point)
