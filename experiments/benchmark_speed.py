@@ -4,7 +4,6 @@ The data are `kit.datasets.simulate`'s: five main effects and the pair x0·x1.
 """
 
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 import peers
-from measure import Row, isolated, options, peak_gb, record, worst_ess
+from measure import (
+    Row,
+    distance,
+    isolated,
+    options,
+    peak_gb,
+    record,
+    selects_only,
+    timed,
+    worst_ess,
+)
 from scipy.linalg import lapack
 
 import kit
@@ -26,22 +35,15 @@ PEER_SECONDS = {1_000: 600, 10_000: 45}  # by D; the second only times its gradi
 MIN_PEER_DRAWS = 100  # fewer give no usable effective sample size
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
-
-
 def default_fit(n: int, d: int, pairs: tuple, arguments: dict, judge_active: bool = False) -> Row:
     """The time covers compiling, warm-up, the convergence checks and both effect tables."""
-    X, y, truth = kit.datasets.simulate(n, d, pairs=pairs)
+    X, y, truth = kit.datasets.simulate(
+        n, d, pairs=pairs, family=arguments.get("family", "gaussian")
+    )
     fit, fit_seconds = timed(lambda: kit.fit(X, y, progress=False, **arguments))
-    tables, table_seconds = timed(lambda: (fit.main_effects(), fit.interactions()))
-    mains, products = (table[table["selected"]] for table in tables)
-    found = {(name,) for name in mains["feature"]}
-    found |= set(zip(products["feature_a"], products["feature_b"], strict=True))
-    expected = {tuple(row.dropna()) for _, row in truth[["feature_a", "feature_b"]].iterrows()}
+    found_truth, table_seconds = timed(lambda: selects_only(fit, truth))
     watched = [
-        [np.log([s.sigma, s.tau, s.rho * s.tau**2, *s.tau * local[:5]]) for s, local, _ in draws]
+        [np.log([s.sigma, s.tau, s.rho * s.tau**2, *s.tau * local[:5]]) for s, local, *_ in draws]
         for draws in (trace.draws() for trace in fit._stream.traces)
     ]
     row = {
@@ -52,7 +54,7 @@ def default_fit(n: int, d: int, pairs: tuple, arguments: dict, judge_active: boo
         "sampling_seconds": fit.diagnostics.sampling_seconds,
         "draws": len(watched) * len(watched[0]),
         "converged": fit.diagnostics.converged,
-        "found_truth": found == expected,
+        "found_truth": found_truth,
         "pairs_searched": fit._record.setup.survey.searched,
         "table_seconds": table_seconds,
     }
@@ -63,13 +65,18 @@ def default_fit(n: int, d: int, pairs: tuple, arguments: dict, judge_active: boo
         row["predict_seconds"] = timed(lambda: fit.predict(new))[1]
     if judge_active:
         row["peak_gb"] = peak_gb()
-        row |= active_error(fit, kit.fit(X, y, progress=False, method="active", **arguments))
+        active = kit.fit(X, y, progress=False, method="active", **arguments)
+        row["active_converged"] = active.diagnostics.converged
+        row["active_mean_error_in_sds"], row["active_sd_error"] = distance(fit, active)
     return row
 
 
-def plain_numpyro(n: int, d: int, warmup: int, draws: int, cap: float) -> Row:
-    X, y, _ = kit.datasets.simulate(n, d)
-    run, seconds = timed(lambda: peers.run_peer(peers.kernel_nuts, X, y, warmup, draws, cap))
+def plain_numpyro(
+    n: int, d: int, warmup: int, draws: int, cap: float, family: str = "gaussian"
+) -> Row:
+    X, y, _ = kit.datasets.simulate(n, d, family=family)
+    model = peers.kernel_nuts if family == "gaussian" else peers.latent_gp
+    run, seconds = timed(lambda: peers.run_peer(model, X, y, warmup, draws, cap))
     row = {
         "sampler": "plain NumPyro",
         "n": n,
@@ -127,6 +134,16 @@ def over_seeds(quick: bool, cap: float | None) -> list[Row]:
     return [ours | {"ratio": ours["ess_per_second"] / peer.get("ess_per_second", np.nan)}, peer]
 
 
+def binary(quick: bool, cap: float | None) -> list[Row]:
+    """One core each, against NUTS over all scales and the latent values."""
+    n, d, warmup, draws = (40, 60, 20, 20) if quick else (200, 1_000, 300, 1_000)
+    ours = isolated(
+        1, default_fit, n, d, ((0, 1),), {"family": "binomial"} | (_QUICK if quick else {})
+    )
+    peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or PEER_SECONDS[1_000], "binomial")
+    return [ours | {"ratio": ours["ess_per_second"] / peer.get("ess_per_second", np.nan)}, peer]
+
+
 def head_gradient(n: int) -> Row:
     """The exact kernel's gradient in the head's coordinates, against LAPACK's inverse."""
     problem = prepare(*kit.datasets.simulate(n, 100)[:2]).problem
@@ -169,22 +186,6 @@ def second_fit(n: int, d: int) -> Row:
     return row
 
 
-def active_error(exact: kit.Fit, active: kit.Fit) -> Row:
-    """How far `method="active"` is from the exact sampler, over the selected effects."""
-    mains, pairs = (
-        table.query("selected") for table in (exact.main_effects(), exact.interactions())
-    )
-    ours, theirs = (
-        np.vstack([fit.main_effects(mains["feature"])[_MOMENTS], fit.interactions(pairs)[_MOMENTS]])
-        for fit in (active, exact)
-    )
-    return {
-        "active_converged": active.diagnostics.converged,
-        "active_mean_error_in_sds": (np.abs(ours - theirs)[:, 0] / theirs[:, 1]).max(),
-        "active_sd_error": np.abs(ours[:, 1] / theirs[:, 1] - 1).max(),
-    }
-
-
 def whole_fit(
     n: int,
     d: int,
@@ -198,10 +199,11 @@ def whole_fit(
     return [isolated(2, default_fit, n, d, pairs, arguments, judge_active)]
 
 
-_QUICK, _MOMENTS = {"chains": 1, "warmup": 40, "draws": 40}, ["mean", "sd"]
+_QUICK = {"chains": 1, "warmup": 40, "draws": 40}
 CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "numpyro": against_numpyro,
     "numpyro_seeds": over_seeds,
+    "binary": binary,
     "d50": partial(whole_fit, 200, 50),
     "d1000": partial(whole_fit, 200, 1_000),
     "d1000_lone_pair": partial(whole_fit, 200, 1_000, pairs=((10, 20),)),

@@ -21,9 +21,11 @@ import pandas as pd
 
 import kit
 from kit._data.names import counted, listing, suggestion
+from kit._model.families import FAMILY_NAMES
 
 FIT_FILE = "fit.nc"
-FIT_OPTIONS = ("covariates", "family", "missing", "method", "chains", "warmup", "draws", "seed")
+MODEL_OPTIONS = ("covariates", "family", "trials", "offset", "missing")
+FIT_OPTIONS = (*MODEL_OPTIONS, "method", "chains", "warmup", "draws", "seed")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # What pandas raises for a file that is absent, is no table, or is a damaged archive.
 UNREADABLE = (OSError, ValueError, LookupError, EOFError, ImportError, pd.errors.ParserWarning)
@@ -31,7 +33,9 @@ DAMAGED = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 # kit's messages speak of its arguments, and here those are options.
 IN_OPTIONS = {
     r'\b(missing|method|family)="(\w+)"': r"--\1 \2",
-    r"\b(features|covariates|missing|warmup|decimal|thousands)=(?=[\s.,]|$)": r"--\1",
+    r"\bevent=(?=\S)": "--event ",
+    r"\boffset=log\(exposure\)": "the log of the exposure in --offset",
+    r"\b(features|covariates|trials|missing|warmup|decimal|thousands)=(?=[\s.,]|$)": r"--\1",
     r"give checkpoint= a new path": "give --out a new folder",
     r"fit\.extend\(draws\)": "a larger --draws",
     r"fit\.(groups|covariate_effects)\(\)": r"\1.csv",
@@ -59,7 +63,10 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--categories", **names, help="these hold labels, even if they look like numbers")
 
     add = parser.add_argument_group("model and sampler, as in kit.fit").add_argument
-    add("--family", default="gaussian", help="the distribution of the response (%(default)s)")
+    add("--family", default="gaussian", help=f"one of {', '.join(FAMILY_NAMES)} (%(default)s)")
+    add("--event", metavar="LABEL", help="of a binary response, unless that is 0 and 1")
+    add("--trials", metavar="COLUMN", help="out of how many a binomial response counts")
+    add("--offset", metavar="COLUMN", help="added to the linear predictor, as a log exposure is")
     add("--missing", default="raise", help="for gaps in other columns: raise, drop or impute")
     add("--method", default="auto", help="auto is exact, and map is a quick look (%(default)s)")
     add("--chains", type=int, default=4, help="how many chains (%(default)s)")
@@ -108,7 +115,7 @@ def check_columns(table: pd.DataFrame, options: argparse.Namespace) -> None:
             "the columns. If commas do not separate them, pass --sep."
         )
     named = [*options.features, *options.exclude, *options.covariates, *options.categories]
-    for name in [options.response, *named]:
+    for name in [options.response, *named, *filter(None, [options.trials, options.offset])]:
         if name not in table:
             raise kit.InputError(
                 f"'{options.data}' has no column {name!r}. {suggestion(name, columns)}"
@@ -127,7 +134,13 @@ def choose_features(table: pd.DataFrame, options: argparse.Namespace) -> list[st
                 f"--match {options.match!r} matches none of {listing(list(table.columns))}."
             )
         chosen.update(matching)
-    taken = {options.response, *options.exclude, *options.covariates}
+    taken = {
+        options.response,
+        options.trials,
+        options.offset,
+        *options.exclude,
+        *options.covariates,
+    }
     if chosen:
         return [name for name in table.columns if name in chosen and name not in taken]
 
@@ -154,6 +167,13 @@ def rows_with_response(table: pd.DataFrame, response: str) -> pd.DataFrame:
     if absent.any():
         note(f"Dropped {absent.sum():,} of {len(table):,} rows, which have no {response!r}.")
     return table[~absent]
+
+
+def event_label(response: pd.Series, text: str | None) -> Any:
+    """An option is text, but pandas may have read the labels as numbers or as True and False."""
+    number = pd.to_numeric(text, errors="coerce")
+    matches = (label for label in response.unique() if str(label) == text or label == number)
+    return None if text is None else next(matches, text)
 
 
 def as_text(cell: Any) -> Any:
@@ -193,6 +213,7 @@ def run(options: argparse.Namespace) -> None:
         table,
         options.response,
         features=features,
+        event=event_label(table[options.response], options.event),
         n_jobs=options.jobs,
         checkpoint=options.out / FIT_FILE,  # once the run has finished, this is the saved fit
         progress=sys.stderr.isatty(),

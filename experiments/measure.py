@@ -5,6 +5,7 @@ import os
 import platform
 import resource
 import sys
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -16,12 +17,18 @@ import pandas as pd
 import psutil
 from arviz_stats.base import array_stats
 
+import kit
+
 RESULTS = Path(__file__).parent / "results"
 Row = dict[str, Any]
 
 
 def options(
-    description: str | None, name: str, cases: Iterable[str], needs_data: bool = False
+    description: str | None,
+    name: str,
+    cases: Iterable[str],
+    needs_data: bool = False,
+    has_peers: bool = True,
 ) -> argparse.Namespace:
     parser, cases = argparse.ArgumentParser(description=description), list(cases)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
@@ -29,7 +36,7 @@ def options(
     parser.add_argument("--out", type=Path, help="the CSV file; other cases' rows in it are kept")
     if needs_data:
         parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
-    else:
+    elif has_peers:
         parser.add_argument("--cap", type=float, help="the most seconds that a peer may run")
     parsed = parser.parse_args()
     if unknown := set(parsed.cases) - set(cases):
@@ -57,12 +64,42 @@ def _run(work: Callable[..., Row], arguments: tuple) -> Row:
     return {"peak_gb": peak_gb()} | row
 
 
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def selects_only(fit: kit.Fit, truth: pd.DataFrame) -> bool:
+    """Whether the two effect tables select the true terms and nothing else."""
+    mains, pairs = _selected(fit)
+    found = {(name,) for name in mains["feature"]}
+    found |= set(zip(pairs["feature_a"], pairs["feature_b"], strict=True))
+    return found == {tuple(row.dropna()) for _, row in truth[["feature_a", "feature_b"]].iterrows()}
+
+
+def distance(exact: kit.Fit, rough: kit.Fit) -> tuple[float, float]:
+    """Over the effects that `exact` selects: the worst error of a mean, in posterior sds, and the
+    worst relative error of an sd."""
+    (mains, pairs), moments = _selected(exact), ["mean", "sd"]
+    ours, theirs = (
+        np.vstack([fit.main_effects(mains["feature"])[moments], fit.interactions(pairs)[moments]])
+        for fit in (rough, exact)
+    )
+    mean_error, sd_error = (np.abs(ours - theirs) / theirs[:, 1:]).max(0, initial=0)
+    return mean_error, sd_error
+
+
+def _selected(fit: kit.Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return fit.main_effects().query("selected"), fit.interactions().query("selected")
+
+
 def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def worst_ess(watched: np.ndarray) -> float:
-    """Of draws (chain, draw, quantity)."""
+    """Of draws (chain, draw, quantity). One that is fixed, such as a binary model's σ, has none."""
+    watched = watched[..., np.ptp(watched, axis=(0, 1)) > 0]
     return float(array_stats.ess(np.moveaxis(watched, 2, 0), method="bulk").min())
 
 

@@ -1,4 +1,4 @@
-"""The model written plainly in NumPyro, three ways: what a user would run without kit.
+"""The model written plainly in NumPyro: what a user would run without kit.
 
 All use the default prior and float32, NumPyro's default and its fastest setting.
 """
@@ -13,6 +13,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import NUTS
+
+JITTER = 1e-3  # a kernel without noise is singular in float32
 
 
 def _scales(n: int, d: int) -> tuple[Any, Any, Any]:
@@ -33,13 +35,16 @@ def _explicit_terms(X: Any, sigma: Any, rho: Any, s: Any) -> tuple[Any, Any]:
     return columns, jnp.concatenate([jnp.array([10.0]), sigma * s, sigma * rho * s[i] * s[j]])
 
 
+def _kernel(X: Any, rho: Any, s: Any) -> Any:
+    scaled = X * s
+    linear, quartic = scaled @ scaled.T, scaled**2 @ (scaled**2).T
+    return linear + rho**2 * (linear**2 - quartic) / 2
+
+
 def kernel_nuts(X: Any, y: Any) -> None:
     """Agrawal et al.'s sampler: the kernel, with NUTS over all D scales."""
     sigma, rho, s = _scales(*X.shape)
-    scaled = X * s
-    linear, quartic = scaled @ scaled.T, scaled**2 @ (scaled**2).T
-    shrunk = linear + rho**2 * (linear**2 - quartic) / 2
-    covariance = 100.0 + sigma**2 * (shrunk + jnp.eye(len(X)))
+    covariance = 100.0 + sigma**2 * (_kernel(X, rho, s) + jnp.eye(len(X)))
     # In float32 a random start can be indefinite. Unvalidated, NumPyro tries another.
     numpyro.sample("y", dist.MultivariateNormal(0.0, covariance, validate_args=False), obs=y)
 
@@ -62,8 +67,25 @@ def woodbury(X: Any, y: Any) -> None:
     )
 
 
+def latent_gp(X: Any, y: Any) -> None:
+    """For a binary y: the kernel, with NUTS over all D scales and the whitened latent values."""
+    (n, d), share = X.shape, y.mean()
+    expected, slab_prior = min(5, d / 2), dist.InverseGamma(4.0, 16.0)
+    tau0 = expected / (d - expected) / jnp.sqrt(n * share * (1 - share))
+    tau1 = numpyro.sample("tau1_unit", dist.HalfCauchy(1.0)) * tau0
+    slab_squared = numpyro.sample("slab_squared", slab_prior)
+    rho = jnp.sqrt(numpyro.sample("xi_squared", slab_prior)) / slab_squared
+    s = tau1 * numpyro.sample("lambda", dist.HalfCauchy(jnp.ones(d)))
+    s = s / jnp.sqrt(1 + s**2 / slab_squared)
+    numpyro.deterministic("watched", jnp.log(jnp.append(jnp.array([tau1, rho * tau1**2]), s[:5])))
+    root = jnp.linalg.cholesky(_kernel(X, rho, s) + JITTER * jnp.eye(n))
+    intercept = numpyro.sample("intercept", dist.Normal(jnp.log(share / (1 - share)), 10.0))
+    eta = intercept + root @ numpyro.sample("white", dist.Normal(jnp.zeros(n)))
+    numpyro.sample("y", dist.BernoulliLogits(eta, validate_args=False), obs=y)
+
+
 class PeerRun(NamedTuple):
-    watched: np.ndarray  # by kept draw: log σ, log τ₁, log τ₂ and the first five log scales
+    watched: np.ndarray  # by kept draw: log σ if any, log τ₁, log τ₂ and the first five log scales
     sampling_seconds: float
     iterations: int  # with warm-up; fewer than asked for if time ran out
     gradients: int
@@ -81,7 +103,8 @@ def run_peer(
     seed: int = 0,
 ) -> PeerRun:
     """One chain of NumPyro's default NUTS, stopped early after `cap` seconds."""
-    data = tuple(jnp.asarray((v - v.mean(0)) / v.std(0), jnp.float32) for v in (X, y))
+    y = y if model is latent_gp else (y - y.mean()) / y.std()
+    data = tuple(jnp.asarray(v, jnp.float32) for v in ((X - X.mean(0)) / X.std(0), y))
     nuts = NUTS(model)
     state = nuts.init(jax.random.key(seed), warmup, model_args=data, model_kwargs={})
     step = jax.jit(lambda state, data: nuts.sample(state, data, {})).lower(state, data).compile()

@@ -11,6 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from measure import Row, isolated, options, record
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import kit
 
@@ -22,6 +26,7 @@ class Study(NamedTuple):
     known: tuple[tuple[str, ...], ...] = ()
     rows: int | None = None  # a random subset
     decoys: int = 0  # added columns of random zeros and ones
+    family: str = "gaussian"
 
 
 def _loci(a: str, b: str) -> tuple[tuple[str, ...], ...]:
@@ -33,6 +38,7 @@ _PRESSURE = ("c4_D4Mit164",), ("c1_D1Mit334",), ("c6_D6Mit15", "c15_D15Mit22")
 STUDIES = {
     "poelwijk": Study("poelwijk", "brightness", 3, _LARGE_PAIRS, rows=200, decoys=1_000),
     "riboflavin": Study("riboflavin", "y", 1),
+    "prostate": Study("prostate", "y", 1, family="binomial"),
     "multitrait": Study(
         "qtl_multitrait", "X3.Hydroxypropyl", 24, _loci("c4_GH.250C", "c5_GH.117C")
     ),
@@ -50,30 +56,48 @@ def read(study: Study, folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     return table.iloc[:, study.responses :].join(decoys.add_prefix("decoy_")), table[study.response]
 
 
-def best_lfsr(fit: kit.Fit, term: tuple[str, ...], X: pd.DataFrame) -> float:
-    """Of the term itself, and of the findings that hold its features or near copies of them."""
+def own_lfsr(fit: kit.Fit, term: tuple[str, ...]) -> float:
+    return (fit.interactions([term]) if term[1:] else fit.main_effects(list(term)))["lfsr"].item()
+
+
+def best_lfsr(groups: pd.DataFrame, term: tuple[str, ...], X: pd.DataFrame) -> float:
+    """Of the findings that hold the term's features, or near copies of them."""
 
     def holds(members: tuple, name: str) -> bool:
         return X[list(members)].corrwith(X[name]).abs().max() >= 0.9
 
-    alone = fit.main_effects(list(term)) if len(term) == 1 else fit.interactions([term])
-    rates = [alone["lfsr"].item()]
-    for a, b, lfsr in fit.groups()[["members_a", "members_b", "lfsr"]].itertuples(index=False):
+    rates = []
+    for a, b, lfsr in groups[["members_a", "members_b", "lfsr"]].itertuples(index=False):
         orders = [(a, b), (b, a)] if b else [(a,)]
         if any(len(sides) == len(term) and all(map(holds, sides, term)) for sides in orders):
             rates.append(lfsr)
-    return min(rates)
+    return min(rates, default=np.nan)
+
+
+def accuracies(fit: kit.Fit, X: pd.DataFrame, y: pd.Series) -> Row:
+    """Leave-one-out: ours by importance sampling, and the lasso's by tuning it anew each time."""
+    lasso = LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0)
+    tuned = GridSearchCV(lasso, {"C": [0.1, 0.3, 1, 10]}, scoring="neg_log_loss", cv=3)
+    scores = cross_val_score(
+        make_pipeline(StandardScaler(), tuned), X.to_numpy(), y, cv=LeaveOneOut()
+    )
+    return {
+        "loo_accuracy": np.mean((fit.loo_predict() > 0.5) == y),
+        "unreliable_rows": int((fit.loo().pareto_k > 0.7).sum()),
+        "lasso_loo_accuracy": scores.mean(),
+    }
 
 
 def analyse(study: Study, folder: Path, quick: bool) -> Row:
     X, y = read(study, folder)
     began = time.perf_counter()
-    fit = kit.fit(X, y, progress=False, method="map" if quick else "auto")
+    fit = kit.fit(X, y, family=study.family, progress=False, method="map" if quick else "auto")
     groups, seconds = fit.groups(), time.perf_counter() - began
     print(fit, flush=True)
     selected = groups.query("selected")
     members = {name for side in [*selected["members_a"], *selected["members_b"]] for name in side}
-    return {
+    scores = accuracies(fit, X, y) if study.family == "binomial" and not quick else {}
+    return scores | {
         "n": len(X),
         "d": X.shape[1],
         "seconds": seconds,
@@ -81,7 +105,8 @@ def analyse(study: Study, folder: Path, quick: bool) -> Row:
         "findings": len(selected),
         "decoys_selected": sum(name.startswith("decoy_") for name in members),
         "known_lfsr": "; ".join(
-            f"{' × '.join(term)}: {best_lfsr(fit, term, X):.2g}" for term in study.known
+            f"{' × '.join(term)}: {np.fmin(best_lfsr(groups, term, X), own_lfsr(fit, term)):.2g}"
+            for term in study.known
         ),
     }
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from kit._data.design import prepare
 from kit._data.names import check_option, plain
+from kit._data.response import CONTINUOUS
 from kit._data.roles import Between
 from kit._methods import Settings, Setup, build_sampler, check_jobs
-from kit._model.priors import Horseshoe, Prior
+from kit._model.families import FAMILY_NAMES
+from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe
 from kit._posterior import storage
 from kit._posterior.checkpoint import resume
 from kit._posterior.diagnostics import has_mixed
@@ -37,6 +39,8 @@ def fit(
     covariates: Any = (),
     precision_weights: Any = None,
     offset: Any = None,
+    trials: Any = None,
+    event: Any = None,
     missing: str = "raise",
     standardize: bool = True,
     method: str = "auto",
@@ -53,15 +57,19 @@ def fit(
     Args:
         X: A 2-D array, a SciPy sparse matrix, or a pandas or Polars frame. An array's columns are
             named `x0`, `x1`, …. A category becomes an indicator for each level but the first.
-        y: The response. It, `precision_weights` and `offset` may be names of a frame's columns.
+        y: The response. It, `precision_weights`, `offset` and `trials` may name a frame's columns.
         features: The columns to use; by default, all that have no other role.
-        family: The distribution of y: "gaussian".
-        prior: `kit.Horseshoe()`, the default; `kit.RegularizedHorseshoe()`; or `kit.Ridge()`.
+        family: The distribution of y: "gaussian"; "student_t", which resists outliers;
+            "binomial", with a logit link; or "poisson" or "negative_binomial", with a log link.
+        prior: `kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the
+            default otherwise; or `kit.Ridge()`.
         pairs: False for main effects only; `kit.Between(left, right)` for only those pairs.
         squares: Also each feature's square.
         covariates: Columns whose main effects are always in, and never shrunk.
-        precision_weights: A row of weight w has noise variance σ²/w.
-        offset: Added to the linear predictor.
+        precision_weights: A row of weight w has noise variance σ²/w. Gaussian only.
+        offset: Added to the linear predictor. For counts, the log of each row's exposure.
+        trials: For a binomial y that counts successes: out of how many, in each row or in all.
+        event: For a binary y, the label whose probability is modelled; by default 1 or True.
         missing: "raise"; "drop" incomplete rows; or "impute" the features' gaps.
         standardize: False to centre and scale nothing. The priors then apply in the data's units.
         method: "auto" is the fastest exact method for the shape. "kernel", "nuts" and "explicit"
@@ -80,30 +88,33 @@ def fit(
     Warns:
         kit.ConvergenceWarning: The chains have not converged. The fit is still returned.
     """
-    check_option("family", family, ("gaussian",))
+    check_option("family", family, FAMILY_NAMES)
     check_option("progress", progress, (True, False))
     check_jobs(n_jobs)
     chains, warmup, draws, seed = map(plain, (chains, warmup, draws, seed))  # NumPy's can overflow
-    settings = Settings(
-        Horseshoe() if prior is None else prior, method, chains, warmup, draws, seed
-    )
+    if prior is None:
+        prior = Horseshoe() if family in CONTINUOUS else RegularizedHorseshoe()
+    settings = Settings(prior, method, chains, warmup, draws, seed)
     path = None if checkpoint is None else storage.as_path("checkpoint", checkpoint)
     design = prepare(
         X,
         y,
         features=features,
+        family=family,
         pairs=pairs,
         squares=squares,
         covariates=covariates,
         precision_weights=precision_weights,
         offset=offset,
+        trials=trials,
+        event=event,
         missing=missing,
         standardize=standardize,
-        admit=settings.admit,
+        admit=partial(settings.admit, family=family),
     )
     saved = None if path is None else resume(path, design, settings)
-    setup = Setup.decide(settings, design.problem) if saved is None else saved.setup
-    sampler = build_sampler(settings, design.problem, setup)
+    setup = saved.setup if saved else Setup.decide(settings, design.problem, design.outcome)
+    sampler = build_sampler(settings, design.problem, design.outcome, setup)
     record = partial(Record, design, settings, setup)
 
     def save(run: Run, finished: bool = False) -> None:

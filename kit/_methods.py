@@ -1,22 +1,27 @@
 """The methods: which shapes each accepts, and the sampler it stands for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from kit._data.names import check_option
 from kit._errors import InputError
+from kit._model.families import Outcome
 from kit._model.hierarchy import Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
+from kit._model.latent import inner_products
 from kit._model.likelihood import Likelihood
 from kit._model.priors import Prior
 from kit._model.terms import Problem
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling.active import Split, active_likelihood, split_terms
 from kit._sampling.chain import MarginalSampler
+from kit._sampling.expansion import Expansion, expand
 from kit._sampling.explicit_chain import ExplicitSampler
+from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
 from kit._sampling.sampler import Sampler
 from kit._sampling.scores import Scorer
 from kit._sampling.screen import screens
@@ -31,6 +36,9 @@ MAX_KERNEL_ROWS = 5_000
 MAX_TERMS = 2_500
 MAX_NUTS_FEATURES = 5_000
 MAX_ACTIVE_FEATURES = 100_000
+# With more trials a row, or more rows than the kernel takes, a binomial likelihood is close to a
+# Gaussian one, and Pólya-Gamma draws cost more than they gain.
+MAX_AUGMENTED_TRIALS = 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,7 @@ class Settings:
         if self.draws is not None:
             check_count("draws", self.draws, least=1)
 
-    def admit(self, rows: int, features: int, terms: int) -> None:
+    def admit(self, rows: int, features: int, terms: int, family: str = "gaussian") -> None:
         """Refuse a shape that is past the method's limits or the machine's memory."""
         exact = terms <= MAX_TERMS or rows <= MAX_KERNEL_ROWS
         instead = 'method="auto"' if exact else 'method="active", which is approximate'
@@ -82,7 +90,7 @@ class Settings:
                 f"Use {instead}."
             )
         needed, available = (
-            self._working_bytes(rows, features, terms),
+            self._working_bytes(rows, features, terms, family),
             psutil.virtual_memory().total,
         )
         if needed > available:
@@ -92,11 +100,13 @@ class Settings:
                 'chains; with many rows, method="active" needs the least.'
             )
 
-    def _working_bytes(self, rows: int, features: int, terms: int) -> int:
+    def _working_bytes(self, rows: int, features: int, terms: int, family: str) -> int:
         side = 256 if self.method == "active" else min(rows, terms)
         if self.method in ("kernel", "nuts"):
             side = rows
         data = 3 * rows * (terms if self.method == "explicit" else features)
+        if family != "gaussian" and self.method == "auto" and _has_few_terms(rows, terms):
+            data += 2 * rows * terms  # their columns are kept
         return 8 * (data + self.chains * (16 * side**2 + 100 * features))
 
 
@@ -119,33 +129,62 @@ class Setup(NamedTuple):
     warmup: int
     survey: Survey | None  # the explicit reference makes none
     split: Split | None  # for method="active"
+    expansion: Expansion | None = None  # unless y is Gaussian
 
     @classmethod
-    def decide(cls, settings: Settings, problem: Problem) -> "Setup":
+    def decide(
+        cls, settings: Settings, problem: Problem, outcome: Outcome | None = None
+    ) -> "Setup":
         method, warmup = settings.method, settings.warmup
-        Hierarchy.resolve(settings.prior, problem)  # a bad prior is refused before the survey
+        Hierarchy.resolve(settings.prior, problem, outcome)  # refuses a bad one before the survey
         if warmup is None:
             warmup = DEFAULT_WARMUP.get(method, SWEEP_WARMUP)
+        found, expansion = (None, None) if outcome is None else expand(problem, outcome)
         if method == "explicit":
-            return cls(warmup, None, None)
-        scorer = Scorer.build(problem)
-        found = survey(scorer)
-        return cls(warmup, found, split_terms(scorer, found) if method == "active" else None)
+            return cls(warmup, None, None, expansion)
+        if expansion is not None:
+            problem = problem._replace(observed=expansion.observed)
+        found = found or survey(Scorer.build(problem))
+        split = split_terms(Scorer.build(problem), found) if method == "active" else None
+        return cls(warmup, found, split, expansion)
 
 
-def build_sampler(settings: Settings, problem: Problem, setup: Setup | None = None) -> Sampler:
-    method, prior = settings.method, Hierarchy.resolve(settings.prior, problem)
-    warmup, found, split = setup or Setup.decide(settings, problem)
+def build_sampler(
+    settings: Settings, problem: Problem, outcome: Outcome | None = None, setup: Setup | None = None
+) -> Sampler:
+    method, prior = settings.method, Hierarchy.resolve(settings.prior, problem, outcome)
+    warmup, found, split, expansion = setup or Setup.decide(settings, problem, outcome)
+    if outcome is not None and expansion is not None:
+        problem = problem._replace(observed=expansion.observed)
+        outcome = replace(outcome, nuisance=expansion.nuisance)
     if found is None:
-        return ExplicitSampler(problem, prior, warmup)
-    scorer = Scorer.build(problem)
+        return ExplicitSampler(problem, prior, warmup, outcome)
+    (d, n), scorer, columns = problem.rows.features.shape, Scorer.build(problem), None
     likelihood: Likelihood
     if split is not None:
         likelihood = active_likelihood(problem, found, split)
-    elif method in ("auto", "map") and problem.term_count <= min(problem.rows.size, MAX_TERMS):
+    elif method not in ("auto", "map") or not _has_few_terms(n, problem.term_count):
+        likelihood = KernelLikelihood.build(problem)
+    elif outcome is None or method == "map":
         likelihood = WeightSpaceLikelihood.build(problem, problem.all_terms())
     else:
-        likelihood = KernelLikelihood.build(problem)
-    plan = MarginalSampler.make_plan(prior, len(problem.rows.features), plain_nuts=method == "nuts")
+        columns = problem.rows.columns(problem.all_terms())
+        products = inner_products(problem.all_terms(), columns, problem.observed)
+        likelihood = WeightSpaceLikelihood(products, np.zeros(d), None)
+    plan = MarginalSampler.make_plan(prior, d, plain_nuts=method == "nuts")
     cheaper = screens(likelihood, scorer) if plan.local_moves else ()
-    return MarginalSampler(likelihood, prior, scorer, found, plan, warmup, cheaper)
+    parts = likelihood, prior, scorer, found, plan, warmup, cheaper
+    if outcome is None or method in ("active", "map"):
+        return MarginalSampler(*parts, outcome)
+    kind = AugmentedSampler if _is_augmented(outcome) else CorrectedSampler
+    return kind(*parts, outcome=outcome, columns=columns)
+
+
+def _has_few_terms(rows: int, terms: int) -> bool:
+    return terms <= min(rows, MAX_TERMS)
+
+
+def _is_augmented(outcome: Outcome) -> bool:
+    if outcome.family != "binomial":
+        return outcome.family == "student_t"
+    return outcome.trials.mean() <= MAX_AUGMENTED_TRIALS and len(outcome.trials) <= MAX_KERNEL_ROWS

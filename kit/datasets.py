@@ -11,11 +11,21 @@ from jaxtyping import Float
 
 from kit._data.names import check_option
 from kit._errors import InputError
+from kit._model.families import FAMILIES, FAMILY_NAMES
 
 __all__ = ["simulate"]
 
 _DEFAULT_MAINS = 5
 _DEFAULT_PAIRS = ((0, 1),)
+# The range of the main effects, the effect of a pair, and the intercept. Larger effects would leave
+# a binary y nearly separated, and a count's mean in the hands of a few rows.
+_CONTINUOUS_SIZES, _COUNT_SIZES = (1.0, 3.0, 1.0, 0.0), (0.3, 0.5, 0.3, 1.0)
+_SIZES = {
+    "binomial": (1.25, 1.5, 1.5, 0.0),
+    "poisson": _COUNT_SIZES,
+    "negative_binomial": _COUNT_SIZES,
+}
+_STUDENT_NU = 3.0
 
 
 def simulate(
@@ -37,20 +47,24 @@ def simulate(
     Args:
         n: Rows.
         d: Columns, named `x0`, `x1`, ….
-        mains: How many of the first columns have a main effect, each uniform between 1 and 3.
+        mains: How many of the first columns have a main effect. Each is uniform: from 1 to 3
+            for a continuous y, 1.25 to 1.5 for a binary one, and 0.3 to 0.5 for counts.
             With fewer than five columns, the default means all of them.
-        pairs: The pairs of column numbers whose product has effect 1; `(i, i)` is a square.
+        pairs: The pairs of column numbers whose product has an effect, of 1, 1.5 or 0.3
+            for those three kinds of y; `(i, i)` is a square.
             With one column, the default means none.
         correlation: Columns i and j have correlation `correlation ** abs(i - j)`.
-        family: The distribution of y: `"gaussian"`.
-        noise: The standard deviation of the noise.
+        family: The distribution of y, as in `kit.fit`. A binomial y has one trial. The intercept
+            is 1 for counts, and otherwise 0.
+        noise: The sd of Gaussian noise, or the scale of Student's t with 3 degrees of freedom.
+            A negative binomial's dispersion is its square over 4. The other families have none.
         seed: The same seed gives the same data.
 
     Returns:
         `X, y, truth`. `truth` has a row for each effect that is not zero, and the columns
         `feature_a`, `feature_b` (missing for a main effect) and `effect`.
     """
-    check_option("family", family, ("gaussian",))
+    check_option("family", family, FAMILY_NAMES)
     for name, value, least in (("n", n, 1), ("d", d, 1), ("mains", mains, 0), ("seed", seed, 0)):
         if not _is_integer(value) or value < least:
             raise InputError(f"{name} must be an integer of at least {least}, but it is {value!r}.")
@@ -66,15 +80,21 @@ def simulate(
     # Separate streams keep the effects, the noise and the first columns the same as d grows.
     for_columns, for_effects, for_noise = np.random.default_rng(seed).spawn(3)
     X = _columns(for_columns, n, d, float(correlation))
-    effects = 1 + 2 * for_effects.random(mains)
-    y = X[:, :mains] @ effects + float(noise) * for_noise.standard_normal(n)
+    least_effect, most_effect, pair_effect, intercept = _SIZES.get(family, _CONTINUOUS_SIZES)
+    effects = least_effect + (most_effect - least_effect) * for_effects.random(mains)
+    eta = intercept + X[:, :mains] @ effects
     for a, b in products:
-        y += X[:, a] * X[:, b]
+        eta += pair_effect * X[:, a] * X[:, b]
+    if family == "gaussian":
+        y = eta + float(noise) * for_noise.standard_normal(n)
+    else:
+        nuisance = _STUDENT_NU if family == "student_t" else max(float(noise) ** 2 / 4, 1e-12)
+        y = FAMILIES[family](nuisance=nuisance, sigma=float(noise)).sample(for_noise, eta) * 1.0
     truth = pd.DataFrame(
         {
             "feature_a": [f"x{a}" for a in [*range(mains), *(a for a, _ in products)]],
             "feature_b": [None] * mains + [f"x{b}" for _, b in products],
-            "effect": np.concatenate([effects, np.ones(len(products))]),
+            "effect": np.concatenate([effects, np.full(len(products), pair_effect)]),
         }
     )
     return X, y, truth

@@ -1,4 +1,4 @@
-"""`kit.fit` as a scikit-learn estimator. It needs the `sklearn` extra."""
+"""`kit.fit` as scikit-learn estimators. They need the `sklearn` extra."""
 
 from numbers import Integral
 from typing import Any, Self
@@ -8,13 +8,15 @@ import pandas as pd
 from jaxtyping import Float
 
 import kit
-from kit._data.names import is_label, warn
+from kit._data.counts import read_trials
+from kit._data.names import is_label, listing, warn
 from kit._data.table import read_table
 from kit._model.priors import Prior
 
 try:
-    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
@@ -22,72 +24,17 @@ except ImportError as error:
         'pip install "kernel-interaction-trick[sklearn]"'
     ) from error
 
-__all__ = ["KITRegressor"]
+__all__ = ["KITClassifier", "KITRegressor"]
 
 
-class KITRegressor(RegressorMixin, BaseEstimator):
-    """Sparse Bayesian regression on main effects and pairs.
+class _Estimator(BaseEstimator):
+    missing: str
+    offset: Any
 
-    X is an array, a sparse matrix, or a frame, which may have category and text columns. Rows are
-    matched with y by position. The arguments are those of `kit.fit`, but for these:
-
-    Args:
-        precision_weights: The name of a column of X, so that it follows the rows into each fold.
-        offset: Likewise a name. `predict` reads it from the new rows.
-        random_state: An integer is `kit.fit`'s `seed`. A `RandomState`, or None for NumPy's global
-            one, gives a new seed for each fit.
-        n_jobs: How many chains run at once; None is one, unless joblib is configured otherwise.
-
-    Attributes:
-        result_: The `kit.Fit`, with the effects, the intervals and the diagnostics.
-        n_features_in_: How many columns X had.
-        feature_names_in_: Their names, if X was a frame and all of them are text.
-    """
-
-    def __init__(
-        self,
-        *,
-        features: Any = None,
-        family: str = "gaussian",
-        prior: Prior | None = None,
-        pairs: bool | kit.Between = True,
-        squares: bool = False,
-        covariates: Any = (),
-        precision_weights: Any = None,
-        offset: Any = None,
-        missing: str = "raise",
-        standardize: bool = True,
-        method: str = "auto",
-        chains: int = 4,
-        warmup: int | None = None,
-        draws: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-        progress: bool = False,
-    ) -> None:
-        self.features = features
-        self.family = family
-        self.prior = prior
-        self.pairs = pairs
-        self.squares = squares
-        self.covariates = covariates
-        self.precision_weights = precision_weights
-        self.offset = offset
-        self.missing = missing
-        self.standardize = standardize
-        self.method = method
-        self.chains = chains
-        self.warmup = warmup
-        self.draws = draws
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Sample the posterior, and keep it in `result_`."""
-        options = self.get_params(deep=False)
-        for argument in ("precision_weights", "offset"):
-            if options[argument] is not None and not is_label(options[argument]):
+    def _fit(self, X: Any, y: pd.Series, **settled: Any) -> Self:
+        options = self.get_params(deep=False) | settled
+        for argument in ("precision_weights", "offset", "trials"):
+            if options.get(argument) is not None and not is_label(options[argument]):
                 raise kit.InputError(
                     f"{argument} must name a column of X here, since separate values would not "
                     "follow the rows into a fold. Add them to X, and pass that column's name."
@@ -95,14 +42,11 @@ class KITRegressor(RegressorMixin, BaseEstimator):
         seed = options.pop("random_state")
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        X = self._read(X, y, reset=True)
-        self.result_ = kit.fit(X, _response(X, y), seed=seed, **options)
+        self.result_ = kit.fit(_without_copies(X, y), y, seed=seed, **options)
         return self
 
-    def predict(self, X: Any) -> Float[np.ndarray, " n"]:
-        """Each row's posterior mean. A new level of a category counts as the training mix."""
-        check_is_fitted(self, "result_")
-        table = self.result_.predict(self._read(X), offset=self.offset, unseen="average")
+    def _mean(self, X: Any) -> Float[np.ndarray, " n"]:
+        table = self.result_.predict(X, offset=self.offset, unseen="average")
         return table["mean"].to_numpy(copy=True)
 
     def __sklearn_tags__(self) -> Tags:
@@ -126,13 +70,182 @@ class KITRegressor(RegressorMixin, BaseEstimator):
         return X
 
 
-def _response(X: Any, y: Any) -> pd.Series:
+class KITRegressor(RegressorMixin, _Estimator):
+    """Sparse Bayesian regression on main effects and pairs.
+
+    X is an array, a sparse matrix, or a frame, which may have category and text columns. Rows are
+    matched with y by position. The arguments are those of `kit.fit`, but for these:
+
+    Args:
+        precision_weights: The name of a column of X, so that it follows the rows into each fold.
+        offset: Likewise a name. `predict` reads it from the new rows.
+        trials: Likewise a name, or one number for all rows. `predict` then gives counts.
+        random_state: An integer is `kit.fit`'s `seed`. A `RandomState`, or None for NumPy's global
+            one, gives a new seed for each fit.
+        n_jobs: How many chains run at once; None is one, unless joblib is configured otherwise.
+
+    Attributes:
+        result_: The `kit.Fit`, with the effects, the intervals and the diagnostics.
+        n_features_in_: How many columns X had.
+        feature_names_in_: Their names, if X was a frame and all of them are text.
+    """
+
+    def __init__(
+        self,
+        *,
+        features: Any = None,
+        family: str = "gaussian",
+        prior: Prior | None = None,
+        pairs: bool | kit.Between = True,
+        squares: bool = False,
+        covariates: Any = (),
+        precision_weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        missing: str = "raise",
+        standardize: bool = True,
+        method: str = "auto",
+        chains: int = 4,
+        warmup: int | None = None,
+        draws: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.features = features
+        self.family = family
+        self.prior = prior
+        self.pairs = pairs
+        self.squares = squares
+        self.covariates = covariates
+        self.precision_weights = precision_weights
+        self.offset = offset
+        self.trials = trials
+        self.missing = missing
+        self.standardize = standardize
+        self.method = method
+        self.chains = chains
+        self.warmup = warmup
+        self.draws = draws
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Sample the posterior, and keep it in `result_`."""
+        X = self._read(X, y, reset=True)
+        return self._fit(X, _response(X, y, float))
+
+    def predict(self, X: Any) -> Float[np.ndarray, " n"]:
+        """Each row's posterior mean. A new level of a category counts as the training mix."""
+        check_is_fitted(self, "result_")
+        X = self._read(X)
+        mean, trials = self._mean(X), read_trials(self.trials, read_table(X))
+        return mean if trials is None else mean * trials
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family not in ("gaussian", "student_t")
+        return tags
+
+
+class KITClassifier(ClassifierMixin, _Estimator):
+    """Sparse Bayesian logistic regression on main effects and pairs, for two classes.
+
+    The arguments and attributes are those of `KITRegressor`, but for these:
+
+    Args:
+        event: The class whose log-odds the effects in `result_` are of; by default `classes_[1]`.
+
+    Attributes:
+        classes_: The two labels, sorted, in the order of `predict_proba`'s columns.
+    """
+
+    def __init__(
+        self,
+        *,
+        features: Any = None,
+        prior: Prior | None = None,
+        pairs: bool | kit.Between = True,
+        squares: bool = False,
+        covariates: Any = (),
+        offset: Any = None,
+        event: Any = None,
+        missing: str = "raise",
+        standardize: bool = True,
+        method: str = "auto",
+        chains: int = 4,
+        warmup: int | None = None,
+        draws: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.features = features
+        self.prior = prior
+        self.pairs = pairs
+        self.squares = squares
+        self.covariates = covariates
+        self.offset = offset
+        self.event = event
+        self.missing = missing
+        self.standardize = standardize
+        self.method = method
+        self.chains = chains
+        self.warmup = warmup
+        self.draws = draws
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Sample the posterior, and keep it in `result_`."""
+        X = self._read(X, y, reset=True)
+        response = _response(X, y, None)
+        labels = response.dropna().infer_objects().to_numpy()
+        check_classification_targets(labels)
+        classes = np.unique(labels)
+        if len(classes) > 2:
+            raise kit.InputError(
+                f"Only binary classification is supported, and y has {listing(list(classes))}. "
+                "Merge them into two, or wrap the estimator in OneVsRestClassifier."
+            )
+        event = classes[-1] if self.event is None and len(classes) else self.event
+        self._fit(X, response, family="binomial", event=event)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "n 2"]:
+        """Each row's posterior mean probability of each class."""
+        check_is_fitted(self, "result_")
+        of_event = self._mean(self._read(X))[:, None]
+        return np.where(self.classes_ == self.result_.event, of_event, 1 - of_event)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's more probable class."""
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(1)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def _response(X: Any, y: Any, dtype: Any) -> pd.Series:
     """With X's index and y's name. Gaps are left for `missing=` to settle."""
-    values = check_array(y, ensure_2d=False, dtype=float, ensure_all_finite=False, input_name="y")
+    values = check_array(y, ensure_2d=False, dtype=dtype, ensure_all_finite=False, input_name="y")
     values, table = column_or_1d(values, warn=True), read_table(X)
-    is_aligned = len(values) == table.shape[0]
-    # kit.fit refuses a copy of y among the features, but scikit-learn's contract requires a fit.
-    if is_aligned and isinstance(X, np.ndarray) and (values[:, None] == X).all(axis=0).any():
-        warn("A column of X is identical to y. Drop it, unless that is intended.")
-        values = np.nextafter(values, np.inf)
-    return pd.Series(values, table.index if is_aligned else None, name=getattr(y, "name", None))
+    index = table.index if len(values) == table.shape[0] else None
+    return pd.Series(values, index, name=getattr(y, "name", None))
+
+
+def _without_copies(X: Any, y: pd.Series) -> Any:
+    """kit.fit refuses a copy of y among the features, but scikit-learn's contract needs a fit."""
+    if not isinstance(X, np.ndarray) or len(X) != len(y) or y.dtype.kind not in "biuf":
+        return X
+    is_copy = (y.to_numpy()[:, None] == X).all(axis=0)
+    if not is_copy.any():
+        return X
+    warn("A column of X is identical to y. Drop it, unless that is intended.")
+    return np.where(is_copy, np.nextafter(X.astype(float), np.inf), X)

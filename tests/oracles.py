@@ -208,3 +208,21 @@ def mean_z(differences):
     """How many standard errors each column's mean is from zero, for independent rows."""
     error = differences.std(0, ddof=1) / np.sqrt(len(differences))
     return differences.mean(0) / (error + 1e-12)  # a statistic that cannot move has z = 0
+
+
+class Distribution(NamedTuple):
+    frozen: object
+
+    def log_density(self, y):
+        return getattr(self.frozen, "logpmf", getattr(self.frozen, "logpdf", None))(y)
+
+
+def distribution(family, eta, trials=1, nuisance=1.0, sigma=1.0):
+    """Of y, from SciPy."""
+    if family == "student_t":
+        return Distribution(stats.t(nuisance, eta, sigma))
+    if family == "binomial":
+        return Distribution(stats.binom(trials, stats.logistic.cdf(eta)))
+    if family == "poisson":
+        return Distribution(stats.poisson(np.exp(eta)))
+    return Distribution(stats.nbinom(1 / nuisance, 1 / (1 + nuisance * np.exp(eta))))

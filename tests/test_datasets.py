@@ -73,7 +73,7 @@ def test_pure_noise():
         {"correlation": 1.1},
         {"noise": -1},
         {"noise": np.nan},
-        {"family": "poisson"},
+        {"family": "poison"},
         {"seed": -1},
     ],
     ids=str,

@@ -1,4 +1,4 @@
-"""KITRegressor keeps scikit-learn's contract, and gives the answers of kit.fit."""
+"""The estimators keep scikit-learn's contract, and give the answers of kit.fit."""
 
 import inspect
 import subprocess
@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import kit
-from kit.sklearn import KITRegressor
+from kit.sklearn import KITClassifier, KITRegressor
 
 # These compile fastest. Most tests also share one shape, 60 rows by 3 features.
 QUICK = {"method": "map", "prior": kit.Ridge()}
@@ -35,21 +35,43 @@ def frame():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_every_check_of_scikit_learn_passes(monkeypatch):
+@pytest.mark.parametrize("estimator", [KITRegressor, KITClassifier])
+def test_every_check_of_scikit_learn_passes(estimator, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or one check is skipped
-    results = check_estimator(KITRegressor(**QUICK), on_fail=None)
+    results = check_estimator(estimator(**QUICK), on_fail=None)
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"} == {}
 
 
-def test_it_has_the_options_of_fit_with_their_defaults():
+@pytest.mark.parametrize(
+    ("estimator", "absent"),
+    [(KITRegressor, ["event"]), (KITClassifier, ["family", "precision_weights", "trials"])],
+)
+def test_it_has_the_options_of_fit_with_their_defaults(estimator, absent):
     expected = {
         name: parameter.default
         for name, parameter in inspect.signature(kit.fit).parameters.items()
-        if name not in ("X", "y", "seed", "checkpoint")
+        if name not in ("X", "y", "seed", "checkpoint", *absent)
     }
     own = {"random_state": None, "n_jobs": None, "progress": False}
-    assert KITRegressor().get_params() == expected | own
+    assert estimator().get_params() == expected | own
+
+
+@pytest.mark.parametrize("event", [None, "ill"])
+def test_the_probabilities_follow_the_classes_whichever_is_the_event(arrays, event):
+    X, labels = arrays[0], np.where(arrays[1] > 1, "ill", "well")
+    model = KITClassifier(event=event, **QUICK).fit(X, labels)
+    well = kit.fit(X, labels == "well", family="binomial", **QUICK).predict(X)["mean"]
+    assert list(model.classes_) == ["ill", "well"] and model.result_.event == (event or "well")
+    np.testing.assert_allclose(model.predict_proba(X), np.column_stack([1 - well, well]), atol=1e-4)
+    assert model.score(X, labels) > 0.8
+
+
+def test_with_trials_the_regressor_predicts_counts(arrays):
+    frame = pd.DataFrame(arrays[0], columns=list("abc")).assign(n=np.resize([100, 1000], 60))
+    counts = (frame["n"] / (1 + np.exp(-frame["a"]))).round()
+    model = KITRegressor(family="binomial", trials="n", **QUICK).fit(frame, counts)
+    np.testing.assert_allclose(model.predict(frame), counts, atol=2)
 
 
 @pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")

@@ -9,15 +9,17 @@ from jaxtyping import Bool, Float
 
 from kit._data.categories import expanded_names, settle_categories
 from kit._data.columns import Columns
+from kit._data.counts import names_column
 from kit._data.encoding import INTERCEPT, Encoding
 from kit._data.gaps import Gaps, find_gaps
-from kit._data.names import Label, check_option, counted, listing, warn
+from kit._data.names import Label, check_option, counted, listing, plain, warn
 from kit._data.response import Response
 from kit._data.roles import Request, Roles
 from kit._data.scaling import Summary, summarise
 from kit._data.table import Table, read_table
 from kit._data.values import Coded, read_feature
 from kit._errors import InputError
+from kit._model.families import FAMILY_NAMES, Outcome
 from kit._model.terms import Problem, Structure
 
 MIN_ROWS = 3
@@ -29,7 +31,24 @@ class Design:
     problem: Problem
     encoding: Encoding
     rows_used: Bool[np.ndarray, " rows"]  # over the input's rows
-    offset: Float[np.ndarray, " n"] | None  # of the rows used, in y's units
+    offset: Float[np.ndarray, " n"] | None  # of the rows used, on the link's scale
+    outcome: Outcome | None = None  # unless y is Gaussian
+
+    @property
+    def family(self) -> str:
+        return "gaussian" if self.outcome is None else self.outcome.family
+
+    @property
+    def response(self) -> Float[np.ndarray, " n"]:
+        """Of the rows used, in the user's units; 1 for the event."""
+        if self.outcome is None:
+            return self.link(self.problem.observed.response)
+        values = self.outcome.values
+        return self.link(values) if self.outcome.kind.has_sigma else values
+
+    def link(self, standardised: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        values = standardised * self.encoding.response_spread + self.encoding.response_center
+        return values if self.offset is None else values + self.offset
 
 
 def prepare(
@@ -37,11 +56,14 @@ def prepare(
     y: Any,
     *,
     features: Any = None,
+    family: str = "gaussian",
     pairs: Any = True,
     squares: bool = False,
     covariates: Any = (),
     precision_weights: Any = None,
     offset: Any = None,
+    trials: Any = None,
+    event: Any = None,
     missing: str = "raise",
     standardize: bool = True,
     admit: Callable[[int, int, int], None] = lambda rows, features, terms: None,
@@ -55,10 +77,12 @@ def prepare(
     check_option("missing", missing, ("raise", "drop", "impute"))
     check_option("squares", squares, (True, False))
     check_option("standardize", standardize, (True, False))
-    vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
-    request = Request.parse(features, covariates, pairs, squares, vectors)
+    check_option("family", family, FAMILY_NAMES)
     table = read_table(X)
-    response = Response.read(table, y, precision_weights, offset)
+    vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
+    vectors |= {"trials": trials} if names_column(trials, table) else {}
+    request = Request.parse(features, covariates, pairs, squares, vectors)
+    response = Response.read(table, y, plain(family), precision_weights, offset, trials, event)
     admit(int(np.isfinite(response.values).sum()), *request.size(table.shape[1], {}))
 
     table.check_labels()
@@ -103,6 +127,7 @@ def prepare(
         from_frame=table.is_frame,
         has_offset=offset is not None,
         imputes=missing == "impute",
+        event=response.event,
     )
     if gaps.total:
         dropped = int(gaps.rows.sum())
@@ -110,7 +135,8 @@ def prepare(
     if left_out:
         warn(f"Left out {counted(len(left_out), 'constant column')}: {listing(left_out)}.")
     rows = encoding.standardise(columns.take(order), used)
-    return Design(Problem(rows, scaled.observed, structure), encoding, used, response.offset)
+    problem = Problem(rows, scaled.observed, structure)
+    return Design(problem, encoding, used, response.offset, scaled.outcome)
 
 
 def _read_columns(table: Table, positions: np.ndarray) -> tuple[Columns, dict[int, list[str]]]:

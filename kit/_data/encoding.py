@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from kit._data.categories import UNSEEN, Category
 from kit._data.columns import Columns
+from kit._data.counts import Event, read_trials
 from kit._data.gaps import find_gaps
 from kit._data.names import Label, check_option, counted, is_label, listing, plain, suggestion
 from kit._data.response import read_offset
@@ -25,7 +26,8 @@ INTERCEPT = "intercept"
 
 class NewRows(NamedTuple):
     rows: Rows
-    offset: Float[np.ndarray, " n"]  # in y's units; zeros if the model has none
+    offset: Float[np.ndarray, " n"]  # on the link's scale; zeros if the model has none
+    trials: Float[np.ndarray, " n"]
     index: pd.Index  # type: ignore[assignment]
 
 
@@ -50,24 +52,30 @@ class Encoding:
     from_frame: bool
     has_offset: bool
     imputes: bool
+    event: Event | None = None
 
-    def rows(self, X: Any, *, offset: Any = None, unseen: str = "raise") -> NewRows:
+    def rows(
+        self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
+    ) -> NewRows:
         """New rows on the standardised scale."""
         check_option("unseen", unseen, ("raise", "average"))
         table = read_table(X)
         labels = [*self.feature_columns, *self.covariate_columns]
         positions = self._match(table, labels)
         offsets = self._read_offset(offset, table)
+        trials = read_trials(trials, table)
+        trials = np.ones(table.shape[0]) if trials is None else trials
         columns, averaged = self._read_columns(table, labels, positions, unseen)
 
         needed = positions[len(self.feature_columns) :]
         if not self.imputes:
             needed = np.flatnonzero(np.bincount(positions))  # a paired covariate is there twice
-        gaps = find_gaps(Columns.of(table, needed, columns.converted), {"offset": offsets})
+        vectors = {"offset": offsets, "trials": trials}
+        gaps = find_gaps(Columns.of(table, needed, columns.converted), vectors)
         if gaps.total:
             raise InputError(
                 f"{gaps.describe(table.index)} Fill or drop those rows. A fit with "
-                'missing="impute" fills features, but never a covariate or the offset.'
+                'missing="impute" fills features, but never a covariate, the offset or the trials.'
             )
         for position, rows in averaged.items():
             columns.converted[position][rows] = np.nan  # so that each indicator gets its mean
@@ -76,7 +84,7 @@ class Encoding:
             for label, position in zip(labels, positions.tolist(), strict=True)
             if label in self.categories
         }
-        return NewRows(self.standardise(columns.expand(counts)), offsets, table.index)
+        return NewRows(self.standardise(columns.expand(counts)), offsets, trials, table.index)
 
     def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> Rows:
         """The rows of `columns`, which has an entry for each name but the intercept."""

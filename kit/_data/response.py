@@ -1,24 +1,34 @@
-"""A continuous response, with its weights and its offset."""
+"""The response, with its weights, its trials and its offset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.special import logit, logsumexp
+from scipy.stats import median_abs_deviation
 
+from kit._data.counts import Event, check_successes, read_counts, read_events, read_trials
 from kit._data.names import Label, counted, plain
 from kit._data.scaling import ROUNDING, summarise
 from kit._data.table import Table, read_vector
 from kit._data.values import read_numbers
 from kit._errors import InputError
+from kit._model.families import Outcome
 from kit._model.terms import Observed
+
+CONTINUOUS = ("gaussian", "student_t")
+OUTLYING = 4.0  # robust sds from the median, beyond which a y adds no more to Student's spread
+FIRST_NU, LEAST_FIRST_DISPERSION = 4.0, 0.01
+MAX_OFFSET_RANGE = 50.0  # on a log scale: rates or odds that differ by a factor of 10²¹
 
 
 class Scaled(NamedTuple):
-    observed: Observed
+    observed: Observed  # for a family, its working data when only the intercept is fitted
     center: float
     spread: float
-    weight_scale: float
+    weight_scale: float = 1.0
+    outcome: Outcome | None = None
 
 
 @dataclass(frozen=True)
@@ -26,18 +36,31 @@ class Response:
     """In the user's units, with NaN for a missing value."""
 
     name: Label | None
+    family: str
+    event: Event | None
     values: Float[np.ndarray, " n"]
     weights: Float[np.ndarray, " n"] | None
     offset: Float[np.ndarray, " n"] | None
+    trials: Float[np.ndarray, " n"] | None
 
     @classmethod
-    def read(cls, table: Table, y: Any, precision_weights: Any, offset: Any) -> "Response":
+    def read(
+        cls, table: Table, y: Any, family: str, weights: Any, offset: Any, trials: Any, event: Any
+    ) -> "Response":
+        _check_combination(family, weights, trials, event)
         column = read_vector("y", y, table)
         name: Any = column.name
-        values = read_numbers(column, _subject(name))
-        return cls(
-            name, values, _read_weights(precision_weights, table), read_offset(offset, table)
-        )
+        subject, trials = _subject(name), read_trials(trials, table)
+        if family in CONTINUOUS:
+            values = read_numbers(column, subject)
+        elif family == "binomial" and trials is None:
+            values, event = read_events(column, subject, event)
+        else:
+            values = read_counts(column, subject, family)
+        if trials is not None:
+            check_successes(values, trials, table.index, subject)
+        weights, offset = _read_weights(weights, table), read_offset(offset, table)
+        return cls(name, family, event, values, weights, offset, trials)
 
     @property
     def subject(self) -> str:
@@ -51,31 +74,92 @@ class Response:
             self.subject: self.values,
             "precision_weights": self.weights,
             "offset": self.offset,
+            "trials": self.trials,
         }
         return {subject: values for subject, values in named.items() if values is not None}
 
     def take(self, rows: Bool[np.ndarray, " n"]) -> "Response":
-        weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
-        return Response(self.name, self.values[rows], weights, offset)
+        given = {name: getattr(self, name) for name in ("values", "weights", "offset", "trials")}
+        return replace(self, **{name: v[rows] for name, v in given.items() if v is not None})
 
     def scale(self, standardize: bool) -> Scaled:
         """What the likelihood sees. No value may be missing."""
-        net = self.values if self.offset is None else self.values - self.offset
-        summary = summarise(np.stack([self.values, net]))
-        if summary.constant[0]:
+        trials = np.ones(len(self.values)) if self.trials is None else self.trials
+        offset = np.zeros(len(self.values)) if self.offset is None else self.offset
+        if summarise((self.values / trials)[None]).constant[0]:
+            found = f"{self.values[0] / trials[0]:g}" + " of the trials" * (self.trials is not None)
             raise InputError(
-                f"{self.subject} is constant ({self.values[0]:g} in every row used), so there is "
-                "nothing to explain. Check that it is the right column."
+                f"{self.subject} is constant ({found if self.event is None else 'one class'} in "
+                "every row used), so there is nothing to explain. Check that it is the right "
+                "column."
             )
-        if summary.constant[1] or np.ptp(net) <= ROUNDING * np.abs(self.values).max():
+        if self.family not in CONTINUOUS:
+            return self._counts(standardize, trials, offset)
+        net = self.values - offset
+        summary = summarise(net[None])
+        if summary.constant[0] or np.ptp(net) <= ROUNDING * np.abs(self.values).max():
             raise InputError(
                 f"{self.subject} minus the offset is constant, so there is nothing to explain. "
                 "Check the offset."
             )
-        center, spread = (summary.mean[1], summary.spread[1]) if standardize else (0.0, 1.0)
+        if self.family == "student_t":
+            return _heavy_tailed(net, standardize)
+        center, spread = (summary.mean[0], summary.spread[0]) if standardize else (0.0, 1.0)
         weights = np.ones(len(net)) if self.weights is None else self.weights
         observed = Observed((net - center) / spread, weights / weights.mean())
         return Scaled(observed, float(center), float(spread), float(weights.mean()))
+
+    def _counts(self, standardize: bool, trials: np.ndarray, offset: np.ndarray) -> Scaled:
+        """Standardising centres the intercept's prior on about its value without any effects."""
+        if np.ptp(offset) > MAX_OFFSET_RANGE:
+            raise InputError(
+                f"offset runs from {offset.min():g} to {offset.max():g}, but for "
+                f'family="{self.family}" it is on a log scale. For an exposure, pass its logarithm.'
+            )
+        y, dispersion = self.values, 1.0
+        if self.family == "binomial":
+            level = logit(y.sum() / trials.sum()) - np.average(offset, weights=trials)
+        else:
+            level = np.log(y.sum()) - logsumexp(offset)
+            mean = np.exp(level + offset)
+            dispersion = max(np.sum((y - mean) ** 2 - mean) / (mean @ mean), LEAST_FIRST_DISPERSION)
+        center = float(level) if standardize else 0.0
+        outcome = Outcome(self.family, y, trials, center + offset, float(dispersion))
+        observed = outcome.expanded(outcome.law(), np.full(len(y), level - center))
+        return Scaled(observed, center, 1.0, outcome=outcome)
+
+
+def _heavy_tailed(net: np.ndarray, standardize: bool) -> Scaled:
+    """Outliers set neither the centre nor the spread."""
+    median, reach = np.median(net), OUTLYING * median_abs_deviation(net, scale="normal")
+    size = summarise((net.clip(median - reach, median + reach) if reach else net)[None]).spread[0]
+    center, spread = (float(median), float(size)) if standardize else (0.0, 1.0)
+    ones = np.ones(len(net))
+    outcome = Outcome("student_t", (net - center) / spread, ones, 0 * ones, FIRST_NU)
+    law = outcome.law(sigma=size / spread)
+    return Scaled(
+        outcome.expanded(law, ones * (median - center) / spread), center, spread, 1.0, outcome
+    )
+
+
+def _check_combination(family: str, weights: Any, trials: Any, event: Any) -> None:
+    if weights is not None and family != "gaussian":
+        remedy = {
+            "student_t": "It finds a precision for each row itself, so leave them out.",
+            "binomial": "If a row stands for several trials, pass their number as trials=.",
+        }.get(family, "If the rows' exposures differ, pass offset=log(exposure).")
+        raise InputError(
+            f'precision_weights divide a Gaussian noise variance, which family="{family}" does not '
+            f"have. {remedy}"
+        )
+    for argument, value in (("trials", trials), ("event", event)):
+        if value is not None and family != "binomial":
+            raise InputError(
+                f'{argument} is for family="binomial", but this is family="{family}". Pass that '
+                f"family, or leave out {argument}."
+            )
+    if trials is not None and event is not None:
+        raise InputError("with trials, y counts the events and has no labels. Leave out event.")
 
 
 def read_offset(offset: Any, table: Table) -> np.ndarray | None:

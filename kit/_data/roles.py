@@ -54,7 +54,7 @@ class Request:
     covariates: tuple[Label, ...]
     pairs: bool | Between
     squares: bool
-    vectors: dict[str, Label]  # by argument: the columns that y, the weights and the offset name
+    vectors: dict[str, Label]  # by argument: the columns that y and its companions name
 
     @classmethod
     def parse(

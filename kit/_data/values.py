@@ -40,9 +40,9 @@ class Coded(NamedTuple):
 def read_feature(column: pd.Series, subject: str) -> np.ndarray | Coded:
     """A training column as numbers or as categories. `subject` names it in messages."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        codes, distinct = _distinct(column, subject)
+        codes, distinct = distinct_values(column, subject)
         if not any(isinstance(value, str) for value in distinct):
-            return _decode(codes, distinct)
+            return decode(codes, distinct)
         if _mostly(_WRITTEN_DATE, codes, distinct):
             raise InputError(
                 f"{subject} holds dates as text ({listing(distinct[:2])}). Convert it to a "
@@ -65,10 +65,10 @@ def read_numbers(column: pd.Series, subject: str) -> Float[np.ndarray, " n"]:
     """A float64 copy of a column that must hold numbers, with NaN for a missing value."""
     if column.dtype.kind in NUMERIC_KINDS:
         return column.to_numpy(float, copy=True, na_value=np.nan)
-    codes, distinct = _distinct(column, subject)
+    codes, distinct = distinct_values(column, subject)
     if any(isinstance(value, str) for value in distinct):
         raise InputError(_text_found(column, subject, codes, distinct))
-    return _decode(codes, distinct)
+    return decode(codes, distinct)
 
 
 def read_levels(column: pd.Series, subject: str) -> Coded:
@@ -83,7 +83,7 @@ def read_levels(column: pd.Series, subject: str) -> Coded:
         names = [_level_name(value) for value in distinct]
         levels = sorted(set(names))
     code_of = {level: code for code, level in enumerate(levels)}
-    return Coded(_decode(codes, [code_of[name] for name in names]), levels)
+    return Coded(decode(codes, [code_of[name] for name in names]), levels)
 
 
 def _mostly(pattern: re.Pattern[str], codes: np.ndarray, distinct: list[Any]) -> bool:
@@ -98,7 +98,7 @@ def _level_name(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _decode(codes: np.ndarray, distinct: list[Any]) -> np.ndarray:
+def decode(codes: np.ndarray, distinct: list[Any]) -> np.ndarray:
     return np.array([*distinct, np.nan], float)[codes]
 
 
@@ -112,7 +112,7 @@ def _factorize(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
     return codes, list(distinct)
 
 
-def _distinct(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
+def distinct_values(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
     """Each row's code (-1 if missing) and the distinct values, all of them numbers or text."""
     codes, distinct = _factorize(column, subject)
     for value in distinct:

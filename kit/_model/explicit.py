@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from kit._model.families import NU_RATE, NU_SHAPE, Outcome
 from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
 from kit._model.likelihood import Draw, Moments
 from kit._model.parts import TermParts
@@ -21,7 +22,7 @@ def explicit_model(
     ones: Float[Array, " d"],
     terms: TermList,
     columns: Float[Array, "p n"],
-    observed: Observed,
+    data: Observed | Outcome,
 ) -> None:
     free = Globals(*prior.free)
     sigma = _noise(prior) if free.sigma else prior.pinned.sigma
@@ -53,13 +54,27 @@ def explicit_model(
     coefficients = numpyro.sample("z", dist.Normal(0.0, unit_sd)) * jnp.where(
         terms.first >= d, 1, sd
     )
-    noise = dist.Normal(coefficients @ columns, sigma / jnp.sqrt(observed.precision))
-    numpyro.sample("y", noise, obs=observed.response)
+    if isinstance(data, Observed):
+        noise = dist.Normal(coefficients @ columns, sigma / jnp.sqrt(data.precision))
+        numpyro.sample("y", noise, obs=data.response)
+    else:
+        numpyro.sample("y", _law(data, data.shift + coefficients @ columns, sigma), obs=data.values)
 
     scales = [sigma, tau1, tau2 / tau1**2, tau_square / tau1**2, slab]
     numpyro.deterministic("scales", jnp.array(scales))
     numpyro.deterministic("local", local)
     numpyro.deterministic("coefficients", coefficients)
+
+
+def _law(outcome: Outcome, eta: Float[Array, " n"], sigma: Array) -> dist.Distribution:
+    if outcome.family == "binomial":
+        return dist.BinomialLogits(eta, outcome.trials, validate_args=False)
+    if outcome.family == "poisson":
+        return dist.Poisson(jnp.exp(eta), validate_args=False)
+    if outcome.family == "student_t":
+        return dist.StudentT(numpyro.sample("nuisance", dist.Gamma(NU_SHAPE, NU_RATE)), eta, sigma)
+    dispersion = numpyro.sample("nuisance", dist.Chi2(1.0))
+    return dist.NegativeBinomial2(jnp.exp(eta), 1 / dispersion, validate_args=False)
 
 
 def _noise(prior: Hierarchy) -> Array:

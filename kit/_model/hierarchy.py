@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._errors import InputError
+from kit._model.families import Outcome
 from kit._model.priors import Prior, RegularizedHorseshoe, Ridge
 from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Problem, TermList
 
@@ -36,6 +37,7 @@ class Hierarchy:
     """A prior, resolved for one problem."""
 
     tau0: float
+    information: float  # of a standardised column, times σ²: N for a continuous y
     slab_scale: float
     slab_df: float
     pinned: Globals  # the values of the globals that are not free
@@ -46,7 +48,7 @@ class Hierarchy:
     regularized: bool = field(metadata={"static": True})
 
     @classmethod
-    def resolve(cls, prior: Prior, problem: Problem) -> "Hierarchy":
+    def resolve(cls, prior: Prior, problem: Problem, outcome: Outcome | None = None) -> "Hierarchy":
         structure = problem.structure
         d = len(structure.main_features) or len(structure.kind)
         expected = getattr(prior, "expected", None) or min(5, d / 2)
@@ -57,9 +59,18 @@ class Hierarchy:
             )
         regularized = isinstance(prior, RegularizedHorseshoe)
         sigma, tau = getattr(prior, "sigma", "half_normal"), getattr(prior, "tau1", None)
+        information = float(problem.rows.size)
+        if outcome is not None and not outcome.kind.has_sigma:
+            if not isinstance(sigma, str) and sigma != 1:
+                raise InputError(
+                    f'the prior fixes sigma={sigma}, but family="{outcome.family}" has no noise '
+                    "scale. Leave sigma out."
+                )
+            sigma, information = 1.0, float(problem.observed.precision.sum())
         free_sigma = isinstance(sigma, str)
         return cls(
-            tau0=float(expected / (d - expected) / problem.rows.size**0.5),
+            tau0=float(expected / (d - expected) / information**0.5),
+            information=information,
             slab_scale=float(getattr(prior, "slab_scale", None) or SLAB_SCALE),
             slab_df=float(getattr(prior, "slab_df", None) or SLAB_DF),
             pinned=Globals(1.0 if free_sigma else float(sigma), float(tau or 1), 1.0, 1.0, 1.0),

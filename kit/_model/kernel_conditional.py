@@ -1,5 +1,6 @@
 """Effects and predictions given one draw of the scales, from one Cholesky factor of K."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ class KernelConditioner:
         self.kernel = RunningKernel(problem, problem.rows, problem.rows, small)
 
     def condition(self, draw: Draw) -> KernelConditional:
-        response, precision = self.problem.observed
+        response, precision = draw.observed or self.problem.observed
         covariance = self.kernel.at(draw)
         covariance[np.diag_indices(len(response))] += draw.scales.sigma**2 / precision
         lower = cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
@@ -95,21 +96,26 @@ class TermReader:
         self.columns = problem.rows.columns(terms)
         self.information = np.einsum("tn,tn,n->t", *[self.columns] * 2, problem.observed.precision)
 
+    @cached_property
+    def _squares(self) -> Float[np.ndarray, "t n"]:
+        return self.columns**2
+
     def moments(self, conditional: KernelConditional) -> Moments:
-        scales, local, _ = conditional.draw
+        scales, local, _, observed, _ = conditional.draw
         prior = prior_variances(self.terms, local, scales)
         mean = prior * (self.columns @ conditional.solution)
         if self.weights is not None:
             white = conditional.whiten(self.weights.multiply(prior) @ self.columns)
             variance = self.weights.power(2) @ prior - (white**2).sum(0)
             return Moments(self.weights @ mean, variance.clip(min=0))
-        informed = prior * self.information > NEGLIGIBLE_INFORMATION * scales.sigma**2
+        information = self.information if observed is None else self._squares @ observed.precision
+        informed = prior * information > NEGLIGIBLE_INFORMATION * scales.sigma**2
         white = conditional.whiten(self.columns[informed])
         prior[informed] -= prior[informed] ** 2 * np.einsum("nt,nt->t", white, white)
         return Moments(mean, prior.clip(min=0))
 
     def sample(self, conditional: KernelConditional, rng: np.random.Generator) -> np.ndarray:
-        scales, local, _ = conditional.draw
+        scales, local, *_ = conditional.draw
         weights = eye_array(self.terms.size, format="csr") if self.weights is None else self.weights
         scaled = weights.multiply(prior_variances(self.terms, local, scales))
         return _sample(conditional, scaled @ self.columns, (scaled @ weights.T).toarray(), rng)
@@ -143,7 +149,8 @@ class KernelParts(NamedTuple):
     running: RunningKernel
 
     def sample(self, conditional: KernelConditional, rng: np.random.Generator) -> np.ndarray:
-        (response, precision), scales = self.problem.observed, conditional.draw.scales
+        response, precision = conditional.draw.observed or self.problem.observed
+        scales = conditional.draw.scales
         kernel, sums = self.running.kernel, self.running.sums_at(conditional.draw)
         blank = np.zeros_like(conditional.lower)
         mains, products = kernel.mains_and_products(sums, scales)

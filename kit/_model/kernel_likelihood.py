@@ -48,6 +48,9 @@ class KernelLikelihood(NamedTuple):
             return tail
         return self.change(tail._replace(lead=index[new.argmax()]), local, index, new)
 
+    def shrunk_covariance(self, cache: Sums, scales: Globals) -> Float[Array, "n n"]:
+        return self._kernel.matrix(cache, scales)
+
     def covariance(self, cache: Sums, scales: Globals) -> Float[Array, "n n"]:
         rows = jnp.arange(self.features.shape[1])
         noise = jnp.where(rows[:, None] == rows, 1 / self.observed.precision, 0.0)

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from kit._model.hierarchy import Globals
-from kit._model.terms import Array, Problem, Rows, TermList
+from kit._model.terms import Array, Observed, Problem, Rows, TermList
 
 Cache = Any  # a pytree that only its likelihood reads
 
@@ -18,6 +18,8 @@ class Draw(NamedTuple):
     scales: Globals
     local: Float[np.ndarray, " d"]
     coefficients: Float[np.ndarray, " p"]  # empty unless they were sampled
+    observed: Observed | None = None  # working data, in place of the problem's
+    nuisance: float | None = None  # of the family
 
 
 class Moments(NamedTuple):

@@ -56,17 +56,19 @@ class WeightConditional(NamedTuple):
 class WeightConditioner:
     """A `Conditioner` in weight space."""
 
-    def __init__(self, problem: Problem, reduced: Reduced, remainder: Remainder | None) -> None:
+    def __init__(
+        self, problem: Problem, reduced: Reduced | Products, remainder: Remainder | None
+    ) -> None:
         self.problem, self.reduced, self.remainder = problem, reduced, remainder
 
     def condition(self, draw: Draw) -> WeightConditional:
-        terms, factor, gram, projected, _, _ = self.reduced
+        terms, gram, cross = self.reduced.terms, self.reduced.gram, self.reduced.cross
         sd = np.sqrt(prior_variances(terms, draw.local, draw.scales))
         relative_sd = sd / draw.scales.sigma
         matrix = relative_sd[:, None] * gram * relative_sd
         matrix[np.diag_indices(terms.size)] += 1
         lower = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-        unit = cho_solve((lower, True), relative_sd * (projected @ factor), check_finite=False)
+        unit = cho_solve((lower, True), relative_sd * cross, check_finite=False)
         inverse = lapack.dtrtri(lower, lower=1, overwrite_c=1)[0]
         return WeightConditional(draw, relative_sd * unit, sd[:, None] * inverse.T)
 

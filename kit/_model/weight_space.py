@@ -36,7 +36,7 @@ class WeightSpaceLikelihood(NamedTuple):
     every term; otherwise `remainder` stands in for the others.
     """
 
-    reduced: Reduced
+    reduced: Reduced | Products
     no_scales: Float[Array, " d"]
     remainder: Remainder | None
 
@@ -84,6 +84,7 @@ class WeightSpaceLikelihood(NamedTuple):
     def _remainder(self, local: Array, scales: Globals) -> Array:
         if self.remainder is None:
             return 0.0
+        assert isinstance(self.reduced, Reduced)
         return self.remainder.log_density(local, scales, self.reduced.rss, self.reduced.rows)
 
 

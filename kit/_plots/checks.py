@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kit._data.counts import read_events, read_trials
+from kit._data.names import counted
 from kit._data.table import read_table, read_vector
 from kit._data.values import read_numbers
 from kit._errors import InputError
@@ -66,9 +68,17 @@ def shrinkage(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def predictions(
-    fit: Fit, X: Any = None, y: Any = None, *, offset: Any = None, ax: "Axes | None" = None
+    fit: Fit,
+    X: Any = None,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    trials: Any = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Predicted against observed, with the root mean squared error and R².
+
+    A binomial y is drawn as a proportion. A binary one gets the accuracy and the Brier score.
 
     Args:
         fit: The result of `kit.fit`.
@@ -77,42 +87,63 @@ def predictions(
         y: The response of the new rows: values, or a column's name, by default that of the fit's
             response. Rows without one are left out.
         offset: That of the new rows, if the fit has one.
+        trials: Those of the new rows, if the fit has trials.
         ax: Where to draw; by default, on a new figure.
     """
     style.check_fit(fit)
+    design, is_binary = fit._record.design, fit.event is not None
     if X is not None:
-        observed = _new_response(fit, X, y)
-        predicted = fit.predict(X, offset=offset)["mean"].to_numpy()[np.isfinite(observed)]
-        observed = observed[np.isfinite(observed)]
-    elif y is None and offset is None:
-        observed = fit._in_units_of_y(fit._stream.problem.observed.response)
+        observed = _new_response(fit, X, y, trials)
+        predicted = fit.predict(X, offset=offset, trials=trials)["mean"].to_numpy()
+        predicted, observed = predicted[np.isfinite(observed)], observed[np.isfinite(observed)]
+    elif y is None and offset is None and trials is None:
+        observed = design.response / (1 if design.outcome is None else design.outcome.trials)
         predicted = fit.loo_predict()
     else:
-        raise InputError("y and offset describe new rows. Pass X too, or leave them out.")
+        raise InputError("y, offset and trials describe new rows. Pass X too, or leave them out.")
 
     ax, count = style.axes(ax, 4.4, 4.2), len(observed)
     alpha = float(np.clip(12 / count**0.5, 0.05, 0.7))
+    across = observed + is_binary * np.random.default_rng(0).uniform(-0.25, 0.25, count)
     ax.scatter(
-        observed, predicted, 16, BLUE, alpha=alpha, linewidths=0, rasterized=count > VECTOR_POINTS
+        across, predicted, 16, BLUE, alpha=alpha, linewidths=0, rasterized=count > VECTOR_POINTS
     )
-    ends = [min(observed.min(), predicted.min()), max(observed.max(), predicted.max())]
-    ax.plot(ends, ends, color=GREY, linewidth=0.8, zorder=0)
-    error = np.mean((observed - predicted) ** 2)
-    scores = [f"{count:,} row{'s' * (count > 1)}", f"RMSE {style.number(error**0.5)}"]
-    if np.ptp(observed) > 0:
-        scores.append(f"R² {1 - error / observed.var():.2f}".replace("-", "−"))
+    error, scores = np.mean((observed - predicted) ** 2), [counted(count, "row")]
+    if is_binary:
+        ax.axhline(0.5, color=GREY, linewidth=0.8, zorder=0)
+        ax.set_xticks([0, 1], ["other", *style.shortened([str(fit.event)])], **PLAIN)
+        ax.set(xlim=(-0.5, 1.5), ylim=(-0.03, 1.03))
+        scores += [f"accuracy {np.mean((predicted > 0.5) == observed):.0%}", f"Brier {error:.3f}"]
+    else:
+        ends = [min(observed.min(), predicted.min()), max(observed.max(), predicted.max())]
+        ax.plot(ends, ends, color=GREY, linewidth=0.8, zorder=0)
+        scores.append(f"RMSE {style.number(error**0.5)}")
+        if np.ptp(observed) > 0:
+            scores.append(f"R² {1 - error / observed.var():.2f}".replace("-", "−"))
     ax.set_title(", ".join(scores), loc="left", fontsize="medium")
     name = style.response_name(fit)
-    ax.set_xlabel(f"Observed {name}", **PLAIN)
+    ax.set_xlabel(f"Observed {name}" + " per trial" * _has_trials(fit), **PLAIN)
+    name = "probability" if design.family == "binomial" else name
     ax.set_ylabel(f"Predicted {name}" + "\n(leave-one-out)" * (X is None), **PLAIN)
     return ax
 
 
-def _new_response(fit: Fit, X: Any, y: Any) -> np.ndarray:
+def _has_trials(fit: Fit) -> bool:
+    return fit._record.design.family == "binomial" and fit.event is None
+
+
+def _new_response(fit: Fit, X: Any, y: Any, trials: Any) -> np.ndarray:
     table, name = read_table(X), fit._encoding.response_name
     if y is None and name not in table.position_of:
         raise InputError(f"X has no column {name!r}. Pass y, the observed response of its rows.")
-    observed = read_numbers(read_vector("y", name if y is None else y, table), "y")
+    if trials is None and _has_trials(fit):
+        raise InputError("the fit has trials, so new counts need them too. Pass trials=.")
+    column = read_vector("y", name if y is None else y, table)
+    observed = (
+        read_numbers(column, "y") if fit.event is None else read_events(column, "y", fit.event)[0]
+    )
+    if trials is not None:
+        observed = observed / read_trials(trials, table)
     if not np.isfinite(observed).any():
         raise InputError("y has no value to compare a prediction with. Pass rows that have one.")
     return observed

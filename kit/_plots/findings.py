@@ -99,7 +99,7 @@ def effects(fit: Fit, terms: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     ax.tick_params(axis="y", length=0)
     more = f"\n{hidden:,} more are selected, but not shown" if hidden else ""
     ax.set_xlabel(
-        f"Effect on {style.response_name(fit)}\n{unit}, with {LEVEL:.0%} interval{more}", **PLAIN
+        f"Effect on {style.link_name(fit)}\n{unit}, with {LEVEL:.0%} interval{more}", **PLAIN
     )
     if (scale != 1).any():
         beside = ax.secondary_yaxis("right")
@@ -157,7 +157,7 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     bar = ax.figure.colorbar(mesh, ax=ax)
-    bar.set_label(f"Effect on {style.response_name(fit)}\n{unit}", **PLAIN)
+    bar.set_label(f"Effect on {style.link_name(fit)}\n{unit}", **PLAIN)
     style.legend_above(ax, handles)
     return ax
 

@@ -90,6 +90,15 @@ def response_name(fit: Fit) -> str:
     return shortened([fit._encoding.response_name])[0]
 
 
+def link_name(fit: Fit) -> str:
+    """What the effects act on."""
+    outcome, event = fit._record.design.outcome, fit.event
+    if outcome is None or not outcome.kind.link:
+        return response_name(fit)
+    label = "" if event is None else f" = {shortened([str(event)])[0]}"
+    return f"{outcome.kind.link} of {response_name(fit)}{label}"
+
+
 def stand_ins(group: tuple[int, ...]) -> str:
     return f" (+{len(group) - 1})" if len(group) > 1 else ""
 

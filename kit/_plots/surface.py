@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from kit._data.names import is_label, plain
 from kit._errors import InputError
+from kit._model.families import Outcome
 from kit._plots import style
 from kit._plots.findings import Estimates, ranked_findings
 from kit._plots.style import LEVEL, PALETTE, PLAIN
@@ -17,7 +18,7 @@ from kit._posterior.fit import Fit
 from kit._posterior.mixture import Mixture
 from kit._posterior.naming import Group
 from kit._posterior.pooling import Pooled, expand
-from kit._posterior.prediction import PREDICTION_DRAWS
+from kit._posterior.prediction import draws_for_rows
 from kit._posterior.stream import TABLE_DRAWS
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) ->
     Lines that are not parallel show the interaction. They add up the two main effects, the pair
     and any squares. The points are up to 2,000 training rows, with the offset and the fitted
     effects of all other terms taken out, each coloured as the line that is nearest in `b`.
+    For binary and count outcomes, all this is on the link scale.
 
     Args:
         fit: The result of `kit.fit`.
@@ -144,7 +146,7 @@ def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) ->
             ax.fill_between(x[on], lower, upper, color=color, alpha=0.2, linewidth=0)
             handles += ax.plot(x[on], mean, color=color, marker=marker, markevery=[0, -1], ms=5)
     ax.set_xlabel(style.wrapped(first.name), **PLAIN)
-    ax.set_ylabel(f"{style.response_name(fit)}\nadjusted for the other terms", **PLAIN)
+    ax.set_ylabel(f"{style.link_name(fit)}\nadjusted for the other terms", **PLAIN)
     ax.set_title(_verdict(fit, first, second), loc="left", fontsize="medium")
     if not is_square:
         _legend(ax, handles, labels, second.name)
@@ -197,7 +199,7 @@ def _terms(fit: Fit, first: Side, second: Side, a: np.ndarray, b: np.ndarray) ->
 def _surface(
     fit: Fit, first: Side, second: Side, a: np.ndarray, b: np.ndarray, rows: np.ndarray
 ) -> tuple[Float[np.ndarray, "3 m"], Float[np.ndarray, " rows"]]:
-    """In y's units: the mean and interval at the values a, b, and the rows' partial residuals.
+    """On the link scale: the mean and interval at the values a, b, and the rows' partial residuals.
 
     Terms are measured from their weighted training means. What remains is the mean response,
     which is independent of the effects and has variance σ²/N.
@@ -214,16 +216,27 @@ def _surface(
     curves = stream.mixture(lambda each: each.terms(terms, along))
     noise = stream.scales(TABLE_DRAWS).sigma ** 2 / precision.sum()
     curves = Mixture(curves.means, curves.variances + noise)
-    limit = TABLE_DRAWS if stream.has_coefficients else PREDICTION_DRAWS
+    limit = draws_for_rows(stream)
     fitted = stream.mixture(lambda each: each.rows(data.take(rows)), limit).mean
     effect = stream.mixture(lambda each: each.terms(terms, weights), limit).mean
-    points = response[rows] - fitted + contrasts[len(a) :] @ effect
+    residuals, level = response[rows] - fitted, np.average(response, weights=precision)
+    own = contrasts[len(a) :] @ effect
+    if (outcome := stream.sampler.outcome) is not None:
+        residuals = _link_residuals(outcome, rows, fitted)
+        level = np.average(fitted - own, weights=precision[rows])
 
     spread = encoding.response_spread
-    level = np.average(response, weights=precision) * spread + encoding.response_center
-    return level + spread * np.array(
-        [curves.mean, *curves.interval(LEVEL)]
-    ), level + spread * points
+    level = level * spread + encoding.response_center
+    lines = np.array([curves.mean, *curves.interval(LEVEL)])
+    return level + spread * lines, level + spread * (residuals + own)
+
+
+def _link_residuals(outcome: Outcome, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    y, eta = outcome.values[rows], outcome.shift[rows] + fitted
+    if outcome.kind.has_sigma:
+        return y - eta
+    slope, curvature = outcome.kind(outcome.trials[rows], outcome.nuisance).slopes(y, eta)
+    return slope / np.maximum(curvature, curvature.mean())  # or one surprise would set the axis
 
 
 def _verdict(fit: Fit, first: Side, second: Side) -> str:

@@ -1,5 +1,6 @@
 """How well the model fits: leave-one-out densities, and the shares of the variance."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import arviz_stats
@@ -9,6 +10,9 @@ from jaxtyping import Float
 from scipy.stats import norm
 
 from kit._errors import InputError
+from kit._model.terms import slabs
+from kit._posterior import predictive
+from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
 
 LOO_DRAWS, LOO_ELEMENTS = 1_000, 2**25
@@ -20,7 +24,8 @@ class LeftOut(NamedTuple):
     """Each row as predicted from the others, given each draw of the scales.
 
     The coefficients are integrated out in closed form. Importance sampling has only to correct
-    for what a row says about the scales, which is little.
+    for what a row says about the scales, which is little. For a family, the other rows count
+    through their working data, and the row's own likelihood is integrated numerically.
     """
 
     mean: Float[np.ndarray, "n chain draw"]
@@ -28,16 +33,27 @@ class LeftOut(NamedTuple):
 
     @classmethod
     def of(cls, stream: Stream) -> "LeftOut":
-        rows, observed, _ = stream.problem
+        rows, outcome = stream.problem.rows, stream.sampler.outcome
         limit = TABLE_DRAWS if stream.has_coefficients else LOO_DRAWS
         limit = max(min(limit, LOO_ELEMENTS // rows.size), 4 * MIN_LOO_DRAWS)
         sigma = stream.scales(limit).sigma
         fitted = stream.mixture(lambda each: each.rows(rows), limit)
-        response, precision = (each[:, None, None] for each in observed)
+        response, precision = stream.observed(limit)
         noise = sigma**2 / precision
         free_share = (1 - fitted.variances / noise).clip(min=1e-12)  # 1 − leverage
         mean = response - (response - fitted.means) / free_share
-        return cls(mean, norm.logpdf(response, mean, np.sqrt(noise / free_share)))
+        law = stream.law(limit)
+        if law is None or outcome is None:
+            return cls(mean, norm.logpdf(response, mean, np.sqrt(noise / free_share)))
+        y, trials, shift = (
+            v[:, None, None] for v in (outcome.values, outcome.trials, outcome.shift)
+        )
+        link, density = Mixture(shift + mean, fitted.variances / free_share), np.empty_like(mean)
+        for slab in slabs(rows.size, 64 * sigma.size):
+            own, peak = replace(law, trials=trials[slab]), shift[slab] + fitted.means[slab]
+            density[slab] = predictive.log_density(own, y[slab], link.take(slab), peak)
+            mean[slab] = predictive.expected(law.mean, link.take(slab))
+        return cls(mean, density)
 
     @property
     def draws(self) -> int:
@@ -75,5 +91,8 @@ def variance_shares(stream: Stream) -> Float[np.ndarray, "4 draws"]:
         stream = Stream(stream.sampler, stream.traces * 100, stream.n_jobs)
     *parts, whole = stream.sample(lambda each: each.parts(), 0, limit).reshape(-1, 4).T
     noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
+    law, outcome = stream.law(limit), stream.sampler.outcome
+    if law is not None and outcome is not None:
+        noise = np.ravel(law.link_variance(outcome.values))
     explained = whole / (whole + noise)
     return np.vstack([explained * parts / np.sum(parts, 0), 1 - explained])

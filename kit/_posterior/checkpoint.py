@@ -38,14 +38,22 @@ def resume(path: Path, design: Design, settings: Settings) -> Record | None:
 def _parts(design: Design) -> dict[str, object]:
     (features, fixed), (response, precision), structure = design.problem
     encoding = design.encoding
+    counts = None if design.outcome is None else design.outcome.values
     return {
+        "family=": [design.family],
+        "event=": [encoding.event],
+        "trials": None if design.outcome is None else design.outcome.trials,
         "feature names": encoding.names,
         "covariates": encoding.covariate_columns,
         "standardize=": bool((encoding.spreads != 1).any() or encoding.response_spread != 1),
         "values of X": (features, fixed, *_unitless(encoding.centers, encoding.spreads)),
-        "values of y": (response, *_unitless(encoding.response_center, encoding.response_spread)),
+        "values of y": (
+            response,
+            counts,
+            *_unitless(encoding.response_center, encoding.response_spread),
+        ),
         "rows": design.rows_used,
-        "precision_weights": (precision, encoding.weight_scale),
+        "precision_weights": (precision, encoding.weight_scale) if counts is None else None,
         "offset": design.offset,
         "pairs or squares": structure,
         "missing=": encoding.imputes,

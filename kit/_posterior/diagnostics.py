@@ -12,10 +12,12 @@ from kit._data.names import counted, listing
 from kit._model.hierarchy import Globals
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import MAX_LFSR, Posterior
+from kit._posterior.record import Record
 
 FINDING_R_HAT, FINDING_ESS = 1.01, 400
 SCALE_R_HAT, SCALE_ESS = 1.05, 100
 MAX_DIVERGENT_SHARE = 0.01
+OVERDISPERSED = 1.25  # the ratio of variances that is worth a warning, beyond chance
 MIN_DRAWS = 8  # a chain; fewer have no R-hat
 _MORE_DRAWS = "Draw more with fit.extend(draws), or fit again with a longer warmup=."
 _APPROXIMATIONS = {
@@ -33,7 +35,8 @@ class Diagnostics:
     Attributes:
         converged: The chains agree, and have enough effective draws.
         problems: What failed, and any other caveat, each as sentences with a remedy.
-        min_ess: The smallest bulk effective sample size of the findings, σ, τ₁ and τ₂.
+        min_ess: The smallest bulk effective sample size of the findings, σ, τ₁, τ₂, and the
+            family's ν or dispersion.
         max_r_hat: Their largest rank-normalised R-hat.
         divergences: How many kept transitions diverged.
         exact: The method targets the model's posterior, with no approximation.
@@ -87,14 +90,8 @@ def has_mixed(posterior: Posterior) -> bool:
     return not _of_scales(posterior)[1] and not _of_findings(posterior, str)[1]
 
 
-def diagnose(
-    posterior: Posterior,
-    name: Callable[[Pooled], str],
-    method: str,
-    seconds: float,
-    searched: float,
-) -> Diagnostics:
-    """`searched` is the share of all pairs that the scan reached."""
+def diagnose(posterior: Posterior, name: Callable[[Pooled], str], record: Record) -> Diagnostics:
+    method, survey = record.settings.method, record.setup.survey
     diverging = np.array([trace.diverging for trace in posterior.stream.traces])
     failures, ess, r_hat = [], np.full(1, np.nan), np.full(1, np.nan)
     if method == "map":
@@ -119,7 +116,8 @@ def diagnose(
             f"Its weak terms include {counted(outside, 'selected term')}. Weak terms have rough "
             "intervals, and predictions leave them out. Narrow features= or pairs=."
         )
-    if searched < 1:
+    caveats += _of_family(record)
+    if survey is not None and (searched := survey.searched) < 1:
         caveats.append(
             f"The search for pairs without main effects reached {searched:.1%} of all pairs, those "
             "of the most promising features. For a full search, narrow features= or pairs=."
@@ -131,8 +129,33 @@ def diagnose(
         max_r_hat=float(r_hat.max()),
         divergences=0 if method == "map" else int(diverging.sum()),
         exact=method not in _APPROXIMATIONS,
-        sampling_seconds=seconds,
+        sampling_seconds=record.run.seconds,
     )
+
+
+def _of_family(record: Record) -> list[str]:
+    outcome, expansion, caveats = record.design.outcome, record.setup.expansion, []
+    if outcome is None or expansion is None:
+        return []
+    if record.settings.method in _APPROXIMATIONS:
+        held = (
+            f", and holds {name} at its value there" if (name := outcome.kind.nuisance_name) else ""
+        )
+        caveats.append(
+            f"It also takes the likelihood to be Gaussian around a first fit{held}. That is rough "
+            'where the rows or the events are few: there, use method="auto".'
+        )
+    is_rigid = outcome.family == "poisson" or outcome.trials.max() > 1
+    if is_rigid and expansion.pearson > OVERDISPERSED + 4 * (2 / len(outcome.values)) ** 0.5:
+        remedy = 'use family="negative_binomial"'
+        if outcome.family == "binomial":
+            remedy = 'fit the logits of the proportions with family="gaussian"'
+        caveats.append(
+            f"Around the terms that stand out, y has at least {expansion.pearson:.1f} times the "
+            f'variance that family="{outcome.family}" allows, so noise may pass for effects. '
+            f"Unless many small effects are the cause, {remedy}."
+        )
+    return caveats
 
 
 def _selected_outside_active(posterior: Posterior) -> int:
@@ -144,8 +167,11 @@ def _selected_outside_active(posterior: Posterior) -> int:
 def _of_scales(posterior: Posterior) -> tuple[Mixing, list[str]]:
     free, scales = Globals(*posterior.stream.sampler.prior.free), posterior.scales
     judged = {"sigma": free.sigma, "tau1": free.tau, "tau2": free.rho}
+    law = posterior.stream.law()
+    if law is not None and law.nuisance_name and posterior.stream.traces[0].nuisance is not None:
+        judged[law.nuisance_name] = True
     names = [name for name, is_free in judged.items() if is_free]
-    mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["sigma"].shape)))
+    mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["tau1"].shape)))
     return mixing, mixing.problems(names, SCALE_R_HAT, SCALE_ESS)
 
 

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from kit._data.counts import Event
+from kit._data.encoding import NewRows
 from kit._data.names import check_option, warn
+from kit._data.response import CONTINUOUS
 from kit._errors import ConvergenceWarning, InputError
 from kit._methods import build_sampler, check_count
 from kit._model.terms import TermList
@@ -28,7 +31,7 @@ from kit._run import Runner
 class Fit:
     """The posterior of one model, from `kit.fit` or `kit.load`. Print it for a summary.
 
-    Effects are per unit of the user's columns. With c = `centers`, they make up
+    Effects are on the link scale, per unit of the user's columns. With c = `centers`, they make up
 
         intercept + Σ β_i (x_i − c_i) + Σ β_ab (x_a − c_a)(x_b − c_b).
 
@@ -99,24 +102,33 @@ class Fit:
         return self._table(terms, {"feature": terms.first}, level, None, ranked=False)
 
     def hyperparameters(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The intercept and σ in y's units, the global scales, and m_eff, with ESS and R-hat."""
+        """The intercept and σ in y's units, the global scales, m_eff, and the family's `nu` or
+        `dispersion`, with ESS and R-hat."""
         tables.check_share("level", level)
         return tables.hyperparameter_table(self._namer, self._posterior, level)
 
     def predict(
-        self, X: Any, *, level: float = 0.95, offset: Any = None, unseen: str = "raise"
+        self,
+        X: Any,
+        *,
+        level: float = 0.95,
+        offset: Any = None,
+        trials: Any = None,
+        unseen: str = "raise",
     ) -> pd.DataFrame:
         """For each row, the expected response (`mean, sd, lower, upper`) and the interval of a
-        new observation of weight 1 (`obs_lower, obs_upper`).
+        new observation of weight 1 (`obs_lower, obs_upper`). For the binomial family, the
+        first is a probability and the second a count.
 
         Args:
             X: A frame's columns are matched by name, an array's by order.
             level: The probability of both intervals.
             offset: Needed if the fit has one: a column name, or a value for each row.
+            trials: Of a new binomial count: a column name, values or one number. By default 1.
             unseen: "average" treats a new level of a category as the training mix.
         """
         tables.check_share("level", level)
-        new = self._encoding.rows(X, offset=offset, unseen=unseen)
+        new = self._new_rows(X, offset, trials, unseen)
         return prediction.predict(self._stream, self._encoding, new, level)
 
     def sample_effects(self, terms: Any, *, seed: int = 0) -> xr.DataArray:
@@ -136,24 +148,28 @@ class Fit:
         observed: bool = False,
         seed: int = 0,
         offset: Any = None,
+        trials: Any = None,
         unseen: str = "raise",
     ) -> xr.DataArray:
         """Joint draws (chain, draw, row) of the expected response, or if `observed`, of new y.
 
-        `scale` is "response" or "link", which are the same for the Gaussian family. The other
+        `scale` is "response" or "link", which are the same for a continuous y. The other
         arguments are those of `predict`.
         """
         check_option("scale", scale, ("response", "link"))
         check_option("observed", observed, (True, False))
         check_count("seed", seed, least=0)
-        new = self._encoding.rows(X, offset=offset, unseen=unseen)
-        values = prediction.sample_predictions(self._stream, self._encoding, new, observed, seed)
+        new = self._new_rows(X, offset, trials, unseen)
+        values = prediction.sample_predictions(
+            self._stream, self._encoding, new, scale, observed, seed
+        )
         return _draws(values, "row", new.index.to_flat_index().to_numpy(), "prediction")
 
     def variance_explained(self) -> pd.DataFrame:
         """The shares of the variance of y, less any offset, with 95% intervals.
 
-        The index is `covariates, main_effects, pairs, noise`.
+        The index is `covariates, main_effects, pairs, noise`. For the other families the shares
+        are on the link scale.
         """
         shares = checking.variance_shares(self._stream)
         lower, upper = np.quantile(shares, [0.025, 0.975], axis=1)
@@ -166,8 +182,10 @@ class Fit:
         return self._left_out.result(self._encoding.response_spread, rows)
 
     def loo_predict(self) -> np.ndarray:
-        """The mean of each row used, in order, as predicted from the other rows."""
-        return self._in_units_of_y(self._left_out.prediction())
+        """The mean of each row used, in order, as predicted from the other rows. For the
+        binomial family it is a probability."""
+        design, mean = self._record.design, self._left_out.prediction()
+        return design.link(mean) if design.family in CONTINUOUS else mean
 
     def to_datatree(self, terms: Any = None) -> xr.DataTree:
         """For ArviZ. `posterior` has the global scales, and `effect` for the `terms`, which are
@@ -186,21 +204,18 @@ class Fit:
             "diverging": (dims, np.array([trace.diverging for trace in traces])),
             "n_steps": (dims, np.array([trace.steps for trace in traces])),
         }
-        response = self._in_units_of_y(self._stream.problem.observed.response)
         rows = {"row": np.flatnonzero(self._record.design.rows_used)}
         groups = {
             "posterior": xr.Dataset(variables | ({"effect": effect} if pooled else {}), coords),
             "sample_stats": xr.Dataset(statistics, coords),
-            "observed_data": xr.Dataset({"y": ("row", response)}, rows),
+            "observed_data": xr.Dataset({"y": ("row", self._record.design.response.copy())}, rows),
         }
         return xr.DataTree.from_dict(groups)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Whether the chains have converged, and any other reason for caution."""
-        _, settings, (_, survey, _), run, _ = self._record
-        searched = 1.0 if survey is None else survey.searched
-        return diagnose(self._posterior, self._namer.text, settings.method, run.seconds, searched)
+        return diagnose(self._posterior, self._namer.text, self._record)
 
     @property
     def centers(self) -> pd.Series:
@@ -214,6 +229,11 @@ class Fit:
     def rows_used(self) -> np.ndarray:
         """A mask over the input's rows: false for those dropped."""
         return self._record.design.rows_used.copy()
+
+    @property
+    def event(self) -> Event | None:
+        """The label of a binary y whose probability is modelled; None for any other y."""
+        return self._encoding.event
 
     def extend(self, draws: int) -> "Fit":
         """A new `Fit` in which each chain has gone on for `draws` more draws."""
@@ -241,9 +261,10 @@ class Fit:
     @property
     def _report(self) -> Report:
         design, settings, _, run, _ = self._record
-        sigma = tables.scale_draws(self._namer, self._posterior)["sigma"].mean()
+        draws = tables.scale_draws(self._namer, self._posterior)
+        scales = {name: values.mean() for name, values in draws.items()}
         effects = self.groups(), self.covariate_effects()
-        return report(design, settings, run.draws[0], *effects, sigma, self.diagnostics)
+        return report(design, settings, run.draws[0], *effects, scales, self.diagnostics)
 
     @cached_property
     def _left_out(self) -> checking.LeftOut:
@@ -272,10 +293,10 @@ class Fit:
         values += self._encoding.response_center * (lead.first == self._encoding.feature_count)
         return _draws(values, "term", np.array(list(map(self._namer.text, pooled)), str), "effect")
 
-    def _in_units_of_y(self, standardised: np.ndarray) -> np.ndarray:
-        offset = self._record.design.offset
-        values = standardised * self._encoding.response_spread + self._encoding.response_center
-        return values if offset is None else values + offset
+    def _new_rows(self, X: Any, offset: Any, trials: Any, unseen: str) -> NewRows:
+        if trials is not None and (family := self._record.design.family) != "binomial":
+            raise InputError(f'trials was given, but the fit has family="{family}". Leave it out.')
+        return self._encoding.rows(X, offset=offset, trials=trials, unseen=unseen)
 
 
 def load(path: str | os.PathLike) -> Fit:
@@ -286,7 +307,8 @@ def load(path: str | os.PathLike) -> Fit:
             f"'{path}' is the checkpoint of an unfinished run. To finish it, repeat the call to "
             "kit.fit with the same checkpoint=."
         )
-    sampler = build_sampler(record.settings, record.design.problem, record.setup)
+    design = record.design
+    sampler = build_sampler(record.settings, design.problem, design.outcome, record.setup)
     return Fit(record, Posterior(Stream(sampler, record.run.kept, n_jobs=-1)))
 
 

@@ -53,7 +53,7 @@ class Posterior:
 
     @property
     def scales(self) -> dict[str, Float[np.ndarray, "chain draw"]]:
-        """The global scales that the model has, under their public names."""
+        """The global scales that the model has, and its family's nuisance, by public name."""
         sigma, tau, rho, square, slab = self.stream.scales()
         free = Globals(*self.stream.sampler.prior.free)
         optional = {
@@ -62,7 +62,11 @@ class Posterior:
             "slab": (free.slab, slab),
         }
         present = {name: values for name, (has, values) in optional.items() if has}
-        return {"sigma": sigma, "tau1": tau} | present
+        law = self.stream.law()
+        if law is not None and law.nuisance_name:
+            present[law.nuisance_name] = law.nuisance
+        noise = {"sigma": sigma} if law is None or law.has_sigma else {}
+        return noise | {"tau1": tau} | present
 
     @cached_property
     def shrinkage(self) -> tuple[Float[np.ndarray, " mains"], Float[np.ndarray, "chain draw"]]:
@@ -72,8 +76,10 @@ class Posterior:
         every = self.stream.every(SCALE_ELEMENTS // len(rows.features))
         total, effective = np.zeros(len(mains)), []
         for trace in self.stream.traces:
-            for scales, local, _ in trace.draws(every):
-                kappa = 1 / (1 + rows.size * (scales.tau * local[mains]) ** 2)
+            for scales, local, *_ in trace.draws(every):
+                kappa = 1 / (
+                    1 + self.stream.sampler.prior.information * (scales.tau * local[mains]) ** 2
+                )
                 total += kappa
                 effective.append((1 - kappa).sum())
         return total / len(effective), np.reshape(effective, (len(self.stream.traces), -1))

@@ -1,5 +1,6 @@
 """The expected response and new observations at new rows, in the user's units."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,44 +9,71 @@ from jaxtyping import Float
 
 from kit._data.encoding import Encoding, NewRows
 from kit._errors import InputError
+from kit._model.families import Discrete
 from kit._model.likelihood import Conditioner, Reader
 from kit._model.terms import Rows, slabs
+from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
 
 # Each draw contributes a whole Gaussian, and they differ little, so a few hundred are plenty.
-PREDICTION_DRAWS = 256
+# Working data hold most of a family's uncertainty, so there the draws differ more.
+PREDICTION_DRAWS, WORKING_DRAWS = 256, 1_000
 MAX_JOINT = 2_000  # rows or terms; a joint draw factorises their covariance
+COLUMNS = ["mean", "sd", "lower", "upper", "obs_lower", "obs_upper"]
+
+
+def draws_for_rows(stream: Stream) -> int:
+    if stream.has_coefficients:
+        return TABLE_DRAWS
+    return PREDICTION_DRAWS if stream.traces[0].observed is None else WORKING_DRAWS
 
 
 def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> pd.DataFrame:
-    limit = TABLE_DRAWS if stream.has_coefficients else PREDICTION_DRAWS
-    noise = stream.scales(limit).sigma ** 2 * encoding.weight_scale
-    width = max(noise.size, min(stream.problem.rows.size, stream.problem.term_count))
+    limit = draws_for_rows(stream)
+    sigma, law = stream.scales(limit).sigma, stream.law(limit)
+    width = max(sigma.size, min(stream.problem.rows.size, stream.problem.term_count))
     result = np.empty((6, new.rows.size))
-    for slab in slabs(new.rows.size, width):
-        expected = stream.mixture(partial(_ask, new.rows.take(slab)), limit)
-        observed = Mixture(expected.means, expected.variances + noise)
-        intervals = *expected.interval(level), *observed.interval(level)
-        result[:, slab] = expected.mean, expected.sd, *intervals
-    result *= encoding.response_spread
-    result[[0, 2, 3, 4, 5]] += encoding.response_center + new.offset
-    columns = ["mean", "sd", "lower", "upper", "obs_lower", "obs_upper"]
-    return pd.DataFrame(result.T, new.index, columns)
+    shift = encoding.response_center + new.offset
+    for slab in slabs(new.rows.size, width if law is None else max(width, 4 * predictive.POINTS)):
+        link = stream.mixture(partial(_ask, new.rows.take(slab)), limit)
+        if isinstance(law, Discrete):
+            link = link._replace(means=link.means + shift[slab, None, None])
+            counts = predictive.count_interval(law, link, new.trials[slab], level)
+            bounds = map(law.mean, link.interval(level))
+            result[:, slab] = *predictive.mean_and_sd(law, link), *bounds, *counts
+            continue
+        if law is None:
+            observed = Mixture(link.means, link.variances + sigma**2 * encoding.weight_scale)
+        else:
+            observed = predictive.with_student_noise(law, link)
+        result[:, slab] = link.mean, link.sd, *link.interval(level), *observed.interval(level)
+        result[:, slab] *= encoding.response_spread
+        result[[0, 2, 3, 4, 5], slab] += shift[slab]
+    return pd.DataFrame(result.T, new.index, COLUMNS)
 
 
 def sample_predictions(
-    stream: Stream, encoding: Encoding, new: NewRows, observed: bool, seed: int
+    stream: Stream, encoding: Encoding, new: NewRows, scale: str, observed: bool, seed: int
 ) -> Float[np.ndarray, "chain draw row"]:
     check_joint(new.rows.size, "rows")
-    sigma = stream.scales().sigma
+    sigma, law = stream.scales().sigma, stream.law()
+    if observed and scale == "link" and isinstance(law, Discrete):
+        raise InputError(
+            'new counts have no link scale. Pass observed=True or scale="link", but not both.'
+        )
     if not new.rows.size:
         return np.empty((*sigma.shape, 0))
     for_effects, for_noise = np.random.default_rng(seed).spawn(2)
     values = stream.sample(partial(_ask, new.rows), for_effects)
-    if observed:
+    if observed and law is None:
         values = for_noise.normal(values, sigma[..., None] * encoding.weight_scale**0.5)
-    return values * encoding.response_spread + encoding.response_center + new.offset
+    values = values * encoding.response_spread + encoding.response_center + new.offset
+    if law is None or not observed:
+        return values if law is None or scale == "link" else law.mean(values)
+    spread = sigma[..., None] * encoding.response_spread
+    law = replace(law, trials=new.trials, nuisance=law.nuisance[..., None], sigma=spread)
+    return np.asarray(law.sample(for_noise, values), float)
 
 
 def check_joint(count: int, what: str) -> None:

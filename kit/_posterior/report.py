@@ -47,7 +47,7 @@ def report(
     draws: int,
     groups: pd.DataFrame,
     covariates: pd.DataFrame,
-    sigma: float,
+    scales: dict[str, float],
     diagnostics: Diagnostics,
 ) -> Report:
     rows, _, structure = design.problem
@@ -55,6 +55,7 @@ def report(
         f"Fit of {design.encoding.response_name}: {counted(rows.size, 'row')}, "
         f"{counted(len(structure.main_features), 'feature')}, "
         f"{counted(structure.pair_count, 'pair')}",
+        *_family(design),
         "",
         *_findings(groups),
     ]
@@ -62,12 +63,27 @@ def report(
         shown = covariates.head(SHOWN_COVARIATES)
         blocks += ["", "Covariates:", _effects(shown, list(map(str, shown["feature"])))]
         blocks += _more(len(covariates) - len(shown), "fit.covariate_effects()")
-    blocks += ["", f"Noise sd: {sigma:.3g}"]
+    blocks += ["", *_noise(scales)]
     if dropped := int((~design.rows_used).sum()):
         blocks.append(f"Dropped {counted(dropped, 'row')} with missing values.")
     if left_out := design.encoding.left_out:
         blocks.append(f"Left out as constant: {listing(left_out)}.")
     return Report([*blocks, _verdict(settings, draws, diagnostics), *diagnostics.problems])
+
+
+def _family(design: Design) -> list[Block]:
+    if design.outcome is None:
+        return []
+    link, event = design.outcome.kind.link, design.encoding.event
+    of = "" if event is None else f" that {design.encoding.response_name} is {event!r}"
+    return [f"Family: {design.family}" + (f". Effects are on the {link}{of}." if link else "")]
+
+
+def _noise(scales: dict[str, float]) -> list[Block]:
+    if "nu" in scales:
+        return [f"Noise scale: {scales['sigma']:.3g}, with {scales['nu']:.3g} degrees of freedom"]
+    titles = {"sigma": "Noise sd", "dispersion": "Dispersion"}
+    return [f"{title}: {scales[name]:.3g}" for name, title in titles.items() if name in scales]
 
 
 def _findings(groups: pd.DataFrame) -> list[Block]:

@@ -45,7 +45,7 @@ def _large_terms(stream: Stream, trace: Trace) -> tuple[TermList, Float[np.ndarr
             floor[features] = np.sort(trace.before[features])[-8 * FEATURES_PER_DRAW]
     size = _sizes(rows)
     found, weights = [], []
-    for scales, local, _ in trace.draws(stream.every(LOOKS)):
+    for scales, local, *_ in trace.draws(stream.every(LOOKS)):
         above = np.flatnonzero(local >= floor)
         of_kind = (above[structure.kind[above] == kind] for kind in range(len(members)))
         tops = [each[largest(local[each] * size[each], FEATURES_PER_DRAW)] for each in of_kind]

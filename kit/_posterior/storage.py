@@ -15,14 +15,14 @@ from kit._data.design import Design
 from kit._data.encoding import Encoding
 from kit._errors import InputError
 from kit._methods import Settings, Setup
-from kit._model import hierarchy, kernel, priors, terms
+from kit._model import families, hierarchy, kernel, latent, priors, terms, weight_conditional
 from kit._posterior.record import Record
 from kit._run import Run
-from kit._sampling import active, chain, explicit_chain, hints, survey, sweep, trace
+from kit._sampling import active, chain, expansion, explicit_chain, hints, survey, sweep, trace
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The only classes that a file can name. Their fields are the format: to change one, raise the
-# version and convert older manifests in `read`.
+# version, and either give a new field a default or convert older manifests in `read`.
 _CLASSES = {
     each.__name__: each
     for each in (
@@ -30,6 +30,7 @@ _CLASSES = {
         *(priors.Horseshoe, priors.RegularizedHorseshoe, priors.Ridge, hierarchy.Globals),
         *(terms.Problem, terms.Rows, terms.Observed, terms.Structure, terms.TermList),
         *(chain.ChainState, sweep.Point, kernel.Sums, hints.Hints, hints.Memory),
+        *(families.Outcome, expansion.Expansion, latent.Working, weight_conditional.Products),
         explicit_chain.ExplicitState,
     )
 }
@@ -76,7 +77,7 @@ def read(path: Path) -> Record:
     try:
         with xr.open_dataset(path, engine="h5netcdf", phony_dims="access") as dataset:
             version = dataset.attrs.get("kit_format")
-            if version == FORMAT_VERSION:
+            if isinstance(version, np.integer) and 1 <= version <= FORMAT_VERSION:
                 return _restore(json.loads(dataset["manifest"].item()), dataset)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(

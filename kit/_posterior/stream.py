@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from joblib import Parallel, delayed
 
+from kit._model.families import Family
 from kit._model.hierarchy import Globals
 from kit._model.likelihood import Conditioner, Reader, Sampling
-from kit._model.terms import Problem
+from kit._model.terms import Observed, Problem
 from kit._posterior.mixture import Mixture
 from kit._sampling.sampler import Sampler
 from kit._sampling.trace import Trace
@@ -46,6 +47,24 @@ class Stream:
         """Each as an array (chain, draw)."""
         stacked = np.stack([trace.scales[:: self.every(limit)] for trace in self.traces])
         return Globals(*np.moveaxis(stacked, 2, 0))
+
+    def law(self, limit: int | None = None) -> Family | None:
+        """The family, unless it is Gaussian, with σ and its nuisance as arrays (chain, draw)."""
+        outcome, sigma = self.sampler.outcome, self.scales(limit).sigma
+        if outcome is None:
+            return None
+        kept = [each.nuisance for each in self.traces if each.nuisance is not None]
+        nuisance = np.array(kept)[:, :: self.every(limit)] if kept else outcome.nuisance
+        return outcome.law(np.broadcast_to(nuisance, sigma.shape), sigma)
+
+    def observed(self, limit: int) -> Observed:
+        """The Gaussian data that each draw is conditioned on, as arrays (row, chain, draw)."""
+        kept = [each.observed for each in self.traces if each.observed is not None]
+        if not kept:
+            return Observed(*(each[:, None, None] for each in self.problem.observed))
+        return Observed(
+            *np.array([each[:: self.every(limit)] for each in kept]).transpose(2, 3, 0, 1)
+        )
 
     def mixture(self, ask: Callable[[Conditioner], Reader], limit: int = TABLE_DRAWS) -> Mixture:
         def one(at: int, trace: Trace) -> list:

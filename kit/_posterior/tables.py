@@ -77,9 +77,9 @@ def hyperparameter_table(namer: Namer, posterior: Posterior, level: float) -> pd
 def scale_draws(namer: Namer, posterior: Posterior) -> dict[str, np.ndarray]:
     """σ is in y's units, for a row of weight 1. The others are on the standardised scale."""
     scales, encoding = posterior.scales, namer.encoding
-    return scales | {
-        "sigma": scales["sigma"] * encoding.response_spread * encoding.weight_scale**0.5
-    }
+    if "sigma" in scales:
+        scales["sigma"] = scales["sigma"] * encoding.response_spread * encoding.weight_scale**0.5
+    return scales
 
 
 def _label_column(values: list) -> pd.Series:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from kit._model.families import Outcome
 from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
+from kit._model.latent import Working
 from kit._model.likelihood import Conditioner, Density, Draw, Likelihood
 from kit._model.terms import MAIN, Problem
 from kit._sampling.hints import ON, Coach, Hints, Memory
@@ -61,6 +63,7 @@ class ChainState(NamedTuple):
     screen: int  # which one is in use; past the last, none is
     passing: float  # how often its proposals have lately been accepted
     log_likelihood: float  # of the point, while a screen is in use
+    working: Working | None = None  # for a family that is sampled exactly
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class MarginalSampler:
     plan: Plan
     warmup: int
     screens: tuple[Screen, ...] = ()
+    outcome: Outcome | None = None  # what the likelihood's data stand in for
 
     @staticmethod
     def make_plan(prior: Hierarchy, d: int, plain_nuts: bool) -> Plan:
@@ -141,7 +145,8 @@ class MarginalSampler:
             return jax.device_get(state), Trace.join(kept)
 
     def draw(self, state: ChainState) -> Draw:
-        return Draw(*jax.device_get(state.point[:2]), NO_COEFFICIENTS)
+        scales, local = jax.device_get(state.point[:2])
+        return Draw(scales, local, NO_COEFFICIENTS)
 
     def step(self, state: ChainState) -> tuple[ChainState, Report]:
         """One sweep, with no adaptation."""

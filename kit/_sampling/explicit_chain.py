@@ -12,6 +12,7 @@ from numpyro import handlers
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from kit._model.explicit import SampledConditioner, explicit_model
+from kit._model.families import Outcome
 from kit._model.hierarchy import Globals, Hierarchy
 from kit._model.likelihood import Draw
 from kit._model.terms import Array, Problem
@@ -36,6 +37,7 @@ class ExplicitSampler(NamedTuple):
     problem: Problem
     prior: Hierarchy
     warmup: int
+    outcome: Outcome | None = None
 
     def conditioner(self, trace: Trace) -> SampledConditioner:
         return SampledConditioner(self.problem)
@@ -45,6 +47,8 @@ class ExplicitSampler(NamedTuple):
             size = len(_flatten(self._arguments())[0])
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         position, local = rng.uniform(-2, 2, size), np.ones(len(self.problem.rows.features))
+        if self.outcome is not None:
+            position /= 10  # or a log link would start beyond float64
         return ExplicitState(key, 0, position, local, 0.01, np.ones(size), np.zeros((3, size)))
 
     def advance(
@@ -55,11 +59,11 @@ class ExplicitSampler(NamedTuple):
             arguments = jax.device_put(self._arguments())
             for count in range(state.sweeps, state.sweeps + sweeps):
                 tuning = np.float64(state.step_size), state.inverse_mass
-                transition, (scales, local, coefficients) = jax.device_get(
+                transition, (scales, local, coefficients, nuisance) = jax.device_get(
                     _transition(state.key, count, arguments, state.position, *tuning)
                 )
                 if count >= self.warmup:
-                    draw = Draw(Globals(*scales), local, coefficients)
+                    draw = Draw(Globals(*scales), local, coefficients, None, nuisance)
                     kept.append(
                         Trace.of_draw(state.local, draw, transition.diverging, transition.steps)
                     )
@@ -73,7 +77,7 @@ class ExplicitSampler(NamedTuple):
     def _arguments(self) -> tuple:
         terms, rows = self.problem.all_terms(), self.problem.rows
         ones = np.ones(len(rows.features))
-        return self.prior, ones, terms, rows.columns(terms), self.problem.observed
+        return self.prior, ones, terms, rows.columns(terms), self.outcome or self.problem.observed
 
     def _adapt(self, state: ExplicitState, acceptance: float) -> ExplicitState:
         step_size = steer(state.step_size, acceptance, ACCEPTANCE, state.sweeps, self.warmup)
@@ -117,4 +121,9 @@ def _transition(
     sites = constrain_fn(
         explicit_model, arguments, {}, unflatten(transition.position), return_deterministic=True
     )
-    return transition, (sites["scales"], sites["local"], sites["coefficients"])
+    return transition, (
+        sites["scales"],
+        sites["local"],
+        sites["coefficients"],
+        sites.get("nuisance"),
+    )

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kit._model.families import Outcome
 from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Conditioner
 from kit._model.terms import Problem
@@ -19,6 +20,9 @@ class Sampler(Protocol):
 
     @property
     def prior(self) -> Hierarchy: ...
+
+    @property
+    def outcome(self) -> Outcome | None: ...
 
     @property
     def warmup(self) -> int: ...

@@ -6,7 +6,7 @@ only ever proposes: the exact likelihood accepts or rejects.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -134,6 +134,12 @@ class Screen:
         (features, fixed), observed, structure = scorer.problem
         mean_square = scorer.information / observed.precision.sum()
         return cls(FromFeatures(features, fixed, observed, mean_square, structure), size)
+
+    def following(self, likelihood: Any) -> "Screen":
+        """For the same terms, with this likelihood's data."""
+        if isinstance(self.source, FromList):
+            return replace(self, source=FromList(likelihood.reduced))
+        return replace(self, source=self.source._replace(observed=likelihood.observed))
 
     def blank_memo(self) -> Memo | None:
         if isinstance(self.source, FromList):

@@ -30,8 +30,8 @@ class Survey(NamedTuple):
 class _Stepwise:
     """Weighted least squares, one term at a time."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, unit_noise: bool) -> None:
+        self.problem, self.unit_noise = problem, unit_noise
         self.root = np.sqrt(problem.observed.precision)
         self.basis = np.linalg.qr((problem.rows.fixed * self.root).T)[0].T
         self.white = self._outside(problem.observed.response * self.root)
@@ -53,6 +53,8 @@ class _Stepwise:
                 break
             explained = (norms > negligible) * (columns @ self.white) ** 2 / (norms + negligible)
             deviance = -(n - len(self.basis)) * np.log((1 - explained / rss).clip(min=1e-16))
+            if self.unit_noise:  # a residual far below it is no evidence of a perfect fit
+                deviance = np.minimum(deviance, explained)
             margin = deviance - 2 * np.log(rivals + 10)
             best = margin.argmax()
             if margin[best] <= 0:
@@ -65,10 +67,11 @@ class _Stepwise:
         return self.terms.size > before
 
 
-def survey(scorer: Scorer) -> Survey:
+def survey(scorer: Scorer, unit_noise: bool = False, scan: bool = True) -> Survey:
+    """Without the `scan` of all pairs, it finds only those of features that it has found."""
     problem = scorer.problem
     d, n = problem.rows.features.shape
-    fit = _Stepwise(problem)
+    fit = _Stepwise(problem, unit_noise)
     scans: list[Scan] = []
     count = int(np.clip(CANDIDATE_ELEMENTS // n, SHORTLIST, 4096))
 
@@ -87,7 +90,7 @@ def survey(scorer: Scorer) -> Survey:
     while True:
         while add_mains_and_their_pairs():
             pass
-        if len(scans) == MAX_SCANS:
+        if len(scans) == MAX_SCANS * scan:
             break
         scans.append(scan_pairs(scorer, fit.white * fit.root, count))
         best = scans[-1].pairs.take(slice(SHORTLIST))
@@ -97,12 +100,12 @@ def survey(scorer: Scorer) -> Survey:
     columns = problem.rows.columns(TermList.join(fit.terms, problem.fixed_terms)) * fit.root
     effects = np.linalg.lstsq(columns.T, problem.observed.response * fit.root)[0]
     found_pairs = fit.terms.take(fit.terms.second > fit.terms.first)
-    earlier = (scan.pairs.take(slice(SHORTLIST)) for scan in scans[:-1])
+    earlier = (each.pairs.take(slice(SHORTLIST)) for each in scans[:-1])
     return Survey(
         fit.terms,
         effects[: fit.terms.size],
         float(np.sqrt(fit.white @ fit.white / max(n - len(fit.basis), 1))),
         fit.white * fit.root,
-        TermList.join(found_pairs, *earlier, scans[-1].pairs).unique(),
-        scans[-1].share,
+        TermList.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
+        scans[-1].share if scans else 0.0,
     )

@@ -109,6 +109,11 @@ def evaluate(
     return point, *likelihood.solve(_with_head(likelihood, point), scales)
 
 
+@jax.jit
+def shrunk_covariance(likelihood: KernelLikelihood, point: Point) -> Float[Array, "n n"]:
+    return likelihood.shrunk_covariance(_with_head(likelihood, point), point.scales)
+
+
 def _move_locals(
     key: Array, target: moves.Target, walker: moves.Walker, tuning: Tuning
 ) -> tuple[moves.Walker, Array]:

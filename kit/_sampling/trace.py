@@ -1,13 +1,14 @@
 """A chain's kept draws. A sweep changes few local scales, so only the changes are stored."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
+from kit._model.terms import Observed
 
 
 class Trace(NamedTuple):
@@ -19,6 +20,8 @@ class Trace(NamedTuple):
     coefficients: Float[np.ndarray, "draws p"]
     diverging: Bool[np.ndarray, " draws"]
     steps: Int[np.ndarray, " draws"]
+    observed: Float[np.ndarray, "draws 2 n"] | None = None
+    nuisance: Float[np.ndarray, " draws"] | None = None
 
     @classmethod
     def of_draw(cls, before: np.ndarray, draw: Draw, diverging: bool, steps: int) -> "Trace":
@@ -32,6 +35,8 @@ class Trace(NamedTuple):
             draw.coefficients[None],
             np.array([diverging], bool),
             np.array([steps], int),
+            None if draw.observed is None else np.array([draw.observed]),
+            None if draw.nuisance is None else np.array([draw.nuisance], float),
         )
 
     @staticmethod
@@ -41,7 +46,8 @@ class Trace(NamedTuple):
         if not kept:
             return None
         parts = zip(*(trace[1:] for trace in kept), strict=True)
-        return Trace(kept[0].before, *map(np.concatenate, parts))
+        joined: list[Any] = [None if part[0] is None else np.concatenate(part) for part in parts]
+        return Trace(kept[0].before, *joined)
 
     @property
     def size(self) -> int:
@@ -57,4 +63,8 @@ class Trace(NamedTuple):
         for at, (start, end) in enumerate(zip(ends - self.change_counts, ends, strict=True)):
             local[self.changed[start:end]] = self.changed_to[start:end]
             if at % every == 0:
-                yield Draw(Globals(*self.scales[at]), local, self.coefficients[at])
+                observed = None if self.observed is None else Observed(*self.observed[at])
+                nuisance = None if self.nuisance is None else self.nuisance[at]
+                yield Draw(
+                    Globals(*self.scales[at]), local, self.coefficients[at], observed, nuisance
+                )

@@ -9,10 +9,13 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from kit._posterior.storage import FORMAT_VERSION
 from tests.posterior import cases
+
+COUNTS = cases.STUDY | {"family": "negative_binomial", "precision_weights": None}
 
 
 def numbers(fit, new):
@@ -33,11 +36,17 @@ def numbers(fit, new):
 def main(folder):
     (X, y), study = cases.wide_data(), cases.study_data().dropna()
     wide = pd.DataFrame(X).add_prefix("x")
-    short = {"chains": 2, "warmup": 30, "draws": 10}
+    short = {"chains": 1, "warmup": 30, "draws": 10}
+    events, counts = np.where(y > 0, "yes", "no"), np.random.default_rng(0).poisson(3, len(study))
+    # Older versions' files already hold the Gaussian family's other methods.
     for name, fit, new in [
-        ("kernel", cases.quick(wide, y, **short | {"chains": 1}), wide[:2]),
-        ("active", cases.quick(wide, y, method="active", **short | {"chains": 1}), wide[:2]),
         ("study", cases.quick(study, "y", **cases.STUDY, **short), study[:2]),
+        ("binary", cases.quick(wide, events, family="binomial", event="yes", **short), wide[:2]),
+        (
+            "counts",
+            cases.quick(study.assign(y=counts, base=study["base"] / 20), "y", **COUNTS, **short),
+            study[:2],
+        ),
     ]:
         path = folder / f"format-{FORMAT_VERSION}-{name}.nc"
         fit.save(path)

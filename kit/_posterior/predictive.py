@@ -1,0 +1,94 @@
+"""From the posterior of the linear predictor to that of a family's response.
+
+Each `law` has the nuisance and σ of every draw, as arrays (chain, draw).
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import gammaincinv, logsumexp, ndtri, softmax
+
+from kit._model.families import Discrete, Family
+from kit._posterior.mixture import Mixture
+
+POINTS = 1_000  # the fewest that stand for a posterior in the interval of a new observation
+# The trapezoid rule converges faster than Gauss's on the logistic function of a wide Gaussian.
+_NODES = np.linspace(-6, 6, 33)
+_WEIGHTS = softmax(-(_NODES**2) / 2)
+_STRETCHED_NODES, _REACH = 41, 7.0  # out to this many sds
+
+
+def expected(function: Callable[[np.ndarray], np.ndarray], link: Mixture) -> np.ndarray:
+    """The mean of a function of η, in each component."""
+    if not link.variances.any():
+        return function(link.means)
+    sds = np.sqrt(link.variances)
+    terms = (w * function(link.means + x * sds) for x, w in zip(_NODES, _WEIGHTS, strict=True))
+    return np.asarray(sum(terms))
+
+
+def mean_and_sd(law: Family, link: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    mean = expected(law.mean, link).mean((1, 2), keepdims=True)
+    variance = expected(lambda eta: (law.mean(eta) - mean) ** 2, link).mean((1, 2))
+    return mean.ravel(), np.sqrt(variance)
+
+
+def with_student_noise(law: Family, link: Mixture) -> Mixture:
+    """Student's t is a Gaussian with a gamma precision, and each component gets one of those."""
+    law, (means, variances), ranks = _many(law, link)
+    precision = gammaincinv(law.nuisance / 2, ranks) / (law.nuisance / 2)
+    return Mixture(means, variances + law.sigma**2 / precision.clip(min=1e-100))
+
+
+def count_interval(
+    law: Discrete, link: Mixture, trials: Float[np.ndarray, " t"], level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The counts at which the distribution function first reaches each tail's probability."""
+    many, (means, variances), ranks = _many(law, link)
+    assert isinstance(many, Discrete)
+    eta, law = (
+        means + np.sqrt(variances) * ndtri(ranks),
+        replace(many, trials=trials[:, None, None]),
+    )
+    centers, tail = law.mean(eta) * law.trials, (1 - level) / 2
+    sd = np.sqrt(centers.var((1, 2)) + law.variance(eta).mean((1, 2)))
+    # By Cantelli's inequality, both ends lie within this distance of the mean.
+    mean, reach = centers.mean((1, 2)), sd * np.sqrt((1 - tail) / tail)
+
+    def quantile(probability: float) -> np.ndarray:
+        low, high = np.maximum(np.floor(mean - reach), 0) - 1, np.ceil(mean + reach)
+        while (at := np.flatnonzero(high - low > np.maximum(1, 1e-9 * high))).size:
+            middle = np.floor(np.sqrt(low[at] + 2) * np.sqrt(high[at] + 2) - 2)
+            middle = middle.clip(low[at] + 1, high[at] - 1)
+            below = replace(law, trials=law.trials[at]).cdf(middle[:, None, None], eta[at])
+            reached = below.mean((1, 2)) >= probability
+            high[at[reached]], low[at[~reached]] = middle[reached], middle[~reached]
+        return high
+
+    return quantile(tail), quantile(1 - tail)
+
+
+def log_density(law: Family, y: np.ndarray, link: Mixture, peak: np.ndarray) -> np.ndarray:
+    """Of y, averaged over each component. The nodes crowd around `peak`, a guess at where the
+    product of the two densities is largest, since either may be much the narrower."""
+    if not link.variances.any():
+        return law.log_density(y, link.means)
+    sds = np.sqrt(link.variances).clip(min=1e-9)
+    width = 1 / np.sqrt(sds**-2 + law.slopes(y, peak)[1])
+    end = np.arcsinh((_REACH * sds + np.abs(peak - link.means)) / width)
+    step, terms = 2 * end / (_STRETCHED_NODES - 1), []
+    for place in np.linspace(-1, 1, _STRETCHED_NODES):
+        eta = peak + width * np.sinh(place * end)
+        own = np.log(np.cosh(place * end)) - ((eta - link.means) / sds) ** 2 / 2
+        terms.append(law.log_density(y, eta) + own)
+    return logsumexp(terms, axis=0) + np.log(step * width / sds / np.sqrt(2 * np.pi))
+
+
+def _many(law: Family, link: Mixture) -> tuple[Family, Mixture, Float[np.ndarray, "chain draw"]]:
+    """With the draws repeated up to `POINTS`, and for each one of as many evenly spaced ranks."""
+    repeats = -(-POINTS // law.sigma.size)
+    nuisance, sigma, *parts = (np.tile(each, repeats) for each in (law.nuisance, law.sigma, *link))
+    ranks = (np.random.default_rng(0).permutation(sigma.size) + 0.5) / sigma.size
+    return replace(law, nuisance=nuisance, sigma=sigma), Mixture(*parts), ranks.reshape(sigma.shape)

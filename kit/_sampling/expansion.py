@@ -1,0 +1,99 @@
+"""A first fit of a family, and the Gaussian data that stand in for its likelihood there.
+
+The exact samplers start from it and aim their proposals with it. `"active"` and `"map"` use it in
+place of the likelihood.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import minimize
+
+from kit._model.families import Family, Outcome
+from kit._model.hierarchy import NOISE_FLOOR, SLAB_SCALE
+from kit._model.terms import WIDE_VARIANCE, Observed, Problem, TermList
+from kit._sampling.scores import Scorer
+from kit._sampling.survey import Survey, survey
+
+MAX_ROUNDS = 5  # of choosing terms on the working data, and fitting them
+MAX_STEPS, TOLERANCE = 100, 1e-4  # of Newton's method, and of the log density that it gains
+NUISANCE_RANGES = {"nu": (2.0, 100.0), "dispersion": (1e-6, 1e3)}  # a smaller ν can interpolate
+STEP_SIZES = 0.5 ** np.arange(20)
+
+
+class Expansion(NamedTuple):
+    latent: Float[np.ndarray, " n"]
+    observed: Observed
+    nuisance: float
+
+    @property
+    def pearson(self) -> float:
+        """The mean squared standardised residual. No single row can make it large."""
+        response, precision = self.observed
+        return float(np.minimum(precision * (response - self.latent) ** 2, 25).mean())
+
+
+def expand(problem: Problem, outcome: Outcome) -> tuple[Survey, Expansion]:
+    """Only the last round scans all pairs, which can take longer than the others together."""
+    unit_noise, law = not outcome.kind.has_sigma, outcome.law()
+    terms = TermList.mains(np.arange(0))
+    expansion, law, _ = _fit(problem, outcome, terms, law)
+    for remaining in reversed(range(MAX_ROUNDS)):
+        scorer = Scorer.build(problem._replace(observed=expansion.observed))
+        found = survey(scorer, unit_noise, scan=False)
+        is_last = not remaining or set(found.terms.keys) == set(terms.keys)
+        if is_last:
+            found = survey(scorer, unit_noise)
+        terms = found.terms
+        expansion, law, effects = _fit(problem, outcome, terms, law)
+        if is_last:
+            break
+    residual = expansion.observed.precision * (expansion.observed.response - expansion.latent)
+    return found._replace(effects=effects, noise=float(law.sigma), residual=residual), expansion
+
+
+def _fit(
+    problem: Problem, outcome: Outcome, terms: TermList, law: Family
+) -> tuple[Expansion, Family, Float[np.ndarray, " t"]]:
+    """The mode under a ridge prior, which keeps it finite if the terms separate the classes."""
+    columns = problem.rows.columns(TermList.join(terms, problem.fixed_terms))
+    penalty = 1 / np.where(np.arange(len(columns)) < terms.size, SLAB_SCALE**2, WIDE_VARIANCE)
+    if law.has_sigma:
+        penalty *= 1e-8  # y may have any scale, and cannot be separated
+
+    def height(at: np.ndarray) -> float:
+        return outcome.log_likelihood(law, at @ columns) + law.log_prior() - penalty @ at**2 / 2
+
+    coefficients, last = np.zeros(len(columns)), -np.inf
+    coefficients[terms.size] = np.median(problem.observed.response) * law.has_sigma
+    for _ in range(MAX_STEPS):
+        slope, curvature = outcome.slopes(law, coefficients @ columns)
+        hessian = (columns * curvature) @ columns.T + np.diag(penalty)
+        step = np.linalg.lstsq(hessian, columns @ slope - penalty * coefficients)[0]
+        here, tries = height(coefficients), (coefficients + size * step for size in STEP_SIZES)
+        coefficients = next((each for each in tries if height(each) >= here), coefficients)
+        law = _best_law(outcome, law, coefficients @ columns)
+        if (now := height(coefficients)) < last + TOLERANCE:
+            break
+        last = now
+    latent = coefficients @ columns
+    expansion = Expansion(latent, outcome.expanded(law, latent), float(law.nuisance))
+    return expansion, law, coefficients[: terms.size]
+
+
+def _best_law(outcome: Outcome, law: Family, latent: np.ndarray) -> Family:
+    if law.nuisance_name is None:
+        return law
+
+    def at(logs: np.ndarray) -> Family:
+        return replace(law, nuisance=np.exp(logs[0]), sigma=np.exp(logs[-1] * law.has_sigma))
+
+    def loss(logs: np.ndarray) -> float:
+        return -(outcome.log_likelihood(at(logs), latent) + at(logs).log_prior()) / len(latent)
+
+    count = 1 + law.has_sigma
+    bounds = np.log([NUISANCE_RANGES[law.nuisance_name], (NOISE_FLOOR, 1e100)])[:count]
+    start = np.log([law.nuisance, law.sigma])[:count].clip(*bounds.T)
+    return at(minimize(loss, start, bounds=bounds, options={"maxiter": 10}).x)

@@ -1,0 +1,272 @@
+"""Chains for the other families. Both run the Gaussian sweep on working data, and are exact."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from scipy.special import logsumexp
+
+from kit._model.explicit import SampledConditioner
+from kit._model.families import Family, Outcome
+from kit._model.hierarchy import Globals, Hierarchy, prior_variances
+from kit._model.latent import FunctionPrior, Gaussian, WeightPrior, Working, inner_products
+from kit._model.likelihood import Conditioner, Draw
+from kit._model.polya_gamma import polya_gamma
+from kit._model.terms import WIDE_VARIANCE, Array, Observed
+from kit._sampling.chain import LESSON_INTERVAL, NO_COEFFICIENTS, ChainState, MarginalSampler
+from kit._sampling.sweep import Point, Report, shrunk_covariance
+from kit._sampling.trace import Trace
+
+WINDOW = 12  # points that one move along a line chooses among
+# Cycles of the latent values and the row precisions after each sweep, unless they cost far more.
+BINOMIAL_CYCLES, STUDENT_CYCLES, CYCLE_OPERATIONS = 12, 3, 1e9
+# Directions in the logs of the globals. One scales every shrunk effect; one σ and no effect.
+STRETCH, WIDEN = np.array([0, 1, -1, -1, 1]), np.array([1, -1, 1, 1, 0])
+MAX_PARTICLES, PARTICLE_ELEMENTS, ROTATIONS = 64, 2**19, 2
+# A kept draw's working data are this many times as precise as the likelihood. Effects read from
+# them have the posterior's variance to one part in its square.
+SHARPNESS = 100.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FamilySampler(MarginalSampler):
+    """Its own `likelihood` has the first fit's working data, and each chain's state its own."""
+
+    outcome: Outcome = field()
+    columns: Float[np.ndarray, "p n"] | None  # of every term, in weight space
+
+    def conditioner(self, trace: Trace) -> Conditioner:
+        if self.columns is None:
+            return super().conditioner(trace)
+        return SampledConditioner(self.problem)
+
+    def start(self, rng: np.random.Generator) -> ChainState:
+        rows = self.problem.rows
+        coefficients = len(rows.fixed if self.columns is None else self.columns)
+        nuisance = self.outcome.nuisance * np.exp(rng.uniform(-0.3, 0.3))
+        blank = Working(self.problem.observed, None, nuisance, np.zeros(rows.size + coefficients))
+        return super().start(rng)._replace(working=self.observing(blank, blank.observed))
+
+    def draw(self, state: ChainState) -> Draw:
+        """In weight space it keeps the coefficients, which are fewer than the rows."""
+        working, (scales, local) = _working(state), jax.device_get(state.point[:2])
+        if self.columns is None:
+            return Draw(scales, local, NO_COEFFICIENTS, self._kept_data(state), working.nuisance)
+        return Draw(scales, local, working.latent[self._rows :].copy(), None, working.nuisance)
+
+    def observing(self, working: Working, observed: Observed) -> Working:
+        if self.columns is None:
+            return working._replace(observed=observed)
+        terms = self.problem.all_terms() if working.products is None else working.products.terms
+        products = inner_products(terms, self.columns, observed)
+        return working._replace(observed=observed, products=products)
+
+    @property
+    def _rows(self) -> int:
+        return self.problem.rows.size
+
+    def _kept_data(self, state: ChainState) -> Observed:
+        return _working(state).observed
+
+    def _gaussian_sweep(
+        self, state: ChainState, backwards: bool = False
+    ) -> tuple[ChainState, Report]:
+        working, likelihood = _working(state), cast(Any, self.likelihood)
+        if working.products is None:
+            likelihood = likelihood._replace(observed=jax.device_put(working.observed))
+        else:
+            likelihood = likelihood._replace(reduced=jax.device_put(working.products))
+        screens = tuple(screen.following(likelihood) for screen in self.screens)
+        return replace(self, likelihood=likelihood, screens=screens).move_scales(state, backwards)
+
+    def _latent_prior(self, point: Point, working: Working) -> FunctionPrior | WeightPrior:
+        fixed = self.problem.rows.fixed
+        if self.columns is None or working.products is None:
+            return FunctionPrior.of(fixed, np.asarray(shrunk_covariance(self.likelihood, point)))
+        scales, local = jax.device_get(point[:2])
+        variances = prior_variances(working.products.terms, local, scales)
+        return WeightPrior(self.columns, np.sqrt(variances), len(fixed))
+
+    def _move_nuisance(self, rng: np.random.Generator, working: Working, sigma: float) -> Working:
+        if self.outcome.kind.nuisance_name is None:
+            return working
+
+        def log_density(steps: np.ndarray) -> np.ndarray:
+            law = self.outcome.law(working.nuisance * np.exp(steps)[:, None], sigma)
+            fit = self.outcome.log_likelihood(law, working.latent[: self._rows])
+            return fit + law.log_prior()[:, 0]
+
+        step = along_line(rng, log_density, self._rows**-0.5, 1.0)
+        return working._replace(nuisance=working.nuisance * np.exp(step))
+
+
+class AugmentedSampler(FamilySampler):
+    """For families that are Gaussian given a random precision for each row: Pólya-Gamma for the
+    binomial, and gamma for Student's t."""
+
+    def _move(self, state: ChainState) -> tuple[ChainState, Report]:
+        state, report = self._gaussian_sweep(state)
+        rng, working = _generator(state, 1), _working(state)
+        prior, scales = self._latent_prior(state.point, working), jax.device_get(state.point.scales)
+        for _ in range(self._cycles):
+            posterior = prior.given(working, float(scales.sigma))
+            working = working._replace(latent=posterior.mean + posterior.noise(rng, 1)[0])
+            # The precisions are integrated out of these moves, and so are drawn afresh after them.
+            working = self._move_nuisance(rng, working, float(scales.sigma))
+            if Globals(*self.prior.free).tau:
+                scales, by = self._move_globals(rng, working, scales)
+                prior, working = prior.stretched(by), working._replace(latent=by * working.latent)
+            law = self.outcome.law(working.nuisance, float(scales.sigma))
+            working = self.observing(working, self._augment(rng, law, working.latent[: self._rows]))
+        point = state.point._replace(scales=jax.device_put(scales))
+        return state._replace(point=point, working=working, log_likelihood=np.nan), report
+
+    @property
+    def _cycles(self) -> int:
+        most = STUDENT_CYCLES if self.outcome.kind.has_sigma else BINOMIAL_CYCLES
+        if self.columns is None:
+            return most
+        return int(np.clip(CYCLE_OPERATIONS / self._rows / len(self.columns) ** 2, 1, most))
+
+    def _move_globals(
+        self, rng: np.random.Generator, working: Working, scales: Globals
+    ) -> tuple[Globals, float]:
+        """Along the direction that the precisions would hold back: σ, or else the size of all the
+        effects together. Also returns the factor by which the latent vector grows."""
+        free, is_stretch = np.array(self.prior.free), not self.outcome.kind.has_sigma
+        if not (is_stretch or free[0]):
+            return scales, 1.0
+        direction = (STRETCH if is_stretch else WIDEN) * free
+        latent, coefficients = np.split(working.latent, [self._rows])
+        fixed = coefficients[: len(self.problem.rows.fixed)]
+
+        def log_density(steps: np.ndarray) -> np.ndarray:
+            moved = np.array(scales) * np.exp(np.outer(steps, direction))
+            by = np.exp(steps * is_stretch)
+            law = self.outcome.law(working.nuisance, moved[:, :1])
+            # The shrunk coefficients keep their ratio to their scales. The fixed ones have none.
+            of_fixed = len(fixed) * np.log(by) - by**2 * (fixed @ fixed) / (2 * WIDE_VARIANCE)
+            fit = self.outcome.log_likelihood(law, np.outer(by, latent))
+            return fit + of_fixed + np.asarray(_log_priors(self.prior, moved))
+
+        step = along_line(rng, log_density, 0.5 * self._rows**-0.5, 0.2)
+        return Globals(*np.array(scales) * np.exp(step * direction)), np.exp(step * is_stretch)
+
+    def _augment(self, rng: np.random.Generator, law: Family, latent: np.ndarray) -> Observed:
+        y, shift = self.outcome.values, self.outcome.shift
+        if law.has_sigma:
+            rate = (law.nuisance + ((y - shift - latent) / law.sigma) ** 2) / 2
+            return Observed(y - shift, rng.gamma((law.nuisance + 1) / 2, 1 / rate))
+        precision = polya_gamma(rng, law.trials, shift + latent)
+        return Observed((y - law.trials / 2) / precision - shift, precision)
+
+
+class CorrectedSampler(FamilySampler):
+    """For counts. The working data are fixed after warm-up, and their Gaussian model only proposes.
+
+    A reversible sweep proposes the scales, and each side gets a set of latent vectors from that
+    model, the current side's including the current vector. The sets' mean weights, likelihood over
+    Gaussian likelihood, then give the exact acceptance ratio.
+    """
+
+    def _move(self, state: ChainState) -> tuple[ChainState, Report]:
+        rng, working = _generator(state, 1), _working(state)
+        count = int(np.clip(PARTICLE_ELEMENTS // self._rows, 4, MAX_PARTICLES))
+
+        def particles(point: Point) -> tuple[Gaussian, np.ndarray]:
+            posterior = self._latent_prior(point, working).given(working, 1.0)
+            return posterior, posterior.mean + posterior.noise(rng, count)
+
+        moved, report = self._gaussian_sweep(state, backwards=rng.random() < 0.5)
+        posterior, latents = particles(moved.point)
+        weights = self._log_weights(working, latents)
+        if state.sweeps > self.warmup // 10:  # until then, the Gaussian model leads the way
+            old_posterior, rivals = particles(state.point)
+            rivals[0] = working.latent
+            old_weights = self._log_weights(working, rivals)
+            if not np.log(rng.random()) < logsumexp(weights) - logsumexp(old_weights):
+                moved = state._replace(passing=moved.passing)
+                posterior, latents, weights = old_posterior, rivals, old_weights
+        working = working._replace(latent=latents[_choose(rng, weights)].copy())
+        for other in posterior.noise(rng, ROTATIONS):
+            working = self._move_nuisance(rng, self._rotate(rng, working, posterior, other), 1.0)
+        return moved._replace(working=working), report
+
+    def _log_weights(self, working: Working, latents: Float[np.ndarray, "m n+p"]) -> np.ndarray:
+        (response, precision), at_rows = working.observed, latents[:, : self._rows]
+        fit = self.outcome.log_likelihood(self.outcome.law(working.nuisance), at_rows)
+        # Without the constant, which is vast where a row's precision is tiny.
+        return fit + (at_rows * (at_rows / 2 - response)) @ precision
+
+    def _rotate(
+        self, rng: np.random.Generator, working: Working, posterior: Gaussian, other: np.ndarray
+    ) -> Working:
+        """A turn towards another draw keeps the Gaussian's density, so only the weights count."""
+
+        def turned(angles: Any) -> np.ndarray:
+            own = np.outer(np.cos(angles), working.latent - posterior.mean)
+            return posterior.mean + own + np.outer(np.sin(angles), other)
+
+        angle = along_line(rng, lambda each: self._log_weights(working, turned(each)), 0.05, 0.5)
+        return working._replace(latent=turned(angle)[0])
+
+    def _kept_data(self, state: ChainState) -> Observed:
+        """Noisy values of f, moved by the likelihood's slope: half of a Langevin step, of which
+        conditioning on them makes the other half."""
+        working = _working(state)
+        latent, precision = working.latent[: self._rows], SHARPNESS * working.observed.precision
+        slope, _ = self.outcome.slopes(self.outcome.law(working.nuisance), latent)
+        noise = _generator(state, 2).normal(0, precision**-0.5)
+        return Observed(latent + slope / precision + noise, precision)
+
+    def _adapt(self, state: ChainState, report: Report) -> ChainState:
+        """The best Gaussian has the likelihood's mean slope and mean curvature."""
+        state = super()._adapt(state, report)
+        if state.sweeps <= self.warmup // 10:
+            return state
+        working = _working(state)
+        latent = working.latent[: self._rows]
+        seen = np.array([latent, *self.outcome.slopes(self.outcome.law(working.nuisance), latent)])
+        share = 1 / (5 + max(state.sweeps - self.warmup / 2, 0))
+        before = seen if working.averages is None else working.averages
+        center, slope, curvature = averages = (1 - share) * before + share * seen
+        working = working._replace(averages=averages)
+        if state.sweeps % LESSON_INTERVAL:
+            return state._replace(working=working)
+        working = self.observing(working, Observed(center + slope / curvature, curvature))
+        return state._replace(working=working, log_likelihood=np.nan)
+
+
+def along_line(
+    rng: np.random.Generator,
+    log_density: Callable[[Float[np.ndarray, " k"]], Float[np.ndarray, " k"]],
+    finest: float,
+    coarsest: float,
+) -> float:
+    """A step that keeps a density on the line: lay evenly spaced points, with the current one at a
+    random place among them, and choose one by its density."""
+    spacing = finest * (coarsest / finest) ** rng.random()
+    steps = spacing * (np.arange(WINDOW) - rng.integers(WINDOW))
+    return steps[_choose(rng, log_density(steps))]
+
+
+def _choose(rng: np.random.Generator, log_weights: np.ndarray) -> int:
+    return int(np.nanargmax(log_weights + rng.gumbel(size=len(log_weights))))
+
+
+def _generator(state: ChainState, purpose: int) -> np.random.Generator:
+    return np.random.default_rng([*state.key, state.sweeps, purpose])
+
+
+def _working(state: ChainState) -> Working:
+    assert state.working is not None
+    return state.working
+
+
+@jax.jit
+def _log_priors(prior: Hierarchy, scales: Float[Array, "k g"]) -> Float[Array, " k"]:
+    return jnp.asarray(prior.log_density(Globals(*scales.T)))

@@ -1,0 +1,67 @@
+"""The families and the draws of their latent values, against SciPy and explicit features."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from kit._model.families import FAMILIES
+from kit._model.latent import FunctionPrior, WeightPrior, Working, inner_products
+from tests.oracles import MAX_Z, Explicit, distribution, mean_z, random_scales, slopes
+
+DISCRETE = ["binomial", "poisson", "negative_binomial"]
+SETTINGS = {"trials": 12, "nuisance": 2.5, "sigma": 0.7}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_density_and_slope(family):
+    y, eta = np.array([0.0, 1, 3, 12, 7]), np.array([-3, 0.2, 4, 1, -0.5])
+    law = FAMILIES[family](**SETTINGS)
+
+    def oracle(eta):
+        return distribution(family, eta, **SETTINGS).log_density(y)
+
+    assert_allclose(law.log_density(y, eta), oracle(eta))
+    slope, curvature = law.slopes(y, eta)
+    assert_allclose(slope, slopes(oracle, eta).diagonal(), rtol=1e-7)
+    if family in DISCRETE:
+        assert_allclose(curvature, -slopes(lambda at: law.slopes(y, at)[0], eta).diagonal())
+        known = distribution(family, eta, **SETTINGS).frozen
+        assert_allclose(law.cdf(y, eta), known.cdf(y))
+        assert_allclose(law.variance(eta), known.var())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_draws_follow_the_distribution(family):
+    y = FAMILIES[family](**SETTINGS).sample(np.random.default_rng(0), np.full(20_000, 0.8))
+    known = distribution(family, 0.8, **SETTINGS).frozen
+    cuts = known.ppf([0.05, 0.3, 0.6, 0.95])
+    assert np.abs(mean_z((y[:, None] <= cuts) - known.cdf(cuts))).max() < MAX_Z
+
+
+def test_a_vanishing_dispersion_gives_the_poisson():
+    y, eta = np.array([0.0, 5, 10_000]), np.array([1, 1, 9.2])
+    found = FAMILIES["negative_binomial"](nuisance=1e-14).log_density(y, eta)
+    assert_allclose(found, stats.poisson.logpmf(y, np.exp(eta)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("space", "n"), [("function", 9), ("function", 30), ("weight", 30)])
+def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, "plain", n, 4, covariates=1, weighted=True)
+    (scales, local), fixed, columns = random_scales(rng, 4), model.rows.fixed, model.matrix.T
+    half = model.prior_sd(scales, local) / np.where(model.part > 0, 2, 1)
+    if space == "weight":
+        prior, kept = WeightPrior(columns, half, len(fixed)), len(columns)
+    else:
+        root = (columns * half[:, None])[len(fixed) :]
+        prior, kept = FunctionPrior.of(fixed, root.T @ root), len(fixed)
+    products = inner_products(model.terms, columns, model.observed)
+    found = prior.stretched(2).given(Working(model.observed, products, 1.0, None), scales.sigma)
+
+    mean, covariance = model.posterior(scales, local)
+    read = np.vstack([model.matrix, np.eye(len(columns))[:kept]])
+    assert_allclose(found.mean, read @ mean, atol=1e-8)
+    probes = np.vstack([np.eye(len(read)), rng.normal(size=(10, len(read)))])
+    variances = np.diag(probes @ read @ covariance @ read.T @ probes.T)
+    assert np.abs(mean_z((found.noise(rng, 20_000) @ probes.T) ** 2 / variances - 1)).max() < MAX_Z

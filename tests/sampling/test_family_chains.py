@@ -1,0 +1,248 @@
+"""The families' chains: the joint-distribution test, and agreement with the explicit model.
+
+All have the shape of `test_methods`, so few programs compile.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kit
+from kit._data.design import prepare
+from kit._methods import Settings, build_sampler
+from kit._model.terms import Observed
+from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
+from kit._sampling.sweep import Point, cache_tail
+from kit._sampling.trace import Trace
+from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, distribution, mean_z
+from tests.sampling.test_methods import NAMES, PAIRS, D, N, data, draws_of, worst_z
+
+pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+
+REPLICATES = 1_000
+OFFSET = np.linspace(-0.5, 0.5, N)
+NUISANCE_PRIORS = {"student_t": (2, 10), "negative_binomial": (0.5, 2)}  # gamma shapes and scales
+
+
+def prior_of(family):
+    return kit.Horseshoe() if family == "student_t" else kit.RegularizedHorseshoe(slab_scale=0.5)
+
+
+def example(family, trials):
+    """X, y, and the other arguments of a fit."""
+    X, signal = data(noise=0.0)
+    eta = OFFSET + signal * (1.0 if family == "student_t" or trials == 1 else 0.4) + 0.5
+    nuisance = 3.0 if family == "student_t" else 0.3
+    y = distribution(family, eta, trials, nuisance).frozen.rvs(
+        random_state=np.random.default_rng(0)
+    )
+    return X, y, {"family": family, "offset": OFFSET} | ({"trials": trials} if trials > 1 else {})
+
+
+def sampler_of(family, trials, method, warmup=0):
+    X, y, arguments = example(family, trials)
+    design = prepare(X, y, **arguments)
+    settings = Settings(prior_of(family), method, 1, warmup, 1, 0)
+    return build_sampler(settings, design.problem, design.outcome)
+
+
+def joint_z(family, trials, method, replicates=REPLICATES):
+    """Draws from the prior, with y drawn given them, are draws from the posterior of that y. So no
+    statistic of them may change its mean in a step. See `test_invariance`."""
+    rng, sampler = np.random.default_rng(0), sampler_of(family, trials, method)
+    problem, shift, is_t = sampler.problem, sampler.outcome.shift, family == "student_t"
+    model = Explicit(Layout.of("plain", D), problem.rows, problem.observed)
+    oracle = ScalePrior(prior_of(family), sampler.prior.information, D)
+    oracle.sigma = oracle.sigma if is_t else 1.0
+    every, locals_ = oracle.sample(rng, 20 * replicates)
+    shape, scale = NUISANCE_PRIORS.get(family, (1, 1))
+    start, solver = sampler.start(rng)._replace(sweeps=1), np.linalg.pinv(model.matrix)
+
+    def statistics(y, scales, local, nuisance, latent):
+        fit = distribution(family, shift + latent[:N], trials, nuisance, scales.sigma).log_density(
+            y
+        )
+        effects = (solver @ latent[:N])[: D + 1]
+        relative = np.abs(effects / model.prior_sd(scales, local)[: D + 1])
+        logs = np.log([*scales[:3], scales.slab, nuisance, *local])
+        sizes = np.log(np.abs(effects) + 1e-4)
+        return [*logs, *logs**2, fit.sum(), *np.tanh(effects), *sizes, *np.tanh(relative)]
+
+    changes = []
+    with jax.enable_x64():
+        start = start._replace(hints=jax.device_put(start.hints))
+        for values, local in zip(np.transpose(every), locals_, strict=True):
+            scales, nuisance = type(every)(*values), rng.gamma(shape, scale)
+            coefficients = rng.normal(0, model.prior_sd(scales, local))
+            latent = np.append(model.matrix @ coefficients, coefficients)[
+                : len(start.working.latent)
+            ]
+            eta = (shift + latent[:N]).clip(max=None if is_t else 20)
+            y = (
+                distribution(family, eta, trials, nuisance, scales.sigma).frozen.rvs(None, rng)
+                * 1.0
+            )
+            if not np.ptp(y) or np.abs(y).max() > 50:  # choosing by y alone keeps the draws exact
+                continue
+            own = replace(sampler, outcome=replace(sampler.outcome, values=y))
+            if isinstance(own, AugmentedSampler):
+                observed = own._augment(rng, own.outcome.law(nuisance, scales.sigma), latent[:N])
+            else:  # any function of y will do, and a poor one makes the correction matter
+                odds = (y + 0.5) / (trials - y + 0.5 if family == "binomial" else 1)
+                observed = Observed(np.log(odds) - shift, np.sqrt(y + 0.5))
+            working = own.observing(
+                start.working._replace(nuisance=nuisance, latent=latent), observed
+            )
+            head = start.point.head
+            point = Point(scales, local, head, cache_tail(sampler.likelihood, local, head))
+            key = np.array([len(changes), 1], np.uint32)
+            end = own.step(start._replace(key=key, point=point, working=working))[0]
+            after = *jax.device_get(end.point[:2]), end.working.nuisance, end.working.latent
+            before = scales, local, nuisance, latent
+            changes.append(np.subtract(statistics(y, *after), statistics(y, *before)))
+            if len(changes) == replicates:
+                break
+    assert len(changes) == replicates and (np.array(changes)[:, 1] != 0).mean() > 0.3
+    return np.abs(mean_z(np.array(changes))).max()
+
+
+@pytest.mark.parametrize(
+    ("family", "trials", "method"),
+    [
+        ("student_t", 1, "kernel"),
+        ("binomial", 3, "auto"),
+        ("binomial", 20, "auto"),
+        ("poisson", 1, "auto"),
+        ("negative_binomial", 1, "kernel"),
+    ],
+)
+def test_a_step_is_invariant(family, trials, method):
+    assert joint_z(family, trials, method) < MAX_Z
+
+
+def test_the_check_fails_without_the_correction(monkeypatch):
+    monkeypatch.setattr(CorrectedSampler, "_log_weights", lambda _, __, each: np.zeros(len(each)))
+    assert joint_z("poisson", 1, "auto", replicates=150) > MAX_Z
+
+
+@cache
+def fitted(family, method):
+    X, y, arguments = example(family, 1)
+    lengths = {"warmup": 300, "draws": 1_200} if method == "explicit" else {"draws": 500}
+    options = {"prior": prior_of(family), "chains": 2, "n_jobs": 1, "progress": False}
+    return kit.fit(X, y, method=method, **arguments, **lengths, **options)
+
+
+routes = pytest.mark.parametrize(
+    ("family", "method"),
+    [
+        ("student_t", "kernel"),
+        ("binomial", "kernel"),
+        ("poisson", "kernel"),
+        ("negative_binomial", "auto"),
+    ],
+)
+NEW = {"X": data()[0][:2] / 2, "offset": [0.3, -0.2]}
+
+
+@routes
+def test_effects_and_predictions_agree_with_the_explicit_model(family, method):
+    fits = fitted(family, method), fitted(family, "explicit")
+    assert fits[0].diagnostics.exact
+    assert (
+        worst_z(*(draws_of(f, NAMES + PAIRS, NEW["X"], offset=NEW["offset"]) for f in fits)) < MAX_Z
+    )
+
+
+@routes
+def test_the_table_of_predictions_matches_the_explicit_models_draws(family, method):
+    table, explicit = fitted(family, method).predict(**NEW, level=0.8), fitted(family, "explicit")
+    means, new = (
+        explicit.sample_predictions(**NEW, observed=observed).values.reshape(-1, 2)
+        for observed in (False, True)
+    )
+    error = (
+        MAX_Z * sum(1 / f.diagnostics.min_ess for f in (explicit, fitted(family, method))) ** 0.5
+    )
+    assert_allclose((table["mean"] - means.mean(0)) / means.std(0), 0, atol=error)
+    assert_allclose(table["sd"] / means.std(0), 1, atol=error)
+    for draws, prefix in ((means, ""), (new, "obs_")):
+        for bound, tail in (
+            (table[f"{prefix}lower"].values, 0.1),
+            (table[f"{prefix}upper"].values, 0.9),
+        ):
+            assert ((draws < bound).mean(0) < tail + 0.3 * error).all()
+            assert ((draws <= bound).mean(0) > tail - 0.3 * error).all()
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@routes
+def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, method):
+    X, y, _ = example(family, 1)
+    fit, explicit = fitted(family, method), fitted(family, "explicit")
+    eta = explicit.sample_predictions(X, offset=OFFSET, scale="link").values.reshape(-1, N)
+    posterior, named = (
+        explicit.to_datatree([]).posterior,
+        {"nu": "nuisance", "dispersion": "nuisance"},
+    )
+    own = {
+        named.get(name, name): posterior[name].values.reshape(-1, 1)
+        for name in ("sigma", *named)
+        if name in posterior
+    }
+    weights = np.exp(-distribution(family, eta, **own).log_density(y))
+    means = eta if family == "student_t" else distribution(family, eta, **own).frozen.mean()
+    spread = weights.std(0) / weights.mean(0)
+    tame = spread < 1  # elsewhere plain reweighting is no oracle
+    error = MAX_Z * sum(1 / f.diagnostics.min_ess for f in (explicit, fit)) ** 0.5
+    assert tame.sum() > N / 2
+    difference = fit.loo().elpd_i.values + np.log(weights.mean(0))
+    assert_allclose((difference / spread)[tame], 0, atol=error)
+    difference = fit.loo_predict() - np.average(means, 0, weights)
+    assert_allclose((difference / means.std(0) / np.hypot(1, spread))[tame], 0, atol=error)
+
+
+@routes
+def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, method, tmp_path):
+    fit = fitted(family, method)
+    fit.save(tmp_path / "fit.nc")
+    loaded = kit.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.predict(**NEW), fit.predict(**NEW), check_exact=True)
+    ends = [each._stream.sampler.advance(each._record.run.states[0], 3) for each in (fit, loaded)]
+    jax.tree.map(assert_array_equal, *ends)
+
+
+@pytest.mark.parametrize(("family", "method"), [("binomial", "auto"), ("poisson", "kernel")])
+def test_where_a_run_is_cut_changes_nothing(family, method):
+    sampler = sampler_of(family, 1, method, warmup=25)
+    state, traces = sampler.start(np.random.default_rng(0)), []
+    whole = sampler.advance(state, 42)
+    for _ in range(6):
+        state, trace = sampler.advance(state, 7)
+        traces.append(trace)
+    jax.tree.map(assert_array_equal, (state, Trace.join(traces)), whole)
+
+
+@pytest.mark.parametrize(
+    ("family", "mean", "effect"),
+    [("poisson", 1e4, 0), ("poisson", 0.05, 0), ("poisson", 3, 0), ("poisson", 1e4, 0.1)],
+)
+def test_extreme_counts_select_only_what_is_real(family, mean, effect):
+    rng, X = np.random.default_rng(0), data()[0]
+    y = rng.poisson(mean * np.exp(effect * X[:, 3])) + (np.arange(N) == 0)
+    fit = kit.fit(X, y, family=family, chains=2, warmup=60, draws=200, n_jobs=1, progress=False)
+    assert list(fit.groups().query("selected")["feature_a"]) == ["x3"] * (effect > 0)
+    assert fit.diagnostics.max_r_hat < 1.1
+
+
+def test_a_separated_response_has_a_finite_effect_and_converges():
+    X = data()[0]
+    fit = kit.fit(X, X[:, 3] < 0, family="binomial", chains=2, n_jobs=1, progress=False)
+    effect = fit.main_effects(["x3"]).iloc[0]
+    assert fit.diagnostics.converged and effect["selected"]
+    assert -50 < effect["lower"] < effect["upper"] < 0
