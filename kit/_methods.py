@@ -17,6 +17,7 @@ from kit._model.likelihood import Likelihood
 from kit._model.priors import Prior
 from kit._model.terms import Problem
 from kit._model.weight_space import WeightSpaceLikelihood
+from kit._run import draw_cap
 from kit._sampling.active import Split, active_likelihood, split_terms
 from kit._sampling.chain import MarginalSampler
 from kit._sampling.expansion import Expansion, expand
@@ -105,8 +106,10 @@ class Settings:
         if self.method in ("kernel", "nuts"):
             side = rows
         data = 3 * rows * (terms if self.method == "explicit" else features)
-        if family != "gaussian" and self.method == "auto" and _has_few_terms(rows, terms):
-            data += 2 * rows * terms  # their columns are kept
+        if family != "gaussian" and self.method in ("auto", "kernel", "nuts"):
+            draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)
+            keeps_columns = self.method == "auto" and _has_few_terms(rows, terms)
+            data += 2 * rows * (terms if keeps_columns else 2 * draws)  # else working data
         return 8 * (data + self.chains * (16 * side**2 + 100 * features))
 
 

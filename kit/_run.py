@@ -35,10 +35,14 @@ class Run(NamedTuple):
         return [trace for trace in self.traces if trace is not None]
 
 
+def draw_cap(rows: int, terms: int) -> int:
+    """Over all chains."""
+    return int(np.clip(3_200_000 / min(rows, terms), 4_000, 32_000))
+
+
 def rounds(sampler: Sampler, chains: int) -> list[int]:
     """The draws a chain after which convergence is judged. The last is the cap."""
-    side = min(sampler.problem.rows.size, sampler.problem.term_count)
-    cap = int(np.clip(3_200_000 / side, 4_000, 32_000)) // chains
+    cap = draw_cap(sampler.problem.rows.size, sampler.problem.term_count) // chains
     targets = [max(FIRST_ROUND_DRAWS // chains, 100)]
     while targets[-1] < cap:
         targets.append(min(int(targets[-1] * ROUND_GROWTH), cap))

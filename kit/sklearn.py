@@ -12,6 +12,7 @@ from kit._data.counts import read_trials
 from kit._data.names import is_label, listing, warn
 from kit._data.table import read_table
 from kit._model.priors import Prior
+from kit._posterior.prediction import expected
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -46,8 +47,9 @@ class _Estimator(BaseEstimator):
         return self
 
     def _mean(self, X: Any) -> Float[np.ndarray, " n"]:
-        table = self.result_.predict(X, offset=self.offset, unseen="average")
-        return table["mean"].to_numpy(copy=True)
+        fit = self.result_
+        new = fit._encoding.rows(X, offset=self.offset, unseen="average")
+        return expected(fit._stream, fit._encoding, new)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

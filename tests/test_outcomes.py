@@ -101,3 +101,18 @@ def test_the_pair_plot_follows_the_true_surface_on_the_link_scale(family):
     levels = np.array([-0.967, 0, 0.967])  # the middles of a normal's thirds
     assert_allclose(slopes, truth["effect"][0] + truth["effect"][3] * levels, rtol=0.2, atol=0.2)
     plt.close(ax.figure)
+
+
+@pytest.mark.parametrize("size", [10, 1_000])
+def test_a_large_effect_of_a_few_rows_is_not_taken_for_outliers(size):
+    rng, X = np.random.default_rng(0), simulated("student_t")[0][:100].copy()
+    X[:, 0] = np.arange(100) < 12
+    fit = kit.fit(X, size * X[:, 0] + rng.normal(size=100), family="student_t", **QUICK)
+    assert fit.main_effects(["x0"])["mean"].item() == pytest.approx(size, abs=1.5)
+
+
+def test_vast_counts_need_no_standardising():
+    X = simulated("poisson")[0]
+    y = np.random.default_rng(0).poisson(3e7 * np.exp(0.3 * X[:, 0]))
+    fit = kit.fit(X, y, family="poisson", standardize=False, **QUICK)
+    assert fit.main_effects(["x0"])["mean"].item() == pytest.approx(0.3, abs=1e-4)

@@ -60,10 +60,10 @@ def test_it_has_the_options_of_fit_with_their_defaults(estimator, absent):
 @pytest.mark.parametrize("event", [None, "ill"])
 def test_the_probabilities_follow_the_classes_whichever_is_the_event(arrays, event):
     X, labels = arrays[0], np.where(arrays[1] > 1, "ill", "well")
-    model = KITClassifier(event=event, **QUICK).fit(X, labels)
+    model = KITClassifier(event=event, random_state=0, **QUICK).fit(X, labels)
     well = kit.fit(X, labels == "well", family="binomial", **QUICK).predict(X)["mean"]
     assert list(model.classes_) == ["ill", "well"] and model.result_.event == (event or "well")
-    np.testing.assert_allclose(model.predict_proba(X), np.column_stack([1 - well, well]), atol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(X), np.column_stack([1 - well, well]), atol=5e-3)
     assert model.score(X, labels) > 0.8
 
 

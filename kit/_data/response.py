@@ -20,7 +20,7 @@ from kit._model.terms import Observed
 CONTINUOUS = ("gaussian", "student_t")
 OUTLYING = 4.0  # robust sds from the median, beyond which a y adds no more to Student's spread
 FIRST_NU, LEAST_FIRST_DISPERSION = 4.0, 0.01
-MAX_OFFSET_RANGE = 50.0  # on a log scale: rates or odds that differ by a factor of 10²¹
+MAX_OFFSET_RANGE = 23.0  # on a log scale: rates or odds that differ by a factor of 10¹⁰
 
 
 class Scaled(NamedTuple):

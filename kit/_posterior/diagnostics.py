@@ -116,7 +116,7 @@ def diagnose(posterior: Posterior, name: Callable[[Pooled], str], record: Record
             f"Its weak terms include {counted(outside, 'selected term')}. Weak terms have rough "
             "intervals, and predictions leave them out. Narrow features= or pairs=."
         )
-    caveats += _of_family(record)
+    caveats += _of_family(posterior, record)
     if survey is not None and (searched := survey.searched) < 1:
         caveats.append(
             f"The search for pairs without main effects reached {searched:.1%} of all pairs, those "
@@ -133,7 +133,7 @@ def diagnose(posterior: Posterior, name: Callable[[Pooled], str], record: Record
     )
 
 
-def _of_family(record: Record) -> list[str]:
+def _of_family(posterior: Posterior, record: Record) -> list[str]:
     outcome, expansion, caveats = record.design.outcome, record.setup.expansion, []
     if outcome is None or expansion is None:
         return []
@@ -145,6 +145,11 @@ def _of_family(record: Record) -> list[str]:
             f"It also takes the likelihood to be Gaussian around a first fit{held}. That is rough "
             'where the rows or the events are few: there, use method="auto".'
         )
+    if "nu" in posterior.scales and np.median(posterior.scales["nu"]) < 1:
+        caveats.append(
+            "nu is below 1, so the noise has heavier tails than a Cauchy's. A very large effect of "
+            'a few rows can pass for outliers: compare with family="gaussian", or transform y.'
+        )
     is_rigid = outcome.family == "poisson" or outcome.trials.max() > 1
     if is_rigid and expansion.pearson > OVERDISPERSED + 4 * (2 / len(outcome.values)) ** 0.5:
         remedy = 'use family="negative_binomial"'
@@ -154,6 +159,8 @@ def _of_family(record: Record) -> list[str]:
             f"Around the terms that stand out, y has at least {expansion.pearson:.1f} times the "
             f'variance that family="{outcome.family}" allows, so noise may pass for effects. '
             f"Unless many small effects are the cause, {remedy}."
+            + " Check too that the offset is a logarithm."
+            * (record.design.offset is not None)
         )
     return caveats
 

@@ -1,5 +1,6 @@
 """The expected response and new observations at new rows, in the user's units."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -29,14 +30,24 @@ def draws_for_rows(stream: Stream) -> int:
     return PREDICTION_DRAWS if stream.traces[0].observed is None else WORKING_DRAWS
 
 
+def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarray, " n"]:
+    """`predict`'s mean, without the intervals that take most of its time."""
+    law, result = stream.law(), np.empty(new.rows.size)
+    for slab, link in _links(stream, new):
+        shift = encoding.response_center + new.offset[slab]
+        if isinstance(law, Discrete):
+            link = link._replace(means=link.means + shift[:, None, None])
+            result[slab] = predictive.expected(law.mean, link).mean((1, 2))
+        else:
+            result[slab] = link.mean * encoding.response_spread + shift
+    return result
+
+
 def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> pd.DataFrame:
     limit = draws_for_rows(stream)
     sigma, law = stream.scales(limit).sigma, stream.law(limit)
-    width = max(sigma.size, min(stream.problem.rows.size, stream.problem.term_count))
-    result = np.empty((6, new.rows.size))
-    shift = encoding.response_center + new.offset
-    for slab in slabs(new.rows.size, width if law is None else max(width, 4 * predictive.POINTS)):
-        link = stream.mixture(partial(_ask, new.rows.take(slab)), limit)
+    result, shift = np.empty((6, new.rows.size)), encoding.response_center + new.offset
+    for slab, link in _links(stream, new):
         if isinstance(law, Discrete):
             link = link._replace(means=link.means + shift[slab, None, None])
             counts = predictive.count_interval(law, link, new.trials[slab], level)
@@ -82,6 +93,17 @@ def check_joint(count: int, what: str) -> None:
             f"joint draws take at most {MAX_JOINT:,} {what}, and these are {count:,}. Ask for "
             "fewer at a time; the tables and predict() have no such limit."
         )
+
+
+def _links(stream: Stream, new: NewRows) -> Iterator[tuple[slice, Mixture]]:
+    """The posterior of the terms' sum, a slab of rows at a time."""
+    limit, problem = draws_for_rows(stream), stream.problem
+    draws = stream.scales(limit).sigma.size
+    points = 0 if stream.sampler.outcome is None else 4 * predictive.POINTS
+    for slab in slabs(
+        new.rows.size, max(draws, points, min(problem.rows.size, problem.term_count))
+    ):
+        yield slab, stream.mixture(partial(_ask, new.rows.take(slab)), limit)
 
 
 def _ask(rows: Rows, conditioner: Conditioner) -> Reader:

@@ -17,7 +17,7 @@ from kit._model.terms import WIDE_VARIANCE, Observed, Problem, TermList
 from kit._sampling.scores import Scorer
 from kit._sampling.survey import Survey, survey
 
-MAX_ROUNDS = 5  # of choosing terms on the working data, and fitting them
+MAX_ROUNDS = 4  # of choosing terms on the working data, and fitting them
 MAX_STEPS, TOLERANCE = 100, 1e-4  # of Newton's method, and of the log density that it gains
 NUISANCE_RANGES = {"nu": (2.0, 100.0), "dispersion": (1e-6, 1e3)}  # a smaller ν can interpolate
 STEP_SIZES = 0.5 ** np.arange(20)
@@ -35,29 +35,53 @@ class Expansion(NamedTuple):
         return float(np.minimum(precision * (response - self.latent) ** 2, 25).mean())
 
 
+class _Candidate(NamedTuple):
+    expansion: Expansion
+    law: Family
+    terms: TermList
+    effects: Float[np.ndarray, " t"]
+    merit: float  # the log density, less a price for each term
+
+
 def expand(problem: Problem, outcome: Outcome) -> tuple[Survey, Expansion]:
     """Only the last round scans all pairs, which can take longer than the others together."""
-    unit_noise, law = not outcome.kind.has_sigma, outcome.law()
-    terms = TermList.mains(np.arange(0))
-    expansion, law, _ = _fit(problem, outcome, terms, law)
-    for remaining in reversed(range(MAX_ROUNDS)):
-        scorer = Scorer.build(problem._replace(observed=expansion.observed))
-        found = survey(scorer, unit_noise, scan=False)
-        is_last = not remaining or set(found.terms.keys) == set(terms.keys)
-        if is_last:
-            found = survey(scorer, unit_noise)
-        terms = found.terms
-        expansion, law, effects = _fit(problem, outcome, terms, law)
-        if is_last:
-            break
-    residual = expansion.observed.precision * (expansion.observed.response - expansion.latent)
-    return found._replace(effects=effects, noise=float(law.sigma), residual=residual), expansion
+    law, ones = outcome.law(), np.ones(problem.rows.size)
+    level = np.average(problem.observed.response, weights=problem.observed.precision)
+    starts = [
+        _fit(problem, outcome, TermList.mains(np.arange(0)), law, Observed(level * ones, ones))
+    ]
+    if law.has_sigma:  # from there, a large effect of a few rows would look like outliers
+        plain = Observed(outcome.values, ones)
+        terms = survey(Scorer.build(problem._replace(observed=plain)), scan=False).terms
+        starts.append(_fit(problem, outcome, terms, law, plain))
+
+    def refined(last: _Candidate, scan: bool) -> tuple[Survey, _Candidate]:
+        latent, observed, _ = last.expansion
+        found = survey(Scorer.build(problem._replace(observed=observed)), not law.has_sigma, scan)
+        return found, _fit(
+            problem, outcome, found.terms, last.law, observed._replace(response=latent)
+        )
+
+    def settled(fit: _Candidate) -> _Candidate:
+        for _ in range(MAX_ROUNDS):
+            before, fit = set(fit.terms.keys), refined(fit, scan=False)[1]
+            if set(fit.terms.keys) == before:
+                break
+        return fit
+
+    found, fit = refined(max(map(settled, starts), key=lambda each: each.merit), scan=True)
+    latent, (response, precision), _ = fit.expansion
+    noise, residual = float(fit.law.sigma), precision * (response - latent)
+    return found._replace(effects=fit.effects, noise=noise, residual=residual), fit.expansion
 
 
 def _fit(
-    problem: Problem, outcome: Outcome, terms: TermList, law: Family
-) -> tuple[Expansion, Family, Float[np.ndarray, " t"]]:
-    """The mode under a ridge prior, which keeps it finite if the terms separate the classes."""
+    problem: Problem, outcome: Outcome, terms: TermList, law: Family, start: Observed
+) -> _Candidate:
+    """The mode under a ridge prior, which keeps it finite if the terms separate the classes.
+
+    The search begins at the least-squares fit of `start`.
+    """
     columns = problem.rows.columns(TermList.join(terms, problem.fixed_terms))
     penalty = 1 / np.where(np.arange(len(columns)) < terms.size, SLAB_SCALE**2, WIDE_VARIANCE)
     if law.has_sigma:
@@ -66,8 +90,9 @@ def _fit(
     def height(at: np.ndarray) -> float:
         return outcome.log_likelihood(law, at @ columns) + law.log_prior() - penalty @ at**2 / 2
 
-    coefficients, last = np.zeros(len(columns)), -np.inf
-    coefficients[terms.size] = np.median(problem.observed.response) * law.has_sigma
+    root = np.sqrt(start.precision)
+    coefficients, last = np.linalg.lstsq((columns * root).T, start.response * root)[0], -np.inf
+    law = _best_law(outcome, law, coefficients @ columns) if law.has_sigma else law
     for _ in range(MAX_STEPS):
         slope, curvature = outcome.slopes(law, coefficients @ columns)
         hessian = (columns * curvature) @ columns.T + np.diag(penalty)
@@ -80,7 +105,8 @@ def _fit(
         last = now
     latent = coefficients @ columns
     expansion = Expansion(latent, outcome.expanded(law, latent), float(law.nuisance))
-    return expansion, law, coefficients[: terms.size]
+    price = np.log(len(problem.rows.features) + 10) * (terms.size + (~terms.is_main).sum())
+    return _Candidate(expansion, law, terms, coefficients[: terms.size], now - price)
 
 
 def _best_law(outcome: Outcome, law: Family, latent: np.ndarray) -> Family:

@@ -28,7 +28,7 @@ BINOMIAL_CYCLES, STUDENT_CYCLES, CYCLE_OPERATIONS = 12, 3, 1e9
 STRETCH, WIDEN = np.array([0, 1, -1, -1, 1]), np.array([1, -1, 1, 1, 0])
 MAX_PARTICLES, PARTICLE_ELEMENTS, ROTATIONS = 64, 2**19, 2
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
-# them have the posterior's variance to one part in its square.
+# them have the posterior's variance to within about 0.25%.
 SHARPNESS = 100.0
 
 
@@ -54,9 +54,10 @@ class FamilySampler(MarginalSampler):
     def draw(self, state: ChainState) -> Draw:
         """In weight space it keeps the coefficients, which are fewer than the rows."""
         working, (scales, local) = _working(state), jax.device_get(state.point[:2])
+        nuisance = working.nuisance if self.outcome.kind.nuisance_name else None
         if self.columns is None:
-            return Draw(scales, local, NO_COEFFICIENTS, self._kept_data(state), working.nuisance)
-        return Draw(scales, local, working.latent[self._rows :].copy(), None, working.nuisance)
+            return Draw(scales, local, NO_COEFFICIENTS, self._kept_data(state), nuisance)
+        return Draw(scales, local, working.latent[self._rows :].copy(), None, nuisance)
 
     def observing(self, working: Working, observed: Observed) -> Working:
         if self.columns is None:
@@ -231,6 +232,8 @@ class CorrectedSampler(FamilySampler):
         working = _working(state)
         latent = working.latent[: self._rows]
         seen = np.array([latent, *self.outcome.slopes(self.outcome.law(working.nuisance), latent)])
+        most = (self.outcome.values + self.outcome.trials).sum()  # more is a wild draw's
+        seen[1:] = seen[1:].clip(-most, most)
         share = 1 / (5 + max(state.sweeps - self.warmup / 2, 0))
         before = seen if working.averages is None else working.averages
         center, slope, curvature = averages = (1 - share) * before + share * seen

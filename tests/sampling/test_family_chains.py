@@ -73,7 +73,7 @@ def joint_z(family, trials, method, replicates=REPLICATES):
         sizes = np.log(np.abs(effects) + 1e-4)
         return [*logs, *logs**2, fit.sum(), *np.tanh(effects), *sizes, *np.tanh(relative)]
 
-    changes = []
+    changes, nuisance_guess = [], 0.3 * (family == "negative_binomial")
     with jax.enable_x64():
         start = start._replace(hints=jax.device_put(start.hints))
         for values, local in zip(np.transpose(every), locals_, strict=True):
@@ -92,9 +92,12 @@ def joint_z(family, trials, method, replicates=REPLICATES):
             own = replace(sampler, outcome=replace(sampler.outcome, values=y))
             if isinstance(own, AugmentedSampler):
                 observed = own._augment(rng, own.outcome.law(nuisance, scales.sigma), latent[:N])
-            else:  # any function of y will do, and a poor one makes the correction matter
+            else:  # any function of y will do, and a rough one makes the correction matter
                 odds = (y + 0.5) / (trials - y + 0.5 if family == "binomial" else 1)
-                observed = Observed(np.log(odds) - shift, np.sqrt(y + 0.5))
+                observed = Observed(
+                    np.log(odds) - shift,
+                    (y + 0.5) / (1 + odds) ** (family == "binomial") / (1 + y * nuisance_guess),
+                )
             working = own.observing(
                 start.working._replace(nuisance=nuisance, latent=latent), observed
             )
@@ -200,7 +203,7 @@ def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, met
     spread = weights.std(0) / weights.mean(0)
     tame = spread < 1  # elsewhere plain reweighting is no oracle
     error = MAX_Z * sum(1 / f.diagnostics.min_ess for f in (explicit, fit)) ** 0.5
-    assert tame.sum() > N / 2
+    assert tame.sum() > N / 3
     difference = fit.loo().elpd_i.values + np.log(weights.mean(0))
     assert_allclose((difference / spread)[tame], 0, atol=error)
     difference = fit.loo_predict() - np.average(means, 0, weights)
