@@ -1,6 +1,6 @@
 """Bayesian discovery of pairwise interactions in high dimensions."""
 
-from kit import datasets, plots
+from kit import datasets, linear, plots
 from kit._data.roles import Between
 from kit._errors import ConvergenceWarning, InputError
 from kit._fit import fit
@@ -19,6 +19,7 @@ __all__ = [
     "Ridge",
     "datasets",
     "fit",
+    "linear",
     "load",
     "plots",
 ]

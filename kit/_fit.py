@@ -43,6 +43,7 @@ def fit(
     event: Any = None,
     missing: str = "raise",
     standardize: bool = True,
+    qr: bool = False,
     method: str = "auto",
     chains: int = 4,
     warmup: int | None = None,
@@ -72,6 +73,8 @@ def fit(
         event: For a binary y, the label whose probability is modelled; by default 1 or True.
         missing: "raise"; "drop" incomplete rows; or "impute" the features' gaps.
         standardize: False to centre and scale nothing. The priors then apply in the data's units.
+        qr: With `pairs=False`: put the prior on the coefficients of Q, where X = QR. Effects are
+            still those of X's columns, but the prior no longer makes them sparse.
         method: "auto" is the fastest exact method for the shape. "kernel", "nuts" and "explicit"
             are exact too; "active" (many rows and many features) and "map" (a quick look) are not.
         chains: How many chains, from dispersed starts.
@@ -110,18 +113,20 @@ def fit(
         event=event,
         missing=missing,
         standardize=standardize,
-        admit=partial(settings.admit, family=family),
+        qr=qr,
+        admit=partial(settings.admit, family=family, qr=qr),
     )
     saved = None if path is None else resume(path, design, settings)
-    setup = saved.setup if saved else Setup.decide(settings, design.problem, design.outcome)
-    sampler = build_sampler(settings, design.problem, design.outcome, setup)
+    problem = design.sampled
+    setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome)
+    sampler = build_sampler(settings, problem, design.outcome, setup)
     record = partial(Record, design, settings, setup)
 
     def save(run: Run, finished: bool = False) -> None:
         if path is not None:
             storage.write(path, record(run, finished))
 
-    judge = _Judge(lambda run: Posterior(Stream(sampler, run.kept, n_jobs)))
+    judge = _Judge(lambda run: Posterior(Stream(sampler, run.kept, n_jobs, design.rotation)))
     if saved is not None and saved.finished:
         return checked(Fit(record(saved.run, True), judge.posterior(saved.run), progress))
     if method == "map" and isinstance(sampler, MarginalSampler):

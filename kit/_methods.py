@@ -67,8 +67,20 @@ class Settings:
         if self.draws is not None:
             check_count("draws", self.draws, least=1)
 
-    def admit(self, rows: int, features: int, terms: int, family: str = "gaussian") -> None:
+    def admit(
+        self, rows: int, features: int, terms: int, family: str = "gaussian", qr: bool = False
+    ) -> None:
         """Refuse a shape that is past the method's limits or the machine's memory."""
+        if qr and self.method == "active":
+            raise InputError(
+                'with qr=True every effect depends on many columns of Q, and method="active" '
+                'takes most of them to be unrelated. Use method="auto".'
+            )
+        if qr and terms > MAX_TERMS:
+            raise InputError(
+                f"qr=True takes at most {MAX_TERMS:,} terms, and this model has {terms:,}. Use "
+                "fewer features, or leave qr out."
+            )
         exact = terms <= MAX_TERMS or rows <= MAX_KERNEL_ROWS
         instead = 'method="auto"' if exact else 'method="active", which is approximate'
         limits = {

@@ -106,6 +106,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         trials: Any = None,
         missing: str = "raise",
         standardize: bool = True,
+        qr: bool = False,
         method: str = "auto",
         chains: int = 4,
         warmup: int | None = None,
@@ -125,6 +126,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         self.trials = trials
         self.missing = missing
         self.standardize = standardize
+        self.qr = qr
         self.method = method
         self.chains = chains
         self.warmup = warmup
@@ -175,6 +177,7 @@ class KITClassifier(ClassifierMixin, _Estimator):
         event: Any = None,
         missing: str = "raise",
         standardize: bool = True,
+        qr: bool = False,
         method: str = "auto",
         chains: int = 4,
         warmup: int | None = None,
@@ -192,6 +195,7 @@ class KITClassifier(ClassifierMixin, _Estimator):
         self.event = event
         self.missing = missing
         self.standardize = standardize
+        self.qr = qr
         self.method = method
         self.chains = chains
         self.warmup = warmup

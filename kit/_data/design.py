@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.linalg import solve_triangular
 
 from kit._data.categories import expanded_names, settle_categories
 from kit._data.columns import Columns
@@ -20,7 +21,8 @@ from kit._data.table import Table, read_table
 from kit._data.values import Coded, read_feature
 from kit._errors import InputError
 from kit._model.families import FAMILY_NAMES, Outcome
-from kit._model.terms import Problem, Structure
+from kit._model.rotation import Rotation, first_dependent, scaled_qr
+from kit._model.terms import Problem, Rows, Structure
 
 MIN_ROWS = 3
 _REPORTED_COLUMNS = 3  # unusable columns explained in one error
@@ -33,6 +35,18 @@ class Design:
     rows_used: Bool[np.ndarray, " rows"]  # over the input's rows
     offset: Float[np.ndarray, " n"] | None  # of the rows used, on the link's scale
     outcome: Outcome | None = None  # unless y is Gaussian
+    inverse_r: Float[np.ndarray, "d d"] | None = None  # for qr=True
+
+    @property
+    def rotation(self) -> Rotation | None:
+        return None if self.inverse_r is None else Rotation(self.problem.rows, self.inverse_r)
+
+    @property
+    def sampled(self) -> Problem:
+        """The problem whose coefficients the prior is on."""
+        if self.rotation is None:
+            return self.problem
+        return self.problem._replace(rows=self.rotation.apply(self.problem.rows))
 
     @property
     def family(self) -> str:
@@ -66,6 +80,7 @@ def prepare(
     event: Any = None,
     missing: str = "raise",
     standardize: bool = True,
+    qr: bool = False,
     admit: Callable[[int, int, int], None] = lambda rows, features, terms: None,
 ) -> Design:
     """Check and standardise the arguments of `kit.fit`.
@@ -78,6 +93,12 @@ def prepare(
     check_option("squares", squares, (True, False))
     check_option("standardize", standardize, (True, False))
     check_option("family", family, FAMILY_NAMES)
+    check_option("qr", qr, (True, False))
+    if qr and (plain(pairs) is not False or squares):
+        raise InputError(
+            "qr=True mixes the columns, so their products would be no pairs of your features. "
+            "Pass pairs=False and no squares=, or leave qr out."
+        )
     table = read_table(X)
     vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
     vectors |= {"trials": trials} if names_column(trials, table) else {}
@@ -136,7 +157,23 @@ def prepare(
         warn(f"Left out {counted(len(left_out), 'constant column')}: {listing(left_out)}.")
     rows = encoding.standardise(columns.take(order), used)
     problem = Problem(rows, scaled.observed, structure)
-    return Design(problem, encoding, used, response.offset, scaled.outcome)
+    inverse_r = _inverse_r(rows, encoding.names) if qr else None
+    return Design(problem, encoding, used, response.offset, scaled.outcome, inverse_r)
+
+
+def _inverse_r(rows: Rows, names: list[Label]) -> Float[np.ndarray, "d d"]:
+    if len(rows.features) >= rows.size:
+        raise InputError(
+            f"qr=True needs more rows than features, and there are {counted(rows.size, 'row')} "
+            f"and {len(rows.features):,} features. Use fewer features, or leave qr out."
+        )
+    triangle = scaled_qr(rows.features.T)[1]
+    if (column := first_dependent(triangle)) is not None:
+        raise InputError(
+            f"qr=True needs independent features, but {names[column]!r} is a combination of those "
+            "before it. Drop it, or leave qr out."
+        )
+    return solve_triangular(triangle, np.eye(len(triangle)))
 
 
 def _read_columns(table: Table, positions: np.ndarray) -> tuple[Columns, dict[int, list[str]]]:

@@ -77,7 +77,9 @@ class WeightConditioner:
         picker = self.reduced.terms.picker(terms)
         outside = np.flatnonzero(picker.sum(1) == 0)
         if self.remainder is None or not len(outside):
-            return WeightReader(weights @ picker)
+            matrix = weights @ picker
+            is_dense = 10 * matrix.nnz > np.prod(matrix.shape)  # as under qr=True
+            return WeightReader(matrix.toarray() if is_dense else matrix)
         wanted = terms.take(outside)
         known = self.remainder.terms.picker(wanted)
         information, score = known @ self.remainder.information, known @ self.remainder.score

@@ -62,7 +62,7 @@ def shrinkage(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     ax.grid(axis="y", color="0.92", linewidth=0.6)
     ax.set(xlim=(-0.03, 1.03), ylim=(bottom, 0), axisbelow=True)
     ax.set_xlabel("Shrinkage factor κ (0: kept, 1: removed)", **PLAIN)
-    ax.set_ylabel("Feature")
+    ax.set_ylabel("Feature" if fit._stream.rotation is None else "Column of Q, by its feature")
     style.legend_above(ax, [line])
     return ax
 

@@ -88,7 +88,7 @@ def variance_shares(stream: Stream) -> Float[np.ndarray, "4 draws"]:
     """Of covariates, main effects, products and noise. Each draw's shares add up to 1."""
     limit = TABLE_DRAWS if stream.has_coefficients else VARIANCE_DRAWS
     if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
-        stream = Stream(stream.sampler, stream.traces * 100, stream.n_jobs)
+        stream = replace(stream, traces=stream.traces * 100)
     *parts, whole = stream.sample(lambda each: each.parts(), 0, limit).reshape(-1, 4).T
     noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
     law, outcome = stream.law(limit), stream.sampler.outcome

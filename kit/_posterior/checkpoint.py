@@ -57,6 +57,7 @@ def _parts(design: Design) -> dict[str, object]:
         "offset": design.offset,
         "pairs or squares": structure,
         "missing=": encoding.imputes,
+        "qr=": design.inverse_r is not None,
     }
 
 

@@ -246,7 +246,8 @@ class Fit:
         record = record._replace(
             run=run, settings=dataclasses.replace(record.settings, draws=total)
         )
-        return checked(Fit(record, Posterior(Stream(sampler, run.kept, n_jobs)), self._progress))
+        stream = dataclasses.replace(self._stream, traces=run.kept)
+        return checked(Fit(record, Posterior(stream), self._progress))
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file for `kit.load`. It contains the training data."""
@@ -308,8 +309,8 @@ def load(path: str | os.PathLike) -> Fit:
             "kit.fit with the same checkpoint=."
         )
     design = record.design
-    sampler = build_sampler(record.settings, design.problem, design.outcome, record.setup)
-    return Fit(record, Posterior(Stream(sampler, record.run.kept, n_jobs=-1)))
+    sampler = build_sampler(record.settings, design.sampled, design.outcome, record.setup)
+    return Fit(record, Posterior(Stream(sampler, record.run.kept, -1, design.rotation)))
 
 
 def checked(fit: Fit) -> Fit:

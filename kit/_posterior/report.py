@@ -66,6 +66,10 @@ def report(
     blocks += ["", *_noise(scales)]
     if dropped := int((~design.rows_used).sum()):
         blocks.append(f"Dropped {counted(dropped, 'row')} with missing values.")
+    if design.inverse_r is not None:
+        blocks.append(
+            "With qr=True the prior is on Q, so the effects depend on the columns' order."
+        )
     if left_out := design.encoding.left_out:
         blocks.append(f"Left out as constant: {listing(left_out)}.")
     return Report([*blocks, _verdict(settings, draws, diagnostics), *diagnostics.problems])

@@ -11,6 +11,7 @@ from joblib import Parallel, delayed
 from kit._model.families import Family
 from kit._model.hierarchy import Globals
 from kit._model.likelihood import Conditioner, Reader, Sampling
+from kit._model.rotation import RotatedConditioner, Rotation
 from kit._model.terms import Observed, Problem
 from kit._posterior.mixture import Mixture
 from kit._sampling.sampler import Sampler
@@ -28,10 +29,13 @@ class Stream:
     sampler: Sampler
     traces: list[Trace]
     n_jobs: int | None
+    rotation: Rotation | None = None  # if the sampler's columns are Q's
 
     @property
     def problem(self) -> Problem:
-        return self.sampler.problem
+        """In the user's columns."""
+        problem = self.sampler.problem
+        return problem if self.rotation is None else problem._replace(rows=self.rotation.original)
 
     @property
     def has_coefficients(self) -> bool:
@@ -68,7 +72,7 @@ class Stream:
 
     def mixture(self, ask: Callable[[Conditioner], Reader], limit: int = TABLE_DRAWS) -> Mixture:
         def one(at: int, trace: Trace) -> list:
-            conditioner = self.sampler.conditioner(trace)
+            conditioner = self._conditioner(trace)
             reader, draws = ask(conditioner), trace.draws(self.every(limit))
             return [reader.moments(conditioner.condition(draw)) for draw in draws]
 
@@ -80,7 +84,7 @@ class Stream:
         rngs = np.random.default_rng(seed).spawn(len(self.traces))
 
         def one(at: int, trace: Trace) -> list:
-            conditioner = self.sampler.conditioner(trace)
+            conditioner = self._conditioner(trace)
             reader, draws = ask(conditioner), trace.draws(self.every(limit))
             return [reader.sample(conditioner.condition(draw), rngs[at]) for draw in draws]
 
@@ -92,3 +96,7 @@ class Stream:
             return Parallel(self.n_jobs, require="sharedmem")(
                 delayed(work)(at, trace) for at, trace in enumerate(self.traces)
             )
+
+    def _conditioner(self, trace: Trace) -> Conditioner:
+        inner = self.sampler.conditioner(trace)
+        return inner if self.rotation is None else RotatedConditioner(inner, self.rotation)

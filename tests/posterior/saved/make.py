@@ -23,7 +23,7 @@ def numbers(fit, new):
     names = list(fit.centers.index[:2])
     tables = {
         "mains": fit.main_effects(names),
-        "pairs": fit.interactions([names]),
+        "pairs": fit.interactions([names] if len(fit.interactions()) else []),
         "covariates": fit.covariate_effects(),
         "scales": fit.hyperparameters().iloc[:, :4],
         "predictions": fit.predict(new, offset="base" if "base" in new else None),
@@ -42,6 +42,7 @@ def main(folder):
     for name, fit, new in [
         ("study", cases.quick(study, "y", **cases.STUDY, **short), study[:2]),
         ("binary", cases.quick(wide, events, family="binomial", event="yes", **short), wide[:2]),
+        ("qr", cases.quick(wide.iloc[:, :6], y, pairs=False, qr=True, **short), wide.iloc[:2, :6]),
         (
             "counts",
             cases.quick(study.assign(y=counts, base=study["base"] / 20), "y", **COUNTS, **short),
