@@ -95,6 +95,11 @@ class MarginalSampler:
     def _coach(self) -> Coach:
         return Coach(self.scorer, self.prior, self.survey.candidates, self.plan.slots)
 
+    @property
+    def early_sweeps(self) -> int:
+        """Far from the posterior a screen is poor, but still leads there. So at first it decides."""
+        return self.warmup // 4
+
     def conditioner(self, trace: Trace) -> Conditioner:
         small = 1 / trace.globals.tau.max() if self.prior.has_locals else np.inf
         return self.likelihood.conditioner(self.problem, small)
@@ -218,8 +223,7 @@ class MarginalSampler:
         proposed, value, _ = evaluate(self.likelihood, point, *end[:3])
         gain = np.diff(report.log_densities)[0]
         chance = np.exp(np.nan_to_num(np.minimum(float(value) - current - gain, 0), nan=-np.inf))
-        # Far from the posterior the screen is poor, but still leads there.
-        is_early = count < self.warmup // 4 and np.isfinite(value)
+        is_early = count < self.early_sweeps and np.isfinite(value)
         if is_early or np.random.default_rng([*key, count]).random() < chance:
             point, current = proposed, float(value)
         passing = state.passing if is_early else float(0.95 * state.passing + 0.05 * chance)

@@ -111,6 +111,9 @@ class AugmentedSampler(FamilySampler):
 
     def _move(self, state: ChainState) -> tuple[ChainState, Report]:
         state, report = self._gaussian_sweep(state)
+        # An unchecked screen and fresh precisions would drive each other to ever denser fits.
+        if state.sweeps < self.early_sweeps and state.screen < len(self.screens):
+            return state, report
         rng, working = _generator(state, 1), _working(state)
         prior, scales = self._latent_prior(state.point, working), jax.device_get(state.point.scales)
         for _ in range(self._cycles):
