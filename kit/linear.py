@@ -57,7 +57,8 @@ def conjugate_posterior(
         )
     scales = np.broadcast_to(_positive("tau", tau) * local, d)
     # The prior is d more rows of data, so one QR gives the mean, the covariance and the misfit.
-    triangle = np.linalg.qr(np.vstack([np.column_stack([X * scales, y]), np.eye(d, d + 1)]), "r")
+    stacked = np.vstack([np.column_stack([X * scales, y]), np.eye(d, d + 1)])
+    triangle = np.asarray(np.linalg.qr(stacked, "r"))
     root = scales[:, None] * solve_triangular(triangle[:d, :d], np.eye(d))
     if is_free:
         df = 2 * _SHAPE + n

@@ -106,6 +106,19 @@ def test_ways_to_write_a_table(content, options, tmp_path):
     assert table.to_dict("list") == {"y": [1.5], "é": [2]}
 
 
+@pytest.mark.parametrize(
+    ("labels", "text", "event"),
+    [
+        ([1.0, 2.0], "2", 2),
+        ([True, False], "False", False),
+        (["1", "x"], "1", "1"),
+        ([0, 1], None, None),
+    ],
+)
+def test_the_event_is_matched_to_the_labels_as_read(labels, text, event):
+    assert case_study.event_label(pd.Series(labels), text) == event
+
+
 GOOD = b"y,dose\n1,2\n2,3\n4,1\n3,7\n"
 
 
@@ -126,6 +139,9 @@ GOOD = b"y,dose\n1,2\n2,3\n4,1\n3,7\n"
         (GOOD, ["--match", "("], "not a regular expression"),
         (GOOD, ["--match", "^x"], "matches none of 'y', 'dose'"),
         (GOOD, ["--family", "gausian"], "Did you mean 'gaussian'?"),
+        (b"y,dose\na,2\nb,3\na,1\n", ["--family", "binomial"], "as in --event 'b'"),
+        (GOOD, ["--family", "binomial", "--trials", "dose"], "more than trials"),
+        (GOOD, ["--offset", "does"], "Did you mean 'dose'?"),
         (GOOD, ["--chains", "0"], "chains=0"),
         (GOOD, ["--out", "data.csv"], "data.csv"),
     ],

@@ -97,7 +97,7 @@ class MarginalSampler:
 
     @property
     def early_sweeps(self) -> int:
-        """Far from the posterior a screen is poor, but still leads there. So at first it decides."""
+        """Those in which a screen decides alone: far from the posterior it only leads there."""
         return self.warmup // 4
 
     def conditioner(self, trace: Trace) -> Conditioner:

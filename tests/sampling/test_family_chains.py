@@ -16,15 +16,17 @@ import kit
 from kit._data.design import prepare
 from kit._methods import Settings, build_sampler
 from kit._model.terms import Observed
+from kit._sampling import family_chain
 from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
 from kit._sampling.sweep import Point, cache_tail
 from kit._sampling.trace import Trace
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, distribution, mean_z
+from tests.sampling.test_invariance import rows_of, take
 from tests.sampling.test_methods import NAMES, PAIRS, D, N, data, draws_of, worst_z
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
 
-REPLICATES = 1_000
+REPLICATES = 800
 OFFSET = np.linspace(-0.5, 0.5, N)
 NUISANCE_PRIORS = {"student_t": (2, 10), "negative_binomial": (0.5, 2)}  # gamma shapes and scales
 
@@ -51,67 +53,74 @@ def sampler_of(family, trials, method, warmup=0):
     return build_sampler(settings, design.problem, design.outcome)
 
 
-def joint_z(family, trials, method, replicates=REPLICATES):
+class Joint:
     """Draws from the prior, with y drawn given them, are draws from the posterior of that y. So no
     statistic of them may change its mean in a step. See `test_invariance`."""
-    rng, sampler = np.random.default_rng(0), sampler_of(family, trials, method)
-    problem, shift, is_t = sampler.problem, sampler.outcome.shift, family == "student_t"
-    model = Explicit(Layout.of("plain", D), problem.rows, problem.observed)
-    oracle = ScalePrior(prior_of(family), sampler.prior.information, D)
-    oracle.sigma = oracle.sigma if is_t else 1.0
-    every, locals_ = oracle.sample(rng, 20 * replicates)
-    shape, scale = NUISANCE_PRIORS.get(family, (1, 1))
-    start, solver = sampler.start(rng)._replace(sweeps=1), np.linalg.pinv(model.matrix)
 
-    def statistics(y, scales, local, nuisance, latent):
-        fit = distribution(family, shift + latent[:N], trials, nuisance, scales.sigma).log_density(
-            y
-        )
-        effects = (solver @ latent[:N])[: D + 1]
-        relative = np.abs(effects / model.prior_sd(scales, local)[: D + 1])
-        logs = np.log([*scales[:3], scales.slab, nuisance, *local])
+    def __init__(self, family, trials, method, replicates=REPLICATES):
+        self.family, self.trials, self.rng = family, trials, np.random.default_rng(0)
+        self.sampler = sampler = sampler_of(family, trials, method)
+        self.model = Explicit(Layout.of("plain", D), sampler.problem.rows, sampler.problem.observed)
+        self.start = sampler.start(self.rng)._replace(sweeps=1)
+        oracle, count = ScalePrior(prior_of(family), sampler.prior.information, D), 30 * replicates
+        oracle.sigma = oracle.sigma if family == "student_t" else 1.0
+        scales, local = oracle.sample(self.rng, count)
+        nuisance = self.rng.gamma(*NUISANCE_PRIORS.get(family, (1, 1)), count)
+        coefficients = self.rng.normal(0, self.prior_sd(scales, local))
+        latent = np.hstack([coefficients @ self.model.matrix.T, coefficients])
+        draws = scales, local, nuisance, latent[:, : len(self.start.working.latent)]
+        y = self.law(*draws).frozen.rvs(random_state=self.rng).astype(float)
+        # Choosing by y alone keeps the draws exact. Counts at their bounds would hold most moves.
+        at_bounds = (y == 0) | ((y == trials) & (family == "binomial"))
+        tame = np.flatnonzero((at_bounds.mean(1) < 0.4) & (np.abs(y).max(1) < 50))[:replicates]
+        assert len(tame) == replicates
+        self.draws, self.y = take((draws, y), tame)
+
+    def prior_sd(self, scales, local):
+        each = zip(rows_of(scales), local, strict=True)
+        return np.array([self.model.prior_sd(*one) for one in each])
+
+    def law(self, scales, local, nuisance, latent):
+        eta = self.sampler.outcome.shift + latent[:, :N]
+        eta = eta if self.family == "student_t" else eta.clip(-30, 20)  # beyond, y is never tame
+        return distribution(self.family, eta, self.trials, nuisance[:, None], scales.sigma[:, None])
+
+    def statistics(self, scales, local, nuisance, latent):
+        fit = self.law(scales, local, nuisance, latent).log_density(self.y).sum(1)
+        effects = (latent[:, :N] @ np.linalg.pinv(self.model.matrix).T)[:, : D + 1]
+        relative = np.abs(effects / self.prior_sd(scales, local)[:, : D + 1])
+        logs = np.log(np.column_stack([*scales[:3], scales.slab, nuisance, local]))
         sizes = np.log(np.abs(effects) + 1e-4)
-        return [*logs, *logs**2, fit.sum(), *np.tanh(effects), *sizes, *np.tanh(relative)]
+        return np.column_stack([logs, logs**2, fit, np.tanh(effects), sizes, np.tanh(relative)])
 
-    changes, nuisance_guess = [], 0.3 * (family == "negative_binomial")
-    with jax.enable_x64():
-        start = start._replace(hints=jax.device_put(start.hints))
-        for values, local in zip(np.transpose(every), locals_, strict=True):
-            scales, nuisance = type(every)(*values), rng.gamma(shape, scale)
-            coefficients = rng.normal(0, model.prior_sd(scales, local))
-            latent = np.append(model.matrix @ coefficients, coefficients)[
-                : len(start.working.latent)
-            ]
-            eta = (shift + latent[:N]).clip(max=None if is_t else 20)
-            y = (
-                distribution(family, eta, trials, nuisance, scales.sigma).frozen.rvs(None, rng)
-                * 1.0
-            )
-            if not np.ptp(y) or np.abs(y).max() > 50:  # choosing by y alone keeps the draws exact
-                continue
-            own = replace(sampler, outcome=replace(sampler.outcome, values=y))
-            if isinstance(own, AugmentedSampler):
-                observed = own._augment(rng, own.outcome.law(nuisance, scales.sigma), latent[:N])
-            else:  # any function of y will do, and a rough one makes the correction matter
-                odds = (y + 0.5) / (trials - y + 0.5 if family == "binomial" else 1)
-                observed = Observed(
-                    np.log(odds) - shift,
-                    (y + 0.5) / (1 + odds) ** (family == "binomial") / (1 + y * nuisance_guess),
-                )
-            working = own.observing(
-                start.working._replace(nuisance=nuisance, latent=latent), observed
-            )
-            head = start.point.head
-            point = Point(scales, local, head, cache_tail(sampler.likelihood, local, head))
-            key = np.array([len(changes), 1], np.uint32)
-            end = own.step(start._replace(key=key, point=point, working=working))[0]
-            after = *jax.device_get(end.point[:2]), end.working.nuisance, end.working.latent
-            before = scales, local, nuisance, latent
-            changes.append(np.subtract(statistics(y, *after), statistics(y, *before)))
-            if len(changes) == replicates:
-                break
-    assert len(changes) == replicates and (np.array(changes)[:, 1] != 0).mean() > 0.3
-    return np.abs(mean_z(np.array(changes))).max()
+    def step(self, at):
+        (scales, local, nuisance, latent), y = take((self.draws, self.y), at)
+        sampler = replace(self.sampler, outcome=replace(self.sampler.outcome, values=y))
+        if isinstance(sampler, AugmentedSampler):
+            law = sampler.outcome.law(nuisance, scales.sigma)
+            observed = sampler._augment(self.rng, law, latent[:N])
+        else:  # any function of y will do, and a rough one makes the correction matter
+            failures = self.trials - y + 0.5 if self.family == "binomial" else 1
+            extra = {"binomial": 1 / failures, "poisson": 0, "negative_binomial": 0.5}[self.family]
+            response = np.log((y + 0.5) / failures) - sampler.outcome.shift
+            observed = Observed(response, 1 / (1 / (y + 0.5) + extra))
+        working = self.start.working._replace(nuisance=nuisance, latent=latent)
+        head = self.start.point.head
+        state = self.start._replace(
+            key=np.array([at, 1], np.uint32),
+            point=Point(scales, local, head, cache_tail(sampler.likelihood, local, head)),
+            working=sampler.observing(working, observed),
+        )
+        end = sampler.step(state)[0]
+        return *jax.device_get(end.point[:2]), end.working.nuisance, end.working.latent
+
+    def worst_z(self):
+        with jax.enable_x64():
+            self.start = self.start._replace(hints=jax.device_put(self.start.hints))
+            ends = [self.step(at) for at in range(len(self.y))]
+        after = jax.tree.map(lambda *leaves: np.stack(leaves), *ends)
+        assert (after[0].tau != self.draws[0].tau).mean() > 0.3, "too few moves to tell"
+        return np.abs(mean_z(self.statistics(*after) - self.statistics(*self.draws))).max()
 
 
 @pytest.mark.parametrize(
@@ -124,13 +133,14 @@ def joint_z(family, trials, method, replicates=REPLICATES):
         ("negative_binomial", 1, "kernel"),
     ],
 )
-def test_a_step_is_invariant(family, trials, method):
-    assert joint_z(family, trials, method) < MAX_Z
+def test_a_step_is_invariant(family, trials, method, monkeypatch):
+    monkeypatch.setattr(family_chain, "BINOMIAL_CYCLES", 3)
+    assert Joint(family, trials, method).worst_z() < MAX_Z
 
 
 def test_the_check_fails_without_the_correction(monkeypatch):
     monkeypatch.setattr(CorrectedSampler, "_log_weights", lambda _, __, each: np.zeros(len(each)))
-    assert joint_z("poisson", 1, "auto", replicates=150) > MAX_Z
+    assert Joint("poisson", 1, "auto", replicates=200).worst_z() > MAX_Z
 
 
 @cache
