@@ -16,12 +16,12 @@ RESPONSE = "mpg"
 NOISE_COLUMNS, HELD_OUT_SHARE = 100, 0.2
 
 
-def cars_with_noise(rng: np.random.Generator) -> pd.DataFrame:
+def cars_with_noise(rng: np.random.Generator, columns: int = NOISE_COLUMNS) -> pd.DataFrame:
     """The 392 cars without gaps."""
     cars = local_data.cars().drop(columns="Name").dropna().rename(columns=str.lower)
     cars = cars.rename(columns={"miles_per_gallon": RESPONSE, "weight_in_lbs": "weight"})
     cars["year"] = cars["year"].dt.year
-    noise = pd.DataFrame(rng.standard_normal((len(cars), NOISE_COLUMNS)), cars.index)
+    noise = pd.DataFrame(rng.standard_normal((len(cars), columns)), cars.index)
     return cars.join(noise.add_prefix("noise_"))
 
 

@@ -79,6 +79,7 @@ def analyse(make: Callable[..., Data], n: int, d: int, arguments: dict) -> Row:
     for method in ("active", "map"):
         draws = arguments.get("draws", 250)  # enough to compare means and sds
         rough = kit.fit(X, y, progress=False, **arguments | {"method": method, "draws": draws})
+        row[f"{method}_converged"] = rough.diagnostics.converged
         row[f"{method}_mean_error_in_sds"], row[f"{method}_sd_error"] = distance(fit, rough)
     return row
 
@@ -92,7 +93,7 @@ CASES = {
         for family in ("binomial", "poisson", "negative_binomial")
     },
     "outliers": (with_outliers, 200, 1_000, {"family": "student_t"}),
-    "many_rows": (partial(clear, family="binomial"), 20_000, 20, {"family": "binomial"}),
+    "many_rows": (partial(clear, family="binomial"), 20_000, 25, {"family": "binomial"}),
 }
 
 if __name__ == "__main__":

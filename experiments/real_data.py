@@ -78,9 +78,8 @@ def accuracies(fit: kit.Fit, X: pd.DataFrame, y: pd.Series) -> Row:
     """Leave-one-out: ours by importance sampling, and the lasso's by tuning it anew each time."""
     lasso = LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0)
     tuned = GridSearchCV(lasso, {"C": [0.1, 0.3, 1, 10]}, scoring="neg_log_loss", cv=3)
-    scores = cross_val_score(
-        make_pipeline(StandardScaler(), tuned), X.to_numpy(), y, cv=LeaveOneOut()
-    )
+    model = make_pipeline(StandardScaler(), tuned)
+    scores = cross_val_score(model, X.to_numpy(), y, scoring="accuracy", cv=LeaveOneOut())
     return {
         "loo_accuracy": np.mean((fit.loo_predict() > 0.5) == y),
         "unreliable_rows": int((fit.loo().pareto_k > 0.7).sum()),

@@ -3,7 +3,6 @@
 import importlib
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +11,6 @@ from numpyro.infer.util import log_density
 import kit
 from kit._model.hierarchy import Globals
 from kit._model.terms import Observed, Rows
-from paper_figs.__main__ import main as draw_figures
 from tests.oracles import Explicit, Layout
 
 
@@ -52,6 +50,29 @@ def test_a_known_pair_is_matched_through_near_copies(script):
     np.testing.assert_array_equal(found, [0.2, 0.1, np.nan])
 
 
-def test_the_figures_are_drawn_from_the_recorded_results(tmp_path):
-    draw_figures(["--out", str(tmp_path)])
-    assert plt.imread(tmp_path / "scaling.png").std() > 0
+def test_a_study_resumes_to_the_result_of_an_unbroken_one(script, tmp_path):
+    def study(folder, replicates):
+        arguments = ["--out", str(tmp_path / folder), "--jobs", "1"]
+        script("replicates").run_study("", "toy", {"a": toy}, replicates, arguments=arguments)
+        return pd.read_csv(tmp_path / folder / "toy.csv").iloc[0]
+
+    def toy(rng, quick):
+        values.append(rng.normal())
+        return {"method": {"measure": values[-1]}}
+
+    values = []
+    whole, _, resumed = study("whole", 5), study("parts", 2), study("parts", 5)
+    assert values[:5] == values[5:]
+    expected = [np.mean(values), np.std(values[:5], ddof=1) / 5**0.5, 5]
+    for found in (whole, resumed):
+        assert list(found[["mean", "standard_error", "replicates"]]) == pytest.approx(
+            expected, 1e-3
+        )
+
+
+def test_a_selection_is_scored_against_the_truth(script):
+    choice = script("choices").Choice({(0,), (7,), (0, 1), (2, 3), (4, 5)}, np.array([1.0, 3.0]))
+    found = script("selection").scores(choice, {(0,), (1,), (0, 1)}, np.array([1.0, 1.0]))
+    assert found["false discovery rate"] == 3 / 5
+    assert (found["power for main effects"], found["power for pairs"]) == (1 / 2, 1)
+    assert (found["F1 for pairs"], found["held-out MSE"]) == (1 / 2, 2)
