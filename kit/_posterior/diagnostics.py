@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from kit._data.names import counted, listing
 from kit._model.hierarchy import Globals
+from kit._posterior.assumptions import doubts
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import MAX_LFSR, Posterior
 from kit._posterior.record import Record
@@ -117,6 +118,11 @@ def diagnose(posterior: Posterior, name: Callable[[Pooled], str], record: Record
             "intervals, and predictions leave them out. Narrow features= or pairs=."
         )
     caveats += _of_family(posterior, record)
+    problem = posterior.stream.problem
+    if record.design.outcome is None and problem.structure.pair_count:
+        pooled, mixture = posterior.findings()
+        selected = np.flatnonzero(mixture.false_sign_rates()[0] <= MAX_LFSR)
+        caveats += doubts(problem, [pooled[at] for at in selected], name)
     if survey is not None and (searched := survey.searched) < 1:
         caveats.append(
             f"The search for pairs without main effects reached {searched:.1%} of all pairs, those "
