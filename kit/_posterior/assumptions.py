@@ -7,112 +7,131 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from kit._data.names import listing
-from kit._model.terms import Problem, TermList
-from kit._posterior.pooling import Pooled, leads
+from kit._model.terms import Problem, Rows, TermList
+from kit._posterior.pooling import Pooled, expand
+from kit._posterior.refit import Refit
+from kit._sampling.scores import largest
 
 # A rival must beat chance among some tens of them. A pair that falls below DOUBT_T would not be
 # selected from even a few hundred.
 RIVAL_T, DOUBT_T = 3.5, 3.0
-MAX_RIVALS, NEIGHBOURS = 8, 4
+MAX_CURVES, NEIGHBOURS, MEMBERS = 8, 4, 5
+MAX_ELEMENTS = 2**24  # terms × rows
 UNEVEN_RATIO = 1.5  # of two standard errors that agree to about 15% under even noise
-TINY = 1e-8
+_CAVEATS = {
+    "mains": "Main effects of the same features can take the place of {pairs}. Look at "
+    "kit.plots.pair before you report an interaction.",
+    "curve": "A curved effect of {curved} can take the place of {pairs}. Fit again with "
+    "squares=True, or with a transform of what is curved. For a covariate, add its square.",
+    "scale": "The scale of y may be the cause of {pairs}. Fit again with y transformed, for "
+    "example by its logarithm.",
+    "rows": "The evidence for {pairs} rests on a few rows, or on rows that are noisier than the "
+    'rest. Look at kit.plots.pair, and fit again with family="student_t", with '
+    "precision_weights=, or with y or skewed features transformed.",
+}
 
 
-class _Refit(NamedTuple):
-    columns: Float[np.ndarray, "k n"]
-    weights: Float[np.ndarray, "k n"]  # each coefficient is this combination of the response
-    coefficients: Float[np.ndarray, " k"]
-    residual: Float[np.ndarray, " n"]
-    noise: float
+class Doubts(NamedTuple):
+    causes: dict[Pooled, str]  # a key of _CAVEATS for each doubted pair
+    curved: list[int]  # features or covariates
 
-    @classmethod
-    def of(cls, columns: np.ndarray, response: np.ndarray) -> "_Refit":
-        lengths = np.linalg.norm(columns, axis=1, keepdims=True) + TINY
-        weights = np.linalg.pinv((columns / lengths).T, TINY) / lengths
-        residual = response - weights @ response @ columns
-        noise = np.sqrt(residual @ residual / (len(response) - len(columns))) + TINY
-        return cls(columns, weights, weights @ response, residual, noise)
-
-    @property
-    def t(self) -> Float[np.ndarray, " k"]:
-        return np.abs(self.coefficients) / self.noise / np.linalg.norm(self.weights, axis=1)
-
-    @property
-    def robust_t(self) -> Float[np.ndarray, " k"]:
-        """With each row's variance from its own leave-one-out residual (HC3). A row that alone
-        sets a coefficient has none, and counts as very noisy."""
-        free_share = 1 - np.einsum("kn,kn->n", self.columns, self.weights) + TINY
-        variances = (self.residual**2 + TINY * self.noise**2) / free_share**2
-        return np.abs(self.coefficients) / np.sqrt(self.weights**2 @ variances)
-
-    def t_if_added(self, others: Float[np.ndarray, "m n"]) -> Float[np.ndarray, " m"]:
-        outside = others - others @ self.weights.T @ self.columns
-        lengths = np.linalg.norm(outside, axis=1)
-        return np.abs(outside @ self.residual) / self.noise / (lengths + TINY**0.5)
+    def caveats(self, name: Callable[[Pooled], str]) -> list[str]:
+        curved = listing([name(Pooled((at,))) for at in self.curved])
+        return [
+            text.format(pairs=listing(pairs), curved=curved)
+            for key, text in _CAVEATS.items()
+            if (pairs := [name(pair) for pair, cause in self.causes.items() if cause == key])
+        ]
 
 
-def doubts(problem: Problem, selected: list[Pooled], name: Callable[[Pooled], str]) -> list[str]:
-    """A caveat for each assumption that some of the `selected` pairs depend on."""
-    pairs = [each for each in selected if each.second and each.second[0] != each.first[0]]
-    rows, root = problem.rows, np.sqrt(problem.observed.precision)
-    terms = leads(pairs + [each for each in selected if each not in pairs])
-    mains = TermList.mains(terms.features)
-    terms = TermList.join(terms, mains, problem.fixed_terms).unique()
-    if not pairs or 2 * (terms.size + MAX_RIVALS) > rows.size:
-        return []
-    response = problem.observed.response * root
-    fit = _Refit.of(rows.columns(terms) * root, response)
-    additive = fit.coefficients[terms.is_main] @ rows.columns(terms.take(terms.is_main))
-    curved, squares = _squares(problem, terms.take(slice(len(pairs))).features, mains.first)
+def doubts(problem: Problem, selected: list[Pooled]) -> Doubts:
+    """Empty also where the findings are too many to refit."""
+    if not any(each.second for each in selected):
+        return Doubts({}, [])
+    shortened = [Pooled(each.first[:MEMBERS], each.second[:MEMBERS]) for each in selected]
+    members = [expand(problem, [each])[0] for each in shortened]
+    found, fixed = TermList.join(*members), problem.fixed_terms
+    features = _with_neighbours(problem.rows, found)
+    curvable = np.append(features[~problem.structure.squared[features]], fixed.first[1:])
+    squares = TermList(curvable, curvable)
+    terms = TermList.join(fixed, found, TermList.mains(features), squares).unique()
+    n, most = problem.rows.size, fixed.size + 3 * len(selected) + 2
+    if most > n / 2 or terms.size * n > MAX_ELEMENTS:
+        return Doubts({}, [])
+    root = np.sqrt(problem.observed.precision)
+    columns, response = _unit_free_columns(problem.rows, terms) * root, problem.observed.response
+    response = (response - response.mean()) * root
+    refit = Refit(columns, response)
+
+    # The member that fits best stands for its group.
+    choices = [terms.locate(each).tolist() for each in members]
+    chosen, always = [each[0] for each in choices if each], list(range(fixed.size))
+    for at, candidates in enumerate(filter(None, choices)):
+        chosen[at] = refit.best_to_add(always + chosen[:at] + chosen[at + 1 :], candidates)
+    findings = [each for each, has in zip(selected, choices, strict=True) if has]
+    is_pair = terms.second[chosen] > terms.first[chosen]
+    if not is_pair.any():
+        return Doubts({}, [])
+
+    def with_mains(model: list[int]) -> list[int]:
+        own = terms.locate(TermList.mains(terms.take(model).features)).tolist()
+        return list(dict.fromkeys(model + own))
+
+    bare = chosen + always
+    base = with_mains(bare)
     # The square of the additive fit is Tukey's test for a response on the wrong scale.
-    rivals = np.vstack([squares, (additive - additive.mean()) ** 2]) * root
-
-    names, caveats = np.array([name(each) for each in pairs], object), []
-    standing = fit.t[: len(pairs)] > DOUBT_T
-    fragile = (fit.robust_t < np.minimum(DOUBT_T, fit.t / UNEVEN_RATIO))[: len(pairs)]
-    for _ in range(MAX_RIVALS):
-        strength = fit.t_if_added(rivals)
-        if strength[best := strength.argmax()] < RIVAL_T:
+    additive = refit.fitted(base, [at for at in base if terms.is_main[at]]) / root
+    refit = Refit(np.vstack([columns, (additive - additive.mean()) ** 2 * root]), response)
+    scaled = [*base, terms.size] if _is_real(refit, [*base, terms.size], len(base)) else base
+    curved: list[int] = []
+    bent, candidates = base, terms.locate(squares).tolist()
+    while candidates and len(curved) < MAX_CURVES and len(bent) < n / 2:
+        candidates.remove(best := refit.best_to_add(bent, candidates))
+        if best in bent or not _is_real(refit, wider := with_mains([*bent, best]), len(bent)):
             break
-        fit = _Refit.of(np.vstack([fit.columns, rivals[best]]), response)
-        if (fallen := standing & (fit.t[: len(pairs)] < DOUBT_T)).any():
-            feature = name(Pooled((curved[best],))) if best < len(curved) else None
-            caveats.append(_explained_away(list(names[fallen]), feature))
-            standing, fragile = standing & ~fallen, fragile & ~fallen
-    if fragile.any():
-        caveats.append(
-            f"The evidence for {listing(list(names[fragile]))} rests on a few rows, or on rows "
-            'that are noisier than the rest. Fit again with family="student_t", with '
-            "precision_weights=, or with y or skewed features transformed."
-        )
-    return caveats
+        bent, curved = wider, [*curved, int(terms.first[best])]
+    final = min(bent, scaled, key=lambda model: refit.deviance(model) + RIVAL_T**2 * len(model))
 
-
-def _squares(
-    problem: Problem, paired: np.ndarray, found: np.ndarray
-) -> tuple[np.ndarray, Float[np.ndarray, "m n"]]:
-    """The features that might be curved, and what each one's square adds to a straight line."""
-    features = problem.rows.features
-    centred = features[paired] - features[paired].mean(1, keepdims=True)
-    spread = np.einsum("dn,dn->d", features, features) / features.shape[1] - features.mean(1) ** 2
-    closeness = np.abs(centred @ features.T) / np.sqrt(spread.clip(min=TINY))
-    near = np.argsort(-closeness, axis=1)[:, : NEIGHBOURS + 1]
-    curved = np.union1d(found, near)
-    curved = curved[~problem.structure.squared[curved] & (spread[curved] > TINY)]
-    unit = (features[curved] - features[curved].mean(1)[:, None]) / np.sqrt(spread[curved, None])
-    return curved, unit**2 - 1 - (unit**3).mean(1, keepdims=True) * unit
-
-
-def _explained_away(pairs: list[str], curved: str | None) -> str:
-    if curved is None:
-        return (
-            f"The evidence for {listing(pairs)} goes if y may curve with the sum of the main "
-            "effects, so y's scale may be the cause. Fit again with y transformed, by log for one."
-        )
-    return (
-        f"The evidence for {listing(pairs)} goes if the effect of {curved!r} may be curved. "
-        f"Fit again with squares=True, or with {curved!r} transformed."
+    count = len(chosen)
+    before, after_mains, after = (refit.t(model)[:count] for model in (bare, base, final))
+    robust = refit.robust_t(final)[:count]
+    causes = np.select(
+        [
+            (before > DOUBT_T) & (np.maximum(after_mains, after) < DOUBT_T),
+            (after_mains > DOUBT_T) & (after < DOUBT_T),
+            robust < np.minimum(DOUBT_T, after / UNEVEN_RATIO),
+        ],
+        ["mains", "curve" if final is bent else "scale", "rows"],
+        "",
     )
+    doubted = np.flatnonzero(is_pair & (causes != ""))
+    return Doubts({findings[at]: str(causes[at]) for at in doubted}, curved)
+
+
+def _is_real(refit: Refit, model: list[int], at: int) -> bool:
+    """Whether a rival stands out, and not through an outlier."""
+    return refit.t(model)[at] > RIVAL_T and refit.robust_t(model)[at] > DOUBT_T
+
+
+def _with_neighbours(rows: Rows, terms: TermList) -> np.ndarray:
+    """The terms' features, and those that correlate most with a feature of a pair."""
+    found, spread = [terms.features], np.ones(len(rows.features))
+    for start in range(0, len(spread), step := 2**20 // rows.size + 1):
+        spread[start : start + step] = rows.features[start : start + step].std(1)
+    for feature in rows.features[terms.take(~terms.is_main).features]:
+        closeness = np.abs(rows.features @ (feature - feature.mean())) / spread.clip(min=1e-300)
+        found.append(largest(closeness, min(NEIGHBOURS + 1, len(spread))))
+    return np.unique(np.concatenate(found))
+
+
+def _unit_free_columns(rows: Rows, terms: TermList) -> np.ndarray:
+    """Of centred features, whatever `standardize` was. The first term is the intercept."""
+    used = np.sort(terms.features)
+    values = rows.columns(TermList.mains(used))
+    values = values - values.mean(1, keepdims=True)
+    second = np.where(terms.is_main, terms.second, np.searchsorted(used, terms.second))
+    columns = Rows(values, rows.fixed).columns(TermList(np.searchsorted(used, terms.first), second))
+    columns[0] = 1
+    return columns

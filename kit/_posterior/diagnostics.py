@@ -118,11 +118,8 @@ def diagnose(posterior: Posterior, name: Callable[[Pooled], str], record: Record
             "intervals, and predictions leave them out. Narrow features= or pairs=."
         )
     caveats += _of_family(posterior, record)
-    problem = posterior.stream.problem
-    if record.design.outcome is None and problem.structure.pair_count:
-        pooled, mixture = posterior.findings()
-        selected = np.flatnonzero(mixture.false_sign_rates()[0] <= MAX_LFSR)
-        caveats += doubts(problem, [pooled[at] for at in selected], name)
+    if record.design.outcome is None and posterior.stream.problem.structure.pair_count:
+        caveats += doubts(posterior.stream.problem, posterior.selected()).caveats(name)
     if survey is not None and (searched := survey.searched) < 1:
         caveats.append(
             f"The search for pairs without main effects reached {searched:.1%} of all pairs, those "

@@ -40,6 +40,10 @@ class Posterior:
             self._findings[key] = Findings(pooled, self.mixture(pooled))
         return self._findings[key]
 
+    def selected(self) -> list[Pooled]:
+        pooled, mixture = self.findings()
+        return [pooled[at] for at in np.flatnonzero(mixture.false_sign_rates()[0] <= MAX_LFSR)]
+
     def mixture(self, pooled: list[Pooled]) -> Mixture:
         """Groups of one have the very numbers of the effect tables."""
         terms, weights = expand(self.stream.problem, pooled)

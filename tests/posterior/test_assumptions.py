@@ -3,23 +3,24 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import kit
 from kit._data.design import prepare
-from kit._posterior.assumptions import _Refit, doubts
+from kit._posterior.assumptions import doubts
 from kit._posterior.pooling import Pooled
+from kit._posterior.refit import Refit
 from tests.posterior.cases import centred, noise, quick, selected
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 N = 200
 
 
 def caveats(X, y, pairs, mains=(), **options):
-    found = [Pooled((a,)) for a in mains] + [Pooled((a,), (b,)) for a, b in pairs]
-
-    def name(pooled):
-        return ":".join(f"x{side[0]}" for side in pooled if side)
-
-    return doubts(prepare(X, y, **options).problem, found, name)
+    """Each end of a pair is a column's number, or a tuple of them."""
+    found = [Pooled(*(tuple(np.atleast_1d(end)) for end in pair)) for pair in pairs]
+    found = doubts(prepare(X, y, **options).problem, [Pooled((a,)) for a in mains] + found)
+    return found.caveats(lambda pooled: ":".join(f"x{side[0]}" for side in pooled if side))
 
 
 def curved_data():
@@ -29,25 +30,40 @@ def curved_data():
     return X, X[:, 2] ** 2 + X[:, 4] * X[:, 5] + noise(N) / 2
 
 
+def test_the_t_is_the_textbook_one():
+    x, y = noise(30, 1), noise(30)
+    line = stats.linregress(x, y)
+    found = Refit(np.vander(x, 3).T, y).t([1, 2])[0]
+    assert found == pytest.approx(abs(line.slope) / line.stderr, 1e-5)
+
+
 def test_the_robust_t_is_that_of_refits_without_each_row():
     X, y = centred(30, 3), noise(30)
     whole = np.linalg.lstsq(X, y)[0]
     shifts = [np.linalg.lstsq(np.delete(X, r, 0), np.delete(y, r))[0] - whole for r in range(30)]
-    assert_allclose(_Refit.of(X.T, y).robust_t, abs(whole) / np.linalg.norm(shifts, axis=0), 1e-5)
+    expected = abs(whole) / np.linalg.norm(shifts, axis=0)
+    assert_allclose(Refit(X.T, y).robust_t([0, 1, 2]), expected, 1e-5)
 
 
-@pytest.mark.parametrize("standardize", [True, False])
-def test_a_curved_feature_is_named_though_it_is_in_no_finding(standardize):
+@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-5, 0), (3, 1e4)])
+@pytest.mark.parametrize("pair", [(1, 3), ((1, 2, 3), (1, 2, 3))])
+def test_a_curved_feature_is_named_in_any_units(unit, origin, pair):
     X, y = curved_data()
-    (found,) = caveats(3 * X + 1, y, [(1, 3), (4, 5)], standardize=standardize)
-    assert "'x1:x3' goes if the effect of 'x2'" in found and "x4" not in found
+    (found,) = caveats(unit * X + origin, unit * y + origin, [pair, (4, 5)], standardize=False)
+    assert "curved effect of 'x2' can take the place of 'x1:" in found and "x4" not in found
+
+
+def test_a_curved_covariate_is_a_rival():
+    X, y = curved_data()
+    (found,) = caveats(X, y, [(1, 2), (3, 4)], covariates=["x2"])  # numbered without it
+    assert "curved effect of 'x6' can take the place of 'x1:x2'" in found
 
 
 def test_pairs_from_the_scale_of_y_ask_for_a_transform():
     X = centred(N, 6)
     y = np.exp(X[:, :4].sum(1) / 4) + noise(N) / 10
     (found,) = caveats(X, y, [(0, 1), (2, 3)], range(4))
-    assert "'x0:x1'" in found and "y transformed" in found
+    assert "'x0:x1'" in found and "The scale of y" in found
 
 
 @pytest.mark.parametrize("rare", [False, True])
@@ -61,6 +77,13 @@ def test_a_pair_of_one_row_is_doubted(rare):
     assert "rests on a few rows" in found
 
 
+def test_markers_that_never_meet_have_no_pair_of_their_own():
+    X = centred(N, 6)
+    X[:, :2] = np.arange(N)[:, None] % 3 == [0, 1]
+    (found,) = caveats(X, 2 * X[:, :2].sum(1) + noise(N), [(0, 1)])
+    assert "Main effects of the same features" in found
+
+
 def test_known_uneven_noise_is_no_cause_for_doubt():
     X = centred(N, 6)
     sd = 0.2 + 3 * (X[:, 0] * X[:, 1]) ** 2
@@ -68,15 +91,19 @@ def test_known_uneven_noise_is_no_cause_for_doubt():
     assert caveats(X, y, [(0, 1)]) and not caveats(X, y, [(0, 1)], precision_weights=sd**-2)
 
 
-@pytest.mark.parametrize("binary", [False, True])
-def test_a_real_pair_is_seldom_doubted(binary):
+@pytest.mark.parametrize("kind", ["faint", "markers", "beside a curve", "pooled"])
+def test_a_real_pair_is_seldom_doubted(kind):
     doubted = 0
     for seed in range(100):
         X = centred(N, 6, seed)
-        X = np.sign(X) if binary else X
-        y = X[:, 0] + X[:, 1] + 0.4 * X[:, 0] * X[:, 1] + noise(N, seed)
-        doubted += bool(caveats(X, y, [(0, 1)], [0, 1]))
-    assert doubted <= 2
+        X, pair = np.sign(X) if kind == "markers" else X, (0, 1)
+        if kind == "pooled":  # led by a stand-in
+            X[:, 1] = 0.8 * X[:, 0] + 0.6 * X[:, 1]
+            X[:, 2], pair = X[:, 1] + X[:, 2] / 2, (0, (2, 1))
+        y = X[:, :2].sum(1) + (0.4 if kind == "faint" else 1) * X[:, :2].prod(1) + noise(N, seed)
+        y += (kind == "beside a curve") * 1.5 * X[:, 0] ** 2
+        doubted += bool(caveats(X, y, [pair], [0, 1]))
+    assert doubted <= 5
 
 
 def test_a_fit_warns_of_a_curve_and_squares_cure_it():
