@@ -1,0 +1,89 @@
+"""What the statistical studies share: seeded replicates that resume, and standard errors."""
+
+import argparse
+import warnings
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from tqdm.auto import tqdm
+
+import kit
+
+RESULTS = Path(__file__).parent / "results"
+KEYS = ["setting", "method", "measure"]
+Scores = dict[str, dict[str, float]]  # by method, then by measure
+Replicate = Callable[[np.random.Generator, bool], Scores]  # the flag is --quick
+
+
+def fit(X: Any, y: Any, rng: np.random.Generator, **options: Any) -> kit.Fit:
+    """On one core, since the replicates fill the others. A study counts the unconverged fits."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", kit.ConvergenceWarning)
+        return kit.fit(X, y, seed=int(rng.integers(2**31)), n_jobs=1, progress=False, **options)
+
+
+def means(rows: pd.DataFrame) -> pd.DataFrame:
+    values = rows.groupby(KEYS, sort=False)["value"]
+    return values.agg(mean="mean", standard_error="sem", replicates="count")
+
+
+def run_study(
+    description: str | None,
+    name: str,
+    settings: dict[str, Replicate],
+    replicates: int,
+    summarise: Callable[[pd.DataFrame], pd.DataFrame] = means,
+    arguments: list[str] | None = None,
+) -> None:
+    """Writes NAME_replicates.csv and its summary NAME.csv after every replicate."""
+    parser = argparse.ArgumentParser(
+        description=description,
+        epilog=f"It resumes from {name}_replicates.csv. Delete that file to start again.",
+    )
+    parser.add_argument("settings", nargs="*", help=f"any of {', '.join(settings)}; by default all")
+    parser.add_argument("--replicates", type=int, help=f"of each setting; by default {replicates}")
+    parser.add_argument("--quick", action="store_true", help="only see that it runs")
+    parser.add_argument("--jobs", type=int, default=-1, help="replicates at once, as in joblib")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder")
+    chosen = parser.parse_args(arguments)
+    if unknown := set(chosen.settings) - set(settings):
+        parser.error(f"no setting {', '.join(sorted(unknown))}: choose from {', '.join(settings)}")
+    chosen.out.mkdir(parents=True, exist_ok=True)
+    name += "_quick" * chosen.quick
+    path = chosen.out / f"{name}_replicates.csv"
+    parts = [pd.read_csv(path)] if path.exists() else []
+    done = {key for part in parts for key in zip(part["setting"], part["replicate"], strict=True)}
+    # In turns and in order, so that a run cut short is not biased towards the quick replicates.
+    jobs = [
+        delayed(_score)(settings[setting], setting, replicate, chosen.quick)
+        for replicate in range(chosen.replicates or (1 if chosen.quick else replicates))
+        for setting in chosen.settings or settings
+        if (setting, replicate) not in done
+    ]
+    results = Parallel(chosen.jobs, return_as="generator", batch_size=1)(jobs)
+    for rows in tqdm(results, total=len(jobs), unit="replicate", disable=None):
+        parts = [pd.concat([*parts, rows])]
+        _write(parts[0], path)
+        _write(summarise(parts[0]).reset_index(), chosen.out / f"{name}.csv")
+    print(summarise(parts[0]).to_string(float_format="{:.3g}".format))
+
+
+def _score(work: Replicate, setting: str, replicate: int, quick: bool) -> pd.DataFrame:
+    rng = np.random.default_rng([zlib.crc32(setting.encode()), replicate])
+    rows = [
+        (replicate, setting, method, measure, float(value))
+        for method, scores in work(rng, quick).items()
+        for measure, value in scores.items()
+    ]
+    return pd.DataFrame(rows, columns=["replicate", *KEYS, "value"])
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    partial = path.with_suffix(".partial")  # a killed run leaves the last whole file
+    table.to_csv(partial, index=False, float_format="%.5g")
+    partial.replace(path)
