@@ -24,7 +24,7 @@ from kit._data.names import counted, listing, suggestion
 from kit._model.families import FAMILY_NAMES
 
 FIT_FILE = "fit.nc"
-MODEL_OPTIONS = ("covariates", "family", "trials", "offset", "missing")
+MODEL_OPTIONS = ("covariates", "family", "trials", "offset", "squares", "missing")
 FIT_OPTIONS = (*MODEL_OPTIONS, "method", "chains", "warmup", "draws", "seed")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # What pandas raises for a file that is absent, is no table, or is a damaged archive.
@@ -34,6 +34,7 @@ DAMAGED = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 IN_OPTIONS = {
     r'\b(missing|method|family)="(\w+)"': r"--\1 \2",
     r"\bevent=(?=\S)": "--event ",
+    r"\bsquares=True": "--squares",
     r"\boffset=log\(exposure\)": "the log of the exposure in --offset",
     r"\b(features|covariates|trials|missing|warmup|decimal|thousands)=(?=[\s.,]|$)": r"--\1",
     r"give checkpoint= a new path": "give --out a new folder",
@@ -67,6 +68,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--event", metavar="LABEL", help="of a binary response, unless that is 0 and 1")
     add("--trials", metavar="COLUMN", help="out of how many a binomial response counts")
     add("--offset", metavar="COLUMN", help="added to the linear predictor, as a log exposure is")
+    add("--squares", action="store_true", help="let each feature's effect be curved")
     add("--missing", default="raise", help="for gaps in other columns: raise, drop or impute")
     add("--method", default="auto", help="auto is exact, and map is a quick look (%(default)s)")
     add("--chains", type=int, default=4, help="how many chains (%(default)s)")

@@ -1,5 +1,6 @@
 """The levels of category columns: settled in training, named, and matched in new rows."""
 
+import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kit._data.columns import WHOLE, Columns
-from kit._data.names import Label, listing
+from kit._data.names import Label, listing, warn
 from kit._data.values import Coded
 from kit._errors import InputError
 
@@ -50,7 +51,21 @@ def settle_categories(
             categories[position] = Category([names[int(c)] for c in seen], int(counts.argmax()))
             codes[:] = counts.argmax()
             codes[present] = recoded
+    for position, category in categories.items():
+        spellings = Counter(map(_plain_spelling, category.levels))
+        if alike := [level for level in category.levels if spellings[_plain_spelling(level)] > 1]:
+            warn(
+                f"Column {columns.table.labels[position]!r} has levels that differ only in case, "
+                f"spacing or form: {listing(alike)}. They are fitted as different levels. If they "
+                "mean the same, spell them alike."
+            )
+            break
     return categories
+
+
+def _plain_spelling(level: str) -> str:
+    text = unicodedata.normalize("NFKC", level).strip().rstrip(".")
+    return text if len(text) <= 2 else text.casefold()  # AA, Aa and aa are three genotypes
 
 
 def expanded_names(columns: Columns, categories: dict[int, Category]) -> np.ndarray:

@@ -171,3 +171,11 @@ def test_json_round_trip_is_exact():
     assert [repr(name) for name in loaded.names[:4]] == ["1", "'1'", "450.5", "'é: $x$ y=green'"]
     assert loaded.features_named(np.int64(1)) == [0]
     assert_equal(loaded.rows(table).rows, design.problem.rows)
+
+
+@pytest.mark.parametrize("other", ["zürich", "Zürich ", "Zu\u0308rich", "Zürich."])
+def test_levels_that_look_alike_are_named_but_genotypes_are_not(other):
+    X = pd.DataFrame({"locus": ["AA", "Aa", "aa"] * 4, "site": ["Zürich", "Oslo", other] * 4})
+    with pytest.warns(UserWarning, match="'site' has levels that differ only") as caught:
+        prepare(X, np.arange(12.0))
+    assert repr(other) in str(caught[0].message) and "Oslo" not in str(caught[0].message)
