@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from kit._aligned import aligned_empty
 from kit._data.columns import Columns
 
 # Values this close, relative to their size, differ by rounding alone: 0.1 + 0.2 and 0.3, say.
@@ -49,7 +50,7 @@ def standardised(
     rows: Bool[np.ndarray, " rows"] | None = None,
 ) -> Float[np.ndarray, "k n"]:
     """(column − center) / spread, with `fills` in place of values that are not finite."""
-    result = np.empty((len(columns), columns.table.shape[0] if rows is None else rows.sum()))
+    result = aligned_empty((len(columns), columns.table.shape[0] if rows is None else rows.sum()))
     for run, block in columns.blocks(rows):
         present = np.isfinite(block)
         if not present.all():

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from kit._aligned import aligned_copy
 from kit._data.design import Design
 from kit._data.encoding import Encoding
 from kit._errors import InputError
@@ -75,7 +76,7 @@ def read(path: Path) -> Record:
     if not path.is_file():
         raise InputError(f"there is no file '{path}'. Check the path.")
     try:
-        with xr.open_dataset(path, engine="h5netcdf", phony_dims="access") as dataset:
+        with xr.open_dataset(path, engine="h5netcdf", phony_dims="access", cache=False) as dataset:
             version = dataset.attrs.get("kit_format")
             if isinstance(version, np.integer) and 1 <= version <= FORMAT_VERSION:
                 return _restore(json.loads(dataset["manifest"].item()), dataset)
@@ -115,7 +116,7 @@ def _flatten(value: Any, name: str, variables: dict[str, Any]) -> Any:
 def _restore(node: Any, dataset: xr.Dataset) -> Any:
     match node:
         case {"variable": name}:
-            return dataset[name].to_numpy()[()]
+            return aligned_copy(dataset[name].to_numpy())[()]
         case {"encoding": text}:
             return Encoding.from_json(text)
         case {"class": name, "fields": fields}:

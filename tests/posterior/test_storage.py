@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
@@ -36,6 +37,16 @@ for path in Path(sys.argv[1]).glob("*.nc"):
     cases.assert_identical(cases.results(kit.load(path), X, **options), expected)
     path.unlink()
 """
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator needs its own copy")
+def test_jax_reads_the_features_in_place_before_and_after_saving(tmp_path):
+    for fit in (cases.narrow(), cases.mode(), cases.wide()):
+        fit.save(tmp_path / "fit.nc")
+        for each in (fit, kit.load(tmp_path / "fit.nc")):
+            features = each._stream.sampler.problem.rows.features
+            with jax.enable_x64():
+                assert jax.device_put(features).unsafe_buffer_pointer() == features.ctypes.data
 
 
 def test_a_new_process_reads_identical_results(tmp_path):
