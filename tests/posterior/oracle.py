@@ -74,10 +74,12 @@ class Oracle:
     def joint(self, weights):
         """Means (draw, row) and covariances (draw, row, row) of weights @ coefficients."""
         means, covariances = [], []
-        for prior, inverse in zip(self.priors, self._inverses, strict=True):
-            cross = (weights * prior) @ self.columns.T
-            means.append(cross @ inverse @ (self.y - self.y.mean()))
-            covariances.append((weights * prior) @ weights.T - cross @ inverse @ cross.T)
+        for prior, noise, inverse in zip(self.priors, self.noises, self._inverses, strict=True):
+            gain = (weights * prior) @ self.columns.T @ inverse
+            means.append(gain @ (self.y - self.y.mean()))
+            # Joseph's form: a sum of squares, which rounding cannot make indefinite.
+            missed = weights - gain @ self.columns
+            covariances.append((missed * prior) @ missed.T + noise * gain @ gain.T)
         return np.array(means), np.array(covariances)
 
     def table(self, weights, level, observed=False):

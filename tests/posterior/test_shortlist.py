@@ -1,5 +1,7 @@
 """With too many terms to list, the tables must still hold all that brute force would select."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -56,6 +58,6 @@ def test_the_list_grows_when_more_is_selected_than_it_holds(ridge, monkeypatch):
     fit, lfsr = ridge
     sampler = fit._stream.sampler
     none = sampler.survey.terms.take(slice(0))
-    sampler = sampler._replace(survey=sampler.survey._replace(terms=none, candidates=none))
+    sampler = replace(sampler, survey=sampler.survey._replace(terms=none, candidates=none))
     stream = type(fit._stream)(sampler, fit._stream.traces, 1)
     assert_nothing_is_missed(kit.Fit(fit._record, Posterior(stream)), lfsr, 0.02, least=2)

@@ -21,7 +21,7 @@ from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling import chain, moves
 from kit._sampling.hunt import hunt
 from kit._sampling.screen import Screen
-from kit._sampling.sweep import Point, Tuning, cache_tail, evaluate, sweep
+from kit._sampling.sweep import Point, Tuning, cache_tail, sweep
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, mean_z
 
 HEAD, SLOTS = 4, 6
@@ -287,5 +287,5 @@ def test_the_screened_sweep_is_invariant(space):
 
 
 def test_the_screened_sweep_fails_without_the_exact_correction(monkeypatch):
-    monkeypatch.setattr(chain, "evaluate", lambda *given: (evaluate(*given)[0], 0.0, None))
+    monkeypatch.setattr(chain.MarginalSampler, "early_sweeps", 1)  # so the screen decides alone
     assert worst_z_of_screened_sweeps(replicates("horseshoe")) > MAX_Z
