@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from replicates import Scores, fit, means, run_study
-from scipy import stats
-from scipy.special import expit
+from scipy import special, stats  # a ufunc imported into __main__ would not unpickle in a worker
 
 import kit
 
@@ -52,7 +51,7 @@ def from_prior(rng: np.random.Generator, X: np.ndarray, family: str) -> tuple:
         eta = rng.normal(0, 10) + X @ mains + ((X @ pairs) * X).sum(1)
         if family == "gaussian":
             return scales, mains, pairs, rng.normal(eta, sigma)
-        if (y := rng.random(N) < expit(eta)).sum() == N // 2:
+        if (y := rng.random(N) < special.expit(eta)).sum() == N // 2:
             return scales, mains, pairs, y
 
 
