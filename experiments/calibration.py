@@ -14,7 +14,8 @@ from scipy import special, stats  # a ufunc imported into __main__ would not unp
 import kit
 
 N, D = 30, 100  # the head holds at most 32 of the scales
-RANKS, THINNING = 20, 25  # the truth among 19 draws, each 25 sweeps apart
+RANKS = 20  # the truth among 19 draws
+THINNING = {"gaussian": 25, "binomial": 12}  # sweeps between them; too few would fail the test
 BINS = 10
 EXPECTED = 5
 
@@ -30,8 +31,10 @@ def gaussian_prior(rng: np.random.Generator) -> tuple[dict[str, float], np.ndarr
 
 
 def binomial_prior(rng: np.random.Generator) -> tuple[dict[str, float], np.ndarray]:
-    """The regularised horseshoe's, for a y of which half are events."""
-    tau1 = EXPECTED / (D - EXPECTED) / (N / 4) ** 0.5 * abs(rng.standard_cauchy())
+    """The regularised horseshoe's, for a y of which half are events. It fades τ₁ out."""
+    ceiling, tau1 = 2 / stats.halfcauchy.isf(N / 10 / D), np.inf
+    while rng.random() >= np.exp(-((tau1 / ceiling) ** 2)):
+        tau1 = EXPECTED / (D - EXPECTED) / (N / 4) ** 0.5 * abs(rng.standard_cauchy())
     slab, xi = np.sqrt(16 / rng.gamma(4, size=2))
     s = tau1 * np.abs(rng.standard_cauchy(D))
     return {"tau1": tau1, "tau2": tau1**2 * xi / slab**2}, s / np.hypot(1, s / slab)
@@ -56,7 +59,7 @@ def from_prior(rng: np.random.Generator, X: np.ndarray, family: str) -> tuple:
 
 
 def ranks(family: str, rng: np.random.Generator, quick: bool) -> Scores:
-    X, thinning = rng.standard_normal((N, D)), 1 if quick else THINNING
+    X, thinning = rng.standard_normal((N, D)), 1 if quick else THINNING[family]
     truth, mains, pairs, y = from_prior(rng, X, family)
     # Most terms stay at their prior. Those that match y best are the harder test.
     centred = y - y.mean()
@@ -108,7 +111,7 @@ def with_uniformity(rows: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-SETTINGS = {family: partial(ranks, family) for family in ("gaussian", "binomial")}
+SETTINGS = {family: partial(ranks, family) for family in THINNING}
 SETTINGS["coverage"] = coverage
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ IN_OPTIONS = {
     r"\boffset=log\(exposure\)": "the log of the exposure in --offset",
     r"\b(features|covariates|trials|missing|warmup|decimal|thousands)=(?=[\s.,]|$)": r"--\1",
     r"give checkpoint= a new path": "give --out a new folder",
-    r"fit\.extend\(draws\)": "a larger --draws",
+    r"fit\.extend\(draws\)": "a larger --draws and a new --out",
     r"fit\.(groups|covariate_effects)\(\)": r"\1.csv",
     r'Convert it with pandas\.to_numeric\(\.\.\., errors="coerce"\)': "Name them in --na-values",
     r'convert it with astype\("category"\), or in Polars to Categorical': "name it in --categories",

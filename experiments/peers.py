@@ -73,6 +73,8 @@ def latent_gp(X: Any, y: Any) -> None:
     expected, slab_prior = min(5, d / 2), dist.InverseGamma(4.0, 16.0)
     tau0 = expected / (d - expected) / jnp.sqrt(n * share * (1 - share))
     tau1 = numpyro.sample("tau1_unit", dist.HalfCauchy(1.0)) * tau0
+    if n < 10 * d:
+        numpyro.factor("tau_ceiling", -((tau1 / 2 / jnp.tan(jnp.pi * n / (20 * d))) ** 2))
     slab_squared = numpyro.sample("slab_squared", slab_prior)
     rho = jnp.sqrt(numpyro.sample("xi_squared", slab_prior)) / slab_squared
     s = tau1 * numpyro.sample("lambda", dist.HalfCauchy(jnp.ones(d)))
@@ -100,13 +102,12 @@ def run_peer(
     warmup: int,
     draws: int,
     cap: float,
-    seed: int = 0,
 ) -> PeerRun:
     """One chain of NumPyro's default NUTS, stopped early after `cap` seconds."""
     y = y if model is latent_gp else (y - y.mean()) / y.std()
     data = tuple(jnp.asarray(v, jnp.float32) for v in ((X - X.mean(0)) / X.std(0), y))
     nuts = NUTS(model)
-    state = nuts.init(jax.random.key(seed), warmup, model_args=data, model_kwargs={})
+    state = nuts.init(jax.random.key(0), warmup, model_args=data, model_kwargs={})
     step = jax.jit(lambda state, data: nuts.sample(state, data, {})).lower(state, data).compile()
     kept, gradients, times = [], [], [time.perf_counter()]
     while len(times) <= warmup + draws and times[-1] - times[0] < cap:

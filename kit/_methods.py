@@ -18,7 +18,7 @@ from kit._model.priors import Prior
 from kit._model.terms import Problem
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._run import draw_cap
-from kit._sampling.active import Split, active_likelihood, split_terms
+from kit._sampling.active import ACTIVE_TERMS, Split, active_likelihood, split_terms
 from kit._sampling.chain import MarginalSampler
 from kit._sampling.expansion import Expansion, expand
 from kit._sampling.explicit_chain import ExplicitSampler
@@ -114,7 +114,7 @@ class Settings:
             )
 
     def _working_bytes(self, rows: int, features: int, terms: int, family: str) -> int:
-        side = 256 if self.method == "active" else min(rows, terms)
+        side = ACTIVE_TERMS if self.method == "active" else min(rows, terms)
         if self.method in ("kernel", "nuts"):
             side = rows
         data = 3 * rows * (terms if self.method == "explicit" else features)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 import kit
 from kit._data.counts import read_trials
 from kit._data.names import is_label, listing, warn
+from kit._data.response import CONTINUOUS
 from kit._data.table import read_table
 from kit._model.priors import Prior
 from kit._posterior.prediction import expected
@@ -149,7 +150,7 @@ class KITRegressor(RegressorMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family not in ("gaussian", "student_t")
+        tags.target_tags.positive_only = self.family not in CONTINUOUS
         return tags
 
 

@@ -29,6 +29,7 @@ def explicit_model(
     tau1 = prior.pinned.tau
     if free.tau:
         tau1 = numpyro.sample("tau1", dist.HalfCauchy(prior.tau0))
+        numpyro.factor("tau_ceiling", -((tau1 / prior.tau_ceiling) ** 2))
     d, local = len(ones), ones
     if prior.has_locals:
         local = numpyro.sample("lambda", dist.HalfCauchy(local))

@@ -19,6 +19,7 @@ from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Problem, TermList
 
 NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
 SLAB_SCALE, SLAB_DF = 2.0, 8.0
+TRIALS_PER_LARGE_EFFECT = 10
 
 
 class Globals(NamedTuple):
@@ -37,6 +38,7 @@ class Hierarchy:
     """A prior, resolved for one problem."""
 
     tau0: float
+    tau_ceiling: float  # τ₁'s half-Cauchy fades out above this
     information: float  # of a standardised column, times σ²: N for a continuous y
     slab_scale: float
     slab_df: float
@@ -68,8 +70,12 @@ class Hierarchy:
                 )
             sigma, information = 1.0, float(problem.observed.precision.sum())
         free_sigma = isinstance(sigma, str)
+        tau0, ceiling = float(expected / (d - expected) / information**0.5), np.inf
+        if regularized and outcome is not None and outcome.family == "binomial":
+            ceiling = max(tau0, _tau_ceiling(outcome.trials.sum(), d))
         return cls(
-            tau0=float(expected / (d - expected) / information**0.5),
+            tau0=tau0,
+            tau_ceiling=ceiling,
             information=information,
             slab_scale=float(getattr(prior, "slab_scale", None) or SLAB_SCALE),
             slab_df=float(getattr(prior, "slab_df", None) or SLAB_DF),
@@ -106,7 +112,7 @@ class Hierarchy:
 
         parts = (
             noise,
-            log_half_cauchy(tau / self.tau0),
+            log_half_cauchy(tau / self.tau0) - (tau / self.tau_ceiling) ** 2,
             product_density(rho),
             product_density(square),
             slab_density(slab),
@@ -127,6 +133,15 @@ class Hierarchy:
         """Of each `local`, less log(2/π): 0 at zero, and NaN past the bound."""
         headroom = _headroom(local, scales) if self.regularized else 1.0
         return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2))
+
+
+def _tau_ceiling(trials: float, d: int) -> float:
+    """The τ₁ at which one large effect is expected for every ten trials.
+
+    Far above it lies a second mode, in which very many large effects separate any labels.
+    """
+    share = trials / TRIALS_PER_LARGE_EFFECT / d
+    return float(SLAB_SCALE * np.tan(np.pi / 2 * share)) if share < 1 else np.inf
 
 
 def _headroom(local: Array, scales: Globals) -> Array:

@@ -11,7 +11,7 @@ NOISE_PRIORS = ("half_normal", "inverse_gamma")
 
 @dataclass(frozen=True, kw_only=True)
 class Horseshoe:
-    """The default: few features matter, and those that do are left unshrunk.
+    """The default for a continuous y: few features matter, and those are left unshrunk.
 
     Args:
         expected: How many features are expected to matter; by default min(5, D/2).
@@ -37,6 +37,8 @@ class Horseshoe:
 @dataclass(frozen=True, kw_only=True)
 class RegularizedHorseshoe:
     """A horseshoe whose large effects are held in by a Student-t slab.
+
+    The default for binary and count outcomes. For the binomial, τ₁ also has a soft ceiling.
 
     Args:
         expected: How many features are expected to matter; by default min(5, D/2).

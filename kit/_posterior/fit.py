@@ -190,12 +190,7 @@ class Fit:
     def to_datatree(self, terms: Any = None) -> xr.DataTree:
         """For ArviZ. `posterior` has the global scales, and `effect` for the `terms`, which are
         as in `sample_effects`: by default, the selected rows of `groups`."""
-        if terms is None:
-            pooled, mixture = self._posterior.findings()
-            lfsr = mixture.false_sign_rates()[0]
-            pooled = [each for each, rate in zip(pooled, lfsr, strict=True) if rate <= MAX_LFSR]
-        else:
-            pooled = self._namer.terms(terms)
+        pooled = self._posterior.selected() if terms is None else self._namer.terms(terms)
         effect, dims = self._sample_effects(pooled, seed=0), ("chain", "draw")
         scales = tables.scale_draws(self._namer, self._posterior)
         variables: dict[str, Any] = {name: (dims, values) for name, values in scales.items()}

@@ -1,6 +1,13 @@
+import jax
+import numpy as np
 import pytest
+from numpyro.infer.util import log_density
+from scipy import optimize, stats
 
+from kit._data.design import prepare
 from kit._errors import InputError
+from kit._model.explicit import explicit_model
+from kit._model.hierarchy import Globals, Hierarchy
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
 
 
@@ -18,3 +25,30 @@ from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
 def test_bad_settings_are_refused(prior, options, message):
     with pytest.raises(InputError, match=message):
         prior(**options)
+
+
+@pytest.mark.parametrize(
+    ("family", "trials", "large"),
+    [("binomial", 1, 2), ("binomial", 2, 4), ("binomial", 3, None), ("poisson", None, None)],
+)
+def test_tau1_fades_out_where_a_large_effect_is_expected_for_every_ten_trials(
+    family, trials, large
+):
+    X, y = np.random.default_rng(0).normal(size=(20, 5)), np.arange(20) % 2
+    design = prepare(X, y, family=family, trials=trials, pairs=False)
+    problem, taus = design.problem, np.array([0.1, 1.0, 3.0])
+    prior = Hierarchy.resolve(RegularizedHorseshoe(), problem, design.outcome)
+    expected = stats.halfcauchy(scale=prior.tau0).logpdf(taus)
+    if large:
+        ceiling = optimize.brentq(lambda tau: 5 * stats.halfcauchy.sf(2 / tau) - large, 0.01, 99)
+        expected -= (taus / ceiling) ** 2
+
+    def explicit(tau):
+        terms, values = problem.all_terms(), {"tau1": tau, "slab_squared": 4.0, "z": np.zeros(6)}
+        model = prior, np.ones(5), terms, problem.rows.columns(terms), design.outcome
+        return log_density(explicit_model, model, {}, values | {"lambda": np.ones(5)})[0]
+
+    with jax.enable_x64():
+        of_logs = prior.log_density(Globals(1.0, taus, 1.0, 1.0, 2.0))
+        for found in (of_logs - np.log(taus), [explicit(tau) for tau in taus]):
+            np.testing.assert_allclose(np.diff(found), np.diff(expected))
