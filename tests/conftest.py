@@ -4,15 +4,27 @@ import os
 import tempfile
 from importlib.metadata import version
 
+import pytest
+
 
 def pytest_configure(config):
-    # JAX reads these variables when it is imported, so this file must not import it.
+    # JAX reads these variables when it is imported, so that must come later.
     flags = "--xla_backend_optimization_level=1"  # most of the suite's time is compiling
     if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_sampling/sweep.py
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="kit-jax-")
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def optimisation(request):
+    """Unoptimised code compiles in half the time, and runs at under half the speed."""
+    import jax
+
+    is_short = request.node.get_closest_marker("long_run") is None
+    jax.config.update("jax_disable_most_optimizations", is_short)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from experiments import auto_mpg
 
@@ -28,6 +29,7 @@ def test_noise_counts_on_either_side_of_a_selected_finding_and_as_a_stand_in():
     assert auto_mpg.selected_noise(SimpleNamespace(groups=lambda: groups)) == {"noise_1", "noise_2"}
 
 
+@pytest.mark.long_run
 def test_both_fits_find_weight_and_year_and_predict_held_out_cars(capsys):
     auto_mpg.main(["--quick"])
     output = capsys.readouterr().out

@@ -9,6 +9,8 @@ import pytest
 
 import kit
 
+pytestmark = pytest.mark.long_run
+
 ROOT = Path(__file__).parents[1]
 
 

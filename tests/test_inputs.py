@@ -43,12 +43,14 @@ def test_a_response_without_noise(shape):
     np.testing.assert_allclose(fit.loo_predict(), y, atol=0.01)
 
 
+@pytest.mark.long_run
 def test_pure_noise_with_far_more_features_than_rows():
     fit = cases.quick(cases.centred(40, 5000), cases.noise(40), warmup=None, draws=150)
     assert not cases.selected(fit.groups()) and not fit.main_effects()["selected"].any()
     assert 0.7 < fit.hyperparameters().loc["sigma", "mean"] < 1.3
 
 
+@pytest.mark.long_run
 def test_a_pair_without_main_effects():
     X = cases.centred(200, 1000)
     fit = cases.quick(X, X[:, 3] * X[:, 7] + cases.noise(200), warmup=60, draws=120)

@@ -24,7 +24,7 @@ from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, distribution, mea
 from tests.sampling.test_invariance import rows_of, take
 from tests.sampling.test_methods import NAMES, PAIRS, D, N, data, draws_of, worst_z
 
-pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
 REPLICATES = 800
 OFFSET = np.linspace(-0.5, 0.5, N)

@@ -24,9 +24,14 @@ from kit._sampling.screen import Screen
 from kit._sampling.sweep import Point, Tuning, cache_tail, sweep
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, mean_z
 
+pytestmark = pytest.mark.long_run
+
 HEAD, SLOTS = 4, 6
 WATCHED = 6  # the features that the data say most about, and the hints favour
-REPLICATES = 4000
+REPLICATES, SCREENED_REPLICATES = (
+    4000,
+    1500,
+)  # a screened sweep costs more than a move, and goes further
 PROPOSERS = ("flip_one", "flip_pair", "swap", "nudge", "rescale")
 PRIORS = {
     "horseshoe": kit.Horseshoe(expected=12),
@@ -39,7 +44,7 @@ PRIORS = {
 class Replicates:
     """Draws of the scales and the response, with a sampler to move them."""
 
-    def __init__(self, prior, space):
+    def __init__(self, prior, space, count):
         rng = np.random.default_rng(0)
         n, d = (5, 70) if space == "kernel" else (40, 24)
         base, at = Explicit.random(rng, "mains", n, d, weighted=True), np.arange(d)
@@ -54,7 +59,7 @@ class Replicates:
         self.state = self.sampler.start(rng)
         self.hints = lopsided(self.state.hints, d)
 
-        scales, local = self.oracle.sample(rng, REPLICATES)
+        scales, local = self.oracle.sample(rng, count)
         each = zip(rows_of(scales), local, strict=True)
         responses = np.array([model.simulate(rng, *one) for one in each])
         # Choosing by the response alone keeps the draws exact. The rest are beyond float64.
@@ -142,8 +147,8 @@ def rows_of(scales):
 
 
 @cache
-def replicates(prior, space="kernel"):
-    return Replicates(PRIORS[prior], space)
+def replicates(prior, space="kernel", count=REPLICATES):
+    return Replicates(PRIORS[prior], space, count)
 
 
 def walk(each, prior, hints, steps, move):
@@ -283,9 +288,11 @@ def worst_z_of_screened_sweeps(found):
 
 @pytest.mark.parametrize("space", ["kernel", "weight"])
 def test_the_screened_sweep_is_invariant(space):
-    assert worst_z_of_screened_sweeps(replicates("horseshoe", space)) < MAX_Z
+    assert worst_z_of_screened_sweeps(replicates("horseshoe", space, SCREENED_REPLICATES)) < MAX_Z
 
 
 def test_the_screened_sweep_fails_without_the_exact_correction(monkeypatch):
     monkeypatch.setattr(chain.MarginalSampler, "early_sweeps", 1)  # so the screen decides alone
-    assert worst_z_of_screened_sweeps(replicates("horseshoe")) > MAX_Z
+    assert (
+        worst_z_of_screened_sweeps(replicates("horseshoe", "kernel", SCREENED_REPLICATES)) > MAX_Z
+    )

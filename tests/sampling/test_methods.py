@@ -22,7 +22,7 @@ from kit._sampling.survey import survey
 from kit._sampling.trace import Trace
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior
 
-pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
 N, D = 24, 5
 NAMES = [f"x{i}" for i in range(D)]
