@@ -73,8 +73,8 @@ def latent_gp(X: Any, y: Any) -> None:
     expected, slab_prior = min(5, d / 2), dist.InverseGamma(4.0, 16.0)
     tau0 = expected / (d - expected) / jnp.sqrt(n * share * (1 - share))
     tau1 = numpyro.sample("tau1_unit", dist.HalfCauchy(1.0)) * tau0
-    if n < 10 * d:
-        numpyro.factor("tau_ceiling", -((tau1 / 2 / jnp.tan(jnp.pi * n / (20 * d))) ** 2))
+    large = jnp.minimum(share, 1 - share) * n / 5 / d
+    numpyro.factor("tau_ceiling", -((tau1 / 2 / jnp.tan(jnp.pi / 2 * large.clip(max=1))) ** 2))
     slab_squared = numpyro.sample("slab_squared", slab_prior)
     rho = jnp.sqrt(numpyro.sample("xi_squared", slab_prior)) / slab_squared
     s = tau1 * numpyro.sample("lambda", dist.HalfCauchy(jnp.ones(d)))

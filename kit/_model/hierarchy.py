@@ -19,7 +19,7 @@ from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Problem, TermList
 
 NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
 SLAB_SCALE, SLAB_DF = 2.0, 8.0
-TRIALS_PER_LARGE_EFFECT = 10
+EVENTS_PER_LARGE_EFFECT = 5
 
 
 class Globals(NamedTuple):
@@ -72,7 +72,7 @@ class Hierarchy:
         free_sigma = isinstance(sigma, str)
         tau0, ceiling = float(expected / (d - expected) / information**0.5), np.inf
         if regularized and outcome is not None and outcome.family == "binomial":
-            ceiling = max(tau0, _tau_ceiling(outcome.trials.sum(), d))
+            ceiling = max(tau0, _tau_ceiling(outcome, d))
         return cls(
             tau0=tau0,
             tau_ceiling=ceiling,
@@ -135,12 +135,13 @@ class Hierarchy:
         return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2))
 
 
-def _tau_ceiling(trials: float, d: int) -> float:
-    """The τ₁ at which one large effect is expected for every ten trials.
+def _tau_ceiling(outcome: Outcome, d: int) -> float:
+    """The τ₁ at which one large effect is expected for every five of the rarer outcome.
 
     Far above it lies a second mode, in which very many large effects separate any labels.
     """
-    share = trials / TRIALS_PER_LARGE_EFFECT / d
+    rarer = min(outcome.values.sum(), (outcome.trials - outcome.values).sum())
+    share = rarer / EVENTS_PER_LARGE_EFFECT / d
     return float(SLAB_SCALE * np.tan(np.pi / 2 * share)) if share < 1 else np.inf
 
 

@@ -28,13 +28,16 @@ def test_bad_settings_are_refused(prior, options, message):
 
 
 @pytest.mark.parametrize(
-    ("family", "trials", "large"),
-    [("binomial", 1, 2), ("binomial", 2, 4), ("binomial", 3, None), ("poisson", None, None)],
+    ("family", "trials", "values", "large"),
+    [
+        ("binomial", 1, [0, 1], 2),
+        ("binomial", 9, [7, 9], 4),
+        ("binomial", 9, [0, 3], None),
+        ("poisson", None, [0, 1], None),
+    ],
 )
-def test_tau1_fades_out_where_a_large_effect_is_expected_for_every_ten_trials(
-    family, trials, large
-):
-    X, y = np.random.default_rng(0).normal(size=(20, 5)), np.arange(20) % 2
+def test_tau1_fades_out_at_one_large_effect_for_five_rare_cases(family, trials, values, large):
+    X, y = np.random.default_rng(0).normal(size=(20, 5)), np.resize(values, 20)
     design = prepare(X, y, family=family, trials=trials, pairs=False)
     problem, taus = design.problem, np.array([0.1, 1.0, 3.0])
     prior = Hierarchy.resolve(RegularizedHorseshoe(), problem, design.outcome)
