@@ -89,13 +89,17 @@ def doubts(problem: Problem, selected: list[Pooled]) -> Doubts:
     bent, candidates = base, terms.locate(squares).tolist()
     while candidates and len(curved) < MAX_CURVES and len(bent) < n / 2:
         candidates.remove(best := refit.best_to_add(bent, candidates))
-        if best in bent or not _is_real(refit, wider := with_mains([*bent, best]), len(bent)):
+        if best in bent or refit.t(wider := with_mains([*bent, best]))[len(bent)] < RIVAL_T:
             break
-        bent, curved = wider, [*curved, int(terms.first[best])]
+        if _is_real(refit, wider, len(bent)):
+            bent, curved = wider, [*curved, int(terms.first[best])]
     final = min(bent, scaled, key=lambda model: refit.deviance(model) + RIVAL_T**2 * len(model))
 
     count = len(chosen)
-    before, after_mains, after = (refit.t(model)[:count] for model in (bare, base, final))
+    # The model's own product of uncentred features can stand in for a main effect.
+    as_fitted = Refit(problem.rows.columns(terms.take(bare)) * root, response)
+    before = as_fitted.t(list(range(len(bare))))[:count]
+    after_mains, after = (refit.t(model)[:count] for model in (base, final))
     robust = refit.robust_t(final)[:count]
     causes = np.select(
         [

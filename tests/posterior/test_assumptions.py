@@ -84,6 +84,18 @@ def test_markers_that_never_meet_have_no_pair_of_their_own():
     assert "Main effects of the same features" in found
 
 
+def test_an_uncentred_pair_can_stand_in_for_a_main_effect():
+    X = centred(N, 6) + 10 * (np.arange(6) == 1)
+    (found,) = caveats(X, X[:, 0] + noise(N), [(0, 1)], standardize=False)
+    assert "Main effects of the same features" in found
+
+
+def test_an_outlier_in_one_feature_does_not_hide_the_curve_of_another():
+    X, y = curved_data()
+    X[0, 4:], y[0] = (10, 0), 12
+    assert "curved effect of 'x2'" in "".join(caveats(X, y, [(1, 3), (4, 5)]))
+
+
 def test_known_uneven_noise_is_no_cause_for_doubt():
     X = centred(N, 6)
     sd = 0.2 + 3 * (X[:, 0] * X[:, 1]) ** 2
