@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from replicates import Scores, fit, means, run_study
+from replicates import Scores, fit, means, run_study, short_fit
 from scipy import special, stats  # a ufunc imported into __main__ would not unpickle in a worker
 
 import kit
@@ -32,7 +32,7 @@ def gaussian_prior(rng: np.random.Generator) -> tuple[dict[str, float], np.ndarr
 
 def binomial_prior(rng: np.random.Generator) -> tuple[dict[str, float], np.ndarray]:
     """The regularised horseshoe's, for a y of which half are events. It fades τ₁ out."""
-    ceiling, tau1 = 2 / stats.halfcauchy.isf(N / 10 / D), np.inf
+    ceiling, tau1 = 2 / stats.halfcauchy.isf(N / 2 / 5 / D), np.inf
     while rng.random() >= np.exp(-((tau1 / ceiling) ** 2)):
         tau1 = EXPECTED / (D - EXPECTED) / (N / 4) ** 0.5 * abs(rng.standard_cauchy())
     slab, xi = np.sqrt(16 / rng.gamma(4, size=2))
@@ -82,9 +82,9 @@ def ranks(family: str, rng: np.random.Generator, quick: bool) -> Scores:
 
 
 def coverage(rng: np.random.Generator, quick: bool) -> Scores:
-    """The talk's signal at 200 rows and 100 features, with default arguments."""
+    """The talk's signal at 200 rows and 100 features."""
     X, y, truth = kit.datasets.simulate(400, D, seed=int(rng.integers(2**31)))
-    fitted = fit(X[:200], y[:200], rng, method="map" if quick else "auto")
+    fitted = short_fit(X[:200], y[:200], rng, quick)
     # A main effect is the slope at the training means, where the pair adds to those of x0 and x1.
     effects = truth["effect"].to_numpy() + np.append(X[:200, [1, 0]].mean(0), np.zeros(4))
     mains = fitted.main_effects(truth["feature_a"][:5], level=0.95)
@@ -93,7 +93,6 @@ def coverage(rng: np.random.Generator, quick: bool) -> Scores:
     scores = {
         "strong effects": np.mean((found["lower"] <= effects) & (effects <= found["upper"])),
         "new observations": np.mean((new["obs_lower"] <= y[200:]) & (y[200:] <= new["obs_upper"])),
-        "converged": fitted.diagnostics.converged,
     }
     return {"share": scores}
 

@@ -9,7 +9,7 @@ import choices
 import numpy as np
 import pandas as pd
 from auto_mpg import HELD_OUT_SHARE, RESPONSE, cars_with_noise
-from replicates import Scores, fit, run_study
+from replicates import Scores, run_study, short_fit
 
 
 def compare(noise_columns: int, rng: np.random.Generator, quick: bool) -> Scores:
@@ -18,7 +18,7 @@ def compare(noise_columns: int, rng: np.random.Generator, quick: bool) -> Scores
     y, X = cars.pop(RESPONSE).to_numpy(float), cars.to_numpy(float)
     is_noise = cars.columns.str.startswith("noise_")
     new = rng.permutation(len(y)) < HELD_OUT_SHARE * len(y)
-    fitted = fit(X[~new], y[~new], rng, method="map" if quick else "auto")
+    fitted = short_fit(X[~new], y[~new], rng, quick)
     found = {"kit": choices.of_kit(fitted, X[new])} | choices.of_lassos(X[~new], y[~new], X[new])
     result = {}
     for name, (terms, predicted) in found.items():
@@ -28,7 +28,6 @@ def compare(noise_columns: int, rng: np.random.Generator, quick: bool) -> Scores
             "terms with noise": false,
             "held-out RMSE": np.mean((y[new] - predicted) ** 2) ** 0.5,
         }
-    result["kit"]["converged"] = fitted.diagnostics.converged
     return result
 
 

@@ -15,16 +15,23 @@ from tqdm.auto import tqdm
 import kit
 
 RESULTS = Path(__file__).parent / "results"
+SHORT_DRAWS = 200
 KEYS = ["setting", "method", "measure"]
 Scores = dict[str, dict[str, float]]  # by method, then by measure
 Replicate = Callable[[np.random.Generator, bool], Scores]  # the flag is --quick
 
 
 def fit(X: Any, y: Any, rng: np.random.Generator, **options: Any) -> kit.Fit:
-    """On one core, since the replicates fill the others. A study counts the unconverged fits."""
+    """On one core, since the replicates fill the others."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", kit.ConvergenceWarning)
         return kit.fit(X, y, seed=int(rng.integers(2**31)), n_jobs=1, progress=False, **options)
+
+
+def short_fit(X: Any, y: Any, rng: np.random.Generator, quick: bool, **options: Any) -> kit.Fit:
+    """One short chain, to afford more data sets. It adds Monte Carlo error to the default's."""
+    run = {"method": "map"} if quick else {"chains": 1, "draws": SHORT_DRAWS}
+    return fit(X, y, rng, **run, **options)
 
 
 def means(rows: pd.DataFrame) -> pd.DataFrame:

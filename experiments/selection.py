@@ -9,7 +9,7 @@ from functools import partial
 import choices
 import numpy as np
 from choices import Choice, Term
-from replicates import Scores, fit, run_study
+from replicates import Scores, run_study, short_fit
 
 import kit
 
@@ -52,10 +52,9 @@ def compare(
     X, y, _ = kit.datasets.simulate(*shape, mains=0, pairs=(), correlation=correlation, seed=seed)
     for term in truth:
         y += size * rng.choice([-1, 1]) * (X[:, term] - X[:N, term].mean(0)).prod(1)
-    fitted = fit(X[:N], y[:N], rng, method="map" if quick else "auto")
+    fitted = short_fit(X[:N], y[:N], rng, quick)
     found = {"kit": choices.of_kit(fitted, X[N:])} | choices.of_lassos(X[:N], y[:N], X[N:])
     result = {name: scores(choice, set(truth), y[N:]) for name, choice in found.items()}
-    result["kit"]["converged"] = fitted.diagnostics.converged
     return result
 
 

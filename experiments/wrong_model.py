@@ -1,7 +1,7 @@
 """When the model is wrong: how many false pairs follow, what cures them, and does kit warn?
 
 Each data set has 100 rows, 50 features, five main effects of ±1, the pair x0·x10 of 0.7, and one
-flaw. To afford many fits, each is one chain of 200 draws.
+flaw.
 """
 
 from collections.abc import Callable
@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from replicates import Scores, fit, run_study
+from replicates import Scores, run_study, short_fit
 
 import kit
 from kit._posterior.assumptions import doubts
 
-N, D, DRAWS = 100, 50, 200
+N, D = 100, 50
 MAINS = [0, 10, 20, 30, 40]
 SQUARES, STUDENT = {"squares": True}, {"family": "student_t"}
 Fits = dict[str, tuple[np.ndarray, np.ndarray, dict[str, Any]]]  # X, y and options, by method
@@ -71,9 +71,8 @@ def compare(
 ) -> Scores:
     X = kit.datasets.simulate(N, D, correlation=correlation, seed=int(rng.integers(2**31)))[0]
     signal = X[:, MAINS] @ rng.choice([-1, 1], len(MAINS)) + 0.7 * X[:, 0] * X[:, 10]
-    run = {"method": "map"} if quick else {"chains": 1, "draws": DRAWS}
     return {
-        method: scores(fit(columns, y, rng, **run, **options), **options)
+        method: scores(short_fit(columns, y, rng, quick, **options), **options)
         for method, (columns, y, options) in flaw(X, signal, rng).items()
     }
 
