@@ -54,6 +54,14 @@ def test_a_short_run_warns_at_the_caller_and_still_has_results(chains, draws, ca
     assert np.isfinite(fit.variance_explained()).all(axis=None)
 
 
+@pytest.mark.parametrize(("y", "seed"), [(Y, 1), (Y + cases.noise(80, 1), 0)])
+def test_the_draws_of_two_fits_are_independent(y, seed):
+    fits = cases.narrow(), cases.quick(X, y, seed=seed)
+    for sample, argument in ((kit.Fit.sample_effects, ["x0"]), (kit.Fit.sample_predictions, X[:1])):
+        one, other = (sample(fit, argument).to_numpy().ravel() for fit in fits)
+        assert abs(np.corrcoef(one, other)[0, 1]) < 4.5 / len(one) ** 0.5
+
+
 def test_other_data_of_the_same_shape_compile_nothing(request):
     cases.narrow()
     compiled = request.getfixturevalue("compilations")

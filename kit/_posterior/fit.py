@@ -161,7 +161,7 @@ class Fit:
         check_count("seed", seed, least=0)
         new = self._new_rows(X, offset, trials, unseen)
         values = prediction.sample_predictions(
-            self._stream, self._encoding, new, scale, observed, seed
+            self._stream, self._encoding, new, scale, observed, self._record.own_seed(seed)
         )
         return _draws(values, "row", new.index.to_flat_index().to_numpy(), "prediction")
 
@@ -283,7 +283,8 @@ class Fit:
         terms, weights = expand(self._stream.problem, pooled)
         values = np.empty((*self._stream.scales().sigma.shape, 0))
         if pooled:
-            values = self._stream.sample(lambda each: each.terms(terms, weights), seed)
+            own_seed = self._record.own_seed(seed)
+            values = self._stream.sample(lambda each: each.terms(terms, weights), own_seed)
         lead = leads(pooled)
         values *= self._encoding.units(lead)
         values += self._encoding.response_center * (lead.first == self._encoding.feature_count)

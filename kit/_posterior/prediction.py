@@ -65,7 +65,7 @@ def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> p
 
 
 def sample_predictions(
-    stream: Stream, encoding: Encoding, new: NewRows, scale: str, observed: bool, seed: int
+    stream: Stream, encoding: Encoding, new: NewRows, scale: str, observed: bool, seed: list[int]
 ) -> Float[np.ndarray, "chain draw row"]:
     check_joint(new.rows.size, "rows")
     sigma, law = stream.scales().sigma, stream.law()
