@@ -8,8 +8,9 @@ from functools import partial
 
 import choices
 import numpy as np
+import pandas as pd
 from choices import Choice, Term
-from replicates import Scores, run_study, short_fit
+from replicates import Scores, means, run_study, short_fit
 
 import kit
 
@@ -58,6 +59,14 @@ def compare(
     return result
 
 
+def with_pools(rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds, for each D, the means over both kinds of features, and over all data with a signal."""
+    both = rows.assign(setting=rows["setting"].str.replace("_(independent|ar)", "", regex=True))
+    signal = both[~both["setting"].str.endswith("noise")]
+    signal = signal.assign(setting=signal["setting"].str.replace("_.*", "_signal", regex=True))
+    return means(pd.concat([rows, both, signal]))
+
+
 SETTINGS = {}
 for d, (features, correlation) in itertools.product((100, 1_000), CORRELATIONS.items()):
     SETTINGS[f"d{d}_{features}_noise"] = partial(compare, d, correlation, [], 0.0)
@@ -66,4 +75,4 @@ for d, (features, correlation) in itertools.product((100, 1_000), CORRELATIONS.i
         SETTINGS[name] = partial(compare, d, correlation, MAINS + pairs, size)
 
 if __name__ == "__main__":
-    run_study(__doc__, "selection", SETTINGS, 20)
+    run_study(__doc__, "selection", SETTINGS, 20, with_pools)
