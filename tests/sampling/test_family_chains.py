@@ -146,7 +146,8 @@ def test_the_check_fails_without_the_correction(monkeypatch):
 @cache
 def fitted(family, method):
     X, y, arguments = example(family, 1)
-    lengths = {"warmup": 300, "draws": 1_200} if method == "explicit" else {"draws": 500}
+    draws = 1_500 if family == "poisson" else 500  # with so few counts, its chain can stall
+    lengths = {"warmup": 300, "draws": 1_200} if method == "explicit" else {"draws": draws}
     options = {"prior": prior_of(family), "chains": 2, "n_jobs": 1, "progress": False}
     return kit.fit(X, y, method=method, **arguments, **lengths, **options)
 
