@@ -18,9 +18,10 @@ class Choice(NamedTuple):
     predicted: np.ndarray
 
 
-def selected_terms(fit: kit.Fit) -> set[Term]:
+def selected_terms(fit: kit.Fit, **threshold: float) -> set[Term]:
     """From the two effect tables, of a fit to an array."""
-    mains, pairs = fit.main_effects().query("selected"), fit.interactions().query("selected")
+    tables = fit.main_effects(**threshold), fit.interactions(**threshold)
+    mains, pairs = (table.query("selected") for table in tables)
     names = [*zip(mains["feature"]), *zip(pairs["feature_a"], pairs["feature_b"], strict=True)]
     return {tuple(int(name.removeprefix("x")) for name in term) for term in names}
 

@@ -15,6 +15,7 @@ from replicates import Scores, means, run_study, short_fit
 import kit
 
 N, HELD_OUT = 200, 500
+LENIENT_LFSR = 0.05  # ten times the default
 MAINS = [(0,), (10,), (20,), (30,), (40,)]  # far enough apart to correlate little
 # By how many of a pair's features have a main effect: both, one or none.
 HEREDITY = {
@@ -54,9 +55,10 @@ def compare(
     for term in truth:
         y += size * rng.choice([-1, 1]) * (X[:, term] - X[:N, term].mean(0)).prod(1)
     fitted = short_fit(X[:N], y[:N], rng, quick)
-    found = {"kit": choices.of_kit(fitted, X[N:])} | choices.of_lassos(X[:N], y[:N], X[N:])
-    result = {name: scores(choice, set(truth), y[N:]) for name, choice in found.items()}
-    return result
+    default = choices.of_kit(fitted, X[N:])
+    lenient = default._replace(terms=choices.selected_terms(fitted, max_lfsr=LENIENT_LFSR))
+    found = {"kit": default, "kit, lenient": lenient} | choices.of_lassos(X[:N], y[:N], X[N:])
+    return {name: scores(choice, set(truth), y[N:]) for name, choice in found.items()}
 
 
 def with_pools(rows: pd.DataFrame) -> pd.DataFrame:
