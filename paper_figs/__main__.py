@@ -18,6 +18,8 @@ FIGURES = {
     "logistic": correlated.logistic,
     "pairwise": pairwise.draw,
     "scaling": recorded.scaling,
+    "selection": recorded.selection,
+    "noise_columns": recorded.noise_columns,
 }
 
 

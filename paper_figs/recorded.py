@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from paper_figs import style
@@ -11,6 +13,22 @@ RESULTS = Path(__file__).parents[1] / "experiments" / "results"
 SAMPLERS = ("kit", "kernel NUTS", "explicit", "Woodbury")
 COSTS = {"seconds": "Seconds for 1,000 iterations", "peak_gb": "Peak memory (GB)"}
 SWEEPS = {"d": "Features D, at N = 200", "n": "Rows N, at D = 50"}
+LASSOS = ("all-pairs lasso", "two-stage lasso", "hierarchical lasso")
+SIGNALS = {
+    f"{heredity}_{signal}": f"{heredity}\n{signal}"
+    for signal in ("loud", "faint")
+    for heredity in ("strong", "weak", "none")
+}
+SELECTION = {
+    "false discovery rate": "False discovery rate",
+    "F1 for pairs": "F1 for pairs",
+    "held-out MSE": "Held-out MSE",
+}
+CARS = {
+    "real terms": "Real terms selected",
+    "terms with noise": "Noise terms selected",
+    "held-out RMSE": "Held-out RMSE (mpg)",
+}
 
 
 def scaling(quick: bool) -> Figure:
@@ -31,3 +49,38 @@ def scaling(quick: bool) -> Figure:
     title = "Hollow markers are extrapolated"
     figure.legend(handles, labels, loc="outside upper center", ncols=4, title=title)
     return figure
+
+
+def selection(quick: bool) -> Figure:
+    figure = style.figure(7.0)
+    panels = figure.subplots(len(SELECTION), 2, sharex=True, sharey="row")
+    for row, (measure, y_label) in zip(panels, SELECTION.items(), strict=True):
+        for ax, d in zip(row, (100, 1_000), strict=True):
+            settings = {f"d{d}_{name}": label for name, label in SIGNALS.items()}
+            _beside_lassos(ax, "selection", settings, measure)
+            ax.set(xlabel=f"Heredity and signal, at D = {d:,}", ylabel=y_label)
+            ax.label_outer()
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+def noise_columns(quick: bool) -> Figure:
+    figure, settings = style.figure(3.2), {f"noise{count}": str(count) for count in (100, 200)}
+    for ax, (measure, y_label) in zip(figure.subplots(1, len(CARS)), CARS.items(), strict=True):
+        _beside_lassos(ax, "noise_columns", settings, measure)
+        ax.set(xlabel="Columns of noise", ylabel=y_label)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+def _beside_lassos(ax: Axes, study: str, labels: dict[str, str], measure: str) -> None:
+    """Means and standard errors. A lasso has the penalty that suits the measure."""
+    table = pd.read_csv(RESULTS / f"{study}.csv").set_index(["measure", "method", "setting"])
+    table, places = table.sort_index(), np.arange(len(labels))
+    rule = "best" if measure.startswith("held-out") else "1 se"
+    for at, name in enumerate(("kit", *LASSOS)):
+        found = table.loc[measure, f"{name}, {rule}" if at else name].loc[list(labels)]
+        points = places + 0.15 * (at - len(LASSOS) / 2), found["mean"], found["standard_error"]
+        ax.errorbar(*points, linestyle="", markersize=4, label=name, **style.series(at))
+    ax.set_xticks(places, list(labels.values()))
+    ax.set_xlim(-0.5, len(labels) - 0.5)
