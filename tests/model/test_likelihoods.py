@@ -77,7 +77,8 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
     assert_allclose([value, head_value], model.log_likelihood(scales, local) + constant, **close)
     assert_allclose(changed_value, model.log_likelihood(scales, changed) + constant, **close)
     expected = [*slopes(explicit, np.zeros(4 + HEAD)), 0.0]
-    assert_allclose(gradient, expected, **close)
+    # With a dominant scale, rounding on either side reaches 1e-7.
+    assert_allclose(gradient, expected, rtol=1e-6, atol=1e-6)
     # Rounding in the inverse spreads over all entries, so three digits are those of the largest.
     assert_allclose(rough_gradient, expected, atol=1e-3 * np.abs([1.0, *expected]).max())
     residual = precision * (response - model.matrix @ model.posterior(scales, local)[0])
