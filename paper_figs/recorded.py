@@ -52,12 +52,12 @@ def scaling(quick: bool) -> Figure:
 
 
 def selection(quick: bool) -> Figure:
-    figure = style.figure(7.0)
+    figure, table = style.figure(7.0), _summary("selection")
     panels = figure.subplots(len(SELECTION), 2, sharex=True, sharey="row")
     for row, (measure, y_label) in zip(panels, SELECTION.items(), strict=True):
         for ax, d in zip(row, (100, 1_000), strict=True):
             settings = {f"d{d}_{name}": label for name, label in SIGNALS.items()}
-            _beside_lassos(ax, "selection", settings, measure)
+            _beside_lassos(ax, table, settings, measure)
             ax.set(xlabel=f"Heredity and signal, at D = {d:,}", ylabel=y_label)
             ax.label_outer()
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -66,17 +66,22 @@ def selection(quick: bool) -> Figure:
 
 def noise_columns(quick: bool) -> Figure:
     figure, settings = style.figure(3.2), {f"noise{count}": str(count) for count in (100, 200)}
+    table = _summary("noise_columns")
     for ax, (measure, y_label) in zip(figure.subplots(1, len(CARS)), CARS.items(), strict=True):
-        _beside_lassos(ax, "noise_columns", settings, measure)
+        _beside_lassos(ax, table, settings, measure)
         ax.set(xlabel="Columns of noise", ylabel=y_label)
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
-def _beside_lassos(ax: Axes, study: str, labels: dict[str, str], measure: str) -> None:
+def _summary(study: str) -> pd.DataFrame:
+    table = pd.read_csv(RESULTS / f"{study}.csv")
+    return table.set_index(["measure", "method", "setting"]).sort_index()
+
+
+def _beside_lassos(ax: Axes, table: pd.DataFrame, labels: dict[str, str], measure: str) -> None:
     """Means and standard errors. A lasso has the penalty that suits the measure."""
-    table = pd.read_csv(RESULTS / f"{study}.csv").set_index(["measure", "method", "setting"])
-    table, places = table.sort_index(), np.arange(len(labels))
+    places = np.arange(len(labels))
     rule = "best" if measure.startswith("held-out") else "1 se"
     for at, name in enumerate(("kit", *LASSOS)):
         found = table.loc[measure, f"{name}, {rule}" if at else name].loc[list(labels)]
