@@ -26,5 +26,7 @@ def test_a_saved_file_gives_its_numbers_and_can_be_extended(path):
     found = numbers(fit, pd.DataFrame(expected["new"]))
     for name, values in expected["numbers"].items():
         np.testing.assert_allclose(found[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
+    if path.stem.endswith("map"):
+        return  # it has no chains
     before, after = (each.to_datatree([])["posterior"]["tau1"] for each in (fit, fit.extend(5)))
     assert after[:, :-5].equals(before) and np.ptp(after[:, -5:].to_numpy(), axis=1).all()

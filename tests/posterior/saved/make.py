@@ -1,20 +1,26 @@
 """Write this format version's sample files, and beside each the numbers that it must give.
 
-Run it once for each new version, and leave the files of older versions as they are:
+It writes only those that are missing. Files of older versions stay as they are:
 
     uv run python -m tests.posterior.saved.make
 """
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
+import kit
+from kit import _run
 from kit._posterior.storage import FORMAT_VERSION
 from tests.posterior import cases
 
+SHORT = {"chains": 1, "warmup": 30, "draws": 10}
+UNFINISHED = {"chains": 2, "warmup": 30, "draws": 20}
 COUNTS = cases.STUDY | {"family": "negative_binomial", "precision_weights": None}
 
 
@@ -33,25 +39,51 @@ def numbers(fit, new):
     }
 
 
-def main(folder):
+def samples():
+    """By name: X, y and the options."""
     (X, y), study = cases.wide_data(), cases.study_data().dropna()
     wide = pd.DataFrame(X).add_prefix("x")
-    short = {"chains": 1, "warmup": 30, "draws": 10}
-    events, counts = np.where(y > 0, "yes", "no"), np.random.default_rng(0).poisson(3, len(study))
-    # Older versions' files already hold the Gaussian family's other methods.
-    for name, fit, new in [
-        ("study", cases.quick(study, "y", **cases.STUDY, **short), study[:2]),
-        ("binary", cases.quick(wide, events, family="binomial", event="yes", **short), wide[:2]),
-        ("qr", cases.quick(wide.iloc[:, :6], y, pairs=False, qr=True, **short), wide.iloc[:2, :6]),
-        (
-            "counts",
-            cases.quick(study.assign(y=counts, base=study["base"] / 20), "y", **COUNTS, **short),
-            study[:2],
-        ),
-    ]:
+    narrow, events = wide.iloc[:, :6], np.where(y > 0, "yes", "no")
+    counts = np.random.default_rng(0).poisson(3, len(study))
+    return {
+        "study": (study, "y", cases.STUDY),
+        "binary": (wide, events, {"family": "binomial", "event": "yes"}),
+        "qr": (narrow, y, {"pairs": False, "qr": True}),
+        "counts": (study.assign(y=counts, base=study["base"] / 20), "y", COUNTS),
+        "explicit": (narrow, y, {"method": "explicit"}),
+        "map": (narrow, y, {"method": "map"}),
+        "ridge": (narrow, y, {"prior": kit.Ridge()}),
+        "student": (wide.iloc[:, :12], y, {"family": "student_t"}),
+        "unfinished": (narrow, y, {"chains": UNFINISHED["chains"]}),
+    }
+
+
+def write_unfinished(path, X, y):
+    """Stopped by Ctrl-C when one chain has 13 draws and the other 10."""
+    lengths = [UNFINISHED["warmup"] + draws for draws in (13, 10)]
+
+    def advance(sampler, state, until, *_):
+        if until > UNFINISHED["warmup"]:
+            if not lengths:
+                raise KeyboardInterrupt
+            until = lengths.pop(0)
+        return sampler.advance(state, until - state.sweeps)
+
+    with patch.object(_run, "_advance", advance), suppress(KeyboardInterrupt):
+        cases.quick(X, y, checkpoint=path, **UNFINISHED)
+
+
+def main(folder):
+    for name, (X, y, options) in samples().items():
         path = folder / f"format-{FORMAT_VERSION}-{name}.nc"
-        fit.save(path)
-        expected = {"new": new.to_dict("list"), "numbers": numbers(fit, new)}
+        if path.exists():
+            continue
+        fit = cases.quick(X, y, **SHORT | options)
+        if name == "unfinished":
+            write_unfinished(path, X, y)
+        else:
+            fit.save(path)
+        expected = {"new": X[:2].to_dict("list"), "numbers": numbers(fit, X[:2])}
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 
 
