@@ -1,5 +1,6 @@
 """One chain of NUTS on the explicit reference model, as a pure function of its state."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +22,9 @@ from kit._sampling.trace import Trace
 
 ACCEPTANCE, MAX_DEPTH = 0.95, 10  # the horseshoe's funnels need small steps
 MASS_UPDATES = (0.1, 0.2, 0.4, 0.75)  # as shares of the warm-up
+# NumPyro keeps its effect handlers in one global list, so only one chain may run the model's
+# Python at a time. That happens only at the start and while JAX traces.
+_HANDLERS = threading.RLock()
 
 
 class ExplicitState(NamedTuple):
@@ -92,7 +96,8 @@ class ExplicitSampler(NamedTuple):
 
 
 def _flatten(arguments: tuple) -> tuple[Array, Callable[[Array], Any]]:
-    sites = handlers.trace(handlers.seed(explicit_model, 0)).get_trace(*arguments)
+    with _HANDLERS:
+        sites = handlers.trace(handlers.seed(explicit_model, 0)).get_trace(*arguments)
     return ravel_pytree(
         {
             name: site["value"]
@@ -114,13 +119,15 @@ def _transition(
     unflatten = _flatten(arguments)[1]
 
     def potential(position: Array) -> Array:
-        return potential_energy(explicit_model, arguments, {}, unflatten(position))
+        with _HANDLERS:
+            return potential_energy(explicit_model, arguments, {}, unflatten(position))
 
     key = random.fold_in(key, count)
     transition = nuts_transition(key, potential, position, step_size, inverse_mass, MAX_DEPTH)
-    sites = constrain_fn(
-        explicit_model, arguments, {}, unflatten(transition.position), return_deterministic=True
-    )
+    with _HANDLERS:
+        sites = constrain_fn(
+            explicit_model, arguments, {}, unflatten(transition.position), return_deterministic=True
+        )
     return transition, (
         sites["scales"],
         sites["local"],
