@@ -1,12 +1,15 @@
 """The saved file: netCDF, with every array under its dotted path. See docs/file-format.md."""
 
 import dataclasses
+import errno
+import hashlib
 import json
 import os
 import shutil
+import stat
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import xarray as xr
@@ -35,6 +38,11 @@ _CLASSES = {
         explicit_chain.ExplicitState,
     )
 }
+# A file ends with this mark and the SHA-256 of all before it, in hexadecimal. HDF5 ignores them.
+# Its own checksums leave out scalars, text and its heaps, and a damaged heap makes it loop forever.
+_CHECKSUM_MARK = b"\nkit sha256 "
+_CHECKSUM_BYTES = len(_CHECKSUM_MARK) + 64
+_BLOCK_BYTES = 2**20
 
 
 def as_path(argument: str, path: Any) -> Path:
@@ -46,6 +54,8 @@ def as_path(argument: str, path: Any) -> Path:
 def check_destination(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"'{path}' is a folder. Give the path of a file in it.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"'{path}' is a pipe, a device or a socket. Give the path of a file.")
     if not path.parent.is_dir():
         raise InputError(f"cannot write '{path}': there is no folder '{path.parent}'. Create it.")
 
@@ -58,13 +68,24 @@ def write(path: Path, record: Record) -> None:
     dataset = xr.Dataset(variables | {"manifest": manifest}, attrs={"kit_format": FORMAT_VERSION})
     # Built in memory, because HDF5 does not recover from a full disk.
     content = dataset.to_netcdf(engine="h5netcdf")
-    path = path.resolve()
+    checksum = _CHECKSUM_MARK + hashlib.sha256(content).hexdigest().encode()
+    try:
+        _replace(Path(os.path.realpath(path)), [content, checksum])
+    except OSError as error:  # it names the partial file, or none
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+def _replace(path: Path, parts: list[bytes | memoryview]) -> None:
+    exists = os.path.lexists(path)
+    # A rename asks only the folder's permission, and root may write anything.
+    if exists and not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+        raise OSError(errno.EACCES, "The file is read-only. Make it writable, or give another path")
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            if path.exists():  # a private file stays private: it holds the training data
+            if exists:  # a private file stays private: it holds the training data
                 shutil.copymode(path, partial)
-            file.write(content)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -76,10 +97,17 @@ def read(path: Path) -> Record:
     if not path.is_file():
         raise InputError(f"there is no file '{path}'. Check the path.")
     try:
-        with xr.open_dataset(path, engine="h5netcdf", phony_dims="access", cache=False) as dataset:
-            version = dataset.attrs.get("kit_format")
-            if isinstance(version, np.integer) and 1 <= version <= FORMAT_VERSION:
-                return _restore(json.loads(dataset["manifest"].item()), dataset)
+        # Given a path, HDF5 would lock the file, and fail if another process has.
+        with path.open("rb") as file:
+            _verify(file)
+            with xr.open_dataset(file, engine="h5netcdf", phony_dims="access", cache=False) as data:
+                version = data.attrs.get("kit_format")
+                if isinstance(version, np.integer) and 1 <= version <= FORMAT_VERSION:
+                    return _restore(json.loads(data["manifest"].item()), data)
+    except PermissionError as error:
+        raise InputError(
+            f"cannot read '{path}': permission is denied. Ask its owner for access."
+        ) from error
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(
             f"cannot read '{path}': it is truncated, damaged or not a saved fit ({error}). "
@@ -91,6 +119,29 @@ def read(path: Path) -> Record:
         f"'{path}' has format version {version}, which is newer than this release's "
         f"{FORMAT_VERSION}. Upgrade kernel-interaction-trick."
     )
+
+
+def _verify(file: BinaryIO) -> None:
+    """Raises `ValueError` unless the file has its checksum, or never had one."""
+    length = _hdf5_length(file)
+    if file.seek(0, os.SEEK_END) != length:  # earlier releases wrote no checksum
+        digest = hashlib.sha256()
+        length = min(length, file.tell())
+        file.seek(0)
+        for start in range(0, length, _BLOCK_BYTES):
+            digest.update(file.read(min(_BLOCK_BYTES, length - start)))
+        if file.read(_CHECKSUM_BYTES) != _CHECKSUM_MARK + digest.hexdigest().encode():
+            raise ValueError("its checksum is wrong or cut off")
+    file.seek(0)
+
+
+def _hdf5_length(file: BinaryIO) -> int:
+    """The superblock's "end of file address" (HDF5 File Format Specification, II.A)."""
+    superblock = file.read(52)
+    if len(superblock) < 52 or not superblock.startswith(b"\x89HDF\r\n\x1a\n"):
+        raise ValueError("it does not start as a netCDF-4 file does")
+    at = {0: 40, 1: 44}.get(superblock[8], 28)  # by the superblock's version
+    return int.from_bytes(superblock[at : at + 8], "little")
 
 
 def _flatten(value: Any, name: str, variables: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Saving, loading and extending."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -98,7 +99,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 try:
     fit.save(sys.argv[2])
 except OSError as error:
-    sys.exit(error.errno != errno.EFBIG)
+    sys.exit(error.errno != errno.EFBIG or error.filename != sys.argv[2])
 sys.exit("the write did not fail")
 """
 
@@ -127,6 +128,63 @@ def test_bad_destinations(tmp_path):
     for path, cause in [(tmp_path, "is a folder"), (tmp_path / "no" / "fit.nc", "no folder")]:
         with pytest.raises(kit.InputError, match=cause):
             cases.narrow().save(path)
+
+
+@pytest.fixture(scope="module")
+def sample():
+    return kit.load(Path(__file__).with_name("saved") / "format-2-map.nc")
+
+
+@pytest.mark.parametrize("mode", [0o444, 0o464])
+def test_a_read_only_file_is_not_overwritten(mode, sample, tmp_path):
+    path = tmp_path / "fit.nc"
+    path.write_text("kept")
+    path.chmod(mode)
+    with pytest.raises(PermissionError, match="read-only") as caught:
+        sample.save(path)
+    assert caught.value.filename == str(path)
+    assert path.read_text() == "kept" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pipes and links")
+def test_a_pipe_is_not_replaced_even_through_a_link(sample, tmp_path):
+    pipe, link = tmp_path / "pipe", tmp_path / "link"
+    os.mkfifo(pipe)
+    link.symlink_to(pipe)
+    for path in (pipe, link):
+        with pytest.raises(kit.InputError, match=f"{path}' is a pipe"):
+            sample.save(path)
+    assert pipe.is_fifo()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+@pytest.mark.parametrize("target", ["no/fit.nc", "link.nc"])
+def test_a_failed_write_names_the_path_that_was_given(target, sample, tmp_path):
+    link = tmp_path / "link.nc"
+    link.symlink_to(tmp_path / target)
+    with pytest.raises(OSError) as caught:
+        sample.save(link)
+    assert str(link) in str(caught.value) and "partial" not in str(caught.value)
+
+
+def test_a_locked_file_opens(sample, tmp_path):
+    fcntl, path = pytest.importorskip("fcntl"), tmp_path / "fit.nc"
+    sample.save(path)
+    with path.open("rb") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)  # as HDF5 does in a process that writes
+        np.testing.assert_array_equal(kit.load(path).centers, sample.centers)
+
+
+def test_damage_anywhere_is_refused(sample, tmp_path):
+    path = tmp_path / "fit.nc"
+    sample.save(path)
+    whole = path.read_bytes()
+    for at in [*range(0, len(whole), 251), 8, 28, 40, *range(len(whole) - 80, len(whole), 7)]:
+        old = whole[at : at + 512]
+        for new in {bytes([old[0] ^ 1]) + old[1:], bytes(len(old))} - {old}:
+            path.write_bytes(whole[:at] + new + whole[at + 512 :])
+            with pytest.raises(kit.InputError, match="damaged"):
+                kit.load(path)
 
 
 def rewrite(path, edit):
