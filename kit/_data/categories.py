@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from kit._data.columns import WHOLE, Columns
 from kit._data.names import Label, listing, warn
-from kit._data.values import Coded
+from kit._data.values import Coded, is_blank
 from kit._errors import InputError
 
 UNSEEN = -1  # the code of a level that training did not have
@@ -24,7 +24,9 @@ class Category(NamedTuple):
 
     def recode(self, column: Coded, label: Label, unseen: str) -> Float[np.ndarray, " n"]:
         """The training code of each new row, or NaN if it is missing."""
-        code_of = {level: code for code, level in enumerate(self.levels)}
+        code_of: dict[str, float] = dict.fromkeys(filter(is_blank, column.levels), np.nan)
+        # A fit that an earlier release saved may have a blank among its levels.
+        code_of |= {level: code for code, level in enumerate(self.levels)}
         new = [level for level in column.levels if level not in code_of]
         if new and unseen == "raise":
             raise InputError(

@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -88,7 +88,17 @@ class _Array(Table):
 
     def column(self, position: int) -> pd.Series:
         values = self.data[:, position]
-        return pd.Series(np.ma.getdata(values)).mask(np.ma.getmaskarray(values))
+        return pd.Series(_native(np.ma.getdata(values))).mask(np.ma.getmaskarray(values))
+
+
+class _NamedArray(_Array):
+    """The values of a frame of some other library, such as Dask, with its column names."""
+
+    is_frame = True
+
+    def __init__(self, data: np.ndarray, names: Any) -> None:
+        super().__init__(data)
+        self.labels = [plain(name) for name in names]
 
 
 class _Sparse(Table):
@@ -106,6 +116,17 @@ class _Sparse(Table):
 class _Pandas(Table):
     is_frame = True
 
+    def __init__(self, data: pd.DataFrame) -> None:
+        swapped = [isinstance(each, np.dtype) and not each.isnative for each in data.dtypes]
+        if any(swapped):
+            columns: dict[int, Any] = {
+                at: column.array for at, (_, column) in enumerate(data.items())
+            }
+            for at in np.flatnonzero(swapped).tolist():
+                columns[at] = _native(np.asarray(columns[at]))
+            data = pd.DataFrame(columns, data.index, copy=False).set_axis(data.columns, axis=1)
+        super().__init__(data)
+
     @cached_property
     def index(self) -> pd.Index:
         return self.data.index
@@ -120,8 +141,8 @@ class _Pandas(Table):
 
     def column(self, position: int) -> pd.Series:
         column = self.data.iloc[:, position]
-        if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "index_type"):
-            # Arrow's dictionary type, which pandas does not count as a category.
+        if isinstance(column.dtype, pd.ArrowDtype) and not self.numeric[position]:
+            # pandas does not count Arrow's dictionary as a category, and fails on its string_view.
             return column.array.__arrow_array__().to_pandas().set_axis(self.index)
         return column
 
@@ -154,8 +175,14 @@ def read_table(X: Any) -> Table:
         return table
     data = X if scipy.sparse.issparse(X) else _array("X", X)
     if data.ndim == 2:
+        names = getattr(X, "columns", None)
+        if isinstance(names, Collection) and len(names) == data.shape[1]:
+            return _NamedArray(data, names)
         return _Sparse(data) if scipy.sparse.issparse(data) else _Array(data)
     if data.ndim == 1 and data.dtype.names:
+        if isinstance(data, np.ma.MaskedArray):  # as from numpy.genfromtxt or Astropy
+            fields = {name: _Array(data[name][:, None]).column(0) for name in data.dtype.names}
+            return _Pandas(pd.DataFrame(fields))
         return _Pandas(pd.DataFrame(data))
     found = f"has shape {data.shape}" if data.ndim else f"is of type {type(X).__name__}"
     remedy = ""
@@ -228,9 +255,21 @@ def _is(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def _native(values: np.ndarray) -> np.ndarray:
+    """In this machine's byte order, which pandas 2 needs. FITS and netCDF files are big-endian."""
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def _is_arrow_table(value: Any) -> bool:
+    if any(_is(value, "pyarrow", name) for name in ("Table", "RecordBatch", "RecordBatchReader")):
+        return True
+    is_array = _is(value, "pyarrow", "Array") or _is(value, "pyarrow", "ChunkedArray")
+    return is_array and _is(value.type, "pyarrow", "StructType")
+
+
 def _frame(value: Any) -> Table | None:
-    if _is(value, "pyarrow", "Table"):
-        value = value.to_pandas()
+    if _is_arrow_table(value):
+        value = sys.modules["pyarrow"].table(value).to_pandas()
     if isinstance(value, pd.DataFrame):
         return _Pandas(value)
     return _Polars(value) if _is(value, "polars", "DataFrame") else None

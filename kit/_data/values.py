@@ -25,7 +25,31 @@ _TIMES = (
 )
 # Numbers as spreadsheets write them, such as "1,5", "$1 200" and "15%".
 _WRITTEN_NUMBER = re.compile(r"\s*[-+−$€£]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
-_WRITTEN_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d.*)?")
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
+)
+_DAY, _MONTH_NUMBER, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"(1[89]|20)\d\d"
+_NTH, _WORD, _BREAK = rf"{_DAY}(st|nd|rd|th|er|\.)?", r"[^\W\d_]{3,}\.?", r"[-/.,' ]+"
+# A month or a weekday alone is a label, and so are ranges such as 1-5 and genes such as SEPT2.
+_DATE_FORMS = (
+    r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}",
+    rf"{_YEAR}{_BREAK}({_MONTH_NUMBER}|{_WORD}){_BREAK}{_NTH}\.?",  # 2024.01.03, 2024-Jan-03
+    rf"({_DAY}|\d\d(?=[-/]\d\d[-/]))[-/.]{_DAY}[-/.]\d\d",  # 1/3/24, 99-01-03
+    rf"{_NTH}{_BREAK}((of|de) )?({_DAY}|{_WORD}){_BREAK}(de )?{_YEAR}",  # 3. Januar 2024
+    rf"{_NTH}( of)?({_BREAK})?{_MONTH}(({_BREAK})?({_YEAR}|\d\d))?",  # 03JAN24, 3-Jan
+    rf"{_MONTH}{_BREAK}({_NTH}{_BREAK})?({_YEAR}|\d\d|{_NTH})",  # Jan 3, 2024; Jan-24
+    rf"{_YEAR}[-/]({_MONTH_NUMBER}|W\d\d(-\d)?)|{_MONTH_NUMBER}[-/]{_YEAR}",  # 2024-01, 1/2024
+    rf"{_YEAR}{_BREAK}{_MONTH}|{_MONTH}{_YEAR}",
+    rf"{_YEAR} ?[年년] ?\d\d? ?[月월]( ?\d\d? ?[日일])?",
+    rf"{_YEAR}\d{{4}}(?=T\d)",  # 20240103T1030
+)
+_WRITTEN_DATE = re.compile(
+    rf"\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*{_BREAK})?({'|'.join(_DATE_FORMS)})"
+    r"(T\d.*|(,? +(at +)?|:|_)\d\d?([:.h]\d\d| ?[ap]m).*| \d\d)?\s*",  # and a time of day
+    re.IGNORECASE,
+)
+_BLANK = re.compile(r"[\s\u200b\ufeff]*")
 _IF_LABELS = 'If they are labels, convert it with astype("category"), or in Polars to Categorical.'
 _FEW_LEVELS = 10  # so few are no sign of an identifier, unless none of them repeats
 
@@ -50,7 +74,7 @@ def read_feature(column: pd.Series, subject: str) -> np.ndarray | Coded:
             )
         if _mostly(_WRITTEN_NUMBER, codes, distinct):
             raise InputError(f"{_text_found(column, subject, codes, distinct)} {_IF_LABELS}")
-    coded = read_levels(column, subject)
+    coded = _without_blanks(read_levels(column, subject))
     levels, rows = len(coded.levels), int(np.isfinite(coded.codes).sum())
     if levels > max(rows / 2, _FEW_LEVELS) or levels == rows > 2:
         raise InputError(
@@ -86,6 +110,23 @@ def read_levels(column: pd.Series, subject: str) -> Coded:
     return Coded(decode(codes, [code_of[name] for name in names]), levels)
 
 
+def is_blank(value: Any) -> bool:
+    """Text that shows nothing is a gap, since that is how an empty cell often arrives."""
+    return isinstance(value, str) and _BLANK.fullmatch(value) is not None
+
+
+def _without_blanks(coded: Coded) -> Coded:
+    codes, levels = _blanks_as_gaps(np.nan_to_num(coded.codes, nan=-1).astype(int), coded.levels)
+    return Coded(np.where(codes < 0, np.nan, codes), levels)
+
+
+def _blanks_as_gaps(codes: np.ndarray, distinct: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    kept = [code for code, value in enumerate(distinct) if not is_blank(value)]
+    new_codes = np.full(len(distinct) + 1, -1)  # the last is for a gap's code, -1
+    new_codes[kept] = range(len(kept))
+    return new_codes[codes], [distinct[code] for code in kept]
+
+
 def _mostly(pattern: re.Pattern[str], codes: np.ndarray, distinct: list[Any]) -> bool:
     """Whether most rows match, or most distinct values: a gap marker may fill most rows."""
     matches = np.array([bool(pattern.fullmatch(str(value))) for value in distinct])
@@ -114,7 +155,7 @@ def _factorize(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
 
 def distinct_values(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
     """Each row's code (-1 if missing) and the distinct values, all of them numbers or text."""
-    codes, distinct = _factorize(column, subject)
+    codes, distinct = _blanks_as_gaps(*_factorize(column, subject))
     for value in distinct:
         if isinstance(value, _TIMES):
             raise InputError(

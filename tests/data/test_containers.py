@@ -4,6 +4,7 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -20,6 +21,7 @@ X = np.random.default_rng(0).integers(0, 4, (12, 3)).astype(float)
 Y = np.arange(12.0) ** 2
 CLEAN = prepare(X, Y).problem
 TEXT = ["b", "c", "a", None] * 3
+BLANKS = [*"bca", "", *"bca", " ", *"bca", "\t\u00a0\u200b"]
 
 
 def frame_of(dtype):
@@ -46,6 +48,12 @@ WITH_GAPS = {
     "coo": scipy.sparse.coo_array,
     "dok": scipy.sparse.dok_array,
     "pandas": pd.DataFrame,
+    "pandas big-endian": lambda values: pd.DataFrame(values.astype(">f8")),
+    "big-endian records": lambda values: np.rec.fromarrays(values.T.astype(">f4")),
+    "masked records": lambda values: np.ma.array(
+        np.rec.fromarrays(np.nan_to_num(values).T.astype(">i2")),
+        mask=list(map(tuple, np.isnan(values))),
+    ),
     "pandas object": frame_of(object),
     "pandas nullable": frame_of("Int64"),
     "pandas arrow": frame_of("int32[pyarrow]"),
@@ -118,6 +126,10 @@ def test_responses(y, name):
         (pd.DataFrame({"k": TEXT}, dtype=object), "bc"),
         (pd.DataFrame({"k": TEXT}, dtype="string[python]"), "bc"),
         (pd.DataFrame({"k": TEXT}, dtype=pd.ArrowDtype(pa.string())), "bc"),
+        (pd.DataFrame({"k": pd.arrays.ArrowExtensionArray(pa.array(TEXT, "string_view"))}), "bc"),
+        (pd.DataFrame({"k": BLANKS}), "bc"),
+        (pd.DataFrame({"k": BLANKS}, dtype="category"), "bc"),
+        (pl.DataFrame({"k": BLANKS}), "bc"),
         (pa.table({"k": pa.array(TEXT).dictionary_encode()}), "ca"),
         (
             pd.DataFrame({"k": pd.arrays.ArrowExtensionArray(pa.array(TEXT).dictionary_encode())}),
@@ -134,6 +146,42 @@ def test_categories(table, levels):
     assert design.encoding.names[:-1] == [f"k={level}" for level in levels]
     expected = [[text == level for text in TEXT if text] for level in levels]
     assert_array_equal(design.problem.rows.features, expected)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda table: table.to_batches()[0],
+        pa.Table.to_reader,
+        pa.Table.to_struct_array,
+        lambda table: table.to_struct_array().chunk(0),
+        lambda table: dask.dataframe.from_pandas(table.to_pandas(), npartitions=2),
+    ],
+    ids=["batch", "reader", "chunked structs", "structs", "dask"],
+)
+def test_other_tables_keep_their_names(convert):
+    table = pa.table([*X.T, Y], names=[*"abc", "mpg"])
+    design = prepare(convert(table), "mpg")
+    assert design.encoding.names == [*"abc", "intercept"]
+    reordered = design.encoding.rows(convert(table.select([*"cab"])))
+    for rows in design.problem.rows, reordered.rows:
+        assert_array_equal(rows.features, CLEAN.rows.features)
+
+
+def test_blank_text_is_a_gap_among_numbers_and_in_a_binary_y():
+    table = pd.DataFrame({"x": [" ", *X[1:, 0]], "y": [*"ab" * 5, "", "a"]})
+    with pytest.warns(UserWarning, match="Dropped 2 of 12"):
+        design = prepare(table, "y", family="binomial", event="a", missing="drop")
+    assert_array_equal(np.flatnonzero(~design.rows_used), [0, 10])
+
+
+def test_blank_text_in_new_rows_is_a_gap_unless_an_old_fit_has_it_as_a_level():
+    encoding = prepare(pd.DataFrame({"k": [*"abbb"] * 3}), Y, missing="impute").encoding
+    blank, commonest, first = (pd.DataFrame({"k": [text]}) for text in " ba")
+    assert encoding.rows(blank).rows.features == encoding.rows(commonest).rows.features
+    expected = encoding.rows(first).rows.features
+    encoding.categories["k"].levels[0] = " "
+    assert encoding.rows(blank).rows.features == expected
 
 
 def test_lists_may_mix_numbers_and_text():

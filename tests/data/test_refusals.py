@@ -62,6 +62,31 @@ def test_columns(column, fragments):
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        *("{} Jan 2024", "0{}-JAN-24", "0{}jan2024", "{}-Jan", "{}th of March, 2024", "Jan-2{}"),
+        *("January {}, 2024", "Sept. {}th 2024", "Wednesday, {} January 2024", "Jan 202{}"),
+        *("1/{}/24", "0{}.01.24", "{}. 1. 2024", "2024.01.0{}", "2024-Jan-0{}", " 2024-01-0{} "),
+        *("2024-0{}", "0{}/2024", "2024-W0{}", "2024010{}T1030", "2024-01-0{}T10:30:00+01:00"),
+        *("1/{}/2024 3:05 PM", "Wed Jan  {} 10:30:00 2024", "0{}JAN2024:10:30:00"),
+        *("{}. März 2024", "{} janv. 2024", "{} de enero de 2024", "2024年1月{}日"),
+    ],
+)
+def test_dates_as_text(form):
+    dates = [form.format(day) for day in (4, 5, 6)] * 10
+    refused(["column 'bad' holds dates as text"], FRAME.assign(bad=dates), "mpg")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["Jan,May", "Mon,Sun", "1-5,6-10", "18-24,25-34", "SEPT2,MARCH1", "1/2,3/4", "2 marks,3 marks"],
+)
+def test_labels_that_resemble_dates_are_levels(labels):
+    design = prepare(FRAME.assign(label=labels.split(",") * 15), "mpg")
+    assert design.encoding.categories["label"].levels == sorted(labels.split(","))
+
+
+@pytest.mark.parametrize(
     ("table", "y", "fragments"),
     [
         (X, Y[1:], ["(30, 2)", "(29,)"]),
