@@ -3,23 +3,23 @@
     uv run experiments/case_study.py traits.csv height --match '^chr' --covariates batch
 
 Every column but the response is a feature, unless the options say otherwise. Rows without a
-response are dropped. The same command resumes a run that was interrupted.
+response are dropped, and so are totals and repeats of the header. NA, None and the like are missing
+among numbers, but labels among text. The same command resumes a run that was interrupted.
 """
 
 import argparse
-import lzma
 import re
 import sys
 import warnings
-import zipfile
-import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import matplotlib.pyplot as plt
 import pandas as pd
 
 import kit
+from experiments.csv_table import read_csv
 from kit._data.names import counted, listing, suggestion
 from kit._model.families import FAMILY_NAMES
 
@@ -27,9 +27,6 @@ FIT_FILE = "fit.nc"
 MODEL_OPTIONS = ("covariates", "family", "trials", "offset", "squares", "missing")
 FIT_OPTIONS = (*MODEL_OPTIONS, "method", "chains", "warmup", "draws", "seed")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# What pandas raises for a file that is absent, is no table, or is a damaged archive.
-UNREADABLE = (OSError, ValueError, LookupError, EOFError, ImportError, pd.errors.ParserWarning)
-DAMAGED = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 # kit's messages speak of its arguments, and here those are options.
 IN_OPTIONS = {
     r'\b(missing|method|family)="(\w+)"': r"--\1 \2",
@@ -50,11 +47,12 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, help="a CSV file with a header row, compressed or not")
-    parser.add_argument("response", help="the column to explain")
+    parser.add_argument("response", type=str.strip, help="the column to explain")
     parser.add_argument(
         "--out", type=Path, default=Path("case_study"), help="the folder to write (%(default)s)"
     )
-    names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
+    name: dict[str, Any] = {"type": str.strip, "metavar": "COLUMN"}  # as the file's are stripped
+    names = name | {"nargs": "+", "action": "extend", "default": []}
 
     add = parser.add_argument_group("columns").add_argument
     add("--features", **names, help="use only these, and those of --match")
@@ -65,9 +63,14 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
     add = parser.add_argument_group("model and sampler, as in kit.fit").add_argument
     add("--family", default="gaussian", help=f"one of {', '.join(FAMILY_NAMES)} (%(default)s)")
-    add("--event", metavar="LABEL", help="of a binary response, unless that is 0 and 1")
-    add("--trials", metavar="COLUMN", help="out of how many a binomial response counts")
-    add("--offset", metavar="COLUMN", help="added to the linear predictor, as a log exposure is")
+    add(
+        "--event",
+        type=str.strip,
+        metavar="LABEL",
+        help="of a binary response, unless that is 0 and 1",
+    )
+    add("--trials", **name, help="out of how many a binomial response counts")
+    add("--offset", **name, help="added to the linear predictor, as a log exposure is")
     add("--squares", action="store_true", help="let each feature's effect be curved")
     add("--missing", default="raise", help="for gaps in other columns: raise, drop or impute")
     add("--method", default="auto", help="auto is exact, and map is a quick look (%(default)s)")
@@ -82,40 +85,37 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--decimal", default=".", help="the decimal mark (%(default)s)")
     add("--thousands", help="the mark between thousands")
     add("--encoding", default="utf-8", help="of the text (%(default)s)")
-    add("--na-values", nargs="+", metavar="TEXT", help="more ways to write a missing value")
+    add("--na-values", nargs="+", metavar="TEXT", help="these are missing in every column")
     return parser.parse_args(arguments)
 
 
 def read(options: argparse.Namespace) -> pd.DataFrame:
+    roles = {options.response, options.trials, options.offset, *options.covariates}
+    is_chosen = chooser(options)
+    return read_csv(options, lambda name: name in roles or is_chosen(name), note)
+
+
+def chooser(options: argparse.Namespace) -> Callable[[str], bool]:
+    """Whether --features, --match and --exclude let a column be a feature."""
+    named, excluded = set(options.features), set(options.exclude)
+    if options.match is None:
+        return lambda name: name not in excluded and (name in named or not named)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", pd.errors.ParserWarning)  # it means lost values
-            table = pd.read_csv(
-                options.data,
-                sep=options.sep.replace(r"\t", "\t"),
-                decimal=options.decimal,
-                thousands=options.thousands,
-                encoding=options.encoding,
-                na_values=options.na_values,
-                dtype=dict.fromkeys(options.categories, "category"),
-                index_col=False,  # or a separator at the end of each row shifts every column
-                low_memory=False,
-            )
-    except (*UNREADABLE, *DAMAGED) as error:
-        raise kit.InputError(
-            f"cannot read '{options.data}': {str(error).strip().rstrip('.')}. It must be a table "
-            "whose first row names the columns; see --sep and --encoding."
-        ) from error
-    return table.set_axis(table.index + 2)  # so that messages number rows as a spreadsheet does
+        pattern = re.compile(options.match)
+    except re.error as error:
+        raise kit.InputError(f"--match is not a regular expression: {error}.") from error
+    return lambda name: name not in excluded and (name in named or bool(pattern.search(name)))
 
 
 def check_columns(table: pd.DataFrame, options: argparse.Namespace) -> None:
     columns = list(table.columns)
-    if len(columns) == 1:
-        raise kit.InputError(
-            f"'{options.data}' has only one column, {listing(columns)}. Its first row must name "
-            "the columns. If commas do not separate them, pass --sep."
-        )
+    if options.response not in table:
+        rows = table.index[table.isin([options.response]).any(axis=1)]
+        if len(rows) == 1:
+            raise kit.InputError(
+                f"'{options.data}' has {options.response!r} in row {rows[0]}, but the first row "
+                "must name the columns. Delete any title above the names."
+            )
     named = [*options.features, *options.exclude, *options.covariates, *options.categories]
     for name in [options.response, *named, *filter(None, [options.trials, options.offset])]:
         if name not in table:
@@ -125,28 +125,15 @@ def check_columns(table: pd.DataFrame, options: argparse.Namespace) -> None:
 
 
 def choose_features(table: pd.DataFrame, options: argparse.Namespace) -> list[str]:
-    chosen = set(options.features)
-    if options.match is not None:
-        try:
-            matching = list(filter(re.compile(options.match).search, table.columns))
-        except re.error as error:
-            raise kit.InputError(f"--match is not a regular expression: {error}.") from error
-        if not matching:
-            raise kit.InputError(
-                f"--match {options.match!r} matches none of {listing(list(table.columns))}."
-            )
-        chosen.update(matching)
-    taken = {
-        options.response,
-        options.trials,
-        options.offset,
-        *options.exclude,
-        *options.covariates,
-    }
-    if chosen:
-        return [name for name in table.columns if name in chosen and name not in taken]
+    if options.match is not None and not any(re.search(options.match, name) for name in table):
+        raise kit.InputError(
+            f"--match {options.match!r} matches none of {listing(list(table.columns))}."
+        )
+    taken = {options.response, options.trials, options.offset, *options.covariates}
+    features = [name for name in filter(chooser(options), table.columns) if name not in taken]
+    if options.features or options.match is not None:
+        return features
 
-    features = [name for name in table.columns if name not in taken]
     if unnamed := [name for name in features if re.fullmatch(r"Unnamed: \d+", name)]:
         note(f"Left out {counted(len(unnamed), 'column')} without a name, such as row numbers.")
         features = [name for name in features if name not in unnamed]
@@ -221,7 +208,7 @@ def run(options: argparse.Namespace) -> None:
         progress=sys.stderr.isatty(),
         **{name: getattr(options, name) for name in FIT_OPTIONS},
     )
-    print(in_options(fit))
+    show(fit, sys.stdout)
     write_results(fit, options.out)
     note(f"Wrote the tables, the plots and {FIT_FILE} to '{options.out}'.")
 
@@ -233,8 +220,14 @@ def in_options(message: Any) -> str:
     return text
 
 
+def show(message: Any, stream: TextIO) -> None:
+    """With an escape for any character, as in a column's name, that the stream cannot take."""
+    encoding = stream.encoding or "utf-8"
+    print(in_options(message).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
 def note(message: Any, *_: Any) -> None:
-    print(in_options(message), file=sys.stderr)
+    show(message, sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:

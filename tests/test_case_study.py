@@ -1,5 +1,9 @@
 """The case-study script, from a CSV file to a folder of results."""
 
+import io
+import os
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -119,6 +123,109 @@ def test_the_event_is_matched_to_the_labels_as_read(labels, text, event):
     assert case_study.event_label(pd.Series(labels), text) == event
 
 
+CLEAN = [
+    "arm,y,dose,ok",
+    "None,1.5,2,True",
+    "NA,2.25,,False",
+    ",4,1,True",
+    "null,3,7,",
+    "None,8,4,False",
+]
+
+
+def read_lines(lines, folder, *options):
+    (folder / "data.csv").write_text("\n".join(lines), encoding="utf-8")
+    return case_study.read(case_study.parse([str(folder / "data.csv"), "y", *options]))
+
+
+def as_lists(table):
+    return table.astype(object).where(table.notna(), "gap").to_dict("list")
+
+
+@pytest.mark.parametrize("word", ["None", "NA", "null", "N/A", "nan"])
+def test_a_word_for_nothing_is_a_label_among_text_and_a_gap_among_numbers(word, tmp_path, capsys):
+    lines = ["y,arm,dose,batch", f"1,{word},{word},{word}", "2,low,5,01"]
+    table = as_lists(read_lines(lines, tmp_path, "--categories", "batch"))
+    assert table == {"y": [1, 2], "arm": [word, "low"], "dose": ["gap", 5], "batch": [word, "01"]}
+    assert (
+        f"in 'arm', 'batch'. For a missing value, pass --na-values {word}"
+        in capsys.readouterr().err
+    )
+    assert as_lists(read_lines(lines, tmp_path, "--na-values", word))["arm"] == ["gap", "low"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        (CLEAN, ""),
+        ([line.replace(",", " , ") for line in CLEAN], ""),
+        ([*CLEAN[:3], CLEAN[0], *CLEAN[3:]], "1 row (4), where the header is repeated"),
+        ([*CLEAN[:3], f"\ufeff{CLEAN[0]}", *CLEAN[3:]], "1 row (4), where the header is repeated"),
+        ([*CLEAN, "Total,18.75,14,"], "1 row (7), with the totals"),
+        ([*CLEAN, "All,18.75,14,"], "1 row (7), with the totals"),
+        ([*CLEAN, ",18.76,14,"], "1 row (7), with the totals"),
+        ([*CLEAN, ",18.75,TOTAL:,"], "1 row (7), with the totals"),
+        ([CLEAN[0], "Grand total,18.75,,", *CLEAN[1:]], "1 row (2), with the totals"),
+        (
+            [*CLEAN[:4], "Subtotal,7.75,3,", *CLEAN[4:], "Subtotal,11,11,", "Total,18.75,14,"],
+            "3 rows (5, 8, 9), with the totals",
+        ),
+    ],
+)
+def test_a_table_as_people_keep_it_reads_as_the_clean_one(lines, said, tmp_path, capsys):
+    assert as_lists(read_lines(lines, tmp_path)) == {
+        "arm": ["None", "NA", "gap", "null", "None"],
+        "y": [1.5, 2.25, 4, 3, 8],
+        "dose": [2, "gap", 1, 7, 4],
+        "ok": [True, False, True, "gap", False],
+    }
+    printed = capsys.readouterr().err
+    assert said in printed and ("Left out" in printed) == bool(said)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["y,surgery", "1,total", "2,partial", "5,total", "7,partial", "9,partial", "16,total"],
+        ["y,a,b", "1,1,0", "0,0,1", "0,0,0", "1,1,1"],
+        ["y,a", "1,5", "2,7", "3,9"],
+    ],
+)
+def test_data_that_resembles_totals_is_kept(lines, tmp_path):
+    assert len(read_lines(lines, tmp_path)) == len(lines) - 1
+
+
+def test_a_repeated_name_is_no_fault_in_columns_that_are_not_used(tmp_path):
+    for options in (["--exclude", "note"], ["--match", "dose"], ["--features", "dose"]):
+        table = read_lines(["y,note,dose,note", "1,a,2,b"], tmp_path, *options)
+        assert as_lists(table[["y", "dose"]]) == {"y": [1], "dose": [2]}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_a_pipe_can_be_read():
+    source, sink = os.pipe()
+    with open(source), open(sink, "w") as writer:
+        writer.write("y,dose\n1,2\n")
+        writer.close()
+        table = case_study.read(case_study.parse([f"/dev/fd/{source}", "y"]))
+    assert as_lists(table) == {"y": [1], "dose": [2]}
+
+
+def test_a_workbook_is_named_as_one():
+    assert "Save the sheet as CSV" in refusal("data.XLSX", "y")
+
+
+def test_names_that_the_terminal_lacks_are_escaped(data, out, monkeypatch):
+    streams = {name: io.TextIOWrapper(io.BytesIO(), "ascii") for name in ("stdout", "stderr")}
+    for name, stream in streams.items():
+        monkeypatch.setattr(sys, name, stream)
+    monkeypatch.setattr(case_study, "write_results", lambda *_: case_study.note("größe"))
+    case_study.main([str(data), *ARGUMENTS, "--out", str(out)])
+    for stream in streams.values():
+        stream.seek(0)
+        assert r"gr\xf6\xdfe" in stream.read()
+
+
 GOOD = b"y,dose\n1,2\n2,3\n4,1\n3,7\n"
 
 
@@ -134,6 +241,17 @@ GOOD = b"y,dose\n1,2\n2,3\n4,1\n3,7\n"
         (b"y,dose\n,2\n", [], "'y' has no values"),
         (GOOD + b"5,\n", [], "row 6. Pass --missing drop"),
         (GOOD + b"5,?\n", [], "row 6). Name them in --na-values"),
+        (GOOD + b"5, \n", [], "row 6. Pass --missing drop"),
+        (GOOD + b"5,NA\n", [], "row 6. Pass --missing drop"),
+        (b"y,dose,dose \n1,2,3\n", [], "duplicate column names: 'dose' (the first in columns 2, 3"),
+        (b"y,y,dose\n1,2,3\n", ["--features", "dose"], "duplicate column names: 'y'"),
+        (b"y,id\n1,a\n2,b\n6,a\n3,Mean\n", [], "row 5 has 'Mean' in column 'id'"),
+        (b"y,id\n1,a\n2,b\n6,a\n90,Total\n", [], "row 5 has 'Total' in column 'id'"),
+        (b"y,day\n1,3 Jan 2024\n2,4 Jan 2024\n4,3 Jan 2024\n", [], "dates as text"),
+        (b"sep=,\n" + GOOD, [], "Excel's sep= line"),
+        (b"Trial 7,\n" + GOOD, [], "has 'y' in row 2"),
+        (b'"y","dose"\n"1",4,5\n"2",3,6\n', [], "row names"),
+        (b"y;dose\n1,5;2,5\n", [], "--decimal"),
         (GOOD, ["--exclude", "does"], "Did you mean 'dose'?"),
         (GOOD, ["--exclude", "dose"], "no usable column"),
         (GOOD, ["--match", "("], "not a regular expression"),
