@@ -1,17 +1,20 @@
 """The plots show the numbers of the tables, under the users' names."""
 
 import re
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import kit
 from kit import plots
+from kit._plots import style
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning", "ignore:Estimated shape")
 
@@ -70,6 +73,17 @@ def noise():
     return kit.fit(X, pd.Series(rng.normal(size=30), name=LONG), pairs=False, **QUICK)
 
 
+@pytest.fixture(scope="module")
+def binary():
+    return kit.load(Path(__file__).parent / "posterior" / "saved" / "format-2-binary.nc")
+
+
+def rename(fit, monkeypatch, **names):
+    """Other names for the same fit, which saves sampling it again."""
+    for field, name in names.items():
+        monkeypatch.setitem(vars(fit._encoding), field, name)
+
+
 def texts(labels):
     return [label.get_text() for label in labels]
 
@@ -126,6 +140,49 @@ def test_given_axes_are_used_and_names_stay_text(name, fit):
     assert not any(each.get_parse_math() for each in named)
     with pytest.raises(kit.InputError, match=r"result of kit\.fit, not a DataFrame"):
         getattr(plots, name)(fit.groups())
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("which", ["fit", "adjusted"])
+def test_no_label_goes_through_tex(name, which, request):
+    fit = request.getfixturevalue(which)
+    with plt.rc_context({"text.usetex": True}):
+        ax = getattr(plots, name)(fit, ax=Figure().subplots())
+        found = [each for each in ax.figure.findobj(Text) if each.get_usetex()]
+    # Matplotlib writes the numbers on an axis for TeX itself.
+    assert [text for text in texts(found) if text and not text.startswith("$")] == []
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+def test_a_long_response_and_event_stay_inside_the_figure(name, binary, monkeypatch):
+    rename(binary, monkeypatch, response_name=LONG.upper(), event=LONG.upper())
+    figure = getattr(plots, name)(binary).figure
+    figure.canvas.draw()
+    drawn = figure.get_tightbbox()
+    assert (drawn.min >= -0.01).all() and (drawn.max <= figure.get_size_inches() + 0.01).all()
+
+
+@pytest.mark.parametrize("name", ["pair", "predictions"])
+def test_a_title_is_broken_to_fit_narrow_axes(name, fit):
+    ax = getattr(plots, name)(fit, ax=Figure((2.4, 3)).subplots())
+    (title,) = (each for each in ax.findobj(Text) if each.get_text() == ax.get_title("left"))
+    assert title.get_window_extent().width <= ax.bbox.width
+    assert title.get_text().replace("\n", " ") == getattr(plots, name)(fit).get_title("left")
+
+
+@pytest.mark.parametrize(
+    ("event", "labels"), [(1, ["0", "1"]), (True, ["False", "True"]), ("yes", ["other", "yes"])]
+)
+def test_the_classes_of_a_binary_outcome_are_named(event, labels, binary, monkeypatch):
+    rename(binary, monkeypatch, event=event)
+    assert texts(plots.predictions(binary).get_xticklabels()) == labels
+
+
+def test_every_level_has_its_own_colour(fit, monkeypatch):
+    for count in (7, 8, 30, 200):
+        assert len(set(map(to_hex, style.colors(count)))) == count
+    monkeypatch.setattr(style, "PALETTE", style.PALETTE[:2])  # so that three levels are many
+    assert len({to_hex(each.get_color()) for each in plots.pair(fit, PRICE, "site").lines}) == 3
 
 
 def test_effects_are_the_first_rows_of_groups(fit):

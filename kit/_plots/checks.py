@@ -62,7 +62,9 @@ def shrinkage(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     ax.grid(axis="y", color="0.92", linewidth=0.6)
     ax.set(xlim=(-0.03, 1.03), ylim=(bottom, 0), axisbelow=True)
     ax.set_xlabel("Shrinkage factor κ (0: kept, 1: removed)", **PLAIN)
-    ax.set_ylabel("Feature" if fit._stream.rotation is None else "Column of Q, by its feature")
+    ax.set_ylabel(
+        "Feature" if fit._stream.rotation is None else "Column of Q, by its feature", **PLAIN
+    )
     style.legend_above(ax, [line])
     return ax
 
@@ -111,7 +113,7 @@ def predictions(
     error, scores = np.mean((observed - predicted) ** 2), [counted(count, "row")]
     if is_binary:
         ax.axhline(0.5, color=GREY, linewidth=0.8, zorder=0)
-        ax.set_xticks([0, 1], ["other", *style.shortened([str(fit.event)])], **PLAIN)
+        ax.set_xticks([0, 1], _class_labels(fit.event), **PLAIN)
         ax.set(xlim=(-0.5, 1.5), ylim=(-0.03, 1.03))
         scores += [f"accuracy {np.mean((predicted > 0.5) == observed):.0%}", f"Brier {error:.3f}"]
     else:
@@ -120,12 +122,19 @@ def predictions(
         scores.append(f"RMSE {style.number(error**0.5)}")
         if np.ptp(observed) > 0:
             scores.append(f"R² {1 - error / observed.var():.2f}".replace("-", "−"))
-    ax.set_title(", ".join(scores), loc="left", fontsize="medium")
+    style.title(ax, scores, ", ")
     name = style.response_name(fit)
-    ax.set_xlabel(f"Observed {name}" + " per trial" * _has_trials(fit), **PLAIN)
+    ax.set_xlabel(style.folded(f"Observed {name}" + " per trial" * _has_trials(fit)), **PLAIN)
     name = "probability" if design.family == "binomial" else name
-    ax.set_ylabel(f"Predicted {name}" + "\n(leave-one-out)" * (X is None), **PLAIN)
+    ax.set_ylabel(style.folded(f"Predicted {name}" + "\n(leave-one-out)" * (X is None)), **PLAIN)
     return ax
+
+
+def _class_labels(event: Any) -> list[str]:
+    """A fit keeps only the event's label, so the other is known just for booleans and 0/1."""
+    if isinstance(event, bool):
+        return [str(not event), str(event)]
+    return ["0", "1"] if event == 1 else ["other", style.wrapped(event, style.NAME_WIDTH // 2)]
 
 
 def _has_trials(fit: Fit) -> bool:

@@ -81,7 +81,11 @@ def effects(fit: Fit, terms: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     mean, lower, upper = (each * scale for each in estimates[:3])
 
     row_height = 0.36 if any("\n" in label for label in labels) else 0.24
-    ax = style.axes(ax, 4.4 + style.inches(labels), 1.1 + row_height * len(shown))
+    more = f"\n{hidden:,} more are selected, but not shown" if hidden else ""
+    x_label = f"Effect on {style.link_name(fit)}\n{unit}, with {LEVEL:.0%} interval{more}"
+    x_label = style.folded(x_label, style.LINE_WIDTH)
+    height = 0.95 + 0.17 * x_label.count("\n") + row_height * len(shown)
+    ax = style.axes(ax, 4.4 + style.inches(labels), height)
     rows, handles = np.arange(len(shown)), []
     ax.axvline(0, color="0.8", linewidth=0.8, zorder=0)
     for which, label, color, face in (
@@ -97,14 +101,11 @@ def effects(fit: Fit, terms: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     ax.set_yticks(rows, labels, **PLAIN)
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
-    more = f"\n{hidden:,} more are selected, but not shown" if hidden else ""
-    ax.set_xlabel(
-        f"Effect on {style.link_name(fit)}\n{unit}, with {LEVEL:.0%} interval{more}", **PLAIN
-    )
+    ax.set_xlabel(x_label, **PLAIN)
     if (scale != 1).any():
         beside = ax.secondary_yaxis("right")
-        beside.set_yticks(rows, list(map(style.number, estimates.mean)), fontsize="small")
-        beside.set_ylabel("Effect per unit")
+        beside.set_yticks(rows, list(map(style.number, estimates.mean)), fontsize="small", **PLAIN)
+        beside.set_ylabel("Effect per unit", **PLAIN)
         beside.tick_params(length=0)
         beside.spines["right"].set_visible(False)
     style.legend_above(ax, handles)
@@ -157,7 +158,7 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     bar = ax.figure.colorbar(mesh, ax=ax)
-    bar.set_label(f"Effect on {style.link_name(fit)}\n{unit}", **PLAIN)
+    bar.set_label(style.folded(f"Effect on {style.link_name(fit)}\n{unit}"), **PLAIN)
     style.legend_above(ax, handles)
     return ax
 

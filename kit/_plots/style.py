@@ -3,6 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from kit._errors import InputError
 from kit._posterior.fit import Fit
 from kit._posterior.pooling import Pooled
@@ -14,10 +16,12 @@ if TYPE_CHECKING:
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, VERMILION = PALETTE[:2]
 GREY = "#767676"
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name with $ is no formula
+# For all our text: a name with $ is no formula, and TeX fails on _, % or a Greek letter.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 LEVEL = 0.99  # of the intervals, as in the effect tables
-NAME_WIDTH, LINE_WIDTH = 30, 48  # in characters
+NAME_WIDTH, UPRIGHT_WIDTH, LINE_WIDTH = 30, 36, 48  # in characters
+POINTS_AN_INCH, CHARACTER_EMS = 72, 0.55  # the second is a typical character's width
 
 
 def check_fit(fit: Any) -> None:
@@ -41,13 +45,13 @@ def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
 def notice(ax: "Axes | None", message: str) -> "Axes":
     """Says why there is nothing to draw, so that a script can make every plot of any fit."""
     ax = axes(ax, 4.0, 1.0)
-    ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
+    ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes, **PLAIN)
     ax.set_axis_off()
     return ax
 
 
 def legend_above(ax: "Axes", handles: list) -> None:
-    ax.legend(
+    legend = ax.legend(
         handles=handles,
         loc="lower right",
         bbox_to_anchor=(1, 1),
@@ -57,6 +61,32 @@ def legend_above(ax: "Axes", handles: list) -> None:
         handletextpad=0.5,
         fontsize="small",
     )
+    for text in legend.get_texts():
+        text.set(**PLAIN)
+
+
+def title(ax: "Axes", parts: list[str], separator: str) -> None:
+    """On as many lines as the axes' width needs, broken between the parts."""
+    drawn = ax.set_title("", loc="left", fontsize="medium", **PLAIN)
+    room = ax.bbox.width / ax.figure.dpi * POINTS_AN_INCH / CHARACTER_EMS
+    lines = [parts[0]]
+    for part in parts[1:]:
+        if len(longer := lines[-1] + separator + part) * float(drawn.get_fontsize()) <= room:
+            lines[-1] = longer
+        else:
+            lines[-1:] = lines[-1] + separator.rstrip(), part
+    drawn.set_text("\n".join(lines))
+
+
+def colors(count: int) -> list[Any]:
+    """All different. Beyond the palette they run from blue to red, in the order of the legend."""
+    if count <= len(PALETTE):
+        return list(PALETTE[:count])
+    from matplotlib import colormaps
+
+    table = colormaps["turbo"](np.arange(256))
+    places = np.linspace(0, 255, count)
+    return list(zip(*(np.interp(places, range(256), each) for each in table.T), strict=True))
 
 
 def shortened(names: list[Any], width: int = NAME_WIDTH) -> list[str]:
@@ -73,6 +103,12 @@ def shortened(names: list[Any], width: int = NAME_WIDTH) -> list[str]:
 def wrapped(name: Any, width: int = LINE_WIDTH) -> str:
     """A name on up to about three lines."""
     return textwrap.fill(shortened([name], 5 * width // 2)[0], width, break_on_hyphens=False)
+
+
+def folded(label: str, width: int = UPRIGHT_WIDTH) -> str:
+    """An axis label with its long lines broken, since no layout makes room along an axis."""
+    lines = (textwrap.fill(line, width, break_on_hyphens=False) for line in label.split("\n"))
+    return "\n".join(lines)
 
 
 def number(value: float) -> str:

@@ -13,7 +13,7 @@ from kit._errors import InputError
 from kit._model.families import Outcome
 from kit._plots import style
 from kit._plots.findings import Estimates, ranked_findings
-from kit._plots.style import LEVEL, PALETTE, PLAIN
+from kit._plots.style import LEVEL, PLAIN
 from kit._posterior.fit import Fit
 from kit._posterior.mixture import Mixture
 from kit._posterior.naming import Group
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 FEW_VALUES = 5  # a column with no more is drawn level by level
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which any other second feature gets a line
 MOST_POINTS, LINE_POINTS = 2_000, 25
-MARKERS = "os^Dv<>P"  # one more than the colours, so that many lines still differ
+MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
+LEGEND_ROWS = 14
 
 
 class Side(NamedTuple):
@@ -123,7 +124,9 @@ def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) ->
     curves, points = _surface(fit, first, second, x, x if is_square else levels[line_at], rows)
     point_x, line_of = first.values[rows], line_of[rows]
 
-    ax = style.axes(ax, 6.5, 4.0)
+    legend = 0 if is_square else math.ceil(len(labels) / LEGEND_ROWS) * (0.7 + style.inches(labels))
+    slanted = style.inches(first.levels()[1]) if first.is_discrete else 0
+    ax = style.axes(ax, 5.0 + max(legend, 1.5), 4.0 + 0.7 * max(slanted - 0.5, 0))
     if first.is_discrete:
         ticks, tick_labels, _ = first.levels()
         slot = 0.45 * np.diff(ticks).min() / len(levels)
@@ -134,11 +137,13 @@ def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) ->
         ax.set_xticks(ticks, tick_labels, **(style.SLANTED if crowded else {}), **PLAIN)
         ax.margins(x=0.1)
     handles = []
-    for line in range(len(levels)):
-        color, marker = PALETTE[line % len(PALETTE)], MARKERS[line % len(MARKERS)]
+    for line, color in enumerate(style.colors(len(levels))):
+        marker = MARKERS[line % len(MARKERS)]
         on, near = line_at == line, line_of == line
         mean, lower, upper = curves[:, on]
-        ax.scatter(point_x[near], points[near], 14, color, marker=marker, alpha=0.45, linewidths=0)
+        ax.scatter(
+            point_x[near], points[near], 14, color=color, marker=marker, alpha=0.45, linewidths=0
+        )
         if first.is_discrete:
             ax.vlines(x[on], lower, upper, color=color, linewidth=2, zorder=3)
             handles += ax.plot(x[on], mean, color=color, marker=marker, mec="white", ms=8, zorder=4)
@@ -146,8 +151,8 @@ def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) ->
             ax.fill_between(x[on], lower, upper, color=color, alpha=0.2, linewidth=0)
             handles += ax.plot(x[on], mean, color=color, marker=marker, markevery=[0, -1], ms=5)
     ax.set_xlabel(style.wrapped(first.name), **PLAIN)
-    ax.set_ylabel(f"{style.link_name(fit)}\nadjusted for the other terms", **PLAIN)
-    ax.set_title(_verdict(fit, first, second), loc="left", fontsize="medium")
+    ax.set_ylabel(style.folded(f"{style.link_name(fit)}\nadjusted for the other terms"), **PLAIN)
+    style.title(ax, _verdict(fit, first, second), " ")
     if not is_square:
         _legend(ax, handles, labels, second.name)
     return ax
@@ -239,17 +244,17 @@ def _link_residuals(outcome: Outcome, rows: np.ndarray, fitted: np.ndarray) -> n
     return slope / np.maximum(curvature, curvature.mean())  # or one surprise would set the axis
 
 
-def _verdict(fit: Fit, first: Side, second: Side) -> str:
+def _verdict(fit: Fit, first: Side, second: Side) -> list[str]:
     products = _products(fit, first, second)
     if not products:
-        return "The model does not have this pair"
+        return ["The model does not have this pair"]
     mean, lower, upper, selected = Estimates.of(fit, products)
     if len(products) > 1:
-        return f"Pairs selected: {selected.sum()} of {len(products)}"
+        return [f"Pairs selected: {selected.sum()} of {len(products)}"]
     what = "Square" if first.groups == second.groups else "Pair"
     effect, low, high = (style.number(each[0]) for each in (mean, lower, upper))
     verdict = "selected" if selected[0] else "not selected"
-    return f"{what} {verdict}: effect {effect} ({LEVEL:.0%}: {low} to {high})"
+    return [f"{what} {verdict}:", f"effect {effect}", f"({LEVEL:.0%}: {low} to {high})"]
 
 
 def _legend(ax: "Axes", handles: list, labels: list[str], title: str) -> None:
@@ -259,7 +264,7 @@ def _legend(ax: "Axes", handles: list, labels: list[str], title: str) -> None:
         title=style.wrapped(title, style.NAME_WIDTH * 2 // 3),
         loc="upper left",
         bbox_to_anchor=(1, 1),
-        ncols=math.ceil(len(labels) / 14),
+        ncols=math.ceil(len(labels) / LEGEND_ROWS),
         frameon=False,
         alignment="left",
     )
