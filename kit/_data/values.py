@@ -23,8 +23,10 @@ _TIMES = (
     np.timedelta64,
     pd.Period,
 )
-# Numbers as spreadsheets write them, such as "1,5", "$1 200" and "15%".
-_WRITTEN_NUMBER = re.compile(r"\s*[-+−$€£]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
+# Numbers as spreadsheets write them, such as "1,5", "$1 200", "15%", and "(3)" or "3.00-" for -3.
+_WRITTEN_NUMBER = re.compile(
+    r"\s*[-+−$€£(]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?((?<=\.\d\d)-|\))?\s*"
+)
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"

@@ -41,6 +41,7 @@ def with_value(values, row, value):
         (["?"] * 26 + ["1", "2", "3", "4"], ["26 of its 30", "'?'"]),
         (["1,5", "2,5"] * 15, ["'1,5'", "decimal="]),
         (["$1,200", "15%"] * 15, ["'$1,200'", "units"]),
+        (["(1.5)", "2.50-"] * 15, ["'(1.5)', '2.50-'", "not numbers"]),
         (["1", "2"] * 15, ["stored as text", "to_numeric", "category"]),
         ([f"id{i % 27}" for i in range(N)], ["27 different", "identifier"]),
         (pd.Categorical(range(N)), ["identifier"]),
