@@ -1,0 +1,42 @@
+"""Use each dependency once. `.ci/run` runs this at the lowest versions that are declared."""
+
+import warnings
+from importlib.metadata import requires, version
+
+import joblib
+import numpy as np
+import pandas as pd
+from dask.distributed import Client
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+import kit
+from kit.sklearn import KITRegressor
+
+# If another package needs a later version, the declared one is never tried.
+for need in map(Requirement, requires("kernel-interaction-trick")):
+    for bound in need.specifier:
+        found = version(need.name)
+        assert Version(found) == Version(bound.version), f"raise {need} to {found}"
+
+warnings.simplefilter("ignore", kit.ConvergenceWarning)
+X, y, _ = kit.datasets.simulate(100, 6)
+table = pd.DataFrame(X.astype(">f8")).add_prefix("x")  # big-endian, which pandas 2 cannot select
+table["site"] = ["a", "b"] * 50
+short = {"chains": 2, "warmup": 40, "draws": 40, "progress": False}
+
+fit = kit.fit(table, y, **short)
+print(fit)
+assert fit.interactions()["selected"].any() and fit.main_effects()["selected"].any()
+for each in (fit.groups(), fit.hyperparameters(), fit.variance_explained()):
+    assert np.isfinite(each["mean"]).all()
+assert np.isfinite(fit.loo().elpd) and "tau1" in fit.to_datatree()["posterior"]
+fit.save("fit.nc")
+pd.testing.assert_frame_equal(kit.load("fit.nc").predict(table), fit.predict(table))
+for name in kit.plots.__all__:
+    getattr(kit.plots, name)(fit).figure.savefig(f"{name}.png")
+
+kit.fit(table, y, method="explicit", **short | {"chains": 1, "warmup": 10})  # NumPyro
+assert KITRegressor(method="map").fit(table, y).score(table, y) > 0.8  # Optax
+with Client(processes=False, dashboard_address=None), joblib.parallel_config(backend="dask"):
+    pd.testing.assert_frame_equal(kit.fit(table, y, **short).groups(), fit.groups())
