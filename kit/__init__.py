@@ -2,7 +2,7 @@
 
 from kit import datasets, linear, plots
 from kit._data.roles import Between
-from kit._errors import ConvergenceWarning, InputError
+from kit._errors import ConvergenceWarning, InputError, Interrupted
 from kit._fit import fit
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
 from kit._posterior.fit import Fit, load
@@ -15,6 +15,7 @@ __all__ = [
     "Group",
     "Horseshoe",
     "InputError",
+    "Interrupted",
     "RegularizedHorseshoe",
     "Ridge",
     "datasets",

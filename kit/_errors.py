@@ -1,4 +1,9 @@
-"""The exception and the warning that users can catch."""
+"""The exceptions and the warning that users can catch."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kit._posterior.fit import Fit
 
 
 class InputError(ValueError):
@@ -7,3 +12,15 @@ class InputError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """The chains have not converged: see `Fit.diagnostics.problems`."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped `kit.fit` or `Fit.extend`.
+
+    Attributes:
+        fit: The draws so far, or None if some chain had none yet.
+    """
+
+    def __init__(self, message: str = "", fit: "Fit | None" = None) -> None:
+        super().__init__(message)
+        self.fit = fit

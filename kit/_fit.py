@@ -2,29 +2,36 @@
 
 import os
 import time
-from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kit._data.design import prepare
+from kit import _stopping
+from kit._compiled import keeping_programs
+from kit._data.design import Design, prepare
 from kit._data.names import check_option, plain
 from kit._data.response import CONTINUOUS
 from kit._data.roles import Between
+from kit._jax_settings import own_settings
 from kit._methods import Settings, Setup, build_sampler, check_jobs
 from kit._model.families import FAMILY_NAMES
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe
 from kit._posterior import storage
-from kit._posterior.checkpoint import resume
+from kit._posterior.checkpoint import Writer, resume
 from kit._posterior.diagnostics import has_mixed
-from kit._posterior.fit import Fit, checked
+from kit._posterior.fit import Fit, checked, interrupted
 from kit._posterior.posterior import Posterior
 from kit._posterior.record import Record
 from kit._posterior.stream import Stream
+from kit._progress import Progress
 from kit._run import Run, Runner, rounds
 from kit._sampling.chain import MarginalSampler
 from kit._sampling.mode import find_mode
+from kit._time_limit import TimeLimit
+
+TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
 
 
 def fit(
@@ -51,6 +58,7 @@ def fit(
     seed: int = 0,
     n_jobs: int | None = -1,
     checkpoint: str | os.PathLike | None = None,
+    time_limit: float | None = None,
     progress: bool = True,
 ) -> Fit:
     """Find the main effects and the pairs that explain `y`.
@@ -83,14 +91,19 @@ def fit(
         seed: On one machine, the same seed gives the same result for any `n_jobs`.
         n_jobs: How many chains run at once, as in joblib: -1 is one for each core.
         checkpoint: A file to keep the run in. The same call resumes from it.
+        time_limit: Seconds from the call, after which the draws so far are judged and returned.
+            Such a run is unfinished: it may resume from a checkpoint, under any limit.
         progress: Show a progress bar.
 
     Raises:
-        kit.InputError: The data or an argument cannot be used.
+        kit.InputError: The data or an argument cannot be used, or the time limit came before the
+            end of warm-up.
+        kit.Interrupted: On Ctrl-C. Its `fit` has the draws so far, or is None.
 
     Warns:
         kit.ConvergenceWarning: The chains have not converged. The fit is still returned.
     """
+    limit = TimeLimit(time_limit)
     check_option("family", family, FAMILY_NAMES)
     check_option("progress", progress, (True, False))
     check_jobs(n_jobs)
@@ -99,7 +112,8 @@ def fit(
         prior = Horseshoe() if family in CONTINUOUS else RegularizedHorseshoe()
     settings = Settings(prior, method, chains, warmup, draws, seed)
     path = None if checkpoint is None else storage.as_path("checkpoint", checkpoint)
-    design = prepare(
+    read = partial(
+        prepare,
         X,
         y,
         features=features,
@@ -116,43 +130,103 @@ def fit(
         qr=qr,
         admit=partial(settings.admit, family=family, qr=qr),
     )
-    saved = None if path is None else resume(path, design, settings)
-    problem = design.sampled
-    setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome)
-    sampler = build_sampler(settings, problem, design.outcome, setup)
-    record = partial(Record, design, settings, setup)
+    fitting = _Fitting(settings, n_jobs, path, limit, progress)
+    try:
+        with fitting.progress:
+            fitting.progress.begin("reading the data")
+            return fitting.fit(read())
+    except KeyboardInterrupt as interrupt:
+        raise interrupted(fitting.so_far()) from interrupt
 
-    def save(run: Run, finished: bool = False) -> None:
-        if path is not None:
-            storage.write(path, record(run, finished))
 
-    judge = _Judge(lambda run: Posterior(Stream(sampler, run.kept, n_jobs, design.rotation)))
-    if saved is not None and saved.finished:
-        return checked(Fit(record(saved.run, True), judge.posterior(saved.run), progress))
-    if method == "map" and isinstance(sampler, MarginalSampler):
-        began = time.perf_counter()
-        run = Run(
-            [], [find_mode(sampler, np.random.default_rng(seed))], time.perf_counter() - began
+class _Fitting:
+    """One call of `fit`. Whenever it is interrupted, `so_far` has what it has made."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        n_jobs: int | None,
+        path: Path | None,
+        limit: TimeLimit,
+        shows_progress: bool,
+    ) -> None:
+        self.settings, self.n_jobs, self.path, self.limit = settings, n_jobs, path, limit
+        self.shows_progress, self.progress = shows_progress, Progress(shows_progress)
+        self.runner: Runner | None = None
+        self.finished = False
+        self.judged: tuple[Run, Posterior] | None = None
+
+    def fit(self, design: Design) -> Fit:
+        settings, problem, writer = self.settings, design.sampled, Writer(self.path)
+        saved = None if self.path is None else resume(self.path, design, settings)
+        self.progress.begin("surveying the data")
+        watch = _ScanWatch(self.progress, self.limit)
+        setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome, watch)
+        self.design, self.record = design, partial(Record, design, settings, setup)
+        self.sampler = sampler = build_sampler(settings, problem, design.outcome, setup)
+        self.runner = runner = Runner(
+            sampler,
+            self.n_jobs,
+            self.progress,
+            self.limit,
+            lambda run: writer.write(self.record(run, False)),
         )
-    else:
-        runner = Runner(sampler, n_jobs, progress, save)
-        run = saved.run if saved is not None else runner.start(chains, seed)
-        run = runner.sample(run, [draws] if draws else rounds(sampler, chains), judge.is_enough)
-    save(run, finished=True)
-    return checked(Fit(record(run, True), judge.posterior(run), progress))
+        if saved is not None and saved.finished:
+            self.finished, runner.run = True, saved.run
+            return checked(self._fit_of(saved.run), self.progress)
+        if settings.method == "map" and isinstance(sampler, MarginalSampler):
+            runner.run, self.finished = self._mode(sampler), True
+        else:
+            run = saved.run if saved is not None else runner.start(settings.chains, settings.seed)
+            targets = [settings.draws] if settings.draws else rounds(sampler, settings.chains)
+            self.finished = runner.sample(run, targets, lambda at: has_mixed(self._posterior(at)))
+        writer.write(self.record(runner.run, self.finished), is_last=True)
+        return checked(self._fit_of(runner.run), self.progress)
+
+    def so_far(self) -> Fit | None:
+        if self.runner is None or not self.runner.run.common_draws:
+            return None
+        return self._fit_of(self.runner.run)
+
+    def _mode(self, sampler: MarginalSampler) -> Run:
+        self.progress.begin("finding the mode")
+        began = time.perf_counter()
+        try:
+            with own_settings(), keeping_programs(), _stopping.when(self.limit.has_passed):
+                mode = find_mode(sampler, np.random.default_rng(self.settings.seed))
+        except _stopping.Stopped:
+            raise self.limit.before_mode() from None
+        return Run([], [mode], time.perf_counter() - began)
+
+    def _fit_of(self, run: Run) -> Fit:
+        return Fit(self.record(run, self.finished), self._posterior(run), self.shows_progress)
+
+    def _posterior(self, run: Run) -> Posterior:
+        """That of the last run judged is kept, or the `Fit` would compute it again."""
+        if self.judged is None or self.judged[0] is not run:
+            stream = Stream(self.sampler, run.kept, self.n_jobs, self.design.rotation)
+            self.judged = run, Posterior(stream)
+        return self.judged[1]
 
 
-class _Judge:
-    """Keeps the posterior of the last run judged, which the `Fit` would otherwise compute again."""
+class _ScanWatch:
+    """Shows each scan of the pairs, and ends one that would go far past the time limit."""
 
-    def __init__(self, build: Callable[[Run], Posterior]) -> None:
-        self.build = build
-        self.last: tuple[Run, Posterior] | None = None
+    def __init__(self, progress: Progress, limit: TimeLimit) -> None:
+        self.progress, self.limit = progress, limit
+        self.first: tuple[float, float] | None = None  # the share done, and when
 
-    def posterior(self, run: Run) -> Posterior:
-        if self.last is None or self.last[0] is not run:
-            self.last = run, self.build(run)
-        return self.last[1]
-
-    def is_enough(self, run: Run) -> bool:
-        return has_mixed(self.posterior(run))
+    def __call__(self, share: float) -> None:
+        if share == 0:
+            self.first = None
+            self.progress.begin("searching the pairs", "share")
+        elif share == 1:
+            self.progress.begin("surveying the data")
+        elif self.first is None:  # the time until now was mostly preparation
+            self.first = share, self.limit.spent
+        else:
+            self.progress.reach(share)
+            share_then, then = self.first
+            if share - share_then >= TIMED_SHARE:
+                pace = (self.limit.spent - then) / (share - share_then)
+                self.limit.check_scan(pace * (1 - share))

@@ -5,10 +5,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from kit._data.names import check_option
 from kit._errors import InputError
+from kit._memory import allowance
 from kit._model.families import Outcome
 from kit._model.hierarchy import Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
@@ -23,6 +23,7 @@ from kit._sampling.chain import MarginalSampler
 from kit._sampling.expansion import Expansion, expand
 from kit._sampling.explicit_chain import ExplicitSampler
 from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
+from kit._sampling.pair_scan import Watch, unwatched
 from kit._sampling.sampler import Sampler
 from kit._sampling.scores import Scorer
 from kit._sampling.screen import screens
@@ -70,7 +71,7 @@ class Settings:
     def admit(
         self, rows: int, features: int, terms: int, family: str = "gaussian", qr: bool = False
     ) -> None:
-        """Refuse a shape that is past the method's limits or the machine's memory."""
+        """Refuse a shape that is past the method's limits or the process's memory."""
         if qr and self.method == "active":
             raise InputError(
                 'with qr=True every effect depends on many columns of Q, and method="active" '
@@ -102,14 +103,12 @@ class Settings:
                 f"{MAX_TERMS:,} terms, and this model has {rows:,} rows and {terms:,} terms. "
                 f"Use {instead}."
             )
-        needed, available = (
-            self._working_bytes(rows, features, terms, family),
-            psutil.virtual_memory().total,
-        )
-        if needed > available:
+        needed, available = self._working_bytes(rows, features, terms, family), allowance()
+        if needed > available.size:
+            remedy = "Raise that limit, or use" if available.limit else "Use"
             raise InputError(
                 f"a fit of {rows:,} rows and {features:,} features needs about {needed / 1e9:,.1f} "
-                f"GB, and this machine has {available / 1e9:,.1f} GB. Use fewer rows, features or "
+                f"GB, and {available.describe()}. {remedy} fewer rows, features or "
                 'chains; with many rows, method="active" needs the least.'
             )
 
@@ -148,18 +147,22 @@ class Setup(NamedTuple):
 
     @classmethod
     def decide(
-        cls, settings: Settings, problem: Problem, outcome: Outcome | None = None
+        cls,
+        settings: Settings,
+        problem: Problem,
+        outcome: Outcome | None = None,
+        watch: Watch = unwatched,
     ) -> "Setup":
         method, warmup = settings.method, settings.warmup
         Hierarchy.resolve(settings.prior, problem, outcome)  # refuses a bad one before the survey
         if warmup is None:
             warmup = DEFAULT_WARMUP.get(method, SWEEP_WARMUP)
-        found, expansion = (None, None) if outcome is None else expand(problem, outcome)
+        found, expansion = (None, None) if outcome is None else expand(problem, outcome, watch)
         if method == "explicit":
             return cls(warmup, None, None, expansion)
         if expansion is not None:
             problem = problem._replace(observed=expansion.observed)
-        found = found or survey(Scorer.build(problem))
+        found = found or survey(Scorer.build(problem), watch=watch)
         split = split_terms(Scorer.build(problem), found) if method == "active" else None
         return cls(warmup, found, split, expansion)
 

@@ -1,21 +1,24 @@
 """Running the chains side by side, and deciding when to stop and when to save."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
-from tqdm.auto import tqdm
 
+from kit import _stopping
+from kit._compiled import keeping_programs
+from kit._parallel import Workers
+from kit._progress import Progress
 from kit._sampling.sampler import Sampler, State
 from kit._sampling.trace import Trace
 from kit._threads import one_blas_thread
+from kit._time_limit import TimeLimit
 
 FIRST_ROUND_DRAWS = 800  # over all chains; fewer rarely reach the required ESS
 ROUND_GROWTH = 1.4
-SLICE_SECONDS = 2.0  # between looks at the progress bar, the checkpoint and Ctrl-C
+SLICE_SECONDS = 2.0  # between looks at the progress bar and the checkpoint
 SAVE_SECONDS = 10.0
 
 
@@ -31,8 +34,17 @@ class Run(NamedTuple):
         return [trace.size if trace is not None else 0 for trace in self.traces]
 
     @property
+    def common_draws(self) -> int:
+        """Chains that were cut short differ in length. Results use what all of them have."""
+        return min(self.draws, default=0)
+
+    @property
     def kept(self) -> list[Trace]:
-        return [trace for trace in self.traces if trace is not None]
+        count = self.common_draws
+        return [trace.first(count) for trace in self.traces if trace is not None]
+
+
+NOT_STARTED = Run([], [])
 
 
 def draw_cap(rows: int, terms: int) -> int:
@@ -49,73 +61,123 @@ def rounds(sampler: Sampler, chains: int) -> list[int]:
     return targets
 
 
-@dataclass
 class Runner:
     """Chains are threads, so they share the data and one compiled sweep, unless joblib is
-    configured otherwise. Slices of time vary from run to run, but never change the draws."""
+    configured otherwise. Slices of time vary from run to run, but never change the draws.
 
-    sampler: Sampler
-    n_jobs: int | None
-    progress: bool
-    save: Callable[[Run], None] | None = None
+    `run` is how far they have come, also after an exception. `save` returns whether it succeeded.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        n_jobs: int | None,
+        progress: Progress,
+        limit: TimeLimit | None = None,
+        save: Callable[[Run], bool] = lambda run: False,
+    ) -> None:
+        self._warmup, self._workers = sampler.warmup, Workers(sampler, n_jobs)
+        self._progress, self._limit, self._save = progress, limit or TimeLimit(), save
+        self._slices: list[_Slice] = []
+        self.run = NOT_STARTED
 
     def start(self, chains: int, seed: int) -> Run:
+        self._progress.begin("starting the chains")
         rngs = np.random.default_rng(seed).spawn(chains)
-        with one_blas_thread():
-            states = self._parallel(delayed(self.sampler.start)(rng) for rng in rngs)
-        return Run(states, [None] * chains)
+        states: dict[int, State] = {}
+        self._workers.run(_start, {at: (rng,) for at, rng in enumerate(rngs)}, states)
+        return Run([states[at] for at in range(chains)], [None] * chains)
 
-    def sample(self, run: Run, targets: list[int], is_enough: Callable[[Run], bool]) -> Run:
-        """Go on to each target of kept draws a chain, until `is_enough` or the last."""
-        self._run, self._save_at = run, time.monotonic()
-        with tqdm(disable=not self.progress, unit="sweep", leave=False, delay=0.1) as self._bar:
-            try:
-                # A resumed run skips the targets that it has already been judged at.
-                for target in (each for each in targets if each >= max(run.draws)):
-                    self._bar.total = len(run.states) * (self.sampler.warmup + target)
-                    self._reach(self.sampler.warmup, "warming up")
-                    self._reach(self.sampler.warmup + target, "sampling")
-                    if target == targets[-1] or is_enough(self._run):
+    def sample(self, run: Run, targets: list[int], is_enough: Callable[[Run], bool]) -> bool:
+        """Go on to each target of kept draws a chain, until `is_enough` or the last.
+
+        Returns False if the time limit came first. Every chain then has a draw.
+        """
+        self.run, self._save_at = run, time.monotonic()
+        # A resumed run skips the targets that it has already been judged at.
+        targets = [each for each in targets[:-1] if each >= max(run.draws)] + targets[-1:]
+        try:
+            with keeping_programs():
+                self._warm_up()
+                for target in targets:
+                    if not self._reach(self._warmup + target, "sampling", self._may_stop):
+                        return False
+                    self._progress.begin("checking convergence")
+                    if target == targets[-1] or is_enough(self.run):
                         break
-            except KeyboardInterrupt:
-                self._checkpoint()
-                raise
-        return self._run
+        except KeyboardInterrupt:
+            self._checkpoint()
+            raise
+        return True
 
-    def _reach(self, sweeps: int, phase: str) -> None:
-        while behind := [at for at, state in enumerate(self._run.states) if state.sweeps < sweeps]:
-            self._bar.set_description(phase, refresh=False)
-            states, traces, seconds = (
-                list(self._run.states),
-                list(self._run.traces),
-                self._run.seconds,
-            )
-            began = time.perf_counter()
-            with one_blas_thread():  # the chains already fill the cores
-                results = self._parallel(
-                    delayed(_advance)(self.sampler, states[at], sweeps) for at in behind
-                )
-            for at, (state, trace) in zip(behind, results, strict=True):
-                states[at], traces[at] = state, Trace.join([traces[at], trace])
-            seconds += (time.perf_counter() - began) * (sweeps > self.sampler.warmup)
-            self._run = Run(states, traces, seconds)
-            self._bar.update(sum(state.sweeps for state in states) - self._bar.n)
+    def _may_stop(self) -> bool:
+        return self.run.common_draws > 0
+
+    def _warm_up(self) -> None:
+        # The first slice compiles, so it takes a second one to tell how long the rest would need.
+        if self._reach(self._warmup, "warming up", lambda: len(self._slices) > 1):
+            return
+        timed = self._slices[1:]
+        pace = sum(each.seconds for each in timed) / sum(each.sweeps for each in timed)
+        done, total = self._done(self._warmup), len(self.run.states) * self._warmup
+        raise self._limit.in_warmup(done / total, pace * (total - done), self._checkpoint())
+
+    def _reach(self, sweeps: int, phase: str, may_stop: Callable[[], bool]) -> bool:
+        total = len(self.run.states) * sweeps
+        if self._done(sweeps) < total:
+            self._progress.begin(phase, "sweep", total, self._done(sweeps))
+        while behind := [at for at, state in enumerate(self.run.states) if state.sweeps < sweeps]:
+            if self._limit.has_passed() and may_stop():
+                return False
+            self._slice(behind, sweeps)
+            self._progress.reach(self._done(sweeps))
             if time.monotonic() > self._save_at:
                 self._checkpoint()
+        return True
 
-    def _checkpoint(self) -> None:
-        if self.save is not None:
-            began = time.monotonic()
-            self.save(self._run)
-            # A large file is written less often, so that saving takes a twentieth of the time.
-            self._save_at = began + max(SAVE_SECONDS, 20 * (time.monotonic() - began))
+    def _done(self, sweeps: int) -> int:
+        return sum(min(state.sweeps, sweeps) for state in self.run.states)
 
-    @property
-    def _parallel(self) -> Parallel:
-        return Parallel(self.n_jobs, prefer="threads", batch_size=1)
+    def _slice(self, chains: list[int], until: int) -> None:
+        """Each of the chains makes at least one sweep."""
+        turns = math.ceil(len(chains) / self._workers.count)  # which share the time that is left
+        seconds = min(SLICE_SECONDS, self._limit.left / turns)
+        arguments = {at: (self.run.states[at], until, seconds) for at in chains}
+        results: dict[int, tuple[State, Trace | None]] = {}
+        began, before = time.monotonic(), self._done(until)
+        try:
+            self._workers.run(_advance, arguments, results)
+        finally:  # Ctrl-C keeps what the chains have made
+            took = time.monotonic() - began
+            states, traces = list(self.run.states), list(self.run.traces)
+            for at, (state, trace) in results.items():
+                states[at], traces[at] = state, Trace.join([traces[at], trace])
+            self.run = Run(states, traces, self.run.seconds + took * (until > self._warmup))
+        self._slices.append(_Slice(self._done(until) - before, took))
+
+    def _checkpoint(self) -> bool:
+        began = time.monotonic()
+        is_saved = self._save(self.run)
+        # A large file is written less often, so that saving takes a twentieth of the time.
+        self._save_at = began + max(SAVE_SECONDS, 20 * (time.monotonic() - began))
+        return is_saved
 
 
-def _advance(sampler: Sampler, state: State, until: int) -> tuple[State, Trace | None]:
-    deadline = time.monotonic() + SLICE_SECONDS
+class _Slice(NamedTuple):
+    sweeps: int  # over all chains
+    seconds: float
+
+
+def _start(sampler: Sampler, rng: np.random.Generator) -> State:
+    with one_blas_thread():
+        return sampler.start(rng)
+
+
+def _advance(
+    sampler: Sampler, state: State, until: int, seconds: float
+) -> tuple[State, Trace | None]:
+    end = time.monotonic() + seconds
     with one_blas_thread():  # also in another process
-        return sampler.advance(state, until - state.sweeps, lambda: time.monotonic() > deadline)
+        return sampler.advance(
+            state, until - state.sweeps, lambda: time.monotonic() >= end or _stopping.requested()
+        )

@@ -1,26 +1,70 @@
-"""Keeping BLAS to one thread, since the chains already fill the cores."""
+"""Keeping BLAS to one thread, since the chains already fill the cores.
+
+A limit from threadpoolctl holds for one thread (MKL, and OpenBLAS on OpenMP) or for the process
+(other OpenBLAS, which only the thread that set the limit can then lift). So each thread that
+computes sets its own, inside one that a further thread holds until the last of them has left.
+"""
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import cache
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-_lock, _limit, _users = threading.Lock(), ExitStack(), 0
+
+@cache
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds. NumPy's and SciPy's are loaded with `kit`."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _ProcessLimit:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users: set[object] = set()
+        self._holder: threading.Thread | None = None
+
+    def join(self, user: object) -> None:
+        with self._lock:
+            self._users.add(user)
+            if self._holder is None:
+                self._held, self._unused = threading.Event(), threading.Event()
+                self._holder = threading.Thread(
+                    target=self._hold, args=(_blas(), self._held, self._unused), daemon=True
+                )
+                self._holder.start()
+            self._held.wait()
+
+    def leave(self, user: object) -> None:
+        with self._lock:
+            self._users.discard(user)
+            if not self._users and self._holder is not None:
+                holder, self._holder = self._holder, None
+                self._unused.set()
+                if holder.is_alive():  # Ctrl-C may have come before it started
+                    holder.join()
+
+    @staticmethod
+    def _hold(blas: ThreadpoolController, held: threading.Event, unused: threading.Event) -> None:
+        try:
+            with blas.limit(limits=1):
+                held.set()
+                unused.wait()
+        finally:
+            held.set()
+
+
+_process_limit = _ProcessLimit()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit holds for the whole process, so the last thread to leave is the one to lift it."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(threadpool_limits(1, user_api="blas"))
-        _users += 1
+    """For the calling thread. Each thread that computes must enter it."""
+    user = object()
     try:
-        yield
+        _process_limit.join(user)
+        with _blas().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+        _process_limit.leave(user)

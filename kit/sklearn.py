@@ -114,6 +114,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         draws: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
+        time_limit: float | None = None,
         progress: bool = False,
     ) -> None:
         self.features = features
@@ -134,6 +135,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         self.draws = draws
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.time_limit = time_limit
         self.progress = progress
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -185,6 +187,7 @@ class KITClassifier(ClassifierMixin, _Estimator):
         draws: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
+        time_limit: float | None = None,
         progress: bool = False,
     ) -> None:
         self.features = features
@@ -203,6 +206,7 @@ class KITClassifier(ClassifierMixin, _Estimator):
         self.draws = draws
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.time_limit = time_limit
         self.progress = progress
 
     def fit(self, X: Any, y: Any) -> Self:

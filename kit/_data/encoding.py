@@ -25,10 +25,25 @@ INTERCEPT = "intercept"
 
 
 class NewRows(NamedTuple):
-    rows: Rows
+    """Checked, but not yet dense: a sparse X may be too large for that."""
+
+    encoding: "Encoding"
+    columns: Columns
     offset: Float[np.ndarray, " n"]  # on the link's scale; zeros if the model has none
     trials: Float[np.ndarray, " n"]
     index: pd.Index  # type: ignore[assignment]
+
+    @property
+    def size(self) -> int:
+        return len(self.index)
+
+    @property
+    def rows(self) -> Rows:
+        """All of them, on the standardised scale."""
+        return self.encoding.standardise(self.columns)
+
+    def take(self, rows: slice) -> Rows:
+        return self.encoding.standardise(self.columns.of_rows(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +72,7 @@ class Encoding:
     def rows(
         self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
     ) -> NewRows:
-        """New rows on the standardised scale."""
+        """New rows, matched with the fit's columns and checked."""
         check_option("unseen", unseen, ("raise", "average"))
         table = read_table(X)
         labels = [*self.feature_columns, *self.covariate_columns]
@@ -84,7 +99,7 @@ class Encoding:
             for label, position in zip(labels, positions.tolist(), strict=True)
             if label in self.categories
         }
-        return NewRows(self.standardise(columns.expand(counts)), offsets, trials, table.index)
+        return NewRows(self, columns.expand(counts), offsets, trials, table.index)
 
     def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> Rows:
         """The rows of `columns`, which has an entry for each name but the intercept."""

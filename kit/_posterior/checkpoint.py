@@ -1,4 +1,4 @@
-"""Resuming a run, but only the very run that was asked for."""
+"""Keeping a run in a file, and resuming it, but only the very run that was asked for."""
 
 import dataclasses
 from pathlib import Path
@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from kit._data.design import Design
+from kit._data.names import warn
 from kit._errors import InputError
 from kit._methods import Settings
 from kit._posterior import storage
@@ -16,8 +17,8 @@ from kit._posterior.record import Record
 
 def resume(path: Path, design: Design, settings: Settings) -> Record | None:
     """What the checkpoint holds, or None if there is no file yet."""
-    storage.check_destination(path)
-    if not path.exists():
+    if not path.is_file():
+        storage.check_destination(path)
         return None
     saved = storage.read(path)
     differences = [
@@ -32,7 +33,34 @@ def resume(path: Path, design: Design, settings: Settings) -> Record | None:
             f"the checkpoint '{path}' was written for {'; '.join(differences)}. It is untouched. "
             "Repeat the call that wrote it, or give checkpoint= a new path."
         )
+    if not saved.finished:  # a finished one is only read
+        storage.check_destination(path)
     return saved
+
+
+class Writer:
+    """A write that fails must not end the run that it was meant to protect."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._is_failing = path, False
+
+    def write(self, record: Record, is_last: bool = False) -> bool:
+        """Whether the file now holds the record. Failures in a row warn once, and at the last."""
+        if self._path is None:
+            return False
+        try:
+            storage.write(self._path, record)
+        except (OSError, InputError, MemoryError) as error:
+            if is_last or not self._is_failing:
+                reason = (str(error) or type(error).__name__).rstrip(".")
+                remedy = "The run goes on, and will try again."
+                if is_last:
+                    remedy = "The fit is returned all the same: keep it with fit.save(path)."
+                warn(f"Could not write the checkpoint '{self._path}': {reason}. {remedy}")
+            self._is_failing = True
+        else:
+            self._is_failing = False
+        return not self._is_failing
 
 
 def _parts(design: Design) -> dict[str, object]:

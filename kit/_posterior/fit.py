@@ -11,9 +11,9 @@ import xarray as xr
 
 from kit._data.counts import Event
 from kit._data.encoding import NewRows
-from kit._data.names import check_option, warn
+from kit._data.names import check_option, counted, warn
 from kit._data.response import CONTINUOUS
-from kit._errors import ConvergenceWarning, InputError
+from kit._errors import ConvergenceWarning, InputError, Interrupted
 from kit._methods import build_sampler, check_count
 from kit._model.terms import TermList
 from kit._posterior import checking, prediction, storage, tables
@@ -25,7 +25,8 @@ from kit._posterior.posterior import MAX_LFSR, MIN_CORRELATION, Posterior
 from kit._posterior.record import Record
 from kit._posterior.report import Report, report
 from kit._posterior.stream import Stream
-from kit._run import Runner
+from kit._progress import Progress
+from kit._run import Run, Runner
 
 
 class Fit:
@@ -231,18 +232,32 @@ class Fit:
         return self._encoding.event
 
     def extend(self, draws: int) -> "Fit":
-        """A new `Fit` in which each chain has gone on for `draws` more draws."""
+        """A new `Fit` in which each chain has `draws` more draws.
+
+        Raises:
+            kit.Interrupted: On Ctrl-C. Its `fit` has the draws so far.
+        """
         check_count("draws", draws, least=1)
-        record, sampler, n_jobs = self._record, self._stream.sampler, self._stream.n_jobs
+        record, stream = self._record, self._stream
         if record.settings.method == "map":
             raise InputError('method="map" has no chains to extend. Fit with method="auto".')
-        total = record.run.draws[0] + int(draws)
-        run = Runner(sampler, n_jobs, self._progress).sample(record.run, [total], lambda _: True)
-        record = record._replace(
-            run=run, settings=dataclasses.replace(record.settings, draws=total)
-        )
-        stream = dataclasses.replace(self._stream, traces=run.kept)
-        return checked(Fit(record, Posterior(stream), self._progress))
+        total = record.run.common_draws + int(draws)
+        settings = dataclasses.replace(record.settings, draws=total)
+
+        def fit_of(run: Run) -> Fit:
+            longer = record._replace(settings=settings, run=run, finished=run.common_draws >= total)
+            posterior = Posterior(dataclasses.replace(stream, traces=run.kept))
+            return Fit(longer, posterior, self._progress)
+
+        progress = Progress(self._progress)
+        runner = Runner(stream.sampler, stream.n_jobs, progress)
+        try:
+            with progress:
+                runner.sample(record.run, [total], lambda _: True)
+                return checked(fit_of(runner.run), progress)
+        except KeyboardInterrupt as interrupt:
+            so_far = fit_of(runner.run) if runner.run.common_draws else self
+            raise interrupted(so_far) from interrupt
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file for `kit.load`. It contains the training data."""
@@ -260,7 +275,7 @@ class Fit:
         draws = tables.scale_draws(self._namer, self._posterior)
         scales = {name: values.mean() for name, values in draws.items()}
         effects = self.groups(), self.covariate_effects()
-        return report(design, settings, run.draws[0], *effects, scales, self.diagnostics)
+        return report(design, settings, run.common_draws, *effects, scales, self.diagnostics)
 
     @cached_property
     def _left_out(self) -> checking.LeftOut:
@@ -297,23 +312,37 @@ class Fit:
 
 
 def load(path: str | os.PathLike) -> Fit:
-    """Open a file that `Fit.save` wrote, or the checkpoint of a finished run."""
+    """Open a file that `Fit.save` wrote, or a checkpoint in which every chain has a draw."""
     record = storage.read(storage.as_path("path", path))
-    if not record.finished:
+    if not record.run.common_draws:
         raise InputError(
-            f"'{path}' is the checkpoint of an unfinished run. To finish it, repeat the call to "
-            "kit.fit with the same checkpoint=."
+            f"'{path}' is the checkpoint of a run that stopped before every chain had a draw. To "
+            "go on, repeat the call to kit.fit with the same checkpoint=."
         )
     design = record.design
     sampler = build_sampler(record.settings, design.sampled, design.outcome, record.setup)
     return Fit(record, Posterior(Stream(sampler, record.run.kept, -1, design.rotation)))
 
 
-def checked(fit: Fit) -> Fit:
+def checked(fit: Fit, progress: Progress) -> Fit:
     """Warns if the fit has not converged."""
-    if not fit.diagnostics.converged:
-        warn(f"The fit has not converged. {' '.join(fit.diagnostics.problems)}", ConvergenceWarning)
+    progress.begin("checking the fit")
+    diagnostics = fit.diagnostics
+    progress.end()
+    if not diagnostics.converged:
+        warn(f"The fit has not converged. {' '.join(diagnostics.problems)}", ConvergenceWarning)
     return fit
+
+
+def interrupted(fit: Fit | None) -> Interrupted:
+    if fit is None:
+        return Interrupted("stopped with no draws to return.")
+    draws = counted(fit._record.run.common_draws, "draw")
+    return Interrupted(
+        f"stopped with {draws} a chain. They are in this exception's .fit, which at a prompt is "
+        "sys.last_value.fit.",
+        fit,
+    )
 
 
 def _check_selection(max_lfsr: float, level: float) -> None:

@@ -12,7 +12,7 @@ from kit._data.encoding import Encoding, NewRows
 from kit._errors import InputError
 from kit._model.families import Discrete
 from kit._model.likelihood import Conditioner, Reader
-from kit._model.terms import Rows, slabs
+from kit._model.terms import ELEMENTS_PER_SLAB, Rows, slabs
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
@@ -21,6 +21,8 @@ from kit._posterior.stream import TABLE_DRAWS, Stream
 # Working data hold most of a family's uncertainty, so there the draws differ more.
 PREDICTION_DRAWS, WORKING_DRAWS = 256, 1_000
 MAX_JOINT = 2_000  # rows or terms; a joint draw factorises their covariance
+# New rows are made dense this many values (270 MB) at a time. Each time costs a pass over draws.
+DENSE_VALUES = 2**25
 COLUMNS = ["mean", "sd", "lower", "upper", "obs_lower", "obs_upper"]
 
 
@@ -32,7 +34,7 @@ def draws_for_rows(stream: Stream) -> int:
 
 def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarray, " n"]:
     """`predict`'s mean, without the intervals that take most of its time."""
-    law, result = stream.law(), np.empty(new.rows.size)
+    law, result = stream.law(), np.empty(new.size)
     for slab, link in _links(stream, new):
         shift = encoding.response_center + new.offset[slab]
         if isinstance(law, Discrete):
@@ -46,7 +48,7 @@ def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarr
 def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> pd.DataFrame:
     limit = draws_for_rows(stream)
     sigma, law = stream.scales(limit).sigma, stream.law(limit)
-    result, shift = np.empty((6, new.rows.size)), encoding.response_center + new.offset
+    result, shift = np.empty((6, new.size)), encoding.response_center + new.offset
     for slab, link in _links(stream, new):
         if isinstance(law, Discrete):
             link = link._replace(means=link.means + shift[slab, None, None])
@@ -67,13 +69,13 @@ def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> p
 def sample_predictions(
     stream: Stream, encoding: Encoding, new: NewRows, scale: str, observed: bool, seed: list[int]
 ) -> Float[np.ndarray, "chain draw row"]:
-    check_joint(new.rows.size, "rows")
+    check_joint(new.size, "rows")
     sigma, law = stream.scales().sigma, stream.law()
     if observed and scale == "link" and isinstance(law, Discrete):
         raise InputError(
             'new counts have no link scale. Pass observed=True or scale="link", but not both.'
         )
-    if not new.rows.size:
+    if not new.size:
         return np.empty((*sigma.shape, 0))
     for_effects, for_noise = np.random.default_rng(seed).spawn(2)
     values = stream.sample(partial(_ask, new.rows), for_effects)
@@ -100,10 +102,10 @@ def _links(stream: Stream, new: NewRows) -> Iterator[tuple[slice, Mixture]]:
     limit, problem = draws_for_rows(stream), stream.problem
     draws = stream.scales(limit).sigma.size
     points = 0 if stream.sampler.outcome is None else 4 * predictive.POINTS
-    for slab in slabs(
-        new.rows.size, max(draws, points, min(problem.rows.size, problem.term_count))
-    ):
-        yield slab, stream.mixture(partial(_ask, new.rows.take(slab)), limit)
+    dense = len(problem.rows.features) * ELEMENTS_PER_SLAB // DENSE_VALUES
+    width = max(draws, points, min(problem.rows.size, problem.term_count), dense)
+    for slab in slabs(new.size, width):
+        yield slab, stream.mixture(partial(_ask, new.take(slab)), limit)
 
 
 def _ask(rows: Rows, conditioner: Conditioner) -> Reader:

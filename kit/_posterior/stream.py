@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
-from joblib import Parallel, delayed
 
 from kit._model.families import Family
 from kit._model.hierarchy import Globals
 from kit._model.likelihood import Conditioner, Reader, Sampling
 from kit._model.rotation import RotatedConditioner, Rotation
 from kit._model.terms import Observed, Problem
+from kit._parallel import in_threads
 from kit._posterior.mixture import Mixture
 from kit._sampling.sampler import Sampler
 from kit._sampling.trace import Trace
-from kit._threads import one_blas_thread
 
 TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
 T = TypeVar("T")
@@ -91,11 +91,10 @@ class Stream:
         return np.array(self.over_chains(one))
 
     def over_chains(self, work: Callable[[int, Trace], T]) -> list[T]:
-        # One BLAS thread a chain, so that the numbers do not depend on `n_jobs`.
-        with one_blas_thread():
-            return Parallel(self.n_jobs, require="sharedmem")(
-                delayed(work)(at, trace) for at, trace in enumerate(self.traces)
-            )
+        tasks = {at: partial(work, at, trace) for at, trace in enumerate(self.traces)}
+        results: dict[int, T] = {}
+        in_threads(tasks, self.n_jobs, results)
+        return [results[at] for at in tasks]
 
     def _conditioner(self, trace: Trace) -> Conditioner:
         inner = self.sampler.conditioner(trace)

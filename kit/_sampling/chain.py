@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from kit._jax_settings import own_settings
 from kit._model.families import Outcome
 from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
@@ -110,7 +111,7 @@ class MarginalSampler:
             Memory.blank(len(local)), None, scales, local, self.survey.residual
         )
         head = np.sort(largest(local, self.plan.slots))
-        with jax.enable_x64():
+        with own_settings():
             tail = jax.device_get(cache_tail(self.likelihood, local, head))
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         return ChainState(
@@ -122,7 +123,7 @@ class MarginalSampler:
     ) -> tuple[ChainState, Trace | None]:
         state = state._replace(memory=jax.tree.map(np.copy, state.memory))
         kept: list[Trace] = []
-        with jax.enable_x64():
+        with own_settings():
             # One transfer of each array, though the screens and the likelihood share some.
             parts = self.likelihood, self.prior, self.screens
             moved = {id(leaf): jax.device_put(leaf) for leaf in jax.tree.leaves(parts)}

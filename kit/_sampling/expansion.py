@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from kit._model.families import Family, Outcome
 from kit._model.hierarchy import NOISE_FLOOR, SLAB_SCALE
 from kit._model.terms import WIDE_VARIANCE, Observed, Problem, TermList
+from kit._sampling.pair_scan import Watch, unwatched
 from kit._sampling.scores import Scorer
 from kit._sampling.survey import Survey, survey
 
@@ -43,7 +44,9 @@ class _Candidate(NamedTuple):
     merit: float  # the log density, less a price for each term
 
 
-def expand(problem: Problem, outcome: Outcome) -> tuple[Survey, Expansion]:
+def expand(
+    problem: Problem, outcome: Outcome, watch: Watch = unwatched
+) -> tuple[Survey, Expansion]:
     """Only the last round scans all pairs, which can take longer than the others together."""
     law, ones = outcome.law(), np.ones(problem.rows.size)
     level = np.average(problem.observed.response, weights=problem.observed.precision)
@@ -57,7 +60,8 @@ def expand(problem: Problem, outcome: Outcome) -> tuple[Survey, Expansion]:
 
     def refined(last: _Candidate, scan: bool) -> tuple[Survey, _Candidate]:
         latent, observed, _ = last.expansion
-        found = survey(Scorer.build(problem._replace(observed=observed)), not law.has_sigma, scan)
+        scorer = Scorer.build(problem._replace(observed=observed))
+        found = survey(scorer, not law.has_sigma, scan, watch)
         return found, _fit(
             problem, outcome, found.terms, last.law, observed._replace(response=latent)
         )

@@ -12,6 +12,8 @@ from jaxtyping import Float
 from numpyro import handlers
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from kit._compiled import compiled
+from kit._jax_settings import own_settings
 from kit._model.explicit import SampledConditioner, explicit_model
 from kit._model.families import Outcome
 from kit._model.hierarchy import Globals, Hierarchy
@@ -23,7 +25,7 @@ from kit._sampling.trace import Trace
 ACCEPTANCE, MAX_DEPTH = 0.95, 10  # the horseshoe's funnels need small steps
 MASS_UPDATES = (0.1, 0.2, 0.4, 0.75)  # as shares of the warm-up
 # NumPyro keeps its effect handlers in one global list, so only one chain may run the model's
-# Python at a time. That happens only at the start and while JAX traces.
+# Python at a time. That happens only while JAX traces.
 _HANDLERS = threading.RLock()
 
 
@@ -47,8 +49,8 @@ class ExplicitSampler(NamedTuple):
         return SampledConditioner(self.problem)
 
     def start(self, rng: np.random.Generator) -> ExplicitState:
-        with jax.enable_x64():
-            size = len(_flatten(self._arguments())[0])
+        with own_settings():  # only traced: run, each operation would be compiled and kept
+            size = jax.eval_shape(lambda given: _flatten(given)[0], self._arguments()).size
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         position, local = rng.uniform(-2, 2, size), np.ones(len(self.problem.rows.features))
         if self.outcome is not None:
@@ -59,7 +61,7 @@ class ExplicitSampler(NamedTuple):
         self, state: ExplicitState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[ExplicitState, Trace | None]:
         kept = []
-        with jax.enable_x64():
+        with own_settings():
             arguments = jax.device_put(self._arguments())
             for count in range(state.sweeps, state.sweeps + sweeps):
                 tuning = np.float64(state.step_size), state.inverse_mass
@@ -107,7 +109,7 @@ def _flatten(arguments: tuple) -> tuple[Array, Callable[[Array], Any]]:
     )
 
 
-@jax.jit
+@compiled()
 def _transition(
     key: Array,
     count: Array,

@@ -10,9 +10,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
+from kit._compiled import compiled
 from kit._model.explicit import SampledConditioner
 from kit._model.families import Family, Outcome
 from kit._model.hierarchy import Globals, Hierarchy, prior_variances
+from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.latent import FunctionPrior, Gaussian, WeightPrior, Working, inner_products
 from kit._model.likelihood import Conditioner, Draw
 from kit._model.polya_gamma import polya_gamma
@@ -87,7 +89,8 @@ class FamilySampler(MarginalSampler):
     def _latent_prior(self, point: Point, working: Working) -> FunctionPrior | WeightPrior:
         fixed = self.problem.rows.fixed
         if self.columns is None or working.products is None:
-            return FunctionPrior.of(fixed, np.asarray(shrunk_covariance(self.likelihood, point)))
+            covariance = shrunk_covariance(cast(KernelLikelihood, self.likelihood), point)
+            return FunctionPrior.of(fixed, np.asarray(covariance))
         scales, local = jax.device_get(point[:2])
         variances = prior_variances(working.products.terms, local, scales)
         return WeightPrior(self.columns, np.sqrt(variances), len(fixed))
@@ -273,6 +276,6 @@ def _working(state: ChainState) -> Working:
     return state.working
 
 
-@jax.jit
+@compiled()
 def _log_priors(prior: Hierarchy, scales: Float[Array, "k g"]) -> Float[Array, " k"]:
     return jnp.asarray(prior.log_density(Globals(*scales.T)))

@@ -1,5 +1,6 @@
 """The search of Xᵀ diag(r) X for pairs, tile by tile, so that D² numbers are never stored."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,19 @@ from kit._sampling.scores import Scorer, largest
 SCAN_BUDGET = 1.25e12
 TILE_ROWS, TILE_COLUMNS = 512, 2048  # a float32 tile that stays in the processor's cache
 
+Watch = Callable[[float], None]  # is told the share of a scan that is done, from 0 to 1; may raise
+
+
+def unwatched(share: float) -> None:
+    pass
+
 
 class Scan(NamedTuple):
     pairs: TermList  # best first
     share: float  # of all pairs, how many were looked at
 
 
-def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int) -> Scan:
+def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, watch: Watch = unwatched) -> Scan:
     """The `count` best of each scanned feature's best pair.
 
     Over budget, only the most promising features are scanned, each against all of its partners.
@@ -32,7 +39,8 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int) -> Scan:
     def unit_columns(index: np.ndarray) -> np.ndarray:
         return (features[index] / scorer.product_size[index, None]).astype(np.float32)
 
-    found, scanned = [], 0
+    found, scanned, done = [], 0, 0
+    watch(0.0)
     for a, b in np.argwhere(np.triu(structure.pairs_with)):
         left, right = (order[structure.kind[order] == kind] for kind in (a, b))
         share = min(budget_share, 1.0)
@@ -56,10 +64,13 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int) -> Scan:
                 value = tile[np.arange(len(tile)), at]
                 partner[rows] = np.where(value > best[rows], others[at], partner[rows])
                 best[rows] = np.maximum(value, best[rows])
+                done += tile.size  # a little too many, since tiles straddle the diagonal
+                watch(min(done / (share * total), 0.99))
         real = (partner != left) & structure.exists(left, partner)
         found.append((best[real], left[real], partner[real]))
     best, left, partner = map(np.concatenate, zip(*found, strict=True))
     pairs = TermList.pairs(left, partner).take(largest(best, count))
+    watch(1.0)
     return Scan(pairs, min(scanned / total, 1.0))
 
 

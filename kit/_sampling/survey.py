@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.terms import Problem, TermList
-from kit._sampling.pair_scan import Scan, scan_pairs
+from kit._sampling.pair_scan import Scan, Watch, scan_pairs, unwatched
 from kit._sampling.scores import Scorer, largest
 
 MAX_TERMS = 64
@@ -67,7 +67,9 @@ class _Stepwise:
         return self.terms.size > before
 
 
-def survey(scorer: Scorer, unit_noise: bool = False, scan: bool = True) -> Survey:
+def survey(
+    scorer: Scorer, unit_noise: bool = False, scan: bool = True, watch: Watch = unwatched
+) -> Survey:
     """Without the `scan` of all pairs, it finds only those of features that it has found."""
     problem = scorer.problem
     d, n = problem.rows.features.shape
@@ -92,7 +94,7 @@ def survey(scorer: Scorer, unit_noise: bool = False, scan: bool = True) -> Surve
             pass
         if len(scans) == MAX_SCANS * scan:
             break
-        scans.append(scan_pairs(scorer, fit.white * fit.root, count))
+        scans.append(scan_pairs(scorer, fit.white * fit.root, count, watch))
         best = scans[-1].pairs.take(slice(SHORTLIST))
         if not fit.add_from(best, np.full(best.size, float(problem.structure.pair_count))):
             break

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax, random
 from jaxtyping import Float, Int
 
+from kit._compiled import compiled
 from kit._model.hierarchy import Globals
 from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.likelihood import Cache, Density, Likelihood
@@ -55,7 +56,7 @@ class Report(NamedTuple):
     log_densities: Float[Array, " 2"]  # before and after the moves of the local scales
 
 
-@partial(jax.jit, static_argnames="plan", compiler_options=QUICK_COMPILE)
+@compiled(static_argnames="plan", compiler_options=QUICK_COMPILE)
 def sweep(
     key: Array,
     count: Array,
@@ -99,7 +100,7 @@ def sweep(
     return Point(scales, local, head, tail), report, memo
 
 
-@jax.jit
+@compiled()
 def evaluate(
     likelihood: Likelihood, old: Point, scales: Globals, local: Array, head: Array
 ) -> tuple[Point, Array, Array]:
@@ -109,7 +110,7 @@ def evaluate(
     return point, *likelihood.solve(_with_head(likelihood, point), scales)
 
 
-@jax.jit
+@compiled()
 def shrunk_covariance(likelihood: KernelLikelihood, point: Point) -> Float[Array, "n n"]:
     return likelihood.shrunk_covariance(_with_head(likelihood, point), point.scales)
 
@@ -155,7 +156,7 @@ def _with_head(likelihood: Density, point: Point) -> Cache:
     return likelihood.add_head(point.tail, tail_local, point.head, head_local)
 
 
-@jax.jit
+@compiled()
 def cache_tail(likelihood: Likelihood, local: Array, head: Array) -> Cache:
     """From scratch, which also clears the drift of running sums."""
     return _update(likelihood, likelihood.empty(), jnp.zeros_like(local), _split(local, head)[0])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from kit import _stopping
 from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
 from kit._model.terms import Observed
@@ -57,12 +58,28 @@ class Trace(NamedTuple):
     def globals(self) -> Globals:
         return Globals(*self.scales.T)
 
+    def first(self, count: int) -> "Trace":
+        """The first `count` draws, without a copy."""
+        changes = self.change_counts[:count].sum()
+        return self._replace(
+            scales=self.scales[:count],
+            change_counts=self.change_counts[:count],
+            changed=self.changed[:changes],
+            changed_to=self.changed_to[:changes],
+            coefficients=self.coefficients[:count],
+            diverging=self.diverging[:count],
+            steps=self.steps[:count],
+            observed=None if self.observed is None else self.observed[:count],
+            nuisance=None if self.nuisance is None else self.nuisance[:count],
+        )
+
     def draws(self, every: int = 1) -> Iterator[Draw]:
         """Replay the chain. Each draw's `local` is overwritten by the next."""
         local, ends = self.before.copy(), np.cumsum(self.change_counts)
         for at, (start, end) in enumerate(zip(ends - self.change_counts, ends, strict=True)):
             local[self.changed[start:end]] = self.changed_to[start:end]
             if at % every == 0:
+                _stopping.check()  # every pass over the draws comes through here
                 observed = None if self.observed is None else Observed(*self.observed[at])
                 nuisance = None if self.nuisance is None else self.nuisance[at]
                 yield Draw(
