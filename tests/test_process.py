@@ -240,8 +240,8 @@ def test_slurms_own_limit_counts(variables, monkeypatch):
 def test_a_sparse_x_is_never_dense_at_once(monkeypatch):
     fit, estimator = cases.quick(*cases.wide_data(), **BRIEF), KITRegressor()
     estimator.result_ = fit
-    new = scipy.sparse.random_array((100_000, 80), density=0.01, rng=0)
-    monkeypatch.setattr(prediction, "DENSE_VALUES", 80 * 2_000)
+    new = scipy.sparse.random_array((30_000, 80), density=0.01, rng=0)
+    monkeypatch.setattr(prediction, "DENSE_VALUES", 80 * 1_000)
     tracemalloc.start()
     try:
         mean = estimator.predict(new)
@@ -250,7 +250,7 @@ def test_a_sparse_x_is_never_dense_at_once(monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 8 * 100_000 * 80 / 2
+    assert peak < 8 * 30_000 * 80 / 2
     np.testing.assert_allclose(mean[-5:], fit.predict(new.tocsr()[-5:].toarray())["mean"])
 
 

@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster, get_task_stream
 import kit
 from kit import _run
 from kit._posterior import storage
+from kit._sampling.chain import MarginalSampler
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -36,7 +37,14 @@ def test_the_result_depends_on_the_seed_but_not_on_jobs_or_slices(data, monkeypa
     assert len(np.unique(sigmas)) == 6
 
 
-def test_a_dask_cluster_gives_the_local_result():
+def test_a_dask_cluster_is_sent_the_data_once_and_gives_the_local_result(monkeypatch):
+    sent = []
+
+    def counting(sampler):
+        sent.append(sampler)
+        return vars(sampler)
+
+    monkeypatch.setattr(MarginalSampler, "__getstate__", counting, raising=False)
     cluster = LocalCluster(
         n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
     )
@@ -44,26 +52,31 @@ def test_a_dask_cluster_gives_the_local_result():
         with get_task_stream(client) as tasks:
             fit = cases.quick(X, Y, n_jobs=-1)
         assert any("_advance" in task["key"] for task in tasks.data)
+        assert len(sent) == 1
         assert_same_fit(fit, cases.narrow())
 
 
 # The child saves after its first sweep, and at a given one waits for the parent's signal.
 CHILD = """
 import signal, sys, time
+import kit
 from kit import _run
 from tests.posterior import cases
 signal.signal(signal.SIGINT, signal.default_int_handler)
 _run.SLICE_SECONDS, _run.SAVE_SECONDS = 0.0, 1e9
 advance = _run._advance
 
-def stalling(sampler, state, until):
+def stalling(sampler, state, *rest):
     if state.sweeps == int(sys.argv[2]):
         print("stalled", flush=True)
         time.sleep(600)
-    return advance(sampler, state, until)
+    return advance(sampler, state, *rest)
 
 _run._advance = stalling
-cases.quick(*cases.narrow_data(), checkpoint=sys.argv[1])
+try:
+    cases.quick(*cases.narrow_data(), checkpoint=sys.argv[1])
+except kit.Interrupted:
+    raise KeyboardInterrupt  # Python dies of the signal for this very class only
 """
 
 
@@ -80,8 +93,11 @@ def test_a_stopped_run_resumes_to_the_unbroken_result(name, stall, saved, tmp_pa
         finally:
             child.kill()
     assert [state.sweeps for state in storage.read(path).run.states] == [saved, saved]
-    with pytest.raises(kit.InputError, match="repeat the call"):
-        kit.load(path)
+    if saved <= 80:
+        with pytest.raises(kit.InputError, match="repeat the call"):
+            kit.load(path)
+    else:
+        assert "of 30 draws" in repr(kit.load(path))
     monkeypatch.delattr(_run.Runner, "start")
     assert_same_fit(cases.quick(X, Y, checkpoint=path), cases.narrow())
     assert_same_fit(kit.load(path), cases.narrow())

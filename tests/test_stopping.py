@@ -62,6 +62,7 @@ def clock(monkeypatch, after_each_sweep):
     clock.wait = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(_run, "time", clock)
     monkeypatch.setattr(_time_limit, "time", clock)
+    monkeypatch.setattr(_run, "SAVE_SECONDS", 1e9)  # a write takes longer than these runs
     after_each_sweep(lambda _: clock.wait(1))
     return clock
 
@@ -238,6 +239,7 @@ def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
         raise error
 
     monkeypatch.setattr(storage, "write", failing)
+    monkeypatch.setattr(_run, "SAVE_SECONDS", 10)
     with pytest.warns(UserWarning, match="Could not write.*No space") as caught:
         fit = cases.quick(X, Y, checkpoint=path, **RUN)
     first, last = (str(each.message) for each in caught)
