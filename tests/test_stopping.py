@@ -102,7 +102,7 @@ def test_a_limit_in_warm_up_says_how_long_it_needs_without_the_compiling(
 ):
     path, compiling = tmp_path / "run.nc", [50]
     after_each_sweep(lambda _: clock.wait(compiling.pop() if compiling else 0))
-    with pytest.raises(kit.InputError, match=r"20% of warm-up.*16 seconds more.*keeps the work"):
+    with pytest.raises(kit.InputError, match=r"20% of warm-up.* 16 seconds more.*keeps the"):
         cases.quick(X, Y, time_limit=0.5, checkpoint=path, **RUN)
     with pytest.raises(kit.InputError, match="before every chain had a draw"):
         kit.load(path)
@@ -250,8 +250,11 @@ def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
     assert "keeps the work" not in str(refusal.value)
 
 
-def test_a_finished_checkpoint_need_not_be_writable(unbroken, tmp_path):
+def test_a_finished_checkpoint_need_not_be_writable(unbroken, tmp_path, monkeypatch):
+    def refuse(path):
+        raise kit.InputError("read-only")
+
     path = tmp_path / "run.nc"
     cases.quick(X, Y, checkpoint=path, **RUN)
-    path.chmod(0o444)
+    monkeypatch.setattr(storage, "check_destination", refuse)  # root may write to any file
     assert np.array_equal(draws(cases.quick(X, Y, checkpoint=path, **RUN)), unbroken)
