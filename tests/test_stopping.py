@@ -248,13 +248,3 @@ def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
     with pytest.warns(UserWarning, match="No space"), pytest.raises(kit.InputError) as refusal:
         cases.quick(X, Y, checkpoint=path, time_limit=5, **RUN)
     assert "keeps the work" not in str(refusal.value)
-
-
-def test_a_finished_checkpoint_need_not_be_writable(unbroken, tmp_path, monkeypatch):
-    def refuse(path):
-        raise kit.InputError("read-only")
-
-    path = tmp_path / "run.nc"
-    cases.quick(X, Y, checkpoint=path, **RUN)
-    monkeypatch.setattr(storage, "check_destination", refuse)  # root may write to any file
-    assert np.array_equal(draws(cases.quick(X, Y, checkpoint=path, **RUN)), unbroken)

@@ -17,8 +17,8 @@ from kit._posterior.record import Record
 
 def resume(path: Path, design: Design, settings: Settings) -> Record | None:
     """What the checkpoint holds, or None if there is no file yet."""
-    if not path.is_file():
-        storage.check_destination(path)
+    storage.check_destination(path)
+    if not path.exists():
         return None
     saved = storage.read(path)
     differences = [
@@ -33,8 +33,6 @@ def resume(path: Path, design: Design, settings: Settings) -> Record | None:
             f"the checkpoint '{path}' was written for {'; '.join(differences)}. It is untouched. "
             "Repeat the call that wrote it, or give checkpoint= a new path."
         )
-    if not saved.finished:  # a finished one is only read
-        storage.check_destination(path)
     return saved
 
 
