@@ -95,13 +95,14 @@ def _load(options: Namespace) -> pd.DataFrame:
         header = parse(header=None, nrows=1, dtype=object, na_filter=False).iloc[0]
         names = [name.strip() or f"Unnamed: {at}" for at, name in enumerate(header)]
         _check_header(names, options)
-        table = parse(
-            decimal=options.decimal,
-            thousands=options.thousands,
-            keep_default_na=False,
-            na_values=[*ALWAYS_MISSING, *(options.na_values or [])],
-            dtype={raw: object for raw in header if raw.strip() in options.categories},
-        )
+        table = parse(**_number_form(options))
+        table = table.set_axis(range(len(names)), axis=1).copy()  # a copy is quicker to index
+        # The other columns again, as written, since a word for a gap may be a label in them.
+        is_text = np.array([dtype.kind not in "biuf" for dtype in table.dtypes])
+        again = np.flatnonzero(is_text | table.isna().all() | np.isin(names, options.categories))
+        if len(again):
+            text = parse(usecols=again.tolist(), dtype=object, na_filter=False)
+            table = table.drop(columns=again).join(text.set_axis(again, axis=1)).sort_index(axis=1)
     except InputError:
         raise
     except (pd.errors.ParserWarning, pd.errors.ParserError) as error:
@@ -117,6 +118,10 @@ def _load(options: Namespace) -> pd.DataFrame:
             "whose first row names the columns; see --sep and --encoding."
         ) from error
     return table.set_axis(names, axis=1).set_axis(table.index + FIRST_ROW)
+
+
+def _number_form(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("decimal", "thousands", "na_values")}
 
 
 def _check_header(names: list[str], options: Namespace) -> None:
@@ -153,10 +158,8 @@ def _typed(text: pd.DataFrame, options: Namespace) -> pd.DataFrame:
     parsed = pd.read_csv(
         io.StringIO(text.to_csv(header=False, index=False, quoting=csv.QUOTE_ALL)),
         header=None,
-        decimal=options.decimal,
-        thousands=options.thousands,
-        na_values=options.na_values,  # -99 also stands for -99.0
         low_memory=False,
+        **_number_form(options),
     )
     parsed = parsed.set_axis(text.index).set_axis(text.columns, axis=1)
     labels = [

@@ -100,6 +100,7 @@ def test_by_default_every_named_column_is_a_feature_and_likely_outcomes_are_note
     [
         (b"\xef\xbb\xbfy,\xc3\xa9\r\n1.5,2\r\n", []),
         (b"y,\xc3\xa9\n1.5,2,\n", []),
+        (b"y,\xc3\xa9\n1.5,2\xc2\xa0,\n", []),
         (b"y;\xe9\n1,5;2\n", ["--sep", ";", "--decimal", ",", "--encoding", "cp1252"]),
         (b"y\t\xc3\xa9\n1.5\t2\n", ["--sep", r"\t"]),
     ],
