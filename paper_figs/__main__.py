@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("name", nargs="?", choices=FIGURES, help="one figure; by default all")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent, help="the folder")
     parser.add_argument("--pdf", action="store_true", help="write PDF in place of PNG")
-    parser.add_argument("--quick", action="store_true", help='NAME_quick, with method="map"')
+    parser.add_argument("--quick", action="store_true", help="NAME_quick, from very short chains")
     options = parser.parse_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)
     for name in [options.name] if options.name else FIGURES:

@@ -16,6 +16,7 @@ NAMES = [f"x{i}" for i in range(D)]
 PRIOR: dict[str, Any] = {"sigma": "inverse_gamma", "coupling": 1}
 HORSESHOE = kit.Horseshoe(**PRIOR)
 LEVEL = 0.95
+QUICK = {"chains": 2, "warmup": 5, "draws": 8}  # two chains, so that they run side by side
 
 
 def linear_data(n: int = N, correlated: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -30,7 +31,7 @@ def linear_data(n: int = N, correlated: bool = False) -> tuple[np.ndarray, np.nd
 
 def fit(X: np.ndarray, y: np.ndarray, quick: bool, **options: Any) -> kit.Fit:
     """With the talk's prior, and no pairs, unless `options` differ."""
-    options = {"prior": HORSESHOE, "pairs": False} | options | ({"method": "map"} if quick else {})
+    options = {"prior": HORSESHOE, "pairs": False} | options | (QUICK if quick else {})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", kit.ConvergenceWarning)  # `labelled` says it in the figure
         return kit.fit(X, y, standardize=False, progress=False, **options)

@@ -7,14 +7,21 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy import stats
 
+import kit
 from paper_figs import conjugate, talk
 from paper_figs.__main__ import FIGURES, main
 
 FOLDER = Path(__file__).parents[1] / "paper_figs"
 
 
-def test_quick_mode_draws_every_figure_beside_the_real_ones(tmp_path):
+def test_quick_mode_draws_every_figure_beside_the_real_ones(tmp_path, monkeypatch):
+    calls, fit = [], kit.fit
+    monkeypatch.setattr(
+        kit, "fit", lambda *data, **options: calls.append(options) or fit(*data, **options)
+    )
     main(["--quick", "--out", str(tmp_path)])
+    assert {each.get("method", "auto") for each in calls} == {"auto", "explicit"}
+    assert all(each["chains"] > 1 and "n_jobs" not in each for each in calls)
     assert {path.name for path in tmp_path.iterdir()} == {f"{name}_quick.png" for name in FIGURES}
     assert all(plt.imread(path).std() > 0.05 for path in tmp_path.iterdir())
 
