@@ -80,7 +80,7 @@ def shrinkage_factor(n: Any, tau: Any, local: Any = 1.0, *, variance: Any = 1.0)
     except ValueError as error:
         raise InputError(
             f"n, tau, local and variance have the shapes {n.shape}, {tau.shape}, {local.shape} and "
-            f"{variance.shape}, which do not broadcast. For one τ a row of λ, pass tau[:, None]."
+            f"{variance.shape}, which do not broadcast. For one tau a row, pass tau[:, None]."
         ) from error
 
 

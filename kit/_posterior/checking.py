@@ -1,5 +1,6 @@
 """How well the model fits: leave-one-out densities, and the shares of the variance."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,8 +8,10 @@ import arviz_stats
 import numpy as np
 import xarray as xr
 from jaxtyping import Float
+from scipy.special import logsumexp
 from scipy.stats import norm
 
+from kit._data.names import counted, warn
 from kit._errors import InputError
 from kit._model.terms import slabs
 from kit._posterior import predictive
@@ -30,6 +33,7 @@ class LeftOut(NamedTuple):
 
     mean: Float[np.ndarray, "n chain draw"]
     log_density: Float[np.ndarray, "n chain draw"]
+    in_sample: float  # the summed log predictive density of the rows, with none left out
 
     @classmethod
     def of(cls, stream: Stream) -> "LeftOut":
@@ -44,16 +48,20 @@ class LeftOut(NamedTuple):
         mean = response - (response - fitted.means) / free_share
         law = stream.law(limit)
         if law is None or outcome is None:
-            return cls(mean, norm.logpdf(response, mean, np.sqrt(noise / free_share)))
+            density = norm.logpdf(response, mean, np.sqrt(noise / free_share))
+            kept_in = norm.logpdf(response, fitted.means, np.sqrt(noise + fitted.variances))
+            return cls(mean, density, _total(kept_in))
         y, trials, shift = (
             v[:, None, None] for v in (outcome.values, outcome.trials, outcome.shift)
         )
         link, density = Mixture(shift + mean, fitted.variances / free_share), np.empty_like(mean)
+        whole, kept_in = Mixture(shift + fitted.means, fitted.variances), np.empty_like(mean)
         for slab in slabs(rows.size, 64 * sigma.size):
             own, peak = replace(law, trials=trials[slab]), shift[slab] + fitted.means[slab]
             density[slab] = predictive.log_density(own, y[slab], link.take(slab), peak)
+            kept_in[slab] = predictive.log_density(own, y[slab], whole.take(slab), peak)
             mean[slab] = predictive.expected(law.mean, link.take(slab))
-        return cls(mean, density)
+        return cls(mean, density, _total(kept_in))
 
     @property
     def draws(self) -> int:
@@ -74,14 +82,31 @@ class LeftOut(NamedTuple):
             "posterior": xr.Dataset({"total": (("chain", "draw"), density.sum(2))}),
             "log_likelihood": xr.Dataset({"y": (("chain", "draw", "row"), density)}, {"row": rows}),
         }
-        return arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
+        result = arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
+        # ArviZ's own count would lack the coefficients, which these densities have integrated out.
+        result.p = self.in_sample - len(rows) * np.log(spread) - result.elpd
+        return result
 
     def prediction(self) -> Float[np.ndarray, " n"]:
         if self.draws < MIN_LOO_DRAWS:
             return self.mean.mean((1, 2))
-        smoothed = self.result(1.0, np.arange(len(self.mean))).log_weights
-        weights = np.exp(smoothed.transpose("row", "chain", "draw").to_numpy())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
+            result = self.result(1.0, np.arange(len(self.mean)))
+        if unreliable := int((result.pareto_k > result.good_k).sum()):
+            warn(
+                f"The leave-one-out prediction is rough for {counted(unreliable, 'row')} of "
+                f"{len(self.mean):,}, and may be too close to y there, since leaving such a row "
+                "out changes the fit much. fit.loo().pareto_k is largest for them. For exact "
+                "values, fit again without each."
+            )
+        weights = np.exp(result.log_weights.transpose("row", "chain", "draw").to_numpy())
         return (weights * self.mean).sum((1, 2)) / weights.sum((1, 2))
+
+
+def _total(log_density: Float[np.ndarray, "n chain draw"]) -> float:
+    """Over the rows, of the log of the mean density."""
+    return float((logsumexp(log_density, axis=(1, 2)) - np.log(log_density[0].size)).sum())
 
 
 def variance_shares(stream: Stream) -> Float[np.ndarray, "4 draws"]:
@@ -90,6 +115,8 @@ def variance_shares(stream: Stream) -> Float[np.ndarray, "4 draws"]:
     if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
         stream = replace(stream, traces=stream.traces * 100)
     *parts, whole = stream.sample(lambda each: each.parts(), 0, limit).reshape(-1, 4).T
+    if len(stream.problem.rows.fixed) == 1:  # the intercept varies by rounding alone
+        parts[0] = np.zeros_like(whole)
     noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
     law, outcome = stream.law(limit), stream.sampler.outcome
     if law is not None and outcome is not None:

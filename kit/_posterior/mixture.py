@@ -60,7 +60,7 @@ class Mixture(NamedTuple):
         for slab in slabs(count, 16 * chains * draws):
             sds = np.sqrt(variances[slab])
             bounds[0, slab] = _lower_quantile(means[slab], sds, tail)
-            bounds[1, slab] = -_lower_quantile(-means[slab], sds, tail)
+            bounds[1, slab] = 0.0 - _lower_quantile(-means[slab], sds, tail)  # never −0
         return bounds[0], bounds[1]
 
 

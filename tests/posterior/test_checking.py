@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import logsumexp
-from scipy.stats import norm
+from scipy.stats import norm, poisson
 
 import kit
 from tests.posterior import cases
@@ -90,3 +90,31 @@ def test_variance_explained_with_covariates_and_weights():
     x = x - x.mean()
     parts = 0.1 * x["age"], x["a"] + 3 * (frame["site"] == "w"), 0.5 * x["dose"] * x["b"]
     assert_shares(cases.study().variance_explained(), *parts, np.mean(4 / frame["w"]))
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_effective_number_of_parameters_counts_the_coefficients(family):
+    X, y = cases.narrow_data()
+    y = y if family == "gaussian" else np.random.default_rng(0).poisson(np.exp(1 + (y - 50) / 8))
+    fit = cases.narrow() if family == "gaussian" else cases.quick(X, y, family=family)
+    means = fit.sample_predictions(X).to_numpy().reshape(-1, len(y))
+    if family == "gaussian":
+        logs = norm.logpdf(
+            y, means, fit.to_datatree([])["posterior"]["sigma"].values.reshape(-1, 1)
+        )
+    else:
+        logs = poisson.logpmf(y, means)
+    expected = logsumexp(logs, axis=0, b=1 / len(logs)).sum() - fit.loo().elpd
+    # The error of each row's mean density, from at least 50 effective draws, added as if alike.
+    error = np.sqrt(logs.var(0).sum() / 50)
+    assert expected > 3 and abs(fit.loo().p - expected) < 4 * error < expected / 2
+
+
+def test_unreliable_rows_are_counted_in_plain_words():
+    X, y = cases.narrow_data()
+    fit = cases.quick(X, y + 40 * (np.arange(80) == 0))
+    with pytest.warns(UserWarning) as caught:
+        fit.loo_predict()
+    (message,) = (str(each.message) for each in caught)
+    assert "rough for 1 row of 80" in message and "Pareto" not in message
