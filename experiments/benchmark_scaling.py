@@ -13,7 +13,8 @@ from measure import Row, isolated, options, record
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings, build_sampler
+from kit._methods import Settings
+from kit._setup import build_sampler
 from kit._threads import one_blas_thread
 
 ITERATIONS = 1_000

@@ -26,9 +26,10 @@ from scipy.linalg import lapack
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings, build_sampler
+from kit._methods import Settings
 from kit._sampling.chain import DRAWS_BEFORE_HUNTS
 from kit._sampling.head import HeadSpace
+from kit._setup import build_sampler
 
 NEW_ROWS = 1_000
 PEER_SECONDS = {1_000: 600, 10_000: 45}  # by D; the second only times its gradient

@@ -174,7 +174,7 @@ def as_text(cell: Any) -> Any:
 
 
 def write_results(fit: kit.Fit, folder: Path) -> None:
-    (folder / "summary.txt").write_text(f"{fit}\n", encoding="utf-8")
+    (folder / "summary.txt").write_text(f"{fit!r}\n", encoding="utf-8")
     tables = {
         "groups": fit.groups(),
         "main_effects": fit.main_effects(),

@@ -1,18 +1,24 @@
 """When the model is wrong: how many false pairs follow, what cures them, and does kit warn?
 
-Each data set has 100 rows, 50 features, five main effects of ±1, the pair x0·x10 of 0.7, and one
-flaw.
+There are three kinds of setting:
+
+- `FLAW`: 100 rows, 50 features, five main effects of ±1, the pair x0·x10 of 0.7, and that flaw.
+- `warns_FLAW`: is the cause named, or else is nothing false selected?
+- `holds_DESIGN_FAMILY`: the model holds, so any warning about its assumptions is a false alarm.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import assumption_cases as cases
 import numpy as np
-from replicates import Scores, run_study, short_fit
+import pandas as pd
+from replicates import Scores, means, run_study, short_fit
 
 import kit
-from kit._posterior.assumptions import doubts
+from kit._diagnostics.caveat import ABOUT_THE_RUN, Caveat, Kind
+from kit._model.families import FAMILY_NAMES
 
 N, D = 100, 50
 MAINS = [0, 10, 20, 30, 40]
@@ -53,17 +59,28 @@ def many_small(X: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> F
     return {"default": (X, rng.normal(signal + X @ rng.normal(0, (2 / D) ** 0.5, D)), {})}
 
 
-def scores(fitted: kit.Fit, squares: bool = False, family: str = "gaussian") -> dict[str, float]:
-    """A pair of groups is true if it holds x0·x10. With `squares`, a group's own is a curve."""
-    found = fitted._posterior.selected()
-    pairs = {each for each in found if each.second and not (squares and each.first == each.second)}
+def alarms(fitted: kit.Fit) -> list[Caveat]:
+    """Without the note on correlated pairs, which a true pair gets too."""
+    exempt = ABOUT_THE_RUN | {Kind.CORRELATED_PAIR}
+    return [each for each in fitted._verdict.caveats if each.kind not in exempt]
+
+
+def scores(fitted: kit.Fit) -> dict[str, float]:
+    """A pair of groups is true if it holds x0·x10. A group's own square is a curve."""
+    pairs = {each for each in fitted._posterior.selected() if each.second not in ((), each.first)}
     true = {each for each in pairs if any(0 in a and 10 in b for a, b in (each, each[::-1]))}
-    result = {"false pairs": len(pairs - true), "true pair found": bool(true)}
-    if family == "gaussian":
-        doubted = doubts(fitted._stream.problem, found).causes.keys()
-        result["false pairs without a warning"] = len(pairs - true - doubted)
-        result["true pair doubted"] = bool(true & doubted)
-    return result
+    doubted = {finding for each in alarms(fitted) for finding in each.findings}
+    return {
+        "false pairs": len(pairs - true),
+        "true pair found": bool(true),
+        "false pairs without a warning": len(pairs - true - doubted - curves_allowed(fitted)),
+        "true pair doubted": bool(true & doubted),
+    }
+
+
+def curves_allowed(fitted: kit.Fit) -> set:
+    """The correlated pairs whose note says that a curve can take their place."""
+    return {pair for each in fitted._verdict.caveats for pair in each.facts.get("like_curves", ())}
 
 
 def compare(
@@ -72,14 +89,75 @@ def compare(
     X = kit.datasets.simulate(N, D, correlation=correlation, seed=int(rng.integers(2**31)))[0]
     signal = X[:, MAINS] @ rng.choice([-1, 1], len(MAINS)) + 0.7 * X[:, 0] * X[:, 10]
     return {
-        method: scores(short_fit(columns, y, rng, quick, **options), **options)
+        method: scores(short_fit(columns, y, rng, quick, **options))
         for method, (columns, y, options) in flaw(X, signal, rng).items()
     }
 
 
+class Flaw(NamedTuple):
+    make: Callable[[np.random.Generator], cases.Case]
+    kinds: list[set[Kind]]  # the cause is named if there is a caveat from each set
+    real: set[int] | None = None  # if given, it is right too to select only these main effects
+
+
+def warns(flaw: Flaw, rng: np.random.Generator, quick: bool) -> Scores:
+    X, y, options = flaw.make(rng)
+    fitted = short_fit(X, y, rng, quick, **options)
+    selected, caveats = fitted._posterior.selected(), fitted._verdict.caveats
+    apt = [[each for each in caveats if each.kind in kinds] for kinds in flaw.kinds]
+    doubted = {finding for each in apt[0] for finding in each.findings}
+    is_named = all(apt)
+    if Kind.RIVAL_CURVE in flaw.kinds[0] and curves_allowed(fitted):
+        is_named, doubted = True, doubted | curves_allowed(fitted)
+    is_right = is_named
+    if flaw.real is not None:
+        false = {each for each in selected if each.second or flaw.real.isdisjoint(each.first)}
+        is_right = false <= doubted
+    return {"default": {"cause named": is_named, "right outcome": is_right}}
+
+
+def holds(design: Callable, family: str, rng: np.random.Generator, quick: bool) -> Scores:
+    X, y, options = cases.model_holds(design, family, rng)
+    fitted = short_fit(X, y, rng, quick, **options)
+    kinds, selected = {each.kind for each in alarms(fitted)}, fitted._posterior.selected()
+    result = {"false alarm": bool(kinds), "pair selected": any(each.second for each in selected)}
+    return {"default": result | {f"alarm: {kind.name.lower()}": 1 for kind in kinds}}
+
+
+def summarise(rows: pd.DataFrame) -> pd.DataFrame:
+    """With a further setting, `holds`, of all the data sets where the model holds."""
+    pooled = rows[rows["setting"].str.startswith("holds_")].assign(setting="holds")
+    return means(pd.concat([rows, pooled]))
+
+
+RELATED = {Kind.SERIAL_RESIDUALS, Kind.SHARED_RESIDUALS}
+BY_FAMILY = {
+    "repeated_measures": Flaw(cases.repeated_measures, [RELATED], {0}),
+    "time_series": Flaw(cases.time_series, [RELATED], {0}),
+    "curve": Flaw(cases.curve, [{Kind.RIVAL_CURVE}], {0, 1, 2}),
+    "interacting_covariate": Flaw(cases.interacting_covariate, [{Kind.RIVAL_COVARIATE}], {0, 9}),
+}
+WARNED = {
+    f"{name}_{family}": flaw._replace(make=partial(flaw.make, family=family))
+    for name, flaw in BY_FAMILY.items()
+    for family in ("gaussian", "binomial", "poisson")
+} | {
+    "resampled_rows": Flaw(cases.resampled_rows, [{Kind.IDENTICAL_ROWS}, {Kind.SIGMA_AT_FLOOR}]),
+    "no_noise": Flaw(cases.no_noise, [{Kind.SIGMA_AT_FLOOR}]),
+    "missing_code": Flaw(cases.missing_code, [{Kind.MISSING_CODE}]),
+    "every_indicator": Flaw(cases.every_indicator, [{Kind.CONSTANT_SUM}]),
+    "untyped_variant": Flaw(cases.untyped_variant, [{Kind.CORRELATED_PAIR}], {0, 1}),
+    "ceiling": Flaw(cases.ceiling, [{Kind.PILE}], {0, 1, 2}),
+}
 FLAWS = right, skewed_features, skewed_response, uneven_noise, many_small
 SETTINGS = {flaw.__name__: partial(compare, flaw, 0.0) for flaw in FLAWS}
 SETTINGS |= {f"{flaw.__name__}_ar": partial(compare, flaw, 0.8) for flaw in (right, curved)}
+SETTINGS |= {f"warns_{name}": partial(warns, flaw) for name, flaw in WARNED.items()}
+SETTINGS |= {
+    f"holds_{design.__name__}_{family}": partial(holds, design, family)
+    for design in cases.DESIGNS
+    for family in FAMILY_NAMES
+}
 
 if __name__ == "__main__":
-    run_study(__doc__, "wrong_model", SETTINGS, 30)
+    run_study(__doc__, "wrong_model", SETTINGS, 10, summarise)

@@ -5,8 +5,8 @@ from kit._data.roles import Between
 from kit._errors import ConvergenceWarning, InputError, Interrupted
 from kit._fit import fit
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
-from kit._posterior.fit import Fit, load
-from kit._posterior.naming import Group
+from kit._results.fit import Fit, load
+from kit._results.naming import Group
 
 __all__ = [
     "Between",

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kit._posterior.fit import Fit
+    from kit._results.fit import Fit
 
 
 class InputError(ValueError):

@@ -11,24 +11,28 @@ import numpy as np
 from kit import _stopping
 from kit._compiled import keeping_programs
 from kit._data.design import Design, prepare
-from kit._data.names import check_option, plain
+from kit._data.names import check_option, plain, warn
 from kit._data.response import CONTINUOUS
 from kit._data.roles import Between
+from kit._diagnostics.convergence import has_mixed
+from kit._diagnostics.data import data_caveats
+from kit._diagnostics.wording import word
+from kit._io.checkpoint import Writer, resume
+from kit._io.netcdf import as_path
 from kit._jax_settings import own_settings
-from kit._methods import Settings, Setup, build_sampler, check_jobs
+from kit._methods import Settings, check_jobs
 from kit._model.families import FAMILY_NAMES
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe
-from kit._posterior import storage
-from kit._posterior.checkpoint import Writer, resume
-from kit._posterior.diagnostics import has_mixed
-from kit._posterior.fit import Fit, checked, interrupted
 from kit._posterior.posterior import Posterior
 from kit._posterior.record import Record
 from kit._posterior.stream import Stream
 from kit._progress import Progress
+from kit._results.fit import Fit, checked, interrupted
+from kit._results.naming import Namer
 from kit._run import Run, Runner, rounds
 from kit._sampling.chain import MarginalSampler
 from kit._sampling.mode import find_mode
+from kit._setup import Setup, build_sampler
 from kit._time_limit import TimeLimit
 
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
@@ -101,6 +105,7 @@ def fit(
         kit.Interrupted: On Ctrl-C. Its `fit` has the draws so far, or is None.
 
     Warns:
+        UserWarning: The data look wrong, as with a code for missing values or copied rows.
         kit.ConvergenceWarning: The chains have not converged. The fit is still returned.
     """
     limit = TimeLimit(time_limit)
@@ -111,7 +116,7 @@ def fit(
     if prior is None:
         prior = Horseshoe() if family in CONTINUOUS else RegularizedHorseshoe()
     settings = Settings(prior, method, chains, warmup, draws, seed)
-    path = None if checkpoint is None else storage.as_path("checkpoint", checkpoint)
+    path = None if checkpoint is None else as_path("checkpoint", checkpoint)
     read = partial(
         prepare,
         X,
@@ -132,7 +137,7 @@ def fit(
     )
     fitting = _Fitting(settings, n_jobs, path, limit, progress)
     try:
-        with fitting.progress:
+        with fitting.progress, fitting.writer:
             fitting.progress.begin("reading the data")
             return fitting.fit(read())
     except KeyboardInterrupt as interrupt:
@@ -152,13 +157,17 @@ class _Fitting:
     ) -> None:
         self.settings, self.n_jobs, self.path, self.limit = settings, n_jobs, path, limit
         self.shows_progress, self.progress = shows_progress, Progress(shows_progress)
+        self.writer = Writer(path)
         self.runner: Runner | None = None
         self.finished = False
         self.judged: tuple[Run, Posterior] | None = None
 
     def fit(self, design: Design) -> Fit:
-        settings, problem, writer = self.settings, design.sampled, Writer(self.path)
+        settings, problem, writer = self.settings, design.sampled, self.writer
         saved = None if self.path is None else resume(self.path, design, settings)
+        self.data_caveats = data_caveats(design)
+        for caveat in self.data_caveats:  # now, and not after minutes of sampling
+            warn(word(caveat, Namer(design.encoding, design.problem)).text)
         self.progress.begin("surveying the data")
         watch = _ScanWatch(self.progress, self.limit)
         setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome, watch)
@@ -174,7 +183,7 @@ class _Fitting:
         if saved is not None and saved.finished:
             self.finished, runner.run = True, saved.run
             return checked(self._fit_of(saved.run), self.progress)
-        if settings.method == "map" and isinstance(sampler, MarginalSampler):
+        if settings.chosen_method.finds_mode and isinstance(sampler, MarginalSampler):
             runner.run, self.finished = self._mode(sampler), True
         else:
             run = saved.run if saved is not None else runner.start(settings.chains, settings.seed)
@@ -199,7 +208,8 @@ class _Fitting:
         return Run([], [mode], time.perf_counter() - began)
 
     def _fit_of(self, run: Run) -> Fit:
-        return Fit(self.record(run, self.finished), self._posterior(run), self.shows_progress)
+        record = self.record(run, self.finished)
+        return Fit(record, self._posterior(run), self.shows_progress, self.data_caveats)
 
     def _posterior(self, run: Run) -> Posterior:
         """That of the last run judged is kept, or the `Fit` would compute it again."""

@@ -11,6 +11,7 @@ from kit import _stopping
 from kit._compiled import keeping_programs
 from kit._parallel import Workers
 from kit._progress import Progress
+from kit._sampling.position import Position
 from kit._sampling.sampler import Sampler, State
 from kit._sampling.trace import Trace
 from kit._threads import one_blas_thread
@@ -98,7 +99,9 @@ class Runner:
         targets = [each for each in targets[:-1] if each >= max(run.draws)] + targets[-1:]
         try:
             with keeping_programs():
-                self._warm_up()
+                self._restart_untuned()
+                if not self._warm_up():
+                    return False
                 for target in targets:
                     if not self._reach(self._warmup + target, "sampling", self._may_stop):
                         return False
@@ -113,10 +116,20 @@ class Runner:
     def _may_stop(self) -> bool:
         return self.run.common_draws > 0
 
-    def _warm_up(self) -> None:
+    def _restart_untuned(self) -> None:
+        """Those that another release saved."""
+        states = dict(enumerate(self.run.states))
+        untuned = {at: (state,) for at, state in states.items() if isinstance(state, Position)}
+        if untuned:
+            self._workers.run(_restart, untuned, states)
+            self.run = self.run._replace(states=list(states.values()))
+
+    def _warm_up(self) -> bool:
         # The first slice compiles, so it takes a second one to tell how long the rest would need.
         if self._reach(self._warmup, "warming up", lambda: len(self._slices) > 1):
-            return
+            return True
+        if self._may_stop():  # it was warming up again
+            return False
         timed = self._slices[1:]
         pace = sum(each.seconds for each in timed) / sum(each.sweeps for each in timed)
         done, total = self._done(self._warmup), len(self.run.states) * self._warmup
@@ -126,7 +139,7 @@ class Runner:
         total = len(self.run.states) * sweeps
         if self._done(sweeps) < total:
             self._progress.begin(phase, "sweep", total, self._done(sweeps))
-        while behind := [at for at, state in enumerate(self.run.states) if state.sweeps < sweeps]:
+        while behind := [at for at, done in enumerate(self._sweeps) if done < sweeps]:
             if self._limit.has_passed() and may_stop():
                 return False
             self._slice(behind, sweeps)
@@ -135,14 +148,24 @@ class Runner:
                 self._checkpoint()
         return True
 
+    @property
+    def _sweeps(self) -> list[int]:
+        """Each chain's warm-up and kept draws, of which some may date from an earlier warm-up."""
+        chains = zip(self.run.states, self.run.draws, strict=True)
+        warmup = self._warmup
+        return [state.sweeps if state.sweeps < warmup else warmup + kept for state, kept in chains]
+
     def _done(self, sweeps: int) -> int:
-        return sum(min(state.sweeps, sweeps) for state in self.run.states)
+        return sum(min(done, sweeps) for done in self._sweeps)
 
     def _slice(self, chains: list[int], until: int) -> None:
         """Each of the chains makes at least one sweep."""
         turns = math.ceil(len(chains) / self._workers.count)  # which share the time that is left
         seconds = min(SLICE_SECONDS, self._limit.left / turns)
-        arguments = {at: (self.run.states[at], until, seconds) for at in chains}
+        states, done = self.run.states, self._sweeps
+        arguments = {
+            at: (states[at], states[at].sweeps + until - done[at], seconds) for at in chains
+        }
         results: dict[int, tuple[State, Trace | None]] = {}
         began, before = time.monotonic(), self._done(until)
         try:
@@ -151,6 +174,8 @@ class Runner:
             took = time.monotonic() - began
             states, traces = list(self.run.states), list(self.run.traces)
             for at, (state, trace) in results.items():
+                if trace is not None and (earlier := traces[at]) is not None:
+                    trace = trace.after(earlier)
                 states[at], traces[at] = state, Trace.join([traces[at], trace])
             self.run = Run(states, traces, self.run.seconds + took * (until > self._warmup))
         self._slices.append(_Slice(self._done(until) - before, took))
@@ -171,6 +196,11 @@ class _Slice(NamedTuple):
 def _start(sampler: Sampler, rng: np.random.Generator) -> State:
     with one_blas_thread():
         return sampler.start(rng)
+
+
+def _restart(sampler: Sampler, position: Position) -> State:
+    with one_blas_thread():
+        return sampler.restart(position)
 
 
 def _advance(

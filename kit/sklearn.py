@@ -13,7 +13,7 @@ from kit._data.names import is_label, listing, warn
 from kit._data.response import CONTINUOUS
 from kit._data.table import read_table
 from kit._model.priors import Prior
-from kit._posterior.prediction import expected
+from kit._results.prediction import expected
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -14,6 +14,7 @@ from matplotlib.text import Text
 
 import kit
 from kit import plots
+from kit._data.design import prepare
 from kit._plots import style
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning", "ignore:Estimated shape")
@@ -171,11 +172,17 @@ def test_a_title_is_broken_to_fit_narrow_axes(name, fit):
 
 
 @pytest.mark.parametrize(
-    ("event", "labels"), [(1, ["0", "1"]), (True, ["False", "True"]), ("yes", ["other", "yes"])]
+    ("classes", "labels"),
+    [([0.0, 1.0], ["0", "1"]), ([False, True], ["False", "True"]), ([2, 1], ["2", "1"])],
 )
-def test_the_classes_of_a_binary_outcome_are_named(event, labels, binary, monkeypatch):
-    rename(binary, monkeypatch, event=event)
+def test_the_classes_of_a_binary_outcome_are_named(classes, labels, binary, monkeypatch):
+    read = prepare(
+        np.arange(4.0)[:, None], classes * 2, family="binomial", event=classes[1]
+    ).encoding
+    rename(binary, monkeypatch, event=read.event, non_event=read.non_event)
     assert texts(plots.predictions(binary).get_xticklabels()) == labels
+    rename(binary, monkeypatch, non_event=None)  # as in a file of format 2
+    assert texts(plots.predictions(binary).get_xticklabels()) == [f"not {labels[1]}", labels[1]]
 
 
 def test_every_level_has_its_own_colour(fit, monkeypatch):

@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 import kit
 from kit import _compiled, _fit, _memory, _parallel, _progress, _run, _threads
-from kit._posterior import prediction
+from kit._results import prediction
 from kit.sklearn import KITRegressor
 from tests.posterior import cases
 

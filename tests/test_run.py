@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, get_task_stream
 
 import kit
 from kit import _run
-from kit._posterior import storage
+from kit._io import files
 from kit._sampling.chain import MarginalSampler
 from tests.posterior import cases
 
@@ -92,7 +92,7 @@ def test_a_stopped_run_resumes_to_the_unbroken_result(name, stall, saved, tmp_pa
             assert child.wait(300) == -getattr(signal, name)
         finally:
             child.kill()
-    assert [state.sweeps for state in storage.read(path).run.states] == [saved, saved]
+    assert [state.sweeps for state in files.read(path).run.states] == [saved, saved]
     if saved <= 80:
         with pytest.raises(kit.InputError, match="repeat the call"):
             kit.load(path)

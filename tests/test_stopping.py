@@ -16,7 +16,7 @@ import pytest
 
 import kit
 from kit import _fit, _run, _stopping, _time_limit
-from kit._posterior import storage
+from kit._io import files
 from kit._sampling import pair_scan
 from kit._sampling.chain import MarginalSampler
 from kit.sklearn import KITClassifier, KITRegressor
@@ -238,7 +238,7 @@ def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
         tries.append(given)
         raise error
 
-    monkeypatch.setattr(storage, "write", failing)
+    monkeypatch.setattr(files, "write", failing)
     monkeypatch.setattr(_run, "SAVE_SECONDS", 10)
     with pytest.warns(UserWarning, match="Could not write.*No space") as caught:
         fit = cases.quick(X, Y, checkpoint=path, **RUN)

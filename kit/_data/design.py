@@ -12,7 +12,7 @@ from kit._data.categories import expanded_names, settle_categories
 from kit._data.columns import Columns
 from kit._data.counts import names_column
 from kit._data.encoding import INTERCEPT, Encoding
-from kit._data.gaps import Gaps, find_gaps
+from kit._data.gaps import Gaps, count_gaps, find_gaps
 from kit._data.names import Label, check_option, counted, listing, plain, warn
 from kit._data.response import Response
 from kit._data.roles import Request, Roles
@@ -113,6 +113,7 @@ def prepare(
     used = ~gaps.rows
     response = response.take(used)
     scaled = response.scale(standardize)
+    imputed = count_gaps(columns, used) if missing == "impute" else {}
     categories = settle_categories(columns, levels, used)
     widths = {table.labels[p]: len(each.levels) - 1 for p, each in categories.items()}
     if sum(widths.values()) > len(widths):
@@ -148,7 +149,9 @@ def prepare(
         from_frame=table.is_frame,
         has_offset=offset is not None,
         imputes=missing == "impute",
+        imputed={label: count for label, count in imputed.items() if label not in left_out},
         event=response.event,
+        non_event=response.non_event,
     )
     if gaps.total:
         dropped = int(gaps.rows.sum())

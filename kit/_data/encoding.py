@@ -1,7 +1,6 @@
 """What training learnt about the columns, to read new rows and to restore names and units."""
 
-import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -67,7 +66,9 @@ class Encoding:
     from_frame: bool
     has_offset: bool
     imputes: bool
-    event: Event | None = None
+    imputed: dict[Label, int] | None  # gaps filled, by column; older files did not count them
+    event: Event | None
+    non_event: str | None  # the other label of a binary y; older files did not keep it
 
     def rows(
         self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
@@ -136,19 +137,6 @@ class Encoding:
         """What turns each term's standardised effect into one in the user's units."""
         second = np.where(terms.second == MAIN, 1.0, self.spreads[terms.second])
         return self.response_spread / self.spreads[terms.first] / second
-
-    def to_json(self) -> str:
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        state["categories"] = list(self.categories.items())  # JSON's keys are always text
-        return json.dumps(state, default=np.ndarray.tolist, allow_nan=False)
-
-    @classmethod
-    def from_json(cls, text: str) -> "Encoding":
-        state = json.loads(text)
-        state["categories"] = {label: Category(*rest) for label, rest in state["categories"]}
-        for name in ("centers", "spreads", "means"):
-            state[name] = np.array(state[name], float)
-        return cls(**state)
 
     @cached_property
     def _index_of(self) -> dict[Label, int]:

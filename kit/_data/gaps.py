@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from kit._data.columns import Columns
-from kit._data.names import counted, listing, plain
+from kit._data.names import Label, counted, listing, plain
 
 
 class Gaps(NamedTuple):
@@ -17,7 +17,7 @@ class Gaps(NamedTuple):
 
     def describe(self, index: pd.Index) -> str:
         return (
-            f"found {counted(self.total, 'missing or infinite value')} (NaN or inf) in "
+            f"found {counted(self.total, 'missing or infinite value')} (NaN, inf or blank text) in "
             f"{self.places}; the first is in row {plain(index[int(self.rows.argmax())])!r}."
         )
 
@@ -39,3 +39,11 @@ def find_gaps(columns: Columns, vectors: dict[str, np.ndarray]) -> Gaps:
             count += int(absent.sum())
             places.append(subject)
     return Gaps(rows, count, " and ".join(places))
+
+
+def count_gaps(columns: Columns, rows: Bool[np.ndarray, " n"]) -> dict[Label, int]:
+    """In these rows, for each column that has any."""
+    counts = np.zeros(len(columns), int)
+    for run, block in columns.blocks(rows):
+        counts[run] = (~np.isfinite(block)).sum(axis=1)
+    return dict(zip(columns.take(counts > 0).labels, counts[counts > 0].tolist(), strict=True))

@@ -43,10 +43,10 @@ def as_labels(argument: str, names: Any) -> tuple[Label, ...]:
     return tuple(dict.fromkeys(labels))
 
 
-def listing(values: Sequence[Any]) -> str:
+def listing(values: Sequence[Any], most: int = _LISTED) -> str:
     """The first few values, and how many more there are."""
-    shown = ", ".join(f"{plain(value)!r:.80}" for value in values[:_LISTED])
-    return shown if len(values) <= _LISTED else f"{shown} and {len(values) - _LISTED:,} more"
+    shown = ", ".join(f"{plain(value)!r:.80}" for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from kit._data.counts import Event, check_successes, read_counts, read_events, r
 from kit._data.names import Label, counted, plain
 from kit._data.scaling import ROUNDING, summarise
 from kit._data.table import Table, read_vector
-from kit._data.values import read_numbers
+from kit._data.values import level_name, read_numbers
 from kit._errors import InputError
 from kit._model.families import Outcome
 from kit._model.terms import Observed
@@ -38,6 +38,7 @@ class Response:
     name: Label | None
     family: str
     event: Event | None
+    non_event: str | None  # the other label, for plots
     values: Float[np.ndarray, " n"]
     weights: Float[np.ndarray, " n"] | None
     offset: Float[np.ndarray, " n"] | None
@@ -57,10 +58,12 @@ class Response:
             values, event = read_events(column, subject, event)
         else:
             values = read_counts(column, subject, family)
+        others = column[values == 0] if event is not None else column[:0]
+        non_event = level_name(others.iloc[0]) if len(others) else None
         if trials is not None:
             check_successes(values, trials, table.index, subject)
         weights, offset = _read_weights(weights, table), read_offset(offset, table)
-        return cls(name, family, event, values, weights, offset, trials)
+        return cls(name, family, event, non_event, values, weights, offset, trials)
 
     @property
     def subject(self) -> str:

@@ -102,11 +102,11 @@ def read_levels(column: pd.Series, subject: str) -> Coded:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.remove_unused_categories()
         codes, distinct = column.cat.codes.to_numpy(), column.cat.categories.tolist()
-        names = [_level_name(value) for value in distinct]
+        names = [level_name(value) for value in distinct]
         levels = list(dict.fromkeys(names))
     else:
         codes, distinct = _factorize(column, subject)
-        names = [_level_name(value) for value in distinct]
+        names = [level_name(value) for value in distinct]
         levels = sorted(set(names))
     code_of = {level: code for code, level in enumerate(levels)}
     return Coded(decode(codes, [code_of[name] for name in names]), levels)
@@ -135,7 +135,7 @@ def _mostly(pattern: re.Pattern[str], codes: np.ndarray, distinct: list[Any]) ->
     return bool(matches.mean() > 0.5 or matches[codes[codes >= 0]].mean() > 0.5)
 
 
-def _level_name(value: Any) -> str:
+def level_name(value: Any) -> str:
     # One missing value turns a column of integers into floats, and 4.0 must still match 4.
     value = plain(value)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

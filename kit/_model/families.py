@@ -189,6 +189,11 @@ class Outcome:
     def kind(self) -> type[Family]:
         return FAMILIES[self.family]
 
+    @property
+    def is_zero_or_one(self) -> bool:
+        """Whether each row says only if an event happened, as a binary y does."""
+        return not self.kind.has_sigma and self.values.max() <= 1 and self.trials.max() <= 1
+
     def law(self, nuisance: Array = None, sigma: Array = 1.0) -> Family:
         return self.kind(self.trials, self.nuisance if nuisance is None else nuisance, sigma)
 

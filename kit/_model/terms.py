@@ -117,16 +117,33 @@ class Structure:
         pairs_with = tuple(
             tuple(bool((a & 4 and b & 2) or (a & 2 and b & 4)) for b in codes) for a in codes
         )
+        return cls.of_kinds(
+            kind, tuple(bool(code & 1) for code in codes), pairs_with, squared, factor
+        )
+
+    @classmethod
+    def of_kinds(
+        cls,
+        kind: Int[np.ndarray, " d"],
+        has_main: tuple[bool, ...],
+        pairs_with: tuple[tuple[bool, ...], ...],
+        squared: Bool[np.ndarray, " d"],
+        factor: Int[np.ndarray, " d"],
+    ) -> "Structure":
         own = np.arange(len(kind))
         _, start, which, size = np.unique(
             factor, return_index=True, return_inverse=True, return_counts=True
         )
-        start, size = start[which], np.where(left & right, size[which], 1)
+        start, size = start[which], np.where(np.diagonal(pairs_with)[kind], size[which], 1)
         step = np.arange(1, size.max())
         others = start[:, None] + ((own - start)[:, None] + step) % size[:, None]
         siblings = np.where(step < size[:, None], others, own[:, None])
-        has_main = tuple(bool(code & 1) for code in codes)
         return cls(kind, np.asarray(squared), siblings, has_main, pairs_with, bool(squared.any()))
+
+    @property
+    def factor(self) -> Int[np.ndarray, " d"]:
+        """For each feature, the first of itself and its siblings."""
+        return np.column_stack([np.arange(len(self.kind)), self.siblings]).min(1)
 
     @property
     def pair_count(self) -> int:

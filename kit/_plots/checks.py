@@ -7,11 +7,11 @@ import numpy as np
 from kit._data.counts import read_events, read_trials
 from kit._data.names import counted
 from kit._data.table import read_table, read_vector
-from kit._data.values import read_numbers
+from kit._data.values import level_name, read_numbers
 from kit._errors import InputError
 from kit._plots import style
 from kit._plots.style import BLUE, GREY, PLAIN, VERMILION
-from kit._posterior.fit import Fit
+from kit._results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,7 +113,7 @@ def predictions(
     error, scores = np.mean((observed - predicted) ** 2), [counted(count, "row")]
     if is_binary:
         ax.axhline(0.5, color=GREY, linewidth=0.8, zorder=0)
-        ax.set_xticks([0, 1], _class_labels(fit.event), **PLAIN)
+        ax.set_xticks([0, 1], _class_labels(fit), **PLAIN)
         ax.set(xlim=(-0.5, 1.5), ylim=(-0.03, 1.03))
         scores += [f"accuracy {np.mean((predicted > 0.5) == observed):.0%}", f"Brier {error:.3f}"]
     else:
@@ -130,11 +130,9 @@ def predictions(
     return ax
 
 
-def _class_labels(event: Any) -> list[str]:
-    """A fit keeps only the event's label, so the other is known just for booleans and 0/1."""
-    if isinstance(event, bool):
-        return [str(not event), str(event)]
-    return ["0", "1"] if event == 1 else ["other", style.wrapped(event, style.NAME_WIDTH // 2)]
+def _class_labels(fit: Fit) -> list[str]:
+    labels = fit._encoding.non_event or f"not {level_name(fit.event)}", level_name(fit.event)
+    return [style.wrapped(label, style.NAME_WIDTH // 2) for label in labels]
 
 
 def _has_trials(fit: Fit) -> bool:

@@ -10,9 +10,9 @@ from kit._model.terms import TermList
 from kit._plots import style
 from kit._plots.style import BLUE, GREY, LEVEL, PLAIN
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.fit import Fit
 from kit._posterior.pooling import Pooled, leads
 from kit._posterior.posterior import MAX_LFSR
+from kit._results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kit._errors import InputError
-from kit._posterior.fit import Fit
 from kit._posterior.pooling import Pooled
+from kit._results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,12 +14,12 @@ from kit._model.families import Outcome
 from kit._plots import style
 from kit._plots.findings import Estimates, ranked_findings
 from kit._plots.style import LEVEL, PLAIN
-from kit._posterior.fit import Fit
 from kit._posterior.mixture import Mixture
-from kit._posterior.naming import Group
 from kit._posterior.pooling import Pooled, expand
-from kit._posterior.prediction import draws_for_rows
 from kit._posterior.stream import TABLE_DRAWS
+from kit._results.fit import Fit
+from kit._results.naming import Group
+from kit._results.prediction import draws_for_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -34,6 +34,8 @@ def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> 
     for seed in order:
         if covered[seed] or not (len(doubtful) < DOUBTFUL_FINDINGS or sure_in_a_chain[seed]):
             continue
+        if search.is_within_a_group(seed):
+            continue
         sides, lfsr = search.grow(seed, max_lfsr / 2, GAIN_FOR_CERTAINTY, widen=True)
         if lfsr.mean() <= max_lfsr:
             search.accept(seed, sides)
@@ -42,6 +44,8 @@ def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> 
         if lfsr.mean() <= max_lfsr or not sure_in_a_chain[seed]:
             covered |= (search.weights(sides) != 0) & ~sure_in_a_chain
     for seed, lfsr in sorted(doubtful.items(), key=lambda each: each[1].min() > max_lfsr):
+        if search.is_within_a_group(seed):
+            continue
         # The verdict must see the group that the surest chain would select.
         chain = int(lfsr.argmin()) if lfsr.min() <= max_lfsr else None
         least_gain = GAIN_IN_DOUBT if chain is None else GAIN_FOR_CERTAINTY
@@ -53,10 +57,11 @@ class _Search:
     """Features are numbered by their place in `features`, and terms by theirs in `kept`."""
 
     def __init__(self, effects: Effects, min_correlation: float) -> None:
-        rows, observed, _ = effects.stream.problem
+        rows, observed, structure = effects.stream.problem
         self.kept = np.flatnonzero(effects.terms.first < len(rows.features))
         terms = effects.terms.take(self.kept)
         self.features = np.unique(terms.features)
+        self.squared = structure.squared[self.features]
         first, second = np.searchsorted(self.features, terms)
         self.terms = TermList(first, np.where(terms.is_main, MAIN, second))
         self.columns, self.lengths = unit_columns(rows, self.features)
@@ -81,6 +86,11 @@ class _Search:
         ends = [int(end[seed]) for end in self.terms if end[seed] != MAIN]
         sides = [list(self.group_of.get(end, [end])) for end in ends]
         return [sides[0]] * len(sides) if sides[0] == sides[-1] else sides
+
+    def is_within_a_group(self, seed: int) -> bool:
+        """Whether it pairs two stand-ins for each other, where the model has no square of them."""
+        sides = self.sides_of(seed)
+        return len(sides) == 2 and sides[0] is sides[1] and not self.squared[sides[0]].any()
 
     def accept(self, seed: int, sides: Sides) -> None:
         self.seeds.append(seed)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._model.terms import Problem, Rows, TermList
+from kit._model.terms import MAIN, Problem, Rows, TermList
 
 
 class Pooled(NamedTuple):
@@ -14,6 +14,23 @@ class Pooled(NamedTuple):
 
     first: tuple[int, ...]
     second: tuple[int, ...] = ()
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        return self.first + self.second
+
+    def holds(self, term: "Pooled") -> bool:
+        """Whether a single term is one of those pooled here."""
+        return any(
+            set(term.first) <= set(one) and set(term.second) <= set(other)
+            for one, other in ((self.first, self.second), (self.second, self.first))
+        ) and bool(term.second) == bool(self.second)
+
+
+def singletons(terms: TermList) -> list[Pooled]:
+    """Each term, pooled with nothing."""
+    ends = zip(terms.first.tolist(), terms.second.tolist(), strict=True)
+    return [Pooled((a,), () if b == MAIN else (b,)) for a, b in ends]
 
 
 def leads(pooled: list[Pooled]) -> TermList:

@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.hierarchy import Globals
+from kit._model.terms import TermList
 from kit._posterior.effects import Effects
 from kit._posterior.grouping import choose_groups
 from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import Pooled, expand
+from kit._posterior.pooling import Pooled, expand, singletons
 from kit._posterior.stream import Stream
 
 MAX_LFSR, MIN_CORRELATION = 0.005, 0.5
@@ -43,6 +44,18 @@ class Posterior:
     def selected(self) -> list[Pooled]:
         pooled, mixture = self.findings()
         return [pooled[at] for at in np.flatnonzero(mixture.false_sign_rates()[0] <= MAX_LFSR)]
+
+    def selected_terms(self) -> TermList:
+        """What the tables of single terms select."""
+        terms, lfsr = self.effects.terms, self.effects.lfsr
+        return terms.take(
+            (lfsr <= MAX_LFSR) & (terms.first < len(self.stream.problem.rows.features))
+        )
+
+    def selected_only_alone(self) -> list[Pooled]:
+        """The terms that are selected singly, but are in no selected group."""
+        groups, terms = self.selected(), singletons(self.selected_terms())
+        return [term for term in terms if not any(each.holds(term) for each in groups)]
 
     def mixture(self, pooled: list[Pooled]) -> Mixture:
         """Groups of one have the very numbers of the effect tables."""

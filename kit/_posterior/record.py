@@ -4,8 +4,9 @@ import zlib
 from typing import NamedTuple
 
 from kit._data.design import Design
-from kit._methods import Settings, Setup
+from kit._methods import Settings
 from kit._run import Run
+from kit._setup import Setup
 
 
 class Record(NamedTuple):

@@ -18,6 +18,7 @@ from kit._sampling.hints import ON, Coach, Hints, Memory
 from kit._sampling.memo import Memo
 from kit._sampling.moves import Target
 from kit._sampling.nuts import steer
+from kit._sampling.position import Position
 from kit._sampling.scores import Scorer, largest
 from kit._sampling.screen import Screen
 from kit._sampling.survey import Survey
@@ -66,6 +67,15 @@ class ChainState(NamedTuple):
     log_likelihood: float  # of the point, while a screen is in use
     working: Working | None = None  # for a family that is sampled exactly
 
+    @property
+    def position(self) -> Position:
+        position = Position(self.key, self.sweeps, self.point.scales, self.point.local)
+        if (working := self.working) is None:
+            return position
+        return position._replace(
+            observed=working.observed, nuisance=working.nuisance, latent=working.latent
+        )
+
 
 @dataclass(frozen=True)
 class MarginalSampler:
@@ -106,7 +116,13 @@ class MarginalSampler:
         return self.likelihood.conditioner(self.problem, small)
 
     def start(self, rng: np.random.Generator) -> ChainState:
-        scales, local = self.disperse(rng, share=rng.uniform(0.5, 1))
+        return self._untuned(rng, *self.disperse(rng, share=rng.uniform(0.5, 1)))
+
+    def restart(self, position: Position) -> ChainState:
+        assert position.scales is not None
+        return self._untuned(position.generator(), position.scales, position.local)
+
+    def _untuned(self, rng: np.random.Generator, scales: Globals, local: np.ndarray) -> ChainState:
         memory, hints = self._coach.learn(
             Memory.blank(len(local)), None, scales, local, self.survey.residual
         )
@@ -115,7 +131,17 @@ class MarginalSampler:
             tail = jax.device_get(cache_tail(self.likelihood, local, head))
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         return ChainState(
-            key, 0, Point(scales, local, head, tail), 0.2, 0, 1.0, hints, memory, 0, 1.0, np.nan
+            key=key,
+            sweeps=0,
+            point=Point(scales, local, head, tail),
+            step_size=0.2,
+            backoffs=0,
+            block_budget=1.0,
+            hints=hints,
+            memory=memory,
+            screen=0,
+            passing=1.0,
+            log_likelihood=np.nan,
         )
 
     def advance(

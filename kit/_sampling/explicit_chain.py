@@ -20,6 +20,7 @@ from kit._model.hierarchy import Globals, Hierarchy
 from kit._model.likelihood import Draw
 from kit._model.terms import Array, Problem
 from kit._sampling.nuts import Transition, nuts_transition, steer
+from kit._sampling.position import Position
 from kit._sampling.trace import Trace
 
 ACCEPTANCE, MAX_DEPTH = 0.95, 10  # the horseshoe's funnels need small steps
@@ -32,11 +33,15 @@ _HANDLERS = threading.RLock()
 class ExplicitState(NamedTuple):
     key: np.ndarray
     sweeps: int
-    position: Float[np.ndarray, " k"]
+    unconstrained: Float[np.ndarray, " k"]
     local: Float[np.ndarray, " d"]
     step_size: float
     inverse_mass: Float[np.ndarray, " k"]
     power_sums: Float[np.ndarray, "3 k"]  # of position⁰, ¹ and ², since the mass last changed
+
+    @property
+    def position(self) -> Position:
+        return Position(self.key, self.sweeps, None, self.local)
 
 
 class ExplicitSampler(NamedTuple):
@@ -57,6 +62,10 @@ class ExplicitSampler(NamedTuple):
             position /= 10  # or a log link would start beyond float64
         return ExplicitState(key, 0, position, local, 0.01, np.ones(size), np.zeros((3, size)))
 
+    def restart(self, position: Position) -> ExplicitState:
+        """From a new start: its coordinates are NumPyro's, and so are not kept for good."""
+        return self.start(position.generator())
+
     def advance(
         self, state: ExplicitState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[ExplicitState, Trace | None]:
@@ -66,14 +75,16 @@ class ExplicitSampler(NamedTuple):
             for count in range(state.sweeps, state.sweeps + sweeps):
                 tuning = np.float64(state.step_size), state.inverse_mass
                 transition, (scales, local, coefficients, nuisance) = jax.device_get(
-                    _transition(state.key, count, arguments, state.position, *tuning)
+                    _transition(state.key, count, arguments, state.unconstrained, *tuning)
                 )
                 if count >= self.warmup:
                     draw = Draw(Globals(*scales), local, coefficients, None, nuisance)
                     kept.append(
                         Trace.of_draw(state.local, draw, transition.diverging, transition.steps)
                     )
-                state = state._replace(sweeps=count + 1, position=transition.position, local=local)
+                state = state._replace(
+                    sweeps=count + 1, unconstrained=transition.position, local=local
+                )
                 if count < self.warmup:
                     state = self._adapt(state, transition.acceptance)
                 if pause():
@@ -87,7 +98,7 @@ class ExplicitSampler(NamedTuple):
 
     def _adapt(self, state: ExplicitState, acceptance: float) -> ExplicitState:
         step_size = steer(state.step_size, acceptance, ACCEPTANCE, state.sweeps, self.warmup)
-        sums = state.power_sums + state.position ** np.arange(3)[:, None]
+        sums = state.power_sums + state.unconstrained ** np.arange(3)[:, None]
         if state.sweeps not in [round(share * self.warmup) for share in MASS_UPDATES]:
             return state._replace(step_size=step_size, power_sums=sums)
         count, total, squares = sums

@@ -20,6 +20,7 @@ from kit._model.likelihood import Conditioner, Draw
 from kit._model.polya_gamma import polya_gamma
 from kit._model.terms import WIDE_VARIANCE, Array, Observed
 from kit._sampling.chain import LESSON_INTERVAL, NO_COEFFICIENTS, ChainState, MarginalSampler
+from kit._sampling.position import Position
 from kit._sampling.sweep import Point, Report, shrunk_covariance
 from kit._sampling.trace import Trace
 
@@ -52,6 +53,12 @@ class FamilySampler(MarginalSampler):
         nuisance = self.outcome.nuisance * np.exp(rng.uniform(-0.3, 0.3))
         blank = Working(self.problem.observed, None, nuisance, np.zeros(rows.size + coefficients))
         return super().start(rng)._replace(working=self.observing(blank, blank.observed))
+
+    def restart(self, position: Position) -> ChainState:
+        observed, nuisance, latent = position.observed, position.nuisance, position.latent
+        assert observed is not None and nuisance is not None and latent is not None
+        working = self.observing(Working(observed, None, nuisance, latent), observed)
+        return super().restart(position)._replace(working=working)
 
     def draw(self, state: ChainState) -> Draw:
         """In weight space it keeps the coefficients, which are fewer than the rows."""

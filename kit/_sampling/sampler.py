@@ -9,9 +9,10 @@ from kit._model.families import Outcome
 from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Conditioner
 from kit._model.terms import Problem
+from kit._sampling.position import Position
 from kit._sampling.trace import Trace
 
-State = Any  # a named tuple of NumPy arrays and numbers, with a count of `sweeps`
+State = Any  # a named tuple of NumPy arrays and numbers, with `sweeps` and a `position`
 
 
 class Sampler(Protocol):
@@ -28,6 +29,9 @@ class Sampler(Protocol):
     def warmup(self) -> int: ...
 
     def start(self, rng: np.random.Generator) -> State: ...
+
+    def restart(self, position: Position) -> State:
+        """At sweep 0, so that it warms up again, with random numbers that it has not used."""
 
     def advance(
         self, state: State, sweeps: int, pause: Callable[[], bool] = ...

@@ -50,6 +50,19 @@ class Trace(NamedTuple):
         joined: list[Any] = [None if part[0] is None else np.concatenate(part) for part in parts]
         return Trace(kept[0].before, *joined)
 
+    def after(self, earlier: "Trace") -> "Trace":
+        """With its first draw stored as changes from the last of `earlier`. A chain may have
+        warmed up again between the two."""
+        last = earlier.before.copy()
+        last[earlier.changed] = earlier.changed_to  # of repeated indices, the last holds
+        moved = np.flatnonzero(last != self.before).astype(np.int32)
+        return self._replace(
+            before=last,
+            change_counts=self.change_counts + len(moved) * (np.arange(self.size) == 0),
+            changed=np.concatenate([moved, self.changed]),
+            changed_to=np.concatenate([self.before[moved], self.changed_to]),
+        )
+
     @property
     def size(self) -> int:
         return len(self.scales)

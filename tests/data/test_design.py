@@ -1,6 +1,7 @@
 """The problem that `prepare` builds: values, roles, categories, gaps and size."""
 
 import tracemalloc
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -170,7 +171,7 @@ def test_dropping_equals_never_having_the_rows(frame):
         design = prepare(frame, "y", missing="drop", offset="o", **options)
     clean = prepare(frame[6:], "y", offset="o", **options)
     assert_array_equal(design.rows_used, np.arange(N) >= 6)
-    assert design.encoding.to_json() == clean.encoding.to_json()
+    np.testing.assert_equal(asdict(design.encoding), asdict(clean.encoding))
     np.testing.assert_equal(design.problem[:2], clean.problem[:2])
     assert_array_equal(design.offset, frame.o[6:])
 

@@ -10,9 +10,9 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from kit._data.design import prepare
-from kit._data.encoding import Encoding
 from kit._data.roles import Between
 from kit._errors import InputError
+from kit._io import netcdf, schema
 from kit._model.terms import TermList
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -162,11 +162,12 @@ def test_units_restore_the_equation():
     assert_allclose(effects, [7 - design.encoding.response_center, 2, -3, 0.5, 4, 0.25])
 
 
-def test_json_round_trip_is_exact():
+def test_a_round_trip_through_a_file_is_exact(tmp_path):
     labels = [np.int64(1), "1", 450.5, 0, "é: $x$ y", 2]
     table = FRAME.set_axis(pd.Index(labels, dtype=object), axis=1)
     design = prepare(table, 0, covariates=2, precision_weights=FRAME.age, missing="impute")
-    loaded = Encoding.from_json(design.encoding.to_json())
+    netcdf.write(tmp_path / "columns.nc", 1, schema._columns_tree(design.encoding))
+    loaded = schema._encoding(netcdf.read(tmp_path / "columns.nc", 1).tree)
     assert_equal(dataclasses.asdict(loaded), dataclasses.asdict(design.encoding))
     assert [repr(name) for name in loaded.names[:4]] == ["1", "'1'", "450.5", "'é: $x$ y=green'"]
     assert loaded.features_named(np.int64(1)) == [0]

@@ -200,3 +200,26 @@ def test_chains_that_disagree_about_a_scale_have_not_converged(converged):
     traces = [first._replace(scales=first.scales * [1.3, 1, 1, 1, 1]), *rest]
     found = kit.Fit(converged._record, Posterior(Stream(sampler, traces, 1))).diagnostics
     assert not found.converged and "disagree about 'sigma'" in "".join(found.problems)
+
+
+def test_a_group_is_never_paired_with_itself_without_squares():
+    for seed in range(4):
+        X = cases.centred(80, 6, seed)
+        X[:, :3] = X[:, [0]] + 0.05 * X[:, [3, 4, 5]]
+        fit = cases.quick(X, 4 * X[:, 0] + X[:, 1] ** 2 + cases.noise(80, seed), **cases.SHORT)
+        table = fit.groups()
+        assert table["selected"].any() and (table["members_a"] != table["members_b"]).all()
+
+
+def test_the_levels_of_a_category_are_no_group():
+    fit = cases.study()
+    for members in (["site"], ["a", "site"]):
+        with pytest.raises(kit.InputError, match=r"'site=v', 'site=w' are levels.*without Group"):
+            fit.sample_effects([kit.Group(members)])
+    X = cases.centred(80, 6)
+    X[:, :3] = np.arange(80)[:, None] % 5 == [0, 1, 2]
+    X[:, 3] = 1 - X[:, 0]
+    fit = cases.quick(X, X[:, 0] + cases.noise(80), **cases.SHORT)
+    with pytest.raises(kit.InputError, match="'x1', 'x2' are levels"):
+        fit.sample_effects([("x5", kit.Group(["x1", "x2"]))])
+    assert fit.sample_effects([kit.Group(["x0", "x3"])]).shape[2] == 1

@@ -1,12 +1,19 @@
 """What `print(fit)` and a notebook show, and that names stay as they were given."""
 
 import html
+import io
+import re
+import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import kit
+from kit._posterior import posterior
+from kit._posterior.pooling import Pooled
+from kit._results.report import _rounded
 from tests.posterior import cases
 
 NAMES = {
@@ -62,3 +69,39 @@ def test_nothing_selected_and_approximations_are_said():
     assert "Nothing is selected" in str(fit) and "NOT CONVERGED" in str(fit)
     assert "too narrow" in " ".join(str(cases.mode()).split())
     assert not cases.mode().diagnostics.exact and fit.diagnostics.exact
+
+
+def test_the_summary_prints_under_any_encoding(monkeypatch):
+    X, y = cases.narrow_data()
+    fit = cases.quick(pd.DataFrame(X).rename(columns={0: "β"}), y, **cases.SHORT)
+    assert "β × 1" in str(fit) and repr(cases.study()).replace("×", "").isascii()
+    for encoding, shown in (("cp1252", r"\u03b2 × 1"), ("ascii", r"\u03b2 \xd7 1")):
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+        print(fit, flush=True)
+        assert shown in sys.stdout.buffer.getvalue().decode(encoding)
+
+
+def test_imputed_values_and_reference_levels_are_said(tmp_path):
+    X, y = cases.narrow_data()
+    frame = pd.DataFrame(X[:, :5]).add_prefix("x").assign(arm=np.resize(["drug", "control"], 80))
+    frame.loc[:2, "x3"], frame.loc[5, "arm"] = np.nan, None
+    cases.quick(frame, y, missing="impute", **cases.SHORT).save(tmp_path / "fit.nc")
+    text = " ".join(str(kit.load(tmp_path / "fit.nc")).split())
+    assert "Imputed 4 missing values in 'x3', 'arm'" in text
+    assert "reference level: 'arm=control'" in text
+    assert "mputed" not in str(cases.quick(X, y, missing="impute", **cases.SHORT))
+
+
+def test_a_term_that_a_table_selects_is_never_left_out(monkeypatch):
+    def summary_with(*groups):
+        monkeypatch.setattr(posterior, "choose_groups", lambda *_: list(groups))
+        return " ".join(str(cases.quick(*cases.narrow_data(), **cases.SHORT)).split())
+
+    text = summary_with(Pooled((0,)), Pooled((5, 2)))
+    assert re.search(r"Selected alone, but not once pooled.* x0 × x1 ", text)
+    assert re.search(r"They include 'x2', also selected alone|stand-ins: term.* x2 ", text)
+
+
+def test_no_number_prints_as_minus_zero():
+    assert _rounded(-1e-9, 0.01) == "0.000" and _rounded(-0.0, 0.0) == "0.000e+00"
+    assert (cases.wide().variance_explained().loc["covariates"].map(repr) == "0.0").all()

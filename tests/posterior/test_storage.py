@@ -193,8 +193,8 @@ def rewrite(path, edit):
     )
 
 
-def naming_another_class(dataset):
-    return dataset.assign(manifest=dataset["manifest"].item().replace('"Settings"', '"Path"'))
+def naming_another_prior(dataset):
+    return dataset.assign(manifest=dataset["manifest"].item().replace('"horseshoe"', '"Path"'))
 
 
 DAMAGE = {
@@ -206,7 +206,7 @@ DAMAGE = {
     "other netCDF": (lambda path: rewrite(path, lambda _: xr.Dataset({"a": 1})), "not a saved fit"),
     "newer": (lambda path: rewrite(path, lambda d: d.assign_attrs(kit_format=99)), "99.*Upgrade"),
     "incomplete": (lambda path: rewrite(path, lambda d: d[["manifest"]]), "damaged"),
-    "unknown class": (lambda path: rewrite(path, naming_another_class), "damaged"),
+    "unknown prior": (lambda path: rewrite(path, naming_another_prior), "damaged"),
 }
 
 

@@ -14,12 +14,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings, build_sampler
+from kit._methods import Settings
 from kit._model.terms import Observed
 from kit._sampling import family_chain
 from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
 from kit._sampling.sweep import Point, cache_tail
 from kit._sampling.trace import Trace
+from kit._setup import build_sampler
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, distribution, mean_z
 from tests.sampling.test_invariance import rows_of, take
 from tests.sampling.test_methods import NAMES, PAIRS, D, N, data, draws_of, worst_z

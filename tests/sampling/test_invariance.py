@@ -16,12 +16,13 @@ import pytest
 from jax import lax, random
 
 import kit
-from kit._methods import Settings, build_sampler
+from kit._methods import Settings
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling import chain, moves
 from kit._sampling.hunt import hunt
 from kit._sampling.screen import Screen
 from kit._sampling.sweep import Point, Tuning, cache_tail, sweep
+from kit._setup import build_sampler
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, mean_z
 
 pytestmark = pytest.mark.long_run

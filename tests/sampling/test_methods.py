@@ -9,10 +9,11 @@ import pytest
 from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
+from scipy.stats import multivariate_normal
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings, build_sampler
+from kit._methods import Settings
 from kit._model.hierarchy import Globals
 from kit._model.terms import Observed, Rows, TermList
 from kit._model.weight_space import WeightSpaceLikelihood
@@ -20,6 +21,7 @@ from kit._sampling import active, chain
 from kit._sampling.scores import Scorer
 from kit._sampling.survey import survey
 from kit._sampling.trace import Trace
+from kit._setup import build_sampler
 from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
@@ -169,6 +171,30 @@ def test_map_finds_the_mode_of_the_log_scales():
     assert_allclose(found_scales, [scales.sigma, scales.tau, scales.rho * scales.tau**2], rtol=0.05)
     assert_allclose((found["mean"] - mean[1:]) / sd, 0, atol=0.05)
     assert_allclose(found["sd"], sd, rtol=0.05)
+
+
+@pytest.mark.parametrize("prior", [kit.Ridge(), kit.Horseshoe()], ids=["ridge", "horseshoe"])
+def test_map_leaves_the_priors_peak_where_many_effects_are_small(prior):
+    """Columns of a low rank, as with markers in linkage, leave the likelihood flat at τ₀."""
+    rng, n, d = np.random.default_rng(0), 60, 3000
+    X = rng.normal(size=(n, 30)) @ rng.normal(size=(30, d))
+    X = (X - X.mean(0)) / X.std(0)
+    y = X @ rng.normal(0, d**-0.5, d) + rng.normal(0, 0.7, n)
+    fit = kit.fit(X, y, prior=prior, pairs=False, method="map", standardize=False, progress=False)
+    oracle = ScalePrior(prior, n, d)
+
+    def height(logs):
+        sigma, tau = np.exp(logs)
+        covariance = 100 + sigma**2 * (tau**2 * X @ X.T + np.eye(n))
+        scales = Globals(sigma, tau, 1.0, 1.0, 1.0)
+        return multivariate_normal.logpdf(y, cov=covariance) + oracle.log_density(
+            scales, np.ones(1)
+        )
+
+    best = max((minimize(lambda x: -height(x), [0, at]) for at in (-9, -3)), key=lambda r: -r.fun)
+    found = fit.hyperparameters().loc[["sigma", "tau1"], "mean"]
+    assert np.exp(best.x[1]) > 20 * oracle.tau0
+    assert_allclose(found, np.exp(best.x), rtol=0.25 if isinstance(prior, kit.Horseshoe) else 0.05)
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto"])

@@ -11,12 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import jax
 import numpy as np
 import pandas as pd
 
 import kit
 from kit import _run
-from kit._posterior.storage import FORMAT_VERSION
+from kit._io.schema import FORMAT_VERSION
 from tests.posterior import cases
 
 SHORT = {"chains": 1, "warmup": 30, "draws": 10}
@@ -39,6 +40,22 @@ def numbers(fit, new):
     }
 
 
+def model(fit):
+    """The posterior that the chains go on under: the prior, and its density at the last draw."""
+    prior = fit._stream.sampler.prior
+    *_, last = fit._stream.traces[0].draws()
+    with jax.enable_x64():
+        density = (
+            prior.log_density(last.scales) + prior.log_local_density(last.local, last.scales).sum()
+        )
+    names = "tau0", "information", "slab_scale", "slab_df", "coupling", "has_locals", "regularized"
+    values = [getattr(prior, name) for name in names]
+    return [
+        float(each)
+        for each in (density, 1 / prior.tau_ceiling, *values, *prior.free, *prior.pinned)
+    ]
+
+
 def samples():
     """By name: X, y and the options."""
     (X, y), study = cases.wide_data(), cases.study_data().dropna()
@@ -54,6 +71,7 @@ def samples():
         "map": (narrow, y, {"method": "map"}),
         "ridge": (narrow, y, {"prior": kit.Ridge()}),
         "student": (wide.iloc[:, :12], y, {"family": "student_t"}),
+        "active": (wide, y, {"method": "active"}),
         "unfinished": (narrow, y, {"chains": UNFINISHED["chains"]}),
     }
 
@@ -83,7 +101,11 @@ def main(folder):
             write_unfinished(path, X, y)
         else:
             fit.save(path)
-        expected = {"new": X[:2].to_dict("list"), "numbers": numbers(fit, X[:2])}
+        expected = {
+            "new": X[:2].to_dict("list"),
+            "numbers": numbers(fit, X[:2]),
+            "model": model(fit),
+        }
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 
 

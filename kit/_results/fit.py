@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -13,20 +14,26 @@ from kit._data.counts import Event
 from kit._data.encoding import NewRows
 from kit._data.names import check_option, counted, warn
 from kit._data.response import CONTINUOUS
+from kit._diagnostics.caveat import Caveat
+from kit._diagnostics.data import data_caveats
+from kit._diagnostics.verdict import Diagnostics, Verdict, diagnose
 from kit._errors import ConvergenceWarning, InputError, Interrupted
-from kit._methods import build_sampler, check_count
+from kit._io import files
+from kit._io.netcdf import as_path
+from kit._methods import check_count
 from kit._model.terms import TermList
-from kit._posterior import checking, prediction, storage, tables
-from kit._posterior.diagnostics import Diagnostics, diagnose
+from kit._posterior import checking
 from kit._posterior.effects import Summary
-from kit._posterior.naming import Namer
 from kit._posterior.pooling import Pooled, expand, leads
 from kit._posterior.posterior import MAX_LFSR, MIN_CORRELATION, Posterior
 from kit._posterior.record import Record
-from kit._posterior.report import Report, report
 from kit._posterior.stream import Stream
 from kit._progress import Progress
+from kit._results import prediction, tables
+from kit._results.naming import Namer
+from kit._results.report import Report, report
 from kit._run import Run, Runner
+from kit._setup import build_sampler
 
 
 class Fit:
@@ -41,10 +48,17 @@ class Fit:
     term is `selected` if that is at most `max_lfsr`.
     """
 
-    def __init__(self, record: Record, posterior: Posterior, progress: bool = False) -> None:
+    def __init__(
+        self,
+        record: Record,
+        posterior: Posterior,
+        progress: bool = False,
+        of_data: list[Caveat] | None = None,
+    ) -> None:
+        self._of_data = of_data  # the caveats about the data, if they have been looked for
         self._record, self._posterior, self._progress = record, posterior, progress
         self._stream, self._encoding = posterior.stream, record.design.encoding
-        self._namer = Namer(self._encoding, record.design.problem.structure)
+        self._namer = Namer(self._encoding, record.design.problem)
 
     def main_effects(
         self, features: Any = None, *, max_lfsr: float = MAX_LFSR, level: float = 0.99
@@ -208,10 +222,10 @@ class Fit:
         }
         return xr.DataTree.from_dict(groups)
 
-    @cached_property
+    @property
     def diagnostics(self) -> Diagnostics:
         """Whether the chains have converged, and any other reason for caution."""
-        return diagnose(self._posterior, self._namer.text, self._record)
+        return self._verdict.diagnostics
 
     @property
     def centers(self) -> pd.Series:
@@ -239,7 +253,7 @@ class Fit:
         """
         check_count("draws", draws, least=1)
         record, stream = self._record, self._stream
-        if record.settings.method == "map":
+        if record.settings.chosen_method.finds_mode:
             raise InputError('method="map" has no chains to extend. Fit with method="auto".')
         total = record.run.common_draws + int(draws)
         settings = dataclasses.replace(record.settings, draws=total)
@@ -247,7 +261,7 @@ class Fit:
         def fit_of(run: Run) -> Fit:
             longer = record._replace(settings=settings, run=run, finished=run.common_draws >= total)
             posterior = Posterior(dataclasses.replace(stream, traces=run.kept))
-            return Fit(longer, posterior, self._progress)
+            return Fit(longer, posterior, self._progress, self._of_data)
 
         progress = Progress(self._progress)
         runner = Runner(stream.sampler, stream.n_jobs, progress)
@@ -261,21 +275,28 @@ class Fit:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file for `kit.load`. It contains the training data."""
-        storage.write(storage.as_path("path", path), self._record)
+        files.write(as_path("path", path), self._record)
 
     def __repr__(self) -> str:
         return self._report.text()
+
+    def __str__(self) -> str:
+        """The same, but with escapes for whatever `print` could not encode."""
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        return repr(self).encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
         return self._report.html()
 
     @property
     def _report(self) -> Report:
-        design, settings, _, run, _ = self._record
-        draws = tables.scale_draws(self._namer, self._posterior)
-        scales = {name: values.mean() for name, values in draws.items()}
-        effects = self.groups(), self.covariate_effects()
-        return report(design, settings, run.common_draws, *effects, scales, self.diagnostics)
+        return report(self._posterior, self._record, self._namer, self._verdict)
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        if self._of_data is None:
+            self._of_data = data_caveats(self._record.design)
+        return diagnose(self._posterior, self._record, self._namer, self._of_data)
 
     @cached_property
     def _left_out(self) -> checking.LeftOut:
@@ -313,7 +334,7 @@ class Fit:
 
 def load(path: str | os.PathLike) -> Fit:
     """Open a file that `Fit.save` wrote, or a checkpoint in which every chain has a draw."""
-    record = storage.read(storage.as_path("path", path))
+    record = files.read(as_path("path", path))
     if not record.run.common_draws:
         raise InputError(
             f"'{path}' is the checkpoint of a run that stopped before every chain had a draw. To "

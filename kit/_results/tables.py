@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kit._diagnostics.convergence import Mixing
 from kit._errors import InputError
 from kit._model.terms import TermList
-from kit._posterior.diagnostics import Mixing
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.naming import Namer
 from kit._posterior.pooling import Pooled, leads
 from kit._posterior.posterior import Posterior
+from kit._results.naming import Namer
 
 
 def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False) -> None:

@@ -10,17 +10,21 @@ import numpy as np
 from kit._data.design import Design
 from kit._data.names import warn
 from kit._errors import InputError
+from kit._io import files, netcdf
 from kit._methods import Settings
-from kit._posterior import storage
 from kit._posterior.record import Record
+
+LARGE_DATA_BYTES = (
+    2**22
+)  # smaller features cost less to write again than a second file does to explain
 
 
 def resume(path: Path, design: Design, settings: Settings) -> Record | None:
     """What the checkpoint holds, or None if there is no file yet."""
-    storage.check_destination(path)
+    netcdf.check_destination(path)
     if not path.exists():
         return None
-    saved = storage.read(path)
+    saved = files.read(path)
     differences = [
         f"{field.name}={old!r}, not {new!r}"
         for field in dataclasses.fields(settings)
@@ -41,13 +45,24 @@ class Writer:
 
     def __init__(self, path: Path | None) -> None:
         self._path, self._is_failing = path, False
+        self._checksum: str | None = None  # of the whole file, once this writer has made one
+        self._in_two_files: Record | None = None
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Only a process that is killed leaves its checkpoint in two files."""
+        if self._in_two_files is not None:
+            self._checksum = None
+            self.write(self._in_two_files)
 
     def write(self, record: Record, is_last: bool = False) -> bool:
         """Whether the file now holds the record. Failures in a row warn once, and at the last."""
         if self._path is None:
             return False
         try:
-            storage.write(self._path, record)
+            self._write(self._path, record, is_last)
         except (OSError, InputError, MemoryError) as error:
             if is_last or not self._is_failing:
                 reason = (str(error) or type(error).__name__).rstrip(".")
@@ -59,6 +74,15 @@ class Writer:
         else:
             self._is_failing = False
         return not self._is_failing
+
+    def _write(self, path: Path, record: Record, is_last: bool) -> None:
+        is_large = record.design.problem.rows.features.nbytes > LARGE_DATA_BYTES
+        if self._checksum is not None and is_large and not is_last and path.exists():
+            files.write_chains(path, self._checksum, record)
+            self._in_two_files = record
+        else:
+            self._in_two_files = None
+            self._checksum = files.write(path, record)
 
 
 def _parts(design: Design) -> dict[str, object]:

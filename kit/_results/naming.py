@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 
 from kit._data.encoding import Encoding
-from kit._data.names import Label, as_labels, is_label
+from kit._data.names import Label, as_labels, is_label, listing
 from kit._errors import InputError
-from kit._model.terms import Structure, TermList
-from kit._posterior.pooling import Pooled
+from kit._model.terms import Problem, Structure, TermList
+from kit._posterior.pooling import Pooled, unit_columns
+from kit._posterior.posterior import MIN_CORRELATION
 
 
 @dataclass(frozen=True, init=False)
 class Group:
     """Correlated features as one term, whose effect is the sign-aligned sum of the members'.
 
-    The first member is the lead: the effect is per unit of it.
+    The first member is the lead: the effect is per unit of it. The levels of a category do not
+    stand in for each other, and are refused.
     """
 
     members: tuple[Label, ...]
@@ -34,14 +36,22 @@ class Namer(NamedTuple):
     """A category's name stands for all its indicators, so one name can give several terms."""
 
     encoding: Encoding
-    structure: Structure
+    problem: Problem
+
+    @property
+    def structure(self) -> Structure:
+        return self.problem.structure
 
     def labels(self, columns: Iterable[int]) -> list[Label]:
         return [self.encoding.names[column] for column in columns]
 
-    def text(self, pooled: Pooled) -> str:
-        """`a`, `a:b`, and for a group `a (+2)`."""
-        return ":".join(
+    def display(self, pooled: Pooled) -> str:
+        """As the summary and the warnings write it."""
+        return self.text(pooled, " × ")
+
+    def text(self, pooled: Pooled, times: str = ":") -> str:
+        """The label of a term's draws: `a`, `a:b`, and for a group `a (+2)`."""
+        return times.join(
             f"{self.encoding.names[lead]}" + (f" (+{len(others)})" if others else "")
             for lead, *others in filter(None, pooled)
         )
@@ -123,7 +133,31 @@ class Namer(NamedTuple):
                 f"{self.encoding.names[fixed[0]]!r} is not a feature, so is in no pair or group. "
                 "To pair a covariate, name it in pairs=kit.Between(left, right)."
             )
-        return [tuple(found)] if isinstance(side, Group) else [(at,) for at in found]
+        if not isinstance(side, Group):
+            return [(at,) for at in found]
+        self._refuse_levels(side, found)
+        return [tuple(found)]
+
+    def _refuse_levels(self, group: Group, members: list[int]) -> None:
+        """Indicators that never meet correlate negatively, so pooling would subtract their effects.
+        That suits only two that are nearly each other's opposite."""
+        values = self.problem.rows.features[members]
+        is_high = values == values.max(1, keepdims=True)
+        is_indicator = (is_high | (values == values.min(1, keepdims=True))).all(1)
+        unit = unit_columns(self.problem.rows, np.array(members))[0]
+        clash = np.outer(is_indicator, is_indicator) & (1.0 * is_high @ is_high.T == 0)
+        clash &= np.abs(unit @ unit.T) < MIN_CORRELATION - 1e-12
+        levels = self.labels(np.array(members)[clash.any(1)])
+        for name in group.members:
+            if len(named := self.encoding.features_named(name)) > 1:
+                levels = self.labels(named)
+        if levels:
+            raise InputError(
+                f"a Group pools features that stand in for each other, but {listing(levels)} are "
+                "levels that no row shares, and their pooled effect would mean nothing. Name "
+                "them, or their category, without Group: the draws are joint, so you can average "
+                "or subtract them."
+            )
 
 
 def _is_pair(value: Any) -> bool:

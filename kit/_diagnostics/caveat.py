@@ -1,0 +1,74 @@
+"""A reason for caution, as data, so that each way of showing a fit can word it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from kit._posterior.pooling import Pooled
+
+
+class Kind(Enum):
+    """In the order of a summary: a cause comes before what follows from it."""
+
+    # The data are not what they seem.
+    MISSING_CODE = auto()
+    MISSING_CODE_IN_Y = auto()
+    CONSTANT_SUM = auto()
+    IDENTICAL_ROWS = auto()
+    SIGMA_AT_FLOOR = auto()
+    NO_NOISE = auto()
+    # The run.
+    UNFINISHED = auto()
+    NO_MODE = auto()
+    TOO_SHORT_TO_JUDGE = auto()
+    HIGH_R_HAT = auto()
+    LOW_ESS = auto()
+    DIVERGENCES = auto()
+    # The method.
+    ACTIVE_APPROXIMATION = auto()
+    MAP_APPROXIMATION = auto()
+    WEAK_TERMS_SELECTED = auto()
+    GAUSSIAN_APPROXIMATION = auto()
+    PARTIAL_SEARCH = auto()
+    # The model does not hold.
+    SERIAL_RESIDUALS = auto()
+    SHARED_RESIDUALS = auto()
+    PILE = auto()
+    HEAVY_TAILS = auto()
+    OVERDISPERSION = auto()
+    # A pair may stand for something else.
+    CORRELATED_PAIR = auto()
+    UNCHECKED_PAIR = auto()
+    RIVAL_MAINS = auto()
+    RIVAL_COVARIATE = auto()
+    RIVAL_SCALE = auto()
+    FEW_ROWS = auto()
+    RIVAL_CURVE = auto()
+
+
+NOT_CONVERGED = frozenset(
+    {Kind.NO_MODE, Kind.TOO_SHORT_TO_JUDGE, Kind.HIGH_R_HAT, Kind.LOW_ESS, Kind.DIVERGENCES}
+)
+
+# These say nothing of the data or the model's assumptions.
+ABOUT_THE_RUN = NOT_CONVERGED | {
+    Kind.UNFINISHED,
+    Kind.ACTIVE_APPROXIMATION,
+    Kind.MAP_APPROXIMATION,
+    Kind.WEAK_TERMS_SELECTED,
+    Kind.GAUSSIAN_APPROXIMATION,
+    Kind.PARTIAL_SEARCH,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caveat:
+    kind: Kind
+    findings: tuple[Pooled, ...] = ()  # those that it puts in doubt
+    causes: tuple[Pooled, ...] = ()  # the columns or products that are to blame
+    facts: Mapping[str, Any] = field(default_factory=dict)  # what was measured, by name
+
+
+def in_order(caveats: list[Caveat]) -> list[Caveat]:
+    return sorted(caveats, key=lambda caveat: caveat.kind.value)

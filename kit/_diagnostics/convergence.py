@@ -1,0 +1,92 @@
+"""Whether the chains agree and are long enough, by the measures of Vehtari et al. (2021)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from jaxtyping import Float
+
+from kit._diagnostics.caveat import Caveat, Kind
+from kit._model.hierarchy import Globals
+from kit._posterior.pooling import Pooled
+from kit._posterior.posterior import MAX_LFSR, Posterior
+
+MIN_DRAWS = 8  # a chain; fewer have no R-hat
+
+
+class Limits(NamedTuple):
+    r_hat: float
+    ess: int
+
+
+FINDING_LIMITS, SCALE_LIMITS = Limits(r_hat=1.01, ess=400), Limits(r_hat=1.05, ess=100)
+
+
+class Mixing(NamedTuple):
+    ess: Float[np.ndarray, " t"]
+    r_hat: Float[np.ndarray, " t"]
+
+    @classmethod
+    def of(cls, draws: Float[np.ndarray, "t chain draw"]) -> "Mixing":
+        """NaN for a constant, or for too few draws. A lone chain is compared with itself."""
+        ess, r_hat = np.full((2, len(draws)), np.nan)
+        _, chains, length = draws.shape
+        varies = np.ptp(draws, axis=(1, 2)) > 0
+        if length >= MIN_DRAWS and varies.any():
+            draws = draws[varies]
+            halves = draws[..., : length // 2 * 2].reshape(len(draws), 2 * chains, -1)
+            with np.errstate(divide="ignore", invalid="ignore"):  # a chain may be stuck
+                ess[varies] = array_stats.ess(draws, method="bulk")
+                r_hat[varies] = array_stats.rhat(draws if chains > 1 else halves)
+        return cls(ess, r_hat)
+
+
+class Judged(NamedTuple):
+    """Quantities that share their limits: the findings, or the scales by name."""
+
+    title: str
+    subjects: list[Pooled] | list[str]
+    mixing: Mixing
+    limits: Limits
+    chains: int
+
+    def caveats(self) -> list[Caveat]:
+        (ess, r_hat), found = self.mixing, []
+        if (bad := ~(r_hat <= self.limits.r_hat)).any():
+            facts = {"r_hat": r_hat.max(), "limit": self.limits.r_hat, "chains": self.chains}
+            found.append(self._about(bad, Kind.HIGH_R_HAT, facts))
+        if (bad := ~(ess >= self.limits.ess)).any():
+            facts = {"ess": ess.min(), "limit": self.limits.ess}
+            found.append(self._about(bad, Kind.LOW_ESS, facts))
+        return found
+
+    def _about(self, bad: np.ndarray, kind: Kind, facts: dict) -> Caveat:
+        subjects = [self.subjects[at] for at in np.flatnonzero(bad)]
+        findings = tuple(each for each in subjects if isinstance(each, Pooled))
+        scales = [each for each in subjects if isinstance(each, str)]
+        return Caveat(kind=kind, findings=findings, facts=facts | {"scales": scales})
+
+
+def has_mixed(posterior: Posterior) -> bool:
+    """Whether to stop drawing. The scales come first, since they cost no pass over the draws."""
+    return not judge_scales(posterior).caveats() and not judge_findings(posterior).caveats()
+
+
+def judge_scales(posterior: Posterior) -> Judged:
+    stream, scales = posterior.stream, posterior.scales
+    free = Globals(*stream.sampler.prior.free)
+    judged = {"sigma": free.sigma, "tau1": free.tau, "tau2": free.rho}
+    law = stream.law()
+    if law is not None and law.nuisance_name and stream.traces[0].nuisance is not None:
+        judged[law.nuisance_name] = True
+    names = [name for name, is_free in judged.items() if is_free]
+    mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["tau1"].shape)))
+    return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
+
+
+def judge_findings(posterior: Posterior) -> Judged:
+    """Those that any one chain would select."""
+    pooled, mixture = posterior.findings()
+    judged = np.flatnonzero(mixture.false_sign_rates()[1].min(1) <= MAX_LFSR)
+    mixing, chains = Mixing.of(mixture.take(judged).draws()), len(posterior.stream.traces)
+    return Judged("Findings", [pooled[at] for at in judged], mixing, FINDING_LIMITS, chains)

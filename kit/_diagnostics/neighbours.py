@@ -1,0 +1,88 @@
+"""Which rows may be related: those next to each other, alike in their columns, or equal in one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from kit._model.terms import Rows, TermList, slabs
+
+WIDTH = 16  # neighbours a row
+NO_ROW = -1
+MAX_COLUMNS, MAX_ELEMENTS = 4_096, 2**24  # that distances are measured on
+MAX_SEARCHED_ROWS, MAX_DISTANCES = 5_000, 2**26  # rows whose neighbours are sought, among all
+NEAR_COPY = 0.25  # of the mean squared distance between two rows
+MIN_LEVELS, MAX_LABEL_COLUMNS = 8, 20  # of a column that may identify a subject or a site
+SORTED = 0.1  # of the steps against the trend that y would have in a random order
+
+
+class Neighbours(NamedTuple):
+    rows: Int[np.ndarray, "n width"]  # nearest first, and padded with NO_ROW
+    is_close: Bool[np.ndarray, "n width"]  # close enough to be the same subject
+    by_order: bool = False
+    column: int | None = None  # whose value they share
+
+
+def candidate_neighbours(
+    rows: Rows, y: Float[np.ndarray, " n"], favoured: Int[np.ndarray, " k"]
+) -> Iterator[Neighbours]:
+    """Wide data are judged on the `favoured` columns, the covariates and a spread of others."""
+    n, d = rows.size, len(rows.features)
+    if not _is_sorted(y):  # as with cases before controls, where the order follows the noise
+        yield _in_runs(np.arange(n), np.zeros(n))._replace(by_order=True)
+
+    count = min(d, MAX_COLUMNS, max(MAX_ELEMENTS // n, 1))
+    spread = np.linspace(0, d - 1, count).astype(int)
+    index = np.concatenate([favoured[:count], d + np.arange(1, len(rows.fixed)), spread])
+    terms = TermList.mains(index).unique()
+    columns = rows.columns(terms)
+    shuffled = np.random.default_rng(0).permutation(n)  # so that ties do not follow the order
+    yield _nearest(columns, shuffled)
+
+    levels = 1 + np.count_nonzero(np.diff(np.sort(columns, axis=1), axis=1), axis=1)
+    repeats = levels < 0.9 * n
+    if 1 < repeats.sum() < len(columns):  # the others change from one visit to the next
+        yield _nearest(columns[repeats], shuffled)
+    for at in np.flatnonzero(repeats & (levels >= MIN_LEVELS))[:MAX_LABEL_COLUMNS]:
+        order = shuffled[np.argsort(columns[at, shuffled], kind="stable")]
+        yield _in_runs(order, columns[at])._replace(column=int(terms.first[at]))
+
+
+def _is_sorted(y: Float[np.ndarray, " n"]) -> bool:
+    """Wholly, or within a few groups."""
+    shares, steps = np.unique(y, return_counts=True)[1] / len(y), np.diff(y)
+    by_chance = len(y) * (1 - shares @ shares) / 2
+    return min((steps > 0).sum(), (steps < 0).sum()) <= SORTED * by_chance
+
+
+def _in_runs(order: Int[np.ndarray, " n"], labels: Float[np.ndarray, " n"]) -> Neighbours:
+    """The rows that follow each in this order, while they have its label."""
+    found = np.full((len(order), WIDTH), NO_ROW)
+    for lag in range(1, min(WIDTH + 1, len(order))):
+        one, other = order[:-lag], order[lag:]
+        found[one, lag - 1] = np.where(labels[one] == labels[other], other, NO_ROW)
+    return Neighbours(found, found != NO_ROW)
+
+
+def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"]) -> Neighbours:
+    k, n = columns.shape
+    centred = columns - columns.mean(1, keepdims=True)
+    points = (centred / centred.std(1, keepdims=True)).astype(np.float32).T[shuffled]
+    squares, width = np.einsum("nk,nk->n", points, points), min(WIDTH, n - 1)
+    found, is_close = np.full((n, WIDTH), NO_ROW), np.zeros((n, WIDTH), bool)
+    searched, rng = (
+        np.arange(min(n, MAX_SEARCHED_ROWS, MAX_DISTANCES // n + 1)),
+        np.random.default_rng(0),
+    )
+    for slab in slabs(len(searched), n):
+        own = searched[slab]
+        distances = squares[own, None] + squares - 2 * points[own] @ points.T
+        # Among equals each row picks its own few, or a handful would be everyone's neighbours.
+        distances += 1e-4 * k * rng.random(distances.shape, np.float32)
+        distances[np.arange(len(own)), own] = np.inf
+        best = np.argpartition(distances, width - 1, axis=1)[:, :width]
+        best = np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(1), 1)
+        found[shuffled[own], :width] = shuffled[best]
+        is_close[shuffled[own], :width] = np.take_along_axis(distances, best, 1) < NEAR_COPY * 2 * k
+    return Neighbours(found, is_close)

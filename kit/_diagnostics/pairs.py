@@ -1,0 +1,250 @@
+"""Whether a selected pair only makes up for something that the model lacks.
+
+The findings are fitted again without shrinkage, beside rivals: the features' main effects, their
+squares, their products with covariates, and another scale for y.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from kit._diagnostics.caveat import Caveat, Kind
+from kit._diagnostics.refit import Refit, Response
+from kit._model.terms import Problem, Rows, TermList, slabs
+from kit._posterior.pooling import Pooled, expand, unit_columns
+from kit._sampling.scores import largest
+
+# A rival must beat chance among some tens of them. A pair that falls below DOUBT_T would not be
+# selected from even a few hundred.
+RIVAL_T, DOUBT_T = 3.5, 3.0
+FALL = 1.5  # the ratio of two t statistics that agree to about 15% where the model holds
+SWAP_ADVANTAGE = 4.0  # a rival that fits this much better in a pair's place is e² times as likely
+LIKENESS = 0.3  # the correlation with a rival from which a pair shares the doubt
+LEAST_CORRELATION, CORRELATION_Z = 0.1, 3.0  # of a pair's two features, to be worth a note
+MAX_RIVALS, NEIGHBOURS, MEMBERS = 8, 4, 5
+MAX_ELEMENTS = 2**25  # terms × rows
+
+
+def pair_caveats(problem: Problem, response: Response, selected: list[Pooled]) -> list[Caveat]:
+    pairs = [each for each in selected if each.second and each.first != each.second]
+    if not pairs:
+        return []
+    correlated = tuple(each for each in pairs if _is_correlated(problem.rows, each))
+    members = [leading_members(problem, each) for each in selected]
+    candidates = _candidates(problem, TermList.join(*members))
+    n, most = problem.rows.size, problem.fixed_terms.size + 3 * len(selected) + 2
+    curves: dict[Pooled, Pooled] = {}
+    if most > n / 2 or candidates.terms.size * n > MAX_ELEMENTS:
+        caveats = [Caveat(kind=Kind.UNCHECKED_PAIR, findings=tuple(pairs))]
+    else:
+        contest = _Contest(problem, response, candidates, dict(zip(selected, members, strict=True)))
+        caveats, curves = contest.judge(pairs)
+    if correlated:
+        # de los Campos, Sorensen and Toro (2019), "Imperfect linkage disequilibrium generates
+        # phantom epistasis".
+        like_curves = tuple(each for each in correlated if each in curves)
+        causes, facts = (
+            tuple(dict.fromkeys(map(curves.__getitem__, like_curves))),
+            {"like_curves": like_curves},
+        )
+        caveats.append(
+            Caveat(kind=Kind.CORRELATED_PAIR, findings=correlated, causes=causes, facts=facts)
+        )
+    return caveats
+
+
+def leading_members(problem: Problem, finding: Pooled) -> TermList:
+    return expand(problem, [Pooled(finding.first[:MEMBERS], finding.second[:MEMBERS])])[0]
+
+
+class _Candidates(NamedTuple):
+    terms: TermList  # every term that a refit may use, starting with the fixed ones
+    rivals: TermList  # the products among them that the model lacks
+
+
+class _Contest:
+    """Terms are numbered by their place in `terms`. One past the end is the rival scale."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        response: Response,
+        candidates: _Candidates,
+        members: dict[Pooled, TermList],
+    ) -> None:
+        self.problem, self.terms = problem, candidates.terms
+        self.family = "gaussian" if response.outcome is None else response.outcome.family
+        columns, fixed = _centred_products(problem.rows, self.terms), problem.fixed_terms.size
+        refit = Refit(columns, response)
+
+        # The member that fits best stands for its group.
+        choices = {each: self.terms.locate(terms).tolist() for each, terms in members.items()}
+        self.term_of = {each: options[0] for each, options in choices.items()}
+        for each in (each for each, options in choices.items() if len(options) > 1):
+            others = [at for other, at in self.term_of.items() if other != each]
+            self.term_of[each] = refit.best_to_add([*range(fixed), *others], choices[each])
+        self.bare = list(dict.fromkeys([*self.term_of.values(), *range(fixed)]))
+        self.base = self._with_mains(self.bare)
+
+        # The square of the additive fit is Tukey's (1949) test for a response on the wrong scale.
+        additive = refit.fitted(self.base, [at for at in self.base if self.terms.is_main[at]])
+        self.refit = Refit(np.vstack([columns, (additive - additive.mean()) ** 2]), response)
+        self.rivals = self.terms.locate(candidates.rivals).tolist()
+
+    def judge(self, pairs: list[Pooled]) -> tuple[list[Caveat], dict[Pooled, Pooled]]:
+        """The caveats, and for some other pairs a curved column that fits about as well."""
+        refit, (final, winners) = self.refit, self._best_model()
+        # The model's own product of uncentred features can stand in for a main effect.
+        own_columns = self.problem.rows.columns(self.terms.take(self.bare))
+        as_fitted, whole = Refit(own_columns, refit.response), list(range(len(self.bare)))
+        kinds: dict[Pooled, Kind] = {}
+        curves, beaten_by = {}, {}
+        for pair in pairs:
+            at = self.term_of[pair]
+            before = as_fitted.t(whole, self.bare.index(at))
+            after_mains, after = refit.t(self.base, at), refit.t(final, at)
+            if before > DOUBT_T and _has_fallen(before, max(after_mains, after)):
+                kinds[pair] = Kind.RIVAL_MAINS
+            elif winners and after < min(DOUBT_T, after_mains):
+                beaten_by[pair] = max(winners, key=lambda rival: self._likeness(at, rival))
+                if after_mains < DOUBT_T and not self._is_like(at, beaten_by[pair]):
+                    del beaten_by[pair]
+            elif _has_fallen(after, refit.robust_t(final, at)):
+                kinds[pair] = Kind.FEW_ROWS
+            elif (swap := self._swap(final, at)) is not None:
+                rival, advantage = swap
+                if advantage > SWAP_ADVANTAGE:
+                    beaten_by[pair] = rival
+                elif self._kind(rival) is Kind.RIVAL_CURVE:
+                    curves[pair] = self._cause(rival)
+
+        # A cause that explains one pair puts its like in doubt too.
+        guilty = [*dict.fromkeys([*beaten_by.values(), *(winners if beaten_by else [])])]
+        noisy = {f for pair in kinds if kinds[pair] is Kind.FEW_ROWS for f in pair.features}
+        for pair in (each for each in pairs if each not in kinds and each not in beaten_by):
+            if like := [rival for rival in guilty if self._is_like(self.term_of[pair], rival)]:
+                beaten_by[pair] = like[0]
+            elif noisy.intersection(pair.features):
+                kinds[pair] = Kind.FEW_ROWS
+
+        kinds |= {pair: self._kind(rival) for pair, rival in beaten_by.items()}
+        causes = defaultdict(list)
+        for rival in (each for each in guilty if each < self.terms.size):
+            causes[self._kind(rival)].append(self._cause(rival))
+        caveats = [
+            Caveat(
+                kind=kind,
+                findings=tuple(pair for pair in pairs if kinds.get(pair) is kind),
+                causes=tuple(causes[kind]),
+                facts={"family": self.family},
+            )
+            for kind in dict.fromkeys(kinds.values())
+        ]
+        return caveats, {pair: curve for pair, curve in curves.items() if pair not in kinds}
+
+    def _best_model(self) -> tuple[list[int], list[int]]:
+        """The findings with the rivals that stand out, and those rivals: products, or the scale."""
+        refit, scale = self.refit, self.terms.size
+        model, left = self.base, list(self.rivals)
+        winners: list[int] = []
+        while left and len(winners) < MAX_RIVALS and len(model) < self.problem.rows.size / 2:
+            left.remove(best := refit.best_to_add(model, left))
+            if refit.t(wider := self._with_mains([*model, best]), best) < RIVAL_T:
+                break
+            if refit.robust_t(wider, best) > DOUBT_T:  # and so not through an outlier
+                model, winners = wider, [*winners, best]
+        scaled = [*self.base, scale]
+        if refit.t(scaled, scale) < RIVAL_T or refit.robust_t(scaled, scale) < DOUBT_T:
+            return model, winners
+        price = RIVAL_T**2 * (len(model) - len(scaled))
+        return (model, winners) if refit.advantage(model, scaled) > price else (scaled, [scale])
+
+    def _swap(self, model: list[int], pair: int) -> tuple[int, float] | None:
+        """A rival beside which the pair is not needed, and its advantage in the pair's place.
+
+        One that is very like the pair cannot stand out beside it, even if it is the truth.
+        """
+        left = [each for each in self.rivals if each not in model]
+        if not left:
+            return None
+        rival = self.refit.best_to_add([at for at in model if at != pair], left)
+        wider = self._with_mains([*model, rival])
+        after = self.refit.t(wider, pair)
+        if not _has_fallen(self.refit.t(model, pair), after):
+            return None
+        return rival, self.refit.t(wider, rival) ** 2 - after**2
+
+    def _with_mains(self, model: list[int]) -> list[int]:
+        features = self.terms.take([at for at in model if at < self.terms.size]).features
+        return list(dict.fromkeys(model + self.terms.locate(TermList.mains(features)).tolist()))
+
+    def _likeness(self, one: int, other: int) -> float:
+        a, b = (column - column.mean() for column in self.refit.columns[[one, other]])
+        return abs(a @ b) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300)
+
+    def _is_like(self, pair: int, rival: int) -> bool:
+        if rival < self.terms.size:
+            return self._likeness(pair, rival) > LIKENESS
+        # Another scale gives a pair to every two features with main effects.
+        mains = self.terms.locate(TermList.mains(self.terms.take([pair]).features)).tolist()
+        return all(self.refit.t(self.base, at) > DOUBT_T for at in mains)
+
+    def _kind(self, rival: int) -> Kind:
+        if rival == self.terms.size:
+            return Kind.RIVAL_SCALE
+        is_square = self.terms.first[rival] == self.terms.second[rival]
+        return Kind.RIVAL_CURVE if is_square else Kind.RIVAL_COVARIATE
+
+    def _cause(self, rival: int) -> Pooled:
+        """A curved column, or a product with its covariate first."""
+        first, second = int(self.terms.first[rival]), int(self.terms.second[rival])
+        return Pooled((first,)) if first == second else Pooled((second,), (first,))
+
+
+def _has_fallen(before: float, after: float) -> bool:
+    return after < min(DOUBT_T, before / FALL)
+
+
+def _is_correlated(rows: Rows, pair: Pooled) -> bool:
+    one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair)
+    return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
+
+
+def _candidates(problem: Problem, found: TermList) -> _Candidates:
+    rows, fixed, pairs = problem.rows, problem.fixed_terms, found.take(~found.is_main)
+    ends, covariates = pairs.features, fixed.first[1:]
+    features = np.union1d(found.features, _nearest(rows.features, rows.features[ends], NEIGHBOURS))
+    curvable = np.append(features[~problem.structure.squared[features]], covariates)
+    rivals = [TermList(curvable, curvable)]
+    # A feature can stand in for a covariate that it correlates with, at either end of a pair.
+    near = covariates[_nearest(rows.fixed[1:], rows.features[ends], MAX_RIVALS - 1)]
+    stand_ins = {end: np.append(end, each) for end, each in zip(ends, near, strict=True)}
+    for a, b in zip(*pairs, strict=True):
+        rivals.append(TermList.pairs(stand_ins[a][1:], np.full(near.shape[1], b)))
+        rivals.append(TermList.pairs(stand_ins[b][1:], np.full(near.shape[1], a)))
+        rivals.append(TermList.pairs(stand_ins[a][1:2], stand_ins[b][1:2]))
+    every = TermList.join(*rivals).unique()
+    terms = TermList.join(fixed, found, TermList.mains(features), every).unique()
+    return _Candidates(terms, every.take(found.locate(every) < 0))
+
+
+def _nearest(among: np.ndarray, columns: np.ndarray, others: int) -> np.ndarray:
+    """For each column, the rows of `among` that correlate most with it: one, and `others` more."""
+    spread = np.concatenate([np.zeros(0), *(among[slab].std(1) for slab in slabs(*among.shape))])
+    nearest = [
+        largest(np.abs(among @ (column - column.mean())) / spread.clip(min=1e-300), others + 1)
+        for column in columns
+    ]
+    return np.array(nearest, int)
+
+
+def _centred_products(rows: Rows, terms: TermList) -> np.ndarray:
+    """Of centred features, whatever `standardize` was. The first term is the intercept."""
+    used = np.sort(terms.features)
+    values = rows.columns(TermList.mains(used))
+    values = values - values.mean(1, keepdims=True)
+    second = np.where(terms.is_main, terms.second, np.searchsorted(used, terms.second))
+    columns = Rows(values, rows.fixed).columns(TermList(np.searchsorted(used, terms.first), second))
+    columns[0] = 1
+    return columns

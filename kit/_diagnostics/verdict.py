@@ -1,0 +1,104 @@
+"""Whether to trust a fit: every check's caveats, gathered."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kit._diagnostics.caveat import NOT_CONVERGED, Caveat, Kind, in_order
+from kit._diagnostics.convergence import MIN_DRAWS, Judged, judge_findings, judge_scales
+from kit._diagnostics.data import with_findings
+from kit._diagnostics.misspecification import model_caveats
+from kit._diagnostics.response import floor_caveats
+from kit._diagnostics.wording import word
+from kit._posterior.pooling import singletons
+from kit._posterior.posterior import Posterior
+from kit._posterior.record import Record
+from kit._results.naming import Namer
+from kit._threads import one_blas_thread
+
+MAX_DIVERGENT_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Whether to trust a fit.
+
+    Attributes:
+        converged: The chains agree, and have enough effective draws.
+        problems: What failed, and any other caveat, each as sentences with a remedy.
+        min_ess: The smallest bulk effective sample size of the findings, σ, τ₁, τ₂, and the
+            family's ν or dispersion.
+        max_r_hat: Their largest rank-normalised R-hat.
+        divergences: How many kept transitions diverged.
+        exact: The method targets the model's posterior, with no approximation.
+        sampling_seconds: The wall time of the kept draws.
+    """
+
+    converged: bool
+    problems: list[str]
+    min_ess: float
+    max_r_hat: float
+    divergences: int
+    exact: bool
+    sampling_seconds: float
+
+
+class Verdict(NamedTuple):
+    diagnostics: Diagnostics
+    caveats: list[Caveat]  # one for each of `diagnostics.problems`
+    judged: list[Judged]
+
+
+def diagnose(posterior: Posterior, record: Record, namer: Namer, of_data: list[Caveat]) -> Verdict:
+    """`of_data` are the caveats that were known before sampling."""
+    method = record.settings.chosen_method
+    selected = posterior.selected() + posterior.selected_only_alone()
+    diverging = np.array([trace.diverging for trace in posterior.stream.traces])
+    judged: list[Judged] = []
+    caveats = [Caveat(kind=Kind.UNFINISHED)] * (not record.finished)
+    if method.finds_mode:
+        caveats += [Caveat(kind=Kind.NO_MODE)] * bool(diverging.any())
+    elif diverging.shape[1] < MIN_DRAWS:
+        caveats.append(Caveat(kind=Kind.TOO_SHORT_TO_JUDGE))
+    else:
+        judged = [
+            each for each in (judge_findings(posterior), judge_scales(posterior)) if each.subjects
+        ]
+        caveats += [caveat for each in judged for caveat in each.caveats()]
+        if diverging.mean() >= MAX_DIVERGENT_SHARE:
+            caveats.append(Caveat(kind=Kind.DIVERGENCES, facts={"share": diverging.mean()}))
+    has_copies = any(each.kind is Kind.IDENTICAL_ROWS for each in of_data)
+    known = [with_findings(each, selected) for each in of_data]
+    known += floor_caveats(posterior, record.design, has_copies)
+    with one_blas_thread():  # so that the numbers do not depend on the machine's cores
+        caveats += model_caveats(posterior, record, selected, known)
+    caveats = in_order(caveats + known + _of_method(posterior, record))
+    ess, r_hat = np.hstack([each.mixing for each in judged]) if judged else np.full((2, 1), np.nan)
+    diagnostics = Diagnostics(
+        converged=not any(each.kind in NOT_CONVERGED for each in caveats),
+        problems=[word(each, namer).text for each in caveats],
+        min_ess=float(ess.min()),
+        max_r_hat=float(r_hat.max()),
+        divergences=0 if method.finds_mode else int(diverging.sum()),
+        exact=method.is_exact,
+        sampling_seconds=record.run.seconds,
+    )
+    return Verdict(diagnostics, caveats, judged)
+
+
+def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
+    method, outcome = record.settings.chosen_method, record.design.outcome
+    survey, split = record.setup.survey, record.setup.split
+    caveats = [Caveat(kind=Kind.MAP_APPROXIMATION)] * method.finds_mode
+    if outcome is not None and not method.is_exact:
+        facts = {"held": outcome.kind.nuisance_name}
+        caveats.append(Caveat(kind=Kind.GAUSSIAN_APPROXIMATION, facts=facts))
+    if split is not None:
+        caveats.append(Caveat(kind=Kind.ACTIVE_APPROXIMATION))
+        terms = posterior.selected_terms()
+        if weak := singletons(terms.take(split.active.locate(terms) < 0)):
+            caveats.append(Caveat(kind=Kind.WEAK_TERMS_SELECTED, findings=tuple(weak)))
+    if survey is not None and survey.searched < 1:
+        caveats.append(Caveat(kind=Kind.PARTIAL_SEARCH, facts={"share": survey.searched}))
+    return caveats

@@ -1,0 +1,275 @@
+"""Each caveat in words, for someone who calls `kit.fit`."""
+
+from typing import NamedTuple
+
+from kit._data.names import counted, listing
+from kit._diagnostics.caveat import Caveat, Kind
+from kit._model.families import FAMILIES
+from kit._results.naming import Namer
+
+NAMED = 25  # findings or columns in one sentence
+_MORE_DRAWS = "Draw more with fit.extend(draws), or fit again with a longer warmup=."
+_SQUARES = (
+    "Fit again with squares=True, or with a transform of what is curved. For a covariate, add its "
+    "square."
+)
+_LESS_CERTAIN = "Findings are then less certain than they seem, and noise can pass for effects."
+
+
+class Wording(NamedTuple):
+    cause: str
+    remedy: str
+    label: str = ""  # a word or two, to stand beside a finding
+
+    @property
+    def text(self) -> str:
+        return f"{self.cause} {self.remedy}"
+
+
+def word(caveat: Caveat, namer: Namer) -> Wording:
+    facts = caveat.facts
+    found = listing([namer.display(each) for each in caveat.findings], NAMED)
+    causes = listing([namer.display(each) for each in caveat.causes], NAMED)
+    match caveat.kind:
+        case Kind.MISSING_CODE | Kind.MISSING_CODE_IN_Y:
+            in_y = caveat.kind is Kind.MISSING_CODE_IN_Y
+            names = ["y"] if in_y else [repr(namer.display(each)) for each in caveat.causes]
+            places = [
+                f"{name} is {code.value:.10g} in {counted(code.rows, 'row')}"
+                for name, code in zip(names[:NAMED], facts["codes"], strict=False)
+            ]
+            more = len(names) - len(places)
+            return Wording(
+                f"A repeated value lies far outside the rest of its column: {', '.join(places)}"
+                + (f", and {counted(more, 'more column')} likewise." if more else ".")
+                + " Taken as a measurement, it can hide effects or make false ones.",
+                "If it is a code for a missing value, replace it with NaN and pass "
+                + ('missing="drop".' if in_y else 'missing="drop" or missing="impute".'),
+                "missing code",
+            )
+        case Kind.CONSTANT_SUM:
+            others = facts["other_sets"]
+            return Wording(
+                f"The columns {causes} sum to {facts['total']:.3g} in every row, as the indicators "
+                "of one category or the shares of a whole do"
+                + (f" (as do {counted(others, 'other set')} of columns)." if others else ".")
+                + " The data cannot tell their effects apart, so a real one may not be selected.",
+                "Pass the category itself as one column, or leave one of the columns out.",
+                "constant sum",
+            )
+        case Kind.IDENTICAL_ROWS:
+            return Wording(
+                f"There are identical rows: {facts['copies']:,} of the {facts['rows']:,} repeat "
+                f"another row in y and in every column, so {facts['rows'] - facts['copies']:,} are "
+                f"distinct. Copies are not independent, and hide the noise. {_LESS_CERTAIN}",
+                "Drop the duplicates, and do not resample rows before a fit.",
+                "identical rows",
+            )
+        case Kind.SIGMA_AT_FLOOR:
+            return _sigma_at_floor(**facts)
+        case Kind.NO_NOISE:
+            return Wording(
+                f"y has next to no noise: it follows almost exactly from {found}.",
+                "Check for a leak: a column that is derived from y, or y from the columns.",
+                "no noise",
+            )
+        case Kind.UNFINISHED:
+            return Wording(
+                "The run was stopped before its end, so these are the draws so far.",
+                "To go on, call fit.extend(draws), or repeat the call with the same checkpoint=.",
+            )
+        case Kind.NO_MODE:
+            return Wording("The optimiser did not settle on a mode.", 'Use method="auto".')
+        case Kind.TOO_SHORT_TO_JUDGE:
+            return Wording("Convergence cannot be judged from so few draws.", _MORE_DRAWS)
+        case Kind.HIGH_R_HAT:
+            who = "The chains" if facts["chains"] > 1 else "The early and late draws of the chain"
+            return Wording(
+                f"{who} disagree about {found or listing(facts['scales'])}: R-hat is up to "
+                f"{r_hat_text(facts['r_hat'])}, above {facts['limit']}.",
+                _MORE_DRAWS,
+            )
+        case Kind.LOW_ESS:
+            return Wording(
+                f"There are too few effective draws of {found or listing(facts['scales'])}: as few "
+                f"as {ess_text(facts['ess'])}, below {facts['limit']}.",
+                _MORE_DRAWS,
+            )
+        case Kind.DIVERGENCES:
+            return Wording(
+                f"{facts['share']:.1%} of transitions diverged, so the draws may be biased.",
+                "Fit again with a longer warmup=, or with prior=kit.RegularizedHorseshoe().",
+            )
+        case Kind.ACTIVE_APPROXIMATION:
+            return Wording(
+                'method="active" is approximate: it takes weak terms to correlate only by chance.',
+                'Where the shape allows, method="auto" is exact.',
+            )
+        case Kind.MAP_APPROXIMATION:
+            return Wording(
+                'method="map" uses one value of the scales, so its intervals are too narrow.',
+                'Report results from method="auto".',
+            )
+        case Kind.WEAK_TERMS_SELECTED:
+            return Wording(
+                f"Its weak terms include {counted(len(caveat.findings), 'selected term')}. Weak "
+                "terms have rough intervals, and predictions leave them out.",
+                "Narrow features= or pairs=.",
+                "rough interval",
+            )
+        case Kind.GAUSSIAN_APPROXIMATION:
+            held = f", and holds {facts['held']} at its value there" if facts["held"] else ""
+            return Wording(
+                f"It also takes the likelihood to be Gaussian around a first fit{held}.",
+                'That is rough where the rows or the events are few: there, use method="auto".',
+            )
+        case Kind.PARTIAL_SEARCH:
+            return Wording(
+                f"The search for pairs without main effects reached {facts['share']:.1%} of all "
+                "pairs, those of the most promising features.",
+                "For a full search, narrow features= or pairs=.",
+            )
+        case Kind.SERIAL_RESIDUALS:
+            return Wording(
+                f"The residuals of neighbouring rows correlate ({facts['correlation']:.2f}), so "
+                "the rows are not independent, as with a time series, batches, or several rows a "
+                f"subject. {_LESS_CERTAIN}",
+                "Average or thin the rows to one row a subject or period, or name the batch or the "
+                "time in covariates=.",
+                "related rows",
+            )
+        case Kind.SHARED_RESIDUALS:
+            rows = f"the same {causes}" if causes else "the same or alike features"
+            return Wording(
+                f"Rows with {rows} share their residuals (correlation {facts['correlation']:.2f}), "
+                "so they are not independent, as with repeated measures or relatives. "
+                + _LESS_CERTAIN,
+                "Keep or average to one row a subject or family. If the rows are unrelated, the "
+                "model lacks something, such as a nonlinear effect.",
+                "related rows",
+            )
+        case Kind.PILE:
+            return _pile(found, **facts)
+        case Kind.HEAVY_TAILS:
+            return Wording(
+                "nu is below 1, so the noise has heavier tails than a Cauchy's. A very large "
+                "effect of a few rows can pass for outliers.",
+                'Compare with family="gaussian", or transform y.',
+            )
+        case Kind.OVERDISPERSION:
+            remedy = 'use family="negative_binomial"'
+            if facts["family"] == "binomial":
+                remedy = 'fit the logits of the proportions with family="gaussian"'
+            return Wording(
+                f"Around the terms that stand out, y has at least {facts['ratio']:.1f} times the "
+                f'variance that family="{facts["family"]}" allows, so noise may pass for effects.',
+                f"Unless many small effects are the cause, {remedy}."
+                + " Check too that the offset is a logarithm." * facts["has_offset"],
+                "extra noise",
+            )
+        case Kind.CORRELATED_PAIR:
+            like_curves = listing([namer.display(each) for each in facts["like_curves"]], NAMED)
+            curve = f" A curved effect of {causes} can take the place of {like_curves} too."
+            return Wording(
+                f"The two features of {found} are correlated. Such a pair may stand for one "
+                "unmeasured feature, such as an untyped variant that is linked to both."
+                + curve
+                * bool(causes),
+                "Confirm it with denser measurements, or where the two are not correlated."
+                + " To compare it with the curve, fit again with squares=True." * bool(causes),
+                "correlated",
+            )
+        case Kind.UNCHECKED_PAIR:
+            return Wording(
+                f"The checks for a false pair were skipped for {found}: the findings are too many "
+                "to fit again on these rows.",
+                "Look at kit.plots.pair, or fit again with fewer features=.",
+                "not checked",
+            )
+        case Kind.RIVAL_MAINS:
+            return Wording(
+                f"Main effects of the same features can take the place of {found}.",
+                "Look at kit.plots.pair before you report an interaction.",
+                "main effects",
+            )
+        case Kind.RIVAL_COVARIATE:
+            return Wording(
+                f"A pair with a covariate, {causes}, can take the place of {found}.",
+                "Make the covariate a feature, or pair it through pairs=kit.Between(left, right).",
+                "covariate",
+            )
+        case Kind.RIVAL_SCALE if link := _link(facts["family"]):
+            return Wording(
+                f"The scale of the {link} may be the cause of {found}: effects that add up on "
+                "another scale show as pairs on this one.",
+                'Report them as pairs on this scale only, and compare with family="gaussian".',
+                "scale",
+            )
+        case Kind.RIVAL_SCALE:
+            return Wording(
+                f"The scale of y may be the cause of {found}.",
+                "Fit again with y transformed, for example by its logarithm.",
+                "scale of y",
+            )
+        case Kind.FEW_ROWS:
+            remedy = {
+                "gaussian": 'family="student_t", with precision_weights=, or with y or ',
+                "poisson": 'family="negative_binomial", or with ',
+            }.get(facts["family"], "")
+            return Wording(
+                f"The evidence for {found} rests on a few rows, or on rows that are noisier than "
+                "the rest.",
+                f"Look at kit.plots.pair, and fit again with {remedy}skewed features transformed.",
+                "few rows",
+            )
+        case Kind.RIVAL_CURVE:
+            cause = f"A curved effect of {causes} can take the place of {found}."
+            return Wording(cause, _SQUARES, "curve")
+
+
+def ess_text(ess: float) -> str:
+    """Rounded down, and R-hat up, so that a miss never prints as the limit itself."""
+    return f"{ess // 1:,.0f}"
+
+
+def r_hat_text(r_hat: float) -> str:
+    return f"{-(-1000 * r_hat // 1) / 1000:.3f}"
+
+
+def _link(family: str) -> str:
+    return FAMILIES[family].link if family in FAMILIES else ""
+
+
+def _sigma_at_floor(has_copies: bool, has_small_units: bool) -> Wording:
+    collapsed = "The noise scale sigma has collapsed to its floor"
+    if has_small_units:
+        return Wording(
+            f"{collapsed}, which is large beside y in these units.",
+            "Leave standardize=True, or give y in smaller units.",
+        )
+    if has_copies:
+        return Wording(
+            f"{collapsed}, since the model can match the identical rows exactly.",
+            "Drop the copies and fit again: more draws will not help.",
+        )
+    return Wording(
+        f"{collapsed}: y has next to no noise, and is an exact function of the columns.",
+        "Check for a leak, such as a column that is derived from y, and for copies of rows. If y "
+        "is exact, the effects hold, but the scales may never converge.",
+    )
+
+
+def _pile(pairs: str, end: str, value: float, share: float, family: str, values: int) -> Wording:
+    limit = "ceiling" if end == "maximum" else "floor"
+    remedy = f'To check a pair, fit whether y is at its {end}, with family="binomial".'
+    if values == 2:
+        remedy = 'y has only two values, so use family="binomial".'
+    elif family == "poisson" and value == 0:
+        remedy += ' Try family="negative_binomial" too.'
+    return Wording(
+        f"y has a pile at its {end}: {share:.0%} of the rows are at {value:.10g}, which "
+        f'family="{family}" does not expect. Such a {limit} flattens effects and makes false pairs'
+        + (f", so it may be the cause of {pairs}." if pairs else "."),
+        f"No transform of y undoes it. {remedy}",
+        limit,
+    )

@@ -1,0 +1,168 @@
+"""A tree of plain values as one netCDF file: JSON, with each array a variable under its path."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from kit._aligned import aligned_copy
+from kit._errors import InputError
+
+Tree = dict[str, Any]  # of trees, lists of trees, arrays, and what JSON can hold
+
+# A file ends with this mark and the SHA-256 of all before it, in hexadecimal. HDF5 ignores them.
+# Its own checksums leave out scalars, text and its heaps, and a damaged heap makes it loop forever.
+_CHECKSUM_MARK = b"\nkit sha256 "
+_CHECKSUM_BYTES = len(_CHECKSUM_MARK) + 64
+_BLOCK_BYTES = 2**20
+
+
+class Contents(NamedTuple):
+    version: int
+    tree: Tree
+    checksum: str | None  # which earlier releases did not write
+
+
+def as_path(argument: str, path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{argument} takes a file's path, but it is {path!r:.60}.")
+    return Path(path).expanduser()
+
+
+def check_destination(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"'{path}' is a folder. Give the path of a file in it.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"'{path}' is a pipe, a device or a socket. Give the path of a file.")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write '{path}': there is no folder '{path.parent}'. Create it.")
+
+
+def write(path: Path, version: int, tree: Tree, private_as: Path | None = None) -> str:
+    """Atomic: `path` holds either what it did before, or all of the new file.
+
+    It gets the permissions of `private_as`, by default of the old file. Returns the checksum.
+    """
+    check_destination(path)
+    variables: dict[str, Any] = {}
+    manifest = json.dumps(_without_arrays(tree, "", variables))
+    dataset = xr.Dataset(variables | {"manifest": manifest}, attrs={"kit_format": version})
+    # Built in memory, because HDF5 does not recover from a full disk.
+    content = dataset.to_netcdf(engine="h5netcdf")
+    checksum = hashlib.sha256(content).hexdigest()
+    try:
+        parts: list[bytes | memoryview] = [content, _CHECKSUM_MARK + checksum.encode()]
+        _replace(Path(os.path.realpath(path)), parts, private_as or path)
+    except OSError as error:  # it names the partial file, or none
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    return checksum
+
+
+def _replace(path: Path, parts: list[bytes | memoryview], private_as: Path) -> None:
+    exists = os.path.lexists(path)
+    # A rename asks only the folder's permission, and root may write anything.
+    if exists and not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+        raise OSError(errno.EACCES, "The file is read-only. Make it writable, or give another path")
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with unfinished.open("wb") as file:
+            if private_as.exists():  # a private file stays private: it holds the training data
+                shutil.copymode(private_as, unfinished)
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def read(path: Path, newest: int) -> Contents:
+    if not path.is_file():
+        raise InputError(f"there is no file '{path}'. Check the path.")
+    # Given a path, HDF5 would lock the file, and fail if another process has.
+    with reading(path), path.open("rb") as file:
+        checksum = _verify(file)
+        with xr.open_dataset(file, engine="h5netcdf", phony_dims="access", cache=False) as data:
+            version = data.attrs.get("kit_format")
+            if isinstance(version, np.integer) and 1 <= version <= newest:
+                tree = json.loads(data["manifest"].item(), object_hook=partial(_with_array, data))
+                return Contents(int(version), tree, checksum)
+    if not isinstance(version, np.integer) or version < newest:
+        raise InputError(f"'{path}' is not a saved fit. Give a file that fit.save() wrote.")
+    raise InputError(
+        f"'{path}' has format version {version}, which is newer than this release's {newest}. "
+        "Upgrade kernel-interaction-trick."
+    )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever an unreadable file causes into an error that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(
+            f"cannot read '{path}': permission is denied. Ask its owner for access."
+        ) from error
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"cannot read '{path}': it is truncated, damaged or not a saved fit ({error}). "
+            "Give a whole file that fit.save() wrote."
+        ) from error
+
+
+def _verify(file: BinaryIO) -> str | None:
+    """The file's checksum, if it ever had one. Raises `ValueError` if that is wrong."""
+    length, checksum = _hdf5_length(file), None
+    if file.seek(0, os.SEEK_END) != length:
+        digest = hashlib.sha256()
+        length = min(length, file.tell())
+        file.seek(0)
+        for start in range(0, length, _BLOCK_BYTES):
+            digest.update(file.read(min(_BLOCK_BYTES, length - start)))
+        checksum = digest.hexdigest()
+        if file.read(_CHECKSUM_BYTES) != _CHECKSUM_MARK + checksum.encode():
+            raise ValueError("its checksum is wrong or cut off")
+    file.seek(0)
+    return checksum
+
+
+def _hdf5_length(file: BinaryIO) -> int:
+    """The superblock's "end of file address" (HDF5 File Format Specification, II.A)."""
+    superblock = file.read(52)
+    if len(superblock) < 52 or not superblock.startswith(b"\x89HDF\r\n\x1a\n"):
+        raise ValueError("it does not start as a netCDF-4 file does")
+    at = {0: 40, 1: 44}.get(superblock[8], 28)  # by the superblock's version
+    return int.from_bytes(superblock[at : at + 8], "little")
+
+
+def _without_arrays(value: Any, name: str, variables: dict[str, Any]) -> Any:
+    """The value as JSON, with its arrays moved into `variables`."""
+    if isinstance(value, np.ndarray | np.generic):
+        variables[name] = [f"{name}.axis{axis}" for axis in range(value.ndim)], value
+        return {"variable": name}
+    if isinstance(value, dict):
+        return {
+            key: _without_arrays(each, f"{name}.{key}".lstrip("."), variables)
+            for key, each in value.items()
+        }
+    if isinstance(value, list) and value and isinstance(value[0], dict | np.ndarray):
+        return [_without_arrays(each, f"{name}.{at}", variables) for at, each in enumerate(value)]
+    return value
+
+
+def _with_array(dataset: xr.Dataset, node: Tree) -> Any:
+    return aligned_copy(dataset[node["variable"]].to_numpy())[()] if "variable" in node else node

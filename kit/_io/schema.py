@@ -1,0 +1,415 @@
+"""Format 3: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
+
+No class or field name of the code is part of the format, so they may change freely. To change a
+key or its meaning, raise `FORMAT_VERSION` and add a step to `upgrade`.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kit._data.categories import Category
+from kit._data.design import Design
+from kit._data.encoding import Encoding
+from kit._data.names import plain
+from kit._io.netcdf import Tree
+from kit._io.tuning import tuned_state, tuning_tree
+from kit._methods import Settings, Solver
+from kit._model.families import NU_RATE, NU_SHAPE, Outcome
+from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge
+from kit._model.terms import WIDE_VARIANCE, Observed, Problem, Rows, Structure, TermList
+from kit._posterior.record import Record
+from kit._run import Run
+from kit._sampling.active import Split
+from kit._sampling.expansion import Expansion
+from kit._sampling.position import Position
+from kit._sampling.sampler import State
+from kit._sampling.survey import Survey
+from kit._sampling.trace import Trace
+from kit._setup import Route, Setup
+
+FORMAT_VERSION = 3
+# Parts of the model that no argument sets. A file holds them, so a release that changes one must
+# first make it a setting, or it could not open any earlier file.
+CONSTANTS = {
+    "unpenalised_variance": WIDE_VARIANCE,
+    "noise_floor": NOISE_FLOOR,
+    "nu_shape": NU_SHAPE,
+    "nu_rate": NU_RATE,
+}
+_PRIORS: dict[str, type[Prior]] = {
+    "horseshoe": Horseshoe,
+    "regularized_horseshoe": RegularizedHorseshoe,
+    "ridge": Ridge,
+}
+_SCALES = Globals(sigma="sigma", tau="tau1", rho="rho", square="q", slab="slab")
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def to_tree(record: Record) -> Tree:
+    return {
+        "data": _data_tree(record.design),
+        "columns": _columns_tree(record.design.encoding),
+        "arguments": _arguments_tree(record.settings),
+        "model": _model_tree(record.setup, record.design.problem.structure),
+        "search": _search_tree(record.setup),
+        "run": run_tree(record),
+    }
+
+
+def from_tree(tree: Tree) -> Record:
+    if (constants := tree["model"]["constants"]) != CONSTANTS:
+        raise ValueError(f"its model has the constants {constants}, not {CONSTANTS}")
+    setup = _setup(tree["model"], tree["search"])
+    return Record(
+        design=_design(tree["data"], tree["model"]["terms"], _encoding(tree["columns"])),
+        settings=_settings(tree["arguments"]),
+        setup=setup,
+        run=_run(tree["run"]),
+        finished=tree["run"]["finished"],
+    )
+
+
+def _optional(convert: Callable[[A], B], value: A | None) -> B | None:
+    return None if value is None else convert(value)
+
+
+def _gaussian_tree(observed: Observed) -> Tree:
+    return {"response": observed.response, "precision": observed.precision}
+
+
+def _gaussian(tree: Tree) -> Observed:
+    return Observed(response=tree["response"], precision=tree["precision"])
+
+
+def _terms_array(terms: TermList) -> np.ndarray:
+    return np.stack([terms.first, terms.second], axis=1)
+
+
+def _terms(array: np.ndarray) -> TermList:
+    return TermList(*np.ascontiguousarray(array.T))
+
+
+def _data_tree(design: Design) -> Tree:
+    outcome = design.outcome
+    return {
+        "features": design.problem.rows.features,
+        "unpenalised": design.problem.rows.fixed,
+        "gaussian": _gaussian_tree(design.problem.observed),
+        "family": design.family,
+        "outcome": outcome
+        and {
+            "values": outcome.values,
+            "trials": outcome.trials,
+            "shift": outcome.shift,
+            "parameter": float(outcome.nuisance),
+        },
+        "rows_used": design.rows_used,
+        "offset": design.offset,
+        "inverse_r": design.inverse_r,
+    }
+
+
+def _design(data: Tree, terms: Tree, encoding: Encoding) -> Design:
+    structure = Structure.of_kinds(
+        kind=terms["role"],
+        has_main=tuple(terms["has_main"]),
+        pairs_with=tuple(map(tuple, terms["pairs_with"])),
+        squared=terms["squared"],
+        factor=terms["factor"],
+    )
+    rows = Rows(features=data["features"], fixed=data["unpenalised"])
+    outcome = data["outcome"] and Outcome(
+        family=data["family"],
+        values=data["outcome"]["values"],
+        trials=data["outcome"]["trials"],
+        shift=data["outcome"]["shift"],
+        nuisance=data["outcome"]["parameter"],
+    )
+    return Design(
+        problem=Problem(rows=rows, observed=_gaussian(data["gaussian"]), structure=structure),
+        encoding=encoding,
+        rows_used=data["rows_used"],
+        offset=data["offset"],
+        outcome=outcome,
+        inverse_r=data["inverse_r"],
+    )
+
+
+def _columns_tree(encoding: Encoding) -> Tree:
+    return {
+        "names": encoding.names,
+        "centers": encoding.centers,
+        "spreads": encoding.spreads,
+        "means": encoding.means,
+        "feature_count": encoding.feature_count,
+        "response": {
+            "name": encoding.response_name,
+            "center": encoding.response_center,
+            "spread": encoding.response_spread,
+            "weight_scale": encoding.weight_scale,
+            "event": encoding.event,
+            "non_event": encoding.non_event,
+            "has_offset": encoding.has_offset,
+        },
+        "features": encoding.feature_columns,
+        "covariates": encoding.covariate_columns,
+        "categories": [
+            {"name": name, "levels": category.levels, "commonest": category.commonest}
+            for name, category in encoding.categories.items()
+        ],
+        "left_out": encoding.left_out,
+        "array_layout": encoding.layout,
+        "from_frame": encoding.from_frame,
+        "imputes": encoding.imputes,
+        "imputed": _optional(lambda counts: list(counts.items()), encoding.imputed),
+    }
+
+
+def _encoding(tree: Tree) -> Encoding:
+    response = tree["response"]
+    return Encoding(
+        names=tree["names"],
+        centers=tree["centers"],
+        spreads=tree["spreads"],
+        means=tree["means"],
+        feature_count=tree["feature_count"],
+        response_name=response["name"],
+        response_center=response["center"],
+        response_spread=response["spread"],
+        weight_scale=response["weight_scale"],
+        event=response["event"],
+        non_event=response["non_event"],
+        has_offset=response["has_offset"],
+        feature_columns=tree["features"],
+        covariate_columns=tree["covariates"],
+        categories={
+            each["name"]: Category(levels=each["levels"], commonest=each["commonest"])
+            for each in tree["categories"]
+        },
+        left_out=tree["left_out"],
+        layout=tree["array_layout"],
+        from_frame=tree["from_frame"],
+        imputes=tree["imputes"],
+        imputed=_optional(dict, tree["imputed"]),
+    )
+
+
+def _arguments_tree(settings: Settings) -> Tree:
+    """The keys are those of the public interface, which never change."""
+    (name,) = (name for name, kind in _PRIORS.items() if isinstance(settings.prior, kind))
+    options = {key: plain(value) for key, value in dataclasses.asdict(settings.prior).items()}
+    return {
+        "prior": name,
+        "prior_options": options,
+        "method": settings.method,
+        "chains": settings.chains,
+        "warmup": settings.warmup,
+        "draws": settings.draws,
+        "seed": settings.seed,
+    }
+
+
+def _settings(tree: Tree) -> Settings:
+    options = {key: plain(value) for key, value in tree["prior_options"].items()}
+    return Settings(
+        prior=_PRIORS[tree["prior"]](**options),
+        method=tree["method"],
+        chains=tree["chains"],
+        warmup=tree["warmup"],
+        draws=tree["draws"],
+        seed=tree["seed"],
+    )
+
+
+def _model_tree(setup: Setup, structure: Structure) -> Tree:
+    prior, split = setup.prior, setup.split
+    scales = list(zip(_SCALES, prior.free, prior.pinned, strict=True))
+    return {
+        "constants": CONSTANTS,
+        "terms": {
+            "role": structure.kind,
+            "has_main": structure.has_main,
+            "pairs_with": structure.pairs_with,
+            "squared": structure.squared,
+            "factor": structure.factor,
+        },
+        "prior": {
+            "sampled": [name for name, is_free, _ in scales if is_free],
+            "fixed": {name: value for name, is_free, value in scales if not is_free},
+            "tau0": prior.tau0,
+            "tau_ceiling": prior.tau_ceiling if math.isfinite(prior.tau_ceiling) else None,
+            "information": prior.information,
+            "slab_scale": prior.slab_scale,
+            "slab_df": prior.slab_df,
+            "inverse_gamma_noise": prior.inverse_gamma_noise,
+            "coupling": prior.coupling,
+            "local_scales": prior.has_locals,
+            "regularized": prior.regularized,
+        },
+        "solver": setup.solver.value,
+        "route": setup.route.value,
+        "active_terms": split and _terms_array(split.active),
+        "weak_terms": split and _terms_array(split.weak),
+        "warmup": setup.warmup,
+    }
+
+
+def _search_tree(setup: Setup) -> Tree:
+    survey, expansion = setup.survey, setup.expansion
+    return {
+        "forward_selection": survey
+        and {
+            "terms": _terms_array(survey.terms),
+            "effects": survey.effects,
+            "noise": survey.noise,
+            "residual": survey.residual,
+            "candidate_pairs": _terms_array(survey.candidates),
+            "share_searched": float(survey.searched),
+        },
+        "initial_fit": expansion
+        and {
+            "latent": expansion.latent,
+            "gaussian": _gaussian_tree(expansion.observed),
+            "parameter": expansion.nuisance,
+        },
+    }
+
+
+def _setup(model: Tree, search: Tree) -> Setup:
+    prior, selection, first = model["prior"], search["forward_selection"], search["initial_fit"]
+    split = None
+    if model["active_terms"] is not None:
+        split = Split(active=_terms(model["active_terms"]), weak=_terms(model["weak_terms"]))
+    return Setup(
+        prior=Hierarchy(
+            tau0=prior["tau0"],
+            tau_ceiling=prior["tau_ceiling"] or math.inf,
+            information=prior["information"],
+            slab_scale=prior["slab_scale"],
+            slab_df=prior["slab_df"],
+            pinned=Globals(*(prior["fixed"].get(name, 1.0) for name in _SCALES)),
+            free=tuple(name in prior["sampled"] for name in _SCALES),
+            inverse_gamma_noise=prior["inverse_gamma_noise"],
+            coupling=prior["coupling"],
+            has_locals=prior["local_scales"],
+            regularized=prior["regularized"],
+        ),
+        solver=Solver(model["solver"]),
+        route=Route(model["route"]),
+        warmup=model["warmup"],
+        split=split,
+        survey=selection
+        and Survey(
+            terms=_terms(selection["terms"]),
+            effects=selection["effects"],
+            noise=selection["noise"],
+            residual=selection["residual"],
+            candidates=_terms(selection["candidate_pairs"]),
+            searched=selection["share_searched"],
+        ),
+        expansion=first
+        and Expansion(
+            latent=first["latent"],
+            observed=_gaussian(first["gaussian"]),
+            nuisance=first["parameter"],
+        ),
+    )
+
+
+def run_tree(record: Record) -> Tree:
+    """All that changes while the chains run."""
+    run = record.run
+    states: list[Any] = run.states or [None] * len(run.traces)  # a mode has none
+    return {
+        "finished": record.finished,
+        "seconds": run.seconds,
+        "chains": [
+            {
+                "draws": _optional(_draws_tree, trace),
+                "position": _optional(lambda each: _position_tree(each.position), state),
+                "tuning": _optional(tuning_tree, state),
+            }
+            for state, trace in zip(states, run.traces, strict=True)
+        ],
+    }
+
+
+def _run(tree: Tree) -> Run:
+    chains = tree["chains"]
+    states: list[State] = [
+        tuned_state(_position(chain["position"]), chain["tuning"])
+        for chain in chains
+        if chain["position"] is not None
+    ]
+    traces = [_optional(_trace, chain["draws"]) for chain in chains]
+    return Run(states=states, traces=traces, seconds=tree["seconds"])
+
+
+def _scales_tree(scales: Globals) -> Tree:
+    return dict(zip(_SCALES, scales, strict=True))
+
+
+def _scales(tree: Tree) -> Globals:
+    return Globals(*(tree[name] for name in _SCALES))
+
+
+def _draws_tree(trace: Trace) -> Tree:
+    return {
+        "scales": _scales_tree(trace.globals),
+        "local": {
+            "before": trace.before,
+            "change_counts": trace.change_counts,
+            "changed": trace.changed,
+            "changed_to": trace.changed_to,
+        },
+        "coefficients": trace.coefficients,
+        "gaussian": trace.observed,
+        "parameter": trace.nuisance,
+        "diverging": trace.diverging,
+        "steps": trace.steps,
+    }
+
+
+def _trace(tree: Tree) -> Trace:
+    return Trace(
+        scales=np.stack(_scales(tree["scales"]), axis=1),
+        before=tree["local"]["before"],
+        change_counts=tree["local"]["change_counts"],
+        changed=tree["local"]["changed"],
+        changed_to=tree["local"]["changed_to"],
+        coefficients=tree["coefficients"],
+        observed=tree["gaussian"],
+        nuisance=tree["parameter"],
+        diverging=tree["diverging"],
+        steps=tree["steps"],
+    )
+
+
+def _position_tree(position: Position) -> Tree:
+    return {
+        "key": position.key,
+        "sweeps": position.sweeps,
+        "scales": _optional(_scales_tree, position.scales),
+        "local": position.local,
+        "gaussian": _optional(_gaussian_tree, position.observed),
+        "parameter": position.nuisance,
+        "latent": position.latent,
+    }
+
+
+def _position(tree: Tree) -> Position:
+    return Position(
+        key=tree["key"],
+        sweeps=tree["sweeps"],
+        scales=_optional(_scales, tree["scales"]),
+        local=tree["local"],
+        observed=_optional(_gaussian, tree["gaussian"]),
+        nuisance=tree["parameter"],
+        latent=tree["latent"],
+    )

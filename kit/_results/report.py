@@ -1,0 +1,248 @@
+"""What `print(fit)` and a notebook show: the findings first, then the verdict."""
+
+import html
+import math
+import textwrap
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kit._data.design import Design
+from kit._data.names import counted, listing
+from kit._diagnostics.convergence import Judged
+from kit._diagnostics.verdict import Verdict
+from kit._diagnostics.wording import ess_text, r_hat_text, word
+from kit._posterior.effects import Summary, by_evidence
+from kit._posterior.pooling import Pooled, leads, singletons
+from kit._posterior.posterior import MAX_LFSR, Posterior
+from kit._posterior.record import Record
+from kit._results import tables
+from kit._results.naming import Namer
+
+SHOWN_FINDINGS, SHOWN_CANDIDATES, SHOWN_COVARIATES = 25, 3, 10
+CANDIDATE_LFSR = 0.1  # a finding that is not selected is worth a mention below this
+LEVEL, WIDTH = 0.99, 96
+
+Block = str | pd.DataFrame
+
+
+class Report(NamedTuple):
+    blocks: list[Block]
+
+    def text(self) -> str:
+        return "\n".join(
+            _aligned(block) if isinstance(block, pd.DataFrame) else _wrapped(block)
+            for block in self.blocks
+        )
+
+    def html(self) -> str:
+        parts = (
+            block.to_html(index=False, border=0)
+            if isinstance(block, pd.DataFrame)
+            else f"<p>{html.escape(block)}</p>"
+            for block in self.blocks
+            if len(block)
+        )
+        # These classes keep notebooks from reading a name with $ as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def report(posterior: Posterior, record: Record, namer: Namer, verdict: Verdict) -> Report:
+    design, lines = record.design, _Lines(posterior, namer, verdict)
+    rows, _, structure = design.problem
+    draws = tables.scale_draws(namer, posterior)
+    return Report(
+        [
+            f"Fit of {design.encoding.response_name}: {counted(rows.size, 'row')}, "
+            f"{counted(len(structure.main_features), 'feature')}, "
+            f"{counted(structure.pair_count, 'pair')}",
+            *_family(design),
+            "",
+            *lines.findings(),
+            *lines.covariates(),
+            "",
+            *_noise({name: values.mean() for name, values in draws.items()}),
+            *_data(design, lines.shown),
+            *_verdict(record, verdict),
+            *verdict.diagnostics.problems,
+        ]
+    )
+
+
+class _Lines:
+    """The tables of effects. It remembers which columns they show."""
+
+    def __init__(self, posterior: Posterior, namer: Namer, verdict: Verdict) -> None:
+        self.posterior, self.namer = posterior, namer
+        self.shown: list[int] = []
+        self.labels: dict[Pooled, list[str]] = defaultdict(list)
+        for caveat in verdict.caveats:
+            if label := word(caveat, namer).label:
+                for finding in caveat.findings:
+                    self.labels[finding].append(label)
+
+    def findings(self) -> list[Block]:
+        pooled, mixture = self.posterior.findings()
+        summary = Summary.of(mixture, LEVEL)
+        order = by_evidence(summary.mean, summary.sd, summary.lfsr)
+        is_selected, is_next = (
+            summary.lfsr[order] <= MAX_LFSR,
+            summary.lfsr[order] <= CANDIDATE_LFSR,
+        )
+        selected, candidates = order[is_selected], order[is_next & ~is_selected][:SHOWN_CANDIDATES]
+        shown, alone = selected[:SHOWN_FINDINGS], self.posterior.selected_only_alone()
+
+        def table(index: np.ndarray) -> pd.DataFrame:
+            return self._table([pooled[at] for at in index], Summary(*np.array(summary)[:, index]))
+
+        rule = f"the sign is at least {1 - MAX_LFSR:.1%} certain"
+        blocks: list[Block] = []
+        if len(selected):
+            blocks = [f"Selected ({rule}):", table(shown)]
+            blocks += _more(len(selected) - len(shown), "fit.groups()")
+        elif not alone:
+            blocks = [f"Nothing is selected: there is no effect of which {rule}."]
+        if alone:
+            blocks += ["Selected alone, but not once pooled with correlated stand-ins:"]
+            blocks += [self._single_terms(alone[:SHOWN_FINDINGS])]
+            blocks += _more(len(alone[SHOWN_FINDINGS:]), "the tables of single terms")
+        if len(candidates):
+            blocks += ["Not selected, but next:", table(candidates)]
+        return blocks + self._pooling([pooled[at] for at in [*shown, *candidates]], len(shown))
+
+    def covariates(self) -> list[Block]:
+        terms = singletons(self.posterior.stream.problem.fixed_terms)[1:]
+        if not terms:
+            return []
+        more = _more(len(terms[SHOWN_COVARIATES:]), "fit.covariate_effects()")
+        return ["", "Covariates:", self._single_terms(terms[:SHOWN_COVARIATES]), *more]
+
+    def _pooling(self, findings: list[Pooled], selected: int) -> list[Block]:
+        if all(len(side) < 2 for each in findings for side in each):
+            return []
+        text = "(+n): pooled with n correlated stand-ins, which fit.groups() lists."
+        led = {frozenset(term.features) for term in singletons(leads(findings))}
+        inside = [
+            self.namer.display(term)
+            for term in singletons(self.posterior.selected_terms())
+            if frozenset(term.features) not in led
+            and any(each.holds(term) for each in findings[:selected])
+        ]
+        if inside:
+            text += f" They include {listing(inside, SHOWN_FINDINGS)}, also selected alone."
+        return [text]
+
+    def _single_terms(self, terms: list[Pooled]) -> pd.DataFrame:
+        return self._table(terms, self.posterior.effects.summary(leads(terms), LEVEL))
+
+    def _table(self, findings: list[Pooled], summary: Summary) -> pd.DataFrame:
+        self.shown += [column for each in findings for column in each.features]
+        numbers = np.array(summary[:4]) * self.namer.encoding.units(leads(findings))
+        rows = [
+            (
+                self.namer.display(finding),
+                _rounded(mean, sd),
+                f"{_rounded(lower, sd)} to {_rounded(upper, sd)}",
+                f"{lfsr:.3f}" if lfsr >= 0.001 else "<0.001",
+                ", ".join(dict.fromkeys(self.labels[finding])),
+            )
+            for finding, (mean, sd, lower, upper), lfsr in zip(
+                findings, numbers.T, summary.lfsr, strict=True
+            )
+        ]
+        table = pd.DataFrame(rows, columns=["term", "effect", "99% interval", "lfsr", "see below"])
+        return table if (table["see below"] != "").any() else table.drop(columns="see below")
+
+
+def _data(design: Design, shown: list[int]) -> list[Block]:
+    """What was done to the data on the way in."""
+    encoding, blocks = design.encoding, []
+    names = {encoding.names[column] for column in shown}
+    factors = sorted(
+        encoding.categories.items(), key=lambda each: names.isdisjoint(each[1].names(each[0]))
+    )
+    if references := [category.names(label)[0] for label, category in factors]:
+        blocks.append(
+            "A level's effect is its difference from the reference level: "
+            f"{listing(references, SHOWN_FINDINGS)}."
+        )
+    if dropped := int((~design.rows_used).sum()):
+        blocks.append(f"Dropped {counted(dropped, 'row')} with missing values.")
+    if encoding.imputed is None:
+        blocks += ["Any missing values of the features were imputed."] * encoding.imputes
+    elif encoding.imputed:
+        blocks.append(
+            f"Imputed {counted(sum(encoding.imputed.values()), 'missing value')} in "
+            f"{listing(list(encoding.imputed))}, each by its column's mean or commonest level."
+        )
+    if design.inverse_r is not None:
+        blocks.append(
+            "With qr=True the prior is on Q, so the effects depend on the columns' order."
+        )
+    if left_out := encoding.left_out:
+        blocks.append(f"Left out as constant: {listing(left_out)}.")
+    return list(blocks)
+
+
+def _family(design: Design) -> list[Block]:
+    if design.outcome is None:
+        return []
+    link, event = design.outcome.kind.link, design.encoding.event
+    of = "" if event is None else f" that {design.encoding.response_name} is {event!r}"
+    return [f"Family: {design.family}" + (f". Effects are on the {link}{of}." if link else "")]
+
+
+def _noise(scales: dict[str, float]) -> list[Block]:
+    if "nu" in scales:
+        return [f"Noise scale: {scales['sigma']:.3g}, with {scales['nu']:.3g} degrees of freedom"]
+    titles = {"sigma": "Noise sd", "dispersion": "Dispersion"}
+    return [f"{title}: {scales[name]:.3g}" for name, title in titles.items() if name in scales]
+
+
+def _rounded(value: float, sd: float) -> str:
+    """To the second digit of its sd."""
+    if not 0 < sd < math.inf:
+        return f"{value:z.3e}"
+    decimals = 1 - math.floor(math.log10(sd))
+    if -5 <= decimals <= 6:
+        return f"{value:z.{max(decimals, 0)}f}"
+    return f"{value:z.{decimals + math.floor(math.log10(max(abs(value), sd)))}e}"
+
+
+def _more(count: int, where: str) -> list[Block]:
+    return [f"  ... and {count:,} more, in {where}."] if count else []
+
+
+def _verdict(record: Record, verdict: Verdict) -> list[Block]:
+    if record.settings.chosen_method.finds_mode:
+        return ["An approximation, at the mode of the scales."]
+    diagnostics, chains = verdict.diagnostics, counted(record.settings.chains, "chain")
+    return [
+        f"{'Converged' if diagnostics.converged else 'NOT CONVERGED'}: {chains} of "
+        f"{counted(record.run.common_draws, 'draw')}, "
+        f"{counted(diagnostics.divergences, 'divergence')}.",
+        *(_mixing(each) for each in verdict.judged if np.isfinite(each.mixing.ess).all()),
+    ]
+
+
+def _mixing(judged: Judged) -> str:
+    return (
+        f"  {judged.title}: at least {ess_text(judged.mixing.ess.min())} effective draws "
+        f"({judged.limits.ess} needed), and R-hat at most {r_hat_text(judged.mixing.r_hat.max())} "
+        f"({judged.limits.r_hat} allowed)."
+    )
+
+
+def _aligned(table: pd.DataFrame) -> str:
+    columns = []
+    for title, cells in table.items():
+        justify = str.ljust if title in ("term", "see below") else str.rjust
+        width = max(map(len, [str(title), *cells]))
+        columns.append([justify(cell, width) for cell in [str(title), *cells]])
+    return "\n".join(("  " + "   ".join(line)).rstrip() for line in zip(*columns, strict=True))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
