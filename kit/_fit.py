@@ -12,7 +12,6 @@ from kit import _stopping
 from kit._compiled import keeping_programs
 from kit._data.design import Design, prepare
 from kit._data.names import check_option, plain, warn
-from kit._data.response import CONTINUOUS
 from kit._data.roles import Between
 from kit._diagnostics.convergence import has_mixed
 from kit._diagnostics.data import data_caveats
@@ -21,8 +20,8 @@ from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
 from kit._jax_settings import own_settings
 from kit._methods import Settings, check_jobs
-from kit._model.families import FAMILY_NAMES
-from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe
+from kit._model.families import FAMILIES, FAMILY_NAMES
+from kit._model.priors import Prior
 from kit._posterior.posterior import Posterior
 from kit._posterior.record import Record
 from kit._posterior.stream import Stream
@@ -114,7 +113,7 @@ def fit(
     check_jobs(n_jobs)
     chains, warmup, draws, seed = map(plain, (chains, warmup, draws, seed))  # NumPy's can overflow
     if prior is None:
-        prior = Horseshoe() if family in CONTINUOUS else RegularizedHorseshoe()
+        prior = FAMILIES[family].default_prior
     settings = Settings(prior, method, chains, warmup, draws, seed)
     path = None if checkpoint is None else as_path("checkpoint", checkpoint)
     read = partial(

@@ -9,6 +9,7 @@ from typing import Any
 from kit._data.names import check_option
 from kit._errors import InputError
 from kit._memory import allowance
+from kit._model.families import FAMILIES
 from kit._model.priors import Prior
 from kit._run import draw_cap
 from kit._sampling.active import ACTIVE_TERMS
@@ -145,7 +146,7 @@ class Settings:
         solver = self.chosen_method.solver_for(rows, terms)
         side = {Solver.KERNEL: rows, Solver.ACTIVE: ACTIVE_TERMS}.get(solver, min(rows, terms))
         data = 3 * rows * (terms if solver is Solver.EXPLICIT else features)
-        if family != "gaussian" and self.chosen_method.has_latent_values:
+        if not FAMILIES[family].is_conjugate and self.chosen_method.has_latent_values:
             draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)
             keeps_columns = solver is Solver.WEIGHT_SPACE
             data += 2 * rows * (terms if keeps_columns else 2 * draws)  # else working data

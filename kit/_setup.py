@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit._methods import MAX_KERNEL_ROWS, Settings, Solver
-from kit._model.families import Outcome
+from kit._methods import Settings, Solver
+from kit._model.families.base import Outcome
 from kit._model.hierarchy import Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.latent import inner_products
@@ -24,10 +24,6 @@ from kit._sampling.sampler import Sampler
 from kit._sampling.scores import Scorer
 from kit._sampling.screen import screens
 from kit._sampling.survey import Survey, survey
-
-# With more trials a row, or more rows than the kernel takes, a binomial likelihood is close to a
-# Gaussian one, and Pólya-Gamma draws cost more than they gain.
-MAX_AUGMENTED_TRIALS = 16
 
 
 class Route(Enum):
@@ -115,8 +111,4 @@ def _with_working_data(problem: Problem, expansion: Expansion | None) -> Problem
 def _route(outcome: Outcome | None) -> Route:
     if outcome is None:
         return Route.DIRECT
-    is_small = (
-        outcome.trials.mean() <= MAX_AUGMENTED_TRIALS and len(outcome.trials) <= MAX_KERNEL_ROWS
-    )
-    is_augmented = outcome.family == "student_t" or (outcome.family == "binomial" and is_small)
-    return Route.AUGMENTED if is_augmented else Route.CORRECTED
+    return Route.AUGMENTED if outcome.kind.can_augment(outcome) else Route.CORRECTED

@@ -17,15 +17,6 @@ __all__ = ["simulate"]
 
 _DEFAULT_MAINS = 5
 _DEFAULT_PAIRS = ((0, 1),)
-# The range of the main effects, the effect of a pair, and the intercept. Larger effects would leave
-# a binary y nearly separated, and a count's mean in the hands of a few rows.
-_CONTINUOUS_SIZES, _COUNT_SIZES = (1.0, 3.0, 1.0, 0.0), (0.3, 0.5, 0.3, 1.0)
-_SIZES = {
-    "binomial": (1.25, 1.5, 1.5, 0.0),
-    "poisson": _COUNT_SIZES,
-    "negative_binomial": _COUNT_SIZES,
-}
-_STUDENT_NU = 3.0
 
 
 def simulate(
@@ -80,16 +71,12 @@ def simulate(
     # Separate streams keep the effects, the noise and the first columns the same as d grows.
     for_columns, for_effects, for_noise = np.random.default_rng(seed).spawn(3)
     X = _columns(for_columns, n, d, float(correlation))
-    least_effect, most_effect, pair_effect, intercept = _SIZES.get(family, _CONTINUOUS_SIZES)
+    least_effect, most_effect, pair_effect, intercept = FAMILIES[family].simulation
     effects = least_effect + (most_effect - least_effect) * for_effects.random(mains)
     eta = intercept + X[:, :mains] @ effects
     for a, b in products:
         eta += pair_effect * X[:, a] * X[:, b]
-    if family == "gaussian":
-        y = eta + float(noise) * for_noise.standard_normal(n)
-    else:
-        nuisance = _STUDENT_NU if family == "student_t" else max(float(noise) ** 2 / 4, 1e-12)
-        y = FAMILIES[family](nuisance=nuisance, sigma=float(noise)).sample(for_noise, eta) * 1.0
+    y = FAMILIES[family].with_noise(float(noise)).sample(for_noise, eta) * 1.0
     truth = pd.DataFrame(
         {
             "feature_a": [f"x{a}" for a in [*range(mains), *(a for a, _ in products)]],

@@ -10,8 +10,9 @@ from jaxtyping import Float
 import kit
 from kit._data.counts import read_trials
 from kit._data.names import is_label, listing, warn
-from kit._data.response import CONTINUOUS
 from kit._data.table import read_table
+from kit._model.families import FAMILIES
+from kit._model.families.gaussian import Gaussian
 from kit._model.priors import Prior
 from kit._results.prediction import expected
 
@@ -152,7 +153,7 @@ class KITRegressor(RegressorMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family not in CONTINUOUS
+        tags.target_tags.positive_only = not FAMILIES.get(self.family, Gaussian).has_sigma
         return tags
 
 

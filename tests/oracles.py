@@ -8,7 +8,7 @@ from hypothesis import settings
 from scipy import stats
 
 import kit
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._model.terms import MAIN, Observed, Problem, Rows, Structure, TermList
 
 WIDE_SD = 10.0

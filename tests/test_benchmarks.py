@@ -9,7 +9,7 @@ import pytest
 from numpyro.infer.util import log_density
 
 import kit
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._model.terms import Observed, Rows
 from tests.oracles import Explicit, Layout
 

@@ -10,6 +10,7 @@ from kit._data.names import counted, is_label, listing, plain
 from kit._data.table import Table, read_vector
 from kit._data.values import decode, distinct_values, read_numbers
 from kit._errors import InputError
+from kit._model.families.base import Family
 
 Event = str | float | bool
 
@@ -45,12 +46,9 @@ def read_events(
     return decode(codes, [label == event for label in labels]), event
 
 
-def read_counts(column: pd.Series, subject: str, family: str) -> Float[np.ndarray, " n"]:
-    values = read_numbers(column, subject)
-    remedy = 'For rates, pass the counts with offset=log(exposure); otherwise family="gaussian".'
-    if family == "binomial":
-        remedy = "For proportions, multiply them by the trials and round."
-    _check_whole(values, 0, column.index, f'for family="{family}", {subject}', remedy)
+def read_counts(column: pd.Series, subject: str, family: type[Family]) -> Float[np.ndarray, " n"]:
+    values, remedy = read_numbers(column, subject), family.advice.for_fractions
+    _check_whole(values, 0, column.index, f'for family="{family.name}", {subject}', remedy)
     return values
 
 

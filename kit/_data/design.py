@@ -16,13 +16,15 @@ from kit._data.gaps import Gaps, count_gaps, find_gaps
 from kit._data.names import Label, check_option, counted, listing, plain, warn
 from kit._data.response import Response
 from kit._data.roles import Request, Roles
-from kit._data.scaling import Summary, summarise
 from kit._data.table import Table, read_table
 from kit._data.values import Coded, read_feature
 from kit._errors import InputError
-from kit._model.families import FAMILY_NAMES, Outcome
+from kit._model.families import FAMILIES, FAMILY_NAMES
+from kit._model.families.base import Family, Outcome
+from kit._model.families.gaussian import Gaussian
 from kit._model.rotation import Rotation, first_dependent, scaled_qr
 from kit._model.terms import Problem, Rows, Structure
+from kit._util.moments import ColumnSummary, summarise
 
 MIN_ROWS = 3
 _REPORTED_COLUMNS = 3  # unusable columns explained in one error
@@ -49,8 +51,8 @@ class Design:
         return self.problem._replace(rows=self.rotation.apply(self.problem.rows))
 
     @property
-    def family(self) -> str:
-        return "gaussian" if self.outcome is None else self.outcome.family
+    def family(self) -> type[Family]:
+        return Gaussian if self.outcome is None else self.outcome.kind
 
     @property
     def response(self) -> Float[np.ndarray, " n"]:
@@ -103,7 +105,7 @@ def prepare(
     vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
     vectors |= {"trials": trials} if names_column(trials, table) else {}
     request = Request.parse(features, covariates, pairs, squares, vectors)
-    response = Response.read(table, y, plain(family), precision_weights, offset, trials, event)
+    response = Response.read(table, y, FAMILIES[family], precision_weights, offset, trials, event)
     admit(int(np.isfinite(response.values).sum()), *request.size(table.shape[1], {}))
 
     table.check_labels()
@@ -216,7 +218,7 @@ def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: 
     return gaps
 
 
-def _summarise(columns: Columns, used: np.ndarray, response: Response) -> Summary:
+def _summarise(columns: Columns, used: np.ndarray, response: Response) -> ColumnSummary:
     parts, is_response = [summarise(np.empty((0, MIN_ROWS)))], np.zeros(len(columns), bool)
     for run, block in columns.blocks(used):
         parts.append(summarise(block))
@@ -226,7 +228,7 @@ def _summarise(columns: Columns, used: np.ndarray, response: Response) -> Summar
             f"column {listing(columns.take(is_response).labels)} is identical to "
             f"{response.subject}. Drop it from X, or leave it out of features= and covariates=."
         )
-    return Summary(*(np.concatenate(part) for part in zip(*parts, strict=True)))
+    return ColumnSummary(*(np.concatenate(part) for part in zip(*parts, strict=True)))
 
 
 def _structure(

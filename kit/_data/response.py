@@ -1,34 +1,21 @@
 """The response, with its weights, its trials and its offset."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import logit, logsumexp
-from scipy.stats import median_abs_deviation
 
 from kit._data.counts import Event, check_successes, read_counts, read_events, read_trials
 from kit._data.names import Label, counted, plain
-from kit._data.scaling import ROUNDING, summarise
 from kit._data.table import Table, read_vector
 from kit._data.values import level_name, read_numbers
 from kit._errors import InputError
-from kit._model.families import Outcome
-from kit._model.terms import Observed
+from kit._model.families import FAMILIES
+from kit._model.families.base import Family, Given, Scaled
+from kit._util.moments import ROUNDING, summarise
 
-CONTINUOUS = ("gaussian", "student_t")
-OUTLYING = 4.0  # robust sds from the median, beyond which a y adds no more to Student's spread
-FIRST_NU, LEAST_FIRST_DISPERSION = 4.0, 0.01
 MAX_OFFSET_RANGE = 23.0  # on a log scale: rates or odds that differ by a factor of 10¹⁰
-
-
-class Scaled(NamedTuple):
-    observed: Observed  # for a family, its working data when only the intercept is fitted
-    center: float
-    spread: float
-    weight_scale: float = 1.0
-    outcome: Outcome | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +23,7 @@ class Response:
     """In the user's units, with NaN for a missing value."""
 
     name: Label | None
-    family: str
+    family: type[Family]
     event: Event | None
     non_event: str | None  # the other label, for plots
     values: Float[np.ndarray, " n"]
@@ -46,15 +33,22 @@ class Response:
 
     @classmethod
     def read(
-        cls, table: Table, y: Any, family: str, weights: Any, offset: Any, trials: Any, event: Any
+        cls,
+        table: Table,
+        y: Any,
+        family: type[Family],
+        weights: Any,
+        offset: Any,
+        trials: Any,
+        event: Any,
     ) -> "Response":
         _check_combination(family, weights, trials, event)
         column = read_vector("y", y, table)
         name: Any = column.name
         subject, trials = _subject(name), read_trials(trials, table)
-        if family in CONTINUOUS:
+        if family.has_sigma:
             values = read_numbers(column, subject)
-        elif family == "binomial" and trials is None:
+        elif "event" in family.arguments and trials is None:
             values, event = read_events(column, subject, event)
         else:
             values = read_counts(column, subject, family)
@@ -96,70 +90,39 @@ class Response:
                 "every row used), so there is nothing to explain. Check that it is the right "
                 "column."
             )
-        if self.family not in CONTINUOUS:
-            return self._counts(standardize, trials, offset)
-        net = self.values - offset
-        summary = summarise(net[None])
-        if summary.constant[0] or np.ptp(net) <= ROUNDING * np.abs(self.values).max():
-            raise InputError(
-                f"{self.subject} minus the offset is constant, so there is nothing to explain. "
-                "Check the offset."
-            )
-        if self.family == "student_t":
-            return _heavy_tailed(net, standardize)
-        center, spread = (summary.mean[0], summary.spread[0]) if standardize else (0.0, 1.0)
-        weights = np.ones(len(net)) if self.weights is None else self.weights
-        observed = Observed((net - center) / spread, weights / weights.mean())
-        return Scaled(observed, float(center), float(spread), float(weights.mean()))
-
-    def _counts(self, standardize: bool, trials: np.ndarray, offset: np.ndarray) -> Scaled:
-        """Standardising centres the intercept's prior on about its value without any effects."""
-        if np.ptp(offset) > MAX_OFFSET_RANGE:
+        if self.family.has_sigma:
+            net = self.values - offset
+            if (
+                summarise(net[None]).constant[0]
+                or np.ptp(net) <= ROUNDING * np.abs(self.values).max()
+            ):
+                raise InputError(
+                    f"{self.subject} minus the offset is constant, so there is nothing to explain. "
+                    "Check the offset."
+                )
+        elif np.ptp(offset) > MAX_OFFSET_RANGE:
             raise InputError(
                 f"offset runs from {offset.min():g} to {offset.max():g}, but for "
-                f'family="{self.family}" it is on a log scale. For an exposure, pass its logarithm.'
+                f'family="{self.family.name}" it is on a log scale. For an exposure, pass its '
+                "logarithm."
             )
-        y, dispersion = self.values, 1.0
-        if self.family == "binomial":
-            level = logit(y.sum() / trials.sum()) - np.average(offset, weights=trials)
-        else:
-            level = np.log(y.sum()) - logsumexp(offset)
-            mean = np.exp(level + offset)
-            dispersion = max(np.sum((y - mean) ** 2 - mean) / (mean @ mean), LEAST_FIRST_DISPERSION)
-        center = float(level) if standardize else 0.0
-        outcome = Outcome(self.family, y, trials, center + offset, float(dispersion))
-        observed = outcome.expanded(outcome.law(), np.full(len(y), level - center))
-        return Scaled(observed, center, 1.0, outcome=outcome)
+        weights = np.ones(len(self.values)) if self.weights is None else self.weights
+        given = Given(values=self.values, trials=trials, offset=offset, weights=weights)
+        return self.family.scaled(given, standardize)
 
 
-def _heavy_tailed(net: np.ndarray, standardize: bool) -> Scaled:
-    """Outliers set neither the centre nor the spread."""
-    median, reach = np.median(net), OUTLYING * median_abs_deviation(net, scale="normal")
-    size = summarise((net.clip(median - reach, median + reach) if reach else net)[None]).spread[0]
-    center, spread = (float(median), float(size)) if standardize else (0.0, 1.0)
-    ones = np.ones(len(net))
-    outcome = Outcome("student_t", (net - center) / spread, ones, 0 * ones, FIRST_NU)
-    law = outcome.law(sigma=size / spread)
-    return Scaled(
-        outcome.expanded(law, ones * (median - center) / spread), center, spread, 1.0, outcome
-    )
-
-
-def _check_combination(family: str, weights: Any, trials: Any, event: Any) -> None:
-    if weights is not None and family != "gaussian":
-        remedy = {
-            "student_t": "It finds a precision for each row itself, so leave them out.",
-            "binomial": "If a row stands for several trials, pass their number as trials=.",
-        }.get(family, "If the rows' exposures differ, pass offset=log(exposure).")
+def _check_combination(family: type[Family], weights: Any, trials: Any, event: Any) -> None:
+    if weights is not None and "precision_weights" not in family.arguments:
         raise InputError(
-            f'precision_weights divide a Gaussian noise variance, which family="{family}" does not '
-            f"have. {remedy}"
+            f'precision_weights divide a Gaussian noise variance, which family="{family.name}" '
+            f"does not have. {family.advice.instead_of_weights}"
         )
     for argument, value in (("trials", trials), ("event", event)):
-        if value is not None and family != "binomial":
+        if value is not None and argument not in family.arguments:
+            owner = next(name for name, each in FAMILIES.items() if argument in each.arguments)
             raise InputError(
-                f'{argument} is for family="binomial", but this is family="{family}". Pass that '
-                f"family, or leave out {argument}."
+                f'{argument} is for family="{owner}", but this is family="{family.name}". Pass '
+                f"that family, or leave out {argument}."
             )
     if trials is not None and event is not None:
         raise InputError("with trials, y counts the events and has no labels. Leave out event.")

@@ -7,7 +7,7 @@ from arviz_stats.base import array_stats
 from jaxtyping import Float
 
 from kit._diagnostics.caveat import Caveat, Kind
-from kit._model.hierarchy import Globals
+from kit._model.parameters import DECLARED
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import MAX_LFSR, Posterior
 
@@ -74,12 +74,13 @@ def has_mixed(posterior: Posterior) -> bool:
 
 def judge_scales(posterior: Posterior) -> Judged:
     stream, scales = posterior.stream, posterior.scales
-    free = Globals(*stream.sampler.prior.free)
-    judged = {"sigma": free.sigma, "tau1": free.tau, "tau2": free.rho}
-    law = stream.law()
-    if law is not None and law.nuisance_name and stream.traces[0].nuisance is not None:
-        judged[law.nuisance_name] = True
-    names = [name for name, is_free in judged.items() if is_free]
+    declared, outcome = (
+        zip(DECLARED, stream.sampler.prior.free, strict=True),
+        stream.sampler.outcome,
+    )
+    names = [each.public_name for each, is_free in declared if is_free and each.is_judged]
+    if outcome is not None and outcome.nuisance_name and stream.traces[0].nuisance is not None:
+        names.append(outcome.nuisance_name)
     mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["tau1"].shape)))
     return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
 

@@ -11,7 +11,7 @@ from kit._diagnostics.dependence import dependence_caveats, residuals
 from kit._diagnostics.pairs import MAX_ELEMENTS, leading_members, pair_caveats
 from kit._diagnostics.refit import Refit, Response
 from kit._diagnostics.response import noise_caveats, pile_caveats, tidy, with_pile_as_cause
-from kit._model.families import Family
+from kit._model.families.base import Family
 from kit._model.likelihood import Conditioner, Reader
 from kit._model.terms import Problem, Rows, TermList
 from kit._posterior.pooling import Pooled

@@ -11,6 +11,7 @@ import numpy as np
 
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.refit import Refit, Response
+from kit._model.families.gaussian import Gaussian
 from kit._model.terms import Problem, Rows, TermList, slabs
 from kit._posterior.pooling import Pooled, expand, unit_columns
 from kit._sampling.scores import largest
@@ -74,7 +75,7 @@ class _Contest:
         members: dict[Pooled, TermList],
     ) -> None:
         self.problem, self.terms = problem, candidates.terms
-        self.family = "gaussian" if response.outcome is None else response.outcome.family
+        self.family = Gaussian if response.outcome is None else response.outcome.kind
         columns, fixed = _centred_products(problem.rows, self.terms), problem.fixed_terms.size
         refit = Refit(columns, response)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.families import Family, Outcome
+from kit._model.families.base import Family, Outcome
 from kit._model.terms import Observed
 
 RIDGE = 1e-9  # so that a column which others can replace gets a t near zero

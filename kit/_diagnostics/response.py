@@ -5,8 +5,9 @@ from jaxtyping import Float
 
 from kit._data.design import Design
 from kit._diagnostics.caveat import Caveat, Kind
-from kit._model.families import Discrete, Family, Outcome
-from kit._model.hierarchy import NOISE_FLOOR, Globals
+from kit._model.families.base import Family, Outcome
+from kit._model.families.discrete import Discrete
+from kit._model.parameters import NOISE_FLOOR
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import Posterior
 from kit._sampling.expansion import Expansion
@@ -67,7 +68,7 @@ def _is_excess(
 
 def floor_caveats(posterior: Posterior, design: Design, has_copies: bool) -> list[Caveat]:
     stream = posterior.stream
-    if not Globals(*stream.sampler.prior.free).sigma:
+    if not stream.sampler.prior.free.sigma:
         return []
     if np.mean(stream.scales().sigma < NEAR_FLOOR) < COLLAPSED_SHARE:
         return []
@@ -99,9 +100,12 @@ def noise_caveats(
     error = np.sqrt(np.mean(2 + np.minimum(1 / information, 25)) / len(y))
     if expansion.pearson < min(UNDERDISPERSED, 1 - EXCESS_Z * error):
         return no_noise
-    if outcome.kind.nuisance_name or expansion.pearson < EXCESS_RATIO + EXCESS_Z * error:
+    if (
+        not outcome.kind.advice.for_overdispersion
+        or expansion.pearson < EXCESS_RATIO + EXCESS_Z * error
+    ):
         return []
-    facts = {"ratio": expansion.pearson, "family": outcome.family}
+    facts = {"ratio": expansion.pearson, "family": outcome.kind}
     facts["has_offset"] = design.offset is not None
     return [Caveat(kind=Kind.OVERDISPERSION, findings=findings, facts=facts)]
 

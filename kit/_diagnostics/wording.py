@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kit._data.names import counted, listing
 from kit._diagnostics.caveat import Caveat, Kind
-from kit._model.families import FAMILIES
+from kit._model.families.base import Family
 from kit._results.naming import Namer
 
 NAMED = 25  # findings or columns in one sentence
@@ -157,13 +157,11 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
                 'Compare with family="gaussian", or transform y.',
             )
         case Kind.OVERDISPERSION:
-            remedy = 'use family="negative_binomial"'
-            if facts["family"] == "binomial":
-                remedy = 'fit the logits of the proportions with family="gaussian"'
+            family = facts["family"]
             return Wording(
                 f"Around the terms that stand out, y has at least {facts['ratio']:.1f} times the "
-                f'variance that family="{facts["family"]}" allows, so noise may pass for effects.',
-                f"Unless many small effects are the cause, {remedy}."
+                f'variance that family="{family.name}" allows, so noise may pass for effects.',
+                f"Unless many small effects are the cause, {family.advice.for_overdispersion}."
                 + " Check too that the offset is a logarithm." * facts["has_offset"],
                 "extra noise",
             )
@@ -198,7 +196,7 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
                 "Make the covariate a feature, or pair it through pairs=kit.Between(left, right).",
                 "covariate",
             )
-        case Kind.RIVAL_SCALE if link := _link(facts["family"]):
+        case Kind.RIVAL_SCALE if link := facts["family"].link:
             return Wording(
                 f"The scale of the {link} may be the cause of {found}: effects that add up on "
                 "another scale show as pairs on this one.",
@@ -212,10 +210,7 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
                 "scale of y",
             )
         case Kind.FEW_ROWS:
-            remedy = {
-                "gaussian": 'family="student_t", with precision_weights=, or with y or ',
-                "poisson": 'family="negative_binomial", or with ',
-            }.get(facts["family"], "")
+            remedy = facts["family"].advice.for_uneven_noise
             return Wording(
                 f"The evidence for {found} rests on a few rows, or on rows that are noisier than "
                 "the rest.",
@@ -234,10 +229,6 @@ def ess_text(ess: float) -> str:
 
 def r_hat_text(r_hat: float) -> str:
     return f"{-(-1000 * r_hat // 1) / 1000:.3f}"
-
-
-def _link(family: str) -> str:
-    return FAMILIES[family].link if family in FAMILIES else ""
 
 
 def _sigma_at_floor(has_copies: bool, has_small_units: bool) -> Wording:
@@ -259,17 +250,19 @@ def _sigma_at_floor(has_copies: bool, has_small_units: bool) -> Wording:
     )
 
 
-def _pile(pairs: str, end: str, value: float, share: float, family: str, values: int) -> Wording:
+def _pile(
+    pairs: str, end: str, value: float, share: float, family: type[Family], values: int
+) -> Wording:
     limit = "ceiling" if end == "maximum" else "floor"
     remedy = f'To check a pair, fit whether y is at its {end}, with family="binomial".'
     if values == 2:
         remedy = 'y has only two values, so use family="binomial".'
-    elif family == "poisson" and value == 0:
-        remedy += ' Try family="negative_binomial" too.'
+    elif value == 0:
+        remedy += family.advice.for_excess_zeros
     return Wording(
         f"y has a pile at its {end}: {share:.0%} of the rows are at {value:.10g}, which "
-        f'family="{family}" does not expect. Such a {limit} flattens effects and makes false pairs'
-        + (f", so it may be the cause of {pairs}." if pairs else "."),
+        f'family="{family.name}" does not expect. Such a {limit} flattens effects and makes false '
+        "pairs" + (f", so it may be the cause of {pairs}." if pairs else "."),
         f"No transform of y undoes it. {remedy}",
         limit,
     )

@@ -90,7 +90,7 @@ def _parts(design: Design) -> dict[str, object]:
     encoding = design.encoding
     counts = None if design.outcome is None else design.outcome.values
     return {
-        "family=": [design.family],
+        "family=": [design.family.name],
         "event=": [encoding.event],
         "trials": None if design.outcome is None else design.outcome.trials,
         "feature names": encoding.names,

@@ -18,8 +18,11 @@ from kit._data.names import plain
 from kit._io.netcdf import Tree
 from kit._io.tuning import tuned_state, tuning_tree
 from kit._methods import Settings, Solver
-from kit._model.families import NU_RATE, NU_SHAPE, Outcome
-from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.families import FAMILIES
+from kit._model.families.base import Outcome
+from kit._model.families.student_t import NU_RATE, NU_SHAPE
+from kit._model.hierarchy import Hierarchy
+from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge
 from kit._model.terms import WIDE_VARIANCE, Observed, Problem, Rows, Structure, TermList
 from kit._posterior.record import Record
@@ -46,7 +49,7 @@ _PRIORS: dict[str, type[Prior]] = {
     "regularized_horseshoe": RegularizedHorseshoe,
     "ridge": Ridge,
 }
-_SCALES = Globals(sigma="sigma", tau="tau1", rho="rho", square="q", slab="slab")
+_SCALES = [each.key for each in DECLARED]
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -101,7 +104,7 @@ def _data_tree(design: Design) -> Tree:
         "features": design.problem.rows.features,
         "unpenalised": design.problem.rows.fixed,
         "gaussian": _gaussian_tree(design.problem.observed),
-        "family": design.family,
+        "family": design.family.name,
         "outcome": outcome
         and {
             "values": outcome.values,
@@ -125,7 +128,7 @@ def _design(data: Tree, terms: Tree, encoding: Encoding) -> Design:
     )
     rows = Rows(features=data["features"], fixed=data["unpenalised"])
     outcome = data["outcome"] and Outcome(
-        family=data["family"],
+        kind=FAMILIES[data["family"]],
         values=data["outcome"]["values"],
         trials=data["outcome"]["trials"],
         shift=data["outcome"]["shift"],
@@ -294,7 +297,7 @@ def _setup(model: Tree, search: Tree) -> Setup:
             slab_scale=prior["slab_scale"],
             slab_df=prior["slab_df"],
             pinned=Globals(*(prior["fixed"].get(name, 1.0) for name in _SCALES)),
-            free=tuple(name in prior["sampled"] for name in _SCALES),
+            free=Globals(*(name in prior["sampled"] for name in _SCALES)),
             inverse_gamma_noise=prior["inverse_gamma_noise"],
             coupling=prior["coupling"],
             has_locals=prior["local_scales"],

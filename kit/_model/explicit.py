@@ -10,9 +10,11 @@ import numpyro.distributions as dist
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._model.families import NU_RATE, NU_SHAPE, Outcome
-from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.families.base import Outcome
+from kit._model.families.student_t import NU_RATE, NU_SHAPE
+from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Draw, Moments
+from kit._model.parameters import NOISE_FLOOR
 from kit._model.parts import TermParts
 from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Observed, Problem, Rows, TermList
 
@@ -24,7 +26,7 @@ def explicit_model(
     columns: Float[Array, "p n"],
     data: Observed | Outcome,
 ) -> None:
-    free = Globals(*prior.free)
+    free = prior.free
     sigma = _noise(prior) if free.sigma else prior.pinned.sigma
     tau1 = prior.pinned.tau
     if free.tau:

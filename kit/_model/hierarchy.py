@@ -5,7 +5,6 @@ under the regularised horseshoe, which bends `local` towards an upper bound.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,23 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._errors import InputError
-from kit._model.families import Outcome
+from kit._model.families.base import Outcome
+from kit._model.parameters import DECLARED, Globals
 from kit._model.priors import Prior, RegularizedHorseshoe, Ridge
 from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Problem, TermList
 
-NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
 SLAB_SCALE, SLAB_DF = 2.0, 8.0
 EVENTS_PER_LARGE_EFFECT = 5
-
-
-class Globals(NamedTuple):
-    """The scales that all features share. One that the model lacks stays at 1."""
-
-    sigma: Array
-    tau: Array  # τ₁
-    rho: Array  # τ₂ / τ₁²
-    square: Array  # q, which is to squares what ρ is to pairs
-    slab: Array  # m
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +32,7 @@ class Hierarchy:
     slab_scale: float
     slab_df: float
     pinned: Globals  # the values of the globals that are not free
-    free: tuple[bool, ...] = field(metadata={"static": True})  # in the order of Globals
+    free: Globals = field(metadata={"static": True})  # whether each is sampled
     inverse_gamma_noise: bool = field(metadata={"static": True})
     coupling: int = field(metadata={"static": True})
     has_locals: bool = field(metadata={"static": True})
@@ -71,21 +60,27 @@ class Hierarchy:
             sigma, information = 1.0, float(problem.observed.precision.sum())
         free_sigma = isinstance(sigma, str)
         tau0, ceiling = float(expected / (d - expected) / information**0.5), np.inf
-        if regularized and outcome is not None and outcome.family == "binomial":
-            ceiling = max(tau0, _tau_ceiling(outcome, d))
+        if regularized and outcome is not None:
+            ceiling = max(tau0, _tau_ceiling(outcome.kind.cases(outcome), d))
         return cls(
             tau0=tau0,
             tau_ceiling=ceiling,
             information=information,
             slab_scale=float(getattr(prior, "slab_scale", None) or SLAB_SCALE),
             slab_df=float(getattr(prior, "slab_df", None) or SLAB_DF),
-            pinned=Globals(1.0 if free_sigma else float(sigma), float(tau or 1), 1.0, 1.0, 1.0),
-            free=(
-                free_sigma,
-                tau is None,
-                structure.pair_count > 0,
-                structure.has_squares,
-                regularized,
+            pinned=Globals(
+                sigma=1.0 if free_sigma else float(sigma),
+                tau=float(tau or 1),
+                rho=1.0,
+                square=1.0,
+                slab=1.0,
+            ),
+            free=Globals(
+                sigma=free_sigma,
+                tau=tau is None,
+                rho=structure.pair_count > 0,
+                square=structure.has_squares,
+                slab=regularized,
             ),
             inverse_gamma_noise=sigma == "inverse_gamma",
             coupling=int(getattr(prior, "coupling", 2)),
@@ -95,29 +90,13 @@ class Hierarchy:
 
     def log_density(self, scales: Globals) -> Array:
         """Of the logs of the free globals, up to a constant."""
-        sigma, tau, rho, square, slab = scales
-        if self.inverse_gamma_noise:
-            noise = _log_root_inverse_gamma(sigma, 2.0, 2.0)
-        else:
-            noise = jnp.log(sigma) - sigma**2 / 2 - (NOISE_FLOOR / sigma) ** 2
+        declared = zip(DECLARED, self.free, strict=True)
+        return sum(each.log_prior(self, scales) for each, is_free in declared if is_free)
 
-        def slab_density(value: Array) -> Array:
-            shape = self.slab_df / 2
-            return _log_root_inverse_gamma(value, shape, shape * self.slab_scale**2)
-
-        def product_density(ratio: Array) -> Array:
-            if self.regularized:
-                return slab_density(ratio * slab**2 / sigma)  # ξ
-            return log_half_cauchy(ratio * tau ** (2 - self.coupling))
-
-        parts = (
-            noise,
-            log_half_cauchy(tau / self.tau0) - (tau / self.tau_ceiling) ** 2,
-            product_density(rho),
-            product_density(square),
-            slab_density(slab),
-        )
-        return sum(part for part, free in zip(parts, self.free, strict=True) if free)
+    def with_pinned(self, scales: Globals) -> Globals:
+        """With those that are not sampled back at their values."""
+        choices = zip(self.free, scales, self.pinned, strict=True)
+        return Globals(*(value if is_free else pinned for is_free, value, pinned in choices))
 
     def effective(self, raw: Array, scales: Globals) -> Array:
         """`local`, from λ."""
@@ -135,29 +114,18 @@ class Hierarchy:
         return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2))
 
 
-def _tau_ceiling(outcome: Outcome, d: int) -> float:
+def _tau_ceiling(cases: float, d: int) -> float:
     """The τ₁ at which one large effect is expected for every five of the rarer outcome.
 
     Far above it lies a second mode, in which very many large effects separate any labels.
     """
-    rarer = min(outcome.values.sum(), (outcome.trials - outcome.values).sum())
-    share = rarer / EVENTS_PER_LARGE_EFFECT / d
+    share = cases / EVENTS_PER_LARGE_EFFECT / d
     return float(SLAB_SCALE * np.tan(np.pi / 2 * share)) if share < 1 else np.inf
 
 
 def _headroom(local: Array, scales: Globals) -> Array:
     # Rounding can put a saturated scale on its bound, where λ would be infinite.
     return 1 + 1e-15 - (local * scales.sigma * scales.tau / scales.slab) ** 2
-
-
-def log_half_cauchy(value: Array) -> Array:
-    """The density of log x at x = value, for x ~ C⁺(1)."""
-    return np.log(2 / np.pi) - jnp.log(value + 1 / value)
-
-
-def _log_root_inverse_gamma(value: Array, shape: float, rate: float) -> Array:
-    """The density of log x at x = value, for x² ~ IG(shape, rate), up to a constant."""
-    return -2 * shape * jnp.log(value) - rate / value**2
 
 
 def prior_variances(

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._model.terms import Array, Structure
 
 NO_LEAD = -1
@@ -175,7 +175,7 @@ class Kernel(NamedTuple):
 
 
 def _weights(scales: Globals) -> tuple[Array, Array, Array]:
-    sigma, tau, rho, square, _ = scales
+    sigma, tau, rho, square = scales.sigma, scales.tau, scales.rho, scales.square
     return (sigma * tau) ** 2, (sigma * rho * tau**2) ** 2, (sigma * square * tau**2) ** 2
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model import linalg
-from kit._model.hierarchy import Globals
 from kit._model.kernel import Kernel, Sums
 from kit._model.kernel_conditional import KernelConditioner
+from kit._model.parameters import Globals
 from kit._model.terms import WIDE_VARIANCE, Array, Observed, Problem, Structure
 
 # NUTS is exact with any gradient, as long as the density is. Below this ratio of prior variance to

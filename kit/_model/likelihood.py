@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._model.terms import Array, Observed, Problem, Rows, TermList
 
 Cache = Any  # a pytree that only its likelihood reads

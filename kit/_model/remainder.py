@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.hierarchy import Globals, prior_variances
+from kit._model.hierarchy import prior_variances
 from kit._model.likelihood import Draw, Moments
+from kit._model.parameters import Globals
 from kit._model.terms import MAIN, Array, Problem, TermList, slabs
 
 # Correlated weak terms count one effect many times. Without a cap they could seem to explain more

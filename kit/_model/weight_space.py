@@ -10,7 +10,8 @@ from jaxtyping import Float
 from scipy.linalg import qr
 
 from kit._model import linalg
-from kit._model.hierarchy import Globals, prior_variances
+from kit._model.hierarchy import prior_variances
+from kit._model.parameters import Globals
 from kit._model.remainder import Remainder
 from kit._model.terms import Array, Problem, TermList, slabs
 from kit._model.weight_conditional import Products, Reduced, WeightConditioner

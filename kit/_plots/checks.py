@@ -125,7 +125,7 @@ def predictions(
     style.title(ax, scores, ", ")
     name = style.response_name(fit)
     ax.set_xlabel(style.folded(f"Observed {name}" + " per trial" * _has_trials(fit)), **PLAIN)
-    name = "probability" if design.family == "binomial" else name
+    name = "probability" if "trials" in design.family.arguments else name
     ax.set_ylabel(style.folded(f"Predicted {name}" + "\n(leave-one-out)" * (X is None)), **PLAIN)
     return ax
 
@@ -136,7 +136,7 @@ def _class_labels(fit: Fit) -> list[str]:
 
 
 def _has_trials(fit: Fit) -> bool:
-    return fit._record.design.family == "binomial" and fit.event is None
+    return "trials" in fit._record.design.family.arguments and fit.event is None
 
 
 def _new_response(fit: Fit, X: Any, y: Any, trials: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from kit._data.names import is_label, plain
 from kit._errors import InputError
-from kit._model.families import Outcome
+from kit._model.families.base import Outcome
 from kit._plots import style
 from kit._plots.findings import Estimates, ranked_findings
 from kit._plots.style import LEVEL, PLAIN

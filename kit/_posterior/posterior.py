@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.hierarchy import Globals
+from kit._model.parameters import DECLARED
 from kit._model.terms import TermList
 from kit._posterior.effects import Effects
 from kit._posterior.grouping import choose_groups
@@ -71,19 +71,17 @@ class Posterior:
     @property
     def scales(self) -> dict[str, Float[np.ndarray, "chain draw"]]:
         """The global scales that the model has, and its family's nuisance, by public name."""
-        sigma, tau, rho, square, slab = self.stream.scales()
-        free = Globals(*self.stream.sampler.prior.free)
-        optional = {
-            "tau2": (free.rho, rho * tau**2),
-            "tau_squares": (free.square, square * tau**2),
-            "slab": (free.slab, slab),
+        sampler, values, law = self.stream.sampler, self.stream.scales(), self.stream.law()
+        # σ and τ₁ are shown even if they are fixed.
+        shown = sampler.prior.free._replace(sigma=law is None or law.has_sigma, tau=True)
+        scales = {
+            each.public_name: value * values.tau**each.tau_power
+            for each, value, is_shown in zip(DECLARED, values, shown, strict=True)
+            if is_shown
         }
-        present = {name: values for name, (has, values) in optional.items() if has}
-        law = self.stream.law()
-        if law is not None and law.nuisance_name:
-            present[law.nuisance_name] = law.nuisance
-        noise = {"sigma": sigma} if law is None or law.has_sigma else {}
-        return noise | {"tau1": tau} | present
+        if law is not None and law.own_nuisance:
+            scales[law.own_nuisance.name] = law.nuisance
+        return scales
 
     @cached_property
     def shrinkage(self) -> tuple[Float[np.ndarray, " mains"], Float[np.ndarray, "chain draw"]]:

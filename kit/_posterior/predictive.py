@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import gammaincinv, logsumexp, ndtri, softmax
 
-from kit._model.families import Discrete, Family
+from kit._model.families.base import Family
+from kit._model.families.discrete import Discrete
 from kit._posterior.mixture import Mixture
 
 POINTS = 1_000  # the fewest that stand for a posterior in the interval of a new observation

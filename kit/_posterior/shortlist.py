@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import Globals, prior_variances
+from kit._model.hierarchy import prior_variances
+from kit._model.parameters import Globals
 from kit._model.terms import Rows, Structure, TermList
 from kit._posterior.stream import Stream
 from kit._sampling.chain import MarginalSampler

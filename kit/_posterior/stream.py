@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.families import Family
-from kit._model.hierarchy import Globals
+from kit._model.families.base import Family
 from kit._model.likelihood import Conditioner, Reader, Sampling
+from kit._model.parameters import Globals
 from kit._model.rotation import RotatedConditioner, Rotation
 from kit._model.terms import Observed, Problem
 from kit._parallel import in_threads

@@ -13,7 +13,6 @@ import xarray as xr
 from kit._data.counts import Event
 from kit._data.encoding import NewRows
 from kit._data.names import check_option, counted, warn
-from kit._data.response import CONTINUOUS
 from kit._diagnostics.caveat import Caveat
 from kit._diagnostics.data import data_caveats
 from kit._diagnostics.verdict import Diagnostics, Verdict, diagnose
@@ -200,7 +199,7 @@ class Fit:
         """The mean of each row used, in order, as predicted from the other rows. For the
         binomial family it is a probability."""
         design, mean = self._record.design, self._left_out.prediction()
-        return design.link(mean) if design.family in CONTINUOUS else mean
+        return design.link(mean) if design.family.has_sigma else mean
 
     def to_datatree(self, terms: Any = None) -> xr.DataTree:
         """For ArviZ. `posterior` has the global scales, and `effect` for the `terms`, which are
@@ -327,8 +326,10 @@ class Fit:
         return _draws(values, "term", np.array(list(map(self._namer.text, pooled)), str), "effect")
 
     def _new_rows(self, X: Any, offset: Any, trials: Any, unseen: str) -> NewRows:
-        if trials is not None and (family := self._record.design.family) != "binomial":
-            raise InputError(f'trials was given, but the fit has family="{family}". Leave it out.')
+        if trials is not None and "trials" not in (family := self._record.design.family).arguments:
+            raise InputError(
+                f'trials was given, but the fit has family="{family.name}". Leave it out.'
+            )
         return self._encoding.rows(X, offset=offset, trials=trials, unseen=unseen)
 
 

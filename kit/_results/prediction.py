@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from kit._data.encoding import Encoding, NewRows
 from kit._errors import InputError
-from kit._model.families import Discrete
+from kit._model.families.discrete import Discrete
 from kit._model.likelihood import Conditioner, Reader
 from kit._model.terms import ELEMENTS_PER_SLAB, Rows, slabs
 from kit._posterior import predictive

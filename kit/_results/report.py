@@ -63,7 +63,7 @@ def report(posterior: Posterior, record: Record, namer: Namer, verdict: Verdict)
             *lines.findings(),
             *lines.covariates(),
             "",
-            *_noise({name: values.mean() for name, values in draws.items()}),
+            *design.family.describe_noise({name: values.mean() for name, values in draws.items()}),
             *_data(design, lines.shown),
             *_verdict(record, verdict),
             *verdict.diagnostics.problems,
@@ -191,14 +191,7 @@ def _family(design: Design) -> list[Block]:
         return []
     link, event = design.outcome.kind.link, design.encoding.event
     of = "" if event is None else f" that {design.encoding.response_name} is {event!r}"
-    return [f"Family: {design.family}" + (f". Effects are on the {link}{of}." if link else "")]
-
-
-def _noise(scales: dict[str, float]) -> list[Block]:
-    if "nu" in scales:
-        return [f"Noise scale: {scales['sigma']:.3g}, with {scales['nu']:.3g} degrees of freedom"]
-    titles = {"sigma": "Noise sd", "dispersion": "Dispersion"}
-    return [f"{title}: {scales[name]:.3g}" for name, title in titles.items() if name in scales]
+    return [f"Family: {design.family.name}" + (f". Effects are on the {link}{of}." if link else "")]
 
 
 def _rounded(value: float, sd: float) -> str:

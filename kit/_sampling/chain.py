@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from kit._jax_settings import own_settings
-from kit._model.families import Outcome
-from kit._model.hierarchy import NOISE_FLOOR, Globals, Hierarchy
+from kit._model.families.base import Outcome
+from kit._model.hierarchy import Hierarchy
 from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.latent import Working
 from kit._model.likelihood import Conditioner, Density, Draw, Likelihood
+from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
 from kit._model.terms import MAIN, Problem
 from kit._sampling.hints import ON, Coach, Hints, Memory
 from kit._sampling.memo import Memo
@@ -286,11 +287,9 @@ class MarginalSampler:
         kept = (rng.random(found.terms.size) < share) | is_beyond_doubt
         left_out = self.problem.rows.combine(found.terms, found.effects * ~kept)
         noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
-        guess = Globals(noise, prior.tau0, 0.3, 0.3, prior.slab_scale)
-        if prior.regularized:
-            guess = guess._replace(rho=noise / prior.slab_scale, square=noise / prior.slab_scale)
-        scattered = np.array(guess) * np.exp(rng.uniform(-1, 1, 5) * [0.2, 1.5, 1.5, 1.5, 0.3])
-        scales = Globals(*np.where(prior.free, scattered, prior.pinned))
+        spreads = rng.uniform(-1, 1, len(DECLARED)) * [each.start_spread for each in DECLARED]
+        scattered = [each.start(prior, noise) for each in DECLARED] * np.exp(spreads)
+        scales = Globals(*np.array(prior.with_pinned(Globals(*scattered))))
         if not prior.has_locals:
             return scales, np.ones(len(information))
 

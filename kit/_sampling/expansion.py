@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize
 
-from kit._model.families import Family, Outcome
-from kit._model.hierarchy import NOISE_FLOOR, SLAB_SCALE
+from kit._model.families.base import Family, Outcome
+from kit._model.hierarchy import SLAB_SCALE
+from kit._model.parameters import NOISE_FLOOR
 from kit._model.terms import WIDE_VARIANCE, Observed, Problem, TermList
 from kit._sampling.pair_scan import Watch, unwatched
 from kit._sampling.scores import Scorer
@@ -20,7 +21,6 @@ from kit._sampling.survey import Survey, survey
 
 MAX_ROUNDS = 4  # of choosing terms on the working data, and fitting them
 MAX_STEPS, TOLERANCE = 100, 1e-4  # of Newton's method, and of the log density that it gains
-NUISANCE_RANGES = {"nu": (2.0, 100.0), "dispersion": (1e-6, 1e3)}  # a smaller ν can interpolate
 STEP_SIZES = 0.5 ** np.arange(20)
 
 
@@ -114,7 +114,7 @@ def _fit(
 
 
 def _best_law(outcome: Outcome, law: Family, latent: np.ndarray) -> Family:
-    if law.nuisance_name is None:
+    if law.own_nuisance is None:
         return law
 
     def at(logs: np.ndarray) -> Family:
@@ -124,6 +124,6 @@ def _best_law(outcome: Outcome, law: Family, latent: np.ndarray) -> Family:
         return -(outcome.log_likelihood(at(logs), latent) + at(logs).log_prior()) / len(latent)
 
     count = 1 + law.has_sigma
-    bounds = np.log([NUISANCE_RANGES[law.nuisance_name], (NOISE_FLOOR, 1e100)])[:count]
+    bounds = np.log([law.own_nuisance.bounds, (NOISE_FLOOR, 1e100)])[:count]
     start = np.log([law.nuisance, law.sigma])[:count].clip(*bounds.T)
     return at(minimize(loss, start, bounds=bounds, options={"maxiter": 10}).x)

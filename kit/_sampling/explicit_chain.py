@@ -15,9 +15,10 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from kit._compiled import compiled
 from kit._jax_settings import own_settings
 from kit._model.explicit import SampledConditioner, explicit_model
-from kit._model.families import Outcome
-from kit._model.hierarchy import Globals, Hierarchy
+from kit._model.families.base import Outcome
+from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Draw
+from kit._model.parameters import Globals
 from kit._model.terms import Array, Problem
 from kit._sampling.nuts import Transition, nuts_transition, steer
 from kit._sampling.position import Position

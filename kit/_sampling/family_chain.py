@@ -12,12 +12,12 @@ from scipy.special import logsumexp
 
 from kit._compiled import compiled
 from kit._model.explicit import SampledConditioner
-from kit._model.families import Family, Outcome
-from kit._model.hierarchy import Globals, Hierarchy, prior_variances
+from kit._model.families.base import Family, Outcome
+from kit._model.hierarchy import Hierarchy, prior_variances
 from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.latent import FunctionPrior, Gaussian, WeightPrior, Working, inner_products
 from kit._model.likelihood import Conditioner, Draw
-from kit._model.polya_gamma import polya_gamma
+from kit._model.parameters import DECLARED, Globals
 from kit._model.terms import WIDE_VARIANCE, Array, Observed
 from kit._sampling.chain import LESSON_INTERVAL, NO_COEFFICIENTS, ChainState, MarginalSampler
 from kit._sampling.position import Position
@@ -25,10 +25,7 @@ from kit._sampling.sweep import Point, Report, shrunk_covariance
 from kit._sampling.trace import Trace
 
 WINDOW = 12  # points that one move along a line chooses among
-# Cycles of the latent values and the row precisions after each sweep, unless they cost far more.
-BINOMIAL_CYCLES, STUDENT_CYCLES, CYCLE_OPERATIONS = 12, 3, 1e9
-# Directions in the logs of the globals. One scales every shrunk effect; one σ and no effect.
-STRETCH, WIDEN = np.array([0, 1, -1, -1, 1]), np.array([1, -1, 1, 1, 0])
+CYCLE_OPERATIONS = 1e9  # for all cycles of the latent values after one sweep
 MAX_PARTICLES, PARTICLE_ELEMENTS, ROTATIONS = 64, 2**19, 2
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
 # them have the posterior's variance to within about 0.25%.
@@ -63,7 +60,7 @@ class FamilySampler(MarginalSampler):
     def draw(self, state: ChainState) -> Draw:
         """In weight space it keeps the coefficients, which are fewer than the rows."""
         working, (scales, local) = _working(state), jax.device_get(state.point[:2])
-        nuisance = working.nuisance if self.outcome.kind.nuisance_name else None
+        nuisance = working.nuisance if self.outcome.nuisance_name else None
         if self.columns is None:
             return Draw(scales, local, NO_COEFFICIENTS, self._kept_data(state), nuisance)
         return Draw(scales, local, working.latent[self._rows :].copy(), None, nuisance)
@@ -103,7 +100,7 @@ class FamilySampler(MarginalSampler):
         return WeightPrior(self.columns, np.sqrt(variances), len(fixed))
 
     def _move_nuisance(self, rng: np.random.Generator, working: Working, sigma: float) -> Working:
-        if self.outcome.kind.nuisance_name is None:
+        if self.outcome.nuisance_name is None:
             return working
 
         def log_density(steps: np.ndarray) -> np.ndarray:
@@ -131,7 +128,7 @@ class AugmentedSampler(FamilySampler):
             working = working._replace(latent=posterior.mean + posterior.noise(rng, 1)[0])
             # The precisions are integrated out of these moves, and so are drawn afresh after them.
             working = self._move_nuisance(rng, working, float(scales.sigma))
-            if Globals(*self.prior.free).tau:
+            if self.prior.free.tau:
                 scales, by = self._move_globals(rng, working, scales)
                 prior, working = prior.stretched(by), working._replace(latent=by * working.latent)
             law = self.outcome.law(working.nuisance, float(scales.sigma))
@@ -141,7 +138,7 @@ class AugmentedSampler(FamilySampler):
 
     @property
     def _cycles(self) -> int:
-        most = STUDENT_CYCLES if self.outcome.kind.has_sigma else BINOMIAL_CYCLES
+        most = self.outcome.kind.augmentation_cycles
         if self.columns is None:
             return most
         return int(np.clip(CYCLE_OPERATIONS / self._rows / len(self.columns) ** 2, 1, most))
@@ -151,17 +148,18 @@ class AugmentedSampler(FamilySampler):
     ) -> tuple[Globals, float]:
         """Along the direction that the precisions would hold back: σ, or else the size of all the
         effects together. Also returns the factor by which the latent vector grows."""
-        free, is_stretch = np.array(self.prior.free), not self.outcome.kind.has_sigma
-        if not (is_stretch or free[0]):
+        free, is_stretch = self.prior.free, not self.outcome.kind.has_sigma
+        if not (is_stretch or free.sigma):
             return scales, 1.0
-        direction = (STRETCH if is_stretch else WIDEN) * free
+        powers = [each.with_effects if is_stretch else each.with_sigma for each in DECLARED]
+        direction = np.multiply(powers, free)
         latent, coefficients = np.split(working.latent, [self._rows])
         fixed = coefficients[: len(self.problem.rows.fixed)]
 
         def log_density(steps: np.ndarray) -> np.ndarray:
             moved = np.array(scales) * np.exp(np.outer(steps, direction))
             by = np.exp(steps * is_stretch)
-            law = self.outcome.law(working.nuisance, moved[:, :1])
+            law = self.outcome.law(working.nuisance, Globals(*moved.T).sigma[:, None])
             # The shrunk coefficients keep their ratio to their scales. The fixed ones have none.
             of_fixed = len(fixed) * np.log(by) - by**2 * (fixed @ fixed) / (2 * WIDE_VARIANCE)
             fit = self.outcome.log_likelihood(law, np.outer(by, latent))
@@ -171,12 +169,9 @@ class AugmentedSampler(FamilySampler):
         return Globals(*np.array(scales) * np.exp(step * direction)), np.exp(step * is_stretch)
 
     def _augment(self, rng: np.random.Generator, law: Family, latent: np.ndarray) -> Observed:
-        y, shift = self.outcome.values, self.outcome.shift
-        if law.has_sigma:
-            rate = (law.nuisance + ((y - shift - latent) / law.sigma) ** 2) / 2
-            return Observed(y - shift, rng.gamma((law.nuisance + 1) / 2, 1 / rate))
-        precision = polya_gamma(rng, law.trials, shift + latent)
-        return Observed((y - law.trials / 2) / precision - shift, precision)
+        shift = self.outcome.shift
+        response, precision = law.augment(rng, self.outcome.values, shift + latent)
+        return Observed(response - shift, precision)
 
 
 class CorrectedSampler(FamilySampler):

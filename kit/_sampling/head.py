@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
+from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Cache, Density
+from kit._model.parameters import Globals, along_sigma, log_half_cauchy
 from kit._model.terms import Array
 
 GLOBALS = len(Globals._fields)
@@ -49,9 +50,9 @@ class HeadSpace(NamedTuple):
         return self.head < len(self.tail_local)
 
     def encode(self, scales: Globals, head_local: Float[Array, " k"]) -> Array:
-        sigma, tau, rho, square, slab = scales
-        bound = sigma * tau * self.cut
-        shared = jnp.array([sigma, sigma * tau, rho / sigma, square / sigma, slab - bound])
+        sigma, tau = scales.sigma, scales.tau
+        sheared = along_sigma(scales, 1 / sigma)
+        shared = jnp.array(sheared._replace(sigma=sigma, slab=scales.slab - sigma * tau * self.cut))
         excess = self.prior.raw(head_local, scales) - self.prior.raw(self.cut, scales)
         excess = excess * (sigma * tau) ** self.anchored
         moving = jnp.concatenate([jnp.array(self.prior.free), self._used])
@@ -59,13 +60,13 @@ class HeadSpace(NamedTuple):
 
     def decode(self, position: Array) -> tuple[Globals, Array, Array]:
         """The globals, the head's local scales, and the log prior density of `position`."""
-        prior, free, values = self.prior, Globals(*self.prior.free), jnp.exp(position[:GLOBALS])
-        sigma = values[0] if free.sigma else prior.pinned.sigma
-        tau = values[1] / sigma if free.tau else prior.pinned.tau
-        rho = values[2] * sigma if free.rho else prior.pinned.rho
-        square = values[3] * sigma if free.square else prior.pinned.square
-        slab = values[4] + sigma * tau * self.cut if free.slab else prior.pinned.slab
-        scales = Globals(sigma, tau, rho, square, slab)
+        prior, logs = self.prior, Globals(*position[:GLOBALS])
+        values = Globals(*jnp.exp(position[:GLOBALS]))
+        sigma = values.sigma if prior.free.sigma else prior.pinned.sigma
+        scales = prior.with_pinned(along_sigma(values, sigma)._replace(sigma=sigma))
+        tau = scales.tau
+        if prior.free.slab:
+            scales = scales._replace(slab=values.slab + sigma * tau * self.cut)
 
         log_excess = position[GLOBALS:] - self.anchored * jnp.log(sigma * tau)
         raw = prior.raw(self.cut, scales) + jnp.exp(log_excess)
@@ -73,7 +74,7 @@ class HeadSpace(NamedTuple):
         log_prior = prior.log_density(scales) + jnp.where(self._used, head_density, 0.0).sum()
         if prior.regularized:
             log_prior += prior.log_local_density(self.tail_local, scales).sum()
-            log_prior += position[4] - jnp.log(slab)
+            log_prior += logs.slab - jnp.log(scales.slab)
         return scales, jnp.where(self._used, prior.effective(raw, scales), 0.0), log_prior
 
     def potential(self, position: Array) -> Array:

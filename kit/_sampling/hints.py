@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import Globals, Hierarchy
+from kit._model.hierarchy import Hierarchy
+from kit._model.parameters import DECLARED, Globals
 from kit._model.terms import Array, TermList
 from kit._sampling.head import GLOBALS
 from kit._sampling.scores import Scorer, largest
@@ -108,7 +109,7 @@ class Coach(NamedTuple):
             head_size = d
         nudges = np.clip(steady.sum() + 4 - head_size, 0, 64) / 3 * (head_size < d)
         pair_flips = PAIR_FLIPS * (self.candidates.size > 0)
-        rescales = RESCALES * any(self.prior.free[:2])
+        rescales = RESCALES * (self.prior.free.sigma or self.prior.free.tau)
         anchors = largest(size * steady, min(steady.sum(), BLOCK_SLOTS))
         anchors = np.pad(anchors, (0, BLOCK_SLOTS - len(anchors)), constant_values=d)
         learned = Hints(
@@ -143,7 +144,9 @@ class Coach(NamedTuple):
     def _inverse_masses(self, memory: Memory, head_size: int) -> tuple[np.ndarray, np.ndarray]:
         """One over the mean squared gradient, which is the curvature, pulled towards a guess."""
         guess = np.ones(len(memory.visits))
-        guess[:GLOBALS] = 2.0 * self.scorer.problem.rows.size, 2.0 + head_size / 2, 2.0, 2.0, 16.0
+        guess[:GLOBALS] = [
+            each.curvature(self.scorer.problem.rows.size, head_size) for each in DECLARED
+        ]
         weight = np.where(np.arange(len(guess)) < GLOBALS, 1.0, 10.0)
         inverse_mass = (memory.visits + weight) / (memory.curvature + weight * guess)
         return inverse_mass[:GLOBALS] * self.prior.free, inverse_mass[GLOBALS:]

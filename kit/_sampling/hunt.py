@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax, random
 from jaxtyping import Bool, Float
 
-from kit._model.hierarchy import Globals
 from kit._model.kernel_likelihood import KernelLikelihood
+from kit._model.parameters import Globals
 from kit._model.terms import Array
 from kit._sampling import moves
 from kit._sampling.hints import ON, Hints

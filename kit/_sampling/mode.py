@@ -11,8 +11,8 @@ import optax
 
 from kit import _stopping
 from kit._compiled import compiled
-from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
+from kit._model.parameters import Globals
 from kit._model.terms import Array
 from kit._sampling.chain import HEAD_SLOTS, NO_COEFFICIENTS, MarginalSampler
 from kit._sampling.head import HeadSpace
@@ -89,7 +89,7 @@ def _climb(space: HeadSpace, scales: Globals, head_local: np.ndarray) -> _Peak:
 
 def _denser(sampler: MarginalSampler, peak: _Peak) -> Iterator[tuple[Globals, np.ndarray]]:
     """Points at which the peak's large effects keep their sizes, and the rest explain more."""
-    old, free = peak.scales, Globals(*sampler.prior.free)
+    old, free = peak.scales, sampler.prior.free
     breadth = sampler.scorer.information.sum() / sampler.problem.rows.size  # D, if standardised
     for of_mains, of_pairs in itertools.product(
         MAIN_SHARES, PAIR_SHARES[: None if free.rho else 1]

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax import lax, random
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import Globals, Hierarchy, log_half_cauchy
+from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Cache, Density
+from kit._model.parameters import Globals, along_sigma, log_half_cauchy
 from kit._model.terms import Array
 from kit._sampling.hints import BLOCK_SLOTS, Hints
 from kit._sampling.memo import Memo
@@ -123,17 +124,14 @@ def rescale(uniforms: Array, target: Target, walker: Walker) -> Proposal:
     alternate. In the logs of all scales this is a translation, so there is no Jacobian.
     """
     prior, old, local, index = target.prior, walker.scales, walker.local, target.hints.steady
-    free, is_real = Globals(*prior.free), index < len(local)
-    sigma_step, size_step = jnp.exp(
-        RESCALE_WIDTH * (2 * uniforms[:2] - 1) * jnp.sqrt(target.hints.global_inverse_mass[:2])
-    )
+    free, is_real = prior.free, index < len(local)
+    inverse_mass = Globals(*target.hints.global_inverse_mass)
+    widths = RESCALE_WIDTH * jnp.sqrt(jnp.array([inverse_mass.sigma, inverse_mass.tau]))
+    sigma_step, size_step = jnp.exp(widths * (2 * uniforms[:2] - 1))
     size_step = size_step if free.tau else sigma_step
-    scales = old._replace(
-        sigma=old.sigma * sigma_step,
-        tau=old.tau * (size_step / sigma_step),
-        rho=old.rho * sigma_step**free.rho,
-        square=old.square * sigma_step**free.square,
-    )
+    scales = along_sigma(old, sigma_step)
+    scales = prior.with_pinned(scales._replace(tau=scales.tau * size_step))
+    scales = Globals(*(jnp.asarray(each, old.sigma.dtype) for each in scales))
     new = local[index] / size_step
 
     def log_prior(scales: Globals, moved: Array) -> Array:

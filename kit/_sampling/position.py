@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._model.terms import Observed
 
 _RESTART = 3  # keeps these random numbers apart from those of the chain's sweeps

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kit._model.families import Outcome
+from kit._model.families.base import Outcome
 from kit._model.hierarchy import Hierarchy
 from kit._model.likelihood import Conditioner
 from kit._model.terms import Problem

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Float
 
-from kit._model.hierarchy import Globals, prior_variances
+from kit._model.hierarchy import prior_variances
 from kit._model.likelihood import Likelihood
+from kit._model.parameters import Globals
 from kit._model.terms import MAIN, WIDE_VARIANCE, Array, Observed, Structure, TermList
 from kit._model.weight_conditional import Products, Reduced
 from kit._model.weight_space import WeightSpaceLikelihood, weight_log_density
@@ -68,7 +69,8 @@ class FromFeatures(NamedTuple):
         self, local: Array, scales: Globals, size: int
     ) -> tuple[TermList, Float[Array, " p"], Array]:
         """With their prior variances, and the variance that the others add to a row."""
-        structure, (sigma, tau, rho, square, _) = self.structure, scales
+        structure, sigma, tau = self.structure, scales.sigma, scales.tau
+        rho, square = scales.rho, scales.square
         strength = local**2 * self.mean_square
         top = _top(strength, size)
         own, kind, hubs = tau**2 * strength[top], structure.kind[top], size // FEATURES_PER_HUB

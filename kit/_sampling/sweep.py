@@ -9,9 +9,9 @@ from jax import lax, random
 from jaxtyping import Float, Int
 
 from kit._compiled import compiled
-from kit._model.hierarchy import Globals
 from kit._model.kernel_likelihood import KernelLikelihood
 from kit._model.likelihood import Cache, Density, Likelihood
+from kit._model.parameters import Globals
 from kit._model.terms import Array
 from kit._sampling import moves
 from kit._sampling.head import GLOBALS, HeadSpace, select_head

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from kit import _stopping
-from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
+from kit._model.parameters import Globals
 from kit._model.terms import Observed
 
 

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 from kit._model import kernel_likelihood, linalg, terms
-from kit._model.hierarchy import Globals
 from kit._model.kernel_likelihood import ROUGH_SIGNAL, KernelLikelihood
+from kit._model.parameters import Globals
 from kit._model.weight_space import WeightSpaceLikelihood, reduce_rows
 from tests.oracles import DESIGNS, Explicit, quick, random_scales, slopes
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kit._model.polya_gamma import kept, polya_gamma
+from kit._model.families.polya_gamma import kept, polya_gamma
 from tests.oracles import MAX_Z, mean_z
 
 DRAWS = 100_000

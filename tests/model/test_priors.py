@@ -7,7 +7,8 @@ from scipy import optimize, stats
 from kit._data.design import prepare
 from kit._errors import InputError
 from kit._model.explicit import explicit_model
-from kit._model.hierarchy import Globals, Hierarchy
+from kit._model.hierarchy import Hierarchy
+from kit._model.parameters import Globals
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
 
 

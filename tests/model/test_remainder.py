@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from scipy.linalg import hadamard
 from scipy.sparse import csr_array
 
-from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
+from kit._model.parameters import Globals
 from kit._model.remainder import Remainder
 from kit._model.terms import Observed, Rows
 from kit._model.weight_space import WeightSpaceLikelihood

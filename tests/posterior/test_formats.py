@@ -10,10 +10,11 @@ import pytest
 import xarray as xr
 
 import kit
-from kit import _methods, _run, _setup
+from kit import _methods, _run
 from kit._io import checkpoint, files, schema, tuning
 from kit._io.schema import FORMAT_VERSION
 from kit._model import hierarchy
+from kit._model.families import binomial
 from tests.oracles import MAX_Z
 from tests.posterior import cases
 from tests.posterior.saved.make import model, numbers
@@ -39,7 +40,7 @@ def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, monk
     monkeypatch.setattr(hierarchy, "SLAB_SCALE", 9.0)
     monkeypatch.setattr(hierarchy, "EVENTS_PER_LARGE_EFFECT", 50)
     monkeypatch.setattr(_methods, "MAX_TERMS", 1)
-    monkeypatch.setattr(_setup, "MAX_AUGMENTED_TRIALS", 0)
+    monkeypatch.setattr(binomial, "MAX_AUGMENTED_TRIALS", 0)
     fit, expected = kit.load(path), json.loads(path.with_suffix(".json").read_text())
     found = numbers(fit, pd.DataFrame(expected["new"]))
     for name, values in expected["numbers"].items():

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kit
 from kit._data.design import prepare
 from kit._methods import Settings
+from kit._model.families.binomial import Binomial
 from kit._model.terms import Observed
-from kit._sampling import family_chain
 from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
 from kit._sampling.sweep import Point, cache_tail
 from kit._sampling.trace import Trace
@@ -135,7 +135,7 @@ class Joint:
     ],
 )
 def test_a_step_is_invariant(family, trials, method, monkeypatch):
-    monkeypatch.setattr(family_chain, "BINOMIAL_CYCLES", 3)
+    monkeypatch.setattr(Binomial, "augmentation_cycles", 3)
     assert Joint(family, trials, method).worst_z() < MAX_Z
 
 

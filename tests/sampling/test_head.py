@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._methods import Settings
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._sampling.head import HeadSpace, select_head
 from kit._setup import build_sampler
 from tests.oracles import Explicit, ScalePrior, slopes

@@ -14,7 +14,7 @@ from scipy.stats import multivariate_normal
 import kit
 from kit._data.design import prepare
 from kit._methods import Settings
-from kit._model.hierarchy import Globals
+from kit._model.parameters import Globals
 from kit._model.terms import Observed, Rows, TermList
 from kit._model.weight_space import WeightSpaceLikelihood
 from kit._sampling import active, chain

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from kit._model.hierarchy import Globals
 from kit._model.likelihood import Draw
+from kit._model.parameters import Globals
 from kit._sampling.trace import Trace
 from tests.oracles import quick
 

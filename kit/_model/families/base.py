@@ -1,0 +1,170 @@
+"""What a family of distributions for y must supply, given the linear predictor η."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.priors import Horseshoe, Prior
+from kit._model.terms import Array, Observed
+
+LEAST_PRECISION = 1e-8  # of a row that is fitted beyond all doubt
+
+
+class Nuisance(NamedTuple):
+    """A family's own positive parameter."""
+
+    name: str
+    bounds: tuple[float, float]  # of its estimate in the initial fit
+
+
+class Advice(NamedTuple):
+    """The parts of messages that depend on the family."""
+
+    instead_of_weights: str = ""
+    for_fractions: str = ""  # where y must hold whole numbers
+    for_overdispersion: str = ""  # empty if the family fits its own variance
+    for_uneven_noise: str = ""
+    for_excess_zeros: str = ""
+
+
+class Simulation(NamedTuple):
+    """The effects that `kit.datasets.simulate` uses."""
+
+    least_main: float = 1.0
+    most_main: float = 3.0
+    pair: float = 1.0
+    intercept: float = 0.0
+
+
+class Given(NamedTuple):
+    """The response in the user's units, with no value missing."""
+
+    values: Float[np.ndarray, " n"]
+    trials: Float[np.ndarray, " n"]
+    offset: Float[np.ndarray, " n"]
+    weights: Float[np.ndarray, " n"]
+
+
+class Scaled(NamedTuple):
+    """What the likelihood sees."""
+
+    observed: Observed  # unless y is Gaussian, its working data when only the intercept is fitted
+    center: float
+    spread: float = 1.0
+    weight_scale: float = 1.0
+    outcome: "Outcome | None" = None
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """The fields broadcast against η. A family ignores those that it does not have."""
+
+    trials: Array = 1.0
+    nuisance: Array = 1.0
+    sigma: Array = 1.0
+
+    name: ClassVar[str]
+    link: ClassVar[str] = ""  # what η is of y, in words
+    has_sigma: ClassVar[bool] = True  # so y is continuous; otherwise σ is 1
+    is_conjugate: ClassVar[bool] = False  # the coefficients integrate out with no latent values
+    own_nuisance: ClassVar[Nuisance | None] = None
+    arguments: ClassVar[tuple[str, ...]] = ()  # of `kit.fit`, that not every family takes
+    default_prior: ClassVar[Prior] = Horseshoe()
+    augmentation_cycles: ClassVar[int] = 0  # of the latent values, after each sweep
+    advice: ClassVar[Advice] = Advice()
+    simulation: ClassVar[Simulation] = Simulation()
+
+    @classmethod
+    @abstractmethod
+    def scaled(cls, given: Given, standardize: bool) -> Scaled: ...
+
+    @classmethod
+    def with_noise(cls, noise: float) -> "Family":
+        """For `kit.datasets.simulate`."""
+        return cls(sigma=noise)
+
+    @classmethod
+    def can_augment(cls, outcome: "Outcome") -> bool:
+        """Whether to sample by `augment`. Otherwise a Gaussian proposal is corrected."""
+        return False
+
+    @classmethod
+    def cases(cls, outcome: "Outcome") -> float:
+        """How many rows very many large effects would have to separate from the others."""
+        return np.inf
+
+    @classmethod
+    def describe_noise(cls, scales: dict[str, float]) -> list[str]:
+        """Lines for the summary, given the posterior means by public name."""
+        return []
+
+    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> Observed:
+        """Random Gaussian data on η, given which its likelihood is theirs."""
+        raise NotImplementedError
+
+    @staticmethod
+    def mean(eta: Array) -> Array:
+        """The expected response, for one trial."""
+        return eta
+
+    @abstractmethod
+    def log_density(self, y: Array, eta: Array) -> Array: ...
+
+    @abstractmethod
+    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The log density's slope in η, and a positive measure of its curvature."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, eta: Array) -> Array: ...
+
+    @abstractmethod
+    def link_variance(self, y: Float[np.ndarray, " n"]) -> Array:
+        """What counts as the noise beside the variance of η."""
+
+    def log_prior(self) -> Array:
+        """Of the log of the nuisance, up to a constant."""
+        return 0.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Outcome:
+    """A response that is not Gaussian. With f the sum of the model's terms, η = `shift` + f."""
+
+    kind: type[Family] = field(metadata={"static": True})
+    values: Float[Array, " n"]  # standardised for Student's t, and otherwise counts
+    trials: Float[Array, " n"]
+    shift: Float[Array, " n"]
+    nuisance: float  # an estimate, for wherever it is not sampled
+
+    @property
+    def family(self) -> str:
+        return self.kind.name
+
+    @property
+    def nuisance_name(self) -> str | None:
+        return self.kind.own_nuisance and self.kind.own_nuisance.name
+
+    @property
+    def is_zero_or_one(self) -> bool:
+        """Whether each row says only if an event happened, as a binary y does."""
+        return not self.kind.has_sigma and self.values.max() <= 1 and self.trials.max() <= 1
+
+    def law(self, nuisance: Array = None, sigma: Array = 1.0) -> Family:
+        return self.kind(self.trials, self.nuisance if nuisance is None else nuisance, sigma)
+
+    def log_likelihood(self, law: Family, latent: Float[np.ndarray, "... n"]) -> Array:
+        return law.log_density(self.values, self.shift + latent).sum(-1)
+
+    def slopes(self, law: Family, latent: Float[np.ndarray, " n"]) -> tuple[Array, Array]:
+        slope, curvature = law.slopes(self.values, self.shift + latent)
+        return slope, curvature.clip(min=LEAST_PRECISION / law.sigma**2)
+
+    def expanded(self, law: Family, latent: Float[np.ndarray, " n"]) -> Observed:
+        """The Gaussian data whose log likelihood has the same slope and curvature at `latent`."""
+        slope, curvature = self.slopes(law, latent)
+        return Observed(latent + slope / curvature, curvature * law.sigma**2)
