@@ -15,7 +15,7 @@ import kit
 from kit._data.design import prepare
 from kit._methods import Settings
 from kit._setup import build_sampler
-from kit._threads import one_blas_thread
+from kit._util.threads import one_blas_thread
 
 ITERATIONS = 1_000
 SHAPES = {

@@ -26,9 +26,9 @@ from scipy.linalg import lapack
 
 import kit
 from kit._data.design import prepare
+from kit._mcmc.chain import DRAWS_BEFORE_HUNTS
+from kit._mcmc.head import HeadSpace
 from kit._methods import Settings
-from kit._sampling.chain import DRAWS_BEFORE_HUNTS
-from kit._sampling.head import HeadSpace
 from kit._setup import build_sampler
 
 NEW_ROWS = 1_000
@@ -56,7 +56,7 @@ def default_fit(n: int, d: int, pairs: tuple, arguments: dict, judge_active: boo
         "draws": len(watched) * len(watched[0]),
         "converged": fit.diagnostics.converged,
         "found_truth": found_truth,
-        "pairs_searched": fit._record.setup.survey.searched,
+        "pairs_searched": fit._record.setup.selection.searched,
         "table_seconds": table_seconds,
     }
     if len(watched[0]) > 8:
@@ -149,7 +149,8 @@ def head_gradient(n: int) -> Row:
     """The exact kernel's gradient in the head's coordinates, against LAPACK's inverse."""
     problem = prepare(*kit.datasets.simulate(n, 100)[:2]).problem
     sampler: Any = build_sampler(Settings(kit.Horseshoe(), "kernel", 1, None, None, 0), problem)
-    scales, local, head, tail = sampler.start(np.random.default_rng(0)).point
+    point = sampler.start(np.random.default_rng(0)).point
+    scales, local, head, tail = point.scales, point.local, point.head, point.tail
     rest, repeats = np.where(np.isin(np.arange(100), head), 0.0, local), max(2, 4_000 // n)
     with jax.enable_x64():
         space = HeadSpace(sampler.likelihood, sampler.prior, tail, rest, head, 0.0, head * 0.0)

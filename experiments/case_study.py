@@ -20,7 +20,7 @@ import pandas as pd
 
 import kit
 from experiments.csv_table import read_csv
-from kit._data.names import counted, listing, suggestion
+from kit._data.names import listing, pluralise, suggestion
 from kit._model.families import FAMILY_NAMES
 
 FIT_FILE = "fit.nc"
@@ -135,7 +135,7 @@ def choose_features(table: pd.DataFrame, options: argparse.Namespace) -> list[st
         return features
 
     if unnamed := [name for name in features if re.fullmatch(r"Unnamed: \d+", name)]:
-        note(f"Left out {counted(len(unnamed), 'column')} without a name, such as row numbers.")
+        note(f"Left out {pluralise(len(unnamed), 'column')} without a name, such as row numbers.")
         features = [name for name in features if name not in unnamed]
     gaps = table.isna()
     gaps = gaps[~gaps.all(axis=1)]

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from kit import InputError
-from kit._data.names import counted, listing
+from kit._data.names import listing, pluralise
 from kit._data.values import is_blank
 
 # What pandas raises for a file that is absent, is no table, or is a damaged archive.
@@ -229,4 +229,4 @@ def _adds_up(row: np.ndarray, others: np.ndarray, least: int) -> bool:
 
 
 def _rows(rows: pd.Index) -> str:
-    return f"{counted(len(rows), 'row')} ({listing(rows.tolist())})"
+    return f"{pluralise(len(rows), 'row')} ({listing(rows.tolist())})"

@@ -135,7 +135,7 @@ BY_FAMILY = {
     "repeated_measures": Flaw(cases.repeated_measures, [RELATED], {0}),
     "time_series": Flaw(cases.time_series, [RELATED], {0}),
     "curve": Flaw(cases.curve, [{Kind.RIVAL_CURVE}], {0, 1, 2}),
-    "interacting_covariate": Flaw(cases.interacting_covariate, [{Kind.RIVAL_COVARIATE}], {0, 9}),
+    "interacting_covariate": Flaw(cases.interacting_covariate, [{Kind.RIVAL_PAIR}], {0, 9}),
 }
 WARNED = {
     f"{name}_{family}": flaw._replace(make=partial(flaw.make, family=family))

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from kit import _stopping
-from kit._compiled import keeping_programs
 from kit._data.design import Design, prepare
 from kit._data.names import check_option, plain, warn
 from kit._data.roles import Between
@@ -18,21 +16,22 @@ from kit._diagnostics.data import data_caveats
 from kit._diagnostics.wording import word
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
-from kit._jax_settings import own_settings
+from kit._io.record import Record
+from kit._mcmc.chain import MarginalSampler
 from kit._methods import Settings, check_jobs
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.priors import Prior
 from kit._posterior.posterior import Posterior
-from kit._posterior.record import Record
 from kit._posterior.stream import Stream
-from kit._progress import Progress
 from kit._results.fit import Fit, checked, interrupted
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 from kit._run import Run, Runner, rounds
-from kit._sampling.chain import MarginalSampler
-from kit._sampling.mode import find_mode
 from kit._setup import Setup, build_sampler
 from kit._time_limit import TimeLimit
+from kit._util import stopping
+from kit._util.compiled import keeping_programs
+from kit._util.jax_settings import own_settings
+from kit._util.progress import Progress
 
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
 
@@ -166,8 +165,8 @@ class _Fitting:
         saved = None if self.path is None else resume(self.path, design, settings)
         self.data_caveats = data_caveats(design)
         for caveat in self.data_caveats:  # now, and not after minutes of sampling
-            warn(word(caveat, Namer(design.encoding, design.problem)).text)
-        self.progress.begin("surveying the data")
+            warn(word(caveat, TermNames(design.encoding, design.problem)).text)
+        self.progress.begin("selecting terms to start from")
         watch = _ScanWatch(self.progress, self.limit)
         setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome, watch)
         self.design, self.record = design, partial(Record, design, settings, setup)
@@ -197,12 +196,14 @@ class _Fitting:
         return self._fit_of(self.runner.run)
 
     def _mode(self, sampler: MarginalSampler) -> Run:
+        from kit._mcmc.map import find_mode
+
         self.progress.begin("finding the mode")
         began = time.perf_counter()
         try:
-            with own_settings(), keeping_programs(), _stopping.when(self.limit.has_passed):
+            with own_settings(), keeping_programs(), stopping.when(self.limit.has_passed):
                 mode = find_mode(sampler, np.random.default_rng(self.settings.seed))
-        except _stopping.Stopped:
+        except stopping.Stopped:
             raise self.limit.before_mode() from None
         return Run([], [mode], time.perf_counter() - began)
 
@@ -230,7 +231,7 @@ class _ScanWatch:
             self.first = None
             self.progress.begin("searching the pairs", "share")
         elif share == 1:
-            self.progress.begin("surveying the data")
+            self.progress.begin("selecting terms to start from")
         elif self.first is None:  # the time until now was mostly preparation
             self.first = share, self.limit.spent
         else:

@@ -8,11 +8,11 @@ from typing import Any
 
 from kit._data.names import check_option
 from kit._errors import InputError
-from kit._memory import allowance
 from kit._model.families import FAMILIES
 from kit._model.priors import Prior
 from kit._run import draw_cap
-from kit._sampling.active import ACTIVE_TERMS
+from kit._search.active_set import ACTIVE_TERMS
+from kit._util.memory import allowance
 
 # Past these a fit takes days. Factorising is cubic in the kernel's rows and in explicit terms.
 MAX_KERNEL_ROWS = 5_000

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit import _stopping
-from kit._compiled import keeping_programs
-from kit._parallel import Workers
-from kit._progress import Progress
-from kit._sampling.position import Position
-from kit._sampling.sampler import Sampler, State
-from kit._sampling.trace import Trace
-from kit._threads import one_blas_thread
+from kit._mcmc.position import Position
+from kit._mcmc.sampler import Sampler, State
+from kit._mcmc.trace import Trace
 from kit._time_limit import TimeLimit
+from kit._util import stopping
+from kit._util.compiled import keeping_programs
+from kit._util.parallel import Workers, in_threads
+from kit._util.progress import Progress
+from kit._util.threads import one_blas_thread
 
 FIRST_ROUND_DRAWS = 800  # over all chains; fewer rarely reach the required ESS
 ROUND_GROWTH = 1.4
@@ -63,7 +63,7 @@ def rounds(sampler: Sampler, chains: int) -> list[int]:
 
 
 class Runner:
-    """Chains are threads, so they share the data and one compiled sweep, unless joblib is
+    """Chains are threads, so they share the data and the compiled moves, unless joblib is
     configured otherwise. Slices of time vary from run to run, but never change the draws.
 
     `run` is how far they have come, also after an exception. `save` returns whether it succeeded.
@@ -79,6 +79,7 @@ class Runner:
     ) -> None:
         self._warmup, self._workers = sampler.warmup, Workers(sampler, n_jobs)
         self._progress, self._limit, self._save = progress, limit or TimeLimit(), save
+        self._sampler = sampler
         self._slices: list[_Slice] = []
         self.run = NOT_STARTED
 
@@ -99,7 +100,8 @@ class Runner:
         targets = [each for each in targets[:-1] if each >= max(run.draws)] + targets[-1:]
         try:
             with keeping_programs():
-                self._restart_untuned()
+                self._resume()
+                self._compile()
                 if not self._warm_up():
                     return False
                 for target in targets:
@@ -116,13 +118,20 @@ class Runner:
     def _may_stop(self) -> bool:
         return self.run.common_draws > 0
 
-    def _restart_untuned(self) -> None:
-        """Those that another release saved."""
+    def _resume(self) -> None:
+        """A chain that was read from a file has only its position so far."""
         states = dict(enumerate(self.run.states))
-        untuned = {at: (state,) for at, state in states.items() if isinstance(state, Position)}
-        if untuned:
-            self._workers.run(_restart, untuned, states)
+        saved = {at: (state,) for at, state in states.items() if isinstance(state, Position)}
+        if saved:
+            self._workers.run(_resumed, saved, states)
             self.run = self.run._replace(states=list(states.values()))
+
+    def _compile(self) -> None:
+        """Left to the chains, all of them would wait for each program in turn."""
+        if self._workers.is_local and self._workers.count > 1:
+            self._progress.begin("compiling")
+            calls = self._sampler.compilations(self.run.states[0])
+            in_threads(dict(enumerate(calls)), self._workers.count, {})
 
     def _warm_up(self) -> bool:
         # The first slice compiles, so it takes a second one to tell how long the rest would need.
@@ -198,9 +207,9 @@ def _start(sampler: Sampler, rng: np.random.Generator) -> State:
         return sampler.start(rng)
 
 
-def _restart(sampler: Sampler, position: Position) -> State:
+def _resumed(sampler: Sampler, position: Position) -> State:
     with one_blas_thread():
-        return sampler.restart(position)
+        return position.resumed(sampler)
 
 
 def _advance(
@@ -209,5 +218,5 @@ def _advance(
     end = time.monotonic() + seconds
     with one_blas_thread():  # also in another process
         return sampler.advance(
-            state, until - state.sweeps, lambda: time.monotonic() >= end or _stopping.requested()
+            state, until - state.sweeps, lambda: time.monotonic() >= end or stopping.requested()
         )

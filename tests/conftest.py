@@ -10,7 +10,7 @@ import pytest
 def pytest_configure(config):
     # JAX reads these variables when it is imported, so that must come later.
     flags = "--xla_backend_optimization_level=1"  # most of the suite's time is compiling
-    if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_sampling/sweep.py
+    if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_mcmc/config.py
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"

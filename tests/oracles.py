@@ -9,7 +9,7 @@ from scipy import stats
 
 import kit
 from kit._model.parameters import Globals
-from kit._model.terms import MAIN, Observed, Problem, Rows, Structure, TermList
+from kit._model.terms import MAIN, Observed, Problem, Rows, TermList, TermStructure
 
 WIDE_SD = 10.0
 MAX_Z = 4.5  # a correct sampler exceeds it once in 150,000 statistics
@@ -64,7 +64,7 @@ class Explicit:
             np.concatenate([self.d + np.arange(counts[0]), self.mains, self.one]),
             np.concatenate([np.full(counts[0] + counts[1], MAIN), self.other]),
         )
-        self.problem = Problem(rows, observed, Structure.build(*layout))
+        self.problem = Problem(rows, observed, TermStructure.build(*layout))
         self.matrix = self.design(rows)
 
     @classmethod
@@ -142,7 +142,7 @@ def slopes(function, at, step=1e-2):
     )
 
 
-class ScalePrior:
+class OraclePrior:
     """The prior of the scales, for n rows and d features, from scipy's distributions."""
 
     def __init__(self, prior, n, d):

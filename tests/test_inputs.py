@@ -8,8 +8,8 @@ import scipy.sparse
 
 import kit
 from kit._data.design import prepare
-from kit._sampling.scores import Scorer
-from kit._sampling.survey import survey
+from kit._search.forward_selection import forward_selection
+from kit._search.scores import Scorer
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -61,7 +61,7 @@ def test_a_pair_without_main_effects():
 def test_a_square_without_a_main_effect_is_surveyed():
     X = cases.centred(200, 5000)
     problem = prepare(X, 0.7 * X[:, 9] ** 2 + cases.noise(200), pairs=False, squares=True).problem
-    assert (9, 9) in zip(*survey(Scorer.build(problem)).terms, strict=True)
+    assert (9, 9) in zip(*forward_selection(Scorer.build(problem)).terms, strict=True)
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])

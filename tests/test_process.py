@@ -1,6 +1,7 @@
 """A fit as a guest in the caller's process: its settings, threads, memory and screen."""
 
 import gc
+import subprocess
 import sys
 import threading
 import tracemalloc
@@ -19,8 +20,9 @@ from jax.extend.backend import get_backend
 from threadpoolctl import ThreadpoolController
 
 import kit
-from kit import _compiled, _fit, _memory, _parallel, _progress, _run, _threads
+from kit import _fit, _run
 from kit._results import prediction
+from kit._util import compiled, memory, parallel, progress, threads
 from kit.sklearn import KITRegressor
 from tests.posterior import cases
 
@@ -68,7 +70,7 @@ def configured(settings):
     ],
 )
 def test_every_method_and_family_runs_in_threads_under_any_settings(method, family, monkeypatch):
-    monkeypatch.setattr(_parallel, "thread_count", lambda n_jobs: 2 if n_jobs == -1 else 1)
+    monkeypatch.setattr(parallel, "thread_count", lambda n_jobs: 2 if n_jobs == -1 else 1)
     y = Y if family in ("gaussian", "student_t") else (Y > 50).astype(int)
     options = BRIEF | {"method": method, "family": family, "progress": False}
     with configured(ODD_SETTINGS), joblib.parallel_config(prefer="processes"):
@@ -105,7 +107,7 @@ def test_overlapping_fits_hold_blas_to_one_thread_and_then_restore_it():
     entered, first_left, seen = threading.Event(), threading.Event(), []
 
     def second():
-        with _threads.one_blas_thread():
+        with threads.one_blas_thread():
             entered.set()
             first_left.wait(30)
             seen.append(counts())
@@ -120,7 +122,7 @@ def test_overlapping_fits_hold_blas_to_one_thread_and_then_restore_it():
     set_count(3)
     try:
         before = counts()
-        with _threads.one_blas_thread():
+        with threads.one_blas_thread():
             other.start()
             entered.wait(30)
         first_left.set()
@@ -140,7 +142,7 @@ def test_a_blas_with_a_limit_for_each_thread_is_limited_in_each(monkeypatch):
         own.count = before
 
     stream = cases.quick(X, Y, n_jobs=2, **BRIEF)._stream
-    monkeypatch.setattr(_threads, "_blas", lambda: SimpleNamespace(limit=limit))
+    monkeypatch.setattr(threads, "_blas", lambda: SimpleNamespace(limit=limit))
     assert stream.over_chains(lambda *_: getattr(own, "count", 8)) == [1, 1] and own.count == 8
 
 
@@ -150,21 +152,21 @@ def live_programs():
 
 
 def test_only_the_last_shapes_stay_compiled_but_a_running_fit_keeps_its_own(monkeypatch):
-    monkeypatch.setattr(_compiled, "KEPT_SHAPES", 2)
+    monkeypatch.setattr(compiled, "KEPT_SHAPES", 2)
     traced = []
 
     def double(x):
         traced.append(len(x))
         return 2 * x
 
-    ours, users = _compiled.compiled()(double), jax.jit(double)
+    ours, users = compiled.compiled()(double), jax.jit(double)
     users(np.ones(9))
     before = live_programs()
     for size in (1, 2, 1, 3, 1, 4, 5, 5):
         ours(np.ones(size))
     users(np.ones(9))
     assert traced == [9, 1, 2, 3, 4, 5] and live_programs() == before + 2
-    with _compiled.keeping_programs():
+    with compiled.keeping_programs():
         for size in (6, 7, 8, 6):
             ours(np.ones(size))
     assert traced[6:] == [6, 7, 8] and live_programs() == before + 2
@@ -177,13 +179,18 @@ def test_no_function_of_the_package_is_compiled_without_that_bound():
     assert not found
 
 
-def test_the_reference_model_compiles_nothing_to_start():
-    sampler = _fit.build_sampler(
-        _fit.Settings(kit.Horseshoe(), "explicit", 1, 1, 1, 0), _fit.prepare(X[:23], Y[:23]).sampled
-    )
+def test_importing_leaves_the_slow_libraries_for_when_they_are_needed():
+    slow = {"arviz_stats", "matplotlib", "numpyro", "optax", "scipy.stats"}
+    code = f"import sys, kit; print(sorted({slow} & set(sys.modules)), 'jax' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[] True"
+
+
+def test_the_reference_model_keeps_one_program_for_its_start():
+    problem = _fit.prepare(X[:23], Y[:23]).sampled
+    sampler = _fit.build_sampler(_fit.Settings(kit.Horseshoe(), "explicit", 1, 1, 1, 0), problem)
     before = live_programs()
     sampler.start(np.random.default_rng(0))
-    assert live_programs() == before
+    assert live_programs() <= before + 1
 
 
 def assert_refused_for_memory(message):
@@ -224,7 +231,7 @@ def test_the_limit_of_a_container_or_job_counts(group, root, kind, files, tmp_pa
     for name, value in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{value}\n")
-    monkeypatch.setattr(_memory, "PROC", tmp_path)
+    monkeypatch.setattr(memory, "PROC", tmp_path)
     assert_refused_for_memory("has 1.0 GB .* container or job. Raise that limit")
 
 
@@ -268,7 +275,7 @@ def test_each_phase_has_a_bar_that_knows_its_total_and_shows_while_nothing_moves
 ):
     made, shown, prepare = [], threading.Event(), _fit.prepare
 
-    class Bar(_progress.tqdm):
+    class Bar(progress.tqdm):
         def __init__(self, **options):
             made.append((self, options["total"]))
             super().__init__(**options)
@@ -281,7 +288,7 @@ def test_each_phase_has_a_bar_that_knows_its_total_and_shows_while_nothing_moves
         assert shown.wait(30)
         return prepare(*given, **named)
 
-    monkeypatch.setattr(_progress, "tqdm", Bar)
+    monkeypatch.setattr(progress, "tqdm", Bar)
     monkeypatch.setattr(_fit, "prepare", slow)
     cases.quick(X, Y, progress=True, **BRIEF)
     totals = {bar.desc: total for bar, total in made}

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, get_task_stream
 import kit
 from kit import _run
 from kit._io import files
-from kit._sampling.chain import MarginalSampler
+from kit._mcmc.chain import MarginalSampler
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()

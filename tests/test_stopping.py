@@ -15,10 +15,11 @@ import pandas as pd
 import pytest
 
 import kit
-from kit import _fit, _run, _stopping, _time_limit
+from kit import _fit, _run, _time_limit
 from kit._io import files
-from kit._sampling import pair_scan
-from kit._sampling.chain import MarginalSampler
+from kit._mcmc.chain import MarginalSampler
+from kit._search import pair_scan
+from kit._util import stopping
 from kit.sklearn import KITClassifier, KITRegressor
 from tests.posterior import cases
 from tests.posterior.saved.make import UNFINISHED, samples
@@ -133,7 +134,7 @@ def test_a_limit_ends_the_search_for_the_mode(clock, monkeypatch):
     def endless(*_):
         for _ in range(100):
             clock.wait(1)
-            _stopping.check()
+            stopping.check()
 
     monkeypatch.setattr(_fit, "find_mode", endless)
     with pytest.raises(kit.InputError, match=r"found the mode.*more than 7 seconds"):
@@ -144,7 +145,7 @@ def press_ctrl_c():
     """From a chain's thread, which goes on once it has been asked to stop."""
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
     for _ in range(3_000):
-        if _stopping.requested():
+        if stopping.requested():
             return
         time.sleep(0.01)
     raise AssertionError("the thread was not asked to stop")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.names import counted, is_label, listing, plain
+from kit._data.names import is_label, listing, plain, pluralise
 from kit._data.table import Table, read_vector
 from kit._data.values import decode, distinct_values, read_numbers
 from kit._errors import InputError
@@ -70,7 +70,7 @@ def names_column(trials: Any, table: Table) -> bool:
 def check_successes(values: np.ndarray, trials: np.ndarray, index: pd.Index, subject: str) -> None:
     if (bad := np.flatnonzero(np.isfinite(values) & (values > trials))).size:
         raise InputError(
-            f"{subject} is more than trials in {counted(bad.size, 'row')} (row "
+            f"{subject} is more than trials in {pluralise(bad.size, 'row')} (row "
             f"{plain(index[bad[0]])!r} has {values[bad[0]]:g} of {trials[bad[0]]:g}). "
             "Pass the successes as y, and the successes plus the failures as trials."
         )
@@ -82,7 +82,8 @@ def _check_whole(
     bad = np.flatnonzero(np.isfinite(values) & ((values < least) | (values != values.round())))
     if bad.size:
         raise InputError(
-            f"{subject} must hold whole numbers from {least} up, but in {counted(bad.size, 'row')} "
-            f"it does not ({listing(pd.unique(values[bad]).tolist())}; the first is in row "
+            f"{subject} must hold whole numbers from {least} up, but in "
+            f"{pluralise(bad.size, 'row')} it does not ("
+            f"{listing(pd.unique(values[bad]).tolist())}; the first is in row "
             f"{plain(index[bad[0]])!r}). {remedy}"
         )

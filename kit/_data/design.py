@@ -13,7 +13,7 @@ from kit._data.columns import Columns
 from kit._data.counts import names_column
 from kit._data.encoding import INTERCEPT, Encoding
 from kit._data.gaps import Gaps, count_gaps, find_gaps
-from kit._data.names import Label, check_option, counted, listing, plain, warn
+from kit._data.names import Label, check_option, listing, plain, pluralise, warn
 from kit._data.response import Response
 from kit._data.roles import Request, Roles
 from kit._data.table import Table, read_table
@@ -22,8 +22,8 @@ from kit._errors import InputError
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.families.base import Family, Outcome
 from kit._model.families.gaussian import Gaussian
-from kit._model.rotation import Rotation, first_dependent, scaled_qr
-from kit._model.terms import Problem, Rows, Structure
+from kit._model.terms import Problem, Rows, TermStructure
+from kit._solvers.qr import Rotation, first_dependent, scaled_qr
 from kit._util.moments import ColumnSummary, summarise
 
 MIN_ROWS = 3
@@ -159,7 +159,7 @@ def prepare(
         dropped = int(gaps.rows.sum())
         warn(f"Dropped {dropped:,} of {len(used):,} rows with missing values in {gaps.places}.")
     if left_out:
-        warn(f"Left out {counted(len(left_out), 'constant column')}: {listing(left_out)}.")
+        warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
     rows = encoding.standardise(columns.take(order), used)
     problem = Problem(rows, scaled.observed, structure)
     inverse_r = _inverse_r(rows, encoding.names) if qr else None
@@ -169,7 +169,7 @@ def prepare(
 def _inverse_r(rows: Rows, names: list[Label]) -> Float[np.ndarray, "d d"]:
     if len(rows.features) >= rows.size:
         raise InputError(
-            f"qr=True needs more rows than features, and there are {counted(rows.size, 'row')} "
+            f"qr=True needs more rows than features, and there are {pluralise(rows.size, 'row')} "
             f"and {len(rows.features):,} features. Use fewer features, or leave qr out."
         )
     triangle = scaled_qr(rows.features.T)[1]
@@ -211,7 +211,7 @@ def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: 
         )
     left = int((~gaps.rows).sum())
     if left < MIN_ROWS:
-        found = f"X has {counted(len(index), 'row')}"
+        found = f"X has {pluralise(len(index), 'row')}"
         if gaps.total:
             found += f", and missing values in {gaps.places} leave {left}"
         raise InputError(f"a fit needs at least {MIN_ROWS} rows, but {found}.")
@@ -233,12 +233,12 @@ def _summarise(columns: Columns, used: np.ndarray, response: Response) -> Column
 
 def _structure(
     roles: Roles, source: np.ndarray, may_square: np.ndarray, left_out: list[Label]
-) -> Structure:
+) -> TermStructure:
     """The terms of features that come from the table's columns `source`."""
     main = roles.main[source]
     if source.size:
         left, right = roles.left[source], roles.right[source]
-        structure = Structure.build(left, right, main, may_square & main, factor=source)
+        structure = TermStructure.build(left, right, main, may_square & main, factor=source)
         if main.any() or structure.pair_count:
             return structure
     cause = "it has none besides the response, covariates, weights and offset"

@@ -12,7 +12,7 @@ from kit._data.categories import UNSEEN, Category
 from kit._data.columns import Columns
 from kit._data.counts import Event, read_trials
 from kit._data.gaps import find_gaps
-from kit._data.names import Label, check_option, counted, is_label, listing, plain, suggestion
+from kit._data.names import Label, check_option, is_label, listing, plain, pluralise, suggestion
 from kit._data.response import read_offset
 from kit._data.scaling import standardised
 from kit._data.table import Table, read_table
@@ -154,7 +154,7 @@ class Encoding:
             if absent := list(dict.fromkeys(each for each in labels if each not in position_of)):
                 others = sorted(position_of.keys() - set(labels), key=position_of.__getitem__)
                 raise InputError(
-                    f"X lacks {counted(len(absent), 'column')} that the fit uses: "
+                    f"X lacks {pluralise(len(absent), 'column')} that the fit uses: "
                     f"{listing(absent)}. "
                     + (f"Its other columns are {listing(others)}." if others else "Add them.")
                 )

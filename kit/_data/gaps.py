@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from kit._data.columns import Columns
-from kit._data.names import Label, counted, listing, plain
+from kit._data.names import Label, listing, plain, pluralise
 
 
 class Gaps(NamedTuple):
@@ -17,8 +17,9 @@ class Gaps(NamedTuple):
 
     def describe(self, index: pd.Index) -> str:
         return (
-            f"found {counted(self.total, 'missing or infinite value')} (NaN, inf or blank text) in "
-            f"{self.places}; the first is in row {plain(index[int(self.rows.argmax())])!r}."
+            f"found {pluralise(self.total, 'missing or infinite value')} (NaN, inf or blank "
+            f"text) in {self.places}; the first is in row "
+            f"{plain(index[int(self.rows.argmax())])!r}."
         )
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kit._aligned import aligned_empty
 from kit._data.columns import Columns
+from kit._util.aligned import aligned_empty
 
 
 def standardised(

@@ -32,6 +32,7 @@ class Kind(Enum):
     GAUSSIAN_APPROXIMATION = auto()
     PARTIAL_SEARCH = auto()
     # The model does not hold.
+    CHECKS_FAILED = auto()
     SERIAL_RESIDUALS = auto()
     SHARED_RESIDUALS = auto()
     PILE = auto()
@@ -41,7 +42,7 @@ class Kind(Enum):
     CORRELATED_PAIR = auto()
     UNCHECKED_PAIR = auto()
     RIVAL_MAINS = auto()
-    RIVAL_COVARIATE = auto()
+    RIVAL_PAIR = auto()
     RIVAL_SCALE = auto()
     FEW_ROWS = auto()
     RIVAL_CURVE = auto()

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack, solve_triangular
 
-from kit._model.terms import slabs
+from kit._model.terms import chunks
 
-TOLERANCE = 0.05  # the sum's sd over its columns' typical sd; shares are often rounded
+# Of the sum's sd over its columns' typical sd. Shares are often rounded, and a category's
+# indicators are all 0 where it is missing.
+SHARE_TOLERANCE, TOLERANCE = 0.1, 0.25
 WHOLES = (1.0, 100.0)
 MAX_OPERATIONS = 1e11  # rows × columns², in the search among all sets
 PROBES = 8  # random sums over the rows, which rule out nearly every run of columns
@@ -24,12 +26,14 @@ class ConstantSum(NamedTuple):
 
 
 class _Columns(NamedTuple):
-    """In the user's units a column is `values` · `units` + a constant, and has the mean `means`."""
+    """Up to a constant, a column is `values` · `units`: in the user's units, or if it has only two
+    values, as 0 and 1."""
 
     values: Float[np.ndarray, "d n"]
     units: Float[np.ndarray, " d"]
     means: Float[np.ndarray, " d"]
     sds: Float[np.ndarray, " d"]
+    is_two_valued: Bool[np.ndarray, " d"]
 
 
 def constant_sums(
@@ -38,13 +42,15 @@ def constant_sums(
     d, n = values.shape
     if d < 3:
         return []
-    sds, is_two_valued = np.empty(d), np.empty(d, bool)
-    for slab in slabs(d, n):
-        block = values[slab]
-        sds[slab] = block.std(1) * units[slab]
-        ends = block.min(1, keepdims=True), block.max(1, keepdims=True)
-        is_two_valued[slab] = ((block == ends[0]) | (block == ends[1])).all(1)
-    columns = _Columns(values, units, means, sds)
+    sds, is_two_valued, units, means = np.empty(d), np.empty(d, bool), units.copy(), means.copy()
+    for chunk in chunks(d, n):
+        block = values[chunk]
+        low, high = block.min(1, keepdims=True), block.max(1, keepdims=True)
+        is_two_valued[chunk] = is_two = ((block == low) | (block == high)).all(1)
+        units[chunk] = np.where(is_two, 1 / (high - low).ravel(), units[chunk])
+        means[chunk] = np.where(is_two, (block == high).mean(1), means[chunk])
+        sds[chunk] = block.std(1) * units[chunk]
+    columns = _Columns(values, units, means, sds, is_two_valued)
     candidates = list(_adjacent(columns))
     # Any set of more columns than rows is dependent, so there only some kinds can be searched.
     kinds = np.full(d, True), is_two_valued, ~is_two_valued & (sds > 0) & (means > sds / 2)
@@ -56,22 +62,30 @@ def constant_sums(
     found: list[ConstantSum] = []
     taken: set[int] = set()
     for each in sorted(candidates, key=len):
-        if len(each) >= 3 and taken.isdisjoint(each) and _is_constant(columns, each):
-            found.append(ConstantSum(tuple(each.tolist()), float(means[each].sum())))
+        if (
+            len(each) >= 3
+            and taken.isdisjoint(each)
+            and (total := _total(columns, each)) is not None
+        ):
+            found.append(ConstantSum(tuple(each.tolist()), total))
             taken.update(each.tolist())
     return sorted(found)
 
 
-def _is_constant(columns: _Columns, index: Int[np.ndarray, " k"]) -> bool:
-    block = columns.values[index] * columns.units[index, None]
-    if block.sum(0).std() > TOLERANCE * np.median(columns.sds[index]):
-        return False
-    # Genotypes that tag the haplotypes of one locus add up to the two copies of it.
-    return (
-        not np.isclose(columns.means[index].sum() % 2, [0, 2]).any()
-        or any(len(np.unique(each)) > 3 for each in block)
-        or bool(np.isclose(columns.means[index].sum(), WHOLES).any())
+def _total(columns: _Columns, index: Int[np.ndarray, " k"]) -> float | None:
+    """What the columns sum to, or None if that is not constant."""
+    block, sds = columns.values[index] * columns.units[index, None], columns.sds[index]
+    sums = (block - block.mean(1, keepdims=True)).sum(0) + columns.means[index].sum()
+    total, are_indicators = float(np.median(sums)), columns.is_two_valued[index].all()
+    if (sds > 2 * sums.std()).sum() < 3:  # two near copies, and columns that hardly vary
+        return None
+    if are_indicators and sums.max() < 1.5:
+        return total if sums.std() < TOLERANCE * np.median(sds) else None
+    # Markers that tag the haplotypes of a locus add up too, but to 2 or more.
+    are_markers = (
+        all(len(np.unique(each)) <= 3 for each in block) and not np.isclose(total, WHOLES).any()
     )
+    return None if are_markers or sums.std() > SHARE_TOLERANCE * np.median(sds) else total
 
 
 def _adjacent(columns: _Columns) -> Iterator[np.ndarray]:
@@ -90,10 +104,10 @@ def _adjacent(columns: _Columns) -> Iterator[np.ndarray]:
     )
     for whole in WHOLES:
         ends = np.searchsorted(means, means + 1.002 * whole, side="right") - 1
-        starts = np.flatnonzero(means[ends] - means > 0.99 * whole)
+        starts = np.flatnonzero(means[ends] - means > 0.98 * whole)
         ends = ends[starts]
         typical = (variances[ends] - variances[starts]) / (ends - starts)
-        is_steady = ((probed[ends] - probed[starts]) ** 2).mean(1) < (3 * TOLERANCE) ** 2 * typical
+        is_steady = ((probed[ends] - probed[starts]) ** 2).mean(1) < (2 * TOLERANCE) ** 2 * typical
         yield from map(np.arange, starts[is_steady], ends[is_steady])
 
 
@@ -101,8 +115,8 @@ def _dependent(columns: _Columns, among: Int[np.ndarray, " k"]) -> Iterator[np.n
     """For each column that is nearly a combination of others, the columns of that combination."""
     values, sds = columns.values, columns.sds[among] / columns.units[among]
     centres, correlations = values.mean(1)[among, None], np.zeros((len(among), len(among)))
-    for slab in slabs(values.shape[1], len(among)):
-        block = (values[among, slab] - centres) / sds[:, None]
+    for chunk in chunks(values.shape[1], len(among)):
+        block = (values[among, chunk] - centres) / sds[:, None]
         correlations += block @ block.T / values.shape[1]
     factor, order, rank, _ = lapack.dpstrf(correlations, lower=1, tol=TOLERANCE**2)
     order = among[order - 1]

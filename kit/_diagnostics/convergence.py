@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 from jaxtyping import Float
 
 from kit._diagnostics.caveat import Caveat, Kind
@@ -29,6 +28,8 @@ class Mixing(NamedTuple):
     @classmethod
     def of(cls, draws: Float[np.ndarray, "t chain draw"]) -> "Mixing":
         """NaN for a constant, or for too few draws. A lone chain is compared with itself."""
+        from arviz_stats.base import array_stats
+
         ess, r_hat = np.full((2, len(draws)), np.nan)
         _, chains, length = draws.shape
         varies = np.ptp(draws, axis=(1, 2)) > 0

@@ -8,9 +8,9 @@ from kit._data.design import Design
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.constant_sums import constant_sums
 from kit._diagnostics.copies import count_copies
-from kit._diagnostics.missing_codes import Code, find_code, has_wide_gap
+from kit._diagnostics.missing_codes import Code, find_code, may_have_code
 from kit._diagnostics.response import tidy
-from kit._model.terms import slabs
+from kit._model.terms import chunks
 from kit._posterior.pooling import Pooled
 
 MAX_SETS = 3  # of columns with a constant sum, that each get a caveat
@@ -19,7 +19,10 @@ MAX_SETS = 3  # of columns with a constant sum, that each get a caveat
 def data_caveats(design: Design) -> list[Caveat]:
     y = tidy(design.response)
     caveats = _missing_codes(design) + _constant_sums(design)
-    if has_wide_gap(y[None])[0] and (code := find_code(y)):
+    code = find_code(y) if may_have_code(y[None])[0] else None
+    # A strong effect can put many counts at 0 or at the trials, far from the others.
+    is_bounded = "trials" in design.family.arguments
+    if code and (design.family.has_sigma or (code.has_usual_digits and not is_bounded)):
         caveats.append(Caveat(kind=Kind.MISSING_CODE_IN_Y, facts={"codes": [code]}))
     if copies := count_copies(design.problem.rows, y):
         caveats.append(Caveat(kind=Kind.IDENTICAL_ROWS, facts={"copies": copies, "rows": len(y)}))
@@ -37,12 +40,12 @@ def _missing_codes(design: Design) -> list[Caveat]:
     rows, encoding = design.problem.rows, design.encoding
     found: dict[object, tuple[Pooled, Code]] = {}  # by name, as a paired covariate is there twice
     for first, columns in ((0, rows.features), (len(rows.features) + 1, rows.fixed[1:])):
-        for slab in slabs(*columns.shape):
-            for at in slab.start + np.flatnonzero(has_wide_gap(columns[slab])):
-                index = int(first + at)
-                values = columns[at] * encoding.spreads[index] + encoding.centers[index]
-                if code := find_code(tidy(values)):
-                    found.setdefault(encoding.names[index], (Pooled((index,)), code))
+        for chunk in chunks(*columns.shape):
+            index = first + np.arange(len(columns))[chunk]
+            block = columns[chunk] * encoding.spreads[index, None] + encoding.centers[index, None]
+            for at in np.flatnonzero(may_have_code(block)):
+                if code := find_code(tidy(block[at])):
+                    found.setdefault(encoding.names[index[at]], (Pooled((int(index[at]),)), code))
     if not found:
         return []
     causes, codes = zip(*found.values(), strict=True)
@@ -54,16 +57,15 @@ def _constant_sums(design: Design) -> list[Caveat]:
     for first, columns in ((0, rows.features), (len(rows.features) + 1, rows.fixed[1:])):
         own = slice(first, first + len(columns))
         found = constant_sums(columns, encoding.spreads[own], encoding.means[own])
-        shown = found[:MAX_SETS]
-        caveats += [
-            Caveat(
-                kind=Kind.CONSTANT_SUM,
-                causes=tuple(Pooled((first + at,)) for at in each.columns),
-                facts={
-                    "total": each.total,
-                    "other_sets": (len(found) - len(shown)) * (each is shown[-1]),
-                },
-            )
-            for each in shown
-        ]
+        for count, each in enumerate(found[:MAX_SETS], 1):
+            members = [first + at for at in each.columns]
+            names = {encoding.names[at] for at in members}
+            categories = (category.names(label) for label, category in encoding.categories.items())
+            facts = {
+                "total": each.total,
+                "other_sets": (len(found) - count) * (count == MAX_SETS),
+                "reference": next((own[0] for own in categories if names <= set(own)), None),
+            }
+            causes = tuple(Pooled((at,)) for at in members)
+            caveats.append(Caveat(kind=Kind.CONSTANT_SUM, causes=causes, facts=facts))
     return caveats

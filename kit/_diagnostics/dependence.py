@@ -41,17 +41,18 @@ def dependence_caveats(
 ) -> list[Caveat]:
     """`drawn` and `refitted` are the two kinds of residual. Each kind of caveat comes once."""
     favoured = TermList.mains(np.array([f for each in selected for f in each.features])).features
+    drawn, refitted = standardised(drawn), None if refitted is None else standardised(refitted)
     candidates = list(candidate_neighbours(rows, y, favoured))
     least_z = -ndtri(FALSE_ALARMS / len(REACHES) / len(candidates))
     found: dict[bool, list[tuple[Sharing, Neighbours]]] = {True: [], False: []}
     for each in candidates:
         close = np.where(each.is_close, each.rows, NO_ROW)
         for reach in REACHES:
-            shared = sharing(each.rows[:, :reach], drawn)
+            shared = sharing(each.of, each.rows[:, :reach], drawn)
             if shared.z > least_z and shared.inflation > LEAST_INFLATION:
                 found[each.by_order].append((shared, each))
             if refitted is not None:
-                shared = sharing(close[:, :reach], refitted[None])
+                shared = sharing(each.of, close[:, :reach], refitted[None])
                 if shared.z > REFIT_Z and shared.correlation > REFIT_CORRELATION:
                     found[each.by_order].append((shared, each))
     caveats = []
@@ -74,24 +75,36 @@ def residuals(response: Response, latent: Float[np.ndarray, " n"]) -> Float[np.n
     return score / np.sqrt(information + information.mean())
 
 
-def sharing(neighbours: Int[np.ndarray, "n k"], values: Float[np.ndarray, "draws n"]) -> Sharing:
-    """Averaged over the draws. The sum of the linked rows' products is set against the root of
-    their squares' sum, so that uneven or heavy-tailed noise does not pass for sharing."""
-    n, is_real = len(neighbours), neighbours != NO_ROW
-    one, other = np.nonzero(is_real)[0], neighbours[is_real]
-    links = csr_array((np.ones(len(one)), (one, other)), (n, n))
+def standardised(values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
+    centred = values - values.mean(-1, keepdims=True)
+    return centred / centred.std(-1, keepdims=True).clip(min=1e-300)
+
+
+def sharing(
+    of: Int[np.ndarray, " m"],
+    neighbours: Int[np.ndarray, "m k"],
+    values: Float[np.ndarray, "draws n"],
+) -> Sharing:
+    """Of standardised residuals, averaged over the draws.
+
+    The sum of the linked rows' products is set against the root of their squares' sum, so that
+    uneven or heavy-tailed noise does not pass for sharing.
+    """
+    is_real = neighbours != NO_ROW
+    rows, ends = np.unique([of[np.nonzero(is_real)[0]], neighbours[is_real]], return_inverse=True)
+    links = csr_array((np.ones(is_real.sum()), tuple(ends.reshape(2, -1))), (len(rows), len(rows)))
     links = (links + links.T).sign()
     count = links.nnz / 2
     if count < MIN_LINKS:
         return Sharing(0.0, 0.0, 0.0)
-    values = values - values.mean(1, keepdims=True)
-    values = values / values.std(1, keepdims=True).clip(min=1e-300)
+    values = values[:, rows]
     total, squares = (((links @ each.T) * each.T).sum(0) / 2 for each in (values, values**2))
     z = np.mean(total / np.sqrt(squares).clip(min=1e-300))
-    # Within a few large clusters the sum is skewed like a χ², which the cube root makes normal
-    # (Wilson and Hilferty, 1931). Its third cumulant counts the triangles of links.
-    skew = (links @ links).multiply(links).sum() / count**1.5 + 1e-6
-    z = 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6
+    if z > 1.5:  # a smaller one matters to no caller
+        # Within a few large clusters the sum is skewed like a χ², which the cube root makes normal
+        # (Wilson and Hilferty, 1931). Its third cumulant counts the triangles of links.
+        skew = (links @ links).multiply(links).sum() / count**1.5 + 1e-6
+        z = 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6
     correlation = min(total.mean() / count, 1.0)
     linked = np.count_nonzero(is_real.any(1))
     return Sharing(float(z), float(correlation), float(correlation * 2 * count / linked))

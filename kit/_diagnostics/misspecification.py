@@ -11,13 +11,13 @@ from kit._diagnostics.dependence import dependence_caveats, residuals
 from kit._diagnostics.pairs import MAX_ELEMENTS, leading_members, pair_caveats
 from kit._diagnostics.refit import Refit, Response
 from kit._diagnostics.response import noise_caveats, pile_caveats, tidy, with_pile_as_cause
+from kit._io.record import Record
 from kit._model.families.base import Family
-from kit._model.likelihood import Conditioner, Reader
 from kit._model.terms import Problem, Rows, TermList
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import Posterior
-from kit._posterior.record import Record
 from kit._posterior.stream import Stream
+from kit._solvers.base import Conditioner, Reader
 
 RESIDUAL_DRAWS = 16
 FAINT_EFFECTS = 3  # that a refit adds to the findings, or alike rows would seem to share them
@@ -49,8 +49,8 @@ def model_caveats(
     if all(each.kind is not Kind.SIGMA_AT_FLOOR for each in known):  # or there are no residuals
         y = tidy(design.response)
         caveats += dependence_caveats(problem.rows, y, np.array(drawn), left_over, selected)
-    if record.setup.expansion is not None:
-        caveats += noise_caveats(posterior, design, record.setup.expansion, refitted, selected)
+    if record.setup.initial_fit is not None:
+        caveats += noise_caveats(posterior, design, record.setup.initial_fit, refitted, selected)
     return with_pile_as_cause(caveats)
 
 

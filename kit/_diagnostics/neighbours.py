@@ -6,20 +6,22 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._model.terms import Rows, TermList, slabs
+from kit._model.terms import Rows, TermList, chunks
 
 WIDTH = 16  # neighbours a row
 NO_ROW = -1
 MAX_COLUMNS, MAX_ELEMENTS = 4_096, 2**24  # that distances are measured on
-MAX_SEARCHED_ROWS, MAX_DISTANCES = 5_000, 2**26  # rows whose neighbours are sought, among all
+MAX_ROWS, MAX_DISTANCES = 5_000, 2**26  # rows whose neighbours are sought, among all the rows
+RUN = 100  # consecutive rows, where only some are taken
 NEAR_COPY = 0.25  # of the mean squared distance between two rows
 MIN_LEVELS, MAX_LABEL_COLUMNS = 8, 20  # of a column that may identify a subject or a site
 SORTED = 0.1  # of the steps against the trend that y would have in a random order
 
 
 class Neighbours(NamedTuple):
-    rows: Int[np.ndarray, "n width"]  # nearest first, and padded with NO_ROW
-    is_close: Bool[np.ndarray, "n width"]  # close enough to be the same subject
+    of: Int[np.ndarray, " m"]
+    rows: Int[np.ndarray, "m width"]  # nearest first, and padded with NO_ROW
+    is_close: Bool[np.ndarray, "m width"]  # close enough to be the same subject
     by_order: bool = False
     column: int | None = None  # whose value they share
 
@@ -29,9 +31,6 @@ def candidate_neighbours(
 ) -> Iterator[Neighbours]:
     """Wide data are judged on the `favoured` columns, the covariates and a spread of others."""
     n, d = rows.size, len(rows.features)
-    if not _is_sorted(y):  # as with cases before controls, where the order follows the noise
-        yield _in_runs(np.arange(n), np.zeros(n))._replace(by_order=True)
-
     count = min(d, MAX_COLUMNS, max(MAX_ELEMENTS // n, 1))
     spread = np.linspace(0, d - 1, count).astype(int)
     index = np.concatenate([favoured[:count], d + np.arange(1, len(rows.fixed)), spread])
@@ -41,6 +40,9 @@ def candidate_neighbours(
     yield _nearest(columns, shuffled)
 
     levels = 1 + np.count_nonzero(np.diff(np.sort(columns, axis=1), axis=1), axis=1)
+    # With cases before controls the order follows the noise. But y can also be just persistent.
+    if not _is_sorted(y) or _are_serial(columns[levels >= MIN_LEVELS], y):
+        yield _in_runs(np.arange(n), np.zeros(n))._replace(by_order=True)
     repeats = levels < 0.9 * n
     if 1 < repeats.sum() < len(columns):  # the others change from one visit to the next
         yield _nearest(columns[repeats], shuffled)
@@ -56,13 +58,24 @@ def _is_sorted(y: Float[np.ndarray, " n"]) -> bool:
     return min((steps > 0).sum(), (steps < 0).sum()) <= SORTED * by_chance
 
 
+def _are_serial(columns: Float[np.ndarray, "k n"], y: Float[np.ndarray, " n"]) -> bool:
+    """Whether most columns follow the order of the rows, beyond what they share with y."""
+    if not len(columns):
+        return False
+    basis = np.linalg.qr(np.column_stack([np.ones(len(y)), y, np.arange(len(y))]))[0]
+    left = columns - (columns @ basis) @ basis.T
+    lagged = (left[:, 1:] * left[:, :-1]).sum(1) / (left**2).sum(1).clip(min=1e-300)
+    return bool(np.median(lagged) > max(0.25, 4 / len(y) ** 0.5))
+
+
 def _in_runs(order: Int[np.ndarray, " n"], labels: Float[np.ndarray, " n"]) -> Neighbours:
     """The rows that follow each in this order, while they have its label."""
-    found = np.full((len(order), WIDTH), NO_ROW)
-    for lag in range(1, min(WIDTH + 1, len(order))):
-        one, other = order[:-lag], order[lag:]
-        found[one, lag - 1] = np.where(labels[one] == labels[other], other, NO_ROW)
-    return Neighbours(found, found != NO_ROW)
+    n = len(order)
+    places = np.flatnonzero(np.arange(n) // RUN % -(-n // MAX_ROWS) == 0)
+    later = places[:, None] + np.arange(1, WIDTH + 1)
+    own, others = order[places], order[later.clip(max=n - 1)]
+    is_linked = (later < n) & (labels[others] == labels[own, None])
+    return Neighbours(own, np.where(is_linked, others, NO_ROW), is_linked)
 
 
 def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"]) -> Neighbours:
@@ -70,19 +83,16 @@ def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"])
     centred = columns - columns.mean(1, keepdims=True)
     points = (centred / centred.std(1, keepdims=True)).astype(np.float32).T[shuffled]
     squares, width = np.einsum("nk,nk->n", points, points), min(WIDTH, n - 1)
-    found, is_close = np.full((n, WIDTH), NO_ROW), np.zeros((n, WIDTH), bool)
-    searched, rng = (
-        np.arange(min(n, MAX_SEARCHED_ROWS, MAX_DISTANCES // n + 1)),
-        np.random.default_rng(0),
-    )
-    for slab in slabs(len(searched), n):
-        own = searched[slab]
+    searched, rng = np.arange(min(n, MAX_ROWS, MAX_DISTANCES // n + 1)), np.random.default_rng(0)
+    found, is_close = np.empty((len(searched), width), int), np.empty((len(searched), width), bool)
+    for chunk in chunks(len(searched), n):
+        own = searched[chunk]
         distances = squares[own, None] + squares - 2 * points[own] @ points.T
         # Among equals each row picks its own few, or a handful would be everyone's neighbours.
         distances += 1e-4 * k * rng.random(distances.shape, np.float32)
         distances[np.arange(len(own)), own] = np.inf
         best = np.argpartition(distances, width - 1, axis=1)[:, :width]
         best = np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(1), 1)
-        found[shuffled[own], :width] = shuffled[best]
-        is_close[shuffled[own], :width] = np.take_along_axis(distances, best, 1) < NEAR_COPY * 2 * k
-    return Neighbours(found, is_close)
+        found[own] = shuffled[best]
+        is_close[own] = np.take_along_axis(distances, best, 1) < NEAR_COPY * 2 * k
+    return Neighbours(shuffled[searched], found, is_close)

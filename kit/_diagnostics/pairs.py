@@ -1,7 +1,7 @@
 """Whether a selected pair only makes up for something that the model lacks.
 
 The findings are fitted again without shrinkage, beside rivals: the features' main effects, their
-squares, their products with covariates, and another scale for y.
+squares, products that the model lacks, and another scale for y.
 """
 
 from collections import defaultdict
@@ -12,9 +12,9 @@ import numpy as np
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.refit import Refit, Response
 from kit._model.families.gaussian import Gaussian
-from kit._model.terms import Problem, Rows, TermList, slabs
-from kit._posterior.pooling import Pooled, expand, unit_columns
-from kit._sampling.scores import largest
+from kit._model.terms import Problem, Rows, TermList, chunks
+from kit._posterior.pooling import Pooled, expand, leads, unit_columns
+from kit._search.scores import largest
 
 # A rival must beat chance among some tens of them. A pair that falls below DOUBT_T would not be
 # selected from even a few hundred.
@@ -34,7 +34,9 @@ def pair_caveats(problem: Problem, response: Response, selected: list[Pooled]) -
     correlated = tuple(each for each in pairs if _is_correlated(problem.rows, each))
     members = [leading_members(problem, each) for each in selected]
     candidates = _candidates(problem, TermList.join(*members))
-    n, most = problem.rows.size, problem.fixed_terms.size + 3 * len(selected) + 2
+    own = leads(selected)
+    refitted = TermList.join(problem.fixed_terms, own, TermList.mains(own.features)).unique()
+    n, most = problem.rows.size, refitted.size + 2
     curves: dict[Pooled, Pooled] = {}
     if most > n / 2 or candidates.terms.size * n > MAX_ELEMENTS:
         caveats = [Caveat(kind=Kind.UNCHECKED_PAIR, findings=tuple(pairs))]
@@ -195,7 +197,7 @@ class _Contest:
         if rival == self.terms.size:
             return Kind.RIVAL_SCALE
         is_square = self.terms.first[rival] == self.terms.second[rival]
-        return Kind.RIVAL_CURVE if is_square else Kind.RIVAL_COVARIATE
+        return Kind.RIVAL_CURVE if is_square else Kind.RIVAL_PAIR
 
     def _cause(self, rival: int) -> Pooled:
         """A curved column, or a product with its covariate first."""
@@ -215,16 +217,21 @@ def _is_correlated(rows: Rows, pair: Pooled) -> bool:
 def _candidates(problem: Problem, found: TermList) -> _Candidates:
     rows, fixed, pairs = problem.rows, problem.fixed_terms, found.take(~found.is_main)
     ends, covariates = pairs.features, fixed.first[1:]
-    features = np.union1d(found.features, _nearest(rows.features, rows.features[ends], NEIGHBOURS))
+    neighbours = _nearest(rows.features, rows.features[ends], NEIGHBOURS)
+    features = np.union1d(found.features, neighbours)
     curvable = np.append(features[~problem.structure.squared[features]], covariates)
     rivals = [TermList(curvable, curvable)]
-    # A feature can stand in for a covariate that it correlates with, at either end of a pair.
+    # Either end of a pair can stand in for a covariate, or for a feature that `Between` keeps out.
     near = covariates[_nearest(rows.fixed[1:], rows.features[ends], MAX_RIVALS - 1)]
-    stand_ins = {end: np.append(end, each) for end, each in zip(ends, near, strict=True)}
+    place = {end: at for at, end in enumerate(ends)}
     for a, b in zip(*pairs, strict=True):
-        rivals.append(TermList.pairs(stand_ins[a][1:], np.full(near.shape[1], b)))
-        rivals.append(TermList.pairs(stand_ins[b][1:], np.full(near.shape[1], a)))
-        rivals.append(TermList.pairs(stand_ins[a][1:2], stand_ins[b][1:2]))
+        for one, other in ((place[a], b), (place[b], a)):
+            unpaired = ~problem.structure.exists(neighbours[one], other) & (
+                neighbours[one] != other
+            )
+            hidden = np.append(near[one], neighbours[one][unpaired])
+            rivals.append(TermList.pairs(hidden, np.full(len(hidden), other)))
+        rivals.append(TermList.pairs(near[place[a], :1], near[place[b], :1]))
     every = TermList.join(*rivals).unique()
     terms = TermList.join(fixed, found, TermList.mains(features), every).unique()
     return _Candidates(terms, every.take(found.locate(every) < 0))
@@ -232,7 +239,7 @@ def _candidates(problem: Problem, found: TermList) -> _Candidates:
 
 def _nearest(among: np.ndarray, columns: np.ndarray, others: int) -> np.ndarray:
     """For each column, the rows of `among` that correlate most with it: one, and `others` more."""
-    spread = np.concatenate([np.zeros(0), *(among[slab].std(1) for slab in slabs(*among.shape))])
+    spread = np.concatenate([np.zeros(0), *(among[chunk].std(1) for chunk in chunks(*among.shape))])
     nearest = [
         largest(np.abs(among @ (column - column.mean())) / spread.clip(min=1e-300), others + 1)
         for column in columns

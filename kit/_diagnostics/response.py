@@ -10,7 +10,7 @@ from kit._model.families.discrete import Discrete
 from kit._model.parameters import NOISE_FLOOR
 from kit._posterior.pooling import Pooled
 from kit._posterior.posterior import Posterior
-from kit._sampling.expansion import Expansion
+from kit._search.initial_fit import InitialFit
 
 PILE_ROWS, PILE_SHARE, LARGE_PILE_SHARE = 5, 0.05, 0.2
 PILE_RATIO = 0.75  # to the next value's rows; the tail of a rounded y falls off much faster
@@ -80,7 +80,7 @@ def floor_caveats(posterior: Posterior, design: Design, has_copies: bool) -> lis
 def noise_caveats(
     posterior: Posterior,
     design: Design,
-    expansion: Expansion,
+    initial_fit: InitialFit,
     refitted: Float[np.ndarray, " n"] | None,
     selected: list[Pooled],
 ) -> list[Caveat]:
@@ -89,7 +89,7 @@ def noise_caveats(
     assert outcome is not None
     if outcome.kind.has_sigma:
         return [Caveat(kind=Kind.HEAVY_TAILS)] * bool(np.median(posterior.scales["nu"]) < 1)
-    y, information = outcome.values, expansion.observed.precision
+    y, information = outcome.values, initial_fit.observed.precision
     no_noise = [Caveat(kind=Kind.NO_NOISE, findings=findings)] * bool(findings)
     if outcome.is_zero_or_one:  # its variance follows from its mean, whatever the family
         if refitted is None or min(y.sum(), (1 - y).sum()) < ROWS_PER_FINDING * (len(findings) + 1):
@@ -98,14 +98,14 @@ def noise_caveats(
         return no_noise * bool(in_order.mean() > SEPARATED)
     # A squared residual varies more where the count is small.
     error = np.sqrt(np.mean(2 + np.minimum(1 / information, 25)) / len(y))
-    if expansion.pearson < min(UNDERDISPERSED, 1 - EXCESS_Z * error):
+    if initial_fit.pearson < min(UNDERDISPERSED, 1 - EXCESS_Z * error):
         return no_noise
     if (
         not outcome.kind.advice.for_overdispersion
-        or expansion.pearson < EXCESS_RATIO + EXCESS_Z * error
+        or initial_fit.pearson < EXCESS_RATIO + EXCESS_Z * error
     ):
         return []
-    facts = {"ratio": expansion.pearson, "family": outcome.kind}
+    facts = {"ratio": initial_fit.pearson, "family": outcome.kind}
     facts["has_offset"] = design.offset is not None
     return [Caveat(kind=Kind.OVERDISPERSION, findings=findings, facts=facts)]
 

@@ -11,11 +11,11 @@ from kit._diagnostics.data import with_findings
 from kit._diagnostics.misspecification import model_caveats
 from kit._diagnostics.response import floor_caveats
 from kit._diagnostics.wording import word
+from kit._io.record import Record
 from kit._posterior.pooling import singletons
 from kit._posterior.posterior import Posterior
-from kit._posterior.record import Record
-from kit._results.naming import Namer
-from kit._threads import one_blas_thread
+from kit._results.naming import TermNames
+from kit._util.threads import one_blas_thread
 
 MAX_DIVERGENT_SHARE = 0.01
 
@@ -50,7 +50,9 @@ class Verdict(NamedTuple):
     judged: list[Judged]
 
 
-def diagnose(posterior: Posterior, record: Record, namer: Namer, of_data: list[Caveat]) -> Verdict:
+def diagnose(
+    posterior: Posterior, record: Record, namer: TermNames, of_data: list[Caveat]
+) -> Verdict:
     """`of_data` are the caveats that were known before sampling."""
     method = record.settings.chosen_method
     selected = posterior.selected() + posterior.selected_only_alone()
@@ -71,8 +73,12 @@ def diagnose(posterior: Posterior, record: Record, namer: Namer, of_data: list[C
     has_copies = any(each.kind is Kind.IDENTICAL_ROWS for each in of_data)
     known = [with_findings(each, selected) for each in of_data]
     known += floor_caveats(posterior, record.design, has_copies)
-    with one_blas_thread():  # so that the numbers do not depend on the machine's cores
-        caveats += model_caveats(posterior, record, selected, known)
+    try:
+        with one_blas_thread():  # so that the numbers do not depend on the machine's cores
+            caveats += model_caveats(posterior, record, selected, known)
+    except (np.linalg.LinAlgError, MemoryError) as error:  # which must not cost the user the fit
+        facts = {"error": type(error).__name__}
+        caveats.append(Caveat(kind=Kind.CHECKS_FAILED, findings=tuple(selected), facts=facts))
     caveats = in_order(caveats + known + _of_method(posterior, record))
     ess, r_hat = np.hstack([each.mixing for each in judged]) if judged else np.full((2, 1), np.nan)
     diagnostics = Diagnostics(
@@ -89,7 +95,7 @@ def diagnose(posterior: Posterior, record: Record, namer: Namer, of_data: list[C
 
 def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
     method, outcome = record.settings.chosen_method, record.design.outcome
-    survey, split = record.setup.survey, record.setup.split
+    selection, split = record.setup.selection, record.setup.split
     caveats = [Caveat(kind=Kind.MAP_APPROXIMATION)] * method.finds_mode
     if outcome is not None and not method.is_exact:
         facts = {"held": outcome.nuisance_name}
@@ -99,6 +105,6 @@ def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
         terms = posterior.selected_terms()
         if weak := singletons(terms.take(split.active.locate(terms) < 0)):
             caveats.append(Caveat(kind=Kind.WEAK_TERMS_SELECTED, findings=tuple(weak)))
-    if survey is not None and survey.searched < 1:
-        caveats.append(Caveat(kind=Kind.PARTIAL_SEARCH, facts={"share": survey.searched}))
+    if selection is not None and selection.searched < 1:
+        caveats.append(Caveat(kind=Kind.PARTIAL_SEARCH, facts={"share": selection.searched}))
     return caveats

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from kit._data.names import counted, listing
+from kit._data.names import listing, pluralise
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._model.families.base import Family
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 
 NAMED = 25  # findings or columns in one sentence
 _MORE_DRAWS = "Draw more with fit.extend(draws), or fit again with a longer warmup=."
@@ -26,7 +26,7 @@ class Wording(NamedTuple):
         return f"{self.cause} {self.remedy}"
 
 
-def word(caveat: Caveat, namer: Namer) -> Wording:
+def word(caveat: Caveat, namer: TermNames) -> Wording:
     facts = caveat.facts
     found = listing([namer.display(each) for each in caveat.findings], NAMED)
     causes = listing([namer.display(each) for each in caveat.causes], NAMED)
@@ -35,26 +35,31 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
             in_y = caveat.kind is Kind.MISSING_CODE_IN_Y
             names = ["y"] if in_y else [repr(namer.display(each)) for each in caveat.causes]
             places = [
-                f"{name} is {code.value:.10g} in {counted(code.rows, 'row')}"
+                f"{name} is {code.value:.10g} in {pluralise(code.rows, 'row')}"
                 for name, code in zip(names[:NAMED], facts["codes"], strict=False)
             ]
             more = len(names) - len(places)
             return Wording(
                 f"A repeated value lies far outside the rest of its column: {', '.join(places)}"
-                + (f", and {counted(more, 'more column')} likewise." if more else ".")
+                + (f", and {pluralise(more, 'more column')} likewise." if more else ".")
                 + " Taken as a measurement, it can hide effects or make false ones.",
                 "If it is a code for a missing value, replace it with NaN and pass "
                 + ('missing="drop".' if in_y else 'missing="drop" or missing="impute".'),
                 "missing code",
             )
         case Kind.CONSTANT_SUM:
-            others = facts["other_sets"]
+            others, reference = facts["other_sets"], facts["reference"]
+            why = "as the indicators of one category or the shares of a whole do"
+            remedy = "Pass the category itself as one column, or leave one of the columns out."
+            if reference is not None:
+                why = f"since the reference level {reference!r} is so rare"
+                remedy = "Order the category's levels so that a common one comes first."
             return Wording(
-                f"The columns {causes} sum to {facts['total']:.3g} in every row, as the indicators "
-                "of one category or the shares of a whole do"
-                + (f" (as do {counted(others, 'other set')} of columns)." if others else ".")
+                f"The columns {causes} sum to {facts['total']:.3g} in all or nearly all rows, "
+                f"{why}."
+                + f" So do {pluralise(others, 'other set')} of columns." * bool(others)
                 + " The data cannot tell their effects apart, so a real one may not be selected.",
-                "Pass the category itself as one column, or leave one of the columns out.",
+                remedy,
                 "constant sum",
             )
         case Kind.IDENTICAL_ROWS:
@@ -112,7 +117,7 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
             )
         case Kind.WEAK_TERMS_SELECTED:
             return Wording(
-                f"Its weak terms include {counted(len(caveat.findings), 'selected term')}. Weak "
+                f"Its weak terms include {pluralise(len(caveat.findings), 'selected term')}. Weak "
                 "terms have rough intervals, and predictions leave them out.",
                 "Narrow features= or pairs=.",
                 "rough interval",
@@ -177,6 +182,12 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
                 + " To compare it with the curve, fit again with squares=True." * bool(causes),
                 "correlated",
             )
+        case Kind.CHECKS_FAILED:
+            return Wording(
+                f"The checks of the model's assumptions could not be made ({facts['error']}).",
+                "Look at kit.plots.predictions and kit.plots.pair before you report a finding.",
+                "not checked",
+            )
         case Kind.UNCHECKED_PAIR:
             return Wording(
                 f"The checks for a false pair were skipped for {found}: the findings are too many "
@@ -190,11 +201,12 @@ def word(caveat: Caveat, namer: Namer) -> Wording:
                 "Look at kit.plots.pair before you report an interaction.",
                 "main effects",
             )
-        case Kind.RIVAL_COVARIATE:
+        case Kind.RIVAL_PAIR:
             return Wording(
-                f"A pair with a covariate, {causes}, can take the place of {found}.",
-                "Make the covariate a feature, or pair it through pairs=kit.Between(left, right).",
-                "covariate",
+                f"A pair that the model lacks, {causes}, can take the place of {found}.",
+                "Name its columns in pairs=kit.Between(left, right), or make a covariate in it a "
+                "feature.",
+                "other pair",
             )
         case Kind.RIVAL_SCALE if link := facts["family"].link:
             return Wording(

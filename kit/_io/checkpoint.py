@@ -11,8 +11,8 @@ from kit._data.design import Design
 from kit._data.names import warn
 from kit._errors import InputError
 from kit._io import files, netcdf
+from kit._io.record import Record
 from kit._methods import Settings
-from kit._posterior.record import Record
 
 LARGE_DATA_BYTES = (
     2**22

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import xarray as xr
 
-from kit._aligned import aligned_copy
 from kit._errors import InputError
+from kit._util.aligned import aligned_copy
 
 Tree = dict[str, Any]  # of trees, lists of trees, arrays, and what JSON can hold
 

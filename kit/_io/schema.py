@@ -16,30 +16,29 @@ from kit._data.design import Design
 from kit._data.encoding import Encoding
 from kit._data.names import plain
 from kit._io.netcdf import Tree
-from kit._io.tuning import tuned_state, tuning_tree
+from kit._io.record import Record
+from kit._mcmc.position import Position, Tuning
+from kit._mcmc.sampler import State
+from kit._mcmc.trace import Trace
 from kit._methods import Settings, Solver
 from kit._model.families import FAMILIES
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
-from kit._model.hierarchy import Hierarchy
 from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge
-from kit._model.terms import WIDE_VARIANCE, Observed, Problem, Rows, Structure, TermList
-from kit._posterior.record import Record
+from kit._model.scale_prior import ScalePrior
+from kit._model.terms import UNPENALISED_VARIANCE, Observed, Problem, Rows, TermList, TermStructure
 from kit._run import Run
-from kit._sampling.active import Split
-from kit._sampling.expansion import Expansion
-from kit._sampling.position import Position
-from kit._sampling.sampler import State
-from kit._sampling.survey import Survey
-from kit._sampling.trace import Trace
+from kit._search.active_set import Split
+from kit._search.forward_selection import Selection
+from kit._search.initial_fit import InitialFit
 from kit._setup import Route, Setup
 
 FORMAT_VERSION = 3
 # Parts of the model that no argument sets. A file holds them, so a release that changes one must
 # first make it a setting, or it could not open any earlier file.
 CONSTANTS = {
-    "unpenalised_variance": WIDE_VARIANCE,
+    "unpenalised_variance": UNPENALISED_VARIANCE,
     "noise_floor": NOISE_FLOOR,
     "nu_shape": NU_SHAPE,
     "nu_rate": NU_RATE,
@@ -119,7 +118,7 @@ def _data_tree(design: Design) -> Tree:
 
 
 def _design(data: Tree, terms: Tree, encoding: Encoding) -> Design:
-    structure = Structure.of_kinds(
+    structure = TermStructure.of_kinds(
         kind=terms["role"],
         has_main=tuple(terms["has_main"]),
         pairs_with=tuple(map(tuple, terms["pairs_with"])),
@@ -230,7 +229,7 @@ def _settings(tree: Tree) -> Settings:
     )
 
 
-def _model_tree(setup: Setup, structure: Structure) -> Tree:
+def _model_tree(setup: Setup, structure: TermStructure) -> Tree:
     prior, split = setup.prior, setup.split
     scales = list(zip(_SCALES, prior.free, prior.pinned, strict=True))
     return {
@@ -264,22 +263,22 @@ def _model_tree(setup: Setup, structure: Structure) -> Tree:
 
 
 def _search_tree(setup: Setup) -> Tree:
-    survey, expansion = setup.survey, setup.expansion
+    selection, initial_fit = setup.selection, setup.initial_fit
     return {
-        "forward_selection": survey
+        "forward_selection": selection
         and {
-            "terms": _terms_array(survey.terms),
-            "effects": survey.effects,
-            "noise": survey.noise,
-            "residual": survey.residual,
-            "candidate_pairs": _terms_array(survey.candidates),
-            "share_searched": float(survey.searched),
+            "terms": _terms_array(selection.terms),
+            "effects": selection.effects,
+            "noise": selection.noise,
+            "residual": selection.residual,
+            "candidate_pairs": _terms_array(selection.candidates),
+            "share_searched": float(selection.searched),
         },
-        "initial_fit": expansion
+        "initial_fit": initial_fit
         and {
-            "latent": expansion.latent,
-            "gaussian": _gaussian_tree(expansion.observed),
-            "parameter": expansion.nuisance,
+            "latent": initial_fit.latent,
+            "gaussian": _gaussian_tree(initial_fit.observed),
+            "parameter": initial_fit.nuisance,
         },
     }
 
@@ -290,7 +289,7 @@ def _setup(model: Tree, search: Tree) -> Setup:
     if model["active_terms"] is not None:
         split = Split(active=_terms(model["active_terms"]), weak=_terms(model["weak_terms"]))
     return Setup(
-        prior=Hierarchy(
+        prior=ScalePrior(
             tau0=prior["tau0"],
             tau_ceiling=prior["tau_ceiling"] or math.inf,
             information=prior["information"],
@@ -307,8 +306,8 @@ def _setup(model: Tree, search: Tree) -> Setup:
         route=Route(model["route"]),
         warmup=model["warmup"],
         split=split,
-        survey=selection
-        and Survey(
+        selection=selection
+        and Selection(
             terms=_terms(selection["terms"]),
             effects=selection["effects"],
             noise=selection["noise"],
@@ -316,8 +315,8 @@ def _setup(model: Tree, search: Tree) -> Setup:
             candidates=_terms(selection["candidate_pairs"]),
             searched=selection["share_searched"],
         ),
-        expansion=first
-        and Expansion(
+        initial_fit=first
+        and InitialFit(
             latent=first["latent"],
             observed=_gaussian(first["gaussian"]),
             nuisance=first["parameter"],
@@ -336,7 +335,7 @@ def run_tree(record: Record) -> Tree:
             {
                 "draws": _optional(_draws_tree, trace),
                 "position": _optional(lambda each: _position_tree(each.position), state),
-                "tuning": _optional(tuning_tree, state),
+                "tuning": _optional(_tuning_tree, state and Tuning.of(state)),
             }
             for state, trace in zip(states, run.traces, strict=True)
         ],
@@ -346,7 +345,7 @@ def run_tree(record: Record) -> Tree:
 def _run(tree: Tree) -> Run:
     chains = tree["chains"]
     states: list[State] = [
-        tuned_state(_position(chain["position"]), chain["tuning"])
+        _position(chain["position"], _optional(_tuning, chain["tuning"]))
         for chain in chains
         if chain["position"] is not None
     ]
@@ -406,7 +405,15 @@ def _position_tree(position: Position) -> Tree:
     }
 
 
-def _position(tree: Tree) -> Position:
+def _tuning_tree(tuning: Tuning) -> Tree:
+    return {"sampler_version": tuning.sampler_version, "state": tuning.values}
+
+
+def _tuning(tree: Tree) -> Tuning:
+    return Tuning(sampler_version=tree["sampler_version"], values=tree["state"])
+
+
+def _position(tree: Tree, tuning: Tuning | None) -> Position:
     return Position(
         key=tree["key"],
         sweeps=tree["sweeps"],
@@ -415,4 +422,5 @@ def _position(tree: Tree) -> Position:
         observed=_optional(_gaussian, tree["gaussian"]),
         nuisance=tree["parameter"],
         latent=tree["latent"],
+        tuning=tuning,
     )

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kit._model.parameters import Globals
-from kit._model.terms import Array, Structure
+from kit._model.terms import Array, TermStructure
 
 NO_LEAD = -1
 
@@ -47,7 +47,7 @@ def own_products(left: Array, right: Array, weights: Array) -> Float[Array, " n"
 class Kernel(NamedTuple):
     """The prior covariance of the shrunk terms' sum, between two sets of rows."""
 
-    structure: Structure
+    structure: TermStructure
     left: Float[Array, "d n"]
     right: Float[Array, "d m"]
     products: Callable[[Array, Array, Array], Array] = all_products

@@ -10,7 +10,7 @@ import numpy as np
 from kit._model.terms import Array
 
 if TYPE_CHECKING:
-    from kit._model.hierarchy import Hierarchy
+    from kit._model.scale_prior import ScalePrior
 
 NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
 
@@ -31,8 +31,8 @@ class Declaration:
     public_name: str
     tau_power: int = 0  # users see the value times this power of τ₁
     is_judged: bool = False  # by the verdict
-    log_prior: Callable[["Hierarchy", Globals], Array]  # of its log, up to a constant
-    start: Callable[["Hierarchy", float], float]  # given the noise that forward selection leaves
+    log_prior: Callable[["ScalePrior", Globals], Array]  # of its log, up to a constant
+    start: Callable[["ScalePrior", float], float]  # given the noise that forward selection leaves
     start_spread: float  # of its log, between the chains
     curvature: Callable[
         [int, int], float
@@ -53,18 +53,18 @@ def _log_root_inverse_gamma(value: Array, shape: float, rate: float) -> Array:
     return -2 * shape * jnp.log(value) - rate / value**2
 
 
-def _noise_prior(prior: "Hierarchy", scales: Globals) -> Array:
+def _noise_prior(prior: "ScalePrior", scales: Globals) -> Array:
     sigma = scales.sigma
     if prior.inverse_gamma_noise:
         return _log_root_inverse_gamma(sigma, 2.0, 2.0)
     return jnp.log(sigma) - sigma**2 / 2 - (NOISE_FLOOR / sigma) ** 2
 
 
-def _tau_prior(prior: "Hierarchy", scales: Globals) -> Array:
+def _tau_prior(prior: "ScalePrior", scales: Globals) -> Array:
     return log_half_cauchy(scales.tau / prior.tau0) - (scales.tau / prior.tau_ceiling) ** 2
 
 
-def _slab_prior(prior: "Hierarchy", value: Array) -> Array:
+def _slab_prior(prior: "ScalePrior", value: Array) -> Array:
     """Of the regularised horseshoe (Piironen and Vehtari, 2017)."""
     shape = prior.slab_df / 2
     return _log_root_inverse_gamma(value, shape, shape * prior.slab_scale**2)
@@ -73,7 +73,7 @@ def _slab_prior(prior: "Hierarchy", value: Array) -> Array:
 def _product_scale(key: str, public_name: str, field: str, is_judged: bool) -> Declaration:
     """The scale of the pairs or of the squares, over τ₁²."""
 
-    def log_prior(prior: "Hierarchy", scales: Globals) -> Array:
+    def log_prior(prior: "ScalePrior", scales: Globals) -> Array:
         ratio = getattr(scales, field)
         if prior.regularized:
             return _slab_prior(prior, ratio * scales.slab**2 / scales.sigma)  # ξ

@@ -1,4 +1,4 @@
-"""The priors that users choose between. They hold settings only; `hierarchy` has the maths."""
+"""The priors that users choose between. They hold settings only; `scale_prior` has the maths."""
 
 import math
 from dataclasses import dataclass

@@ -11,14 +11,14 @@ from scipy.sparse import csr_array
 # The algebra is written once and runs on JAX arrays in the sampler, on NumPy arrays after it.
 Array = Any
 
-WIDE_VARIANCE = 100.0  # prior variance of the intercept and of each covariate
+UNPENALISED_VARIANCE = 100.0  # prior variance of the intercept and of each covariate
 MAIN = -1  # in place of a term's second feature
-ELEMENTS_PER_SLAB = 2**22
+ELEMENTS_PER_CHUNK = 2**22
 
 
-def slabs(count: int, width: int) -> list[slice]:
+def chunks(count: int, width: int) -> list[slice]:
     """Slices that cut `count` rows of `width` numbers into pieces of a few tens of megabytes."""
-    step = max(ELEMENTS_PER_SLAB // max(width, 1), 1)
+    step = max(ELEMENTS_PER_CHUNK // max(width, 1), 1)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
@@ -89,7 +89,7 @@ class TermList(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Structure:
+class TermStructure:
     """Which terms exist. Features of one kind have the same partners."""
 
     kind: Int[Array, " d"]
@@ -108,7 +108,7 @@ class Structure:
         main: Bool[np.ndarray, " d"],
         squared: Bool[np.ndarray, " d"],
         factor: Int[np.ndarray, " d"],
-    ) -> "Structure":
+    ) -> "TermStructure":
         """Pairs join a `left` and a `right` feature, unless they have the same `factor`.
 
         The features of one factor are adjacent and share their `left`, `right` and `main`.
@@ -129,7 +129,7 @@ class Structure:
         pairs_with: tuple[tuple[bool, ...], ...],
         squared: Bool[np.ndarray, " d"],
         factor: Int[np.ndarray, " d"],
-    ) -> "Structure":
+    ) -> "TermStructure":
         own = np.arange(len(kind))
         _, start, which, size = np.unique(
             factor, return_index=True, return_inverse=True, return_counts=True
@@ -205,8 +205,8 @@ class Rows(NamedTuple):
     def combine(self, terms: TermList, coefficients: np.ndarray) -> Float[np.ndarray, " n"]:
         """Σ coefficient · column."""
         total = np.zeros(self.size)
-        for slab in slabs(terms.size, self.size):
-            total += coefficients[slab] @ self.columns(terms.take(slab))
+        for chunk in chunks(terms.size, self.size):
+            total += coefficients[chunk] @ self.columns(terms.take(chunk))
         return total
 
 
@@ -222,7 +222,7 @@ class Problem(NamedTuple):
 
     rows: Rows
     observed: Observed
-    structure: Structure
+    structure: TermStructure
 
     @property
     def fixed_terms(self) -> TermList:

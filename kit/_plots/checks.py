@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kit._data.counts import read_events, read_trials
-from kit._data.names import counted
+from kit._data.names import pluralise
 from kit._data.table import read_table, read_vector
 from kit._data.values import level_name, read_numbers
 from kit._errors import InputError
@@ -110,7 +110,7 @@ def predictions(
     ax.scatter(
         across, predicted, 16, BLUE, alpha=alpha, linewidths=0, rasterized=count > VECTOR_POINTS
     )
-    error, scores = np.mean((observed - predicted) ** 2), [counted(count, "row")]
+    error, scores = np.mean((observed - predicted) ** 2), [pluralise(count, "row")]
     if is_binary:
         ax.axhline(0.5, color=GREY, linewidth=0.8, zorder=0)
         ax.set_xticks([0, 1], _class_labels(fit), **PLAIN)

@@ -4,16 +4,14 @@ import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import arviz_stats
 import numpy as np
-import xarray as xr
 from jaxtyping import Float
 from scipy.special import logsumexp
-from scipy.stats import norm
 
-from kit._data.names import counted, warn
+from kit._data.names import pluralise, warn
 from kit._errors import InputError
-from kit._model.terms import slabs
+from kit._model.families.gaussian import Gaussian
+from kit._model.terms import chunks
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
@@ -48,19 +46,21 @@ class LeftOut(NamedTuple):
         mean = response - (response - fitted.means) / free_share
         law = stream.law(limit)
         if law is None or outcome is None:
-            density = norm.logpdf(response, mean, np.sqrt(noise / free_share))
-            kept_in = norm.logpdf(response, fitted.means, np.sqrt(noise + fitted.variances))
+            density = Gaussian(sigma=np.sqrt(noise / free_share)).log_density(response, mean)
+            kept_in = Gaussian(sigma=np.sqrt(noise + fitted.variances)).log_density(
+                response, fitted.means
+            )
             return cls(mean, density, _total(kept_in))
         y, trials, shift = (
             v[:, None, None] for v in (outcome.values, outcome.trials, outcome.shift)
         )
         link, density = Mixture(shift + mean, fitted.variances / free_share), np.empty_like(mean)
         whole, kept_in = Mixture(shift + fitted.means, fitted.variances), np.empty_like(mean)
-        for slab in slabs(rows.size, 64 * sigma.size):
-            own, peak = replace(law, trials=trials[slab]), shift[slab] + fitted.means[slab]
-            density[slab] = predictive.log_density(own, y[slab], link.take(slab), peak)
-            kept_in[slab] = predictive.log_density(own, y[slab], whole.take(slab), peak)
-            mean[slab] = predictive.expected(law.mean, link.take(slab))
+        for chunk in chunks(rows.size, 64 * sigma.size):
+            own, peak = replace(law, trials=trials[chunk]), shift[chunk] + fitted.means[chunk]
+            density[chunk] = predictive.log_density(own, y[chunk], link.take(chunk), peak)
+            kept_in[chunk] = predictive.log_density(own, y[chunk], whole.take(chunk), peak)
+            mean[chunk] = predictive.expected(law.mean, link.take(chunk))
         return cls(mean, density, _total(kept_in))
 
     @property
@@ -69,6 +69,9 @@ class LeftOut(NamedTuple):
 
     def result(self, spread: float, rows: np.ndarray) -> Any:
         """ArviZ's result, for a response that is `spread` times the standardised one."""
+        import arviz_stats
+        import xarray as xr
+
         if self.draws < MIN_LOO_DRAWS:
             raise InputError(
                 f"loo() needs at least {MIN_LOO_DRAWS} draws, and this fit has {self.draws}. "
@@ -95,7 +98,7 @@ class LeftOut(NamedTuple):
             result = self.result(1.0, np.arange(len(self.mean)))
         if unreliable := int((result.pareto_k > result.good_k).sum()):
             warn(
-                f"The leave-one-out prediction is rough for {counted(unreliable, 'row')} of "
+                f"The leave-one-out prediction is rough for {pluralise(unreliable, 'row')} of "
                 f"{len(self.mean):,}, and may be too close to y there, since leaving such a row "
                 "out changes the fit much. fit.loo().pareto_k is largest for them. For exact "
                 "values, fit again without each."

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.likelihood import Conditioner, Reader
 from kit._model.terms import TermList
 from kit._posterior.mixture import Mixture
 from kit._posterior.shortlist import shortlist
 from kit._posterior.stream import TABLE_DRAWS, Stream
+from kit._solvers.base import Conditioner, Reader
 
 ELEMENTS_PER_PASS = 2**22  # terms × draws
 

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import ndtr
 
-from kit._model.terms import MAIN, TermList, slabs
+from kit._model.terms import MAIN, TermList, chunks
 from kit._posterior.effects import Effects
-from kit._posterior.pooling import Pooled, unit_columns
+from kit._posterior.pooling import Pooled, other_levels, unit_columns
 
 DOUBTFUL_FINDINGS = 20  # how many are listed after those that are certain
 # A member must lower the false sign rate this much: to reach certainty, or short of it.
@@ -70,8 +70,8 @@ class _Search:
 
         self.root_information = np.concatenate(
             [
-                np.sqrt(rows.columns(terms.take(slab)) ** 2 @ observed.precision)
-                for slab in slabs(terms.size, rows.size)
+                np.sqrt(rows.columns(terms.take(chunk)) ** 2 @ observed.precision)
+                for chunk in chunks(terms.size, rows.size)
             ]
         )
         self.variances, self.sigma = effects.mixture.variances, effects.sigma
@@ -202,4 +202,5 @@ class _Search:
     def _correlation(self, feature: int) -> Float[np.ndarray, " features"]:
         if feature not in self.correlations:
             self.correlations[feature] = self.columns @ self.columns[feature]
+            self.correlations[feature][other_levels(self.columns, feature)] = 0.0
         return self.correlations[feature]

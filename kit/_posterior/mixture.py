@@ -7,8 +7,8 @@ from jaxtyping import Float
 from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
-from kit._model.likelihood import Moments
-from kit._model.terms import slabs
+from kit._model.terms import chunks
+from kit._solvers.base import Moments
 
 _TINY = 1e-300
 
@@ -57,10 +57,10 @@ class Mixture(NamedTuple):
         count, chains, draws = self.means.shape
         means, variances = (part.reshape(count, chains * draws) for part in self)
         tail, bounds = (1 - level) / 2, np.empty((2, count))
-        for slab in slabs(count, 16 * chains * draws):
-            sds = np.sqrt(variances[slab])
-            bounds[0, slab] = _lower_quantile(means[slab], sds, tail)
-            bounds[1, slab] = 0.0 - _lower_quantile(-means[slab], sds, tail)  # never −0
+        for chunk in chunks(count, 16 * chains * draws):
+            sds = np.sqrt(variances[chunk])
+            bounds[0, chunk] = _lower_quantile(means[chunk], sds, tail)
+            bounds[1, chunk] = 0.0 - _lower_quantile(-means[chunk], sds, tail)  # never −0
         return bounds[0], bounds[1]
 
 

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.sparse import csr_array
 
 from kit._model.terms import MAIN, Problem, Rows, TermList
+
+OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 
 
 class Pooled(NamedTuple):
@@ -46,6 +48,21 @@ def unit_columns(rows: Rows, features: np.ndarray) -> tuple[Float[np.ndarray, "k
     centred = rows.features[features] - rows.features[features].mean(1, keepdims=True)
     lengths = np.linalg.norm(centred, axis=1)
     return centred / lengths[:, None], lengths
+
+
+def other_levels(columns: Float[np.ndarray, "k n"], at: int) -> Bool[np.ndarray, " k"]:
+    """Which of these unit columns are, with the one `at`, indicators that no row shares.
+
+    They correlate negatively, but are no stand-ins: pooling would subtract their effects.
+    """
+    result = np.full(len(columns), False)
+    if len(np.unique(columns[at])) == 2:
+        among = np.flatnonzero((columns[:, columns[at] > 0] < 0).all(1))
+        is_indicator = [len(np.unique(each)) == 2 for each in columns[among]]
+        result[among] = (np.abs(columns[among] @ columns[at]) < OPPOSITES) & np.array(
+            is_indicator, bool
+        )
+    return result
 
 
 def expand(problem: Problem, pooled: list[Pooled]) -> tuple[TermList, csr_array]:

@@ -3,13 +3,13 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.hierarchy import prior_variances
+from kit._mcmc.chain import MarginalSampler
+from kit._mcmc.trace import Trace
 from kit._model.parameters import Globals
-from kit._model.terms import Rows, Structure, TermList
+from kit._model.scale_prior import prior_variances
+from kit._model.terms import Rows, TermList, TermStructure
 from kit._posterior.stream import Stream
-from kit._sampling.chain import MarginalSampler
-from kit._sampling.scores import largest
-from kit._sampling.trace import Trace
+from kit._search.scores import largest
 
 ALL_TERMS = 2_500  # up to this many, every term is listed
 MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
@@ -25,7 +25,7 @@ def shortlist(stream: Stream) -> TermList:
     problem, sampler = stream.problem, stream.sampler
     if problem.term_count <= ALL_TERMS or not isinstance(sampler, MarginalSampler):
         return problem.all_terms()
-    lists = [problem.fixed_terms, sampler.survey.terms, _by_residual(stream, sampler)]
+    lists = [problem.fixed_terms, sampler.selection.terms, _by_residual(stream, sampler)]
     if sampler.prior.has_locals:
         seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace))
         terms = TermList.join(*(terms for terms, _ in seen))
@@ -59,7 +59,9 @@ def _large_terms(stream: Stream, trace: Trace) -> tuple[TermList, Float[np.ndarr
 
 
 def _terms_of(
-    structure: Structure, tops: list[Int[np.ndarray, " k"]], scales: list[Float[np.ndarray, " k"]]
+    structure: TermStructure,
+    tops: list[Int[np.ndarray, " k"]],
+    scales: list[Float[np.ndarray, " k"]],
 ) -> TermList:
     top = np.concatenate(tops)
     squared = top[structure.squared[top]]
@@ -83,7 +85,7 @@ def _add_up(terms: TermList, weights: np.ndarray) -> tuple[TermList, np.ndarray]
 def _by_residual(stream: Stream, sampler: MarginalSampler) -> TermList:
     """For dense posteriors, as under `Ridge`, where the scales do not tell the terms apart."""
     rows, (response, precision), structure = stream.problem
-    d, found = len(rows.features), sampler.survey
+    d, found = len(rows.features), sampler.selection
     fitted = stream.mixture(lambda each: each.rows(rows), RESIDUAL_DRAWS).mean
     residual = precision * (response - fitted)
     every = stream.every(RESIDUAL_DRAWS)

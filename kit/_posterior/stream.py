@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from kit._mcmc.sampler import Sampler
+from kit._mcmc.trace import Trace
 from kit._model.families.base import Family
-from kit._model.likelihood import Conditioner, Reader, Sampling
 from kit._model.parameters import Globals
-from kit._model.rotation import RotatedConditioner, Rotation
 from kit._model.terms import Observed, Problem
-from kit._parallel import in_threads
 from kit._posterior.mixture import Mixture
-from kit._sampling.sampler import Sampler
-from kit._sampling.trace import Trace
+from kit._solvers.base import Conditioner, Reader, Sampleable
+from kit._solvers.qr import RotatedConditioner, Rotation
+from kit._util.parallel import in_threads
 
 TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Stream:
         return Mixture.of_chains(self.over_chains(one))
 
     def sample(
-        self, ask: Callable[[Conditioner], Sampling], seed: Any, limit: int | None = None
+        self, ask: Callable[[Conditioner], Sampleable], seed: Any, limit: int | None = None
     ) -> Float[np.ndarray, "chain draw t"]:
         rngs = np.random.default_rng(seed).spawn(len(self.traces))
 

@@ -12,27 +12,27 @@ import xarray as xr
 
 from kit._data.counts import Event
 from kit._data.encoding import NewRows
-from kit._data.names import check_option, counted, warn
+from kit._data.names import check_option, pluralise, warn
 from kit._diagnostics.caveat import Caveat
 from kit._diagnostics.data import data_caveats
 from kit._diagnostics.verdict import Diagnostics, Verdict, diagnose
 from kit._errors import ConvergenceWarning, InputError, Interrupted
 from kit._io import files
 from kit._io.netcdf import as_path
+from kit._io.record import Record
 from kit._methods import check_count
 from kit._model.terms import TermList
 from kit._posterior import checking
 from kit._posterior.effects import Summary
 from kit._posterior.pooling import Pooled, expand, leads
 from kit._posterior.posterior import MAX_LFSR, MIN_CORRELATION, Posterior
-from kit._posterior.record import Record
 from kit._posterior.stream import Stream
-from kit._progress import Progress
 from kit._results import prediction, tables
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 from kit._results.report import Report, report
 from kit._run import Run, Runner
 from kit._setup import build_sampler
+from kit._util.progress import Progress
 
 
 class Fit:
@@ -57,7 +57,7 @@ class Fit:
         self._of_data = of_data  # the caveats about the data, if they have been looked for
         self._record, self._posterior, self._progress = record, posterior, progress
         self._stream, self._encoding = posterior.stream, record.design.encoding
-        self._namer = Namer(self._encoding, record.design.problem)
+        self._namer = TermNames(self._encoding, record.design.problem)
 
     def main_effects(
         self, features: Any = None, *, max_lfsr: float = MAX_LFSR, level: float = 0.99
@@ -359,7 +359,7 @@ def checked(fit: Fit, progress: Progress) -> Fit:
 def interrupted(fit: Fit | None) -> Interrupted:
     if fit is None:
         return Interrupted("stopped with no draws to return.")
-    draws = counted(fit._record.run.common_draws, "draw")
+    draws = pluralise(fit._record.run.common_draws, "draw")
     return Interrupted(
         f"stopped with {draws} a chain. They are in this exception's .fit, which at a prompt is "
         "sys.last_value.fit.",

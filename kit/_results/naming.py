@@ -11,9 +11,8 @@ import pandas as pd
 from kit._data.encoding import Encoding
 from kit._data.names import Label, as_labels, is_label, listing
 from kit._errors import InputError
-from kit._model.terms import Problem, Structure, TermList
-from kit._posterior.pooling import Pooled, unit_columns
-from kit._posterior.posterior import MIN_CORRELATION
+from kit._model.terms import Problem, TermList, TermStructure
+from kit._posterior.pooling import Pooled, other_levels, unit_columns
 
 
 @dataclass(frozen=True, init=False)
@@ -32,14 +31,14 @@ class Group:
             raise InputError("Group has no members. Give a list of one or more feature names.")
 
 
-class Namer(NamedTuple):
+class TermNames(NamedTuple):
     """A category's name stands for all its indicators, so one name can give several terms."""
 
     encoding: Encoding
     problem: Problem
 
     @property
-    def structure(self) -> Structure:
+    def structure(self) -> TermStructure:
         return self.problem.structure
 
     def labels(self, columns: Iterable[int]) -> list[Label]:
@@ -139,15 +138,10 @@ class Namer(NamedTuple):
         return [tuple(found)]
 
     def _refuse_levels(self, group: Group, members: list[int]) -> None:
-        """Indicators that never meet correlate negatively, so pooling would subtract their effects.
-        That suits only two that are nearly each other's opposite."""
-        values = self.problem.rows.features[members]
-        is_high = values == values.max(1, keepdims=True)
-        is_indicator = (is_high | (values == values.min(1, keepdims=True))).all(1)
         unit = unit_columns(self.problem.rows, np.array(members))[0]
-        clash = np.outer(is_indicator, is_indicator) & (1.0 * is_high @ is_high.T == 0)
-        clash &= np.abs(unit @ unit.T) < MIN_CORRELATION - 1e-12
-        levels = self.labels(np.array(members)[clash.any(1)])
+        levels = self.labels(
+            each for at, each in enumerate(members) if other_levels(unit, at).any()
+        )
         for name in group.members:
             if len(named := self.encoding.features_named(name)) > 1:
                 levels = self.labels(named)

@@ -11,11 +11,11 @@ from jaxtyping import Float
 from kit._data.encoding import Encoding, NewRows
 from kit._errors import InputError
 from kit._model.families.discrete import Discrete
-from kit._model.likelihood import Conditioner, Reader
-from kit._model.terms import ELEMENTS_PER_SLAB, Rows, slabs
+from kit._model.terms import ELEMENTS_PER_CHUNK, Rows, chunks
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
+from kit._solvers.base import Conditioner, Reader
 
 # Each draw contributes a whole Gaussian, and they differ little, so a few hundred are plenty.
 # Working data hold most of a family's uncertainty, so there the draws differ more.
@@ -35,13 +35,13 @@ def draws_for_rows(stream: Stream) -> int:
 def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarray, " n"]:
     """`predict`'s mean, without the intervals that take most of its time."""
     law, result = stream.law(), np.empty(new.size)
-    for slab, link in _links(stream, new):
-        shift = encoding.response_center + new.offset[slab]
+    for chunk, link in _links(stream, new):
+        shift = encoding.response_center + new.offset[chunk]
         if isinstance(law, Discrete):
             link = link._replace(means=link.means + shift[:, None, None])
-            result[slab] = predictive.expected(law.mean, link).mean((1, 2))
+            result[chunk] = predictive.expected(law.mean, link).mean((1, 2))
         else:
-            result[slab] = link.mean * encoding.response_spread + shift
+            result[chunk] = link.mean * encoding.response_spread + shift
     return result
 
 
@@ -49,20 +49,20 @@ def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> p
     limit = draws_for_rows(stream)
     sigma, law = stream.scales(limit).sigma, stream.law(limit)
     result, shift = np.empty((6, new.size)), encoding.response_center + new.offset
-    for slab, link in _links(stream, new):
+    for chunk, link in _links(stream, new):
         if isinstance(law, Discrete):
-            link = link._replace(means=link.means + shift[slab, None, None])
-            counts = predictive.count_interval(law, link, new.trials[slab], level)
+            link = link._replace(means=link.means + shift[chunk, None, None])
+            counts = predictive.count_interval(law, link, new.trials[chunk], level)
             bounds = map(law.mean, link.interval(level))
-            result[:, slab] = *predictive.mean_and_sd(law, link), *bounds, *counts
+            result[:, chunk] = *predictive.mean_and_sd(law, link), *bounds, *counts
             continue
         if law is None:
             observed = Mixture(link.means, link.variances + sigma**2 * encoding.weight_scale)
         else:
             observed = predictive.with_student_noise(law, link)
-        result[:, slab] = link.mean, link.sd, *link.interval(level), *observed.interval(level)
-        result[:, slab] *= encoding.response_spread
-        result[[0, 2, 3, 4, 5], slab] += shift[slab]
+        result[:, chunk] = link.mean, link.sd, *link.interval(level), *observed.interval(level)
+        result[:, chunk] *= encoding.response_spread
+        result[[0, 2, 3, 4, 5], chunk] += shift[chunk]
     return pd.DataFrame(result.T, new.index, COLUMNS)
 
 
@@ -98,14 +98,14 @@ def check_joint(count: int, what: str) -> None:
 
 
 def _links(stream: Stream, new: NewRows) -> Iterator[tuple[slice, Mixture]]:
-    """The posterior of the terms' sum, a slab of rows at a time."""
+    """The posterior of the terms' sum, a chunk of rows at a time."""
     limit, problem = draws_for_rows(stream), stream.problem
     draws = stream.scales(limit).sigma.size
     points = 0 if stream.sampler.outcome is None else 4 * predictive.POINTS
-    dense = len(problem.rows.features) * ELEMENTS_PER_SLAB // DENSE_VALUES
+    dense = len(problem.rows.features) * ELEMENTS_PER_CHUNK // DENSE_VALUES
     width = max(draws, points, min(problem.rows.size, problem.term_count), dense)
-    for slab in slabs(new.size, width):
-        yield slab, stream.mixture(partial(_ask, new.take(slab)), limit)
+    for chunk in chunks(new.size, width):
+        yield chunk, stream.mixture(partial(_ask, new.take(chunk)), limit)
 
 
 def _ask(rows: Rows, conditioner: Conditioner) -> Reader:

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from kit._data.design import Design
-from kit._data.names import counted, listing
+from kit._data.names import listing, pluralise
 from kit._diagnostics.convergence import Judged
 from kit._diagnostics.verdict import Verdict
 from kit._diagnostics.wording import ess_text, r_hat_text, word
+from kit._io.record import Record
 from kit._posterior.effects import Summary, by_evidence
 from kit._posterior.pooling import Pooled, leads, singletons
 from kit._posterior.posterior import MAX_LFSR, Posterior
-from kit._posterior.record import Record
 from kit._results import tables
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 
 SHOWN_FINDINGS, SHOWN_CANDIDATES, SHOWN_COVARIATES = 25, 3, 10
 CANDIDATE_LFSR = 0.1  # a finding that is not selected is worth a mention below this
@@ -49,15 +49,15 @@ class Report(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def report(posterior: Posterior, record: Record, namer: Namer, verdict: Verdict) -> Report:
+def report(posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict) -> Report:
     design, lines = record.design, _Lines(posterior, namer, verdict)
     rows, _, structure = design.problem
     draws = tables.scale_draws(namer, posterior)
     return Report(
         [
-            f"Fit of {design.encoding.response_name}: {counted(rows.size, 'row')}, "
-            f"{counted(len(structure.main_features), 'feature')}, "
-            f"{counted(structure.pair_count, 'pair')}",
+            f"Fit of {design.encoding.response_name}: {pluralise(rows.size, 'row')}, "
+            f"{pluralise(len(structure.main_features), 'feature')}, "
+            f"{pluralise(structure.pair_count, 'pair')}",
             *_family(design),
             "",
             *lines.findings(),
@@ -74,7 +74,7 @@ def report(posterior: Posterior, record: Record, namer: Namer, verdict: Verdict)
 class _Lines:
     """The tables of effects. It remembers which columns they show."""
 
-    def __init__(self, posterior: Posterior, namer: Namer, verdict: Verdict) -> None:
+    def __init__(self, posterior: Posterior, namer: TermNames, verdict: Verdict) -> None:
         self.posterior, self.namer = posterior, namer
         self.shown: list[int] = []
         self.labels: dict[Pooled, list[str]] = defaultdict(list)
@@ -169,12 +169,12 @@ def _data(design: Design, shown: list[int]) -> list[Block]:
             f"{listing(references, SHOWN_FINDINGS)}."
         )
     if dropped := int((~design.rows_used).sum()):
-        blocks.append(f"Dropped {counted(dropped, 'row')} with missing values.")
+        blocks.append(f"Dropped {pluralise(dropped, 'row')} with missing values.")
     if encoding.imputed is None:
         blocks += ["Any missing values of the features were imputed."] * encoding.imputes
     elif encoding.imputed:
         blocks.append(
-            f"Imputed {counted(sum(encoding.imputed.values()), 'missing value')} in "
+            f"Imputed {pluralise(sum(encoding.imputed.values()), 'missing value')} in "
             f"{listing(list(encoding.imputed))}, each by its column's mean or commonest level."
         )
     if design.inverse_r is not None:
@@ -211,11 +211,11 @@ def _more(count: int, where: str) -> list[Block]:
 def _verdict(record: Record, verdict: Verdict) -> list[Block]:
     if record.settings.chosen_method.finds_mode:
         return ["An approximation, at the mode of the scales."]
-    diagnostics, chains = verdict.diagnostics, counted(record.settings.chains, "chain")
+    diagnostics, chains = verdict.diagnostics, pluralise(record.settings.chains, "chain")
     return [
         f"{'Converged' if diagnostics.converged else 'NOT CONVERGED'}: {chains} of "
-        f"{counted(record.run.common_draws, 'draw')}, "
-        f"{counted(diagnostics.divergences, 'divergence')}.",
+        f"{pluralise(record.run.common_draws, 'draw')}, "
+        f"{pluralise(diagnostics.divergences, 'divergence')}.",
         *(_mixing(each) for each in verdict.judged if np.isfinite(each.mixing.ess).all()),
     ]
 

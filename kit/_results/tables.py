@@ -12,7 +12,7 @@ from kit._model.terms import TermList
 from kit._posterior.effects import Summary, by_evidence
 from kit._posterior.pooling import Pooled, leads
 from kit._posterior.posterior import Posterior
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 
 
 def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False) -> None:
@@ -25,7 +25,7 @@ def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False)
 
 
 def effect_table(
-    namer: Namer,
+    namer: TermNames,
     terms: TermList,
     labels: dict[str, list],
     summary: Summary,
@@ -45,7 +45,7 @@ def effect_table(
 
 
 def group_table(
-    namer: Namer, pooled: list[Pooled], summary: Summary, max_lfsr: float
+    namer: TermNames, pooled: list[Pooled], summary: Summary, max_lfsr: float
 ) -> pd.DataFrame:
     first = [tuple(namer.labels(each.first)) for each in pooled]
     second = [tuple(namer.labels(each.second)) for each in pooled]
@@ -58,7 +58,7 @@ def group_table(
     return effect_table(namer, leads(pooled), labels, summary, max_lfsr, ranked=True)
 
 
-def hyperparameter_table(namer: Namer, posterior: Posterior, level: float) -> pd.DataFrame:
+def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -> pd.DataFrame:
     encoding = namer.encoding
     intercept = posterior.mixture([Pooled((encoding.feature_count,))])
     center, spread = encoding.response_center, encoding.response_spread
@@ -74,7 +74,7 @@ def hyperparameter_table(namer: Namer, posterior: Posterior, level: float) -> pd
     return pd.DataFrame(list(rows.values()), list(rows), columns)
 
 
-def scale_draws(namer: Namer, posterior: Posterior) -> dict[str, np.ndarray]:
+def scale_draws(namer: TermNames, posterior: Posterior) -> dict[str, np.ndarray]:
     """σ is in y's units, for a row of weight 1. The others are on the standardised scale."""
     scales, encoding = posterior.scales, namer.encoding
     if "sigma" in scales:

@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from kit._data.design import prepare
 from kit._diagnostics.caveat import Kind
 from kit._diagnostics.data import data_caveats
 from kit._diagnostics.wording import word
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 from tests.posterior.cases import centred, noise, quick
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -19,7 +20,7 @@ N = 300
 
 def worded(X, y=None, **options):
     design = prepare(X, noise(len(X)) if y is None else y, **options)
-    namer = Namer(design.encoding, design.problem)
+    namer = TermNames(design.encoding, design.problem)
     return [(each.kind, word(each, namer).text) for each in data_caveats(design)]
 
 
@@ -34,6 +35,7 @@ CLEAN = {
     "genotype": lambda rng: rng.binomial(2, 0.3, N),
     "grade": lambda rng: rng.integers(1, 6, N),
     "share": lambda rng: rng.random(N),
+    "income": lambda rng: rng.lognormal(10, 1, N),
     "skewed": lambda rng: rng.lognormal(size=N),
 }
 
@@ -51,6 +53,16 @@ CLEAN = {
         ("genotype", [-9], 5),
         ("genotype", [9], 5),
         ("grade", [99], 30),
+        ("genotype", [-1], 8),
+        ("genotype", [127], 8),
+        ("grade", [9], 8),
+        ("grade", [9, 8], 8),
+        ("grade", [-1], 8),
+        ("grade", [-99, 99], 8),
+        ("grade", [255], 8),
+        ("income", [-999], 8),
+        ("normal", [1e20], 8),
+        ("normal", [-3.4e38], 8),
         ("share", [-1], 6),
         ("skewed", [9999.99], 2),
     ],
@@ -70,11 +82,20 @@ def test_a_missing_code_in_y_is_named(family):
     assert "y is 9999 in 3 rows" in text and "impute" not in text
 
 
+def test_a_strong_effect_on_counts_leaves_no_code_in_y():
+    rng, treated = np.random.default_rng(0), np.arange(N) < 0.7 * N
+    assert worded(frame(), rng.poisson(np.exp(7.5 * treated - 3)), family="poisson") == []
+    y = rng.binomial(99, np.where(treated, 0.4, 0.9999))
+    assert worded(frame(), y, family="binomial", trials=99) == []
+
+
 def test_honest_columns_have_no_code():
     rng = np.random.default_rng(0)
     rare = (rng.random((N, 200)) < 0.02) * 1.0
     blocks = [
         *(np.column_stack([make(rng) for _ in range(200)]) for make in CLEAN.values()),
+        rng.poisson(1.5, (N, 500)),
+        rng.normal(2, 1, (N, 500)).round(),
         rng.negative_binomial(0.5, 0.1, (N, 1000)),
         rng.lognormal(size=(N, 200)) * (rng.random((N, 200)) < 0.3),
         rng.standard_t(2, (N, 200)).round(1),
@@ -91,6 +112,8 @@ def indicators(rng, levels=4):
 
 SETS = {
     "indicators": (indicators, "1"),
+    "with a gap": (lambda rng: indicators(rng) * (np.arange(N) > 0)[:, None], "1"),
+    "scaled indicators": (lambda rng: stats.zscore(indicators(rng)), "1"),
     "shares": (lambda rng: rng.dirichlet([1, 2, 3, 8], N), "1"),
     "rounded percentages": (lambda rng: (100 * rng.dirichlet([3] * 4, N)).round(1), "100"),
     "hours": (lambda rng: 24 * rng.dirichlet([3] * 4, N), "24"),
@@ -105,7 +128,7 @@ def test_columns_with_a_constant_sum_are_named(kind, others, is_adjacent):
     for at, column in enumerate(make(np.random.default_rng(0)).T):
         X.insert(1 + at * (2 - is_adjacent), f"s{at}", column)
     ((_, text),) = worded(X)
-    assert f"'s0', 's1', 's2', 's3' sum to {total} in every row" in text
+    assert f"'s0', 's1', 's2', 's3' sum to {total} in all or nearly all rows" in text
     assert worded(X.drop(columns="s1")) == []
 
 
@@ -120,6 +143,11 @@ def test_many_sets_are_counted_and_each_finding_among_them_is_concerned():
     assert len(found) == 3 and "2 other sets" in found[-1][1]
 
 
+def test_a_very_rare_reference_level_is_named_as_the_cause():
+    ((_, text),) = worded(frame(site=["a", *np.resize(["b", "c", "d"], N - 1)]))
+    assert "reference level 'site=a' is so rare" in text and "Pass the category" not in text
+
+
 def test_categories_copies_and_linked_genotypes_are_no_constant_sums():
     rng = np.random.default_rng(0)
     male = rng.integers(2, size=N)
@@ -130,13 +158,13 @@ def test_categories_copies_and_linked_genotypes_are_no_constant_sums():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t", "binomial", "poisson"])
-@pytest.mark.parametrize("d", [3, 500])
-def test_resampled_rows_are_counted(family, d):
+@pytest.mark.parametrize(("n", "d"), [(60, 20), (N, 3), (N, 500)])
+def test_resampled_rows_are_counted(family, n, d):
     rng = np.random.default_rng(0)
     y = {"binomial": rng.integers(2, size=N), "poisson": rng.poisson(3, N)}.get(family, noise(N))
-    rows = rng.choice(N, N)
+    rows = rng.choice(n, n)
     ((_, text),) = worded(centred(N, d)[rows], y[rows], family=family)
-    assert f"{N - len(set(rows))} of the {N} repeat" in text and "identical" in text
+    assert f"{n - len(set(rows))} of the {n} repeat" in text and "identical" in text
 
 
 @pytest.mark.parametrize(("is_replicated", "copies"), [(False, 1), (True, 5)])

@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 from scipy.signal import lfilter
 
+from kit._diagnostics import neighbours
 from kit._diagnostics.caveat import Kind
-from kit._diagnostics.dependence import dependence_caveats, sharing
+from kit._diagnostics.dependence import dependence_caveats, sharing, standardised
 from kit._diagnostics.neighbours import NO_ROW, candidate_neighbours
 from kit._model.terms import Rows
 from tests.oracles import MAX_Z
@@ -36,7 +37,12 @@ def test_independent_residuals_seldom_exceed_a_normal_quantile(noise, size):
     mates = np.arange(n)[:, None] + np.arange(1, size)
     mates[mates // size != np.arange(n)[:, None] // size] = NO_ROW
     draws = NOISES[noise](np.random.default_rng(0), (count, 1, n))
-    above = np.mean([sharing(mates, each).z > stats.norm.isf(tail) for each in draws])
+    above = np.mean(
+        [
+            sharing(np.arange(n), mates, standardised(each)).z > stats.norm.isf(tail)
+            for each in draws
+        ]
+    )
     assert above < tail + MAX_Z * np.sqrt(tail / count)
 
 
@@ -44,17 +50,17 @@ def test_the_correlation_is_that_of_the_linked_rows():
     residuals = lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=N))
     following = np.append(np.arange(1, N), NO_ROW)[:, None]
     expected = np.corrcoef(residuals[1:], residuals[:-1])[0, 1]
-    assert sharing(following, residuals[None]).correlation == pytest.approx(
-        expected, abs=2 / N**0.5 / 10
-    )
+    assert sharing(
+        np.arange(N), following, standardised(residuals[None])
+    ).correlation == pytest.approx(expected, abs=2 / N**0.5 / 10)
 
 
 def test_the_nearest_rows_are_the_nearest():
     X = np.random.default_rng(0).normal(size=(60, 5))
-    _, found = candidate_neighbours(Rows(X.T * 9, np.ones((1, 60))), X[:, 0], np.arange(0))
+    found, _ = candidate_neighbours(Rows(X.T * 9, np.ones((1, 60))), X[:, 0], np.arange(0))
     distances = np.linalg.norm(stats.zscore(X)[:, None] - stats.zscore(X), axis=2)
-    chosen = np.take_along_axis(distances, found.rows, 1)
-    np.testing.assert_allclose(chosen, np.sort(distances)[:, 1:17], atol=1e-2)
+    chosen = np.take_along_axis(distances[found.of], found.rows, 1)
+    np.testing.assert_allclose(chosen, np.sort(distances)[found.of, 1:17], atol=1e-2)
 
 
 def subjects(rng, size, own, varying, binary=False):
@@ -100,6 +106,21 @@ def test_rows_sorted_by_y_are_not_related(is_binary, groups):
     y = (y > 0) - 0.5 if is_binary else y
     order = np.lexsort((y, np.arange(N) % groups))
     assert not kinds(X[order], y[order])
+
+
+def test_a_persistent_outcome_is_not_taken_for_a_sorted_one():
+    rng = np.random.default_rng(0)
+    X, y = lfilter([1], [1, -0.5], rng.normal(size=(N, 10)), axis=0), np.arange(N) // 20 % 2 - 0.5
+    assert Kind.SERIAL_RESIDUALS in kinds(X, y)
+
+
+def test_of_many_rows_a_sample_finds_the_subjects(monkeypatch):
+    monkeypatch.setattr(neighbours, "MAX_ROWS", 150)
+    X, residuals = subjects(np.random.default_rng(0), 4, 10, 0)
+    order = np.argsort(X[:, 0])
+    assert len(kinds(X[order], residuals[order])) == 2
+    found = candidate_neighbours(Rows(X.T, np.ones((1, N))), residuals, np.arange(0))
+    assert max(len(each.of) for each in found) <= 200
 
 
 def test_independent_rows_seldom_raise_an_alarm():

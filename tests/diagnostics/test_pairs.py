@@ -14,7 +14,7 @@ from kit._diagnostics.refit import Refit, Response
 from kit._diagnostics.wording import word
 from kit._model.terms import Observed
 from kit._posterior.pooling import Pooled
-from kit._results.naming import Namer
+from kit._results.naming import TermNames
 from tests.oracles import distribution
 from tests.posterior.cases import centred, noise, quick, selected
 
@@ -24,13 +24,13 @@ FAMILIES = ["gaussian", "student_t", "binomial", "poisson", "negative_binomial"]
 NUISANCES = {"student_t": 4.0, "negative_binomial": 0.1}
 
 
-def worded(X, y, pairs, mains=(), **options):
+def worded(X, y, pairs, /, mains=(), **options):
     """By kind. Each end of a pair is a column's number, or a tuple of them."""
     found = [Pooled(*(tuple(np.atleast_1d(end)) for end in pair)) for pair in pairs]
     design = prepare(X, y, **options)
     problem, outcome, sigma = design.problem, design.outcome, 1 / design.encoding.response_spread
     law = outcome and outcome.law(NUISANCES.get(outcome.family), sigma)
-    response, namer = Response(problem.observed, outcome, law), Namer(design.encoding, problem)
+    response, namer = Response(problem.observed, outcome, law), TermNames(design.encoding, problem)
     caveats = checks.pair_caveats(problem, response, [Pooled((a,)) for a in mains] + found)
     return {each.kind: word(each, namer).text for each in caveats}
 
@@ -129,6 +129,18 @@ def test_a_pair_with_a_covariate_is_a_rival(family, levels):
     assert named >= 9
 
 
+def test_a_pair_that_between_leaves_out_is_a_rival():
+    X = centred(N, 6)
+    X[:, 1] += X[:, 5]
+    y, pairs = X[:, 0] * X[:, 5] + noise(N), kit.Between("x0", ["x1", "x2"])
+    assert "'x5 × x0', can take the place of 'x0 × x1'" in caveats(X, y, [(0, 1)], pairs=pairs)[0]
+
+
+def test_a_small_factorial_design_is_checked():
+    X = np.repeat(np.arange(8)[:, None] >> np.arange(3) & 1, 2, axis=0) - 0.5
+    assert not worded(X, 9 * X[:, :2].sum(1) + 20 * X[:, :2].prod(1) + noise(16), [(0, 1)], [0, 1])
+
+
 def test_a_cause_of_one_pair_puts_its_like_in_doubt():
     X = centred(N, 6)
     y = (
@@ -145,7 +157,7 @@ def test_a_cause_of_one_pair_puts_its_like_in_doubt():
 def test_skipped_checks_are_named_with_the_pair(limit, monkeypatch):
     if limit == "memory":
         monkeypatch.setattr(checks, "MAX_ELEMENTS", 100)
-    n = 20 if limit == "rows" else N
+    n = 14 if limit == "rows" else N
     found = worded(centred(n, 6), noise(n), [(0, 1)], range(4))
     assert "skipped for 'x0 × x1'" in found[Kind.UNCHECKED_PAIR]
 

@@ -102,3 +102,11 @@ def test_each_threshold_stands_beside_its_own_figure():
     assert f"Scales: at least {int(scales['ess'].min())} effective draws (100 needed)" in text
     assert "Findings: at least" in text and "(400 needed)" in text
     assert "draws of the chain disagree" in text and "chains disagree" not in text
+
+
+def test_a_check_that_fails_does_not_cost_the_fit(monkeypatch):
+    def singular(*_):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr("kit._diagnostics.verdict.model_caveats", singular)
+    assert "could not be made (LinAlgError)" in problems(*cases.narrow_data())[Kind.CHECKS_FAILED]

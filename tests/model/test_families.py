@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from kit._model.families import FAMILIES
-from kit._model.latent import FunctionPrior, WeightPrior, Working, inner_products
+from kit._solvers.latent import FunctionPrior, LatentState, WeightPrior, inner_products
 from tests.oracles import MAX_Z, Explicit, distribution, mean_z, random_scales, slopes
 
 DISCRETE = ["binomial", "poisson", "negative_binomial"]
@@ -57,7 +57,7 @@ def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
         root = (columns * half[:, None])[len(fixed) :]
         prior, kept = FunctionPrior.of(fixed, root.T @ root), len(fixed)
     products = inner_products(model.terms, columns, model.observed)
-    found = prior.stretched(2).given(Working(model.observed, products, 1.0, None), scales.sigma)
+    found = prior.stretched(2).given(LatentState(model.observed, products, 1.0, None), scales.sigma)
 
     mean, covariance = model.posterior(scales, local)
     read = np.vstack([model.matrix, np.eye(len(columns))[:kept]])

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from kit._model.hierarchy import prior_variances
 from kit._model.kernel import Kernel, own_products
+from kit._model.scale_prior import prior_variances
 from kit._model.terms import TermList
 from tests.oracles import DESIGNS, Explicit, quick, random_rows, random_scales
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from kit._model import kernel_likelihood, linalg, terms
-from kit._model.kernel_likelihood import ROUGH_SIGNAL, KernelLikelihood
+from kit._model import terms
 from kit._model.parameters import Globals
-from kit._model.weight_space import WeightSpaceLikelihood, reduce_rows
+from kit._solvers import kernel_likelihood, linalg
+from kit._solvers.kernel_likelihood import ROUGH_SIGNAL, KernelLikelihood
+from kit._solvers.weight_space import WeightSpaceLikelihood, reduce_rows
 from tests.oracles import DESIGNS, Explicit, quick, random_scales, slopes
 
 D, HEAD = 8, 4
@@ -100,7 +101,7 @@ def test_the_blocked_inverse_gives_the_normal_gradient():
 
 
 def test_reducing_the_rows_in_slabs_keeps_every_sum_of_squares(monkeypatch):
-    monkeypatch.setattr(terms, "ELEMENTS_PER_SLAB", 200)
+    monkeypatch.setattr(terms, "ELEMENTS_PER_CHUNK", 200)
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "study", 90, D, covariates=1, weighted=True)
     reduced, (response, precision) = reduce_rows(model.problem, model.terms), model.observed

@@ -6,10 +6,10 @@ from scipy import optimize, stats
 
 from kit._data.design import prepare
 from kit._errors import InputError
-from kit._model.explicit import explicit_model
-from kit._model.hierarchy import Hierarchy
 from kit._model.parameters import Globals
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
+from kit._model.scale_prior import ScalePrior
+from kit._reference.model import explicit_model
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_tau1_fades_out_at_one_large_effect_for_five_rare_cases(family, trials, 
     X, y = np.random.default_rng(0).normal(size=(20, 5)), np.resize(values, 20)
     design = prepare(X, y, family=family, trials=trials, pairs=False)
     problem, taus = design.problem, np.array([0.1, 1.0, 3.0])
-    prior = Hierarchy.resolve(RegularizedHorseshoe(), problem, design.outcome)
+    prior = ScalePrior.resolve(RegularizedHorseshoe(), problem, design.outcome)
     expected = stats.halfcauchy(scale=prior.tau0).logpdf(taus)
     if large:
         ceiling = optimize.brentq(lambda tau: 5 * stats.halfcauchy.sf(2 / tau) - large, 0.01, 99)

@@ -11,9 +11,10 @@ import xarray as xr
 
 import kit
 from kit import _methods, _run
-from kit._io import checkpoint, files, schema, tuning
+from kit._io import checkpoint, files, schema
 from kit._io.schema import FORMAT_VERSION
-from kit._model import hierarchy
+from kit._mcmc import position
+from kit._model import scale_prior
 from kit._model.families import binomial
 from tests.oracles import MAX_Z
 from tests.posterior import cases
@@ -37,8 +38,8 @@ def test_every_version_has_a_file():
 
 @every_file
 def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, monkeypatch, tmp_path):
-    monkeypatch.setattr(hierarchy, "SLAB_SCALE", 9.0)
-    monkeypatch.setattr(hierarchy, "EVENTS_PER_LARGE_EFFECT", 50)
+    monkeypatch.setattr(scale_prior, "SLAB_SCALE", 9.0)
+    monkeypatch.setattr(scale_prior, "EVENTS_PER_LARGE_EFFECT", 50)
     monkeypatch.setattr(_methods, "MAX_TERMS", 1)
     monkeypatch.setattr(binomial, "MAX_AUGMENTED_TRIALS", 0)
     fit, expected = kit.load(path), json.loads(path.with_suffix(".json").read_text())
@@ -87,7 +88,7 @@ def test_an_upgrade_restores_what_the_old_release_decided(name, solver, route):
 def test_a_chain_with_stale_tuning_warms_up_again_and_keeps_its_posterior(tmp_path, monkeypatch):
     fit = cases.narrow()
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(tuning, "SAMPLER_VERSION", tuning.SAMPLER_VERSION + 1)
+    monkeypatch.setattr(position, "SAMPLER_VERSION", position.SAMPLER_VERSION + 1)
     retuned, continued = kit.load(tmp_path / "fit.nc").extend(300), fit.extend(300)
     assert [state.sweeps for state in retuned._record.run.states] == [80 + 300] * 2
     tables = [

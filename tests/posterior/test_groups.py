@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import kit
+from kit._mcmc.trace import Trace
 from kit._posterior.posterior import Posterior
 from kit._posterior.stream import Stream
-from kit._sampling.trace import Trace
 from tests.posterior import cases
 from tests.posterior.oracle import Oracle
 
@@ -213,7 +213,7 @@ def test_a_group_is_never_paired_with_itself_without_squares():
 
 def test_the_levels_of_a_category_are_no_group():
     fit = cases.study()
-    for members in (["site"], ["a", "site"]):
+    for members in (["site"], ["a", "site"], ["site=v", "site=w"]):
         with pytest.raises(kit.InputError, match=r"'site=v', 'site=w' are levels.*without Group"):
             fit.sample_effects([kit.Group(members)])
     X = cases.centred(80, 6)

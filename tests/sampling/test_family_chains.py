@@ -14,14 +14,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data.design import prepare
+from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
+from kit._mcmc.point import fresh_point
+from kit._mcmc.trace import Trace
 from kit._methods import Settings
 from kit._model.families.binomial import Binomial
 from kit._model.terms import Observed
-from kit._sampling.family_chain import AugmentedSampler, CorrectedSampler
-from kit._sampling.sweep import Point, cache_tail
-from kit._sampling.trace import Trace
 from kit._setup import build_sampler
-from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, distribution, mean_z
+from kit._solvers.surrogate import Surrogate
+from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, distribution, mean_z
 from tests.sampling.test_invariance import rows_of, take
 from tests.sampling.test_methods import NAMES, PAIRS, D, N, data, draws_of, worst_z
 
@@ -58,12 +59,16 @@ class Joint:
     """Draws from the prior, with y drawn given them, are draws from the posterior of that y. So no
     statistic of them may change its mean in a step. See `test_invariance`."""
 
-    def __init__(self, family, trials, method, replicates=REPLICATES):
+    def __init__(self, family, trials, method, replicates=REPLICATES, surrogate_size=None):
         self.family, self.trials, self.rng = family, trials, np.random.default_rng(0)
-        self.sampler = sampler = sampler_of(family, trials, method)
+        sampler = sampler_of(family, trials, method)
+        if surrogate_size:  # so small that it is often wrong
+            surrogate = Surrogate.build(sampler.likelihood, sampler.scorer, surrogate_size)
+            sampler = replace(sampler, surrogates=(surrogate,))
+        self.sampler = sampler
         self.model = Explicit(Layout.of("plain", D), sampler.problem.rows, sampler.problem.observed)
-        self.start = sampler.start(self.rng)._replace(sweeps=1)
-        oracle, count = ScalePrior(prior_of(family), sampler.prior.information, D), 30 * replicates
+        self.start = replace(sampler.start(self.rng), sweeps=1)
+        oracle, count = OraclePrior(prior_of(family), sampler.prior.information, D), 30 * replicates
         oracle.sigma = oracle.sigma if family == "student_t" else 1.0
         scales, local = oracle.sample(self.rng, count)
         nuisance = self.rng.gamma(*NUISANCE_PRIORS.get(family, (1, 1)), count)
@@ -106,18 +111,22 @@ class Joint:
             response = np.log((y + 0.5) / failures) - sampler.outcome.shift
             observed = Observed(response, 1 / (1 / (y + 0.5) + extra))
         working = self.start.working._replace(nuisance=nuisance, latent=latent)
-        head = self.start.point.head
-        state = self.start._replace(
+        state = replace(
+            self.start,
             key=np.array([at, 1], np.uint32),
-            point=Point(scales, local, head, cache_tail(sampler.likelihood, local, head)),
-            working=sampler.observing(working, observed),
+            point=fresh_point(sampler.likelihood, scales, local, self.start.moves.head.slots),
+            working=sampler.with_data(working, observed),
         )
         end = sampler.step(state)[0]
-        return *jax.device_get(end.point[:2]), end.working.nuisance, end.working.latent
+        return (
+            *jax.device_get((end.point.scales, end.point.local)),
+            end.working.nuisance,
+            end.working.latent,
+        )
 
     def worst_z(self):
         with jax.enable_x64():
-            self.start = self.start._replace(hints=jax.device_put(self.start.hints))
+            self.start = replace(self.start, moves=jax.device_put(self.start.moves))
             ends = [self.step(at) for at in range(len(self.y))]
         after = jax.tree.map(lambda *leaves: np.stack(leaves), *ends)
         assert (after[0].tau != self.draws[0].tau).mean() > 0.3, "too few moves to tell"
@@ -137,6 +146,12 @@ class Joint:
 def test_a_step_is_invariant(family, trials, method, monkeypatch):
     monkeypatch.setattr(Binomial, "augmentation_cycles", 3)
     assert Joint(family, trials, method).worst_z() < MAX_Z
+
+
+@pytest.mark.parametrize(("family", "trials"), [("binomial", 3), ("poisson", 1)])
+def test_a_step_under_a_surrogate_is_invariant(family, trials, monkeypatch):
+    monkeypatch.setattr(Binomial, "augmentation_cycles", 1)
+    assert Joint(family, trials, "kernel", replicates=500, surrogate_size=8).worst_z() < MAX_Z
 
 
 def test_the_check_fails_without_the_correction(monkeypatch):
@@ -228,7 +243,11 @@ def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, method, tmp
     fit.save(tmp_path / "fit.nc")
     loaded = kit.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.predict(**NEW), fit.predict(**NEW), check_exact=True)
-    ends = [each._stream.sampler.advance(each._record.run.states[0], 3) for each in (fit, loaded)]
+    resumed = loaded._record.run.states[0].resumed(loaded._stream.sampler)
+    ends = (
+        fit._stream.sampler.advance(fit._record.run.states[0], 3),
+        loaded._stream.sampler.advance(resumed, 3),
+    )
     jax.tree.map(assert_array_equal, *ends)
 
 

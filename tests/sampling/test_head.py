@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
+from kit._mcmc.head import HeadSpace, select_head
 from kit._methods import Settings
 from kit._model.parameters import Globals
-from kit._sampling.head import HeadSpace, select_head
 from kit._setup import build_sampler
-from tests.oracles import Explicit, ScalePrior, slopes
+from tests.oracles import Explicit, OraclePrior, slopes
 
 N, D, HEAD = 10, 7, np.array([1, 4, 5])
 
@@ -28,7 +28,7 @@ N, D, HEAD = 10, 7, np.array([1, 4, 5])
     ids=repr,
 )
 def test_the_density_of_the_coordinates_is_the_prior(prior):
-    rng, oracle = np.random.default_rng(0), ScalePrior(prior, N, D)
+    rng, oracle = np.random.default_rng(0), OraclePrior(prior, N, D)
     problem = Explicit.random(rng, "squares", N, D).problem
     sampler = build_sampler(Settings(prior, "kernel", 1, 0, 1, 0), problem)
     tail = rng.uniform(0.2, 1, D) * ~np.isin(np.arange(D), HEAD)
@@ -70,7 +70,6 @@ def test_the_density_of_the_coordinates_is_the_prior(prior):
 def test_the_head_is_the_largest_scales_even_where_float32_ties(size):
     local = np.array([0.5, 2 + 1e-12, 9.0, 2 + 3e-12, 0.1, 2.0, 2 + 2e-12, 0.7, 0.2, 0.3, 0.4])
     with jax.enable_x64():
-        head, cut = jax.device_get(jax.jit(select_head, static_argnums=2)(local, size, 5))
+        head = jax.device_get(jax.jit(select_head)(local, np.arange(5) < size))
     order = np.argsort(-local)
     assert_array_equal(head, [*np.sort(order[:size]), *[len(local)] * (5 - size)])
-    assert cut == local[order[size]]

@@ -2,7 +2,7 @@
 
 Scales drawn from the prior, with a response drawn given them, are an exact draw from the posterior
 of that response. So no statistic of the scales and the response may change its mean under a move.
-Replicates are independent, and all use the hints of one unrelated pilot data set.
+Replicates are independent, and all use the tuning of one unrelated pilot data set.
 """
 
 from dataclasses import replace
@@ -16,24 +16,28 @@ import pytest
 from jax import lax, random
 
 import kit
+from kit._mcmc import chain, config, schedule
+from kit._mcmc.head import GLOBALS, HeadSpace
+from kit._mcmc.moves import informed_flip, prior_refresh
+from kit._mcmc.moves.flip import Flip, PairFlip
+from kit._mcmc.moves.local import PROPOSERS
+from kit._mcmc.moves.metropolis import MoveState, Target, metropolis
+from kit._mcmc.moves.random_walk import RandomWalk
+from kit._mcmc.moves.rescale import Rescale
+from kit._mcmc.moves.swap import Swap
+from kit._mcmc.point import Point, fresh_point, moved
 from kit._methods import Settings
-from kit._model.weight_space import WeightSpaceLikelihood
-from kit._sampling import chain, moves
-from kit._sampling.hunt import hunt
-from kit._sampling.screen import Screen
-from kit._sampling.sweep import Point, Tuning, cache_tail, sweep
 from kit._setup import build_sampler
-from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior, mean_z
+from kit._solvers.surrogate import Surrogate
+from kit._solvers.weight_space import WeightSpaceLikelihood
+from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, mean_z
 
 pytestmark = pytest.mark.long_run
 
 HEAD, SLOTS = 4, 6
-WATCHED = 6  # the features that the data say most about, and the hints favour
-REPLICATES, SCREENED_REPLICATES = (
-    4000,
-    1500,
-)  # a screened sweep costs more than a move, and goes further
-PROPOSERS = ("flip_one", "flip_pair", "swap", "nudge", "rescale")
+WATCHED = 6  # the features that the data say most about, and the tuning favours
+REPLICATES = 4000
+SURROGATE_REPLICATES = 1500  # such a sweep costs more than a move, and goes further
 PRIORS = {
     "horseshoe": kit.Horseshoe(expected=12),
     # A narrow slab, so that the scales feel their bound.
@@ -53,12 +57,13 @@ class Replicates:
         paired = at < (WATCHED if space == "kernel" else 4)
         layout = Layout(paired, paired, np.full(d, True), at < 2, at)
         self.model = model = Explicit(layout, base.rows._replace(features=features), base.observed)
-        self.oracle = ScalePrior(prior, n, d)
+        self.oracle = OraclePrior(prior, n, d)
 
         self.sampler = build_sampler(Settings(prior, "auto", 1, 0, 1, 0), model.problem)
         assert isinstance(self.sampler.likelihood, WeightSpaceLikelihood) == (space == "weight")
         self.state = self.sampler.start(rng)
-        self.hints = lopsided(self.state.hints, d)
+        self.threshold = self.state.moves.local.refresh.threshold
+        self.moves = lopsided(self.state.moves, self.threshold)
 
         scales, local = self.oracle.sample(rng, count)
         each = zip(rows_of(scales), local, strict=True)
@@ -90,7 +95,7 @@ class Replicates:
     def statistics(self, scales, local):
         """All with light tails, so that their means are close to normal."""
         raw, size = self.oracle.raw(scales, local), scales.tau[:, None] * local
-        rank, is_on = np.arctan(raw), size > self.hints.on
+        rank, is_on = np.arctan(raw), size > self.threshold
         largest = np.log(np.sort(local)[:, [-1, -2, -HEAD, -HEAD - 1]])
         groups = np.array_split(np.arange(WATCHED, local.shape[1]), 2)
         logs = np.log([*scales, scales.sigma * scales.tau]).T
@@ -102,13 +107,12 @@ class Replicates:
             + [is_on[:, :WATCHED].sum(1), is_on[:, 0] & is_on[:, 1], is_on[:, 0] & is_on[:, 2]]
         )
 
-    def worst_z(self, run, *arguments, **hints):
+    def worst_z(self, run, *arguments):
         """Over all statistics, after `run` has moved each replicate."""
         keys = random.split(random.PRNGKey(1), len(self.local))
         with jax.enable_x64():
             each = keys, self.likelihoods, self.scales, self.local
-            shared = self.sampler.prior, self.hints._replace(**hints)
-            scales, local = jax.device_get(run(each, *shared, *arguments))
+            scales, local = jax.device_get(run(each, self.sampler.prior, *arguments))
         return self.worst_z_after(scales, local)
 
     def worst_z_after(self, scales, local):
@@ -116,26 +120,44 @@ class Replicates:
         return np.abs(mean_z(self.statistics(scales, local) - self.before)).max()
 
 
-def lopsided(hints, d):
-    """Any hints are valid. These make each correction matter, and aim at the watched features."""
-    at = np.arange(d)
-    odds = np.cumsum(np.where(at < WATCHED, 1.0 + at, 0.05))
-    steady = np.full_like(hints.steady, d)
-    steady[:2] = 0, 3
-    return hints._replace(
-        head_size=np.array(HEAD),
-        typical_on=hints.on[:WATCHED].min(),
-        feature_odds=odds,
-        on_odds=odds,
-        pairs=np.array([(0, 1), (0, 2), (3, 4)]),
-        pair_odds=np.cumsum([3.0, 1.0, 2.0]),
-        twins=np.array([(0, 1), (0, 2), (0, 3), (4, 0), (0, 5), (0, 9), (1, 2)]),
-        closeness=np.array([1.0, 0.5, 1.0, 0.7, 0.3, 1.0, 0.1]),
-        steady=steady,
-        strength=np.where(steady < d, 0.7, 0.0),
-        pool=np.arange(2 * WATCHED),
-        anchored=1.0 * np.isin(at, steady),
-        ceiling=np.where(np.isin(at, steady), 0.25, 5.0),
+def lopsided(moves, threshold):
+    """Any tuning is valid. This makes each correction matter, and aims at the watched features."""
+    d, twice = len(threshold), np.float64(2)
+    at, held, pairs = np.arange(d), np.array([0, 3, d]), np.array([(0, 1), (0, 2), (3, 4)])
+    cdf, is_held = np.cumsum(np.where(at < WATCHED, 1.0 + at, 0.05)), np.isin(at, held)
+    proposers = (
+        Flip(count=twice, cdf=cdf, threshold=threshold),
+        PairFlip(
+            count=twice, pairs=pairs, cdf=np.cumsum([3.0, 1.0, 2.0]), threshold=threshold[pairs]
+        ),
+        Swap(
+            count=twice,
+            pairs=np.array([(0, 1), (0, 2), (0, 3), (4, 0), (0, 5), (0, 9), (1, 2)]),
+            weights=np.array([1.0, 0.5, 1.0, 0.7, 0.3, 1.0, 0.1]),
+            threshold=threshold[:WATCHED].min(),
+        ),
+        RandomWalk(count=twice, cdf=cdf),
+        Rescale(count=twice, widths=moves.local.proposers[-1].widths, held=held),
+    )
+    assert tuple(map(type, proposers)) == PROPOSERS
+    refresh = replace(moves.local.refresh, ceiling=np.where(is_held, 0.25, 5.0))
+    head = replace(
+        moves.head,
+        slots=np.arange(SLOTS) < HEAD,
+        anchored=1.0 * is_held,
+        step_size=np.float64(0.35),
+        max_depth=3,
+    )
+    return schedule.Moves(
+        head=head,
+        local=replace(moves.local, proposers=proposers, refresh=refresh, refreshes=np.int64(1)),
+        informed=moves.informed
+        and informed_flip.InformedFlips(
+            count=np.int64(12),
+            candidates=np.arange(2 * WATCHED),
+            partners=held,
+            pair_size=0.7 * (held < d),
+        ),
     )
 
 
@@ -152,108 +174,128 @@ def replicates(prior, space="kernel", count=REPLICATES):
     return Replicates(PRIORS[prior], space, count)
 
 
-def walk(each, prior, hints, steps, move):
+def walk(each, prior, steps, move):
     def one(replicate):
         key, likelihood, scales, local = replicate
-        everything = jnp.arange(len(local))
-        sums = likelihood.add_head(likelihood.empty(), 0 * local, everything, local)
-        walker = moves.Walker(scales, local, sums, likelihood.log_density(sums, scales))
-        target = moves.Target(likelihood, prior, hints)
-        walker = lax.fori_loop(
-            0, steps, lambda at, walker: move(random.fold_in(key, at), target, walker), walker
+        point = Point(
+            scales=scales, local=local, head=jnp.arange(len(local)), tail=likelihood.empty()
         )
-        return walker.scales, walker.local
+        target, state = (
+            Target(likelihood=likelihood, prior=prior),
+            MoveState.at(point, likelihood, None),
+        )
+        state = lax.fori_loop(
+            0, steps, lambda at, state: move(random.fold_in(key, at), target, state), state
+        )
+        return state.scales, state.local
 
     return lax.map(one, each)
 
 
 @jax.jit
-def run_proposer(each, prior, hints, which, correction):
-    def propose(name, uniforms, target, walker):
-        proposal = getattr(moves, name)(uniforms[: 2 if name == "rescale" else 3], target, walker)
-        padding = (0, len(hints.steady) - len(proposal.index))
-        return proposal._replace(
-            index=jnp.pad(proposal.index, padding, constant_values=len(walker.local)),
-            new=jnp.pad(proposal.new, padding),
-        )
+def run_proposer(each, prior, proposers, which, correction):
+    def propose(proposer, uniforms, state):
+        return proposer.propose(uniforms, prior, state).padded(3, len(state.local))
 
-    def move(key, target, walker):
+    def move(key, target, state):
         uniforms = random.uniform(key, (4,))
-        branches = [partial(propose, name) for name in PROPOSERS]
-        proposal = lax.switch(which, branches, uniforms[1:], target, walker)
+        proposal = lax.switch(
+            which, [partial(propose, one) for one in proposers], uniforms[1:], state
+        )
         proposal = proposal._replace(log_ratio=correction * proposal.log_ratio)
-        return moves.metropolis(uniforms[0], target, walker, proposal)[0]
+        return metropolis(uniforms[0], target, state, proposal)[0]
 
-    return walk(each, prior, hints, 9, move)
-
-
-@jax.jit
-def run_refresh(each, prior, hints, budget):
-    return walk(each, prior, hints, 2, lambda *state: moves.refresh(*state, budget)[0])
+    return walk(each, prior, 9, move)
 
 
-def run_hunt(each, prior, hints):
-    return walk(each, prior, hints, 1, hunt)
+def run_refresh(each, prior, refresh):
+    return walk(each, prior, 2, lambda *given: refresh.apply(*given)[0])
 
 
-@partial(jax.jit, static_argnums=3)
-def run_sweeps(each, prior, hints, plan, tuning):
+def run_schedule(each, prior, moves, slots, sweeps=2):
+    """As `schedule.run`, but compiled as a whole."""
+
     def one(replicate):
         key, likelihood, scales, local = replicate
-        head = jnp.sort(jnp.argsort(-local)[: plan.slots])
-        point = Point(scales, local, head, cache_tail(likelihood, local, head))
+        target = Target(likelihood=likelihood, prior=prior)
 
-        def step(count, point):
-            target = moves.Target(likelihood, prior, hints)
-            return sweep.__wrapped__(key, count, target, point, tuning, plan)[0]
+        def sweep(count, point):
+            for move, own in zip(
+                moves, random.split(random.fold_in(key, count), len(moves)), strict=True
+            ):
+                point = moved(likelihood, point, *move.apply(own, target, point, None)[:2], slots)
+            return point
 
-        point = lax.fori_loop(0, 2, step, point)
+        point = lax.fori_loop(0, sweeps, sweep, fresh_point(likelihood, scales, local, slots))
         return point.scales, point.local
 
     return lax.map(one, each)
 
 
-def worst_z_of_sweeps(found, **hints):
-    plan = found.sampler.plan._replace(slots=SLOTS, max_depth=3)
-    return found.worst_z(run_sweeps, plan, Tuning(0.35, 1.0), **hints)
+def worst_z_of(found, *moves):
+    run = jax.jit(lambda *given: run_schedule(*given))  # traced afresh, so that a patch counts
+    return found.worst_z(run, moves, found.moves.head.slots)
+
+
+def worst_z_of_proposer(prior, kind, correction):
+    found = replicates(prior)
+    return found.worst_z(
+        run_proposer, found.moves.local.proposers, PROPOSERS.index(kind), correction
+    )
 
 
 both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
 
 
 @pytest.mark.parametrize(
-    ("prior", "move"), [*product(["horseshoe", "regularized"], PROPOSERS), ("talk", "rescale")]
+    ("prior", "kind"), [*product(["horseshoe", "regularized"], PROPOSERS), ("talk", Rescale)]
 )
-def test_a_metropolis_move_is_invariant(prior, move):
-    assert replicates(prior).worst_z(run_proposer, PROPOSERS.index(move), 1.0) < MAX_Z
+def test_a_metropolis_move_is_invariant(prior, kind):
+    assert worst_z_of_proposer(prior, kind, 1.0) < MAX_Z
 
 
-@pytest.mark.parametrize("move", PROPOSERS)
-def test_the_check_fails_without_the_hastings_term(move):
-    assert replicates("horseshoe").worst_z(run_proposer, PROPOSERS.index(move), 0.0) > MAX_Z
+@pytest.mark.parametrize("kind", PROPOSERS)
+def test_the_check_fails_without_the_hastings_term(kind):
+    assert worst_z_of_proposer("horseshoe", kind, 0.0) > MAX_Z
 
 
 @both_horseshoes
 def test_refresh_is_invariant(prior):
-    assert replicates(prior).worst_z(run_refresh, 1.0) < MAX_Z
+    assert (
+        replicates(prior).worst_z(jax.jit(run_refresh), replicates(prior).moves.local.refresh)
+        < MAX_Z
+    )
+
+
+def test_refresh_fails_if_its_draws_are_not_the_priors(monkeypatch):
+    monkeypatch.setattr(prior_refresh, "_cauchy_isf", lambda tail: 0.8 / jnp.tan(jnp.pi / 2 * tail))
+    found, run = replicates("horseshoe"), jax.jit(lambda *given: run_refresh(*given))
+    assert found.worst_z(run, found.moves.local.refresh) > MAX_Z
 
 
 @both_horseshoes
-def test_the_hunt_is_invariant(prior):
-    assert replicates(prior).worst_z(jax.jit(run_hunt), hunts=np.array(12)) < MAX_Z
+def test_informed_flips_are_invariant(prior):
+    assert worst_z_of(replicates(prior), replicates(prior).moves.informed) < MAX_Z
 
 
-def test_the_hunt_fails_if_its_choices_are_not_the_ones_accounted_for(monkeypatch):
-    monkeypatch.setattr(moves, "choose", lambda _, total: jnp.diff(total, prepend=0).argmax())
-    run = jax.jit(lambda *given: run_hunt(*given))  # traced afresh
-    assert replicates("horseshoe").worst_z(run, hunts=np.array(12)) > MAX_Z
+def test_informed_flips_fail_if_their_choices_are_not_the_ones_accounted_for(monkeypatch):
+    monkeypatch.setattr(
+        informed_flip, "choose", lambda _, total: jnp.diff(total, prepend=0).argmax()
+    )
+    assert worst_z_of(replicates("horseshoe"), replicates("horseshoe").moves.informed) > MAX_Z
 
 
 @both_horseshoes
 def test_nuts_on_the_head_is_invariant(prior):
-    found = replicates(prior)
-    only_nuts = {"refreshes": 0 * found.hints.refreshes, "jumps": 0 * found.hints.jumps}
-    assert worst_z_of_sweeps(found, **jax.tree.map(np.asarray, only_nuts)) < MAX_Z
+    assert worst_z_of(replicates(prior), replicates(prior).moves.head) < MAX_Z
+
+
+def test_nuts_on_the_head_fails_without_its_jacobian(monkeypatch):
+    def potential(space, position, whole=HeadSpace.potential):
+        return whole(space, position) + 0.5 * position[GLOBALS:].sum()
+
+    monkeypatch.setattr(HeadSpace, "potential", potential)
+    assert worst_z_of(replicates("horseshoe"), replicates("horseshoe").moves.head) > MAX_Z
 
 
 @pytest.mark.parametrize(
@@ -262,38 +304,45 @@ def test_nuts_on_the_head_is_invariant(prior):
 )
 def test_the_whole_sweep_is_invariant(prior, space):
     found = replicates(prior, space)
-    every_move = {"refreshes": np.array(1), "jumps": np.full_like(found.hints.jumps, 2)}
-    assert worst_z_of_sweeps(found, hunts=np.array(3), **every_move) < MAX_Z
+    assert worst_z_of(found, *found.moves.sweep(config.DRAWS_BEFORE_INFORMED_FLIPS)) < MAX_Z
 
 
-def worst_z_of_screened_sweeps(found):
-    """Through the chain's own step, with a screen so small that it is often wrong."""
-    every_move = {"refreshes": np.array(1), "jumps": np.full_like(found.hints.jumps, 1)}
-    plan = found.sampler.plan._replace(slots=SLOTS, max_depth=2)
-    state = found.state._replace(hints=found.hints._replace(**every_move), step_size=0.35)
+def worst_z_of_delayed_acceptance(found):
+    """Through the chain's own step, with a surrogate so small that it is often wrong."""
+    proposers = tuple(replace(each, count=np.float64(1)) for each in found.moves.local.proposers)
+    head, local = (
+        replace(found.moves.head, max_depth=2),
+        replace(found.moves.local, proposers=proposers),
+    )
     problem, ends = found.model.problem, []
     with jax.enable_x64():
-        state = state._replace(hints=jax.device_put(state.hints))
+        state = replace(
+            found.state, moves=jax.device_put(replace(found.moves, head=head, local=local))
+        )
         for at, (scales, local) in enumerate(zip(rows_of(found.scales), found.local, strict=True)):
             likelihood = take(found.likelihoods, at)
             observed = problem.observed._replace(response=found.responses[at])
             scorer = found.sampler.scorer._replace(problem=problem._replace(observed=observed))
-            screen = Screen.build(likelihood, scorer, size=3)
-            sampler = replace(found.sampler, likelihood=likelihood, screens=(screen,), plan=plan)
-            head = np.sort(np.argsort(-local)[:SLOTS])
-            point = Point(scales, local, head, cache_tail(likelihood, local, head))
-            start = state._replace(key=np.array([at, 1], np.uint32), point=point)
-            ends.append(jax.device_get(sampler.step(start)[0].point[:2]))
+            surrogates = (Surrogate.build(likelihood, scorer, size=3),)
+            sampler = replace(found.sampler, likelihood=likelihood, surrogates=surrogates)
+            point = fresh_point(likelihood, scales, local, head.slots)
+            end = sampler.step(replace(state, key=np.array([at, 1], np.uint32), point=point))[
+                0
+            ].point
+            ends.append(jax.device_get((end.scales, end.local)))
     return found.worst_z_after(*jax.tree.map(lambda *leaves: np.stack(leaves), *ends))
 
 
 @pytest.mark.parametrize("space", ["kernel", "weight"])
-def test_the_screened_sweep_is_invariant(space):
-    assert worst_z_of_screened_sweeps(replicates("horseshoe", space, SCREENED_REPLICATES)) < MAX_Z
-
-
-def test_the_screened_sweep_fails_without_the_exact_correction(monkeypatch):
-    monkeypatch.setattr(chain.MarginalSampler, "early_sweeps", 1)  # so the screen decides alone
+def test_delayed_acceptance_is_invariant(space):
     assert (
-        worst_z_of_screened_sweeps(replicates("horseshoe", "kernel", SCREENED_REPLICATES)) > MAX_Z
+        worst_z_of_delayed_acceptance(replicates("horseshoe", space, SURROGATE_REPLICATES)) < MAX_Z
+    )
+
+
+def test_delayed_acceptance_fails_without_the_exact_correction(monkeypatch):
+    monkeypatch.setattr(chain.MarginalSampler, "_is_exploring", lambda *_: True)
+    assert (
+        worst_z_of_delayed_acceptance(replicates("horseshoe", "kernel", SURROGATE_REPLICATES))
+        > MAX_Z
     )

@@ -1,5 +1,6 @@
 """The methods against each other. They share one shape and one file, so each compiles once."""
 
+from dataclasses import replace
 from functools import cache
 
 import jax
@@ -13,16 +14,17 @@ from scipy.stats import multivariate_normal
 
 import kit
 from kit._data.design import prepare
+from kit._mcmc import config
+from kit._mcmc.trace import Trace
 from kit._methods import Settings
 from kit._model.parameters import Globals
 from kit._model.terms import Observed, Rows, TermList
-from kit._model.weight_space import WeightSpaceLikelihood
-from kit._sampling import active, chain
-from kit._sampling.scores import Scorer
-from kit._sampling.survey import survey
-from kit._sampling.trace import Trace
+from kit._search import active_set
+from kit._search.forward_selection import forward_selection
+from kit._search.scores import Scorer
 from kit._setup import build_sampler
-from tests.oracles import MAX_Z, Explicit, Layout, ScalePrior
+from kit._solvers.weight_space import WeightSpaceLikelihood
+from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
@@ -121,9 +123,9 @@ def test_a_whole_study_design_agrees_with_the_explicit_model():
 
 
 def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
-    monkeypatch.setattr(active, "ACTIVE_TERMS", 5)
+    monkeypatch.setattr(active_set, "ACTIVE_TERMS", 5)
     X, y = data(n=400, noise=2.0)
-    assert sampler_of("active", X, y).likelihood.remainder.terms.size >= 5
+    assert sampler_of("active", X, y).likelihood.weak_terms.terms.size >= 5
     rough, exact = run(X, y, "active"), run(X, y, "auto")
     assert not rough.diagnostics.exact
 
@@ -144,7 +146,7 @@ def test_active_keeps_every_pair_of_a_treatment():
     y = X[:, 1:21].sum(1) + rng.normal(size=400)
     pairs = kit.Between(["x0"], [f"x{i}" for i in range(1, 3000)])
     scorer = Scorer.build(prepare(X, y, pairs=pairs).problem)
-    kept = TermList.join(*active.split_terms(scorer, survey(scorer)))
+    kept = TermList.join(*active_set.split_terms(scorer, forward_selection(scorer)))
     assert (~kept.is_main).sum() == 2999
 
 
@@ -154,7 +156,7 @@ def test_map_finds_the_mode_of_the_log_scales():
     assert not fit.diagnostics.exact
 
     model = Explicit(Layout.of("plain", D), Rows(X.T, np.ones((1, N))), Observed(y, np.ones(N)))
-    prior = ScalePrior(kit.Horseshoe(), N, D)
+    prior = OraclePrior(kit.Horseshoe(), N, D)
 
     def unpack(logs):
         return Globals(*np.exp(logs[:3]), 1.0, 1.0), np.exp(logs[3:])
@@ -181,7 +183,7 @@ def test_map_leaves_the_priors_peak_where_many_effects_are_small(prior):
     X = (X - X.mean(0)) / X.std(0)
     y = X @ rng.normal(0, d**-0.5, d) + rng.normal(0, 0.7, n)
     fit = kit.fit(X, y, prior=prior, pairs=False, method="map", standardize=False, progress=False)
-    oracle = ScalePrior(prior, n, d)
+    oracle = OraclePrior(prior, n, d)
 
     def height(logs):
         sigma, tau = np.exp(logs)
@@ -198,20 +200,29 @@ def test_map_leaves_the_priors_peak_where_many_effects_are_small(prior):
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto"])
-def test_nothing_compiles_after_the_first_sweep(method, caplog):
-    sampler = sampler_of(method, *data(n=19))  # a shape of its own, for the kernel
-    state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 1)
-    with jax.log_compiles():
-        sampler.advance(state, chain.DRAWS_BEFORE_HUNTS + 5)
-    assert not [line for line in caplog.messages if "Compiling jit(sweep)" in line]
+def test_each_move_is_compiled_once_and_only_when_it_is_used(method, caplog):
+    def compiles(state, sweeps):
+        caplog.clear()
+        with jax.log_compiles():
+            state = sampler.advance(state, sweeps)[0]
+        return state, sum("Compiling jit(" in line for line in caplog.messages)
+
+    X, y = data(n=19)  # a shape of its own, for the kernel; and in weight space, a column fewer
+    sampler = sampler_of(method, X if method == "kernel" else X[:, :4], y)
+    state, first = compiles(sampler.start(np.random.default_rng(0)), 1)
+    state, meanwhile = compiles(state, config.DRAWS_BEFORE_INFORMED_FLIPS - 1)
+    assert (first, meanwhile, compiles(state, 5)[1]) == (2, 0, method == "kernel")
 
 
 def test_divergences_shorten_the_step_a_bounded_number_of_times():
     sampler = sampler_of("kernel", *data())
-    start = sampler.start(np.random.default_rng(0))._replace(step_size=100.0)
+    start = sampler.start(np.random.default_rng(0))
+    start = replace(
+        start, moves=replace(start.moves, head=replace(start.moves.head, step_size=np.float64(100)))
+    )
     state, trace = sampler.advance(start, 20)
-    assert trace.diverging.sum() > chain.MAX_BACKOFFS
-    assert state.step_size == pytest.approx(100 * chain.BACKOFF**chain.MAX_BACKOFFS)
+    assert trace.diverging.sum() > config.MAX_BACKOFFS
+    assert state.moves.head.step_size == pytest.approx(100 * config.BACKOFF**config.MAX_BACKOFFS)
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto", "explicit"])

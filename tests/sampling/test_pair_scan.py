@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kit._sampling import pair_scan
-from kit._sampling.scores import Scorer
+from kit._search import pair_scan
+from kit._search.scores import Scorer
 from tests.oracles import Explicit
 
 N, D = 50, 23

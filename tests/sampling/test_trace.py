@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from kit._model.likelihood import Draw
+from kit._mcmc.trace import Trace
 from kit._model.parameters import Globals
-from kit._sampling.trace import Trace
+from kit._solvers.base import Draw
 from tests.oracles import quick
 
 

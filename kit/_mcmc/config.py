@@ -1,0 +1,79 @@
+"""The sampler's constants, each with its reason. None affects the posterior, only the speed.
+
+The head is the largest local scales, which NUTS moves. The tail is the others. A feature is on if
+its scale is above its threshold, and persistent if it is nearly always on.
+"""
+
+import jax
+
+# Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
+QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
+# Starts
+SURE_Z = 50  # every start has a term with this z, or warm-up would be spent on climbing back to it
+
+# What warm-up learns
+WINDOW = 10  # sweeps between two tunings, each of which costs a pass over the features
+FORGETTING = 0.7  # the share of the history that a window keeps: about the last 30 sweeps count
+THRESHOLD_Z = 2.0  # a scale is on above this many standard errors of its main effect
+PERSISTENT = 0.85  # the inclusion rate that takes six windows in a row to reach
+SCORED_PARTNERS = 16  # features that are on, whose pairs with every other feature are scored
+ON_FLIP_WEIGHT = 0.2  # for a feature that is on: it leaves no residual to be scored by
+SETTLING = 0.7  # the share of warm-up after which the head is held, so its step size can settle
+EXPLORING = 0.25  # the share of warm-up spent far from the posterior
+
+# NUTS on the head
+HEAD_SLOTS = (32, 128)  # each size is a program to compile, and only dense data need the second
+SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
+HEAD_DEPTH, WHOLE_DEPTH = 5, 8  # of the tree: beside other moves, and as the only one
+FIRST_STEP_SIZE = 0.2
+NUTS_ACCEPTANCE = 0.85  # above the usual 0.8, since a scale that turns on narrows the posterior
+GRADIENT_FORGETTING = 0.85  # slower than FORGETTING: a feature is in the head only now and then
+GRADIENT_CAP = 12  # times the present curvature; it keeps the early descent out of the masses
+GUESS_WEIGHT = 10.0  # sweeps that a guess of a local scale's curvature is worth; a global's, one
+FAR = 20  # standard deviations of the slope in log σ, beyond which slopes are not curvature
+# Warm-up can miss the narrowest part of a hard posterior, so a later divergence shortens the step.
+# After a few, the kernel is fixed for good, and the chain's limit is still the posterior.
+BACKOFF, MAX_BACKOFFS = 0.85, 6
+
+# Metropolis moves: how many of each come before and after every refresh, on average
+FLIPS, PAIR_FLIPS, RESCALES = 1.5, 0.5, 3.0
+MAX_SWAPS, SWAPS_PER_COPY = 5.0, 1.5  # by how many near copies the features that are on have
+MAX_WALKED, SWEEPS_PER_WALK = 64, 3  # persistent scales outside the head, and how often each steps
+BLOCK_SLOTS = 16  # scales that one proposal can change; its update then costs less than a factor
+BIRTH_LOG_MEAN = (
+    1.5  # of log(s / threshold) when a flip turns a scale on: wide enough for any effect
+)
+EVEN_SHARE = 0.05  # of the flips, spread over all features so that each can be reached
+PAIR_SLOTS = 32  # candidate pairs; beyond the best few, their weights are negligible
+SWAP_HUBS, SWAPS_PER_HUB = 64, 16  # features whose nearest columns are listed, and how many
+SWAP_POWER = 8  # of the correlation: only near copies can trade places
+OFF_SWAP_WEIGHT = 1e-6  # keeps the swap's weights positive when nothing is on
+WALK_WIDTH = 4.0  # in log λ: a large scale is known only to a factor of a few
+RESCALE_WIDTH = 3.0  # conditional sds; about the best for a random walk in two dimensions
+
+# Refreshing the tail from the prior
+REFRESHES = 3  # a sweep, or one beside informed flips
+REFRESH_REACH = 56  # it looks at scales above the prior's 56th largest; smaller ones barely matter
+REFRESH_SLOTS = 128  # twice that, for the old scales and the fresh, and some to spare
+MAX_BLOCKS = 40  # bounds the cost of a refresh where many scales are middling
+REFRESH_ACCEPTANCE, BUDGET_RANGE = 0.5, (0.2, 10.0)  # from one scale a block up to full blocks
+CEILING, PERSISTENT_CEILING = 5.0, 0.25  # in thresholds; a fresh draw could not replace one above
+
+# Informed flips. They slow an easy fit by a third, and speed a hard one severalfold. An easy one
+# is over by this many draws. The switch depends on the count alone, so the chain stays exact.
+DRAWS_BEFORE_INFORMED_FLIPS, INFORMED_FLIPS = 300, 64
+FLIP_CANDIDATES = 1024  # scoring them takes about half as long as a likelihood
+FLIP_PARTNERS = 7  # persistent features whose pairs count towards a score
+INFORMED_LOG_MEAN = 1.0  # of log(s / threshold) at a birth: these features are only middling
+TYPICAL_BIRTH = 2.0  # s / threshold, at which a birth is scored
+MAX_LOG_ODDS = 3.0  # keeps one overrated feature from taking every proposal
+
+# Delayed acceptance
+SURROGATE_CYCLES = 2  # NUTS transitions for each exact likelihood
+MIN_SURROGATE_ACCEPTANCE = 0.3  # below it the next surrogate pays, at four times the cost
+SURROGATE_FORGETTING = 0.95  # of its running acceptance rate, a sweep
+
+# The tail's running sums
+REBUILD_INTERVAL = 256  # sweeps between fresh sums, which clear their rounding drift
+FEATURES_PER_UPDATE = 64  # about as many as a sweep changes

@@ -1,0 +1,37 @@
+"""Dispersed starting points, around what forward selection found."""
+
+import numpy as np
+
+from kit._mcmc import config
+from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
+from kit._model.scale_prior import ScalePrior
+from kit._model.terms import MAIN
+from kit._search.forward_selection import Selection
+from kit._search.scores import Scorer
+
+
+def initial_scales(
+    rng: np.random.Generator, prior: ScalePrior, scorer: Scorer, found: Selection, share: float
+) -> tuple[Globals, np.ndarray]:
+    """With a random `share` of the terms that were found, at scattered sizes."""
+    rows, information = scorer.problem.rows, scorer.information
+    is_beyond_doubt = np.abs(found.effects) * rows.size**0.5 > config.SURE_Z * found.noise
+    kept = (rng.random(found.terms.size) < share) | is_beyond_doubt
+    left_out = rows.combine(found.terms, found.effects * ~kept)
+    noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
+    spreads = rng.uniform(-1, 1, len(DECLARED)) * [each.start_spread for each in DECLARED]
+    scattered = [each.start(prior, noise) for each in DECLARED] * np.exp(spreads)
+    scales = Globals(*np.array(prior.with_pinned(Globals(*scattered))))
+    if not prior.has_locals:
+        return scales, np.ones(len(information))
+
+    on = config.THRESHOLD_Z / np.sqrt(information) / scales.tau
+    raw = np.tan(np.arctan(on) * (1 - rng.random(len(on))))  # the prior below `on`
+    first, second = found.terms.take(kept)
+    size = np.abs(found.effects[kept]) / scales.sigma * np.exp(rng.uniform(-1, 1, len(first)))
+    is_product = second != MAIN
+    ratio = np.where(first == second, scales.square, scales.rho)
+    size[is_product] = np.sqrt(size / ratio)[is_product]
+    np.maximum.at(raw, first, size / scales.tau)
+    np.maximum.at(raw, second[is_product], size[is_product] / scales.tau)
+    return scales, prior.effective(raw, scales)

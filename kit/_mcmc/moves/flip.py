@@ -1,0 +1,90 @@
+"""Switching one feature, or both features of a pair, between off and on."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._mcmc import config
+from kit._mcmc.adaptation import Evidence
+from kit._mcmc.moves.head_nuts import HeadNuts
+from kit._mcmc.moves.metropolis import MoveState, Proposal, choose
+from kit._model.parameters import log_half_cauchy
+from kit._model.scale_prior import ScalePrior
+from kit._model.terms import Array
+from kit._search.scores import largest
+from kit._util.pytree import pytree
+
+
+def flip_at(
+    uniforms: Array, prior: ScalePrior, state: MoveState, index: Array, on: Array, log_mean: float
+) -> Proposal:
+    """Off goes to a Pareto draw above λ = `on`; on goes to the prior below it.
+
+    Each is the other's reverse, so the ratio is prior over proposal, new against old.
+    """
+    scales, local = state.scales, state.local
+    old, off_mass = prior.raw(local[index], scales), 2 / jnp.pi * jnp.arctan(on)
+    up, down = on * (1 - uniforms) ** -log_mean, jnp.tan(jnp.pi / 2 * off_mass * (1 - uniforms))
+    new = jnp.where(old < on, up, down)
+
+    def log_weight(raw: Array) -> Array:  # both densities are of log λ
+        birth = -jnp.log(log_mean) - jnp.log(raw / on) / log_mean
+        return jnp.where(raw < on, jnp.log(off_mass), log_half_cauchy(raw) - birth)
+
+    log_ratio = jnp.where(index < len(local), log_weight(new) - log_weight(old), 0.0).sum()
+    return Proposal(scales, index, prior.effective(new, scales), log_ratio)
+
+
+@pytree
+class Flip:
+    count: Array
+    cdf: Float[Array, " d"]
+    threshold: Float[Array, " d"]
+
+    @classmethod
+    def tuned(cls, evidence: Evidence, head: HeadNuts) -> "Flip":
+        weight, even = evidence.history.flip_weight, config.EVEN_SHARE
+        cdf = np.cumsum((1 - even) * weight / weight.sum() + even / len(weight))
+        return cls(count=np.float64(config.FLIPS), cdf=cdf, threshold=evidence.threshold)
+
+    def propose(self, uniforms: Array, prior: ScalePrior, state: MoveState) -> Proposal:
+        index = choose(uniforms[0], self.cdf)[None]
+        on = self.threshold[index] / state.scales.tau
+        return flip_at(uniforms[1:2], prior, state, index, on, config.BIRTH_LOG_MEAN)
+
+
+@pytree
+class PairFlip:
+    """A pair without main effects gains nothing from either feature alone."""
+
+    count: Array
+    pairs: Int[Array, "p 2"]
+    cdf: Float[Array, " p"]
+    threshold: Float[Array, "p 2"]
+
+    @classmethod
+    def tuned(cls, evidence: Evidence, head: HeadNuts) -> "PairFlip":
+        candidates, slots = evidence.candidate_pairs, config.PAIR_SLOTS
+        pairs, weight = np.zeros((slots, 2), int), np.ones(slots)
+        if candidates.size:
+            z, rate = (
+                evidence.scorer.terms(evidence.residual, candidates),
+                evidence.history.inclusion_rate,
+            )
+            # A pair that is on has left no residual, but it needs this move to switch off and back.
+            weight = (
+                np.exp((z**2 - z.max() ** 2) / 2) + rate[candidates.first] * rate[candidates.second]
+            )
+            best = np.resize(largest(weight, slots), slots)
+            pairs, weight = np.stack(candidates.take(best), 1), weight[best] + 0.01
+        return cls(
+            count=np.float64(config.PAIR_FLIPS * (candidates.size > 0)),
+            pairs=pairs,
+            cdf=np.cumsum(weight),
+            threshold=evidence.threshold[pairs],
+        )
+
+    def propose(self, uniforms: Array, prior: ScalePrior, state: MoveState) -> Proposal:
+        at = choose(uniforms[0], self.cdf)
+        on = self.threshold[at] / state.scales.tau
+        return flip_at(uniforms[1:], prior, state, self.pairs[at], on, config.BIRTH_LOG_MEAN)

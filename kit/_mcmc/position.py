@@ -1,0 +1,70 @@
+"""Where a chain is, which every release can go on from, and the tuning that it may have to drop."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.parameters import Globals
+from kit._model.terms import Observed
+
+if TYPE_CHECKING:
+    from kit._mcmc.sampler import Sampler, State
+
+# Raise it when a field of a chain's state changes its meaning or its shape. A change of the fields'
+# names is noticed without that.
+SAMPLER_VERSION = 1
+_RESTART = 3  # keeps these random numbers apart from those of the chain's sweeps
+
+
+class Tuning(NamedTuple):
+    """A chain's whole state, by the paths of its fields: what warm-up learned, and its caches."""
+
+    sampler_version: int
+    values: dict[str, Any]
+
+    @classmethod
+    def of(cls, state: "State") -> "Tuning | None":
+        return (
+            state.tuning if isinstance(state, Position) else cls(SAMPLER_VERSION, _by_path(state))
+        )
+
+
+class Position(NamedTuple):
+    key: np.ndarray
+    sweeps: int
+    scales: Globals | None  # the explicit reference keeps them with its tuning
+    local: Float[np.ndarray, " d"]
+    # For a family that is sampled exactly:
+    observed: Observed | None = None
+    nuisance: float | None = None
+    latent: Float[np.ndarray, " n+p"] | None = None
+    tuning: Tuning | None = None  # as it was read from a file
+
+    @property
+    def position(self) -> "Position":
+        """As any state of a chain has."""
+        return self
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([*self.key, self.sweeps, _RESTART])
+
+    def resumed(self, sampler: "Sampler") -> "State":
+        """The state as it was saved; or if its tuning is stale, one that will warm up again."""
+        untuned, tuning = sampler.restart(self), self.tuning
+        paths = _by_path(untuned).keys()
+        if (
+            tuning is None
+            or tuning.sampler_version != SAMPLER_VERSION
+            or tuning.values.keys() != paths
+        ):
+            return untuned
+        return jax.tree.unflatten(
+            jax.tree.structure(untuned), [tuning.values[each] for each in paths]
+        )
+
+
+def _by_path(state: "State") -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

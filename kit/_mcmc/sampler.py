@@ -1,0 +1,44 @@
+"""What running chains and reading their draws need from a sampler."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from kit._mcmc.position import Position
+from kit._mcmc.trace import Trace
+from kit._model.families.base import Outcome
+from kit._model.scale_prior import ScalePrior
+from kit._model.terms import Problem
+from kit._solvers.base import Conditioner
+
+State = Any  # a pytree of NumPy arrays and numbers, with `sweeps` and a `position`
+
+
+class Sampler(Protocol):
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def prior(self) -> ScalePrior: ...
+
+    @property
+    def outcome(self) -> Outcome | None: ...
+
+    @property
+    def warmup(self) -> int: ...
+
+    def start(self, rng: np.random.Generator) -> State: ...
+
+    def restart(self, position: Position) -> State:
+        """At sweep 0, so that it warms up again, with random numbers that it has not used."""
+
+    def compilations(self, state: State) -> list[Callable[[], object]]:
+        """Calls that each compile a part of the next sweep, and may run side by side."""
+
+    def advance(
+        self, state: State, sweeps: int, pause: Callable[[], bool] = ...
+    ) -> tuple[State, Trace | None]:
+        """Run `sweeps` more, or fewer if `pause` says so. Where a run is cut changes nothing."""
+
+    def conditioner(self, trace: Trace) -> Conditioner: ...

@@ -1,0 +1,79 @@
+"""How well features and their products match a residual. Scores only steer proposals."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._model.terms import Problem, TermList, chunks
+
+
+class Scorer(NamedTuple):
+    """Scores are z statistics, for residuals that are already weighted by their precision."""
+
+    problem: Problem
+    information: Float[np.ndarray, " d"]  # xᵀWx
+    # A column's size as one factor of a product. Heavy tails inflate it, since two such columns
+    # can match a residual through a single row.
+    product_size: Float[np.ndarray, " d"]
+    square_information: Float[np.ndarray, " d"]  # of x², centred
+
+    @classmethod
+    def build(cls, problem: Problem) -> "Scorer":
+        features, precision = problem.rows.features, problem.observed.precision
+        second, fourth = np.empty((2, len(features)))
+        for chunk in chunks(*features.shape):
+            squared = features[chunk] ** 2
+            second[chunk], fourth[chunk] = squared @ precision, squared**2 @ precision
+        kurtosis = fourth * precision.sum() / second**2
+        size = np.sqrt(second / precision.sum()) * np.maximum(kurtosis / 3, 1) ** 0.25
+        return cls(problem, second, size, fourth - second**2 / precision.sum())
+
+    def normalize(self, residual: np.ndarray) -> np.ndarray:
+        spread = np.sqrt(np.mean(residual**2 / self.problem.observed.precision))
+        return residual / max(spread, np.finfo(float).tiny)
+
+    def features(
+        self, residual: np.ndarray, partners: Int[np.ndarray, " p"]
+    ) -> Float[np.ndarray, "p+1 d"]:
+        """|z| of every feature alone, then roughly of its product with each partner."""
+        (features, _), observed, structure = self.problem
+        factors = np.vstack([np.ones_like(residual), features[partners]])
+        z = np.abs((factors * self.normalize(residual)) @ features.T)
+        z[0] *= np.array(structure.has_main)[structure.kind] / np.sqrt(self.information)
+        z[1:] /= self.product_size * np.sqrt(observed.precision.sum())
+        z[1:] /= self.product_size[partners, None]
+        z[1:] *= structure.exists(partners[:, None], np.arange(len(features)))
+        return z
+
+    def squares(self, residual: np.ndarray) -> Float[np.ndarray, " d"]:
+        """|z| of every feature's square, or 0 if that is not a term."""
+        (features, _), _, structure = self.problem
+        residual, z = self.normalize(residual), np.zeros(len(features))
+        squared = np.flatnonzero(structure.squared & (self.square_information > 0))
+        for chunk in chunks(len(squared), len(residual)):
+            at = squared[chunk]
+            z[at] = np.abs(features[at] ** 2 @ residual) / np.sqrt(self.square_information[at])
+        return z
+
+    def best_z(self, residual: np.ndarray, partners: np.ndarray) -> Float[np.ndarray, " d"]:
+        """Each feature's best |z|: alone, squared, or with one of the partners."""
+        return np.maximum(self.features(residual, partners).max(0), self.squares(residual))
+
+    def terms(self, residual: np.ndarray, terms: TermList) -> Float[np.ndarray, " t"]:
+        """|z| of each term."""
+        rows, observed, _ = self.problem
+        residual, z = self.normalize(residual), np.empty(terms.size)
+        for chunk in chunks(terms.size, rows.size):
+            columns = rows.columns(terms.take(chunk))
+            information = (columns**2 @ observed.precision).clip(min=np.finfo(float).tiny)
+            z[chunk] = np.abs(columns @ residual) / np.sqrt(information)
+        return z
+
+
+def largest(values: Float[np.ndarray, " t"], count: int) -> Int[np.ndarray, " count"]:
+    """Where the `count` largest values are, largest first."""
+    top = np.arange(len(values))
+    if count < len(values):
+        top = np.argpartition(-values, count)[:count]
+    return top[np.argsort(-values[top], kind="stable")]

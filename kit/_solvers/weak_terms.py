@@ -1,0 +1,74 @@
+"""The approximation behind `method="active"`: weak terms correlate only as random columns do.
+
+Each is reduced to two numbers, its information and its score, after the strong terms have been
+projected out. They then still tell τ₁ and their own scales how small they are, at no cost in N.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.parameters import Globals
+from kit._model.scale_prior import prior_variances
+from kit._model.terms import MAIN, Array, Problem, TermList, chunks
+from kit._solvers.base import Draw, Moments
+
+# Correlated weak terms count one effect many times. Without a cap they could seem to explain more
+# than there is, and the density would have no bound as σ falls.
+MAX_EXPLAINED = 0.9
+
+
+class WeakTerms(NamedTuple):
+    strong: TermList  # the terms that are projected out
+    terms: TermList
+    information: Float[Array, " t"]
+    score: Float[Array, " t"]
+
+    @classmethod
+    def build(cls, problem: Problem, strong: TermList, terms: TermList) -> "WeakTerms":
+        rows, (response, precision), _ = problem
+        root = np.sqrt(precision)
+        basis = np.linalg.qr((rows.columns(strong) * root).T)[0]
+        residual = response * root - basis @ ((response * root) @ basis)
+        against = np.column_stack([residual, basis]) * root[:, None]
+        information, score = np.empty((2, terms.size))
+        # Terms that share a feature need no columns of their own: it moves to the other side.
+        counts = np.bincount(np.concatenate(terms)[np.concatenate(terms) != MAIN], minlength=1)
+        flip = (terms.second != MAIN) & (counts[terms.first] > counts[terms.second])
+        own, shared = np.where(flip, terms[::-1], terms)
+        for feature in np.unique(shared):
+            factor = np.ones(rows.size) if feature == MAIN else rows.features[feature]
+            group, moved = np.flatnonzero(shared == feature), against * factor[:, None]
+            for chunk in chunks(len(group), rows.size):
+                at = group[chunk]
+                columns = rows.features[own[at]]
+                products = columns @ moved
+                whole = np.square(columns, out=columns) @ (precision * factor**2)
+                information[at] = (whole - (products[:, 1:] ** 2).sum(1)).clip(min=1e-12 * whole)
+                score[at] = products[:, 0]
+        return cls(strong, terms, information, score)
+
+    def take(self, index: np.ndarray) -> "WeakTerms":
+        return WeakTerms(
+            self.strong, self.terms.take(index), self.information[index], self.score[index]
+        )
+
+    def log_density(self, local: Array, scales: Globals, rss: Array, rows: Array) -> Array:
+        """What these terms add to the log likelihood, where the others leave `rss`.
+
+        While they use few degrees of freedom, that is the sum for orthogonal columns. Very many
+        tiny terms instead act as extra noise, of variance σ²·`crowding`.
+        """
+        ratio = prior_variances(self.terms, local, scales) / scales.sigma**2
+        growth = 1 + ratio * self.information
+        crowding = (1 - 1 / growth).sum() / rows
+        explained = (self.score**2 * ratio / growth).sum() / (1 + crowding)
+        volume = jnp.log(growth).sum() + rows * (jnp.log1p(crowding) - crowding)
+        return (jnp.minimum(explained, MAX_EXPLAINED * rss) / scales.sigma**2 - volume) / 2
+
+    def moments(self, draw: Draw) -> Moments:
+        prior, noise = prior_variances(self.terms, draw.local, draw.scales), draw.scales.sigma**2
+        variance = prior / (1 + prior * self.information / noise)
+        return Moments(variance * self.score / noise, variance)
