@@ -26,7 +26,7 @@ from scipy.linalg import lapack
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc.chain import DRAWS_BEFORE_HUNTS
+from kit._mcmc.config import DRAWS_BEFORE_INFORMED_FLIPS
 from kit._mcmc.head import HeadSpace
 from kit._methods import Settings
 from kit._setup import build_sampler
@@ -178,7 +178,7 @@ def second_fit(n: int, d: int) -> Row:
     logger.handlers, logger.propagate = [handler := logging.Handler()], False
     handler.emit = lambda entry: messages.append(entry.getMessage())
     row: Row = {"n": n, "d": d}
-    arguments = {"chains": 1, "warmup": 40, "draws": DRAWS_BEFORE_HUNTS + 10}
+    arguments = {"chains": 1, "warmup": 40, "draws": DRAWS_BEFORE_INFORMED_FLIPS + 10}
     jax.config.update("jax_log_compiles", True)
     for seed, which in enumerate(("first", "second")):
         X, y, _ = kit.datasets.simulate(n, d, seed=seed)
