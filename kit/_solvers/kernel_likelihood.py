@@ -14,7 +14,7 @@ from kit._solvers import linalg
 from kit._solvers.kernel_conditional import KernelConditioner
 
 # NUTS is exact with any gradient, as long as the density is. Below this ratio of prior variance to
-# noise, float32 gives the gradient to about three digits in half the time.
+# noise, float32 gives the gradient to about three digits of its largest entry, in half the time.
 ROUGH_SIGNAL = 1e4
 
 

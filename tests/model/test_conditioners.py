@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from kit._model.terms import Rows, TermList
-from kit._reference.model import SampledConditioner
 from kit._solvers import kernel_conditional
 from kit._solvers.base import Draw
 from kit._solvers.kernel_likelihood import KernelLikelihood
+from kit._solvers.sampled import SampledConditioner
 from kit._solvers.weight_space import WeightSpaceLikelihood
 from tests.oracles import DESIGNS, MAX_Z, Explicit, mean_z, quick, random_rows, random_scales
 

@@ -78,10 +78,14 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
     assert_allclose([value, head_value], model.log_likelihood(scales, local) + constant, **close)
     assert_allclose(changed_value, model.log_likelihood(scales, changed) + constant, **close)
     expected = [*slopes(explicit, np.zeros(4 + HEAD)), 0.0]
-    # With a dominant scale, rounding on either side reaches 4e-7.
-    assert_allclose(gradient, expected, rtol=1e-6, atol=1e-6)
-    # Rounding in the float32 inverse spreads over all entries, and reaches 0.0015 of the largest.
-    assert_allclose(rough_gradient, expected, atol=5e-3 * np.abs([1.0, *expected]).max())
+    if dominant:
+        # Rounding on either side reaches 4e-7. In the float32 inverse it spreads over all entries,
+        # and reaches 0.0015 of the largest.
+        assert_allclose(gradient, expected, rtol=1e-6, atol=1e-6)
+        assert_allclose(rough_gradient, expected, atol=5e-3 * np.abs([1.0, *expected]).max())
+    else:
+        assert_allclose(gradient, expected, **close)
+        assert_allclose(rough_gradient, expected, rtol=1e-3, atol=1e-3)
     residual = precision * (response - model.matrix @ model.posterior(scales, local)[0])
     found = likelihood.residual(problem, solution)
     assert_allclose(found / np.linalg.norm(found), residual / np.linalg.norm(residual), **close)

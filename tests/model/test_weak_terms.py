@@ -40,7 +40,7 @@ def factorial():
 
 
 def split(model, listed):
-    """Terms 0 and 1 are strong, 0 to 3 active, and those up to `listed` in the remainder."""
+    """Terms 0 and 1 are strong, 0 to 3 active, and those up to `listed` weak."""
     strong, active, weak = (model.terms.take(slice(*at)) for at in [(2,), (4,), (4, listed)])
     weak_terms = WeakTerms.build(model.problem, strong, weak)
     return WeightSpaceLikelihood.build(model.problem, active, weak_terms)
