@@ -22,8 +22,17 @@ from kit._posterior.pooling import Pooled
 REACHES = (1, 4, WIDTH)  # neighbours a row: pairs show best at the first, and batches at the last
 FALSE_ALARMS = 0.005  # over all the tests of one fit
 LEAST_INFLATION = 0.2  # of an effect's variance; with very many rows, less can be significant
-REFIT_Z, REFIT_CORRELATION = 4.5, 0.15
 MIN_LINKS = 10
+
+
+class Bar(NamedTuple):
+    z: float
+    correlation: float
+
+
+REFIT_BAR = Bar(z=4.5, correlation=0.15)
+# In a time series the features absorb most of a drift, and a faint one makes false findings.
+SERIAL_REFIT_BAR = Bar(z=3.0, correlation=0.05)
 
 
 class Sharing(NamedTuple):
@@ -47,13 +56,14 @@ def dependence_caveats(
     found: dict[bool, list[tuple[Sharing, Neighbours]]] = {True: [], False: []}
     for each in candidates:
         close = np.where(each.is_close, each.rows, NO_ROW)
+        bar = SERIAL_REFIT_BAR if each.has_serial_columns else REFIT_BAR
         for reach in REACHES:
             shared = sharing(each.of, each.rows[:, :reach], drawn)
             if shared.z > least_z and shared.inflation > LEAST_INFLATION:
                 found[each.by_order].append((shared, each))
             if refitted is not None:
                 shared = sharing(each.of, close[:, :reach], refitted[None])
-                if shared.z > REFIT_Z and shared.correlation > REFIT_CORRELATION:
+                if shared.z > bar.z and shared.correlation > bar.correlation:
                     found[each.by_order].append((shared, each))
     caveats = []
     for by_order, kind in ((True, Kind.SERIAL_RESIDUALS), (False, Kind.SHARED_RESIDUALS)):

@@ -23,6 +23,7 @@ class Neighbours(NamedTuple):
     rows: Int[np.ndarray, "m width"]  # nearest first, and padded with NO_ROW
     is_close: Bool[np.ndarray, "m width"]  # close enough to be the same subject
     by_order: bool = False
+    has_serial_columns: bool = False  # the measurements follow the order too, as in a time series
     column: int | None = None  # whose value they share
 
 
@@ -41,8 +42,10 @@ def candidate_neighbours(
 
     levels = 1 + np.count_nonzero(np.diff(np.sort(columns, axis=1), axis=1), axis=1)
     # With cases before controls the order follows the noise. But y can also be just persistent.
-    if not _is_sorted(y) or _are_serial(columns[levels >= MIN_LEVELS], y):
-        yield _in_runs(np.arange(n), np.zeros(n))._replace(by_order=True)
+    is_serial = _are_serial(columns[levels >= MIN_LEVELS], y)
+    if is_serial or not _is_sorted(y):
+        in_order = _in_runs(np.arange(n), np.zeros(n))
+        yield in_order._replace(by_order=True, has_serial_columns=is_serial)
     repeats = levels < 0.9 * n
     if 1 < repeats.sum() < len(columns):  # the others change from one visit to the next
         yield _nearest(columns[repeats], shuffled)

@@ -4,7 +4,6 @@ The findings are fitted again without shrinkage, beside rivals: the features' ma
 squares, products that the model lacks, and another scale for y.
 """
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -42,15 +41,17 @@ def pair_caveats(problem: Problem, response: Response, selected: list[Pooled]) -
         caveats = [Caveat(kind=Kind.UNCHECKED_PAIR, findings=tuple(pairs))]
     else:
         contest = _Contest(problem, response, candidates, dict(zip(selected, members, strict=True)))
-        caveats, curves = contest.judge(pairs)
+        caveats = contest.judge(pairs)
+        named = {f for each in caveats if each.kind is Kind.RIVAL_CURVE for f in each.findings}
+        curves = {
+            pair: curve
+            for pair in correlated
+            if pair not in named and (curve := contest.like_curve(pair))
+        }
     if correlated:
         # de los Campos, Sorensen and Toro (2019), "Imperfect linkage disequilibrium generates
         # phantom epistasis".
-        like_curves = tuple(each for each in correlated if each in curves)
-        causes, facts = (
-            tuple(dict.fromkeys(map(curves.__getitem__, like_curves))),
-            {"like_curves": like_curves},
-        )
+        causes, facts = tuple(dict.fromkeys(curves.values())), {"like_curves": tuple(curves)}
         caveats.append(
             Caveat(kind=Kind.CORRELATED_PAIR, findings=correlated, causes=causes, facts=facts)
         )
@@ -64,6 +65,11 @@ def leading_members(problem: Problem, finding: Pooled) -> TermList:
 class _Candidates(NamedTuple):
     terms: TermList  # every term that a refit may use, starting with the fixed ones
     rivals: TermList  # the products among them that the model lacks
+
+
+class _Doubt(NamedTuple):
+    kind: Kind
+    rival: int | None = None
 
 
 class _Contest:
@@ -89,62 +95,66 @@ class _Contest:
             self.term_of[each] = refit.best_to_add([*range(fixed), *others], choices[each])
         self.bare = list(dict.fromkeys([*self.term_of.values(), *range(fixed)]))
         self.base = self._with_mains(self.bare)
+        # The model's own product of uncentred features can stand in for a main effect.
+        self.as_fitted = Refit(problem.rows.columns(self.terms.take(self.bare)), response)
 
         # The square of the additive fit is Tukey's (1949) test for a response on the wrong scale.
         additive = refit.fitted(self.base, [at for at in self.base if self.terms.is_main[at]])
         self.refit = Refit(np.vstack([columns, (additive - additive.mean()) ** 2]), response)
         self.rivals = self.terms.locate(candidates.rivals).tolist()
 
-    def judge(self, pairs: list[Pooled]) -> tuple[list[Caveat], dict[Pooled, Pooled]]:
-        """The caveats, and for some other pairs a curved column that fits about as well."""
-        refit, (final, winners) = self.refit, self._best_model()
-        # The model's own product of uncentred features can stand in for a main effect.
-        own_columns = self.problem.rows.columns(self.terms.take(self.bare))
-        as_fitted, whole = Refit(own_columns, refit.response), list(range(len(self.bare)))
-        kinds: dict[Pooled, Kind] = {}
-        curves, beaten_by = {}, {}
-        for pair in pairs:
-            at = self.term_of[pair]
-            before = as_fitted.t(whole, self.bare.index(at))
-            after_mains, after = refit.t(self.base, at), refit.t(final, at)
-            if before > DOUBT_T and _has_fallen(before, max(after_mains, after)):
-                kinds[pair] = Kind.RIVAL_MAINS
-            elif winners and after < min(DOUBT_T, after_mains):
-                beaten_by[pair] = max(winners, key=lambda rival: self._likeness(at, rival))
-                if after_mains < DOUBT_T and not self._is_like(at, beaten_by[pair]):
-                    del beaten_by[pair]
-            elif _has_fallen(after, refit.robust_t(final, at)):
-                kinds[pair] = Kind.FEW_ROWS
-            elif (swap := self._swap(final, at)) is not None:
-                rival, advantage = swap
-                if advantage > SWAP_ADVANTAGE:
-                    beaten_by[pair] = rival
-                elif self._kind(rival) is Kind.RIVAL_CURVE:
-                    curves[pair] = self._cause(rival)
-
+    def judge(self, pairs: list[Pooled]) -> list[Caveat]:
+        final, winners = self._best_model()
+        doubts = {pair: doubt for pair in pairs if (doubt := self._doubt(pair, final, winners))}
         # A cause that explains one pair puts its like in doubt too.
-        guilty = [*dict.fromkeys([*beaten_by.values(), *(winners if beaten_by else [])])]
-        noisy = {f for pair in kinds if kinds[pair] is Kind.FEW_ROWS for f in pair.features}
-        for pair in (each for each in pairs if each not in kinds and each not in beaten_by):
-            if like := [rival for rival in guilty if self._is_like(self.term_of[pair], rival)]:
-                beaten_by[pair] = like[0]
-            elif noisy.intersection(pair.features):
-                kinds[pair] = Kind.FEW_ROWS
-
-        kinds |= {pair: self._kind(rival) for pair, rival in beaten_by.items()}
-        causes = defaultdict(list)
-        for rival in (each for each in guilty if each < self.terms.size):
-            causes[self._kind(rival)].append(self._cause(rival))
-        caveats = [
+        guilty = [doubt.rival for doubt in doubts.values() if doubt.rival is not None]
+        guilty = list(dict.fromkeys(guilty + winners * bool(guilty)))
+        noisy = {f for pair in doubts if doubts[pair].kind is Kind.FEW_ROWS for f in pair.features}
+        for finding, at in self.term_of.items():
+            if finding in pairs and finding not in doubts:
+                if like := [rival for rival in guilty if self._is_like(at, rival)]:
+                    doubts[finding] = self._beaten_by(like[0])
+                elif noisy.intersection(finding.features):
+                    doubts[finding] = _Doubt(Kind.FEW_ROWS)
+            elif guilty and not finding.second:
+                wider = self._with_mains(list(dict.fromkeys(self.base + guilty)))
+                if _has_fallen(self.refit.t(self.base, at), self.refit.t(wider, at)):
+                    doubts[finding] = self._beaten_by(guilty[0])
+        products = [each for each in guilty if each < self.terms.size]
+        return [
             Caveat(
                 kind=kind,
-                findings=tuple(pair for pair in pairs if kinds.get(pair) is kind),
-                causes=tuple(causes[kind]),
+                findings=tuple(
+                    each for each in self.term_of if each in doubts and doubts[each].kind is kind
+                ),
+                causes=tuple(self._cause(each) for each in products if self._kind(each) is kind),
                 facts={"family": self.family},
             )
-            for kind in dict.fromkeys(kinds.values())
+            for kind in dict.fromkeys(doubt.kind for doubt in doubts.values())
         ]
-        return caveats, {pair: curve for pair, curve in curves.items() if pair not in kinds}
+
+    def like_curve(self, pair: Pooled) -> Pooled | None:
+        """A curved column that fits about as well as the pair, or better."""
+        swap = self._swap(self.base, self.term_of[pair])
+        return self._cause(swap[0]) if swap and self._kind(swap[0]) is Kind.RIVAL_CURVE else None
+
+    def _doubt(self, pair: Pooled, final: list[int], winners: list[int]) -> _Doubt | None:
+        refit, at = self.refit, self.term_of[pair]
+        before = self.as_fitted.t(list(range(len(self.bare))), self.bare.index(at))
+        after_mains, after = refit.t(self.base, at), refit.t(final, at)
+        if before > DOUBT_T and _has_fallen(before, max(after_mains, after)):
+            return _Doubt(Kind.RIVAL_MAINS)
+        if winners and after < min(DOUBT_T, after_mains):
+            rival = max(winners, key=lambda each: self._likeness(at, each))
+            if after_mains > DOUBT_T or self._is_like(at, rival):
+                return self._beaten_by(rival)
+        if _has_fallen(after, refit.robust_t(final, at)):
+            return _Doubt(Kind.FEW_ROWS)
+        swap = self._swap(final, at)
+        return self._beaten_by(swap[0]) if swap and swap[1] > SWAP_ADVANTAGE else None
+
+    def _beaten_by(self, rival: int) -> _Doubt:
+        return _Doubt(self._kind(rival), rival)
 
     def _best_model(self) -> tuple[list[int], list[int]]:
         """The findings with the rivals that stand out, and those rivals: products, or the scale."""
@@ -188,7 +198,8 @@ class _Contest:
 
     def _is_like(self, pair: int, rival: int) -> bool:
         if rival < self.terms.size:
-            return self._likeness(pair, rival) > LIKENESS
+            own, other = (self.terms.take([each]).features for each in (pair, rival))
+            return self._likeness(pair, rival) > LIKENESS or bool(np.isin(own, other).any())
         # Another scale gives a pair to every two features with main effects.
         mains = self.terms.locate(TermList.mains(self.terms.take([pair]).features)).tolist()
         return all(self.refit.t(self.base, at) > DOUBT_T for at in mains)

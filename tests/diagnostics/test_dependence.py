@@ -114,6 +114,15 @@ def test_a_persistent_outcome_is_not_taken_for_a_sorted_one():
     assert Kind.SERIAL_RESIDUALS in kinds(X, y)
 
 
+def test_a_time_series_of_features_with_independent_noise_seldom_raises_an_alarm():
+    alarms = 0
+    for rng in np.random.default_rng(0).spawn(40):
+        X, noise = lfilter([1], [1, -0.9], rng.normal(size=(N, 10)), axis=0), rng.normal(size=N)
+        y = X[:, 0] + noise
+        alarms += bool(kinds(X, noise, y, refitted=y - X[:, :4] @ np.linalg.lstsq(X[:, :4], y)[0]))
+    assert alarms <= 2
+
+
 def test_of_many_rows_a_sample_finds_the_subjects(monkeypatch):
     monkeypatch.setattr(neighbours, "MAX_ROWS", 150)
     X, residuals = subjects(np.random.default_rng(0), 4, 10, 0)

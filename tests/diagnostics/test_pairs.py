@@ -129,6 +129,14 @@ def test_a_pair_with_a_covariate_is_a_rival(family, levels):
     assert named >= 9
 
 
+def test_a_rival_also_doubts_the_other_findings_that_it_explains():
+    X = centred(N, 6)
+    X[:, 5] = X[:, 5] + 1.5 * X[:, 1]
+    y = X[:, 0] * X[:, 5] + 0.5 * X[:, 0] * X[:, 2] + X[:, 3] * X[:, 4] + noise(N)
+    (found,) = caveats(X, y, [(0, 1), (0, 2), (3, 4)], covariates=["x5"])
+    assert "place of 'x0 × x1', 'x0 × x2'." in found
+
+
 def test_a_pair_that_between_leaves_out_is_a_rival():
     X = centred(N, 6)
     X[:, 1] += X[:, 5]
