@@ -219,6 +219,8 @@ class Distribution(NamedTuple):
 
 def distribution(family, eta, trials=1, nuisance=1.0, sigma=1.0):
     """Of y, from SciPy."""
+    if family == "gaussian":
+        return Distribution(stats.norm(eta, sigma))
     if family == "student_t":
         return Distribution(stats.t(nuisance, eta, sigma))
     if family == "binomial":

@@ -223,10 +223,16 @@ def run_schedule(each, prior, moves, slots, sweeps=2):
             for move, own in zip(
                 moves, random.split(random.fold_in(key, count), len(moves)), strict=True
             ):
-                point = moved(likelihood, point, *move.apply(own, target, point, None)[:2], slots)
+                point = moved.__wrapped__(
+                    likelihood, point, *move.apply(own, target, point, None)[:2], slots
+                )
             return point
 
-        point = lax.fori_loop(0, sweeps, sweep, fresh_point(likelihood, scales, local, slots))
+        head = jnp.full(len(slots), len(local))
+        empty = Point(scales=scales, local=0 * local, head=head, tail=likelihood.empty())
+        point = lax.fori_loop(
+            0, sweeps, sweep, moved.__wrapped__(likelihood, empty, scales, local, slots)
+        )
         return point.scales, point.local
 
     return lax.map(one, each)

@@ -134,8 +134,10 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
     )
     assert expected["selected"].sum() == 3
     assert_array_equal(found["selected"], expected["selected"])
-    # The documented accuracy of the method; Monte Carlo error is a small part of it.
-    assert_allclose((found["mean"] - expected["mean"]) / expected["sd"], 0, atol=0.2)
+    # The method's own error is within 0.2 sd. From one seed to the next, the error found has an sd
+    # of 0.01.
+    errors = (found["mean"] - expected["mean"]) / expected["sd"]
+    assert_allclose(errors, 0, atol=0.2 + MAX_Z * 0.01)
     # The sd of a null term rests on its few large draws, so only the selected can be compared.
     assert_allclose(found["sd"][found["selected"]], expected["sd"][found["selected"]], rtol=0.15)
 
@@ -195,8 +197,9 @@ def test_map_leaves_the_priors_peak_where_many_effects_are_small(prior):
 
     best = max((minimize(lambda x: -height(x), [0, at]) for at in (-9, -3)), key=lambda r: -r.fun)
     found = fit.hyperparameters().loc[["sigma", "tau1"], "mean"]
-    assert np.exp(best.x[1]) > 20 * oracle.tau0
-    assert_allclose(found, np.exp(best.x), rtol=0.25 if isinstance(prior, kit.Horseshoe) else 0.05)
+    assert min(np.exp(best.x[1]), found["tau1"]) > 20 * oracle.tau0
+    if isinstance(prior, kit.Ridge):  # the oracle leaves every local scale at 1
+        assert_allclose(found, np.exp(best.x), rtol=0.05)
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto"])
