@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
+from kit._data.design import prepare
+from kit._mcmc import config
 from kit._mcmc.head import HeadSpace, select_head
 from kit._methods import Settings
 from kit._model.parameters import Globals
@@ -73,3 +75,18 @@ def test_the_head_is_the_largest_scales_even_where_float32_ties(size):
         head = jax.device_get(jax.jit(select_head)(local, np.arange(5) < size))
     order = np.argsort(-local)
     assert_array_equal(head, [*np.sort(order[:size]), *[len(local)] * (5 - size)])
+
+
+def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
+    monkeypatch.setattr(config, "HEAD_SLOTS", (2, 5))
+    monkeypatch.setattr(config, "SPARE_HEAD", 1)
+    sizes = []
+    for mains in (1, 4):
+        problem = prepare(
+            *kit.datasets.simulate(80, 6, mains=mains, pairs=(), noise=0.3)[:2]
+        ).problem
+        sampler = build_sampler(Settings(kit.Horseshoe(), "auto", 1, 150, 1, 0), problem)
+        state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 151)
+        assert set(range(mains)) <= set(state.point.head)
+        sizes.append(len(state.point.head))
+    assert sizes == [2, 5]
