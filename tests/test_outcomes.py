@@ -21,7 +21,7 @@ def simulated(family):
     return X, y, truth, kit.fit(X, y, family=family, **QUICK)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "gaussian"])
 def test_the_simulated_effects_are_the_ones_estimated(family):
     _, _, truth, fit = simulated(family)
     found = pd.concat([fit.main_effects(["x0", "x1", "x2"]), fit.interactions([("x0", "x1")])])

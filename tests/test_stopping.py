@@ -136,7 +136,7 @@ def test_a_limit_ends_the_search_for_the_mode(clock, monkeypatch):
             clock.wait(1)
             stopping.check()
 
-    monkeypatch.setattr(_fit, "find_mode", endless)
+    monkeypatch.setattr("kit._mcmc.map.find_mode", endless)
     with pytest.raises(kit.InputError, match=r"found the mode.*more than 7 seconds"):
         cases.quick(X, Y, method="map", time_limit=7)
 
@@ -218,14 +218,15 @@ def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
     assert fit is None if kept is None else fit._record.finished and draws(fit).shape == (2, kept)
 
 
-def test_chains_of_unequal_length_lose_nothing(clock, tmp_path):
+@pytest.mark.parametrize(("version", "new_warmup"), [(2, 2 * UNFINISHED["warmup"]), (3, 0)])
+def test_chains_of_unequal_length_lose_nothing(version, new_warmup, clock, tmp_path):
     (X, y, _), path = samples()["unfinished"], tmp_path / "run.nc"
-    shutil.copyfile(Path(__file__).parent / "posterior/saved/format-2-unfinished.nc", path)
+    shutil.copyfile(Path(__file__).parent / f"posterior/saved/format-{version}-unfinished.nc", path)
     fit = kit.load(path)
     assert fit._record.run.draws == [13, 10] and "of 10 draws" in repr(fit)
-    assert fit.extend(2)._record.run.draws == [13, 12] and clock.now == 2
+    assert fit.extend(2)._record.run.draws == [13, 12] and clock.now == new_warmup + 2
     resumed = cases.quick(X, y, checkpoint=path, **UNFINISHED)
-    assert clock.now == 2 + 17
+    assert clock.now == 2 * new_warmup + 2 + 17
     pd.testing.assert_frame_equal(fit.extend(2).extend(8).groups(), resumed.groups())
 
 
