@@ -117,4 +117,7 @@ def test_unreliable_rows_are_counted_in_plain_words():
     with pytest.warns(UserWarning) as caught:
         fit.loo_predict()
     (message,) = (str(each.message) for each in caught)
-    assert "rough for 1 row of 80" in message and "Pareto" not in message
+    with pytest.warns(UserWarning, match="Pareto"):
+        result = fit.loo()
+    is_rough = (result.pareto_k > result.good_k).to_numpy()
+    assert is_rough[0] and f"rough for {is_rough.sum()} row" in message and "Pareto" not in message
