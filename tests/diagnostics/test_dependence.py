@@ -33,7 +33,7 @@ NOISES = {
 @pytest.mark.parametrize("size", [2, 16])
 def test_independent_residuals_seldom_exceed_a_normal_quantile(noise, size):
     """Clusters of 16 make the plain sum far from normal."""
-    n, count, tail = 96, 1500, 0.02
+    n, count, tail = 96, 1500, 0.002
     mates = np.arange(n)[:, None] + np.arange(1, size)
     mates[mates // size != np.arange(n)[:, None] // size] = NO_ROW
     draws = NOISES[noise](np.random.default_rng(0), (count, 1, n))

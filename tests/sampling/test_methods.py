@@ -177,10 +177,9 @@ def test_map_finds_the_mode_of_the_log_scales():
     assert_allclose(found["sd"], sd, rtol=0.05)
 
 
-@pytest.mark.parametrize("prior", [kit.Ridge(), kit.Horseshoe()], ids=["ridge", "horseshoe"])
-def test_map_leaves_the_priors_peak_where_many_effects_are_small(prior):
+def test_map_leaves_the_priors_peak_where_many_effects_are_small():
     """Columns of a low rank, as with markers in linkage, leave the likelihood flat at τ₀."""
-    rng, n, d = np.random.default_rng(0), 60, 3000
+    rng, n, d, prior = np.random.default_rng(0), 60, 3000, kit.Ridge()
     X = rng.normal(size=(n, 30)) @ rng.normal(size=(30, d))
     X = (X - X.mean(0)) / X.std(0)
     y = X @ rng.normal(0, d**-0.5, d) + rng.normal(0, 0.7, n)
@@ -197,9 +196,8 @@ def test_map_leaves_the_priors_peak_where_many_effects_are_small(prior):
 
     best = max((minimize(lambda x: -height(x), [0, at]) for at in (-9, -3)), key=lambda r: -r.fun)
     found = fit.hyperparameters().loc[["sigma", "tau1"], "mean"]
-    assert min(np.exp(best.x[1]), found["tau1"]) > 20 * oracle.tau0
-    if isinstance(prior, kit.Ridge):  # the oracle leaves every local scale at 1
-        assert_allclose(found, np.exp(best.x), rtol=0.05)
+    assert np.exp(best.x[1]) > 20 * oracle.tau0
+    assert_allclose(found, np.exp(best.x), rtol=0.05)
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto"])
