@@ -112,8 +112,12 @@ class MarginalSampler:
                     (move,), state.key, 0, target, point, state.moves.head.slots, gram_cache
                 )
 
-        # The longest comes first.
-        return [partial(first_use, move) for move in reversed(state.moves.sweep(draws=0))]
+        head, local = state.moves.head, state.moves.local
+        if local is None:  # there is only one program
+            return []
+        # The same programs, with next to no work: a step of NaN diverges at once.
+        idle = replace(head, step_size=np.float64(np.nan)), replace(local, refreshes=np.int64(0))
+        return [partial(first_use, move) for move in idle]
 
     def advance(
         self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
@@ -231,6 +235,8 @@ class MarginalSampler:
         moves = jax.device_put(Moves.tuned(self.plan, evidence, state.gradients, earlier))
         if len(moves.head.slots) != len(point.head):
             point = fresh_point(likelihood, point.scales, point.local, moves.head.slots)
+        elif not np.array_equal(moves.head.slots, earlier.head.slots):
+            point = moved(likelihood, point, point.scales, point.local, moves.head.slots)
         return replace(
             state,
             point=point,

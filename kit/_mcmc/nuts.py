@@ -62,7 +62,8 @@ def nuts_transition(
             steps=tree.num_proposals,
             diverging=tree.diverging,
         )
-        return _Result(transition, tree.z_proposal_pe)
+        # From a start that has no finite energy, every step must diverge.
+        return _Result(transition, jnp.where(tree.diverging, jnp.nan, tree.z_proposal_pe))
 
     blank = Transition(
         position, jnp.zeros_like(position), jnp.zeros(()), jnp.zeros((), int), jnp.array(False)

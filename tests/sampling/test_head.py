@@ -1,6 +1,7 @@
 """The head's coordinates: their density is the prior's times the Jacobian, whichever are free."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +10,7 @@ import kit
 from kit._data.design import prepare
 from kit._mcmc import config
 from kit._mcmc.head import HeadSpace, select_head
+from kit._mcmc.nuts import nuts_transition
 from kit._methods import Settings
 from kit._model.parameters import Globals
 from kit._setup import build_sampler
@@ -90,3 +92,12 @@ def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
         assert set(range(mains)) <= set(state.point.head)
         sizes.append(len(state.point.head))
     assert sizes == [2, 5]
+
+
+def test_nuts_stays_and_diverges_where_its_start_has_no_density():
+    def potential(position):
+        return jnp.where((position == 1).all(), jnp.nan, position @ position / 2)
+
+    with jax.enable_x64():
+        found = nuts_transition(jax.random.key(0), potential, jnp.ones(2), 0.3, jnp.ones(2), 3)
+    assert found.diverging and (found.position == 1).all()
