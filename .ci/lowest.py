@@ -37,6 +37,6 @@ for name in kit.plots.__all__:
     getattr(kit.plots, name)(fit).figure.savefig(f"{name}.png")
 
 kit.fit(table, y, method="explicit", **short | {"chains": 1, "warmup": 10})  # NumPyro
-assert KITRegressor(method="map").fit(table, y).score(table, y) > 0.8  # Optax
+assert KITRegressor(method="map").fit(table, y).score(table, y) > 0.8
 with Client(processes=False, dashboard_address=None), joblib.parallel_config(backend="dask"):
     pd.testing.assert_frame_equal(kit.fit(table, y, **short).groups(), fit.groups())

@@ -1,72 +1,86 @@
-"""What does each move buy? One chain runs with every move, and again without each.
+"""What does each move buy? One chain runs with every move, and again without one, on data of the
+kind that the move is meant for.
 
 The measure is the effective sample size of the slowest of σ, τ₁, τ₂ and the scales of the first
 five features, for each second of processor time spent on kept draws. Compiling does not count.
+Chains start without any pair, and `found` is the share of the true features' draws that are on.
 """
 
 import time
-from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from measure import worst_ess
+from measure import sampler_for, watched_logs, worst_ess
 from replicates import Scores, run_study
 
 import kit
 from kit._data.design import prepare
 from kit._mcmc import config
 from kit._mcmc.moves import local
-from kit._methods import Settings
-from kit._setup import build_sampler
 from kit._util.threads import one_blas_thread
 
-DRAWS = 300
+DRAWS = 400
 DATA = {
     "sparse": {"n": 200, "d": 1_000},
-    "lone_pair": {"n": 200, "d": 1_000, "pairs": ((0, 1), (10, 20))},
-    "correlated": {"n": 200, "d": 300, "correlation": 0.98},
-    "dense": {"n": 300, "d": 200, "mains": 60, "pairs": ()},
+    "narrow": {"n": 200, "d": 50},
+    "faint": {"n": 100, "d": 1_000, "noise": 4.0},
+    "lone_pair": {"n": 100, "d": 1_000, "mains": 3, "pairs": ((3, 4),), "noise": 0.5},
+    "correlated": {"n": 100, "d": 300, "correlation": 0.99, "noise": 2.0},
+    "dense": {"n": 150, "d": 100, "mains": 50, "pairs": ()},
 }
-VARIANTS: dict[str, Callable[[], Any]] = {
-    "default": partial(patch.object, local, "PROPOSERS", local.PROPOSERS),
-    **{
-        f"no_{kind.__name__.lower()}": partial(
-            patch.object,
-            local,
-            "PROPOSERS",
-            tuple(each for each in local.PROPOSERS if each is not kind),
-        )
-        for kind in local.PROPOSERS
-    },
-    "one_refresh": partial(patch.object, config, "REFRESHES", 1),
-    "small_head": partial(patch.object, config, "HEAD_SLOTS", config.HEAD_SLOTS[:1]),
-    # By default they start only after these draws.
-    "informed_flips": partial(patch.object, config, "DRAWS_BEFORE_INFORMED_FLIPS", 0),
+# Each lists the kinds of proposal to leave out, and the constants to change.
+VARIANTS = {
+    "default": ([], {}),
+    "no_flip": (["Flip"], {}),
+    "no_pair_flip": (["PairFlip"], {}),
+    "no_swap": (["Swap"], {}),
+    "no_rescale": (["Rescale"], {}),
+    "no_refresh": ([], {"REFRESHES": 0}),
+    "one_refresh": ([], {"REFRESHES": 1}),
+    "three_refreshes": ([], {"SHORT_TAIL": 0}),
+    "no_surrogate": ([], {"FEW_FEATURES": 0}),
+    "informed_flips": ([], {"DRAWS_BEFORE_INFORMED_FLIPS": 0}),
+    "small_head": ([], {"HEAD_SLOTS": (32,)}),
+    "small_head_no_walk": (["RandomWalk"], {"HEAD_SLOTS": (32,)}),
+}
+COMPARED = {
+    "sparse": ["no_rescale", "no_refresh", "one_refresh"],
+    "narrow": ["no_surrogate", "three_refreshes"],
+    "faint": ["no_flip", "informed_flips"],
+    "lone_pair": ["no_pair_flip"],
+    "correlated": ["no_swap"],
+    "dense": ["small_head", "small_head_no_walk"],
 }
 
 
 def measure(data: str, variant: str, rng: np.random.Generator, quick: bool) -> Scores:
-    X, y, _ = kit.datasets.simulate(**DATA[data])
-    settings = Settings(kit.Horseshoe(), "auto", 1, 10 if quick else None, None, 0)
-    with VARIANTS[variant](), one_blas_thread():
-        sampler = build_sampler(settings, prepare(X, y).problem)
+    (X, y, _), (left_out, constants) = kit.datasets.simulate(**DATA[data]), VARIANTS[variant]
+    proposers = tuple(each for each in local.PROPOSERS if each.__name__ not in left_out)
+    with ExitStack() as stack, one_blas_thread():
+        stack.enter_context(patch.object(local, "PROPOSERS", proposers))
+        for name, value in ({"DRAWS_BEFORE_INFORMED_FLIPS": np.inf} | constants).items():
+            stack.enter_context(patch.object(config, name, value))
+        sampler = sampler_for(prepare(X, y).problem, warmup=10 if quick else None)
+        found, is_main = sampler.selection, sampler.selection.terms.is_main
+        found = found._replace(terms=found.terms.take(is_main), effects=found.effects[is_main])
+        sampler = replace(sampler, selection=found)
         state, _ = sampler.advance(sampler.start(rng), sampler.warmup + 1)
         began = time.process_time()
         _, trace = sampler.advance(state, 20 if quick else DRAWS)
         seconds = time.process_time() - began
-    logs = [
-        np.log([s.sigma, s.tau, s.rho * s.tau**2, *s.tau * scales[:5]])
-        for s, scales, *_ in trace.draws()
-    ]
-    ess = worst_ess(np.array([logs]))
-    return {variant: {"ess": ess, "seconds": seconds, "ess a second": ess / seconds}}
+    logs = watched_logs(trace)
+    ess, is_on = worst_ess(logs[None]), np.exp(logs[:, 3:]) > config.THRESHOLD_Z / len(y) ** 0.5
+    return {variant: {"ess": ess, "ess a second": ess / seconds, "found": is_on.mean()}}
 
 
 SETTINGS = {
-    f"{data}_{variant}": partial(measure, data, variant) for data in DATA for variant in VARIANTS
+    f"{data}_{variant}": partial(measure, data, variant)
+    for data, variants in COMPARED.items()
+    for variant in ["default", *variants]
 }
 
 if __name__ == "__main__":
-    run_study(__doc__, "ablation", SETTINGS, 3)
+    run_study(__doc__, "ablation", SETTINGS, 4)

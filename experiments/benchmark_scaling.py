@@ -9,12 +9,10 @@ import time
 
 import numpy as np
 import peers
-from measure import Row, isolated, options, record
+from measure import Row, isolated, options, record, sampler_for
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings
-from kit._setup import build_sampler
 from kit._util.threads import one_blas_thread
 
 ITERATIONS = 1_000
@@ -33,7 +31,7 @@ PEERS = {
 def ours(n: int, d: int, cap: float) -> Row:
     problem = prepare(*kit.datasets.simulate(n, d)[:2]).problem
     began = time.perf_counter()
-    sampler = build_sampler(Settings(kit.Horseshoe(), "auto", 1, None, None, 0), problem)
+    sampler = sampler_for(problem)
     with one_blas_thread():
         state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 1)
         ready = time.perf_counter()

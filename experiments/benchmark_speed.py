@@ -3,7 +3,6 @@
 The data are `kit.datasets.simulate`'s: five main effects and the pair x0·x1.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,35 +17,33 @@ from measure import (
     options,
     peak_gb,
     record,
+    sampler_for,
     selects_only,
     timed,
+    watched_logs,
     worst_ess,
 )
 from scipy.linalg import lapack
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc.config import DRAWS_BEFORE_INFORMED_FLIPS
+from kit._mcmc.config import HEAD_SLOTS
 from kit._mcmc.head import HeadSpace
-from kit._methods import Settings
-from kit._setup import build_sampler
+from kit._mcmc.target import Target
+from kit._util.arrays import PADDING, padded
+from kit._util.jax_settings import own_settings
 
 NEW_ROWS = 1_000
 PEER_SECONDS = {1_000: 600, 10_000: 45}  # by D; the second only times its gradient
 MIN_PEER_DRAWS = 100  # fewer give no usable effective sample size
 
 
-def default_fit(n: int, d: int, pairs: tuple, arguments: dict, judge_active: bool = False) -> Row:
+def default_fit(n: int, d: int, signal: dict, arguments: dict, judge_active: bool = False) -> Row:
     """The time covers compiling, warm-up, the convergence checks and both effect tables."""
-    X, y, truth = kit.datasets.simulate(
-        n, d, pairs=pairs, family=arguments.get("family", "gaussian")
-    )
+    X, y, truth = kit.datasets.simulate(n, d, **signal, family=arguments.get("family", "gaussian"))
     fit, fit_seconds = timed(lambda: kit.fit(X, y, progress=False, **arguments))
     found_truth, table_seconds = timed(lambda: selects_only(fit, truth))
-    watched = [
-        [np.log([s.sigma, s.tau, s.rho * s.tau**2, *s.tau * local[:5]]) for s, local, *_ in draws]
-        for draws in (trace.draws() for trace in fit._stream.traces)
-    ]
+    watched = [watched_logs(trace) for trace in fit._stream.traces]
     row = {
         "sampler": f"kit {arguments.get('method', 'auto')}",
         "n": n,
@@ -98,7 +95,7 @@ def against_numpyro(quick: bool, cap: float | None) -> list[Row]:
     n, caps, warmup, draws = (40, {60: 60}, 20, 20) if quick else (200, PEER_SECONDS, 400, 1_000)
     rows, ess_per_gradient = [], np.nan
     for d, default_cap in caps.items():
-        ours = isolated(1, default_fit, n, d, ((0, 1),), _QUICK if quick else {})
+        ours = isolated(1, default_fit, n, d, {}, _QUICK if quick else {})
         peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or default_cap)
         peer["extrapolated"] = "ess_per_second" not in peer
         if peer["extrapolated"]:
@@ -112,7 +109,7 @@ def against_numpyro(quick: bool, cap: float | None) -> list[Row]:
 
 
 def several_fits(n: int, d: int, seeds: int, arguments: dict) -> Row:
-    runs = [default_fit(n, d, ((0, 1),), arguments | {"seed": seed}) for seed in range(seeds)]
+    runs = [default_fit(n, d, {}, arguments | {"seed": seed}) for seed in range(seeds)]
     rates, seconds = np.array([(run["ess_per_second"], run["sampling_seconds"]) for run in runs]).T
     return {
         "sampler": "kit auto",
@@ -138,54 +135,38 @@ def over_seeds(quick: bool, cap: float | None) -> list[Row]:
 def binary(quick: bool, cap: float | None) -> list[Row]:
     """One core each, against NUTS over all scales and the latent values."""
     n, d, warmup, draws = (40, 60, 20, 20) if quick else (200, 1_000, 300, 1_000)
-    ours = isolated(
-        1, default_fit, n, d, ((0, 1),), {"family": "binomial"} | (_QUICK if quick else {})
-    )
+    ours = isolated(1, default_fit, n, d, {}, {"family": "binomial"} | (_QUICK if quick else {}))
     peer = isolated(1, plain_numpyro, n, d, warmup, draws, cap or PEER_SECONDS[1_000], "binomial")
     return [ours | {"ratio": ours["ess_per_second"] / peer.get("ess_per_second", np.nan)}, peer]
 
 
 def head_gradient(n: int) -> Row:
     """The exact kernel's gradient in the head's coordinates, against LAPACK's inverse."""
-    problem = prepare(*kit.datasets.simulate(n, 100)[:2]).problem
-    sampler: Any = build_sampler(Settings(kit.Horseshoe(), "kernel", 1, None, None, 0), problem)
-    point = sampler.start(np.random.default_rng(0)).point
-    scales, local, head, tail = point.scales, point.local, point.head, point.tail
-    rest, repeats = np.where(np.isin(np.arange(100), head), 0.0, local), max(2, 4_000 // n)
-    with jax.enable_x64():
-        space = HeadSpace(sampler.likelihood, sampler.prior, tail, rest, head, 0.0, head * 0.0)
-        space, position = jax.device_put((space, space.encode(scales, local[head])))
-        gradient = jax.grad(HeadSpace.potential, 1)
+    sampler = sampler_for(prepare(*kit.datasets.simulate(n, 100)[:2]).problem, "kernel")
+    point, repeats = sampler.start(np.random.default_rng(0)).point, max(2, 4_000 // n)
+    likelihood, head = sampler.likelihood.roughly(), padded(point.head, HEAD_SLOTS[0], PADDING)
+    target = Target(likelihood=likelihood, prior=sampler.prior, shared=sampler.shared)
+    rest = padded(point.tail_local, likelihood.width)
+    space = HeadSpace(tail=point.tail, tail_local=rest, head=head, cut=0.0, centred=head * 0.0)
+    position = space.encode(sampler.prior, point.scales, point.local[head])
+    with own_settings():
+        given = jax.device_put((space, target, position))
 
         @jax.jit
-        def descend(space: HeadSpace, start: jax.Array) -> jax.Array:
-            return jax.lax.fori_loop(0, repeats, lambda _, x: x - 1e-9 * gradient(space, x), start)
+        def descend(space: HeadSpace, target: Target, start: jax.Array) -> jax.Array:
+            def step(_: int, at: jax.Array) -> jax.Array:
+                return at - 1e-9 * space.potential(target, at, None)[1]
+
+            return jax.lax.fori_loop(0, repeats, step, start)
 
         def invert() -> None:
             for _ in range(repeats):
                 lapack.dpotri(lapack.dpotrf(matrix, lower=1, clean=0)[0], lower=1, overwrite_c=1)
 
         matrix = np.asfortranarray(np.eye(n) + 0.5)
-        runs = (lambda: descend(space, position).block_until_ready(), invert)
+        runs = (lambda: descend(*given).block_until_ready(), invert)
         ours, theirs = np.median([[timed(run)[1] for run in runs] for _ in range(15)], 0) / repeats
     return {"n": n, "gradient_seconds": ours, "lapack_seconds": theirs, "ratio": ours / theirs}
-
-
-def second_fit(n: int, d: int) -> Row:
-    """Compilations are counted from JAX's own log. The chain is long enough for every move."""
-    messages: list[str] = []
-    logger = logging.getLogger("jax")
-    logger.handlers, logger.propagate = [handler := logging.Handler()], False
-    handler.emit = lambda entry: messages.append(entry.getMessage())
-    row: Row = {"n": n, "d": d}
-    arguments = {"chains": 1, "warmup": 40, "draws": DRAWS_BEFORE_INFORMED_FLIPS + 10}
-    jax.config.update("jax_log_compiles", True)
-    for seed, which in enumerate(("first", "second")):
-        X, y, _ = kit.datasets.simulate(n, d, seed=seed)
-        messages.clear()
-        row[f"{which}_seconds"] = timed(partial(kit.fit, X, y, progress=False, **arguments))[1]
-        row[f"{which}_compilations"] = sum("Finished XLA compilation" in m for m in messages)
-    return row
 
 
 def whole_fit(
@@ -193,12 +174,12 @@ def whole_fit(
     d: int,
     quick: bool,
     cap: float | None,
-    pairs: tuple = ((0, 1),),
+    signal: dict | None = None,
     judge_active: bool = False,
     **arguments: Any,
 ) -> list[Row]:
     n, d, arguments = (40, 60, arguments | _QUICK) if quick else (n, d, arguments)
-    return [isolated(2, default_fit, n, d, pairs, arguments, judge_active)]
+    return [isolated(2, default_fit, n, d, signal or {}, arguments, judge_active)]
 
 
 _QUICK = {"chains": 1, "warmup": 40, "draws": 40}
@@ -208,10 +189,11 @@ CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "binary": binary,
     "d50": partial(whole_fit, 200, 50),
     "d1000": partial(whole_fit, 200, 1_000),
-    "d1000_lone_pair": partial(whole_fit, 200, 1_000, pairs=((10, 20),)),
-    "d20000_lone_pair": partial(whole_fit, 200, 20_000, pairs=((0, 1), (10, 20))),
+    "d1000_lone_pair": partial(whole_fit, 200, 1_000, signal={"pairs": ((10, 20),)}),
+    "d20000_lone_pair": partial(whole_fit, 200, 20_000, signal={"pairs": ((0, 1), (10, 20))}),
     "d100000": partial(whole_fit, 200, 100_000),
     "d1000000": partial(whole_fit, 200, 1_000_000),
+    "sixty_effects": partial(whole_fit, 300, 200, signal={"mains": 60, "pairs": ()}),
     "n500": partial(whole_fit, 500, 10_000),
     "n1000": partial(whole_fit, 1_000, 10_000, judge_active=True),
     "n100000": partial(whole_fit, 100_000, 30),
@@ -219,9 +201,6 @@ CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "map": partial(whole_fit, 200, 10_000, method="map"),
     "gradient": lambda quick, _: [
         isolated(1, head_gradient, n) for n in ([40] if quick else [200, 1_000])
-    ],
-    "second_fit": lambda quick, _: [
-        isolated(2, second_fit, *((40, 60) if quick else (200, 1_000)))
     ],
 }
 

@@ -1,8 +1,8 @@
 """Do fits of many shapes in one process stay within bounded memory and memory maps?
 
-Each fit has one more row than the last, as in a loop over traits with `missing="drop"`, and so
-compiles the kernel's sweep afresh. What is kept does not depend on the length of the chains, so
-they are only long enough to reach every compiled function. Needs Linux.
+Each fit's rows or features are too many for the programs of any earlier one, so it compiles the
+kernel's sweep afresh. What is kept does not depend on the length of the chains, so they are only
+long enough to reach every compiled function. Needs Linux.
 
     uv run experiments/many_shapes.py
 """
@@ -18,7 +18,7 @@ import psutil
 import kit
 
 OUT = Path(__file__).parent / "results" / "many_shapes.csv"
-FIRST_ROWS, FEATURES = 30, 30  # more terms than rows up to 465 rows, so the kernel runs
+ROW_COUNTS = range(30, 110, 8)  # programs are compiled for multiples of 8 rows and 16 features
 
 
 def main() -> None:
@@ -30,7 +30,8 @@ def main() -> None:
     warnings.simplefilter("ignore", kit.ConvergenceWarning)
     began, rows = time.perf_counter(), []
     for count in range(1, options.fits + 1):
-        X, y, _ = kit.datasets.simulate(FIRST_ROWS + count, FEATURES)
+        wider, longer = divmod(count - 1, len(ROW_COUNTS))
+        X, y, _ = kit.datasets.simulate(ROW_COUNTS[longer], 30 + 16 * wider)
         kit.fit(X, y, method=options.method, chains=2, warmup=10, draws=2, progress=False)
         row = {
             "fits": count,

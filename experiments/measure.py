@@ -18,6 +18,11 @@ import psutil
 from arviz_stats.base import array_stats
 
 import kit
+from kit._mcmc.trace import Trace
+from kit._methods import Settings
+from kit._model.problem import Problem
+from kit._setup import Model, Setup, build_sampler
+from kit._solvers.base import Draw
 
 RESULTS = Path(__file__).parent / "results"
 Row = dict[str, Any]
@@ -29,6 +34,7 @@ def options(
     cases: Iterable[str],
     needs_data: bool = False,
     has_peers: bool = True,
+    needs_baseline: bool = False,
 ) -> argparse.Namespace:
     parser, cases = argparse.ArgumentParser(description=description), list(cases)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
@@ -36,6 +42,8 @@ def options(
     parser.add_argument("--out", type=Path, help="the CSV file; other cases' rows in it are kept")
     if needs_data:
         parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
+    elif needs_baseline:
+        parser.add_argument("--baseline", required=True, help="a Python with the other release")
     elif has_peers:
         parser.add_argument("--cap", type=float, help="the most seconds that a peer may run")
     parsed = parser.parse_args()
@@ -95,6 +103,22 @@ def _selected(fit: kit.Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def sampler_for(problem: Problem, method: str = "auto", warmup: int | None = None) -> Any:
+    """That of a default fit, for a script that drives one chain itself."""
+    settings = Settings(kit.Horseshoe(), method, 1, warmup, None, 0)
+    return build_sampler(settings, Model.build(Setup.decide(settings, problem), problem))
+
+
+def watched_logs(trace: Trace) -> np.ndarray:
+    """At each draw: σ, τ₁, τ₂, and the scales of the first five features."""
+
+    def watched(draw: Draw) -> list[float]:
+        scales = draw.scales
+        return [scales.sigma, scales.tau, scales.rho * scales.tau**2, *scales.tau * draw.local[:5]]
+
+    return np.log([watched(draw) for draw in trace.draws()])
 
 
 def worst_ess(watched: np.ndarray) -> float:

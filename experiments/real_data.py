@@ -27,6 +27,7 @@ class Study(NamedTuple):
     rows: int | None = None  # a random subset
     decoys: int = 0  # added columns of random zeros and ones
     family: str = "gaussian"
+    time_limit: float | None = None
 
 
 def _loci(a: str, b: str) -> tuple[tuple[str, ...], ...]:
@@ -43,6 +44,8 @@ STUDIES = {
         "qtl_multitrait", "X3.Hydroxypropyl", 24, _loci("c4_GH.250C", "c5_GH.117C")
     ),
     "hyper": Study("qtl_hyper", "bp", 1, _PRESSURE),
+    "ames": Study("ames", "log_price", 1, rows=300, time_limit=600),
+    "wheat": Study("wheat", "yield_1", 4, rows=492, time_limit=900),
     "yeast": Study("yeast_bloom2013", "Maltose", 46, _loci("chrVII_1074154", "chrXI_643300")),
 }
 
@@ -90,7 +93,8 @@ def accuracies(fit: kit.Fit, X: pd.DataFrame, y: pd.Series) -> Row:
 def analyse(study: Study, folder: Path, quick: bool) -> Row:
     X, y = read(study, folder)
     began = time.perf_counter()
-    fit = kit.fit(X, y, family=study.family, progress=False, method="map" if quick else "auto")
+    arguments = {"family": study.family, "time_limit": study.time_limit, "progress": False}
+    fit = kit.fit(X, y, method="map" if quick else "auto", **arguments)
     groups, seconds = fit.groups(), time.perf_counter() - began
     print(fit, flush=True)
     selected = groups.query("selected")
@@ -101,6 +105,8 @@ def analyse(study: Study, folder: Path, quick: bool) -> Row:
         "d": X.shape[1],
         "seconds": seconds,
         "converged": fit.diagnostics.converged,
+        "min_ess": fit.diagnostics.min_ess,
+        "max_r_hat": fit.diagnostics.max_r_hat,
         "findings": len(selected),
         "decoys_selected": sum(name.startswith("decoy_") for name in members),
         "known_lfsr": "; ".join(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kit._data.design import Design, prepare
-from kit._data.names import check_option, plain, warn
+from kit._data.names import check_option, to_python, warn
 from kit._data.roles import Between
 from kit._diagnostics.convergence import has_mixed
 from kit._diagnostics.data import data_caveats
@@ -17,7 +17,7 @@ from kit._diagnostics.wording import word
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
 from kit._io.record import Record
-from kit._mcmc.chain import MarginalSampler
+from kit._mcmc.sampler import Sampler
 from kit._methods import Settings, check_jobs
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.priors import Prior
@@ -26,11 +26,9 @@ from kit._posterior.stream import Stream
 from kit._results.fit import Fit, checked, interrupted
 from kit._results.naming import TermNames
 from kit._run import Run, Runner, rounds
-from kit._setup import Setup, build_sampler
+from kit._setup import Model, Setup, build_sampler
 from kit._time_limit import TimeLimit
 from kit._util import stopping
-from kit._util.compiled import keeping_programs
-from kit._util.jax_settings import own_settings
 from kit._util.progress import Progress
 
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
@@ -110,7 +108,8 @@ def fit(
     check_option("family", family, FAMILY_NAMES)
     check_option("progress", progress, (True, False))
     check_jobs(n_jobs)
-    chains, warmup, draws, seed = map(plain, (chains, warmup, draws, seed))  # NumPy's can overflow
+    # NumPy's integers can overflow.
+    chains, warmup, draws, seed = map(to_python, (chains, warmup, draws, seed))
     if prior is None:
         prior = FAMILIES[family].default_prior
     settings = Settings(prior, method, chains, warmup, draws, seed)
@@ -170,7 +169,8 @@ class _Fitting:
         watch = _ScanWatch(self.progress, self.limit)
         setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome, watch)
         self.design, self.record = design, partial(Record, design, settings, setup)
-        self.sampler = sampler = build_sampler(settings, problem, design.outcome, setup)
+        self.model = Model.build(setup, problem, design.outcome)
+        sampler = build_sampler(settings, self.model)
         self.runner = runner = Runner(
             sampler,
             self.n_jobs,
@@ -181,7 +181,7 @@ class _Fitting:
         if saved is not None and saved.finished:
             self.finished, runner.run = True, saved.run
             return checked(self._fit_of(saved.run), self.progress)
-        if settings.chosen_method.finds_mode and isinstance(sampler, MarginalSampler):
+        if settings.chosen_method.finds_mode:
             runner.run, self.finished = self._mode(sampler), True
         else:
             run = saved.run if saved is not None else runner.start(settings.chains, settings.seed)
@@ -195,13 +195,15 @@ class _Fitting:
             return None
         return self._fit_of(self.runner.run)
 
-    def _mode(self, sampler: MarginalSampler) -> Run:
+    def _mode(self, sampler: Sampler) -> Run:
+        from kit._mcmc.chain import MarginalSampler
         from kit._mcmc.map import find_mode
 
+        assert isinstance(sampler, MarginalSampler)
         self.progress.begin("finding the mode")
         began = time.perf_counter()
         try:
-            with own_settings(), keeping_programs(), stopping.when(self.limit.has_passed):
+            with stopping.when(self.limit.has_passed):
                 mode = find_mode(sampler, np.random.default_rng(self.settings.seed))
         except stopping.Stopped:
             raise self.limit.before_mode() from None
@@ -214,7 +216,7 @@ class _Fitting:
     def _posterior(self, run: Run) -> Posterior:
         """That of the last run judged is kept, or the `Fit` would compute it again."""
         if self.judged is None or self.judged[0] is not run:
-            stream = Stream(self.sampler, run.kept, self.n_jobs, self.design.rotation)
+            stream = Stream(self.model, run.kept, self.n_jobs, self.design.rotation)
             self.judged = run, Posterior(stream)
         return self.judged[1]
 

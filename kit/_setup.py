@@ -1,29 +1,27 @@
-"""All that is decided before the first sweep, and the sampler that follows from it."""
+"""All that is decided before the first sweep, and the model and sampler that follow from it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from kit._mcmc.chain import MarginalSampler
-from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
 from kit._mcmc.sampler import Sampler
-from kit._mcmc.schedule import Plan
+from kit._mcmc.trace import Trace
 from kit._methods import Settings, Solver
 from kit._model.families.base import Outcome
+from kit._model.problem import Problem
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Problem
 from kit._search.active_set import Split, active_likelihood, split_terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.initial_fit import InitialFit, fit_initial
 from kit._search.pair_scan import Watch, unwatched
 from kit._search.scores import Scorer
-from kit._solvers.base import Likelihood
-from kit._solvers.kernel_likelihood import KernelLikelihood
-from kit._solvers.latent import inner_products
-from kit._solvers.surrogate import surrogates
-from kit._solvers.weight_space import WeightSpaceLikelihood
+from kit._solvers.base import Conditioner, Likelihood
+from kit._solvers.function_space import FunctionSpace
+from kit._solvers.sampled import SampledConditioner
+from kit._solvers.weight_space import WeightSpace, inner_products
 
 
 class Route(Enum):
@@ -76,51 +74,97 @@ class Setup(NamedTuple):
         )
 
 
-def build_sampler(
-    settings: Settings, problem: Problem, outcome: Outcome | None = None, setup: Setup | None = None
-) -> Sampler:
-    setup = setup or Setup.decide(settings, problem, outcome)
-    prior, problem = setup.prior, _with_working_data(problem, setup.initial_fit)
-    if outcome is not None and setup.initial_fit is not None:
-        outcome = replace(outcome, nuisance=setup.initial_fit.nuisance)
-    if setup.selection is None:
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """What the chains sample, and what their draws are read by. It needs no JAX."""
+
+    setup: Setup
+    scorer: Scorer  # of the problem, which for a family has the initial fit's working data
+    outcome: Outcome | None
+    likelihood: Likelihood | None  # the explicit reference has its own
+    columns: Float[np.ndarray, "p n"] | None  # of every term, for a family in weight space
+
+    @classmethod
+    def build(cls, setup: Setup, problem: Problem, outcome: Outcome | None = None) -> "Model":
+        problem, columns = _with_working_data(problem, setup.initial_fit), None
+        if outcome is not None and setup.initial_fit is not None:
+            outcome = replace(outcome, parameter=setup.initial_fit.parameter)
+        likelihood: Likelihood | None
+        if setup.selection is None:
+            likelihood = None
+        elif setup.split is not None:
+            likelihood = active_likelihood(problem, setup.selection, setup.split)
+        elif setup.solver is Solver.KERNEL:
+            likelihood = FunctionSpace.build(problem)
+        elif setup.route is Route.DIRECT:
+            likelihood = WeightSpace.build(problem, problem.all_terms())
+        else:
+            columns = problem.rows.columns(problem.all_terms())
+            statistics = inner_products(problem.all_terms(), columns, problem.observed)
+            likelihood = WeightSpace(
+                statistics=statistics, feature_count=len(problem.rows.features)
+            )
+        scorer = Scorer.build(problem)
+        return cls(
+            setup=setup, scorer=scorer, outcome=outcome, likelihood=likelihood, columns=columns
+        )
+
+    @property
+    def problem(self) -> Problem:
+        return self.scorer.problem
+
+    @property
+    def prior(self) -> ScalePrior:
+        return self.setup.prior
+
+    def conditioner(self, trace: Trace) -> Conditioner:
+        if self.likelihood is None or self.columns is not None:  # the draws hold the coefficients
+            return SampledConditioner(self.problem)
+        small = 1 / trace.scales.tau.max() if self.prior.has_locals else np.inf
+        return self.likelihood.conditioner(self.problem, small)
+
+
+def build_sampler(settings: Settings, model: Model) -> Sampler:
+    """This is where JAX is first imported."""
+    setup = model.setup
+    if model.likelihood is None:
         from kit._reference.chain import ExplicitSampler
 
-        return ExplicitSampler(problem, prior, setup.warmup, outcome)
-    d, scorer, columns = len(problem.rows.features), Scorer.build(problem), None
-    likelihood: Likelihood
-    if setup.split is not None:
-        likelihood = active_likelihood(problem, setup.selection, setup.split)
-    elif setup.solver is Solver.KERNEL:
-        likelihood = KernelLikelihood.build(problem)
-    elif setup.route is Route.DIRECT:
-        likelihood = WeightSpaceLikelihood.build(problem, problem.all_terms())
-    else:
-        columns = problem.rows.columns(problem.all_terms())
-        products = inner_products(problem.all_terms(), columns, problem.observed)
-        likelihood = WeightSpaceLikelihood(products, np.zeros(d), None)
-    local_moves = prior.has_locals and not settings.chosen_method.plain_nuts
+        return ExplicitSampler(model.problem, model.prior, setup.warmup, model.outcome)
+    from kit._mcmc.chain import MarginalSampler
+    from kit._mcmc.config import HEAD_SLOTS
+    from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
+    from kit._mcmc.schedule import SweepConfig
+    from kit._mcmc.surrogate import Surrogates
+
+    local_moves = model.prior.has_locals and not settings.chosen_method.plain_nuts
+    has_tail = model.problem.structure.scales.is_first.sum() > HEAD_SLOTS[0]
+    informed_flips = bool(local_moves and has_tail and setup.solver is Solver.KERNEL)
+    surrogates = Surrogates()
+    if local_moves:
+        surrogates = Surrogates.worth_trying(model.likelihood, model.scorer)
     parts: dict[str, Any] = {
-        "likelihood": likelihood,
-        "prior": prior,
-        "scorer": scorer,
+        "likelihood": model.likelihood,
+        "prior": model.prior,
+        "shared": model.problem.structure.scales.padded(model.likelihood.width),
+        "scorer": model.scorer,
         "selection": setup.selection,
-        "plan": Plan(local_moves, informed_flips=local_moves and setup.solver is Solver.KERNEL),
+        "plan": SweepConfig(local_moves=local_moves, informed_flips=informed_flips),
         "warmup": setup.warmup,
-        "surrogates": surrogates(likelihood, scorer) if local_moves else (),
-        "outcome": outcome,
+        "surrogates": surrogates,
     }
     if setup.route is Route.DIRECT:
         return MarginalSampler(**parts)
+    assert model.outcome is not None
     kind = AugmentedSampler if setup.route is Route.AUGMENTED else CorrectedSampler
-    return kind(**parts, columns=columns)
+    return kind(**parts, outcome=model.outcome, columns=model.columns)
 
 
 def _with_working_data(problem: Problem, initial_fit: InitialFit | None) -> Problem:
-    return problem if initial_fit is None else problem._replace(observed=initial_fit.observed)
+    return problem if initial_fit is None else replace(problem, observed=initial_fit.observed)
 
 
 def _route(outcome: Outcome | None) -> Route:
     if outcome is None:
         return Route.DIRECT
-    return Route.AUGMENTED if outcome.kind.can_augment(outcome) else Route.CORRECTED
+    return Route.AUGMENTED if outcome.family.can_augment(outcome) else Route.CORRECTED

@@ -13,6 +13,7 @@ def pytest_configure(config):
     if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_mcmc/config.py
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ.setdefault("PJRT_NPROC", "1")  # the workers already fill the cores
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -26,5 +27,8 @@ def optimisation(request):
     """Unoptimised code compiles in half the time, and runs at under half the speed."""
     import jax
 
+    from kit._util.pytree import register_pytrees
+
+    register_pytrees()  # for tests that walk over them before any fit has
     is_short = request.node.get_closest_marker("long_run") is None
     jax.config.update("jax_disable_most_optimizations", is_short)

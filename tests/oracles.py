@@ -1,5 +1,6 @@
 """The model of docs/model.md, one explicit column a term. It shares no algebra with `kit`."""
 
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -8,8 +9,13 @@ from hypothesis import settings
 from scipy import stats
 
 import kit
+from kit._methods import Settings
+from kit._model.features import Features
 from kit._model.parameters import Globals
-from kit._model.terms import MAIN, Observed, Problem, Rows, TermList, TermStructure
+from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.structure import TermStructure
+from kit._model.terms import NO_FACTOR, Terms
+from kit._setup import Model, Setup, build_sampler
 
 WIDE_SD = 10.0
 MAX_Z = 4.5  # a correct sampler exceeds it once in 150,000 statistics
@@ -18,14 +24,40 @@ DESIGNS = ("plain", "mains", "squares", "between", "factors", "study")
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=15)
 
 
+def scales_of(sigma, tau, rho=1.0, square=1.0, slab=1.0):
+    return Globals.of(sigma=sigma, tau1=tau, rho=rho, q=square, slab=slab)
+
+
+def values_of(scales):
+    """The arguments of `scales_of`."""
+    return scales.sigma, scales.tau, scales.rho, scales.square, scales.slab
+
+
+def rows_of(features, unpenalised=None):
+    """By default with an intercept alone."""
+    unpenalised = np.ones((1, features.shape[1])) if unpenalised is None else unpenalised
+    return DesignMatrix(features=Features.of(features), unpenalised=unpenalised)
+
+
+def arrays_of(rows):
+    return rows.features[:], rows.unpenalised
+
+
+def sampler_for(problem, prior=None, method="auto", warmup=0, outcome=None):
+    settings = Settings(prior or kit.Horseshoe(), method, 1, warmup, 1, 0)
+    setup = Setup.decide(settings, problem, outcome)
+    return build_sampler(settings, Model.build(setup, problem, outcome))
+
+
 class Layout(NamedTuple):
-    """The role of each feature, in the order of `Structure.build`'s arguments."""
+    """The role of each feature, as in `TermStructure.build`."""
 
     left: np.ndarray
     right: np.ndarray
     main: np.ndarray
     squared: np.ndarray
-    factor: np.ndarray
+    block: np.ndarray
+    scale: np.ndarray | None = None
 
     @classmethod
     def of(cls, design, d):
@@ -42,7 +74,7 @@ class Layout(NamedTuple):
         }[design]
 
     def products(self):
-        left, right, _, squared, factor = self
+        left, right, _, squared, factor, _ = self
         pairs = [
             (i, j)
             for i, j in combinations(range(len(left)), 2)
@@ -58,34 +90,39 @@ class Explicit:
         self.layout, self.rows, self.observed = layout, rows, observed
         self.d, self.mains = len(rows.features), np.flatnonzero(layout.main)
         self.one, self.other = np.array(layout.products(), int).reshape(-1, 2).T
-        counts = len(rows.fixed), len(self.mains), len(self.one)
+        counts = len(rows.unpenalised), len(self.mains), len(self.one)
         self.part = np.repeat([0, 1, 2], counts)
-        self.terms = TermList(
+        self.terms = Terms.of(
             np.concatenate([self.d + np.arange(counts[0]), self.mains, self.one]),
-            np.concatenate([np.full(counts[0] + counts[1], MAIN), self.other]),
+            np.concatenate([np.full(counts[0] + counts[1], NO_FACTOR), self.other]),
         )
-        self.problem = Problem(rows, observed, TermStructure.build(*layout))
+        structure = TermStructure.build(**layout._asdict())
+        self.problem = Problem(rows=rows, observed=observed, structure=structure)
         self.matrix = self.design(rows)
 
     @classmethod
     def random(cls, rng, design, n, d, covariates=0, weighted=False):
         precision = rng.uniform(0.3, 3, n) if weighted else np.ones(n)
-        observed = Observed(rng.normal(size=n), precision)
+        observed = GaussianData(rng.normal(size=n), precision)
         return cls(Layout.of(design, d), random_rows(rng, n, d, covariates), observed)
 
     def given(self, response):
         return Explicit(self.layout, self.rows, self.observed._replace(response=response))
 
+    def with_features(self, features):
+        rows = replace(self.rows, features=Features.of(features))
+        return Explicit(self.layout, rows, self.observed)
+
     def design(self, rows):
-        x = rows.features
-        return np.vstack([rows.fixed, x[self.mains], x[self.one] * x[self.other]]).T
+        x = rows.features[:]
+        return np.vstack([rows.unpenalised, x[self.mains], x[self.one] * x[self.other]]).T
 
     def prior_sd(self, scales, local):
-        sigma, tau1, rho, square, _ = scales
+        sigma, tau1, rho, square, _ = values_of(scales)
         tau2 = np.where(self.one == self.other, square, rho) * tau1**2
         return np.concatenate(
             [
-                np.full(len(self.rows.fixed), WIDE_SD),
+                np.full(len(self.rows.unpenalised), WIDE_SD),
                 sigma * tau1 * local[self.mains],
                 sigma * tau2 * local[self.one] * local[self.other],
             ]
@@ -118,7 +155,7 @@ class Explicit:
 def random_rows(rng, n, d, covariates=0):
     """Correlated, and neither centred nor scaled, so that no term of a formula drops out."""
     features = (rng.normal(size=(d, n)) + 0.5 * rng.normal(size=n)) * rng.uniform(0.5, 1.5, (d, 1))
-    return Rows(features, np.vstack([np.ones(n), rng.normal(size=(covariates, n))]))
+    return rows_of(features, np.vstack([np.ones(n), rng.normal(size=(covariates, n))]))
 
 
 def random_scales(rng, d, dominant=None):
@@ -127,7 +164,7 @@ def random_scales(rng, d, dominant=None):
     local = np.exp(rng.uniform(-5, 1, d)) / tau
     if dominant:
         local[rng.integers(d)] = dominant / tau
-    return Globals(sigma, tau, rho, square, 1.0), local
+    return scales_of(sigma, tau, rho, square), local
 
 
 def slopes(function, at, step=1e-2):
@@ -172,7 +209,7 @@ class OraclePrior:
             ratios = sigma * self.slab_squared.rvs((2, count), rng) ** 0.5 / slab**2
         else:
             ratios = tau1**self.coupling * cauchy[1:3] / tau1**2
-        return Globals(sigma, tau1, *ratios, slab), local.T
+        return scales_of(sigma, tau1, *ratios, slab), local.T
 
     def raw(self, scales, local):
         """λ, with the features on the last axis."""
@@ -183,7 +220,7 @@ class OraclePrior:
 
     def log_density(self, scales, raw, squares=False):
         """Of the logs of λ and of the free globals, up to a constant."""
-        sigma, tau1, rho, square, slab = scales
+        sigma, tau1, rho, square, slab = values_of(scales)
 
         def half_cauchy(value, scale=1.0):
             return stats.halfcauchy.logpdf(value, scale=scale) + np.log(value)
@@ -217,14 +254,14 @@ class Distribution(NamedTuple):
         return getattr(self.frozen, "logpmf", getattr(self.frozen, "logpdf", None))(y)
 
 
-def distribution(family, eta, trials=1, nuisance=1.0, sigma=1.0):
+def distribution(family, eta, trials=1, parameter=1.0, sigma=1.0):
     """Of y, from SciPy."""
     if family == "gaussian":
         return Distribution(stats.norm(eta, sigma))
     if family == "student_t":
-        return Distribution(stats.t(nuisance, eta, sigma))
+        return Distribution(stats.t(parameter, eta, sigma))
     if family == "binomial":
         return Distribution(stats.binom(trials, stats.logistic.cdf(eta)))
     if family == "poisson":
         return Distribution(stats.poisson(np.exp(eta)))
-    return Distribution(stats.nbinom(1 / nuisance, 1 / (1 + nuisance * np.exp(eta))))
+    return Distribution(stats.nbinom(1 / parameter, 1 / (1 + parameter * np.exp(eta))))

@@ -9,9 +9,8 @@ import pytest
 from numpyro.infer.util import log_density
 
 import kit
-from kit._model.parameters import Globals
-from kit._model.terms import Observed, Rows
-from tests.oracles import Explicit, Layout
+from kit._model.problem import GaussianData
+from tests.oracles import Explicit, Layout, rows_of, scales_of
 
 
 @pytest.fixture
@@ -26,8 +25,8 @@ def test_a_peer_has_our_likelihood(script, name):
     X, y, local = X / X.std(0), y / y.std(), np.array([3.0, 0.5, 1.0, 2.0])
     values = {"sigma": 0.7, "tau1_unit": 0.9, "rho": 1.5, "lambda": local}
     site = log_density(getattr(script("peers"), name), (X, y), {}, values)[1]["y"]
-    model = Explicit(Layout.of("plain", 4), Rows(X.T, np.ones((1, 12))), Observed(y, np.ones(12)))
-    expected = model.log_likelihood(Globals(0.7, 0.9 / 12**0.5, 1.5, 1.0, 1.0), local)
+    model = Explicit(Layout.of("plain", 4), rows_of(X.T), GaussianData(y, np.ones(12)))
+    expected = model.log_likelihood(scales_of(0.7, 0.9 / 12**0.5, 1.5), local)
     assert site["fn"].log_prob(y) == pytest.approx(expected - 6 * np.log(2 * np.pi), abs=0.01)
 
 

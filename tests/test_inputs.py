@@ -58,10 +58,10 @@ def test_a_pair_without_main_effects():
     assert not fit.main_effects()["selected"].any()
 
 
-def test_a_square_without_a_main_effect_is_surveyed():
+def test_a_square_without_a_main_effect_is_a_start():
     X = cases.centred(200, 5000)
     problem = prepare(X, 0.7 * X[:, 9] ** 2 + cases.noise(200), pairs=False, squares=True).problem
-    assert (9, 9) in zip(*forward_selection(Scorer.build(problem)).terms, strict=True)
+    assert [9, 9] in forward_selection(Scorer.build(problem)).terms.factors.tolist()
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])

@@ -6,6 +6,7 @@ import sys
 import threading
 import tracemalloc
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -24,6 +25,7 @@ from kit import _fit, _run
 from kit._results import prediction
 from kit._util import compiled, memory, parallel, progress, threads
 from kit.sklearn import KITRegressor
+from tests.oracles import sampler_for
 from tests.posterior import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
@@ -180,14 +182,18 @@ def test_no_function_of_the_package_is_compiled_without_that_bound():
 
 
 def test_importing_leaves_the_slow_libraries_for_when_they_are_needed():
-    slow = {"arviz_stats", "matplotlib", "numpyro", "optax", "scipy.stats"}
-    code = f"import sys, kit; print(sorted({slow} & set(sys.modules)), 'jax' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[] True"
+    slow = {"arviz_stats", "jax", "matplotlib", "numpyro", "scipy.stats", "xarray"}
+    saved = Path(__file__).parent / "posterior" / "saved" / "format-2-binary.nc"
+    code = (
+        f"import sys, kit; print(sorted({slow} & set(sys.modules)));"
+        f"kit.load({str(saved)!r}).interactions(); print('jax' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\nFalse\n"
 
 
 def test_the_reference_model_keeps_one_program_for_its_start():
     problem = _fit.prepare(X[:23], Y[:23]).sampled
-    sampler = _fit.build_sampler(_fit.Settings(kit.Horseshoe(), "explicit", 1, 1, 1, 0), problem)
+    sampler = sampler_for(problem, method="explicit", warmup=1)
     before = live_programs()
     sampler.start(np.random.default_rng(0))
     assert live_programs() <= before + 1

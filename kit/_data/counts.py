@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.names import is_label, listing, plain, pluralise
+from kit._data.names import is_label, listing, pluralise, to_python
 from kit._data.table import Table, read_vector
 from kit._data.values import decode, distinct_values, read_numbers
 from kit._errors import InputError
@@ -20,7 +20,7 @@ def read_events(
 ) -> tuple[Float[np.ndarray, " n"], Event]:
     """1 where the label is the event, 0 where it is the other, and NaN for a gap; and the event."""
     codes, labels = distinct_values(column.replace([np.inf, -np.inf], np.nan), subject)
-    labels, event = [plain(label) for label in labels], plain(event)
+    labels, event = [to_python(label) for label in labels], to_python(event)
     if len(labels) > 2:
         remedy = "Merge them into two, or drop the rows of the others."
         if not any(isinstance(label, str) for label in labels):
@@ -71,7 +71,7 @@ def check_successes(values: np.ndarray, trials: np.ndarray, index: pd.Index, sub
     if (bad := np.flatnonzero(np.isfinite(values) & (values > trials))).size:
         raise InputError(
             f"{subject} is more than trials in {pluralise(bad.size, 'row')} (row "
-            f"{plain(index[bad[0]])!r} has {values[bad[0]]:g} of {trials[bad[0]]:g}). "
+            f"{to_python(index[bad[0]])!r} has {values[bad[0]]:g} of {trials[bad[0]]:g}). "
             "Pass the successes as y, and the successes plus the failures as trials."
         )
 
@@ -85,5 +85,5 @@ def _check_whole(
             f"{subject} must hold whole numbers from {least} up, but in "
             f"{pluralise(bad.size, 'row')} it does not ("
             f"{listing(pd.unique(values[bad]).tolist())}; the first is in row "
-            f"{plain(index[bad[0]])!r}). {remedy}"
+            f"{to_python(index[bad[0]])!r}). {remedy}"
         )

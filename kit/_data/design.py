@@ -1,7 +1,7 @@
 """From the user's data to a checked, standardised problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from kit._data.categories import expanded_names, settle_categories
 from kit._data.columns import Columns
 from kit._data.counts import names_column
 from kit._data.encoding import INTERCEPT, Encoding
-from kit._data.gaps import Gaps, count_gaps, find_gaps
-from kit._data.names import Label, check_option, listing, plain, pluralise, warn
+from kit._data.missing import Missing, count_missing, find_missing
+from kit._data.names import Label, check_option, listing, pluralise, to_python, warn
 from kit._data.response import Response
 from kit._data.roles import Request, Roles
 from kit._data.table import Table, read_table
@@ -22,7 +22,8 @@ from kit._errors import InputError
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.families.base import Family, Outcome
 from kit._model.families.gaussian import Gaussian
-from kit._model.terms import Problem, Rows, TermStructure
+from kit._model.problem import DesignMatrix, Problem
+from kit._model.structure import TermStructure
 from kit._solvers.qr import Rotation, first_dependent, scaled_qr
 from kit._util.moments import ColumnSummary, summarise
 
@@ -48,11 +49,11 @@ class Design:
         """The problem whose coefficients the prior is on."""
         if self.rotation is None:
             return self.problem
-        return self.problem._replace(rows=self.rotation.apply(self.problem.rows))
+        return replace(self.problem, rows=self.rotation.apply(self.problem.rows))
 
     @property
     def family(self) -> type[Family]:
-        return Gaussian if self.outcome is None else self.outcome.kind
+        return Gaussian if self.outcome is None else self.outcome.family
 
     @property
     def response(self) -> Float[np.ndarray, " n"]:
@@ -60,7 +61,7 @@ class Design:
         if self.outcome is None:
             return self.link(self.problem.observed.response)
         values = self.outcome.values
-        return self.link(values) if self.outcome.kind.has_sigma else values
+        return self.link(values) if self.outcome.family.has_sigma else values
 
     def link(self, standardised: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         values = standardised * self.encoding.response_spread + self.encoding.response_center
@@ -96,7 +97,7 @@ def prepare(
     check_option("standardize", standardize, (True, False))
     check_option("family", family, FAMILY_NAMES)
     check_option("qr", qr, (True, False))
-    if qr and (plain(pairs) is not False or squares):
+    if qr and (to_python(pairs) is not False or squares):
         raise InputError(
             "qr=True mixes the columns, so their products would be no pairs of your features. "
             "Pass pairs=False and no squares=, or leave qr out."
@@ -111,11 +112,11 @@ def prepare(
     table.check_labels()
     roles = request.resolve(table)
     columns, levels = _read_columns(table, np.flatnonzero(roles.main | roles.covariate))
-    gaps = _unusable_rows(columns, roles, response, missing)
-    used = ~gaps.rows
+    missing_values = _unusable_rows(columns, roles, response, missing)
+    used = ~missing_values.rows
     response = response.take(used)
     scaled = response.scale(standardize)
-    imputed = count_gaps(columns, used) if missing == "impute" else {}
+    imputed = count_missing(columns, used) if missing == "impute" else {}
     categories = settle_categories(columns, levels, used)
     widths = {table.labels[p]: len(each.levels) - 1 for p, each in categories.items()}
     if sum(widths.values()) > len(widths):
@@ -155,24 +156,24 @@ def prepare(
         event=response.event,
         non_event=response.non_event,
     )
-    if gaps.total:
-        dropped = int(gaps.rows.sum())
-        warn(f"Dropped {dropped:,} of {len(used):,} rows with missing values in {gaps.places}.")
+    if missing_values.total:
+        dropped, places = int(missing_values.rows.sum()), missing_values.places
+        warn(f"Dropped {dropped:,} of {len(used):,} rows with missing values in {places}.")
     if left_out:
         warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
     rows = encoding.standardise(columns.take(order), used)
-    problem = Problem(rows, scaled.observed, structure)
+    problem = Problem(rows=rows, observed=scaled.observed, structure=structure)
     inverse_r = _inverse_r(rows, encoding.names) if qr else None
     return Design(problem, encoding, used, response.offset, scaled.outcome, inverse_r)
 
 
-def _inverse_r(rows: Rows, names: list[Label]) -> Float[np.ndarray, "d d"]:
+def _inverse_r(rows: DesignMatrix, names: list[Label]) -> Float[np.ndarray, "d d"]:
     if len(rows.features) >= rows.size:
         raise InputError(
             f"qr=True needs more rows than features, and there are {pluralise(rows.size, 'row')} "
             f"and {len(rows.features):,} features. Use fewer features, or leave qr out."
         )
-    triangle = scaled_qr(rows.features.T)[1]
+    triangle = scaled_qr(rows.features[:].T)[1]
     if (column := first_dependent(triangle)) is not None:
         raise InputError(
             f"qr=True needs independent features, but {names[column]!r} is a combination of those "
@@ -201,21 +202,21 @@ def _read_columns(table: Table, positions: np.ndarray) -> tuple[Columns, dict[in
     return Columns.of(table, positions, converted), levels
 
 
-def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: str) -> Gaps:
+def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: str) -> Missing:
     needed = columns.take(roles.covariate[columns.positions]) if missing == "impute" else columns
-    gaps, index = find_gaps(needed, response.vectors), columns.table.index
-    if gaps.total and missing == "raise":
+    missing_values, index = find_missing(needed, response.vectors), columns.table.index
+    if missing_values.total and missing == "raise":
         raise InputError(
-            f'{gaps.describe(index)} Pass missing="drop" to drop incomplete rows, '
+            f'{missing_values.describe(index)} Pass missing="drop" to drop incomplete rows, '
             'or missing="impute" to fill the features.'
         )
-    left = int((~gaps.rows).sum())
+    left = int((~missing_values.rows).sum())
     if left < MIN_ROWS:
         found = f"X has {pluralise(len(index), 'row')}"
-        if gaps.total:
-            found += f", and missing values in {gaps.places} leave {left}"
+        if missing_values.total:
+            found += f", and missing values in {missing_values.places} leave {left}"
         raise InputError(f"a fit needs at least {MIN_ROWS} rows, but {found}.")
-    return gaps
+    return missing_values
 
 
 def _summarise(columns: Columns, used: np.ndarray, response: Response) -> ColumnSummary:
@@ -238,7 +239,9 @@ def _structure(
     main = roles.main[source]
     if source.size:
         left, right = roles.left[source], roles.right[source]
-        structure = TermStructure.build(left, right, main, may_square & main, factor=source)
+        structure = TermStructure.build(
+            left=left, right=right, main=main, squared=may_square & main, block=source
+        )
         if main.any() or structure.pair_count:
             return structure
     cause = "it has none besides the response, covariates, weights and offset"

@@ -11,14 +11,15 @@ from jaxtyping import Float
 from kit._data.categories import UNSEEN, Category
 from kit._data.columns import Columns
 from kit._data.counts import Event, read_trials
-from kit._data.gaps import find_gaps
-from kit._data.names import Label, check_option, is_label, listing, plain, pluralise, suggestion
+from kit._data.missing import find_missing
+from kit._data.names import Label, check_option, is_label, listing, pluralise, suggestion, to_python
 from kit._data.response import read_offset
 from kit._data.scaling import standardised
 from kit._data.table import Table, read_table
 from kit._data.values import read_levels, read_numbers
 from kit._errors import InputError
-from kit._model.terms import MAIN, Rows, TermList
+from kit._model.problem import DesignMatrix
+from kit._model.terms import Terms
 
 INTERCEPT = "intercept"
 
@@ -37,17 +38,17 @@ class NewRows(NamedTuple):
         return len(self.index)
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> DesignMatrix:
         """All of them, on the standardised scale."""
         return self.encoding.standardise(self.columns)
 
-    def take(self, rows: slice) -> Rows:
+    def take(self, rows: slice) -> DesignMatrix:
         return self.encoding.standardise(self.columns.of_rows(rows))
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """`names` and the arrays follow `TermList`: the features, the intercept, the covariates."""
+    """`names` and the arrays follow `Terms`: the features, the intercept, the covariates."""
 
     names: list[Label]
     centers: Float[np.ndarray, " k"]
@@ -87,10 +88,10 @@ class Encoding:
         if not self.imputes:
             needed = np.flatnonzero(np.bincount(positions))  # a paired covariate is there twice
         vectors = {"offset": offsets, "trials": trials}
-        gaps = find_gaps(Columns.of(table, needed, columns.converted), vectors)
-        if gaps.total:
+        missing_values = find_missing(Columns.of(table, needed, columns.converted), vectors)
+        if missing_values.total:
             raise InputError(
-                f"{gaps.describe(table.index)} Fill or drop those rows. A fit with "
+                f"{missing_values.describe(table.index)} Fill or drop those rows. A fit with "
                 'missing="impute" fills features, but never a covariate, the offset or the trials.'
             )
         for position, rows in averaged.items():
@@ -102,7 +103,7 @@ class Encoding:
         }
         return NewRows(self, columns.expand(counts), offsets, trials, table.index)
 
-    def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> Rows:
+    def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> DesignMatrix:
         """The rows of `columns`, which has an entry for each name but the intercept."""
         d = self.feature_count
         centers, spreads, means = np.delete([self.centers, self.spreads, self.means], d, axis=1)
@@ -110,11 +111,13 @@ class Encoding:
             standardised(columns.take(part), centers[part], spreads[part], means[part], rows)
             for part in (slice(d), slice(d, None))
         )
-        return Rows(features, np.vstack([np.ones(features.shape[1]), covariates]))
+        return DesignMatrix(
+            features=features, unpenalised=np.vstack([np.ones(features.shape[1]), covariates[:]])
+        )
 
     def features_named(self, name: Any) -> list[int]:
         """Indices into `names`: several for a category, and a paired covariate's as a feature."""
-        name = plain(name)
+        name = to_python(name)
         if is_label(name):
             if name in self.categories:
                 return [self._index_of[each] for each in self.categories[name].names(name)[1:]]
@@ -133,10 +136,9 @@ class Encoding:
         valid = [*self.categories, *self._index_of]
         raise InputError(f"the fit has no feature {name!r:.80}. {suggestion(name, valid)}")
 
-    def units(self, terms: TermList) -> Float[np.ndarray, " t"]:
+    def units(self, terms: Terms) -> Float[np.ndarray, " t"]:
         """What turns each term's standardised effect into one in the user's units."""
-        second = np.where(terms.second == MAIN, 1.0, self.spreads[terms.second])
-        return self.response_spread / self.spreads[terms.first] / second
+        return self.response_spread / terms.product_of(self.spreads)
 
     @cached_property
     def _index_of(self) -> dict[Label, int]:

@@ -19,13 +19,13 @@ _LISTED = 5
 _COMPARED = 2000  # difflib takes seconds on a million names
 
 
-def plain(value: Any) -> Any:
+def to_python(value: Any) -> Any:
     """A NumPy scalar as the Python one, and anything else as it is."""
     return value.item() if isinstance(value, np.number | np.str_ | np.bool_) else value
 
 
 def is_label(value: Any) -> bool:
-    value = plain(value)
+    value = to_python(value)
     if isinstance(value, float):
         return math.isfinite(value)
     return isinstance(value, str | int) and not isinstance(value, bool)
@@ -34,7 +34,7 @@ def is_label(value: Any) -> bool:
 def as_labels(argument: str, names: Any) -> tuple[Label, ...]:
     """One name or several, as a tuple without repeats."""
     several = isinstance(names, Iterable) and not isinstance(names, str | bytes)
-    labels = [plain(name) for name in names] if several else [plain(names)]
+    labels = [to_python(name) for name in names] if several else [to_python(names)]
     for label in labels:
         if not is_label(label):
             raise InputError(
@@ -45,7 +45,7 @@ def as_labels(argument: str, names: Any) -> tuple[Label, ...]:
 
 def listing(values: Sequence[Any], most: int = _LISTED) -> str:
     """The first few values, and how many more there are."""
-    shown = ", ".join(f"{plain(value)!r:.80}" for value in values[:most])
+    shown = ", ".join(f"{to_python(value)!r:.80}" for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
@@ -68,7 +68,7 @@ def suggestion(name: Any, valid: Sequence[Any]) -> str:
 
 def check_option(argument_name: str, value: Any, valid: Iterable[Any]) -> None:
     """Refuse a value that is not one of the valid choices."""
-    choices, value = list(valid), plain(value)
+    choices, value = list(valid), to_python(value)
     if any(isinstance(value, type(choice)) and value == choice for choice in choices):
         return
     words = [choice for choice in choices if isinstance(choice, str)]

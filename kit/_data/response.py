@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kit._data.counts import Event, check_successes, read_counts, read_events, read_trials
-from kit._data.names import Label, plain, pluralise
+from kit._data.names import Label, pluralise, to_python
 from kit._data.table import Table, read_vector
 from kit._data.values import level_name, read_numbers
 from kit._errors import InputError
@@ -140,7 +140,7 @@ def _read_weights(given: Any, table: Table) -> np.ndarray | None:
     if bad.size:
         raise InputError(
             f"precision_weights must be positive and finite, but in {pluralise(bad.size, 'row')} "
-            f"they are not (row {plain(table.index[bad[0]])!r} has {weights[bad[0]]:g}). "
+            f"they are not (row {to_python(table.index[bad[0]])!r} has {weights[bad[0]]:g}). "
             "To give a row no weight, drop it."
         )
     return weights

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from kit._data.names import Label, as_labels, is_label, listing, plain
+from kit._data.names import Label, as_labels, is_label, listing, to_python
 from kit._data.table import Table
 from kit._errors import InputError
 
@@ -60,16 +60,16 @@ class Request:
     def parse(
         cls, features: Any, covariates: Any, pairs: Any, squares: bool, vectors: dict[str, Any]
     ) -> "Request":
-        if not isinstance(plain(pairs), bool | Between):
+        if not isinstance(to_python(pairs), bool | Between):
             raise InputError(
                 f"pairs must be True, False or kit.Between(left, right), but it is {pairs!r:.60}."
             )
         return cls(
             None if features is None else as_labels("features", features),
             () if covariates is None else as_labels("covariates", covariates),
-            plain(pairs),
+            to_python(pairs),
             bool(squares),
-            {argument: plain(value) for argument, value in vectors.items() if is_label(value)},
+            {argument: to_python(value) for argument, value in vectors.items() if is_label(value)},
         )
 
     def size(self, table_width: int, widths: dict[Label, int]) -> tuple[int, int]:

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
-from kit._data.names import Label, is_label, listing, plain, suggestion
+from kit._data.names import Label, is_label, listing, suggestion, to_python
 from kit._errors import InputError
 
 NUMERIC_KINDS = "biuf"
@@ -28,7 +28,7 @@ class Table(ABC):
     @cached_property
     def labels(self) -> list[Any]:
         if self.is_frame:
-            return [plain(label) for label in list(self.data.columns)]
+            return [to_python(label) for label in list(self.data.columns)]
         return [f"x{position}" for position in range(self.shape[1])]
 
     @cached_property
@@ -98,7 +98,7 @@ class _NamedArray(_Array):
 
     def __init__(self, data: np.ndarray, names: Any) -> None:
         super().__init__(data)
-        self.labels = [plain(name) for name in names]
+        self.labels = [to_python(name) for name in names]
 
 
 class _Sparse(Table):
@@ -207,7 +207,7 @@ def read_vector(argument: str, value: Any, table: Table) -> pd.Series:
             raise InputError(
                 f"{argument}={value} is not a column of X. Pass a name, or one value for each row."
             )
-        return table.column(int(table.locate(argument, [value])[0])).rename(plain(value))
+        return table.column(int(table.locate(argument, [value])[0])).rename(to_python(value))
     name = None
     if isinstance(value, pd.Series) or _is(value, "polars", "Series"):
         name, value = value.name, value.to_frame()
@@ -221,7 +221,7 @@ def read_vector(argument: str, value: Any, table: Table) -> pd.Series:
     elif name is None and own.shape[1] == 1 and own.labels != [0]:
         name = own.labels[0]
     _check_aligned(argument, own, table)
-    name = plain(name) if is_label(name) and name != "" else None
+    name = to_python(name) if is_label(name) and name != "" else None
     return own.column(0).set_axis(table.index).rename(name)
 
 

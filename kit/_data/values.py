@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.names import listing, plain
+from kit._data.names import listing, to_python
 from kit._data.table import NUMERIC_KINDS
 from kit._errors import InputError
 
@@ -118,11 +118,11 @@ def is_blank(value: Any) -> bool:
 
 
 def _without_blanks(coded: Coded) -> Coded:
-    codes, levels = _blanks_as_gaps(np.nan_to_num(coded.codes, nan=-1).astype(int), coded.levels)
+    codes, levels = _blanks_as_missing(np.nan_to_num(coded.codes, nan=-1).astype(int), coded.levels)
     return Coded(np.where(codes < 0, np.nan, codes), levels)
 
 
-def _blanks_as_gaps(codes: np.ndarray, distinct: list[Any]) -> tuple[np.ndarray, list[Any]]:
+def _blanks_as_missing(codes: np.ndarray, distinct: list[Any]) -> tuple[np.ndarray, list[Any]]:
     kept = [code for code, value in enumerate(distinct) if not is_blank(value)]
     new_codes = np.full(len(distinct) + 1, -1)  # the last is for a gap's code, -1
     new_codes[kept] = range(len(kept))
@@ -137,7 +137,7 @@ def _mostly(pattern: re.Pattern[str], codes: np.ndarray, distinct: list[Any]) ->
 
 def level_name(value: Any) -> str:
     # One missing value turns a column of integers into floats, and 4.0 must still match 4.
-    value = plain(value)
+    value = to_python(value)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -157,7 +157,7 @@ def _factorize(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
 
 def distinct_values(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
     """Each row's code (-1 if missing) and the distinct values, all of them numbers or text."""
-    codes, distinct = _blanks_as_gaps(*_factorize(column, subject))
+    codes, distinct = _blanks_as_missing(*_factorize(column, subject))
     for value in distinct:
         if isinstance(value, _TIMES):
             raise InputError(
@@ -182,7 +182,7 @@ def _text_found(column: pd.Series, subject: str, codes: np.ndarray, distinct: li
     found = (
         f"{subject} is text: {len(rows):,} of its {total:,} values are not numbers "
         f"({listing([distinct[code] for code in bad])}; "
-        f"the first is in row {plain(column.index[rows[0]])!r})."
+        f"the first is in row {to_python(column.index[rows[0]])!r})."
     )
     if any(_WRITTEN_NUMBER.fullmatch(str(distinct[code])) for code in bad):
         return f"{found} Remove units and separators, or read the file with decimal= or thousands=."

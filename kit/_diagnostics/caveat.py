@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from kit._posterior.pooling import Pooled
+from kit._posterior.pooling import GroupTerm
 
 
 class Kind(Enum):
@@ -66,8 +66,8 @@ ABOUT_THE_RUN = NOT_CONVERGED | {
 @dataclass(frozen=True, kw_only=True)
 class Caveat:
     kind: Kind
-    findings: tuple[Pooled, ...] = ()  # those that it puts in doubt
-    causes: tuple[Pooled, ...] = ()  # the columns or products that are to blame
+    findings: tuple[GroupTerm, ...] = ()  # those that it puts in doubt
+    causes: tuple[GroupTerm, ...] = ()  # the columns or products that are to blame
     facts: Mapping[str, Any] = field(default_factory=dict)  # what was measured, by name
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack, solve_triangular
 
-from kit._model.terms import chunks
+from kit._model.features import Features
+from kit._util.arrays import chunks
 
 # Of the sum's sd over its columns' typical sd. Shares are often rounded, and a category's
 # indicators are all 0 where it is missing.
@@ -29,7 +30,7 @@ class _Columns(NamedTuple):
     """Up to a constant, a column is `values` · `units`: in the user's units, or if it has only two
     values, as 0 and 1."""
 
-    values: Float[np.ndarray, "d n"]
+    values: Features
     units: Float[np.ndarray, " d"]
     means: Float[np.ndarray, " d"]
     sds: Float[np.ndarray, " d"]
@@ -37,7 +38,7 @@ class _Columns(NamedTuple):
 
 
 def constant_sums(
-    values: Float[np.ndarray, "d n"], units: Float[np.ndarray, " d"], means: Float[np.ndarray, " d"]
+    values: Features, units: Float[np.ndarray, " d"], means: Float[np.ndarray, " d"]
 ) -> list[ConstantSum]:
     d, n = values.shape
     if d < 3:
@@ -92,7 +93,7 @@ def _adjacent(columns: _Columns) -> Iterator[np.ndarray]:
     """Runs of columns that are never negative on average, and add up to a whole."""
     n = columns.values.shape[1]
     probes = np.random.default_rng(0).standard_normal((n, PROBES)) / n**0.5
-    probed = (columns.values @ (probes - probes.mean(0))) * columns.units[:, None]
+    probed = columns.values.project((probes - probes.mean(0)).T).T * columns.units[:, None]
     fits = (columns.means > 0) & (columns.means < max(WHOLES)) & (columns.sds < max(WHOLES))
     means, probed, variances = (
         np.insert(np.cumsum(each, axis=0), 0, 0, axis=0)
@@ -113,10 +114,10 @@ def _adjacent(columns: _Columns) -> Iterator[np.ndarray]:
 
 def _dependent(columns: _Columns, among: Int[np.ndarray, " k"]) -> Iterator[np.ndarray]:
     """For each column that is nearly a combination of others, the columns of that combination."""
-    values, sds = columns.values, columns.sds[among] / columns.units[among]
-    centres, correlations = values.mean(1)[among, None], np.zeros((len(among), len(among)))
+    values, sds = columns.values[among], columns.sds[among] / columns.units[among]
+    centres, correlations = values.mean(1)[:, None], np.zeros((len(among), len(among)))
     for chunk in chunks(values.shape[1], len(among)):
-        block = (values[among, chunk] - centres) / sds[:, None]
+        block = (values[:, chunk] - centres) / sds[:, None]
         correlations += block @ block.T / values.shape[1]
     factor, order, rank, _ = lapack.dpstrf(correlations, lower=1, tol=TOLERANCE**2)
     order = among[order - 1]

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._model.parameters import DECLARED
-from kit._posterior.pooling import Pooled
+from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import MAX_LFSR, Posterior
 
 MIN_DRAWS = 8  # a chain; fewer have no R-hat
@@ -46,7 +46,7 @@ class Judged(NamedTuple):
     """Quantities that share their limits: the findings, or the scales by name."""
 
     title: str
-    subjects: list[Pooled] | list[str]
+    subjects: list[GroupTerm] | list[str]
     mixing: Mixing
     limits: Limits
     chains: int
@@ -63,7 +63,7 @@ class Judged(NamedTuple):
 
     def _about(self, bad: np.ndarray, kind: Kind, facts: dict) -> Caveat:
         subjects = [self.subjects[at] for at in np.flatnonzero(bad)]
-        findings = tuple(each for each in subjects if isinstance(each, Pooled))
+        findings = tuple(each for each in subjects if isinstance(each, GroupTerm))
         scales = [each for each in subjects if isinstance(each, str)]
         return Caveat(kind=kind, findings=findings, facts=facts | {"scales": scales})
 
@@ -75,13 +75,11 @@ def has_mixed(posterior: Posterior) -> bool:
 
 def judge_scales(posterior: Posterior) -> Judged:
     stream, scales = posterior.stream, posterior.scales
-    declared, outcome = (
-        zip(DECLARED, stream.sampler.prior.free, strict=True),
-        stream.sampler.outcome,
-    )
-    names = [each.public_name for each, is_free in declared if is_free and each.is_judged]
-    if outcome is not None and outcome.nuisance_name and stream.traces[0].nuisance is not None:
-        names.append(outcome.nuisance_name)
+    declared = [DECLARED[name] for name in stream.model.prior.sampled]
+    outcome = stream.model.outcome
+    names = [each.public_name for each in declared if each.is_judged]
+    if outcome is not None and outcome.parameter_name and stream.traces[0].parameter is not None:
+        names.append(outcome.parameter_name)
     mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["tau1"].shape)))
     return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
 

@@ -7,13 +7,15 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import bdtrc
 
-from kit._model.terms import Rows, chunks
+from kit._model.features import Features
+from kit._model.problem import DesignMatrix
+from kit._util.arrays import chunks
 
 FALSE_ALARMS = 1e-3
 NARROWING = 10  # how much likelier a tie in y may be between replicates than between any two rows
 
 
-def count_copies(rows: Rows, y: Float[np.ndarray, " n"]) -> int:
+def count_copies(rows: DesignMatrix, y: Float[np.ndarray, " n"]) -> int:
     """0 where ties can be chance, as with a replicated design and a binary or rounded y."""
     table = pd.DataFrame({"row": _label_rows(rows), "y": y})
     distinct = table.drop_duplicates().sort_values(["row", "y"])
@@ -35,9 +37,9 @@ def count_copies(rows: Rows, y: Float[np.ndarray, " n"]) -> int:
     return copies if chance < FALSE_ALARMS else 0
 
 
-def _has_measurements(rows: Rows, distinct: Int[np.ndarray, " m"]) -> bool:
+def _has_measurements(rows: DesignMatrix, distinct: Int[np.ndarray, " m"]) -> bool:
     """Whether one of the first columns tells most of these rows apart."""
-    columns = [*rows.fixed, *rows.features[:64]]
+    columns = [*rows.unpenalised, *rows.features[:64]]
     return any(len(np.unique(each[distinct])) > max(len(distinct) / 2, 10) for each in columns)
 
 
@@ -47,10 +49,10 @@ def _pairs(values: pd.Series) -> int:
     return int(counts @ (counts - 1) // 2)
 
 
-def _label_rows(rows: Rows) -> Int[np.ndarray, " n"]:
+def _label_rows(rows: DesignMatrix) -> Int[np.ndarray, " n"]:
     """A 64-bit hash of each row. It stops at the columns that tell all rows apart."""
     labels, rng = np.zeros(rows.size, np.uint64), np.random.default_rng(0)
-    for columns in (rows.fixed, rows.features):
+    for columns in (Features.of(rows.unpenalised), rows.features):
         for chunk in chunks(len(columns), 16 * rows.size):
             block = columns[chunk] + 0.0  # −0.0 has other bits than 0.0
             hashes = pd.util.hash_array(block.ravel()).reshape(block.shape)

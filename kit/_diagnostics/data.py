@@ -10,8 +10,10 @@ from kit._diagnostics.constant_sums import constant_sums
 from kit._diagnostics.copies import count_copies
 from kit._diagnostics.missing_codes import Code, find_code, may_have_code
 from kit._diagnostics.response import tidy
-from kit._model.terms import chunks
-from kit._posterior.pooling import Pooled
+from kit._model.features import Features
+from kit._model.problem import DesignMatrix
+from kit._posterior.pooling import GroupTerm
+from kit._util.arrays import chunks
 
 MAX_SETS = 3  # of columns with a constant sum, that each get a caveat
 
@@ -29,23 +31,32 @@ def data_caveats(design: Design) -> list[Caveat]:
     return caveats
 
 
-def with_findings(caveat: Caveat, selected: list[Pooled]) -> Caveat:
+def with_findings(caveat: Caveat, selected: list[GroupTerm]) -> Caveat:
     """A fault in some columns concerns their findings, and any other fault concerns all."""
     columns = {column for cause in caveat.causes for column in cause.features}
     concerned = (each for each in selected if not columns or columns.intersection(each.features))
     return replace(caveat, findings=tuple(concerned))
 
 
+def _features_and_covariates(rows: DesignMatrix) -> list[tuple[int, Features]]:
+    """Each after the number of its first column."""
+    return [(0, rows.features), (len(rows.features) + 1, Features.of(rows.unpenalised[1:]))]
+
+
 def _missing_codes(design: Design) -> list[Caveat]:
     rows, encoding = design.problem.rows, design.encoding
-    found: dict[object, tuple[Pooled, Code]] = {}  # by name, as a paired covariate is there twice
-    for first, columns in ((0, rows.features), (len(rows.features) + 1, rows.fixed[1:])):
+    found: dict[
+        object, tuple[GroupTerm, Code]
+    ] = {}  # by name, as a paired covariate is there twice
+    for first, columns in _features_and_covariates(rows):
         for chunk in chunks(*columns.shape):
             index = first + np.arange(len(columns))[chunk]
             block = columns[chunk] * encoding.spreads[index, None] + encoding.centers[index, None]
             for at in np.flatnonzero(may_have_code(block)):
                 if code := find_code(tidy(block[at])):
-                    found.setdefault(encoding.names[index[at]], (Pooled((int(index[at]),)), code))
+                    found.setdefault(
+                        encoding.names[index[at]], (GroupTerm((int(index[at]),)), code)
+                    )
     if not found:
         return []
     causes, codes = zip(*found.values(), strict=True)
@@ -54,7 +65,7 @@ def _missing_codes(design: Design) -> list[Caveat]:
 
 def _constant_sums(design: Design) -> list[Caveat]:
     rows, encoding, caveats = design.problem.rows, design.encoding, []
-    for first, columns in ((0, rows.features), (len(rows.features) + 1, rows.fixed[1:])):
+    for first, columns in _features_and_covariates(rows):
         own = slice(first, first + len(columns))
         found = constant_sums(columns, encoding.spreads[own], encoding.means[own])
         for count, each in enumerate(found[:MAX_SETS], 1):
@@ -66,6 +77,6 @@ def _constant_sums(design: Design) -> list[Caveat]:
                 "other_sets": (len(found) - count) * (count == MAX_SETS),
                 "reference": next((own[0] for own in categories if names <= set(own)), None),
             }
-            causes = tuple(Pooled((at,)) for at in members)
+            causes = tuple(GroupTerm((at,)) for at in members)
             caveats.append(Caveat(kind=Kind.CONSTANT_SUM, causes=causes, facts=facts))
     return caveats

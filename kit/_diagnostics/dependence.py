@@ -16,8 +16,9 @@ from scipy.special import ndtri
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.neighbours import NO_ROW, WIDTH, Neighbours, candidate_neighbours
 from kit._diagnostics.refit import Response
-from kit._model.terms import Rows, TermList
-from kit._posterior.pooling import Pooled
+from kit._model.problem import DesignMatrix
+from kit._model.terms import Terms
+from kit._posterior.pooling import GroupTerm
 
 REACHES = (1, 4, WIDTH)  # neighbours a row: pairs show best at the first, and batches at the last
 FALSE_ALARMS = 0.005  # over all the tests of one fit
@@ -42,14 +43,14 @@ class Sharing(NamedTuple):
 
 
 def dependence_caveats(
-    rows: Rows,
+    rows: DesignMatrix,
     y: Float[np.ndarray, " n"],
     drawn: Float[np.ndarray, "draws n"],
     refitted: Float[np.ndarray, " n"] | None,
-    selected: list[Pooled],
+    selected: list[GroupTerm],
 ) -> list[Caveat]:
     """`drawn` and `refitted` are the two kinds of residual. Each kind of caveat comes once."""
-    favoured = TermList.mains(np.array([f for each in selected for f in each.features])).features
+    favoured = Terms.mains(np.array([f for each in selected for f in each.features])).features
     drawn, refitted = standardised(drawn), None if refitted is None else standardised(refitted)
     candidates = list(candidate_neighbours(rows, y, favoured))
     least_z = -ndtri(FALSE_ALARMS / len(REACHES) / len(candidates))
@@ -72,7 +73,7 @@ def dependence_caveats(
             shared, each = max(
                 found[by_order], key=lambda f: (f[1].column is None, f[0].correlation)
             )
-            causes = () if each.column is None else (Pooled((each.column,)),)
+            causes = () if each.column is None else (GroupTerm((each.column,)),)
             facts = {"correlation": shared.correlation}
             caveats.append(Caveat(kind=kind, findings=tuple(selected), causes=causes, facts=facts))
     return caveats
@@ -81,7 +82,7 @@ def dependence_caveats(
 def residuals(response: Response, latent: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     """Scores, which have mean zero in every family. They are scaled like Pearson's residuals,
     but a surprise in a row that seemed certain does not outweigh all the others."""
-    score, information = response.slopes(latent)
+    score, information = response.score_and_weight(latent)
     return score / np.sqrt(information + information.mean())
 
 

@@ -13,11 +13,12 @@ from kit._diagnostics.refit import Refit, Response
 from kit._diagnostics.response import noise_caveats, pile_caveats, tidy, with_pile_as_cause
 from kit._io.record import Record
 from kit._model.families.base import Family
-from kit._model.terms import Problem, Rows, TermList
-from kit._posterior.pooling import Pooled
+from kit._model.problem import DesignMatrix, Problem
+from kit._model.terms import Terms
+from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import Posterior
 from kit._posterior.stream import Stream
-from kit._solvers.base import Conditioner, Reader
+from kit._solvers.base import Conditioner, LinearFunctional
 
 RESIDUAL_DRAWS = 16
 FAINT_EFFECTS = 3  # that a refit adds to the findings, or alike rows would seem to share them
@@ -25,25 +26,28 @@ ROWS_PER_PASS = 5_000  # the most that the kernel takes, which must draw its row
 
 
 def model_caveats(
-    posterior: Posterior, record: Record, selected: list[Pooled], known: list[Caveat]
+    posterior: Posterior, record: Record, selected: list[GroupTerm], known: list[Caveat]
 ) -> list[Caveat]:
     """`known` are the caveats about the data and about σ."""
     stream, design = posterior.stream, record.design
-    problem, laws, latents = stream.problem, _laws(stream), _latents(stream)
-    response = Response(problem.observed, stream.sampler.outcome)
-    given = [response._replace(law=law) for law in laws] or [response] * len(latents)
+    problem, distributions, latents = stream.problem, _distributions(stream), _latents(stream)
+    response = Response(problem.observed, stream.model.outcome)
+    given = [response._replace(distribution=distribution) for distribution in distributions] or [
+        response
+    ] * len(latents)
     drawn = list(map(residuals, given, latents))
-    if laws:
+    if distributions:
         typical = {
-            name: np.median([getattr(law, name) for law in laws]) for name in ("nuisance", "sigma")
+            name: np.median([getattr(distribution, name) for distribution in distributions])
+            for name in ("parameter", "sigma")
         }
-        response = response._replace(law=replace(laws[0], **typical))
+        response = response._replace(distribution=replace(distributions[0], **typical))
     refitted = _refitted(problem, response, selected, posterior.findings().pooled)
     # A known fault of the data can hide an effect, which alike rows would then seem to share.
     left_over = None if refitted is None or known else residuals(response, refitted)
     products = [each for each in selected if each.second]
     caveats = [
-        *pile_caveats(design, laws, latents, products),
+        *pile_caveats(design, distributions, latents, products),
         *pair_caveats(problem, response, selected),
     ]
     if all(each.kind is not Kind.SIGMA_AT_FLOOR for each in known):  # or there are no residuals
@@ -54,12 +58,12 @@ def model_caveats(
     return with_pile_as_cause(caveats)
 
 
-def _laws(stream: Stream) -> list[Family]:
+def _distributions(stream: Stream) -> list[Family]:
     """The family at each draw; none for a Gaussian y."""
-    if (law := stream.law(RESIDUAL_DRAWS)) is None:
+    if (distribution := stream.distribution(RESIDUAL_DRAWS)) is None:
         return []
-    draws = zip(law.nuisance.ravel(), law.sigma.ravel(), strict=True)
-    return [replace(law, nuisance=nuisance, sigma=sigma) for nuisance, sigma in draws]
+    draws = zip(distribution.parameter.ravel(), distribution.sigma.ravel(), strict=True)
+    return [replace(distribution, parameter=parameter, sigma=sigma) for parameter, sigma in draws]
 
 
 def _latents(stream: Stream) -> Float[np.ndarray, "draws n"]:
@@ -70,22 +74,24 @@ def _latents(stream: Stream) -> Float[np.ndarray, "draws n"]:
     return np.concatenate(draws, axis=2).reshape(-1, rows.size)
 
 
-def _ask(rows: Rows, conditioner: Conditioner) -> Reader:
+def _ask(rows: DesignMatrix, conditioner: Conditioner) -> LinearFunctional:
     return conditioner.rows(rows)
 
 
 def _refitted(
-    problem: Problem, response: Response, selected: list[Pooled], listed: list[Pooled]
+    problem: Problem, response: Response, selected: list[GroupTerm], listed: list[GroupTerm]
 ) -> np.ndarray | None:
     """The sum of the covariates, the findings and the best few others that are `listed`.
 
     None if there are no findings, or too many.
     """
     sure, near = (
-        TermList.join(problem.fixed_terms, *(leading_members(problem, each) for each in findings))
+        Terms.join(
+            problem.unpenalised_terms, *(leading_members(problem, each) for each in findings)
+        )
         for findings in (selected, listed)
     )
-    terms, n = TermList.join(sure, near).unique(), problem.rows.size
+    terms, n = Terms.join(sure, near).unique(), problem.rows.size
     model = list(range(sure.unique().size))
     if not selected or len(model) + FAINT_EFFECTS > n / 2 or terms.size * n > MAX_ELEMENTS:
         return None

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._model.terms import Rows, TermList, chunks
+from kit._model.problem import DesignMatrix
+from kit._model.terms import Terms
+from kit._util.arrays import chunks
 
 WIDTH = 16  # neighbours a row
 NO_ROW = -1
@@ -28,14 +30,14 @@ class Neighbours(NamedTuple):
 
 
 def candidate_neighbours(
-    rows: Rows, y: Float[np.ndarray, " n"], favoured: Int[np.ndarray, " k"]
+    rows: DesignMatrix, y: Float[np.ndarray, " n"], favoured: Int[np.ndarray, " k"]
 ) -> Iterator[Neighbours]:
     """Wide data are judged on the `favoured` columns, the covariates and a spread of others."""
     n, d = rows.size, len(rows.features)
     count = min(d, MAX_COLUMNS, max(MAX_ELEMENTS // n, 1))
     spread = np.linspace(0, d - 1, count).astype(int)
-    index = np.concatenate([favoured[:count], d + np.arange(1, len(rows.fixed)), spread])
-    terms = TermList.mains(index).unique()
+    index = np.concatenate([favoured[:count], d + np.arange(1, len(rows.unpenalised)), spread])
+    terms = Terms.mains(index).unique()
     columns = rows.columns(terms)
     shuffled = np.random.default_rng(0).permutation(n)  # so that ties do not follow the order
     yield _nearest(columns, shuffled)

@@ -4,6 +4,7 @@ The findings are fitted again without shrinkage, beside rivals: the features' ma
 squares, products that the model lacks, and another scale for y.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.refit import Refit, Response
 from kit._model.families.gaussian import Gaussian
-from kit._model.terms import Problem, Rows, TermList, chunks
-from kit._posterior.pooling import Pooled, expand, leads, unit_columns
+from kit._model.features import Features
+from kit._model.problem import DesignMatrix, Problem
+from kit._model.terms import Terms
+from kit._posterior.pooling import GroupTerm, contrast_matrix, leads, unit_columns
 from kit._search.scores import largest
 
 # A rival must beat chance among some tens of them. A pair that falls below DOUBT_T would not be
@@ -26,17 +29,17 @@ MAX_RIVALS, NEIGHBOURS, MEMBERS = 8, 4, 5
 MAX_ELEMENTS = 2**25  # terms × rows
 
 
-def pair_caveats(problem: Problem, response: Response, selected: list[Pooled]) -> list[Caveat]:
+def pair_caveats(problem: Problem, response: Response, selected: list[GroupTerm]) -> list[Caveat]:
     pairs = [each for each in selected if each.second and each.first != each.second]
     if not pairs:
         return []
     correlated = tuple(each for each in pairs if _is_correlated(problem.rows, each))
     members = [leading_members(problem, each) for each in selected]
-    candidates = _candidates(problem, TermList.join(*members))
+    candidates = _candidates(problem, Terms.join(*members))
     own = leads(selected)
-    refitted = TermList.join(problem.fixed_terms, own, TermList.mains(own.features)).unique()
+    refitted = Terms.join(problem.unpenalised_terms, own, Terms.mains(own.features)).unique()
     n, most = problem.rows.size, refitted.size + 2
-    curves: dict[Pooled, Pooled] = {}
+    curves: dict[GroupTerm, GroupTerm] = {}
     if most > n / 2 or candidates.terms.size * n > MAX_ELEMENTS:
         caveats = [Caveat(kind=Kind.UNCHECKED_PAIR, findings=tuple(pairs))]
     else:
@@ -58,13 +61,15 @@ def pair_caveats(problem: Problem, response: Response, selected: list[Pooled]) -
     return caveats
 
 
-def leading_members(problem: Problem, finding: Pooled) -> TermList:
-    return expand(problem, [Pooled(finding.first[:MEMBERS], finding.second[:MEMBERS])])[0]
+def leading_members(problem: Problem, finding: GroupTerm) -> Terms:
+    return contrast_matrix(problem, [GroupTerm(finding.first[:MEMBERS], finding.second[:MEMBERS])])[
+        0
+    ]
 
 
 class _Candidates(NamedTuple):
-    terms: TermList  # every term that a refit may use, starting with the fixed ones
-    rivals: TermList  # the products among them that the model lacks
+    terms: Terms  # every term that a refit may use, starting with the fixed ones
+    rivals: Terms  # the products among them that the model lacks
 
 
 class _Doubt(NamedTuple):
@@ -80,11 +85,11 @@ class _Contest:
         problem: Problem,
         response: Response,
         candidates: _Candidates,
-        members: dict[Pooled, TermList],
+        members: dict[GroupTerm, Terms],
     ) -> None:
         self.problem, self.terms = problem, candidates.terms
-        self.family = Gaussian if response.outcome is None else response.outcome.kind
-        columns, fixed = _centred_products(problem.rows, self.terms), problem.fixed_terms.size
+        self.family = Gaussian if response.outcome is None else response.outcome.family
+        columns, fixed = _centred_products(problem.rows, self.terms), problem.unpenalised_terms.size
         refit = Refit(columns, response)
 
         # The member that fits best stands for its group.
@@ -103,7 +108,7 @@ class _Contest:
         self.refit = Refit(np.vstack([columns, (additive - additive.mean()) ** 2]), response)
         self.rivals = self.terms.locate(candidates.rivals).tolist()
 
-    def judge(self, pairs: list[Pooled]) -> list[Caveat]:
+    def judge(self, pairs: list[GroupTerm]) -> list[Caveat]:
         final, winners = self._best_model()
         doubts = {pair: doubt for pair in pairs if (doubt := self._doubt(pair, final, winners))}
         # A cause that explains one pair puts its like in doubt too.
@@ -133,12 +138,12 @@ class _Contest:
             for kind in dict.fromkeys(doubt.kind for doubt in doubts.values())
         ]
 
-    def like_curve(self, pair: Pooled) -> Pooled | None:
+    def like_curve(self, pair: GroupTerm) -> GroupTerm | None:
         """A curved column that fits about as well as the pair, or better."""
         swap = self._swap(self.base, self.term_of[pair])
         return self._cause(swap[0]) if swap and self._kind(swap[0]) is Kind.RIVAL_CURVE else None
 
-    def _doubt(self, pair: Pooled, final: list[int], winners: list[int]) -> _Doubt | None:
+    def _doubt(self, pair: GroupTerm, final: list[int], winners: list[int]) -> _Doubt | None:
         refit, at = self.refit, self.term_of[pair]
         before = self.as_fitted.t(list(range(len(self.bare))), self.bare.index(at))
         after_mains, after = refit.t(self.base, at), refit.t(final, at)
@@ -190,7 +195,7 @@ class _Contest:
 
     def _with_mains(self, model: list[int]) -> list[int]:
         features = self.terms.take([at for at in model if at < self.terms.size]).features
-        return list(dict.fromkeys(model + self.terms.locate(TermList.mains(features)).tolist()))
+        return list(dict.fromkeys(model + self.terms.locate(Terms.mains(features)).tolist()))
 
     def _likeness(self, one: int, other: int) -> float:
         a, b = (column - column.mean() for column in self.refit.columns[[one, other]])
@@ -201,7 +206,7 @@ class _Contest:
             own, other = (self.terms.take([each]).features for each in (pair, rival))
             return self._likeness(pair, rival) > LIKENESS or bool(np.isin(own, other).any())
         # Another scale gives a pair to every two features with main effects.
-        mains = self.terms.locate(TermList.mains(self.terms.take([pair]).features)).tolist()
+        mains = self.terms.locate(Terms.mains(self.terms.take([pair]).features)).tolist()
         return all(self.refit.t(self.base, at) > DOUBT_T for at in mains)
 
     def _kind(self, rival: int) -> Kind:
@@ -210,60 +215,59 @@ class _Contest:
         is_square = self.terms.first[rival] == self.terms.second[rival]
         return Kind.RIVAL_CURVE if is_square else Kind.RIVAL_PAIR
 
-    def _cause(self, rival: int) -> Pooled:
+    def _cause(self, rival: int) -> GroupTerm:
         """A curved column, or a product with its covariate first."""
         first, second = int(self.terms.first[rival]), int(self.terms.second[rival])
-        return Pooled((first,)) if first == second else Pooled((second,), (first,))
+        return GroupTerm((first,)) if first == second else GroupTerm((second,), (first,))
 
 
 def _has_fallen(before: float, after: float) -> bool:
     return after < min(DOUBT_T, before / FALL)
 
 
-def _is_correlated(rows: Rows, pair: Pooled) -> bool:
+def _is_correlated(rows: DesignMatrix, pair: GroupTerm) -> bool:
     one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair)
     return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
 
 
-def _candidates(problem: Problem, found: TermList) -> _Candidates:
-    rows, fixed, pairs = problem.rows, problem.fixed_terms, found.take(~found.is_main)
+def _candidates(problem: Problem, found: Terms) -> _Candidates:
+    rows, fixed, pairs = problem.rows, problem.unpenalised_terms, found.take(~found.is_main)
     ends, covariates = pairs.features, fixed.first[1:]
     neighbours = _nearest(rows.features, rows.features[ends], NEIGHBOURS)
     features = np.union1d(found.features, neighbours)
     curvable = np.append(features[~problem.structure.squared[features]], covariates)
-    rivals = [TermList(curvable, curvable)]
+    rivals = [Terms.products(curvable, curvable)]
     # Either end of a pair can stand in for a covariate, or for a feature that `Between` keeps out.
-    near = covariates[_nearest(rows.fixed[1:], rows.features[ends], MAX_RIVALS - 1)]
+    near = covariates[
+        _nearest(Features.of(rows.unpenalised[1:]), rows.features[ends], MAX_RIVALS - 1)
+    ]
     place = {end: at for at, end in enumerate(ends)}
-    for a, b in zip(*pairs, strict=True):
+    for a, b in pairs.factors:
         for one, other in ((place[a], b), (place[b], a)):
             unpaired = ~problem.structure.exists(neighbours[one], other) & (
                 neighbours[one] != other
             )
             hidden = np.append(near[one], neighbours[one][unpaired])
-            rivals.append(TermList.pairs(hidden, np.full(len(hidden), other)))
-        rivals.append(TermList.pairs(near[place[a], :1], near[place[b], :1]))
-    every = TermList.join(*rivals).unique()
-    terms = TermList.join(fixed, found, TermList.mains(features), every).unique()
+            rivals.append(Terms.products(hidden, np.full(len(hidden), other)))
+        rivals.append(Terms.products(near[place[a], :1], near[place[b], :1]))
+    every = Terms.join(*rivals).unique()
+    terms = Terms.join(fixed, found, Terms.mains(features), every).unique()
     return _Candidates(terms, every.take(found.locate(every) < 0))
 
 
-def _nearest(among: np.ndarray, columns: np.ndarray, others: int) -> np.ndarray:
+def _nearest(among: Features, columns: np.ndarray, others: int) -> np.ndarray:
     """For each column, the rows of `among` that correlate most with it: one, and `others` more."""
-    spread = np.concatenate([np.zeros(0), *(among[chunk].std(1) for chunk in chunks(*among.shape))])
-    nearest = [
-        largest(np.abs(among @ (column - column.mean())) / spread.clip(min=1e-300), others + 1)
-        for column in columns
-    ]
+    spread = np.concatenate([np.zeros(0), *(each.std(1) for _, each in among.chunks())])
+    covariances = np.abs(among.project(columns - columns.mean(1, keepdims=True)))
+    nearest = [largest(each / spread.clip(min=1e-300), others + 1) for each in covariances]
     return np.array(nearest, int)
 
 
-def _centred_products(rows: Rows, terms: TermList) -> np.ndarray:
+def _centred_products(rows: DesignMatrix, terms: Terms) -> np.ndarray:
     """Of centred features, whatever `standardize` was. The first term is the intercept."""
     used = np.sort(terms.features)
-    values = rows.columns(TermList.mains(used))
+    values = rows.columns(Terms.mains(used))
     values = values - values.mean(1, keepdims=True)
-    second = np.where(terms.is_main, terms.second, np.searchsorted(used, terms.second))
-    columns = Rows(values, rows.fixed).columns(TermList(np.searchsorted(used, terms.first), second))
+    columns = replace(rows, features=Features.of(values)).columns(terms.among(used))
     columns[0] = 1
     return columns

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.families.base import Family, Outcome
-from kit._model.terms import Observed
+from kit._model.problem import GaussianData
 
 RIDGE = 1e-9  # so that a column which others can replace gets a t near zero
 WIDEST_EFFECT = 4.0  # a prior sd on the link scale, which keeps a separating column finite
@@ -18,16 +18,16 @@ SURE_T = 6.0  # a Wald statistic above this needs no likelihood ratio to confirm
 class Response(NamedTuple):
     """For a family, `observed` is working data that the search starts from."""
 
-    observed: Observed
+    observed: GaussianData
     outcome: Outcome | None = None
-    law: Family | None = None
+    distribution: Family | None = None
 
-    def slopes(self, latent: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
+    def score_and_weight(self, latent: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score and information. A Gaussian's are in units of σ²."""
-        if self.outcome is None or self.law is None:
+        if self.outcome is None or self.distribution is None:
             response, precision = self.observed
             return precision * (response - latent), precision
-        return self.outcome.slopes(self.law, latent)
+        return self.outcome.score_and_weight(self.distribution, latent)
 
 
 class Solution(NamedTuple):
@@ -95,7 +95,7 @@ class Refit:
 
 
 def _solve(columns: Float[np.ndarray, "k n"], response: Response) -> Solution:
-    (values, precision), outcome, law = response
+    (values, precision), outcome, distribution = response
     spare = len(values) - len(columns)
 
     def invert(information: np.ndarray, penalty: float = 0.0) -> np.ndarray:
@@ -104,19 +104,19 @@ def _solve(columns: Float[np.ndarray, "k n"], response: Response) -> Solution:
 
     inverse = invert(precision)
     coefficients = inverse @ (columns @ (precision * values))
-    if outcome is None or law is None:
-        score = response.slopes(coefficients @ columns)[0]
+    if outcome is None or distribution is None:
+        score = response.score_and_weight(coefficients @ columns)[0]
         rss = score @ (score / precision) + 1e-6 * precision.sum() * values.var()  # above rounding
         return Solution(coefficients, inverse, score, precision, rss, rss / spare)
 
-    penalty = 0.0 if law.has_sigma else WIDEST_EFFECT**-2
+    penalty = 0.0 if distribution.has_sigma else WIDEST_EFFECT**-2
 
     def deviance(at: np.ndarray) -> float:
-        return penalty * at @ at - 2 * outcome.log_likelihood(law, at @ columns)
+        return penalty * at @ at - 2 * outcome.log_likelihood(distribution, at @ columns)
 
     now, last = deviance(coefficients), np.inf
     for _ in range(MAX_STEPS):
-        score, information = response.slopes(coefficients @ columns)
+        score, information = response.score_and_weight(coefficients @ columns)
         inverse = invert(information, penalty)
         if now > last - TOLERANCE:
             break

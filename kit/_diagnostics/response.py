@@ -8,7 +8,7 @@ from kit._diagnostics.caveat import Caveat, Kind
 from kit._model.families.base import Family, Outcome
 from kit._model.families.discrete import Discrete
 from kit._model.parameters import NOISE_FLOOR
-from kit._posterior.pooling import Pooled
+from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import Posterior
 from kit._search.initial_fit import InitialFit
 
@@ -22,7 +22,10 @@ ROWS_PER_FINDING = 15  # of the rarer outcome; with fewer, real effects can sepa
 
 
 def pile_caveats(
-    design: Design, laws: list[Family], latents: Float[np.ndarray, "draws n"], pairs: list[Pooled]
+    design: Design,
+    distributions: list[Family],
+    latents: Float[np.ndarray, "draws n"],
+    pairs: list[GroupTerm],
 ) -> list[Caveat]:
     """`laws` and `latents` are draws of the family, if y is not Gaussian, and of the terms' sum."""
     outcome, y = design.outcome, design.response
@@ -35,8 +38,8 @@ def pile_caveats(
         share = counts[at] / len(y)
         if counts[at] < PILE_ROWS or share < PILE_SHARE:
             continue
-        if outcome is not None and isinstance(laws[0], Discrete):
-            is_pile = _is_excess(outcome, laws, latents, values[at], counts[at])
+        if outcome is not None and isinstance(distributions[0], Discrete):
+            is_pile = _is_excess(outcome, distributions, latents, values[at], counts[at])
         else:
             is_pile = share >= LARGE_PILE_SHARE or counts[at] >= PILE_RATIO * counts[beside]
         if is_pile:
@@ -52,14 +55,14 @@ def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
 
 
 def _is_excess(
-    outcome: Outcome, laws: list[Family], latents: np.ndarray, rate: float, observed: int
+    outcome: Outcome, distributions: list[Family], latents: np.ndarray, rate: float, observed: int
 ) -> bool:
     count = rate * outcome.trials
     is_possible = np.isclose(count, count.round())
     chances = is_possible * np.exp(
         [
-            law.log_density(count.round(), outcome.shift + latent)
-            for law, latent in zip(laws, latents, strict=True)
+            distribution.log_density(count.round(), outcome.shift + latent)
+            for distribution, latent in zip(distributions, latents, strict=True)
         ]
     )
     expected, variance = chances.sum(1).mean(), (chances * (1 - chances)).sum(1).mean()
@@ -68,7 +71,7 @@ def _is_excess(
 
 def floor_caveats(posterior: Posterior, design: Design, has_copies: bool) -> list[Caveat]:
     stream = posterior.stream
-    if not stream.sampler.prior.free.sigma:
+    if "sigma" not in stream.model.prior.sampled:
         return []
     if np.mean(stream.scales().sigma < NEAR_FLOOR) < COLLAPSED_SHARE:
         return []
@@ -82,12 +85,12 @@ def noise_caveats(
     design: Design,
     initial_fit: InitialFit,
     refitted: Float[np.ndarray, " n"] | None,
-    selected: list[Pooled],
+    selected: list[GroupTerm],
 ) -> list[Caveat]:
     """For a family. `refitted` is the sum of the terms in a refit of the findings."""
     outcome, findings = design.outcome, tuple(selected)
     assert outcome is not None
-    if outcome.kind.has_sigma:
+    if outcome.family.has_sigma:
         return [Caveat(kind=Kind.HEAVY_TAILS)] * bool(np.median(posterior.scales["nu"]) < 1)
     y, information = outcome.values, initial_fit.observed.precision
     no_noise = [Caveat(kind=Kind.NO_NOISE, findings=findings)] * bool(findings)
@@ -101,11 +104,11 @@ def noise_caveats(
     if initial_fit.pearson < min(UNDERDISPERSED, 1 - EXCESS_Z * error):
         return no_noise
     if (
-        not outcome.kind.advice.for_overdispersion
+        not outcome.family.advice.for_overdispersion
         or initial_fit.pearson < EXCESS_RATIO + EXCESS_Z * error
     ):
         return []
-    facts = {"ratio": initial_fit.pearson, "family": outcome.kind}
+    facts = {"ratio": initial_fit.pearson, "family": outcome.family}
     facts["has_offset"] = design.offset is not None
     return [Caveat(kind=Kind.OVERDISPERSION, findings=findings, facts=facts)]
 

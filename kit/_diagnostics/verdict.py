@@ -98,7 +98,7 @@ def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
     selection, split = record.setup.selection, record.setup.split
     caveats = [Caveat(kind=Kind.MAP_APPROXIMATION)] * method.finds_mode
     if outcome is not None and not method.is_exact:
-        facts = {"held": outcome.nuisance_name}
+        facts = {"held": outcome.parameter_name}
         caveats.append(Caveat(kind=Kind.GAUSSIAN_APPROXIMATION, facts=facts))
     if split is not None:
         caveats.append(Caveat(kind=Kind.ACTIVE_APPROXIMATION))

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from kit._data.design import Design
@@ -13,10 +12,9 @@ from kit._errors import InputError
 from kit._io import files, netcdf
 from kit._io.record import Record
 from kit._methods import Settings
+from kit._model.features import Features
 
-LARGE_DATA_BYTES = (
-    2**22
-)  # smaller features cost less to write again than a second file does to explain
+LARGE_DATA_BYTES = 2**22  # less is cheaper to write again than a second file is to explain
 
 
 def resume(path: Path, design: Design, settings: Settings) -> Record | None:
@@ -76,7 +74,7 @@ class Writer:
         return not self._is_failing
 
     def _write(self, path: Path, record: Record, is_last: bool) -> None:
-        is_large = record.design.problem.rows.features.nbytes > LARGE_DATA_BYTES
+        is_large = record.design.problem.rows.features.storage[0].nbytes > LARGE_DATA_BYTES
         if self._checksum is not None and is_large and not is_last and path.exists():
             files.write_chains(path, self._checksum, record)
             self._in_two_files = record
@@ -86,8 +84,8 @@ class Writer:
 
 
 def _parts(design: Design) -> dict[str, object]:
-    (features, fixed), (response, precision), structure = design.problem
-    encoding = design.encoding
+    rows, (response, precision) = design.problem.rows, design.problem.observed
+    encoding, structure = design.encoding, design.problem.structure
     counts = None if design.outcome is None else design.outcome.values
     return {
         "family=": [design.family.name],
@@ -96,7 +94,11 @@ def _parts(design: Design) -> dict[str, object]:
         "feature names": encoding.names,
         "covariates": encoding.covariate_columns,
         "standardize=": bool((encoding.spreads != 1).any() or encoding.response_spread != 1),
-        "values of X": (features, fixed, *_unitless(encoding.centers, encoding.spreads)),
+        "values of X": (
+            rows.features,
+            rows.unpenalised,
+            *_unitless(encoding.centers, encoding.spreads),
+        ),
         "values of y": (
             response,
             counts,
@@ -105,7 +107,14 @@ def _parts(design: Design) -> dict[str, object]:
         "rows": design.rows_used,
         "precision_weights": (precision, encoding.weight_scale) if counts is None else None,
         "offset": design.offset,
-        "pairs or squares": structure,
+        "pairs or squares": (
+            structure.role,
+            structure.has_main,
+            structure.pairs_with,
+            structure.squared,
+            structure.blocks.start,
+            structure.scales.start,
+        ),
         "missing=": encoding.imputes,
         "qr=": design.inverse_r is not None,
     }
@@ -115,15 +124,12 @@ def _unitless(center: Any, spread: Any) -> tuple[Any, Any]:
     return center / spread, np.log(spread)
 
 
-def _same(old: object, new: object) -> bool:
-    if isinstance(old, list):
-        return old == new
-    (old_leaves, old_shape), (new_leaves, new_shape) = jax.tree.flatten(old), jax.tree.flatten(new)
-    return old_shape == new_shape and all(map(_close, old_leaves, new_leaves))  # type: ignore[operator]
-
-
-def _close(old: np.ndarray, new: np.ndarray) -> bool:
+def _same(old: Any, new: Any) -> bool:
     """Another processor may round the standardised values differently."""
-    if np.shape(old) != np.shape(new):
-        return False
-    return np.array_equal(old, new) or np.allclose(old, new, rtol=1e-12, atol=1e-12)
+    if isinstance(old, list) or old is None or new is None:
+        return old is new or (isinstance(old, list) and old == new)
+    if isinstance(old, tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
+    if isinstance(old, Features):
+        return old.is_close(new)
+    return np.shape(old) == np.shape(new) and np.allclose(old, new, rtol=1e-12, atol=1e-12)

@@ -14,10 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from kit._errors import InputError
-from kit._util.aligned import aligned_copy
 
 Tree = dict[str, Any]  # of trees, lists of trees, arrays, and what JSON can hold
 
@@ -54,6 +52,8 @@ def write(path: Path, version: int, tree: Tree, private_as: Path | None = None) 
 
     It gets the permissions of `private_as`, by default of the old file. Returns the checksum.
     """
+    import xarray as xr
+
     check_destination(path)
     variables: dict[str, Any] = {}
     manifest = json.dumps(_without_arrays(tree, "", variables))
@@ -88,6 +88,8 @@ def _replace(path: Path, parts: list[bytes | memoryview], private_as: Path) -> N
 
 
 def read(path: Path, newest: int) -> Contents:
+    import xarray as xr
+
     if not path.is_file():
         raise InputError(f"there is no file '{path}'. Check the path.")
     # Given a path, HDF5 would lock the file, and fail if another process has.
@@ -164,5 +166,5 @@ def _without_arrays(value: Any, name: str, variables: dict[str, Any]) -> Any:
     return value
 
 
-def _with_array(dataset: xr.Dataset, node: Tree) -> Any:
-    return aligned_copy(dataset[node["variable"]].to_numpy())[()] if "variable" in node else node
+def _with_array(dataset: Any, node: Tree) -> Any:
+    return dataset[node["variable"]].to_numpy()[()] if "variable" in node else node

@@ -14,20 +14,24 @@ import numpy as np
 from kit._data.categories import Category
 from kit._data.design import Design
 from kit._data.encoding import Encoding
-from kit._data.names import plain
+from kit._data.names import to_python
 from kit._io.netcdf import Tree
 from kit._io.record import Record
 from kit._mcmc.position import Position, Tuning
 from kit._mcmc.sampler import State
 from kit._mcmc.trace import Trace
 from kit._methods import Settings, Solver
+from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families import FAMILIES
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
-from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
+from kit._model.features import Coding, Features
+from kit._model.parameters import NOISE_FLOOR, Globals
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge
+from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import UNPENALISED_VARIANCE, Observed, Problem, Rows, TermList, TermStructure
+from kit._model.structure import TermStructure
+from kit._model.terms import Terms
 from kit._run import Run
 from kit._search.active_set import Split
 from kit._search.forward_selection import Selection
@@ -48,7 +52,6 @@ _PRIORS: dict[str, type[Prior]] = {
     "regularized_horseshoe": RegularizedHorseshoe,
     "ridge": Ridge,
 }
-_SCALES = [each.key for each in DECLARED]
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -65,7 +68,8 @@ def to_tree(record: Record) -> Tree:
 
 
 def from_tree(tree: Tree) -> Record:
-    if (constants := tree["model"]["constants"]) != CONSTANTS:
+    constants = tree["model"]["constants"]
+    if not constants.items() <= CONSTANTS.items():  # a later family may bring more
         raise ValueError(f"its model has the constants {constants}, not {CONSTANTS}")
     setup = _setup(tree["model"], tree["search"])
     return Record(
@@ -81,27 +85,44 @@ def _optional(convert: Callable[[A], B], value: A | None) -> B | None:
     return None if value is None else convert(value)
 
 
-def _gaussian_tree(observed: Observed) -> Tree:
+def _gaussian_tree(observed: GaussianData) -> Tree:
     return {"response": observed.response, "precision": observed.precision}
 
 
-def _gaussian(tree: Tree) -> Observed:
-    return Observed(response=tree["response"], precision=tree["precision"])
+def _gaussian(tree: Tree) -> GaussianData:
+    return GaussianData(response=tree["response"], precision=tree["precision"])
 
 
-def _terms_array(terms: TermList) -> np.ndarray:
-    return np.stack([terms.first, terms.second], axis=1)
+def _terms_array(terms: Terms) -> np.ndarray:
+    return terms.factors
 
 
-def _terms(array: np.ndarray) -> TermList:
-    return TermList(*np.ascontiguousarray(array.T))
+def _terms(array: np.ndarray) -> Terms:
+    return Terms(factors=array)
+
+
+def _features_tree(features: Features) -> Tree:
+    stored, coding = features.storage
+    return {
+        "stored": stored,
+        "coding": coding
+        and {"center": coding.center, "spread": coding.spread, "fill": coding.fill},
+    }
+
+
+def _features(tree: Tree) -> Features:
+    coding = tree["coding"]
+    return Features.of(
+        tree["stored"],
+        coding and Coding(center=coding["center"], spread=coding["spread"], fill=coding["fill"]),
+    )
 
 
 def _data_tree(design: Design) -> Tree:
     outcome = design.outcome
     return {
-        "features": design.problem.rows.features,
-        "unpenalised": design.problem.rows.fixed,
+        "features": _features_tree(design.problem.rows.features),
+        "unpenalised": design.problem.rows.unpenalised,
         "gaussian": _gaussian_tree(design.problem.observed),
         "family": design.family.name,
         "outcome": outcome
@@ -109,7 +130,7 @@ def _data_tree(design: Design) -> Tree:
             "values": outcome.values,
             "trials": outcome.trials,
             "shift": outcome.shift,
-            "parameter": float(outcome.nuisance),
+            "parameter": float(outcome.parameter),
         },
         "rows_used": design.rows_used,
         "offset": design.offset,
@@ -118,20 +139,21 @@ def _data_tree(design: Design) -> Tree:
 
 
 def _design(data: Tree, terms: Tree, encoding: Encoding) -> Design:
-    structure = TermStructure.of_kinds(
-        kind=terms["role"],
-        has_main=tuple(terms["has_main"]),
-        pairs_with=tuple(map(tuple, terms["pairs_with"])),
+    structure = TermStructure.of_roles(
+        role=terms["role"],
+        has_main=terms["has_main"],
+        pairs_with=terms["pairs_with"],
         squared=terms["squared"],
-        factor=terms["factor"],
+        block=terms["block"],
+        scale=terms["scale"],
     )
-    rows = Rows(features=data["features"], fixed=data["unpenalised"])
+    rows = DesignMatrix(features=_features(data["features"]), unpenalised=data["unpenalised"])
     outcome = data["outcome"] and Outcome(
-        kind=FAMILIES[data["family"]],
+        family=FAMILIES[data["family"]],
         values=data["outcome"]["values"],
         trials=data["outcome"]["trials"],
         shift=data["outcome"]["shift"],
-        nuisance=data["outcome"]["parameter"],
+        parameter=data["outcome"]["parameter"],
     )
     return Design(
         problem=Problem(rows=rows, observed=_gaussian(data["gaussian"]), structure=structure),
@@ -205,7 +227,7 @@ def _encoding(tree: Tree) -> Encoding:
 def _arguments_tree(settings: Settings) -> Tree:
     """The keys are those of the public interface, which never change."""
     (name,) = (name for name, kind in _PRIORS.items() if isinstance(settings.prior, kind))
-    options = {key: plain(value) for key, value in dataclasses.asdict(settings.prior).items()}
+    options = {key: to_python(value) for key, value in dataclasses.asdict(settings.prior).items()}
     return {
         "prior": name,
         "prior_options": options,
@@ -218,7 +240,7 @@ def _arguments_tree(settings: Settings) -> Tree:
 
 
 def _settings(tree: Tree) -> Settings:
-    options = {key: plain(value) for key, value in tree["prior_options"].items()}
+    options = {key: to_python(value) for key, value in tree["prior_options"].items()}
     return Settings(
         prior=_PRIORS[tree["prior"]](**options),
         method=tree["method"],
@@ -231,19 +253,19 @@ def _settings(tree: Tree) -> Settings:
 
 def _model_tree(setup: Setup, structure: TermStructure) -> Tree:
     prior, split = setup.prior, setup.split
-    scales = list(zip(_SCALES, prior.free, prior.pinned, strict=True))
     return {
         "constants": CONSTANTS,
         "terms": {
-            "role": structure.kind,
+            "role": structure.role,
             "has_main": structure.has_main,
             "pairs_with": structure.pairs_with,
             "squared": structure.squared,
-            "factor": structure.factor,
+            "block": structure.blocks.start,
+            "scale": structure.scales.start,
         },
         "prior": {
-            "sampled": [name for name, is_free, _ in scales if is_free],
-            "fixed": {name: value for name, is_free, value in scales if not is_free},
+            "sampled": prior.sampled,
+            "fixed": prior.fixed,
             "tau0": prior.tau0,
             "tau_ceiling": prior.tau_ceiling if math.isfinite(prior.tau_ceiling) else None,
             "information": prior.information,
@@ -278,7 +300,7 @@ def _search_tree(setup: Setup) -> Tree:
         and {
             "latent": initial_fit.latent,
             "gaussian": _gaussian_tree(initial_fit.observed),
-            "parameter": initial_fit.nuisance,
+            "parameter": initial_fit.parameter,
         },
     }
 
@@ -295,8 +317,8 @@ def _setup(model: Tree, search: Tree) -> Setup:
             information=prior["information"],
             slab_scale=prior["slab_scale"],
             slab_df=prior["slab_df"],
-            pinned=Globals(*(prior["fixed"].get(name, 1.0) for name in _SCALES)),
-            free=Globals(*(name in prior["sampled"] for name in _SCALES)),
+            fixed=prior["fixed"],
+            sampled=tuple(prior["sampled"]),
             inverse_gamma_noise=prior["inverse_gamma_noise"],
             coupling=prior["coupling"],
             has_locals=prior["local_scales"],
@@ -319,7 +341,7 @@ def _setup(model: Tree, search: Tree) -> Setup:
         and InitialFit(
             latent=first["latent"],
             observed=_gaussian(first["gaussian"]),
-            nuisance=first["parameter"],
+            parameter=first["parameter"],
         ),
     )
 
@@ -354,16 +376,16 @@ def _run(tree: Tree) -> Run:
 
 
 def _scales_tree(scales: Globals) -> Tree:
-    return dict(zip(_SCALES, scales, strict=True))
+    return scales.values
 
 
 def _scales(tree: Tree) -> Globals:
-    return Globals(*(tree[name] for name in _SCALES))
+    return Globals(values=tree)
 
 
 def _draws_tree(trace: Trace) -> Tree:
     return {
-        "scales": _scales_tree(trace.globals),
+        "scales": _scales_tree(trace.scales),
         "local": {
             "before": trace.before,
             "change_counts": trace.change_counts,
@@ -372,7 +394,7 @@ def _draws_tree(trace: Trace) -> Tree:
         },
         "coefficients": trace.coefficients,
         "gaussian": trace.observed,
-        "parameter": trace.nuisance,
+        "parameter": trace.parameter,
         "diverging": trace.diverging,
         "steps": trace.steps,
     }
@@ -380,14 +402,14 @@ def _draws_tree(trace: Trace) -> Tree:
 
 def _trace(tree: Tree) -> Trace:
     return Trace(
-        scales=np.stack(_scales(tree["scales"]), axis=1),
+        scales=_scales(tree["scales"]),
         before=tree["local"]["before"],
         change_counts=tree["local"]["change_counts"],
         changed=tree["local"]["changed"],
         changed_to=tree["local"]["changed_to"],
         coefficients=tree["coefficients"],
         observed=tree["gaussian"],
-        nuisance=tree["parameter"],
+        parameter=tree["parameter"],
         diverging=tree["diverging"],
         steps=tree["steps"],
     )
@@ -400,7 +422,7 @@ def _position_tree(position: Position) -> Tree:
         "scales": _optional(_scales_tree, position.scales),
         "local": position.local,
         "gaussian": _optional(_gaussian_tree, position.observed),
-        "parameter": position.nuisance,
+        "parameter": position.parameter,
         "latent": position.latent,
     }
 
@@ -420,7 +442,7 @@ def _position(tree: Tree, tuning: Tuning | None) -> Position:
         scales=_optional(_scales, tree["scales"]),
         local=tree["local"],
         observed=_optional(_gaussian, tree["gaussian"]),
-        nuisance=tree["parameter"],
+        parameter=tree["parameter"],
         latent=tree["latent"],
         tuning=tuning,
     )

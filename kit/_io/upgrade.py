@@ -12,6 +12,7 @@ import numpy as np
 from kit._io.netcdf import Tree
 
 _SCALES = ("sigma", "tau1", "rho", "q", "slab")
+_OLD_NAMES = {"tau1": "tau", "q": "square"}
 _PRIORS = {
     "Horseshoe": "horseshoe",
     "RegularizedHorseshoe": "regularized_horseshoe",
@@ -32,9 +33,11 @@ def _from_format_2(manifest: Tree) -> Tree:
     structure, family = problem["structure"], outcome["family"] if outcome else "gaussian"
     own = np.arange(len(structure["kind"]))
     states = run["states"] or [None] * len(run["traces"])
+    prior = _resolved_prior(_PRIORS[prior_class], settings["prior"], problem, outcome)
+    names = [*prior["sampled"], *prior["fixed"]]  # any other scale was held at 1
     return {
         "data": {
-            "features": problem["rows"]["features"],
+            "features": {"stored": problem["rows"]["features"], "coding": None},
             "unpenalised": problem["rows"]["fixed"],
             "gaussian": problem["observed"],
             "family": family,
@@ -54,8 +57,8 @@ def _from_format_2(manifest: Tree) -> Tree:
                 "nu_rate": 0.1,
             },
             "terms": _renamed(structure, "has_main", "pairs_with", "squared", role="kind")
-            | {"factor": np.column_stack([own, structure["siblings"]]).min(1)},
-            "prior": _resolved_prior(_PRIORS[prior_class], settings["prior"], problem, outcome),
+            | {"block": np.column_stack([own, structure["siblings"]]).min(1), "scale": own},
+            "prior": prior,
             "solver": _solver(settings["method"], problem),
             "route": _route(settings["method"], outcome),
             "active_terms": split and _terms(split["active"]),
@@ -68,8 +71,8 @@ def _from_format_2(manifest: Tree) -> Tree:
             "seconds": run["seconds"],
             "chains": [
                 {
-                    "draws": trace and _draws(trace),
-                    "position": state and _position(state),
+                    "draws": trace and _draws(trace, names),
+                    "position": state and _position(state, names),
                     "tuning": None,
                 }
                 for state, trace in zip(states, run["traces"], strict=True)
@@ -142,13 +145,9 @@ def _resolved_prior(name: str, options: Tree, problem: Tree, outcome: Tree | Non
         rarer = min(outcome["values"].sum(), (outcome["trials"] - outcome["values"]).sum())
         if (share := rarer / 5 / d) < 1:
             ceiling = max(tau0, float(2.0 * np.tan(np.pi / 2 * share)))
-    values = {
-        "sigma": None if isinstance(sigma, str) else sigma,
-        "tau1": options.get("tau1"),
-        "rho": None if _pair_count(structure) else 1,
-        "q": None if structure["has_squares"] else 1,
-        "slab": None if regularized else 1,
-    }
+    values = {"sigma": None if isinstance(sigma, str) else sigma, "tau1": options.get("tau1")}
+    has = {"rho": _pair_count(structure), "q": structure["has_squares"], "slab": regularized}
+    values |= {scale: None for scale, is_there in has.items() if is_there}
     return {
         "sampled": [scale for scale, value in values.items() if value is None],
         "fixed": {scale: float(value) for scale, value in values.items() if value is not None},
@@ -192,20 +191,20 @@ def _search(survey: Tree | None, expansion: Tree | None) -> Tree:
     }
 
 
-def _draws(trace: Tree) -> Tree:
+def _draws(trace: Tree, names: list[str]) -> Tree:
     return _renamed(trace, "coefficients", "diverging", "steps") | {
-        "scales": dict(zip(_SCALES, trace["scales"].T, strict=True)),
+        "scales": {name: trace["scales"][:, _SCALES.index(name)] for name in names},
         "local": _renamed(trace, "before", "change_counts", "changed", "changed_to"),
         "gaussian": trace.get("observed"),
         "parameter": trace.get("nuisance"),
     }
 
 
-def _position(state: Tree) -> Tree:
+def _position(state: Tree, names: list[str]) -> Tree:
     point, working = state.get("point", state), state.get("working") or {}
     scales = point.get("scales")  # the explicit reference kept none
     return _renamed(state, "key", "sweeps") | {
-        "scales": scales and _renamed(scales, "sigma", "rho", "slab", tau1="tau", q="square"),
+        "scales": scales and {name: scales[_OLD_NAMES.get(name, name)] for name in names},
         "local": point["local"],
         "gaussian": working.get("observed"),
         "parameter": working.get("nuisance"),

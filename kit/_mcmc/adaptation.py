@@ -14,22 +14,24 @@ from jaxtyping import Bool, Float, Int
 from kit._mcmc import config
 from kit._model.parameters import Globals
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import TermList
+from kit._model.structure import Blocks
+from kit._model.terms import Terms
 from kit._search.scores import Scorer, largest
+from kit._util.arrays import PADDING, padded
 from kit._util.pytree import pytree
 
 
-class Progress(NamedTuple):
+class Warmup(NamedTuple):
     sweep: int
-    warmup: int
+    length: int
 
     @property
     def is_exploring(self) -> bool:
-        return self.sweep < int(config.EXPLORING * self.warmup)
+        return self.sweep < int(config.EXPLORING * self.length)
 
     @property
     def is_settling(self) -> bool:
-        return self.sweep > config.SETTLING * self.warmup
+        return self.sweep > config.SETTLING * self.length
 
     def adapted(self, size: float, acceptance: float, target: float) -> np.float64:
         """A proposal's size, moved towards the one that is accepted at the `target` rate.
@@ -37,7 +39,7 @@ class Progress(NamedTuple):
         This is Robbins and Monro's (1951) scheme. Its gain starts high, to recover from a poor
         start, and ends low, so that the last value holds.
         """
-        gain = 0.03 + 1.5 * (1 - self.sweep / self.warmup) ** 3
+        gain = config.LAST_GAIN + config.FIRST_GAIN * (1 - self.sweep / self.length) ** 3
         return np.float64(size * np.exp(gain * (np.nan_to_num(acceptance) - target)))
 
 
@@ -56,22 +58,29 @@ class Evidence:
 
     scorer: Scorer
     prior: ScalePrior
-    candidate_pairs: TermList
+    candidate_pairs: Terms
     scales: Globals
     local: Float[np.ndarray, " d"]
     residual: Float[np.ndarray, " n"]
     earlier: History | None
-    progress: Progress
+    warmup: Warmup
+
+    @property
+    def shared(self) -> Blocks:
+        """What is learnt of a scale that several columns share stands at the first of them."""
+        return self.scorer.problem.structure.scales
 
     @cached_property
     def threshold(self) -> Float[np.ndarray, " d"]:
         """The s above which each feature is on."""
-        return config.THRESHOLD_Z / np.sqrt(self.scorer.information)
+        return config.THRESHOLD_Z / np.sqrt(
+            self.shared.totals(self.scorer.information)[self.shared.start]
+        )
 
     @cached_property
     def size(self) -> Float[np.ndarray, " d"]:
         """Each s over its threshold."""
-        return self.scales.tau * self.local / self.threshold
+        return self.scales.tau * self.local / self.threshold * self.shared.is_first
 
     @cached_property
     def history(self) -> History:
@@ -81,7 +90,9 @@ class Evidence:
         # The prior odds of being on, times a rough Bayes factor.
         odds = tau / self.threshold * np.exp(np.minimum(z**2 / 2, 50)) / 3
         now = History(
-            flip_weight=np.where(is_on, config.ON_FLIP_WEIGHT, odds.clip(max=1)),
+            flip_weight=np.where(
+                is_on, config.ON_FLIP_WEIGHT, self.shared.totals(odds).clip(max=1)
+            ),
             inclusion_rate=is_on * 1.0,
             pair_size=self.scales.rho * tau * self.local,
         )
@@ -95,6 +106,6 @@ class Evidence:
         return self.history.inclusion_rate > config.PERSISTENT
 
     def largest_persistent(self, count: int) -> Int[np.ndarray, " count"]:
-        """Padded with d."""
+        """Padded."""
         found = largest(self.size * self.is_persistent, min(self.is_persistent.sum(), count))
-        return np.pad(found, (0, count - len(found)), constant_values=len(self.local))
+        return padded(found, count, PADDING)

@@ -1,40 +1,41 @@
 """One chain of the marginalised sampler, as a pure function of its state."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from kit._mcmc import config, schedule
-from kit._mcmc.adaptation import Evidence, History, Progress
+from kit._mcmc.adaptation import Evidence, History, Warmup
 from kit._mcmc.initialise import initial_scales
 from kit._mcmc.moves.head_nuts import GradientSums
-from kit._mcmc.moves.metropolis import Target
-from kit._mcmc.point import Point, fresh_point, moved, solve
+from kit._mcmc.point import Point
 from kit._mcmc.position import Position
-from kit._mcmc.schedule import Moves, Plan, SweepInfo
-from kit._mcmc.trace import Trace
-from kit._model.families.base import Outcome
+from kit._mcmc.schedule import Moves, SweepConfig, SweepInfo
+from kit._mcmc.surrogate import Surrogates
+from kit._mcmc.target import Sweep, Target, on_host
+from kit._mcmc.trace import Recorder, Trace
 from kit._model.parameters import Globals
+from kit._model.problem import Problem
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Problem
+from kit._model.structure import Blocks
 from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer
-from kit._solvers.base import Conditioner, Draw, Likelihood
+from kit._solvers.base import Density, Draw, Factor, Likelihood
 from kit._solvers.latent import LatentState
-from kit._solvers.surrogate import Surrogate
+from kit._util.arrays import padded
 from kit._util.jax_settings import own_settings
 from kit._util.pytree import pytree
 
-NO_COEFFICIENTS = np.zeros(0)
+_DELAYED_ACCEPTANCE = 4  # keeps these random numbers apart from a sweep's others
 
 
 @pytree
 class ChainState:
-    """All that a chain needs to go on. Between two calls of `advance` its arrays are NumPy's."""
+    """All that a chain needs to go on."""
 
     key: np.ndarray
     sweeps: int
@@ -49,12 +50,20 @@ class ChainState:
 
     @property
     def position(self) -> Position:
-        position = Position(self.key, self.sweeps, self.point.scales, self.point.local)
-        if (working := self.working) is None:
-            return position
-        return position._replace(
-            observed=working.observed, nuisance=working.nuisance, latent=working.latent
+        working = self.working
+        return Position(
+            key=self.key,
+            sweeps=self.sweeps,
+            scales=self.point.scales,
+            local=self.point.local,
+            observed=None if working is None else working.observed,
+            parameter=None if working is None else working.parameter,
+            latent=None if working is None else working.latent,
         )
+
+    def generator(self, purpose: int = 0) -> np.random.Generator:
+        """Each sweep has random numbers of its own, so where a run is cut changes nothing."""
+        return np.random.default_rng([*self.key, self.sweeps, purpose])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,20 +72,18 @@ class MarginalSampler:
 
     likelihood: Likelihood
     prior: ScalePrior
+    shared: Blocks  # as in `Target`
     scorer: Scorer
     selection: Selection
-    plan: Plan
+    plan: SweepConfig
     warmup: int
-    surrogates: tuple[Surrogate, ...] = ()
-    outcome: Outcome | None = None  # what the likelihood's data stand in for
+    surrogates: Surrogates
+    # JAX's copies of the arrays that every sweep uses, by identity, during one `advance`.
+    sent: dict[int, Any] = field(default_factory=dict)
 
     @property
     def problem(self) -> Problem:
         return self.scorer.problem
-
-    def conditioner(self, trace: Trace) -> Conditioner:
-        small = 1 / trace.globals.tau.max() if self.prior.has_locals else np.inf
-        return self.likelihood.conditioner(self.problem, small)
 
     def start(self, rng: np.random.Generator) -> ChainState:
         share = rng.uniform(0.5, 1)
@@ -86,19 +93,16 @@ class MarginalSampler:
 
     def restart(self, position: Position) -> ChainState:
         assert position.scales is not None
-        return self._untuned(position.generator(), position.scales, position.local)
+        return self._untuned(position.generator(), on_host(position.scales), position.local)
 
     def _untuned(self, rng: np.random.Generator, scales: Globals, local: np.ndarray) -> ChainState:
         evidence = self._evidence(scales, local, self.selection.residual, None, 0)
-        gradients = GradientSums.blank(len(local))
+        gradients = GradientSums.blank(self.prior, len(local))
         moves = Moves.tuned(self.plan, evidence, gradients, None)
-        with own_settings():
-            point = jax.device_get(fresh_point(self.likelihood, scales, local, moves.head.slots))
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
         return ChainState(
-            key=key,
+            key=rng.integers(2**32, size=2, dtype=np.uint32),
             sweeps=0,
-            point=point,
+            point=Point.fresh(self.likelihood, self.shared, scales, local, moves.head.size),
             moves=moves,
             history=evidence.history,
             gradients=gradients,
@@ -107,68 +111,60 @@ class MarginalSampler:
     def compilations(self, state: ChainState) -> list[Callable[[], object]]:
         def first_use(move: schedule.Move) -> None:
             with own_settings():
-                target, point, gram_cache = self._setting(state)
-                schedule.run(
-                    (move,), state.key, 0, target, point, state.moves.head.slots, gram_cache
-                )
+                self._run((move,), state)
 
         head, local = state.moves.head, state.moves.local
         if local is None:  # there is only one program
             return []
         # The same programs, with next to no work: a step of NaN diverges at once.
-        idle = replace(head, step_size=np.float64(np.nan)), replace(local, refreshes=np.int64(0))
+        idle = replace(head, step_size=np.nan), replace(local, refreshes=0)
         return [partial(first_use, move) for move in idle]
 
     def advance(
         self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[ChainState, Trace | None]:
-        kept: list[Trace] = []
+        recorder = Recorder()
+        state = replace(state, gradients=jax.tree.map(np.copy, state.gradients))
         with own_settings():
-            device = self._on_device()
-            point, moves = jax.device_put((state.point, state.moves))
-            state = replace(
-                state, point=point, moves=moves, gradients=jax.tree.map(np.copy, state.gradients)
-            )
+            constants = jax.tree.leaves((self.likelihood, self.surrogates, self.prior, self.shared))
+            sampler = replace(self, sent={id(each): jax.device_put(each) for each in constants})
             for count in range(state.sweeps, state.sweeps + sweeps):
-                before = np.asarray(state.point.local)
-                state, info = device.step(state)
+                state, info = sampler.step(state)
                 if count < self.warmup:
                     state = self._adapt(state, info)
                     if state.sweeps % config.WINDOW == 0:
-                        state = self._tune(state, device.likelihood)
+                        state = self._tune(state)
                 else:
-                    one = Trace.of_draw(before, self.draw(state), info.diverging, info.steps)
-                    kept.append(one._replace(before=NO_COEFFICIENTS) if kept else one)
+                    recorder.add(self.draw(state), info.diverging, info.steps)
                     if info.diverging:
                         moves = replace(state.moves, head=state.moves.head.backed_off())
                         state = replace(state, moves=moves)
                 if pause():
                     break
-            return jax.device_get(state), Trace.join(kept)
+        return jax.device_get(state), recorder.trace()
 
     def draw(self, state: ChainState) -> Draw:
-        scales, local = jax.device_get((state.point.scales, state.point.local))
-        return Draw(scales, local, NO_COEFFICIENTS)
+        return Draw(scales=state.point.scales, local=state.point.local)
 
     def step(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
         """One sweep, with no adaptation."""
         state, info = self._move(state)
-        point, sweeps = state.point, state.sweeps + 1
+        point, sweeps, size = state.point, state.sweeps + 1, state.moves.head.size
         if sweeps % config.REBUILD_INTERVAL == 0 and self.plan.local_moves:
-            point = fresh_point(self.likelihood, point.scales, point.local, state.moves.head.slots)
+            point = Point.fresh(self.likelihood, self.shared, point.scales, point.local, size)
         return replace(state, point=point, sweeps=sweeps), info
 
     def _move(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
         return self.move_scales(state)
 
     def move_scales(
-        self, state: ChainState, backwards: bool = False
+        self, state: ChainState, coin: np.random.Generator | None = None
     ) -> tuple[ChainState, SweepInfo]:
-        """`backwards` makes the moves in the other order. Chosen by a coin, that is reversible."""
+        """With a `coin`, the sweep is reversible."""
         if self._has_surrogate(state):
             return self._delayed_acceptance(state)
         moves = state.moves.sweep(draws=state.sweeps - self.warmup)
-        point, info = self._run(moves[::-1] if backwards else moves, state)
+        point, info = self._run(schedule.reversible(moves, coin) if coin else moves, state)
         return replace(state, point=point), info
 
     def _delayed_acceptance(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
@@ -178,68 +174,71 @@ class MarginalSampler:
         The moves are reversible, so the exact gain less the surrogate's is the log acceptance
         ratio. While the chain is far from the posterior, the surrogate only leads there.
         """
-        point, current = state.point, state.log_likelihood
+        point, current, size = state.point, state.log_likelihood, state.moves.head.size
         if np.isnan(current):
-            current = float(solve(self.likelihood, point)[0])
-        cycles = config.SURROGATE_CYCLES if state.sweeps >= self.warmup else 1
-        end, info = self._run(state.moves.palindrome(cycles), state)
-        proposed = moved(self.likelihood, point, end.scales, end.local, state.moves.head.slots)
-        value = float(solve(self.likelihood, proposed)[0])
-        gain = info.of_local[-1].log_likelihood_after - info.of_local[0].log_likelihood_before
-        chance = np.exp(np.nan_to_num(np.minimum(value - current - gain, 0), nan=-np.inf))
+            current = self._log_likelihood(point)
+        cycles = self.surrogates.cycles if state.sweeps >= self.warmup else 1
+        rng = state.generator(_DELAYED_ACCEPTANCE)
+        end, info = self._run(schedule.reversible(state.moves.cycles(cycles), rng), state)
+        proposed = point.moved(self.likelihood, self.shared, end.scales, end.local, size)
+        value = self._log_likelihood(proposed)
+        chance = np.exp(np.nan_to_num(np.minimum(value - current - info.gain, 0), nan=-np.inf))
         is_early = self._is_exploring(state) and np.isfinite(value)
-        if is_early or np.random.default_rng([*state.key, state.sweeps]).random() < chance:
+        if is_early or rng.random() < chance:
             point, current = proposed, value
         kept = 1.0 if is_early else config.SURROGATE_FORGETTING
         rate = float(kept * state.surrogate_acceptance + (1 - kept) * chance)
         return replace(state, point=point, surrogate_acceptance=rate, log_likelihood=current), info
 
+    def _factor(self, point: Point) -> Factor | None:
+        """None if rounding has left the matrix without one."""
+        try:
+            return self.likelihood.factor(point.cache(self.likelihood), point.scales)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _log_likelihood(self, point: Point) -> float:
+        factor = self._factor(point)
+        return np.nan if factor is None else float(factor.log_density)
+
     def _has_surrogate(self, state: ChainState) -> bool:
-        return state.surrogate < len(self.surrogates)
+        return state.surrogate < len(self.surrogates.in_turn)
 
     def _is_exploring(self, state: ChainState) -> bool:
-        return Progress(state.sweeps, self.warmup).is_exploring
+        return Warmup(state.sweeps, self.warmup).is_exploring
 
     def _run(self, moves: schedule.Schedule, state: ChainState) -> tuple[Point, SweepInfo]:
-        target, point, gram_cache = self._setting(state)
-        slots = state.moves.head.slots
-        return schedule.run(moves, state.key, state.sweeps, target, point, slots, gram_cache)
-
-    def _setting(self, state: ChainState) -> tuple[Target, Point, Any]:
-        """The density that the moves see, the point with its cache, and a surrogate's own."""
-        if not self._has_surrogate(state):
-            return Target(likelihood=self.likelihood, prior=self.prior), state.point, None
-        surrogate, point = self.surrogates[state.surrogate], state.point
-        tail = surrogate.cache_without(np.asarray(point.local), np.asarray(point.head))
-        point, gram_cache = jax.device_put((replace(point, tail=tail), surrogate.blank_cache()))
-        return Target(likelihood=surrogate, prior=self.prior), point, gram_cache
-
-    def _on_device(self) -> "MarginalSampler":
-        """With one transfer of each array, though the surrogates and the likelihood share some."""
-        parts = self.likelihood, self.prior, self.surrogates
-        sent = {id(leaf): jax.device_put(leaf) for leaf in jax.tree.leaves(parts)}
-        likelihood, prior, surrogates = jax.tree.map(lambda leaf: sent[id(leaf)], parts)
-        return replace(self, likelihood=likelihood, prior=prior, surrogates=surrogates)
+        """Under the surrogate, if one is in use. The point that it returns then has its cache."""
+        point, size, density = state.point, state.moves.head.size, cast(Density, self.likelihood)
+        if self._has_surrogate(state):
+            density = self.surrogates.in_turn[state.surrogate]
+            point = replace(point, tail=padded(point.tail_local, density.width))
+        host = Target(likelihood=density, prior=self.prior, shared=self.shared)
+        sweep = Sweep(
+            rng=state.generator(),
+            host=host,
+            device=jax.tree.map(lambda each: self.sent.get(id(each), each), host),
+            head_size=size,
+            memo=density.blank_memo(),
+        )
+        return schedule.run(moves, sweep, point)
 
     def _adapt(self, state: ChainState, info: SweepInfo) -> ChainState:
-        state.gradients.add(info.of_head[-1], state.moves.head, self.problem.rows.size)
-        if state.surrogate_acceptance < config.MIN_SURROGATE_ACCEPTANCE:
+        state.gradients.add(info.of_head[-1], state.moves.head, self.prior, self.problem.rows.size)
+        if state.surrogate_acceptance < self.surrogates.least_acceptance:
             state = replace(state, surrogate=state.surrogate + 1, surrogate_acceptance=1.0)
-        return replace(state, moves=state.moves.adapted(info, Progress(state.sweeps, self.warmup)))
+        return replace(state, moves=state.moves.adapted(info, Warmup(state.sweeps, self.warmup)))
 
-    def _tune(self, state: ChainState, likelihood: Likelihood) -> ChainState:
-        point = state.point
-        residual = self.likelihood.residual(self.problem, np.asarray(solve(likelihood, point)[1]))
-        earlier, scales, local = jax.device_get((state.moves, point.scales, point.local))
+    def _tune(self, state: ChainState) -> ChainState:
+        point, residual = state.point, self.selection.residual
+        scales, local = point.scales, point.local
+        if (factor := self._factor(point)) is not None:
+            residual = self.likelihood.residual(self.problem, factor)
         evidence = self._evidence(scales, local, residual, state.history, state.sweeps)
-        moves = jax.device_put(Moves.tuned(self.plan, evidence, state.gradients, earlier))
-        if len(moves.head.slots) != len(point.head):
-            point = fresh_point(likelihood, point.scales, point.local, moves.head.slots)
-        elif not np.array_equal(moves.head.slots, earlier.head.slots):
-            point = moved(likelihood, point, point.scales, point.local, moves.head.slots)
+        moves = Moves.tuned(self.plan, evidence, state.gradients, state.moves)
         return replace(
             state,
-            point=point,
+            point=point.moved(self.likelihood, self.shared, scales, local, moves.head.size),
             moves=moves,
             history=evidence.history,
             gradients=state.gradients.faded(),
@@ -261,5 +260,5 @@ class MarginalSampler:
             local=local,
             residual=residual,
             earlier=earlier,
-            progress=Progress(sweeps, self.warmup),
+            warmup=Warmup(sweeps, self.warmup),
         )

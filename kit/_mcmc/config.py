@@ -21,12 +21,16 @@ SCORED_PARTNERS = 16  # features that are on, whose pairs with every other featu
 ON_FLIP_WEIGHT = 0.2  # for a feature that is on: it leaves no residual to be scored by
 SETTLING = 0.7  # the share of warm-up after which the head is held, so its step size can settle
 EXPLORING = 0.25  # the share of warm-up spent far from the posterior
+LAST_GAIN, FIRST_GAIN = 0.03, 1.5  # of a size's log: high after a poor start, low so that it holds
 
 # NUTS on the head
-HEAD_SLOTS = (32, 128)  # each size is a program to compile, and only dense data need the second
+HEAD_SLOTS = (32, 64, 128)  # each is a program to compile, and only dense data need the larger
 SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
 HEAD_DEPTH, WHOLE_DEPTH = 5, 8  # of the tree: beside other moves, and as the only one
 FIRST_STEP_SIZE = 0.2
+# Below this ratio of the response's variance to the noise's, float32 gives the kernel's gradient to
+# about three digits of its largest entry, in half the time.
+ROUGH_SIGNAL = 1e3
 NUTS_ACCEPTANCE = 0.85  # above the usual 0.8, since a scale that turns on narrows the posterior
 GRADIENT_FORGETTING = 0.85  # slower than FORGETTING: a feature is in the head only now and then
 GRADIENT_CAP = 12  # times the present curvature; it keeps the early descent out of the masses
@@ -40,12 +44,12 @@ BACKOFF, MAX_BACKOFFS = 0.85, 6
 FLIPS, PAIR_FLIPS, RESCALES = 1.5, 0.5, 3.0
 MAX_SWAPS, SWAPS_PER_COPY = 5.0, 1.5  # by how many near copies the features that are on have
 MAX_WALKED, SWEEPS_PER_WALK = 64, 3  # persistent scales outside the head, and how often each steps
+MAX_MIXTURE = 32  # room for all of those
 BLOCK_SLOTS = 16  # scales that one proposal can change; its update then costs less than a factor
-BIRTH_LOG_MEAN = (
-    1.5  # of log(s / threshold) when a flip turns a scale on: wide enough for any effect
-)
+BIRTH_LOG_MEAN = 1.5  # of log(s / threshold) when a flip turns a scale on: room for any effect
 EVEN_SHARE = 0.05  # of the flips, spread over all features so that each can be reached
 PAIR_SLOTS = 32  # candidate pairs; beyond the best few, their weights are negligible
+LEAST_PAIR_WEIGHT = 0.01  # beside the best pair's 1, so that each is tried now and then
 SWAP_HUBS, SWAPS_PER_HUB = 64, 16  # features whose nearest columns are listed, and how many
 SWAP_POWER = 8  # of the correlation: only near copies can trade places
 OFF_SWAP_WEIGHT = 1e-6  # keeps the swap's weights positive when nothing is on
@@ -54,8 +58,8 @@ RESCALE_WIDTH = 3.0  # conditional sds; about the best for a random walk in two 
 
 # Refreshing the tail from the prior
 REFRESHES = 3  # a sweep, or one beside informed flips
+SHORT_TAIL = 100  # up to this many scales, one refresh renews most of those that matter
 REFRESH_REACH = 56  # it looks at scales above the prior's 56th largest; smaller ones barely matter
-REFRESH_SLOTS = 128  # twice that, for the old scales and the fresh, and some to spare
 MAX_BLOCKS = 40  # bounds the cost of a refresh where many scales are middling
 REFRESH_ACCEPTANCE, BUDGET_RANGE = 0.5, (0.2, 10.0)  # from one scale a block up to full blocks
 CEILING, PERSISTENT_CEILING = 5.0, 0.25  # in thresholds; a fresh draw could not replace one above
@@ -70,10 +74,27 @@ TYPICAL_BIRTH = 2.0  # s / threshold, at which a birth is scored
 MAX_LOG_ODDS = 3.0  # keeps one overrated feature from taking every proposal
 
 # Delayed acceptance
-SURROGATE_CYCLES = 2  # NUTS transitions for each exact likelihood
-MIN_SURROGATE_ACCEPTANCE = 0.3  # below it the next surrogate pays, at four times the cost
+SURROGATE_SIZES = (160, 400)  # terms; warm-up goes on to the next if too many proposals fail
+SMALL_SURROGATE, FEW_FEATURES = 48, 200  # with more features, that leaves out too much to pay
+SURROGATE_SAVING = 2.4  # how much smaller its matrix must be, to pay for choosing its terms
+RANKING_COST = 250  # of one scale, in units in which a factorisation costs its side cubed
+FEATURES_PER_HUB = 5  # the largest fifth of its features are paired with all the others
+GRAM_CACHE_COST = 3e6  # multiply-adds of a Gram matrix, below which making it anew is quicker
+# Up to this side the exact likelihood is cheap. It then checks every cycle of the moves, and a
+# surrogate saves only about half, so it must be accepted more often.
+CHEAP_SIDE = 500
+CHEAP_CYCLES, COSTLY_CYCLES = 1, 2
+CHEAP_ACCEPTANCE, COSTLY_ACCEPTANCE = 0.6, 0.3
 SURROGATE_FORGETTING = 0.95  # of its running acceptance rate, a sweep
 
 # The tail's running sums
 REBUILD_INTERVAL = 256  # sweeps between fresh sums, which clear their rounding drift
-FEATURES_PER_UPDATE = 64  # about as many as a sweep changes
+
+# The other families
+GRID_POINTS = 12  # that a move along a line chooses among; one pass over the rows scores them all
+CYCLE_OPERATIONS = 1e9  # for all cycles of the latent values after one sweep: about what that costs
+MAX_PARTICLES, PARTICLE_ELEMENTS = 64, 2**19  # in all, they cost about one factorisation
+ROTATIONS = 2  # of the latent vector a sweep, so that it moves even if no particle is chosen
+# A kept draw's working data are this many times as precise as the likelihood. Effects read from
+# them have the posterior's variance to within about 0.25%.
+SHARPNESS = 100.0

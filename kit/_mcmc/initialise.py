@@ -5,7 +5,7 @@ import numpy as np
 from kit._mcmc import config
 from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import MAIN
+from kit._model.terms import NO_FACTOR
 from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer
 
@@ -19,19 +19,24 @@ def initial_scales(
     kept = (rng.random(found.terms.size) < share) | is_beyond_doubt
     left_out = rows.combine(found.terms, found.effects * ~kept)
     noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
-    spreads = rng.uniform(-1, 1, len(DECLARED)) * [each.start_spread for each in DECLARED]
-    scattered = [each.start(prior, noise) for each in DECLARED] * np.exp(spreads)
-    scales = Globals(*np.array(prior.with_pinned(Globals(*scattered))))
+
+    def scattered(name: str) -> float:
+        declaration = DECLARED[name]
+        factor = np.exp(rng.uniform(-1, 1) * declaration.start_spread)
+        return factor * declaration.start(prior, noise)
+
+    scales = prior.with_fixed(Globals(values={name: scattered(name) for name in prior.sampled}))
+    scales, shared = scales.map(np.float64), scorer.problem.structure.scales
     if not prior.has_locals:
         return scales, np.ones(len(information))
 
     on = config.THRESHOLD_Z / np.sqrt(information) / scales.tau
     raw = np.tan(np.arctan(on) * (1 - rng.random(len(on))))  # the prior below `on`
-    first, second = found.terms.take(kept)
+    first, second = found.terms.take(kept).factors.T
     size = np.abs(found.effects[kept]) / scales.sigma * np.exp(rng.uniform(-1, 1, len(first)))
-    is_product = second != MAIN
+    is_product = second != NO_FACTOR
     ratio = np.where(first == second, scales.square, scales.rho)
     size[is_product] = np.sqrt(size / ratio)[is_product]
-    np.maximum.at(raw, first, size / scales.tau)
-    np.maximum.at(raw, second[is_product], size[is_product] / scales.tau)
-    return scales, prior.effective(raw, scales)
+    np.maximum.at(raw, shared.start[first], size / scales.tau)
+    np.maximum.at(raw, shared.start[second[is_product]], size[is_product] / scales.tau)
+    return scales, prior.effective(raw[shared.start], scales)

@@ -2,24 +2,24 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
-import optax
+from scipy.optimize import minimize
 
-from kit._mcmc.chain import NO_COEFFICIENTS, MarginalSampler
+from kit._mcmc.chain import MarginalSampler
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.initialise import initial_scales
-from kit._mcmc.point import cache_of
-from kit._mcmc.trace import Trace
+from kit._mcmc.target import Target, on_host, program
+from kit._mcmc.trace import Recorder, Trace
 from kit._model.parameters import Globals
-from kit._model.terms import Array
 from kit._search.scores import largest
-from kit._solvers.base import Draw
+from kit._solvers.base import Draw, updated
 from kit._util import stopping
-from kit._util.compiled import compiled
+from kit._util.arrays import PADDING, Array, padded, put
+from kit._util.compiled import keeping_programs
+from kit._util.jax_settings import own_settings
 
 MAX_STEPS = 300
 CANDIDATES = 32  # features that are optimised besides those found
@@ -27,7 +27,7 @@ GRADIENT_TOLERANCE = 0.02  # a fiftieth of a posterior sd, or less, along each c
 # Shares of a mode's noise to hand to many small main effects, and to many small pairs.
 MAIN_SHARES, PAIR_SHARES = (0.02, 0.15, 0.45), (0.0, 0.15, 0.45)
 NEARLY_AS_HIGH = 5.0  # in log density; from further below, a climb seldom ends higher
-_OPTIMIZER = optax.lbfgs()
+RESTARTS = 5  # of L-BFGS, whose line search gives up where rounding leaves no density
 
 
 class _Peak(NamedTuple):
@@ -37,7 +37,7 @@ class _Peak(NamedTuple):
     has_settled: bool
 
 
-def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> Trace:
+def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> Trace | None:
     """One draw, marked as diverging if the optimiser did not settle.
 
     The features found and the best of the rest are optimised. Every other log λ stays at its
@@ -50,80 +50,83 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> Trace:
     scales, start = initial_scales(rng, prior, sampler.scorer, found, share=1.0)
     z = sampler.scorer.best_z(found.residual, found.terms.features[:16])
     z[found.terms.features] = np.inf
+    shared, likelihood = sampler.problem.structure.scales, sampler.likelihood
     size = (CANDIDATES + len(found.terms.features)) * prior.has_locals
-    head = np.sort(largest(z, size))
-    local = np.full(len(start), prior.effective(1.0, scales))
-    local[found.terms.features] = start[found.terms.features]
-    tail_local = local.copy()
-    tail_local[head] = 0.0
-    # Padding keeps the shapes, and so the compiled step, the same from one data set to the next.
-    head = np.pad(head, (0, -len(head) % (2 * CANDIDATES)), constant_values=len(local))
-
-    tail = cache_of(sampler.likelihood, tail_local)
-    space = HeadSpace(sampler.likelihood, prior, tail, tail_local, head, 0.0, np.ones(len(head)))
-    space = jax.device_put(space)
-    peak = _climb(space, scales, np.append(local, 0.0)[head])
-    heights = [(float(_potential(space, *each)), each) for each in _denser(sampler, peak)]
-    potential, best = min(heights, key=lambda each: np.nan_to_num(each[0], nan=np.inf))
-    if potential < peak.potential + NEARLY_AS_HIGH:
-        other = _climb(space, *best)
-        peak = other if other.potential < peak.potential - GRADIENT_TOLERANCE else peak
-    real = head < len(local)
-    local[head[real]] = peak.head_local[real]
-    draw = Draw(peak.scales, local, NO_COEFFICIENTS)
-    return Trace.of_draw(local, draw, not peak.has_settled, 0)
-
-
-def _climb(space: HeadSpace, scales: Globals, head_local: np.ndarray) -> _Peak:
-    position, state = _begin(space, scales, head_local)
-    for _ in range(MAX_STEPS):
-        stopping.check()
-        position, state, steepness, (scales, head_local) = _step(space, position, state)
-        if not steepness > GRADIENT_TOLERANCE:
-            break
-    return _Peak(
-        scales=Globals(*map(np.float64, scales)),
-        head_local=np.asarray(head_local),
-        potential=float(optax.tree_utils.tree_get(state, "value")),
-        has_settled=float(steepness) <= GRADIENT_TOLERANCE,
+    head = np.unique(shared.start[largest(z, size)])
+    is_found = np.isin(shared.start, shared.start[found.terms.features])
+    local = np.where(is_found, start, prior.effective(1.0, scales))
+    tail_local = local * ~np.isin(shared.start, head)
+    # Padding keeps the shapes, and so the program, the same from one data set to the next.
+    head = padded(head, len(head) + -len(head) % (2 * CANDIDATES), PADDING)
+    space = HeadSpace(
+        tail=updated(likelihood, likelihood.empty(), 0 * local, tail_local),
+        tail_local=padded(tail_local, likelihood.width),
+        head=head,
+        cut=np.float64(0),
+        centred=np.ones(len(head)),
     )
+    target = Target(likelihood=likelihood, prior=prior, shared=sampler.shared)
+    with own_settings(), keeping_programs(), np.errstate(all="ignore"):
+        climber = _Climber(space, target)
+        peak = climber.climb(scales, local[head])
+        heights = [(climber.potential_at(*each), each) for each in _denser(sampler, peak)]
+        potential, best = min(heights, key=lambda each: each[0])
+        if potential < peak.potential + NEARLY_AS_HIGH:
+            other = climber.climb(*best)
+            peak = other if other.potential < peak.potential - GRADIENT_TOLERANCE else peak
+    recorder, local = Recorder(), put(local, *shared.spread(head, peak.head_local))
+    recorder.add(Draw(scales=peak.scales, local=local), not peak.has_settled, 0)
+    return recorder.trace()
+
+
+class _Climber:
+    def __init__(self, space: HeadSpace, target: Target) -> None:
+        self.space, self.target = space, target
+        self.sent_space, self.sent_target = jax.device_put((space, target))
+
+    def potential_at(self, scales: Globals, head_local: np.ndarray) -> float:
+        return self._potential(self.space.encode(self.target.prior, scales, head_local))[0]
+
+    def climb(self, scales: Globals, head_local: np.ndarray) -> _Peak:
+        position = self.space.encode(self.target.prior, scales, head_local)
+        options = {"maxiter": MAX_STEPS, "gtol": GRADIENT_TOLERANCE, "ftol": 0.0}
+        for _ in range(RESTARTS * bool(len(position))):
+            found = minimize(
+                self._potential, position, jac=True, method="L-BFGS-B", options=options
+            )
+            position = found.x
+            if found.nit >= MAX_STEPS or abs(found.jac).max() <= GRADIENT_TOLERANCE:
+                break
+        potential, gradient = self._potential(position)
+        scales, head_local, _ = self.space.decode(self.target, position)
+        has_settled = potential < np.inf and abs(gradient).max(initial=0) <= GRADIENT_TOLERANCE
+        return _Peak(on_host(scales), head_local, potential, has_settled)
+
+    def _potential(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        stopping.check()
+        value, gradient = jax.device_get(_potential(self.sent_space, self.sent_target, position))
+        if not np.isfinite(value + gradient.sum()):
+            return np.inf, np.zeros_like(position)
+        return float(value), gradient
 
 
 def _denser(sampler: MarginalSampler, peak: _Peak) -> Iterator[tuple[Globals, np.ndarray]]:
     """Points at which the peak's large effects keep their sizes, and the rest explain more."""
-    old, free = peak.scales, sampler.prior.free
+    old, sampled = peak.scales, sampler.prior.sampled
     breadth = sampler.scorer.information.sum() / sampler.problem.rows.size  # D, if standardised
     for of_mains, of_pairs in itertools.product(
-        MAIN_SHARES, PAIR_SHARES[: None if free.rho else 1]
+        MAIN_SHARES, PAIR_SHARES[: None if "rho" in sampled else 1]
     ):
         left = 1 - of_mains - of_pairs
-        sigma = old.sigma * np.sqrt(left) if free.sigma else old.sigma
-        tau = np.sqrt(of_mains / left / breadth) if free.tau else old.tau
-        rho = np.sqrt(2 * of_pairs / left) / breadth / tau**2 if of_pairs else old.rho
+        sigma = old.sigma * np.sqrt(left) if "sigma" in sampled else old.sigma
+        tau = np.sqrt(of_mains / left / breadth) if "tau1" in sampled else old.tau
+        scales = old.updated(sigma=sigma, tau1=tau)
+        if of_pairs:
+            scales = scales.updated(rho=np.sqrt(2 * of_pairs / left) / breadth / tau**2)
         held = peak.head_local * (old.sigma * old.tau) / (sigma * tau)
-        yield (
-            old._replace(sigma=sigma, tau=tau, rho=rho),
-            np.maximum(held, peak.head_local.clip(max=1)),
-        )
+        yield scales, np.maximum(held, peak.head_local.clip(max=1))
 
 
-@compiled()
-def _potential(space: HeadSpace, scales: Globals, head_local: Array) -> Array:
-    return space.potential(space.encode(scales, head_local))
-
-
-@compiled()
-def _begin(space: HeadSpace, scales: Globals, head_local: Array) -> tuple[Array, optax.OptState]:
-    position = space.encode(scales, head_local)
-    return position, jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), _OPTIMIZER.init(position))
-
-
-@compiled()
-def _step(space: HeadSpace, position: Array, state: optax.OptState) -> tuple:
-    potential = partial(HeadSpace.potential, space)
-    value, gradient = optax.value_and_grad_from_state(potential)(position, state=state)
-    update, state = _OPTIMIZER.update(
-        gradient, state, position, value=value, grad=gradient, value_fn=potential
-    )
-    steepness = abs(optax.tree_utils.tree_get(state, "grad")).max()
-    return position + update, state, steepness, space.decode(position + update)[:2]
+@program
+def _potential(space: HeadSpace, target: Target, position: Array) -> tuple[Array, Array]:
+    return space.potential(target, position, None)[:2]

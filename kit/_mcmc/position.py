@@ -1,19 +1,19 @@
 """Where a chain is, which every release can go on from, and the tuning that it may have to drop."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from kit._model.parameters import Globals
-from kit._model.terms import Observed
+from kit._model.problem import GaussianData
 
 if TYPE_CHECKING:
     from kit._mcmc.sampler import Sampler, State
 
-# Raise it when a field of a chain's state changes its meaning or its shape. A change of the fields'
-# names is noticed without that.
+# Raise it when a field of a chain's state changes its meaning or its shape, as with another padding
+# or other surrogates. A change of the fields' names is noticed without that.
 SAMPLER_VERSION = 1
 _RESTART = 3  # keeps these random numbers apart from those of the chain's sweeps
 
@@ -31,14 +31,15 @@ class Tuning(NamedTuple):
         )
 
 
-class Position(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Position:
     key: np.ndarray
     sweeps: int
     scales: Globals | None  # the explicit reference keeps them with its tuning
     local: Float[np.ndarray, " d"]
     # For a family that is sampled exactly:
-    observed: Observed | None = None
-    nuisance: float | None = None
+    observed: GaussianData | None = None
+    parameter: float | None = None
     latent: Float[np.ndarray, " n+p"] | None = None
     tuning: Tuning | None = None  # as it was read from a file
 
@@ -52,6 +53,8 @@ class Position(NamedTuple):
 
     def resumed(self, sampler: "Sampler") -> "State":
         """The state as it was saved; or if its tuning is stale, one that will warm up again."""
+        import jax
+
         untuned, tuning = sampler.restart(self), self.tuning
         paths = _by_path(untuned).keys()
         if (
@@ -66,5 +69,7 @@ class Position(NamedTuple):
 
 
 def _by_path(state: "State") -> dict[str, Any]:
+    import jax
+
     leaves = jax.tree.leaves_with_path(state)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

@@ -1,4 +1,4 @@
-"""What running chains and reading their draws need from a sampler."""
+"""What running chains needs from a sampler."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -7,10 +7,7 @@ import numpy as np
 
 from kit._mcmc.position import Position
 from kit._mcmc.trace import Trace
-from kit._model.families.base import Outcome
-from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Problem
-from kit._solvers.base import Conditioner
+from kit._model.problem import Problem
 
 State = Any  # a pytree of NumPy arrays and numbers, with `sweeps` and a `position`
 
@@ -18,12 +15,6 @@ State = Any  # a pytree of NumPy arrays and numbers, with `sweeps` and a `positi
 class Sampler(Protocol):
     @property
     def problem(self) -> Problem: ...
-
-    @property
-    def prior(self) -> ScalePrior: ...
-
-    @property
-    def outcome(self) -> Outcome | None: ...
 
     @property
     def warmup(self) -> int: ...
@@ -40,5 +31,3 @@ class Sampler(Protocol):
         self, state: State, sweeps: int, pause: Callable[[], bool] = ...
     ) -> tuple[State, Trace | None]:
         """Run `sweeps` more, or fewer if `pause` says so. Where a run is cut changes nothing."""
-
-    def conditioner(self, trace: Trace) -> Conditioner: ...

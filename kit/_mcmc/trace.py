@@ -1,20 +1,24 @@
 """A chain's kept draws. A sweep changes few local scales, so only the changes are stored."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from kit._model.parameters import Globals
-from kit._model.terms import Observed
+from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
 from kit._util import stopping
 
+_BY_DRAW = ("change_counts", "coefficients", "diverging", "steps", "observed", "parameter")
 
-class Trace(NamedTuple):
-    before: Float[np.ndarray, " d"]  # the local scales just before the first draw
-    scales: Float[np.ndarray, "draws g"]
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    before: Float[np.ndarray, " d"]  # the local scales that the first draw's changes apply to
+    scales: Globals  # each an array over the draws
     change_counts: Int[np.ndarray, " draws"]
     changed: Int[np.ndarray, " changes"]
     changed_to: Float[np.ndarray, " changes"]
@@ -22,23 +26,7 @@ class Trace(NamedTuple):
     diverging: Bool[np.ndarray, " draws"]
     steps: Int[np.ndarray, " draws"]
     observed: Float[np.ndarray, "draws 2 n"] | None = None
-    nuisance: Float[np.ndarray, " draws"] | None = None
-
-    @classmethod
-    def of_draw(cls, before: np.ndarray, draw: Draw, diverging: bool, steps: int) -> "Trace":
-        changed = np.flatnonzero(draw.local != before).astype(np.int32)
-        return cls(
-            before,
-            np.array([draw.scales], float),
-            np.array([len(changed)]),
-            changed,
-            draw.local[changed],
-            draw.coefficients[None],
-            np.array([diverging], bool),
-            np.array([steps], int),
-            None if draw.observed is None else np.array([draw.observed]),
-            None if draw.nuisance is None else np.array([draw.nuisance], float),
-        )
+    parameter: Float[np.ndarray, " draws"] | None = None
 
     @staticmethod
     def join(traces: Sequence["Trace | None"]) -> "Trace | None":
@@ -46,17 +34,21 @@ class Trace(NamedTuple):
         kept = [trace for trace in traces if trace is not None]
         if not kept:
             return None
-        parts = zip(*(trace[1:] for trace in kept), strict=True)
-        joined: list[Any] = [None if part[0] is None else np.concatenate(part) for part in parts]
-        return Trace(kept[0].before, *joined)
+        joined = {
+            name: np.concatenate([getattr(trace, name) for trace in kept])
+            for name in (*_BY_DRAW, "changed", "changed_to")
+            if getattr(kept[0], name) is not None
+        }
+        scales = Globals.combined(np.concatenate, [trace.scales for trace in kept])
+        return replace(kept[0], scales=scales, **joined)
 
     def after(self, earlier: "Trace") -> "Trace":
-        """With its first draw stored as changes from the last of `earlier`. A chain may have
-        warmed up again between the two."""
+        """With its first draw stored as changes from the last of `earlier`."""
         last = earlier.before.copy()
         last[earlier.changed] = earlier.changed_to  # of repeated indices, the last holds
         moved = np.flatnonzero(last != self.before).astype(np.int32)
-        return self._replace(
+        return replace(
+            self,
             before=last,
             change_counts=self.change_counts + len(moved) * (np.arange(self.size) == 0),
             changed=np.concatenate([moved, self.changed]),
@@ -65,25 +57,18 @@ class Trace(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.scales)
-
-    @property
-    def globals(self) -> Globals:
-        return Globals(*self.scales.T)
+        return len(self.change_counts)
 
     def first(self, count: int) -> "Trace":
         """The first `count` draws, without a copy."""
         changes = self.change_counts[:count].sum()
-        return self._replace(
-            scales=self.scales[:count],
-            change_counts=self.change_counts[:count],
+        arrays = {name: getattr(self, name) for name in _BY_DRAW}
+        return replace(
+            self,
+            scales=self.scales.map(lambda values: values[:count]),
             changed=self.changed[:changes],
             changed_to=self.changed_to[:changes],
-            coefficients=self.coefficients[:count],
-            diverging=self.diverging[:count],
-            steps=self.steps[:count],
-            observed=None if self.observed is None else self.observed[:count],
-            nuisance=None if self.nuisance is None else self.nuisance[:count],
+            **{name: array[:count] for name, array in arrays.items() if array is not None},
         )
 
     def draws(self, every: int = 1) -> Iterator[Draw]:
@@ -93,8 +78,39 @@ class Trace(NamedTuple):
             local[self.changed[start:end]] = self.changed_to[start:end]
             if at % every == 0:
                 stopping.check()  # every pass over the draws comes through here
-                observed = None if self.observed is None else Observed(*self.observed[at])
-                nuisance = None if self.nuisance is None else self.nuisance[at]
                 yield Draw(
-                    Globals(*self.scales[at]), local, self.coefficients[at], observed, nuisance
+                    scales=self.scales.map(itemgetter(at)),
+                    local=local,
+                    coefficients=self.coefficients[at],
+                    observed=None if self.observed is None else GaussianData(*self.observed[at]),
+                    parameter=None if self.parameter is None else self.parameter[at],
                 )
+
+
+class Recorder:
+    """Gathers draws into a `Trace`."""
+
+    def __init__(self) -> None:
+        self._stretches: list[Trace] = []
+        self._last: np.ndarray | None = None
+
+    def add(self, draw: Draw, diverging: bool, steps: int) -> None:
+        last = draw.local if self._last is None else self._last
+        changed = np.flatnonzero(draw.local != last).astype(np.int32)
+        one = Trace(
+            before=self._stretches[0].before if self._stretches else last,
+            scales=draw.scales.map(lambda value: np.array([value], float)),
+            change_counts=np.array([len(changed)]),
+            changed=changed,
+            changed_to=draw.local[changed],
+            coefficients=draw.coefficients[None],
+            diverging=np.array([diverging], bool),
+            steps=np.array([steps], int),
+            observed=None if draw.observed is None else np.array([draw.observed]),
+            parameter=None if draw.parameter is None else np.array([draw.parameter], float),
+        )
+        self._stretches.append(one)
+        self._last = draw.local
+
+    def trace(self) -> Trace | None:
+        return Trace.join(self._stretches)

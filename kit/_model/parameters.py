@@ -1,13 +1,15 @@
 """The global scales, each declared once: its prior, its start, and how moves carry it along."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
 import numpy as np
 
-from kit._model.terms import Array
+from kit._model.priors import PriorOptions
+from kit._model.structure import TermStructure
+from kit._util.arrays import Array, namespace
+from kit._util.pytree import pytree
 
 if TYPE_CHECKING:
     from kit._model.scale_prior import ScalePrior
@@ -15,49 +17,99 @@ if TYPE_CHECKING:
 NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
 
 
-class Globals(NamedTuple):
-    """Something for each scale that all features share. A value that the model lacks stays at 1."""
+@pytree
+class Globals:
+    """The scales that all features share, by their names in `DECLARED`. It holds only those that
+    the model has, in no order. Any other reads as 1."""
 
-    sigma: Array
-    tau: Array  # τ₁
-    rho: Array  # τ₂ / τ₁²
-    square: Array  # q, which is to squares what ρ is to pairs
-    slab: Array  # m
+    values: dict[str, Array]
+
+    @classmethod
+    def of(cls, **values: Array) -> "Globals":
+        return cls(values=values)
+
+    @classmethod
+    def combined(
+        cls, combine: Callable[[list[Array]], Array], each: Sequence["Globals"]
+    ) -> "Globals":
+        """Such as by `np.stack`."""
+        return cls(values={name: combine([one[name] for one in each]) for name in each[0].values})
+
+    def __getitem__(self, name: str) -> Array:
+        return self.values.get(name, 1.0)
+
+    @property
+    def sigma(self) -> Array:
+        return self["sigma"]
+
+    @property
+    def tau(self) -> Array:
+        return self["tau1"]
+
+    @property
+    def rho(self) -> Array:
+        """τ₂ / τ₁²."""
+        return self["rho"]
+
+    @property
+    def square(self) -> Array:
+        """q, which is to squares what ρ is to pairs."""
+        return self["q"]
+
+    @property
+    def slab(self) -> Array:
+        return self["slab"]
+
+    def updated(self, **values: Array) -> "Globals":
+        return Globals(values=self.values | values)
+
+    def map(self, function: Callable[[Array], Array]) -> "Globals":
+        return Globals(values={name: function(value) for name, value in self.values.items()})
+
+    def along_sigma(self, factor: Array) -> "Globals":
+        """With σ multiplied by `factor`, and every effect's prior size as it was."""
+        return self._carried(factor, lambda declaration: declaration.with_sigma)
+
+    def along_effects(self, factor: Array) -> "Globals":
+        """With every shrunk effect's prior size multiplied by `factor`, and σ as it was."""
+        return self._carried(factor, lambda declaration: declaration.with_effects)
+
+    def _carried(self, factor: Array, power: Callable[["Declaration"], int]) -> "Globals":
+        items = self.values.items()
+        return Globals(values={name: old * factor ** power(DECLARED[name]) for name, old in items})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    key: str  # in a saved file
     public_name: str
     tau_power: int = 0  # users see the value times this power of τ₁
     is_judged: bool = False  # by the verdict
+    exists: Callable[[TermStructure, PriorOptions], bool]  # in a model
     log_prior: Callable[["ScalePrior", Globals], Array]  # of its log, up to a constant
     start: Callable[["ScalePrior", float], float]  # given the noise that forward selection leaves
     start_spread: float  # of its log, between the chains
-    curvature: Callable[
-        [int, int], float
-    ]  # a guess for its log, given the rows and the head's size
-    # Its power of the factor by which σ grows while every effect keeps its size, and of the factor
-    # by which every shrunk effect grows while σ does not.
+    # A guess for its log, given the rows and the head's size.
+    curvature: Callable[[int, int], float]
+    # Its power of the factor in `Globals.along_sigma`, and in `Globals.along_effects`.
     with_sigma: int
     with_effects: int
 
 
 def log_half_cauchy(value: Array) -> Array:
     """The density of log x at x = value, for x ~ C⁺(1)."""
-    return np.log(2 / np.pi) - jnp.log(value + 1 / value)
+    return np.log(2 / np.pi) - namespace(value).log(value + 1 / value)
 
 
 def _log_root_inverse_gamma(value: Array, shape: float, rate: float) -> Array:
     """The density of log x at x = value, for x² ~ IG(shape, rate), up to a constant."""
-    return -2 * shape * jnp.log(value) - rate / value**2
+    return -2 * shape * namespace(value).log(value) - rate / value**2
 
 
 def _noise_prior(prior: "ScalePrior", scales: Globals) -> Array:
     sigma = scales.sigma
     if prior.inverse_gamma_noise:
         return _log_root_inverse_gamma(sigma, 2.0, 2.0)
-    return jnp.log(sigma) - sigma**2 / 2 - (NOISE_FLOOR / sigma) ** 2
+    return namespace(sigma).log(sigma) - sigma**2 / 2 - (NOISE_FLOOR / sigma) ** 2
 
 
 def _tau_prior(prior: "ScalePrior", scales: Globals) -> Array:
@@ -70,20 +122,21 @@ def _slab_prior(prior: "ScalePrior", value: Array) -> Array:
     return _log_root_inverse_gamma(value, shape, shape * prior.slab_scale**2)
 
 
-def _product_scale(key: str, public_name: str, field: str, is_judged: bool) -> Declaration:
+def _product_scale(
+    name: str, public_name: str, is_judged: bool, has_terms: Callable[[TermStructure], bool]
+) -> Declaration:
     """The scale of the pairs or of the squares, over τ₁²."""
 
     def log_prior(prior: "ScalePrior", scales: Globals) -> Array:
-        ratio = getattr(scales, field)
         if prior.regularized:
-            return _slab_prior(prior, ratio * scales.slab**2 / scales.sigma)  # ξ
-        return log_half_cauchy(ratio * scales.tau ** (2 - prior.coupling))
+            return _slab_prior(prior, scales[name] * scales.slab**2 / scales.sigma)  # ξ
+        return log_half_cauchy(scales[name] * scales.tau ** (2 - prior.coupling))
 
     return Declaration(
-        key=key,
         public_name=public_name,
         tau_power=2,
         is_judged=is_judged,
+        exists=lambda structure, options: has_terms(structure),
         log_prior=log_prior,
         start=lambda prior, noise: noise / prior.slab_scale if prior.regularized else 0.3,
         start_spread=1.5,
@@ -93,11 +146,12 @@ def _product_scale(key: str, public_name: str, field: str, is_judged: bool) -> D
     )
 
 
-DECLARED = Globals(
-    sigma=Declaration(
-        key="sigma",
+# These names are part of the saved format.
+DECLARED = {
+    "sigma": Declaration(
         public_name="sigma",
         is_judged=True,
+        exists=lambda structure, options: True,
         log_prior=_noise_prior,
         start=lambda prior, noise: noise,
         start_spread=0.2,
@@ -105,10 +159,10 @@ DECLARED = Globals(
         with_sigma=1,
         with_effects=0,
     ),
-    tau=Declaration(
-        key="tau1",
+    "tau1": Declaration(
         public_name="tau1",
         is_judged=True,
+        exists=lambda structure, options: True,
         log_prior=_tau_prior,
         start=lambda prior, noise: prior.tau0,
         start_spread=1.5,
@@ -116,11 +170,15 @@ DECLARED = Globals(
         with_sigma=-1,
         with_effects=1,
     ),
-    rho=_product_scale("rho", "tau2", "rho", is_judged=True),
-    square=_product_scale("q", "tau_squares", "square", is_judged=False),
-    slab=Declaration(
-        key="slab",
+    "rho": _product_scale(
+        "rho", "tau2", is_judged=True, has_terms=lambda each: each.pair_count > 0
+    ),
+    "q": _product_scale(
+        "q", "tau_squares", is_judged=False, has_terms=lambda each: each.has_squares
+    ),
+    "slab": Declaration(
         public_name="slab",
+        exists=lambda structure, options: options.regularized,
         log_prior=lambda prior, scales: _slab_prior(prior, scales.slab),
         start=lambda prior, noise: prior.slab_scale,
         start_spread=0.3,
@@ -128,10 +186,4 @@ DECLARED = Globals(
         with_sigma=0,
         with_effects=1,
     ),
-)
-
-
-def along_sigma(scales: Globals, factor: Array) -> Globals:
-    """With σ multiplied by `factor`, and every effect's prior size as it was."""
-    pairs = zip(DECLARED, scales, strict=True)
-    return Globals(*(value * factor**each.with_sigma for each, value in pairs))
+}

@@ -1,8 +1,9 @@
 """The priors that users choose between. They hold settings only; `scale_prior` has the maths."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Real
+from typing import NamedTuple, assert_never
 
 from kit._errors import InputError
 
@@ -68,6 +69,31 @@ class Ridge:
 
 
 Prior = Horseshoe | RegularizedHorseshoe | Ridge
+
+
+class PriorOptions(NamedTuple):
+    """What any prior comes to. None stands for a default."""
+
+    expected: float | None = None
+    tau1: float | None = None
+    sigma: str | float = "half_normal"
+    coupling: int = 2
+    slab_scale: float | None = None
+    slab_df: float | None = None
+    has_locals: bool = True
+    regularized: bool = False
+
+    @classmethod
+    def of(cls, prior: Prior) -> "PriorOptions":
+        given = {name: value for name, value in asdict(prior).items() if name in cls._fields}
+        match prior:
+            case Horseshoe():
+                return cls(**given)
+            case RegularizedHorseshoe():
+                return cls(**given, regularized=True)
+            case Ridge():
+                return cls(**given, has_locals=False)
+        assert_never(prior)
 
 
 def _is_positive(value: object) -> bool:

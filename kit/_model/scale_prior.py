@@ -4,25 +4,22 @@ A feature's effective scale is s = τ₁·local. Its raw scale λ is half-Cauchy
 under the regularised horseshoe, which bends `local` towards an upper bound.
 """
 
-from dataclasses import dataclass, field
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from kit._errors import InputError
 from kit._model.families.base import Outcome
 from kit._model.parameters import DECLARED, Globals
-from kit._model.priors import Prior, RegularizedHorseshoe, Ridge
-from kit._model.terms import MAIN, UNPENALISED_VARIANCE, Array, Problem, TermList
+from kit._model.priors import Prior, PriorOptions
+from kit._model.problem import Problem
+from kit._util.arrays import Array, namespace
+from kit._util.pytree import pytree, static
 
 SLAB_SCALE, SLAB_DF = 2.0, 8.0
 EVENTS_PER_LARGE_EFFECT = 5
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class ScalePrior:
     """A prior, resolved for one problem."""
 
@@ -31,74 +28,60 @@ class ScalePrior:
     information: float  # of a standardised column, times σ²: N for a continuous y
     slab_scale: float
     slab_df: float
-    pinned: Globals  # the values of the globals that are not free
-    free: Globals = field(metadata={"static": True})  # whether each is sampled
-    inverse_gamma_noise: bool = field(metadata={"static": True})
-    coupling: int = field(metadata={"static": True})
-    has_locals: bool = field(metadata={"static": True})
-    regularized: bool = field(metadata={"static": True})
+    fixed: dict[str, float]  # σ and τ₁, if they are not sampled
+    sampled: tuple[str, ...] = static()  # the other global scales, in the order of any vector
+    inverse_gamma_noise: bool = static()
+    coupling: int = static()
+    has_locals: bool = static()
+    regularized: bool = static()
 
     @classmethod
     def resolve(
         cls, prior: Prior, problem: Problem, outcome: Outcome | None = None
     ) -> "ScalePrior":
-        structure = problem.structure
-        d = len(structure.main_features) or len(structure.kind)
-        expected = getattr(prior, "expected", None) or min(5, d / 2)
+        structure, options = problem.structure, PriorOptions.of(prior)
+        d = len(structure.main_features) or len(structure.role)
+        expected = options.expected or min(5, d / 2)
         if expected >= d:
             raise InputError(
                 f"expected={expected} is not below the number of features, {d}. "
                 f"Give a number between 0 and {d}, or leave it out."
             )
-        regularized = isinstance(prior, RegularizedHorseshoe)
-        sigma, tau = getattr(prior, "sigma", "half_normal"), getattr(prior, "tau1", None)
-        information = float(problem.rows.size)
-        if outcome is not None and not outcome.kind.has_sigma:
+        sigma, tau, information = options.sigma, options.tau1, float(problem.rows.size)
+        if outcome is not None and not outcome.family.has_sigma:
             if not isinstance(sigma, str) and sigma != 1:
                 raise InputError(
-                    f'the prior fixes sigma={sigma}, but family="{outcome.family}" has no noise '
-                    "scale. Leave sigma out."
+                    f'the prior fixes sigma={sigma}, but family="{outcome.family.name}" has no '
+                    "noise scale. Leave sigma out."
                 )
             sigma, information = 1.0, float(problem.observed.precision.sum())
-        free_sigma = isinstance(sigma, str)
+        fixed = {} if isinstance(sigma, str) else {"sigma": float(sigma)}
+        fixed |= {} if tau is None else {"tau1": float(tau)}
+        names = [name for name, each in DECLARED.items() if each.exists(structure, options)]
         tau0, ceiling = float(expected / (d - expected) / information**0.5), np.inf
-        if regularized and outcome is not None:
-            ceiling = max(tau0, _tau_ceiling(outcome.kind.cases(outcome), d))
+        if options.regularized and outcome is not None:
+            ceiling = max(tau0, _tau_ceiling(outcome.family.cases(outcome), d))
         return cls(
             tau0=tau0,
             tau_ceiling=ceiling,
             information=information,
-            slab_scale=float(getattr(prior, "slab_scale", None) or SLAB_SCALE),
-            slab_df=float(getattr(prior, "slab_df", None) or SLAB_DF),
-            pinned=Globals(
-                sigma=1.0 if free_sigma else float(sigma),
-                tau=float(tau or 1),
-                rho=1.0,
-                square=1.0,
-                slab=1.0,
-            ),
-            free=Globals(
-                sigma=free_sigma,
-                tau=tau is None,
-                rho=structure.pair_count > 0,
-                square=structure.has_squares,
-                slab=regularized,
-            ),
+            slab_scale=float(options.slab_scale or SLAB_SCALE),
+            slab_df=float(options.slab_df or SLAB_DF),
+            fixed=fixed,
+            sampled=tuple(name for name in names if name not in fixed),
             inverse_gamma_noise=sigma == "inverse_gamma",
-            coupling=int(getattr(prior, "coupling", 2)),
-            has_locals=not isinstance(prior, Ridge),
-            regularized=regularized,
+            coupling=int(options.coupling),
+            has_locals=options.has_locals,
+            regularized=options.regularized,
         )
 
     def log_density(self, scales: Globals) -> Array:
-        """Of the logs of the free globals, up to a constant."""
-        declared = zip(DECLARED, self.free, strict=True)
-        return sum(each.log_prior(self, scales) for each, is_free in declared if is_free)
+        """Of the logs of the sampled globals, up to a constant."""
+        return sum((DECLARED[name].log_prior(self, scales) for name in self.sampled), 0.0)
 
-    def with_pinned(self, scales: Globals) -> Globals:
+    def with_fixed(self, scales: Globals) -> Globals:
         """With those that are not sampled back at their values."""
-        choices = zip(self.free, scales, self.pinned, strict=True)
-        return Globals(*(value if is_free else pinned for is_free, value, pinned in choices))
+        return scales.updated(**self.fixed)
 
     def effective(self, raw: Array, scales: Globals) -> Array:
         """`local`, from λ."""
@@ -113,7 +96,7 @@ class ScalePrior:
     def log_local_density(self, local: Float[Array, " d"], scales: Globals) -> Float[Array, " d"]:
         """Of each `local`, less log(2/π): 0 at zero, and NaN past the bound."""
         headroom = _headroom(local, scales) if self.regularized else 1.0
-        return -jnp.log(jnp.sqrt(headroom) * (headroom + local**2))
+        return -namespace(local, headroom).log(headroom**0.5 * (headroom + local**2))
 
 
 def _tau_ceiling(cases: float, d: int) -> float:
@@ -128,16 +111,3 @@ def _tau_ceiling(cases: float, d: int) -> float:
 def _headroom(local: Array, scales: Globals) -> Array:
     # Rounding can put a saturated scale on its bound, where λ would be infinite.
     return 1 + 1e-15 - (local * scales.sigma * scales.tau / scales.slab) ** 2
-
-
-def prior_variances(
-    terms: TermList, local: Float[Array, " d"], scales: Globals
-) -> Float[Array, " t"]:
-    """The prior variance of each term, given the scales."""
-    where = jnp.where if isinstance(local, jax.Array) else np.where
-    is_fixed = terms.first >= len(local)
-    first = scales.tau * local[where(is_fixed, 0, terms.first)]
-    second = scales.tau * local[terms.second]
-    product = where(terms.first == terms.second, scales.square, scales.rho) * second
-    shrunk = scales.sigma * first * where(terms.second == MAIN, 1.0, product)
-    return where(is_fixed, UNPENALISED_VARIANCE, shrunk**2)

@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kit._errors import InputError
-from kit._model.terms import TermList
+from kit._model.terms import Terms
 from kit._plots import style
 from kit._plots.style import BLUE, GREY, LEVEL, PLAIN
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.pooling import Pooled, leads
+from kit._posterior.pooling import GroupTerm, leads
 from kit._posterior.posterior import MAX_LFSR
 from kit._results.fit import Fit
 
@@ -34,7 +34,7 @@ class Estimates(NamedTuple):
     selected: Bool[np.ndarray, " t"]
 
     @classmethod
-    def of(cls, fit: Fit, terms: list[Pooled]) -> "Estimates":
+    def of(cls, fit: Fit, terms: list[GroupTerm]) -> "Estimates":
         encoding, lead = fit._encoding, leads(terms)
         summary = Summary.of(fit._posterior.mixture(terms), LEVEL)
         shift = encoding.response_center * (lead.first == encoding.feature_count)  # the intercept
@@ -46,7 +46,7 @@ class Estimates(NamedTuple):
         return cls(mean, lower, upper, is_selected)
 
 
-def ranked_findings(fit: Fit) -> tuple[list[Pooled], int]:
+def ranked_findings(fit: Fit) -> tuple[list[GroupTerm], int]:
     """The rows of `fit.groups()`, and how many of them are selected."""
     terms, mixture = fit._posterior.findings()
     lfsr = mixture.false_sign_rates()[0]
@@ -128,7 +128,7 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     skip = 0 if has_diagonal else 1
     down, across = groups[skip:], groups[: len(groups) - skip]
     row, column = np.tril_indices(len(down))
-    cells = [Pooled(across[j], down[i]) for i, j in zip(row, column, strict=True)]
+    cells = [GroupTerm(across[j], down[i]) for i, j in zip(row, column, strict=True)]
     exists = np.array([_exists(fit, each) for each in cells], bool)
     if not exists.any():
         among = " among the features that matter" if structure.pair_count else ""
@@ -140,7 +140,7 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     # Reaching to the ends of the intervals keeps a map of mere noise pale.
     limit = np.max(np.abs([estimates.lower, estimates.upper]) * scale)
 
-    labels = style.term_labels(fit, [Pooled(group) for group in groups])
+    labels = style.term_labels(fit, [GroupTerm(group) for group in groups])
     side, margin = max(0.3 * len(down), 2.8), style.inches(labels)
     ax = style.axes(ax, side + margin + 1.4, side + 0.7 * margin + 0.5)
     edges = np.arange(len(down) + 1) - 0.5
@@ -163,7 +163,7 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _groups_that_matter(findings: list[Pooled], count: int) -> tuple[list[tuple[int, ...]], int]:
+def _groups_that_matter(findings: list[GroupTerm], count: int) -> tuple[list[tuple[int, ...]], int]:
     """The first `count` findings are selected. Also gives how many of their pairs find no room."""
     selected_pairs = [each for each in findings[:count] if each.second]
     groups: set[tuple[int, ...]] = set()
@@ -179,17 +179,17 @@ def _groups_that_matter(findings: list[Pooled], count: int) -> tuple[list[tuple[
     return sorted(groups), sum(not groups.issuperset(each) for each in selected_pairs)
 
 
-def _exists(fit: Fit, term: Pooled) -> bool:
+def _exists(fit: Fit, term: GroupTerm) -> bool:
     first, second = map(np.array, term)
     return bool(fit._namer.structure.exists(first[:, None], second).any())
 
 
-def _common_scale(fit: Fit, terms: list[Pooled]) -> tuple[Float[np.ndarray, " t"], str]:
+def _common_scale(fit: Fit, terms: list[GroupTerm]) -> tuple[Float[np.ndarray, " t"], str]:
     """What to multiply each effect by for a shared axis, and what the result is per."""
     lead, rows = leads(terms), fit._stream.problem.rows
     # Without standardising, the encoding's spreads are all 1.
     first, second = (
-        rows.columns(TermList.mains(each)).std(1) * fit._encoding.spreads[each]
+        rows.columns(Terms.mains(each)).std(1) * fit._encoding.spreads[each]
         for each in (lead.first, lead.second.clip(min=0))
     )
     sds = first * np.where(lead.is_main, 1, second)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kit._errors import InputError
-from kit._posterior.pooling import Pooled
+from kit._posterior.pooling import GroupTerm
 from kit._results.fit import Fit
 
 if TYPE_CHECKING:
@@ -129,17 +129,17 @@ def response_name(fit: Fit) -> str:
 def link_name(fit: Fit) -> str:
     """What the effects act on."""
     outcome, event = fit._record.design.outcome, fit.event
-    if outcome is None or not outcome.kind.link:
+    if outcome is None or not outcome.family.link:
         return response_name(fit)
     label = "" if event is None else f" = {shortened([str(event)])[0]}"
-    return f"{outcome.kind.link} of {response_name(fit)}{label}"
+    return f"{outcome.family.link} of {response_name(fit)}{label}"
 
 
 def stand_ins(group: tuple[int, ...]) -> str:
     return f" (+{len(group) - 1})" if len(group) > 1 else ""
 
 
-def term_labels(fit: Fit, terms: list[Pooled]) -> list[str]:
+def term_labels(fit: Fit, terms: list[GroupTerm]) -> list[str]:
     """As `print(fit)` writes them: `a`, `a × b`, and for a group `a (+2)`."""
     leads = [group[0] for term in terms for group in term if group]
     name_of = dict(zip(leads, shortened(fit._namer.labels(leads)), strict=True))

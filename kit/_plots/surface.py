@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from kit._data.names import is_label, plain
+from kit._data.names import is_label, to_python
 from kit._errors import InputError
 from kit._model.families.base import Outcome
 from kit._plots import style
 from kit._plots.findings import Estimates, ranked_findings
 from kit._plots.style import LEVEL, PLAIN
 from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import Pooled, expand
+from kit._posterior.pooling import GroupTerm, contrast_matrix
 from kit._posterior.stream import TABLE_DRAWS
 from kit._results.fit import Fit
 from kit._results.naming import Group
@@ -41,7 +41,7 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, side: Any) -> "Side":
-        encoding, side = fit._encoding, plain(side)
+        encoding, side = fit._encoding, to_python(side)
         if not (is_label(side) or isinstance(side, Group)):
             raise InputError(f"a pair is two names or kit.Groups, but it has {side!r:.60}.")
         names = side.members if isinstance(side, Group) else [side]
@@ -180,9 +180,9 @@ def _strongest(fit: Fit) -> list[Side]:
     return sorted(sides, key=lambda side: side.is_discrete)  # a continuous one makes the x axis
 
 
-def _products(fit: Fit, one: Side, other: Side) -> list[Pooled]:
+def _products(fit: Fit, one: Side, other: Side) -> list[GroupTerm]:
     return [
-        Pooled(*sorted((first, second)))
+        GroupTerm(*sorted((first, second)))
         for first, second in itertools.product(one.groups, other.groups)
         if fit._namer.structure.exists(np.array(first)[:, None], np.array(second)).any()
     ]
@@ -194,7 +194,7 @@ def _terms(fit: Fit, first: Side, second: Side, a: np.ndarray, b: np.ndarray) ->
     terms = {}
     for group, column in columns.items():
         # By name, since the main effect of a paired covariate is kept with the covariates.
-        terms[namer.term(*namer.labels(group))[0] if len(group) == 1 else Pooled(group)] = column
+        terms[namer.term(*namer.labels(group))[0] if len(group) == 1 else GroupTerm(group)] = column
     products = _products(fit, first, second)
     if namer.structure.has_squares:
         products += _products(fit, first, first) + _products(fit, second, second)
@@ -210,12 +210,12 @@ def _surface(
     which is independent of the effects and has variance σ²/N.
     """
     stream, encoding = fit._stream, fit._encoding
-    data, (response, precision), _ = stream.problem
+    data, (response, precision) = stream.problem.rows, stream.problem.observed
     in_training = _terms(fit, first, second, first.values, second.values)
     training = np.array(list(in_training.values())).T
     wanted = np.array(list(_terms(fit, first, second, a, b).values())).T
     contrasts = np.vstack([wanted, training[rows]]) - np.average(training, 0, precision)
-    terms, weights = expand(stream.problem, list(in_training))
+    terms, weights = contrast_matrix(stream.problem, list(in_training))
 
     along = csr_array(contrasts[: len(a)]) @ weights
     curves = stream.mixture(lambda each: each.terms(terms, along))
@@ -226,7 +226,7 @@ def _surface(
     effect = stream.mixture(lambda each: each.terms(terms, weights), limit).mean
     residuals, level = response[rows] - fitted, np.average(response, weights=precision)
     own = contrasts[len(a) :] @ effect
-    if (outcome := stream.sampler.outcome) is not None:
+    if (outcome := stream.model.outcome) is not None:
         residuals = _link_residuals(outcome, rows, fitted)
         level = np.average(fitted - own, weights=precision[rows])
 
@@ -238,9 +238,11 @@ def _surface(
 
 def _link_residuals(outcome: Outcome, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     y, eta = outcome.values[rows], outcome.shift[rows] + fitted
-    if outcome.kind.has_sigma:
+    if outcome.family.has_sigma:
         return y - eta
-    slope, curvature = outcome.kind(outcome.trials[rows], outcome.nuisance).slopes(y, eta)
+    slope, curvature = outcome.family(outcome.trials[rows], outcome.parameter).score_and_weight(
+        y, eta
+    )
     return slope / np.maximum(curvature, curvature.mean())  # or one surprise would set the axis
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.terms import TermList
+from kit._model.terms import Terms
 from kit._posterior.mixture import Mixture
 from kit._posterior.shortlist import shortlist
 from kit._posterior.stream import TABLE_DRAWS, Stream
-from kit._solvers.base import Conditioner, Reader
+from kit._solvers.base import Conditioner, LinearFunctional
 
 ELEMENTS_PER_PASS = 2**22  # terms × draws
 
@@ -42,12 +42,12 @@ class Effects:
         self.sigma = stream.scales(TABLE_DRAWS).sigma
         self.lfsr, self.chain_lfsr = self.mixture.false_sign_rates()
 
-    def best_products(self, max_lfsr: float, min_rows: int) -> TermList:
+    def best_products(self, max_lfsr: float, min_rows: int) -> Terms:
         order = by_evidence(self.mixture.mean, self.mixture.sd, self.lfsr)
         order = order[~self.terms.is_main[order]]
         return self.terms.take(order[: max(min_rows, (self.lfsr[order] <= max_lfsr).sum())])
 
-    def summary(self, terms: TermList, level: float) -> Summary:
+    def summary(self, terms: Terms, level: float) -> Summary:
         """A term's numbers are the same whichever others are asked for with it."""
         result, at = np.empty((len(Summary._fields), terms.size)), self.terms.locate(terms)
         result[:, at >= 0] = Summary.of(self.mixture.take(at[at >= 0]), level)
@@ -65,5 +65,5 @@ class Effects:
         return Summary(*result)
 
 
-def _ask(terms: TermList, conditioner: Conditioner) -> Reader:
+def _ask(terms: Terms, conditioner: Conditioner) -> LinearFunctional:
     return conditioner.terms(terms)

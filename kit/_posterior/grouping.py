@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import ndtr
 
-from kit._model.terms import MAIN, TermList, chunks
+from kit._model.terms import NO_FACTOR
 from kit._posterior.effects import Effects
-from kit._posterior.pooling import Pooled, other_levels, unit_columns
+from kit._posterior.pooling import GroupTerm, other_levels, unit_columns
+from kit._util.arrays import chunks
 
 DOUBTFUL_FINDINGS = 20  # how many are listed after those that are certain
 # A member must lower the false sign rate this much: to reach certainty, or short of it.
@@ -20,7 +21,7 @@ CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from 
 Sides = list[list[int]]  # the one or two groups of a finding; a square has the same list twice
 
 
-def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> list[Pooled]:
+def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> list[GroupTerm]:
     """The certain findings and the next best, including whatever any one chain is sure of."""
     search = _Search(effects, min_correlation)
     order = np.argsort(-(search.z**2).mean((1, 2)), kind="stable")
@@ -57,13 +58,13 @@ class _Search:
     """Features are numbered by their place in `features`, and terms by theirs in `kept`."""
 
     def __init__(self, effects: Effects, min_correlation: float) -> None:
-        rows, observed, structure = effects.stream.problem
+        problem = effects.stream.problem
+        rows, observed, structure = problem.rows, problem.observed, problem.structure
         self.kept = np.flatnonzero(effects.terms.first < len(rows.features))
         terms = effects.terms.take(self.kept)
         self.features = np.unique(terms.features)
         self.squared = structure.squared[self.features]
-        first, second = np.searchsorted(self.features, terms)
-        self.terms = TermList(first, np.where(terms.is_main, MAIN, second))
+        self.terms = terms.among(self.features)
         self.columns, self.lengths = unit_columns(rows, self.features)
         self.min_correlation = min_correlation - 1e-12
         self.correlations: dict[int, np.ndarray] = {}
@@ -83,7 +84,7 @@ class _Search:
 
     def sides_of(self, seed: int) -> Sides:
         """Copies of the groups that the seed's features are in, or new groups of one."""
-        ends = [int(end[seed]) for end in self.terms if end[seed] != MAIN]
+        ends = [int(end) for end in self.terms.factors[seed] if end != NO_FACTOR]
         sides = [list(self.group_of.get(end, [end])) for end in ends]
         return [sides[0]] * len(sides) if sides[0] == sides[-1] else sides
 
@@ -96,9 +97,9 @@ class _Search:
         self.seeds.append(seed)
         self.group_of.update({member: side for side in sides for member in side})
 
-    def findings(self) -> list[Pooled]:
+    def findings(self) -> list[GroupTerm]:
         named = (sorted(map(self._members, self.sides_of(seed))) for seed in self.seeds)
-        return list(dict.fromkeys(Pooled(*sides) for sides in named))
+        return list(dict.fromkeys(GroupTerm(*sides) for sides in named))
 
     def _members(self, side: list[int]) -> tuple[int, ...]:
         """Only chance favours one exact copy over another, so the earliest leads."""
@@ -144,7 +145,8 @@ class _Search:
             options = np.flatnonzero(((weights != 0) & (self.weights(sides) == 0))[near])
             if not len(options):
                 break
-            ends = np.where(crossed, self.terms[::-1], self.terms)[: len(sides), near[options]]
+            factors = self.terms.factors.T
+            ends = np.where(crossed, factors[::-1], factors)[: len(sides), near[options]]
             gain = (weights[near] * units * np.tensordot(z, doubt))[options]
             for side, end in zip(sides, ends, strict=True):
                 gain *= np.abs(self._correlation(side[0])[end]) ** CLOSENESS_POWER
@@ -159,7 +161,7 @@ class _Search:
         close = [np.abs(self._correlation(side[0])) for side in sides]
         for each, side in zip(close, sides, strict=True):
             each[(each < self.min_correlation) & ~np.isin(np.arange(len(each)), side)] = 0.0
-        first, second = self.terms
+        first, second = self.terms.first, self.terms.second
         if len(sides) == 1:
             return self.terms.is_main * close[0][first]
         either_way = (close[a][first] * close[1 - a][second] for a in (0, 1))
@@ -189,7 +191,7 @@ class _Search:
 
     def _term_weights(self, sides: Sides, masks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The weights if these features were members, and whether a term's order is reversed."""
-        first, second = self.terms
+        first, second = self.terms.first, self.terms.second
         per_lead = [
             mask * np.where(self._correlation(lead) < 0, -1, 1) * self.lengths / self.lengths[lead]
             for mask, (lead, *_) in zip(masks, sides, strict=True)

@@ -7,8 +7,8 @@ from jaxtyping import Float
 from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
-from kit._model.terms import chunks
 from kit._solvers.base import Moments
+from kit._util.arrays import chunks
 
 _TINY = 1e-300
 

@@ -6,12 +6,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.sparse import csr_array
 
-from kit._model.terms import MAIN, Problem, Rows, TermList
+from kit._model.problem import DesignMatrix, Problem
+from kit._model.terms import NO_FACTOR, Terms
 
 OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 
 
-class Pooled(NamedTuple):
+class GroupTerm(NamedTuple):
     """A main effect (`second` is empty) or a product, of groups that each start with their lead."""
 
     first: tuple[int, ...]
@@ -21,7 +22,7 @@ class Pooled(NamedTuple):
     def features(self) -> tuple[int, ...]:
         return self.first + self.second
 
-    def holds(self, term: "Pooled") -> bool:
+    def holds(self, term: "GroupTerm") -> bool:
         """Whether a single term is one of those pooled here."""
         return any(
             set(term.first) <= set(one) and set(term.second) <= set(other)
@@ -29,21 +30,23 @@ class Pooled(NamedTuple):
         ) and bool(term.second) == bool(self.second)
 
 
-def singletons(terms: TermList) -> list[Pooled]:
+def singletons(terms: Terms) -> list[GroupTerm]:
     """Each term, pooled with nothing."""
     ends = zip(terms.first.tolist(), terms.second.tolist(), strict=True)
-    return [Pooled((a,), () if b == MAIN else (b,)) for a, b in ends]
+    return [GroupTerm((a,), () if b == NO_FACTOR else (b,)) for a, b in ends]
 
 
-def leads(pooled: list[Pooled]) -> TermList:
+def leads(pooled: list[GroupTerm]) -> Terms:
     """The term of the leads, whose units each pooled effect has."""
     first = np.array([each.first[0] for each in pooled], int)
-    return TermList(
-        first, np.array([each.second[0] if each.second else -1 for each in pooled], int)
+    return Terms.of(
+        first, np.array([each.second[0] if each.second else NO_FACTOR for each in pooled], int)
     )
 
 
-def unit_columns(rows: Rows, features: np.ndarray) -> tuple[Float[np.ndarray, "k n"], np.ndarray]:
+def unit_columns(
+    rows: DesignMatrix, features: np.ndarray
+) -> tuple[Float[np.ndarray, "k n"], np.ndarray]:
     """Centred columns of length one, whose products are correlations, and their lengths before."""
     centred = rows.features[features] - rows.features[features].mean(1, keepdims=True)
     lengths = np.linalg.norm(centred, axis=1)
@@ -65,33 +68,33 @@ def other_levels(columns: Float[np.ndarray, "k n"], at: int) -> Bool[np.ndarray,
     return result
 
 
-def expand(problem: Problem, pooled: list[Pooled]) -> tuple[TermList, csr_array]:
+def contrast_matrix(problem: Problem, pooled: list[GroupTerm]) -> tuple[Terms, csr_array]:
     """The model's terms in these effects, and a row of weights on them for each effect."""
     parts = [_members(problem, each) for each in pooled]
-    listed = TermList.join(TermList.mains(np.arange(0)), *(terms for terms, _ in parts))
+    listed = Terms.join(Terms.mains(np.arange(0)), *(terms for terms, _ in parts))
     terms = listed.unique()
     row = np.repeat(np.arange(len(parts)), [len(weights) for _, weights in parts])
     weights = np.concatenate([np.zeros(0), *(weights for _, weights in parts)])
     return terms, csr_array((weights, (row, terms.locate(listed))), (len(parts), terms.size))
 
 
-def _members(problem: Problem, pooled: Pooled) -> tuple[TermList, np.ndarray]:
+def _members(problem: Problem, pooled: GroupTerm) -> tuple[Terms, np.ndarray]:
     structure, first = problem.structure, np.array(pooled.first)
-    if first[0] >= len(structure.kind):  # the intercept or a covariate
-        return TermList.mains(first), np.ones(1)
+    if first[0] >= len(structure.role):  # the intercept or a covariate
+        return Terms.mains(first), np.ones(1)
     weights = _in_units_of_lead(problem.rows, first)
     if not pooled.second:
-        exists = np.array(structure.has_main)[structure.kind[first]]
-        return TermList.mains(first[exists]), weights[exists]
+        exists = np.array(structure.has_main)[structure.role[first]]
+        return Terms.mains(first[exists]), weights[exists]
     second = np.array(pooled.second)
     one, other = np.nonzero(structure.exists(first[:, None], second))
-    terms = TermList.pairs(first[one], second[other])
+    terms = Terms.products(first[one], second[other])
     weights = weights[one] * _in_units_of_lead(problem.rows, second)[other]
     once = np.unique(terms.keys, return_index=True)[1]  # the groups may overlap
     return terms.take(once), weights[once]
 
 
-def _in_units_of_lead(rows: Rows, members: np.ndarray) -> np.ndarray:
+def _in_units_of_lead(rows: DesignMatrix, members: np.ndarray) -> np.ndarray:
     """An exact copy c·x of the lead x gets the weight c."""
     if len(members) == 1:
         return np.ones(1)

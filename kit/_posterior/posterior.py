@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.parameters import DECLARED
-from kit._model.terms import TermList
+from kit._model.terms import Terms
 from kit._posterior.effects import Effects
 from kit._posterior.grouping import choose_groups
 from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import Pooled, expand, singletons
+from kit._posterior.pooling import GroupTerm, contrast_matrix, singletons
 from kit._posterior.stream import Stream
 
 MAX_LFSR, MIN_CORRELATION = 0.005, 0.5
@@ -19,7 +19,7 @@ SCALE_ELEMENTS = 2**27  # features × draws in a pass over every scale
 
 
 class Findings(NamedTuple):
-    pooled: list[Pooled]
+    pooled: list[GroupTerm]
     mixture: Mixture
 
 
@@ -41,25 +41,25 @@ class Posterior:
             self._findings[key] = Findings(pooled, self.mixture(pooled))
         return self._findings[key]
 
-    def selected(self) -> list[Pooled]:
+    def selected(self) -> list[GroupTerm]:
         pooled, mixture = self.findings()
         return [pooled[at] for at in np.flatnonzero(mixture.false_sign_rates()[0] <= MAX_LFSR)]
 
-    def selected_terms(self) -> TermList:
+    def selected_terms(self) -> Terms:
         """What the tables of single terms select."""
         terms, lfsr = self.effects.terms, self.effects.lfsr
         return terms.take(
             (lfsr <= MAX_LFSR) & (terms.first < len(self.stream.problem.rows.features))
         )
 
-    def selected_only_alone(self) -> list[Pooled]:
+    def selected_only_alone(self) -> list[GroupTerm]:
         """The terms that are selected singly, but are in no selected group."""
         groups, terms = self.selected(), singletons(self.selected_terms())
         return [term for term in terms if not any(each.holds(term) for each in groups)]
 
-    def mixture(self, pooled: list[Pooled]) -> Mixture:
+    def mixture(self, pooled: list[GroupTerm]) -> Mixture:
         """Groups of one have the very numbers of the effect tables."""
-        terms, weights = expand(self.stream.problem, pooled)
+        terms, weights = contrast_matrix(self.stream.problem, pooled)
         at = self.effects.terms.locate(terms)[weights.indices[weights.indptr[:-1]]]
         known = (at >= 0) & [len(each.first) == 1 >= len(each.second) for each in pooled]
         mixture = self.effects.mixture.take(at)
@@ -70,31 +70,29 @@ class Posterior:
 
     @property
     def scales(self) -> dict[str, Float[np.ndarray, "chain draw"]]:
-        """The global scales that the model has, and its family's nuisance, by public name."""
-        sampler, values, law = self.stream.sampler, self.stream.scales(), self.stream.law()
-        # σ and τ₁ are shown even if they are fixed.
-        shown = sampler.prior.free._replace(sigma=law is None or law.has_sigma, tau=True)
+        """The global scales that the model has, and its family's parameter, by public name."""
+        values, distribution = self.stream.scales(), self.stream.distribution()
         scales = {
-            each.public_name: value * values.tau**each.tau_power
-            for each, value, is_shown in zip(DECLARED, values, shown, strict=True)
-            if is_shown
+            declaration.public_name: values[name] * values.tau**declaration.tau_power
+            for name, declaration in DECLARED.items()
+            if name in values.values
         }
-        if law is not None and law.own_nuisance:
-            scales[law.own_nuisance.name] = law.nuisance
+        if distribution is not None and not distribution.has_sigma:
+            del scales["sigma"]
+        if distribution is not None and distribution.own_parameter:
+            scales[distribution.own_parameter.name] = distribution.parameter
         return scales
 
     @cached_property
     def shrinkage(self) -> tuple[Float[np.ndarray, " mains"], Float[np.ndarray, "chain draw"]]:
         """The mean of each main effect's κ = 1/(1 + N s²), and draws of m_eff = Σ (1 − κ)."""
-        rows, _, structure = self.stream.problem
-        mains = structure.main_features
+        rows, structure = self.stream.problem.rows, self.stream.problem.structure
+        mains, information = structure.main_features, self.stream.model.prior.information
         every = self.stream.every(SCALE_ELEMENTS // len(rows.features))
         total, effective = np.zeros(len(mains)), []
         for trace in self.stream.traces:
-            for scales, local, *_ in trace.draws(every):
-                kappa = 1 / (
-                    1 + self.stream.sampler.prior.information * (scales.tau * local[mains]) ** 2
-                )
+            for draw in trace.draws(every):
+                kappa = 1 / (1 + information * (draw.scales.tau * draw.local[mains]) ** 2)
                 total += kappa
                 effective.append((1 - kappa).sum())
         return total / len(effective), np.reshape(effective, (len(self.stream.traces), -1))

@@ -1,6 +1,6 @@
 """From the posterior of the linear predictor to that of a family's response.
 
-Each `law` has the nuisance and σ of every draw, as arrays (chain, draw).
+Each `distribution` has the family's parameter and σ of every draw, as arrays (chain, draw).
 """
 
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import gammaincinv, logsumexp, ndtri, softmax
+from scipy.special import logsumexp, ndtri, softmax
 
 from kit._model.families.base import Family
 from kit._model.families.discrete import Discrete
@@ -30,31 +30,30 @@ def expected(function: Callable[[np.ndarray], np.ndarray], link: Mixture) -> np.
     return np.asarray(sum(terms))
 
 
-def mean_and_sd(law: Family, link: Mixture) -> tuple[np.ndarray, np.ndarray]:
-    mean = expected(law.mean, link).mean((1, 2), keepdims=True)
-    variance = expected(lambda eta: (law.mean(eta) - mean) ** 2, link).mean((1, 2))
+def mean_and_sd(distribution: Family, link: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    mean = expected(distribution.mean, link).mean((1, 2), keepdims=True)
+    variance = expected(lambda eta: (distribution.mean(eta) - mean) ** 2, link).mean((1, 2))
     return mean.ravel(), np.sqrt(variance)
 
 
-def with_student_noise(law: Family, link: Mixture) -> Mixture:
-    """Student's t is a Gaussian with a gamma precision, and each component gets one of those."""
-    law, (means, variances), ranks = _many(law, link)
-    precision = gammaincinv(law.nuisance / 2, ranks) / (law.nuisance / 2)
-    return Mixture(means, variances + law.sigma**2 / precision.clip(min=1e-100))
+def with_noise(distribution: Family, link: Mixture) -> Mixture:
+    """The noise is Gaussian given a random variance, and each component gets one of those."""
+    distribution, (means, variances), ranks = _many(distribution, link)
+    return Mixture(means, variances + distribution.noise_variance(1 - ranks))
 
 
 def count_interval(
-    law: Discrete, link: Mixture, trials: Float[np.ndarray, " t"], level: float
+    distribution: Discrete, link: Mixture, trials: Float[np.ndarray, " t"], level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The counts at which the distribution function first reaches each tail's probability."""
-    many, (means, variances), ranks = _many(law, link)
+    many, (means, variances), ranks = _many(distribution, link)
     assert isinstance(many, Discrete)
-    eta, law = (
+    eta, distribution = (
         means + np.sqrt(variances) * ndtri(ranks),
         replace(many, trials=trials[:, None, None]),
     )
-    centers, tail = law.mean(eta) * law.trials, (1 - level) / 2
-    sd = np.sqrt(centers.var((1, 2)) + law.variance(eta).mean((1, 2)))
+    centers, tail = distribution.mean(eta) * distribution.trials, (1 - level) / 2
+    sd = np.sqrt(centers.var((1, 2)) + distribution.variance(eta).mean((1, 2)))
     # By Cantelli's inequality, both ends lie within this distance of the mean.
     mean, reach = centers.mean((1, 2)), sd * np.sqrt((1 - tail) / tail)
 
@@ -63,7 +62,9 @@ def count_interval(
         while (at := np.flatnonzero(high - low > np.maximum(1, 1e-9 * high))).size:
             middle = np.floor(np.sqrt(low[at] + 2) * np.sqrt(high[at] + 2) - 2)
             middle = middle.clip(low[at] + 1, high[at] - 1)
-            below = replace(law, trials=law.trials[at]).cdf(middle[:, None, None], eta[at])
+            below = replace(distribution, trials=distribution.trials[at]).cdf(
+                middle[:, None, None], eta[at]
+            )
             reached = below.mean((1, 2)) >= probability
             high[at[reached]], low[at[~reached]] = middle[reached], middle[~reached]
         return high
@@ -71,25 +72,33 @@ def count_interval(
     return quantile(tail), quantile(1 - tail)
 
 
-def log_density(law: Family, y: np.ndarray, link: Mixture, peak: np.ndarray) -> np.ndarray:
+def log_density(distribution: Family, y: np.ndarray, link: Mixture, peak: np.ndarray) -> np.ndarray:
     """Of y, averaged over each component. The nodes crowd around `peak`, a guess at where the
     product of the two densities is largest, since either may be much the narrower."""
     if not link.variances.any():
-        return law.log_density(y, link.means)
+        return distribution.log_density(y, link.means)
     sds = np.sqrt(link.variances).clip(min=1e-9)
-    width = 1 / np.sqrt(sds**-2 + law.slopes(y, peak)[1])
+    width = 1 / np.sqrt(sds**-2 + distribution.score_and_weight(y, peak)[1])
     end = np.arcsinh((_REACH * sds + np.abs(peak - link.means)) / width)
     step, terms = 2 * end / (_STRETCHED_NODES - 1), []
     for place in np.linspace(-1, 1, _STRETCHED_NODES):
         eta = peak + width * np.sinh(place * end)
         own = np.log(np.cosh(place * end)) - ((eta - link.means) / sds) ** 2 / 2
-        terms.append(law.log_density(y, eta) + own)
+        terms.append(distribution.log_density(y, eta) + own)
     return logsumexp(terms, axis=0) + np.log(step * width / sds / np.sqrt(2 * np.pi))
 
 
-def _many(law: Family, link: Mixture) -> tuple[Family, Mixture, Float[np.ndarray, "chain draw"]]:
+def _many(
+    distribution: Family, link: Mixture
+) -> tuple[Family, Mixture, Float[np.ndarray, "chain draw"]]:
     """With the draws repeated up to `POINTS`, and for each one of as many evenly spaced ranks."""
-    repeats = -(-POINTS // law.sigma.size)
-    nuisance, sigma, *parts = (np.tile(each, repeats) for each in (law.nuisance, law.sigma, *link))
+    repeats = -(-POINTS // distribution.sigma.size)
+    parameter, sigma, *parts = (
+        np.tile(each, repeats) for each in (distribution.parameter, distribution.sigma, *link)
+    )
     ranks = (np.random.default_rng(0).permutation(sigma.size) + 0.5) / sigma.size
-    return replace(law, nuisance=nuisance, sigma=sigma), Mixture(*parts), ranks.reshape(sigma.shape)
+    return (
+        replace(distribution, parameter=parameter, sigma=sigma),
+        Mixture(*parts),
+        ranks.reshape(sigma.shape),
+    )

@@ -3,119 +3,121 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._mcmc.chain import MarginalSampler
 from kit._mcmc.trace import Trace
-from kit._model.parameters import Globals
-from kit._model.scale_prior import prior_variances
-from kit._model.terms import Rows, TermList, TermStructure
+from kit._model.covariance import prior_variances
+from kit._model.problem import DesignMatrix
+from kit._model.structure import TermStructure
+from kit._model.terms import Terms
 from kit._posterior.stream import Stream
+from kit._search.forward_selection import Selection
 from kit._search.scores import largest
 
 ALL_TERMS = 2_500  # up to this many, every term is listed
 MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
-FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each kind
+FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each role
 LOOKS = 2_000  # draws whose scales are read
 RESIDUAL_DRAWS = 32
 # A dense posterior can select more than BY_RESIDUAL terms, so any that may reach this |z| is kept.
 NOTABLE_Z, MAX_NOTABLE = 2.0, 4_000
 
 
-def shortlist(stream: Stream) -> TermList:
+def shortlist(stream: Stream) -> Terms:
     """A term stands out if its prior variance is often large, or if the residuals point to it."""
-    problem, sampler = stream.problem, stream.sampler
-    if problem.term_count <= ALL_TERMS or not isinstance(sampler, MarginalSampler):
+    problem, found = stream.problem, stream.model.setup.selection
+    if problem.term_count <= ALL_TERMS or found is None:
         return problem.all_terms()
-    lists = [problem.fixed_terms, sampler.selection.terms, _by_residual(stream, sampler)]
-    if sampler.prior.has_locals:
+    lists = [problem.unpenalised_terms, found.terms, _by_residual(stream, found)]
+    if stream.model.prior.has_locals:
         seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace))
-        terms = TermList.join(*(terms for terms, _ in seen))
+        terms = Terms.join(*(terms for terms, _ in seen))
         terms, weights = _add_up(terms, np.concatenate([weights for _, weights in seen]))
         for group, count in ((terms.is_main, MAINS), (~terms.is_main, PRODUCTS)):
             lists.append(terms.take(group).take(largest(weights[group], count)))
-    return TermList.join(*lists).unique()
+    return Terms.join(*lists).unique()
 
 
-def _large_terms(stream: Stream, trace: Trace) -> tuple[TermList, Float[np.ndarray, " t"]]:
+def _large_terms(stream: Stream, trace: Trace) -> tuple[Terms, Float[np.ndarray, " t"]]:
     """Each draw's terms of largest prior variance, with weights that favour real effects."""
     structure, rows = stream.problem.structure, stream.problem.rows
-    members = [np.flatnonzero(structure.kind == kind) for kind in range(len(structure.has_main))]
+    members = [np.flatnonzero(structure.role == role) for role in range(len(structure.has_main))]
     # Most scales hardly ever change, so one comparison rules out nearly all of them.
-    floor = np.zeros(len(structure.kind))
+    floor = np.zeros(len(structure.role))
     for features in members:
         if len(features) > 8 * FEATURES_PER_DRAW:
             floor[features] = np.sort(trace.before[features])[-8 * FEATURES_PER_DRAW]
     size = _sizes(rows)
     found, weights = [], []
-    for scales, local, *_ in trace.draws(stream.every(LOOKS)):
+    for draw in trace.draws(stream.every(LOOKS)):
+        scales, local = draw.scales, draw.local
         above = np.flatnonzero(local >= floor)
-        of_kind = (above[structure.kind[above] == kind] for kind in range(len(members)))
-        tops = [each[largest(local[each] * size[each], FEATURES_PER_DRAW)] for each in of_kind]
+        of_role = (above[structure.role[above] == role] for role in range(len(members)))
+        tops = [each[largest(local[each] * size[each], FEATURES_PER_DRAW)] for each in of_role]
         terms = _terms_of(structure, tops, [local[top] * size[top] for top in tops])
         variance = prior_variances(terms, local, scales) / scales.sigma**2
         column_size = size[terms.first] * np.where(terms.is_main, 1.0, size[terms.second])
         found.append(terms)
         weights.append(np.log1p(rows.size * column_size**2 * variance) ** 2)
-    return _add_up(TermList.join(*found), np.concatenate(weights))
+    return _add_up(Terms.join(*found), np.concatenate(weights))
 
 
 def _terms_of(
     structure: TermStructure,
     tops: list[Int[np.ndarray, " k"]],
     scales: list[Float[np.ndarray, " k"]],
-) -> TermList:
+) -> Terms:
     top = np.concatenate(tops)
     squared = top[structure.squared[top]]
-    lists = [TermList.mains(top[np.array(structure.has_main)[structure.kind[top]]])]
-    lists.append(TermList.pairs(squared, squared))
+    lists = [Terms.mains(top[np.array(structure.has_main)[structure.role[top]]])]
+    lists.append(Terms.products(squared, squared))
     for a, b in np.argwhere(np.triu(structure.pairs_with)):
         one, other = tops[a][:, None], tops[b]
         allowed = structure.exists(one, other) & ((one < other) | (a != b))
         products = (np.outer(scales[a], scales[b]) * allowed).ravel()
         best = largest(products, PRODUCTS_PER_DRAW)
         row, column = np.divmod(best[products[best] > 0], len(other))
-        lists.append(TermList.pairs(tops[a][row], other[column]))
-    return TermList.join(*lists)
+        lists.append(Terms.products(tops[a][row], other[column]))
+    return Terms.join(*lists)
 
 
-def _add_up(terms: TermList, weights: np.ndarray) -> tuple[TermList, np.ndarray]:
+def _add_up(terms: Terms, weights: np.ndarray) -> tuple[Terms, np.ndarray]:
     _, first, which = np.unique(terms.keys, return_index=True, return_inverse=True)
     return terms.take(first), np.bincount(which, weights)
 
 
-def _by_residual(stream: Stream, sampler: MarginalSampler) -> TermList:
+def _by_residual(stream: Stream, found: Selection) -> Terms:
     """For dense posteriors, as under `Ridge`, where the scales do not tell the terms apart."""
-    rows, (response, precision), structure = stream.problem
-    d, found = len(rows.features), sampler.selection
+    model, rows, structure = stream.model, stream.problem.rows, stream.problem.structure
+    d, (response, precision) = len(rows.features), stream.problem.observed
     fitted = stream.mixture(lambda each: each.rows(rows), RESIDUAL_DRAWS).mean
     residual = precision * (response - fitted)
     every = stream.every(RESIDUAL_DRAWS)
     logs = (np.log(draw.local) for trace in stream.traces for draw in trace.draws(every))
     local = np.exp(sum(logs) / stream.scales(RESIDUAL_DRAWS).sigma.size)
-    scales = Globals(*(np.median(each) for each in stream.scales()))
+    scales = stream.scales().map(np.median)
 
     scanned = found.candidates.take(slice(BY_RESIDUAL))
     hub_count = max(2**23 // d, 8)
     hubs = largest(local, min(hub_count, 128))
-    if not sampler.prior.has_locals:  # every feature, up to where no pair could be selected
-        everything = TermList.mains(np.arange(d))
-        hubs = TermList.join(found.terms, scanned, everything).features[:hub_count]
-    z = sampler.scorer.features(residual, hubs)
+    if not model.prior.has_locals:  # every feature, up to where no pair could be selected
+        everything = Terms.mains(np.arange(d))
+        hubs = Terms.join(found.terms, scanned, everything).features[:hub_count]
+    z = model.scorer.features(residual, hubs)
     z[1:, hubs] = np.triu(z[1:, hubs])  # a pair of two hubs is there twice
     # With I = v·φᵀWφ/σ², the posterior z is at most √(I(1 + I)) times the residual's.
     partner = np.append(1.0, scales.rho * scales.tau * local[hubs] * _sizes(rows)[hubs])
-    root = np.outer(partner, scales.tau * local * np.sqrt(sampler.scorer.information))
+    root = np.outer(partner, scales.tau * local * np.sqrt(model.scorer.information))
     z *= root * np.sqrt((1 + root**2) * np.mean(residual**2 / precision)) / scales.sigma
     best = largest(z.ravel(), np.clip((z > NOTABLE_Z).sum(), BY_RESIDUAL, MAX_NOTABLE))
     row, feature = np.divmod(best[z.ravel()[best] > 0], d)
     squared = hubs[structure.squared[hubs]]
-    return TermList.join(
-        TermList.mains(feature[row == 0]),
-        TermList.pairs(hubs[row[row > 0] - 1], feature[row > 0]),
-        TermList.pairs(squared, squared),
-        scanned.take(slice(32 if sampler.prior.has_locals else None)),
+    return Terms.join(
+        Terms.mains(feature[row == 0]),
+        Terms.products(hubs[row[row > 0] - 1], feature[row > 0]),
+        Terms.products(squared, squared),
+        scanned.take(slice(32 if model.prior.has_locals else None)),
     )
 
 
-def _sizes(rows: Rows) -> Float[np.ndarray, " d"]:
+def _sizes(rows: DesignMatrix) -> Float[np.ndarray, " d"]:
     """Each column's root mean square, which is 1 if it is standardised."""
-    return np.sqrt(np.einsum("dn,dn->d", rows.features, rows.features) / rows.size)
+    return np.concatenate([np.sqrt(np.mean(each**2, 1)) for _, each in rows.features.chunks()])

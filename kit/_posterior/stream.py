@@ -1,20 +1,20 @@
 """Passes over the kept draws. Each conditions on the data once a draw and reads what is asked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
-from kit._mcmc.sampler import Sampler
 from kit._mcmc.trace import Trace
 from kit._model.families.base import Family
 from kit._model.parameters import Globals
-from kit._model.terms import Observed, Problem
+from kit._model.problem import GaussianData, Problem
 from kit._posterior.mixture import Mixture
-from kit._solvers.base import Conditioner, Reader, Sampleable
+from kit._setup import Model
+from kit._solvers.base import Conditioner, LinearFunctional, Sampleable
 from kit._solvers.qr import RotatedConditioner, Rotation
 from kit._util.parallel import in_threads
 
@@ -26,16 +26,16 @@ T = TypeVar("T")
 class Stream:
     """Chains of equal length. `limit` is the most draws that a pass uses, over all chains."""
 
-    sampler: Sampler
+    model: Model
     traces: list[Trace]
     n_jobs: int | None
-    rotation: Rotation | None = None  # if the sampler's columns are Q's
+    rotation: Rotation | None = None  # if the model's columns are Q's
 
     @property
     def problem(self) -> Problem:
         """In the user's columns."""
-        problem = self.sampler.problem
-        return problem if self.rotation is None else problem._replace(rows=self.rotation.original)
+        problem = self.model.problem
+        return problem if self.rotation is None else replace(problem, rows=self.rotation.original)
 
     @property
     def has_coefficients(self) -> bool:
@@ -49,32 +49,34 @@ class Stream:
 
     def scales(self, limit: int | None = None) -> Globals:
         """Each as an array (chain, draw)."""
-        stacked = np.stack([trace.scales[:: self.every(limit)] for trace in self.traces])
-        return Globals(*np.moveaxis(stacked, 2, 0))
+        every, scales = self.every(limit), [trace.scales for trace in self.traces]
+        return Globals.combined(lambda chains: np.stack(chains)[:, ::every], scales)
 
-    def law(self, limit: int | None = None) -> Family | None:
-        """The family, unless it is Gaussian, with σ and its nuisance as arrays (chain, draw)."""
-        outcome, sigma = self.sampler.outcome, self.scales(limit).sigma
+    def distribution(self, limit: int | None = None) -> Family | None:
+        """The family, unless it is Gaussian, with σ and its parameter as arrays (chain, draw)."""
+        outcome, sigma = self.model.outcome, self.scales(limit).sigma
         if outcome is None:
             return None
-        kept = [each.nuisance for each in self.traces if each.nuisance is not None]
-        nuisance = np.array(kept)[:, :: self.every(limit)] if kept else outcome.nuisance
-        return outcome.law(np.broadcast_to(nuisance, sigma.shape), sigma)
+        kept = [each.parameter for each in self.traces if each.parameter is not None]
+        parameter = np.array(kept)[:, :: self.every(limit)] if kept else outcome.parameter
+        return outcome.distribution(np.broadcast_to(parameter, sigma.shape), sigma)
 
-    def observed(self, limit: int) -> Observed:
+    def observed(self, limit: int) -> GaussianData:
         """The Gaussian data that each draw is conditioned on, as arrays (row, chain, draw)."""
         kept = [each.observed for each in self.traces if each.observed is not None]
         if not kept:
-            return Observed(*(each[:, None, None] for each in self.problem.observed))
-        return Observed(
+            return GaussianData(*(each[:, None, None] for each in self.problem.observed))
+        return GaussianData(
             *np.array([each[:: self.every(limit)] for each in kept]).transpose(2, 3, 0, 1)
         )
 
-    def mixture(self, ask: Callable[[Conditioner], Reader], limit: int = TABLE_DRAWS) -> Mixture:
+    def mixture(
+        self, ask: Callable[[Conditioner], LinearFunctional], limit: int = TABLE_DRAWS
+    ) -> Mixture:
         def one(at: int, trace: Trace) -> list:
             conditioner = self._conditioner(trace)
-            reader, draws = ask(conditioner), trace.draws(self.every(limit))
-            return [reader.moments(conditioner.condition(draw)) for draw in draws]
+            functional, draws = ask(conditioner), trace.draws(self.every(limit))
+            return [functional.moments(conditioner.condition(draw)) for draw in draws]
 
         return Mixture.of_chains(self.over_chains(one))
 
@@ -85,8 +87,8 @@ class Stream:
 
         def one(at: int, trace: Trace) -> list:
             conditioner = self._conditioner(trace)
-            reader, draws = ask(conditioner), trace.draws(self.every(limit))
-            return [reader.sample(conditioner.condition(draw), rngs[at]) for draw in draws]
+            functional, draws = ask(conditioner), trace.draws(self.every(limit))
+            return [functional.sample(conditioner.condition(draw), rngs[at]) for draw in draws]
 
         return np.array(self.over_chains(one))
 
@@ -97,5 +99,5 @@ class Stream:
         return [results[at] for at in tasks]
 
     def _conditioner(self, trace: Trace) -> Conditioner:
-        inner = self.sampler.conditioner(trace)
+        inner = self.model.conditioner(trace)
         return inner if self.rotation is None else RotatedConditioner(inner, self.rotation)

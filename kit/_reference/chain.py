@@ -18,14 +18,14 @@ from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from kit._mcmc.position import Position
-from kit._mcmc.trace import Trace
+from kit._mcmc.trace import Recorder, Trace
 from kit._model.families.base import Outcome
 from kit._model.parameters import Globals
+from kit._model.problem import Problem
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Array, Problem
 from kit._reference.model import explicit_model
 from kit._solvers.base import Draw
-from kit._solvers.sampled import SampledConditioner
+from kit._util.arrays import Array
 from kit._util.compiled import compiled
 from kit._util.jax_settings import own_settings
 from kit._util.pytree import pytree
@@ -45,7 +45,7 @@ class ExplicitState:
 
     @property
     def position(self) -> Position:
-        return Position(self.key, self.sweeps, None, self.local)
+        return Position(key=self.key, sweeps=self.sweeps, scales=None, local=self.local)
 
 
 class ExplicitSampler(NamedTuple):
@@ -53,9 +53,6 @@ class ExplicitSampler(NamedTuple):
     prior: ScalePrior
     warmup: int
     outcome: Outcome | None = None
-
-    def conditioner(self, trace: Trace) -> SampledConditioner:
-        return SampledConditioner(self.problem)
 
     def start(self, rng: np.random.Generator) -> ExplicitState:
         arguments, key = self._arguments(), rng.integers(2**32, size=2, dtype=np.uint32)
@@ -80,22 +77,34 @@ class ExplicitSampler(NamedTuple):
     def advance(
         self, state: ExplicitState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[ExplicitState, Trace | None]:
-        kept = []
+        recorder = Recorder()
         with own_settings():
             arguments = jax.device_put(self._arguments())
             for count in range(state.sweeps, state.sweeps + sweeps):
-                nuts, draw = jax.device_get(_transition(state.nuts, arguments, self.warmup))
+                nuts, sites = jax.device_get(_transition(state.nuts, arguments, self.warmup))
+                draw = Draw(
+                    scales=Globals(values=sites["scales"]),
+                    local=sites["local"],
+                    coefficients=sites["coefficients"],
+                    parameter=sites.get("parameter"),
+                )
                 if count >= self.warmup:
-                    kept.append(Trace.of_draw(state.local, draw, nuts.diverging, nuts.num_steps))
+                    recorder.add(draw, nuts.diverging, nuts.num_steps)
                 state = replace(state, sweeps=count + 1, local=draw.local, nuts=nuts)
                 if pause():
                     break
-        return state, Trace.join(kept)
+        return state, recorder.trace()
 
     def _arguments(self) -> tuple:
         terms, rows = self.problem.all_terms(), self.problem.rows
-        ones = np.ones(len(rows.features))
-        return self.prior, ones, terms, rows.columns(terms), self.outcome or self.problem.observed
+        scale_of = self.problem.structure.scales.start
+        return (
+            self.prior,
+            scale_of,
+            terms,
+            rows.columns(terms),
+            self.outcome or self.problem.observed,
+        )
 
 
 def _flatten(arguments: tuple) -> tuple[Array, Callable[[Array], Any]]:
@@ -126,12 +135,11 @@ def _begin(key: Array, arguments: tuple, position: Array, warmup: int) -> HMCSta
 
 
 @compiled(static_argnums=2)
-def _transition(state: HMCState, arguments: tuple, warmup: int) -> tuple[HMCState, Draw]:
+def _transition(state: HMCState, arguments: tuple, warmup: int) -> tuple[HMCState, dict]:
     kernel = _kernel(arguments)
     kernel.init(state.rng_key, warmup, state.z)  # which tells it the schedule of its warm-up
     state = kernel.sample(state, (), {})
     values = _flatten(arguments)[1](state.z)
     with _HANDLERS:
         sites = constrain_fn(explicit_model, arguments, {}, values, return_deterministic=True)
-    scales = Globals(*sites["scales"])
-    return state, Draw(scales, sites["local"], sites["coefficients"], None, sites.get("nuisance"))
+    return state, sites

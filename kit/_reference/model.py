@@ -6,31 +6,34 @@ It shares no algebra with the kernel or with `ScalePrior`'s densities, so agreem
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
 from kit._model.parameters import NOISE_FLOOR
+from kit._model.problem import GaussianData
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import MAIN, UNPENALISED_VARIANCE, Array, Observed, TermList
+from kit._model.terms import NO_FACTOR, Terms
+from kit._util.arrays import Array
 
 
 def explicit_model(
     prior: ScalePrior,
-    ones: Float[Array, " d"],
-    terms: TermList,
+    scale_of: Int[Array, " d"],
+    terms: Terms,
     columns: Float[Array, "p n"],
-    data: Observed | Outcome,
+    data: GaussianData | Outcome,
 ) -> None:
-    free = prior.free
-    sigma = _noise(prior) if free.sigma else prior.pinned.sigma
-    tau1 = prior.pinned.tau
-    if free.tau:
+    """Column c has the local scale of column `scale_of[c]`."""
+    sigma = _noise(prior) if "sigma" in prior.sampled else prior.fixed["sigma"]
+    tau1: Array = prior.fixed.get("tau1")
+    if tau1 is None:
         tau1 = numpyro.sample("tau1", dist.HalfCauchy(prior.tau0))
         numpyro.factor("tau_ceiling", -((tau1 / prior.tau_ceiling) ** 2))
-    d, local = len(ones), ones
+    d, local = len(scale_of), jnp.ones(len(scale_of))
     if prior.has_locals:
-        local = numpyro.sample("lambda", dist.HalfCauchy(local))
+        local = numpyro.sample("lambda", dist.HalfCauchy(local))[scale_of]
 
     slab_prior = dist.InverseGamma(prior.slab_df / 2, prior.slab_df * prior.slab_scale**2 / 2)
     slab: Array = 1.0
@@ -38,41 +41,49 @@ def explicit_model(
         slab = jnp.sqrt(numpyro.sample("slab_squared", slab_prior))
         local = local * slab / jnp.sqrt(slab**2 + sigma**2 * tau1**2 * local**2)
 
-    def product_scale(name: str, present: bool) -> Array:
-        if not present:
+    def product_scale(name: str) -> Array:
+        if name not in prior.sampled:
             return tau1**2
         if prior.regularized:
             return tau1**2 * sigma * jnp.sqrt(numpyro.sample(name, slab_prior)) / slab**2
         return tau1**prior.coupling * numpyro.sample(name, dist.HalfCauchy(1.0))
 
-    tau2, tau_square = product_scale("pairs", free.rho), product_scale("squares", free.square)
+    tau2, tau_square = product_scale("rho"), product_scale("q")
     product = jnp.where(terms.first == terms.second, tau_square, tau2) * local[terms.second]
-    sd = sigma * local[terms.first.clip(max=d - 1)] * jnp.where(terms.second == MAIN, tau1, product)
+    sd = (
+        sigma
+        * local[terms.first.clip(max=d - 1)]
+        * jnp.where(terms.second == NO_FACTOR, tau1, product)
+    )
     # The data pin the unshrunk coefficients down, so those mix best on their own scale.
     unit_sd = jnp.where(terms.first >= d, UNPENALISED_VARIANCE**0.5, 1.0)
     coefficients = numpyro.sample("z", dist.Normal(0.0, unit_sd)) * jnp.where(
         terms.first >= d, 1, sd
     )
-    if isinstance(data, Observed):
+    if isinstance(data, GaussianData):
         noise = dist.Normal(coefficients @ columns, sigma / jnp.sqrt(data.precision))
         numpyro.sample("y", noise, obs=data.response)
     else:
-        numpyro.sample("y", _law(data, data.shift + coefficients @ columns, sigma), obs=data.values)
+        numpyro.sample(
+            "y", _distribution(data, data.shift + coefficients @ columns, sigma), obs=data.values
+        )
 
-    scales = [sigma, tau1, tau2 / tau1**2, tau_square / tau1**2, slab]
-    numpyro.deterministic("scales", jnp.array(scales))
+    scales = {"sigma": sigma, "tau1": tau1, "slab": slab}
+    scales |= {"rho": tau2 / tau1**2, "q": tau_square / tau1**2}
+    numpyro.deterministic("scales", {name: scales[name] for name in (*prior.sampled, *prior.fixed)})
     numpyro.deterministic("local", local)
     numpyro.deterministic("coefficients", coefficients)
 
 
-def _law(outcome: Outcome, eta: Float[Array, " n"], sigma: Array) -> dist.Distribution:
-    if outcome.family == "binomial":
+def _distribution(outcome: Outcome, eta: Float[Array, " n"], sigma: Array) -> dist.Distribution:
+    if outcome.family.name == "binomial":
         return dist.BinomialLogits(eta, outcome.trials, validate_args=False)
-    if outcome.family == "poisson":
+    if outcome.family.name == "poisson":
         return dist.Poisson(jnp.exp(eta), validate_args=False)
-    if outcome.family == "student_t":
-        return dist.StudentT(numpyro.sample("nuisance", dist.Gamma(NU_SHAPE, NU_RATE)), eta, sigma)
-    dispersion = numpyro.sample("nuisance", dist.Chi2(1.0))
+    if outcome.family.name == "student_t":
+        return dist.StudentT(numpyro.sample("parameter", dist.Gamma(NU_SHAPE, NU_RATE)), eta, sigma)
+    assert outcome.family.name == "negative_binomial", "each family must be written out here"
+    dispersion = numpyro.sample("parameter", dist.Chi2(1.0))
     return dist.NegativeBinomial2(jnp.exp(eta), 1 / dispersion, validate_args=False)
 
 

@@ -4,11 +4,10 @@ import dataclasses
 import os
 import sys
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from kit._data.counts import Event
 from kit._data.encoding import NewRows
@@ -21,18 +20,22 @@ from kit._io import files
 from kit._io.netcdf import as_path
 from kit._io.record import Record
 from kit._methods import check_count
-from kit._model.terms import TermList
-from kit._posterior import checking
+from kit._model.terms import Terms
 from kit._posterior.effects import Summary
-from kit._posterior.pooling import Pooled, expand, leads
+from kit._posterior.loo import LeftOut
+from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
 from kit._posterior.posterior import MAX_LFSR, MIN_CORRELATION, Posterior
 from kit._posterior.stream import Stream
+from kit._posterior.variance import variance_shares
 from kit._results import prediction, tables
 from kit._results.naming import TermNames
 from kit._results.report import Report, report
 from kit._run import Run, Runner
-from kit._setup import build_sampler
+from kit._setup import Model, build_sampler
 from kit._util.progress import Progress
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class Fit:
@@ -65,7 +68,7 @@ class Fit:
         """Every feature, strongest evidence first, or the named `features` in their order."""
         _check_selection(max_lfsr, level)
         if features is None:
-            terms = TermList.mains(self._namer.structure.main_features)
+            terms = Terms.mains(self._namer.structure.main_features)
         else:
             terms = self._namer.mains(features)
         return self._table(terms, {"feature": terms.first}, level, max_lfsr, features is None)
@@ -112,7 +115,7 @@ class Fit:
     def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
         """The covariates' main effects, which are never shrunk, in the order of the columns."""
         tables.check_share("level", level)
-        terms = self._stream.problem.fixed_terms.take(slice(1, None))
+        terms = self._stream.problem.unpenalised_terms.take(slice(1, None))
         return self._table(terms, {"feature": terms.first}, level, None, ranked=False)
 
     def hyperparameters(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -145,7 +148,7 @@ class Fit:
         new = self._new_rows(X, offset, trials, unseen)
         return prediction.predict(self._stream, self._encoding, new, level)
 
-    def sample_effects(self, terms: Any, *, seed: int = 0) -> xr.DataArray:
+    def sample_effects(self, terms: Any, *, seed: int = 0) -> "xr.DataArray":
         """Joint draws (chain, draw, term).
 
         `terms` is a list. A term is a name, a tuple of two names, or either with a `kit.Group` in
@@ -164,7 +167,7 @@ class Fit:
         offset: Any = None,
         trials: Any = None,
         unseen: str = "raise",
-    ) -> xr.DataArray:
+    ) -> "xr.DataArray":
         """Joint draws (chain, draw, row) of the expected response, or if `observed`, of new y.
 
         `scale` is "response" or "link", which are the same for a continuous y. The other
@@ -185,10 +188,11 @@ class Fit:
         The index is `covariates, main_effects, pairs, noise`. For the other families the shares
         are on the link scale.
         """
-        shares = checking.variance_shares(self._stream)
+        by_name = variance_shares(self._stream)
+        shares = np.array(list(by_name.values()))
         lower, upper = np.quantile(shares, [0.025, 0.975], axis=1)
         columns = {"mean": shares.mean(1), "sd": shares.std(1), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns, ["covariates", "main_effects", "pairs", "noise"])
+        return pd.DataFrame(columns, list(by_name))
 
     def loo(self) -> Any:
         """ArviZ's leave-one-out result (`elpd`, `se`, `pareto_k`, …), for `arviz.compare`."""
@@ -201,9 +205,11 @@ class Fit:
         design, mean = self._record.design, self._left_out.prediction()
         return design.link(mean) if design.family.has_sigma else mean
 
-    def to_datatree(self, terms: Any = None) -> xr.DataTree:
+    def to_datatree(self, terms: Any = None) -> "xr.DataTree":
         """For ArviZ. `posterior` has the global scales, and `effect` for the `terms`, which are
         as in `sample_effects`: by default, the selected rows of `groups`."""
+        import xarray as xr
+
         pooled = self._posterior.selected() if terms is None else self._namer.terms(terms)
         effect, dims = self._sample_effects(pooled, seed=0), ("chain", "draw")
         scales = tables.scale_draws(self._namer, self._posterior)
@@ -263,7 +269,7 @@ class Fit:
             return Fit(longer, posterior, self._progress, self._of_data)
 
         progress = Progress(self._progress)
-        runner = Runner(stream.sampler, stream.n_jobs, progress)
+        runner = Runner(build_sampler(record.settings, stream.model), stream.n_jobs, progress)
         try:
             with progress:
                 runner.sample(record.run, [total], lambda _: True)
@@ -298,12 +304,12 @@ class Fit:
         return diagnose(self._posterior, self._record, self._namer, self._of_data)
 
     @cached_property
-    def _left_out(self) -> checking.LeftOut:
-        return checking.LeftOut.of(self._stream)
+    def _left_out(self) -> LeftOut:
+        return LeftOut.of(self._stream)
 
     def _table(
         self,
-        terms: TermList,
+        terms: Terms,
         columns: dict[str, np.ndarray],
         level: float,
         max_lfsr: float | None,
@@ -313,9 +319,9 @@ class Fit:
         summary = self._posterior.effects.summary(terms, level)
         return tables.effect_table(self._namer, terms, labels, summary, max_lfsr, ranked)
 
-    def _sample_effects(self, pooled: list[Pooled], seed: int) -> xr.DataArray:
+    def _sample_effects(self, pooled: list[GroupTerm], seed: int) -> "xr.DataArray":
         prediction.check_joint(len(pooled), "terms")
-        terms, weights = expand(self._stream.problem, pooled)
+        terms, weights = contrast_matrix(self._stream.problem, pooled)
         values = np.empty((*self._stream.scales().sigma.shape, 0))
         if pooled:
             own_seed = self._record.own_seed(seed)
@@ -342,8 +348,8 @@ def load(path: str | os.PathLike) -> Fit:
             "go on, repeat the call to kit.fit with the same checkpoint=."
         )
     design = record.design
-    sampler = build_sampler(record.settings, design.sampled, design.outcome, record.setup)
-    return Fit(record, Posterior(Stream(sampler, record.run.kept, -1, design.rotation)))
+    model = Model.build(record.setup, design.sampled, design.outcome)
+    return Fit(record, Posterior(Stream(model, record.run.kept, -1, design.rotation)))
 
 
 def checked(fit: Fit, progress: Progress) -> Fit:
@@ -372,7 +378,9 @@ def _check_selection(max_lfsr: float, level: float) -> None:
     tables.check_share("level", level)
 
 
-def _draws(values: np.ndarray, dimension: str, labels: np.ndarray, name: str) -> xr.DataArray:
+def _draws(values: np.ndarray, dimension: str, labels: np.ndarray, name: str) -> "xr.DataArray":
+    import xarray as xr
+
     coords = {
         "chain": np.arange(len(values)),
         "draw": np.arange(values.shape[1]),

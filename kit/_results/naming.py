@@ -11,8 +11,10 @@ import pandas as pd
 from kit._data.encoding import Encoding
 from kit._data.names import Label, as_labels, is_label, listing
 from kit._errors import InputError
-from kit._model.terms import Problem, TermList, TermStructure
-from kit._posterior.pooling import Pooled, other_levels, unit_columns
+from kit._model.problem import Problem
+from kit._model.structure import TermStructure
+from kit._model.terms import Terms
+from kit._posterior.pooling import GroupTerm, other_levels, unit_columns
 
 
 @dataclass(frozen=True, init=False)
@@ -44,27 +46,27 @@ class TermNames(NamedTuple):
     def labels(self, columns: Iterable[int]) -> list[Label]:
         return [self.encoding.names[column] for column in columns]
 
-    def display(self, pooled: Pooled) -> str:
+    def display(self, pooled: GroupTerm) -> str:
         """As the summary and the warnings write it."""
         return self.text(pooled, " × ")
 
-    def text(self, pooled: Pooled, times: str = ":") -> str:
+    def text(self, pooled: GroupTerm, times: str = ":") -> str:
         """The label of a term's draws: `a`, `a:b`, and for a group `a (+2)`."""
         return times.join(
             f"{self.encoding.names[lead]}" + (f" (+{len(others)})" if others else "")
             for lead, *others in filter(None, pooled)
         )
 
-    def mains(self, features: Any) -> TermList:
+    def mains(self, features: Any) -> Terms:
         found = [at for name in as_labels("features", features) for at in self._main_columns(name)]
         if fixed := [at for at in found if at >= self.encoding.feature_count]:
             raise InputError(
                 f"{self.encoding.names[fixed[0]]!r} is not a shrunk feature. Covariates are in "
                 "fit.covariate_effects(), and the intercept is in fit.hyperparameters()."
             )
-        return TermList.mains(np.array(found, int))
+        return Terms.mains(np.array(found, int))
 
-    def pairs(self, pairs: Any) -> TermList:
+    def pairs(self, pairs: Any) -> Terms:
         if isinstance(pairs, pd.DataFrame) and {"feature_a", "feature_b"} <= set(pairs):
             pairs = zip(pairs["feature_a"], pairs["feature_b"], strict=True)
         found = []
@@ -75,9 +77,9 @@ class TermNames(NamedTuple):
                     f"{pair!r:.60}."
                 )
             found += [(each.first[0], each.second[0]) for each in self.term(pair)]
-        return TermList.pairs(*np.reshape(found, (-1, 2)).T)
+        return Terms.products(*np.reshape(found, (-1, 2)).T)
 
-    def terms(self, terms: Any) -> list[Pooled]:
+    def terms(self, terms: Any) -> list[GroupTerm]:
         if isinstance(terms, tuple) and len(terms) == 2:
             raise InputError(
                 f"terms takes a list, and {terms!r:.60} could be one pair or two terms. "
@@ -87,22 +89,22 @@ class TermNames(NamedTuple):
         listed = [terms] if single else _listed("terms", terms, "['a', ('a', 'b')]")
         return [pooled for term in listed for pooled in self.term(term)]
 
-    def term(self, term: Any) -> list[Pooled]:
+    def term(self, term: Any) -> list[GroupTerm]:
         if is_label(term):
-            return [Pooled((at,)) for at in self._main_columns(term)]
+            return [GroupTerm((at,)) for at in self._main_columns(term)]
         if isinstance(term, Group):
             (members,) = self._sides(term)
             if not np.isin(members, self.structure.main_features).any():
                 raise InputError(
                     f"{term} has no feature with a main effect. Name it without Group."
                 )
-            return [Pooled(members)]
+            return [GroupTerm(members)]
         if not _is_pair(term) or not all(is_label(end) or isinstance(end, Group) for end in term):
             raise InputError(
                 f"{term!r:.60} is not a term. Give a name, a kit.Group, or a tuple of two of those."
             )
         found = [
-            Pooled(*sorted(sides))
+            GroupTerm(*sorted(sides))
             for sides in itertools.product(*map(self._sides, term))
             if self.structure.exists(np.array(sides[0])[:, None], np.array(sides[1])).any()
         ]
@@ -117,7 +119,7 @@ class TermNames(NamedTuple):
         """A covariate that is in pairs is also a fixed column, which has its main effect."""
         names, d = self.encoding.names, self.encoding.feature_count
         return [
-            at if at >= d or self.structure.has_main[self.structure.kind[at]]
+            at if at >= d or self.structure.has_main[self.structure.role[at]]
             else names.index(names[at], d + 1)
             for at in self.encoding.features_named(name)
         ]  # fmt: skip

@@ -11,11 +11,12 @@ from jaxtyping import Float
 from kit._data.encoding import Encoding, NewRows
 from kit._errors import InputError
 from kit._model.families.discrete import Discrete
-from kit._model.terms import ELEMENTS_PER_CHUNK, Rows, chunks
+from kit._model.problem import DesignMatrix
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
-from kit._solvers.base import Conditioner, Reader
+from kit._solvers.base import Conditioner, LinearFunctional
+from kit._util.arrays import ELEMENTS_PER_CHUNK, chunks
 
 # Each draw contributes a whole Gaussian, and they differ little, so a few hundred are plenty.
 # Working data hold most of a family's uncertainty, so there the draws differ more.
@@ -34,12 +35,12 @@ def draws_for_rows(stream: Stream) -> int:
 
 def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarray, " n"]:
     """`predict`'s mean, without the intervals that take most of its time."""
-    law, result = stream.law(), np.empty(new.size)
+    distribution, result = stream.distribution(), np.empty(new.size)
     for chunk, link in _links(stream, new):
         shift = encoding.response_center + new.offset[chunk]
-        if isinstance(law, Discrete):
+        if isinstance(distribution, Discrete):
             link = link._replace(means=link.means + shift[:, None, None])
-            result[chunk] = predictive.expected(law.mean, link).mean((1, 2))
+            result[chunk] = predictive.expected(distribution.mean, link).mean((1, 2))
         else:
             result[chunk] = link.mean * encoding.response_spread + shift
     return result
@@ -47,19 +48,19 @@ def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarr
 
 def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> pd.DataFrame:
     limit = draws_for_rows(stream)
-    sigma, law = stream.scales(limit).sigma, stream.law(limit)
+    sigma, distribution = stream.scales(limit).sigma, stream.distribution(limit)
     result, shift = np.empty((6, new.size)), encoding.response_center + new.offset
     for chunk, link in _links(stream, new):
-        if isinstance(law, Discrete):
+        if isinstance(distribution, Discrete):
             link = link._replace(means=link.means + shift[chunk, None, None])
-            counts = predictive.count_interval(law, link, new.trials[chunk], level)
-            bounds = map(law.mean, link.interval(level))
-            result[:, chunk] = *predictive.mean_and_sd(law, link), *bounds, *counts
+            counts = predictive.count_interval(distribution, link, new.trials[chunk], level)
+            bounds = map(distribution.mean, link.interval(level))
+            result[:, chunk] = *predictive.mean_and_sd(distribution, link), *bounds, *counts
             continue
-        if law is None:
+        if distribution is None:
             observed = Mixture(link.means, link.variances + sigma**2 * encoding.weight_scale)
         else:
-            observed = predictive.with_student_noise(law, link)
+            observed = predictive.with_noise(distribution, link)
         result[:, chunk] = link.mean, link.sd, *link.interval(level), *observed.interval(level)
         result[:, chunk] *= encoding.response_spread
         result[[0, 2, 3, 4, 5], chunk] += shift[chunk]
@@ -70,8 +71,8 @@ def sample_predictions(
     stream: Stream, encoding: Encoding, new: NewRows, scale: str, observed: bool, seed: list[int]
 ) -> Float[np.ndarray, "chain draw row"]:
     check_joint(new.size, "rows")
-    sigma, law = stream.scales().sigma, stream.law()
-    if observed and scale == "link" and isinstance(law, Discrete):
+    sigma, distribution = stream.scales().sigma, stream.distribution()
+    if observed and scale == "link" and isinstance(distribution, Discrete):
         raise InputError(
             'new counts have no link scale. Pass observed=True or scale="link", but not both.'
         )
@@ -79,14 +80,16 @@ def sample_predictions(
         return np.empty((*sigma.shape, 0))
     for_effects, for_noise = np.random.default_rng(seed).spawn(2)
     values = stream.sample(partial(_ask, new.rows), for_effects)
-    if observed and law is None:
+    if observed and distribution is None:
         values = for_noise.normal(values, sigma[..., None] * encoding.weight_scale**0.5)
     values = values * encoding.response_spread + encoding.response_center + new.offset
-    if law is None or not observed:
-        return values if law is None or scale == "link" else law.mean(values)
+    if distribution is None or not observed:
+        return values if distribution is None or scale == "link" else distribution.mean(values)
     spread = sigma[..., None] * encoding.response_spread
-    law = replace(law, trials=new.trials, nuisance=law.nuisance[..., None], sigma=spread)
-    return np.asarray(law.sample(for_noise, values), float)
+    distribution = replace(
+        distribution, trials=new.trials, parameter=distribution.parameter[..., None], sigma=spread
+    )
+    return np.asarray(distribution.sample(for_noise, values), float)
 
 
 def check_joint(count: int, what: str) -> None:
@@ -101,12 +104,12 @@ def _links(stream: Stream, new: NewRows) -> Iterator[tuple[slice, Mixture]]:
     """The posterior of the terms' sum, a chunk of rows at a time."""
     limit, problem = draws_for_rows(stream), stream.problem
     draws = stream.scales(limit).sigma.size
-    points = 0 if stream.sampler.outcome is None else 4 * predictive.POINTS
+    points = 0 if stream.model.outcome is None else 4 * predictive.POINTS
     dense = len(problem.rows.features) * ELEMENTS_PER_CHUNK // DENSE_VALUES
     width = max(draws, points, min(problem.rows.size, problem.term_count), dense)
     for chunk in chunks(new.size, width):
         yield chunk, stream.mixture(partial(_ask, new.take(chunk)), limit)
 
 
-def _ask(rows: Rows, conditioner: Conditioner) -> Reader:
+def _ask(rows: DesignMatrix, conditioner: Conditioner) -> LinearFunctional:
     return conditioner.rows(rows)

@@ -16,7 +16,7 @@ from kit._diagnostics.verdict import Verdict
 from kit._diagnostics.wording import ess_text, r_hat_text, word
 from kit._io.record import Record
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.pooling import Pooled, leads, singletons
+from kit._posterior.pooling import GroupTerm, leads, singletons
 from kit._posterior.posterior import MAX_LFSR, Posterior
 from kit._results import tables
 from kit._results.naming import TermNames
@@ -51,7 +51,7 @@ class Report(NamedTuple):
 
 def report(posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict) -> Report:
     design, lines = record.design, _Lines(posterior, namer, verdict)
-    rows, _, structure = design.problem
+    rows, structure = design.problem.rows, design.problem.structure
     draws = tables.scale_draws(namer, posterior)
     return Report(
         [
@@ -77,7 +77,7 @@ class _Lines:
     def __init__(self, posterior: Posterior, namer: TermNames, verdict: Verdict) -> None:
         self.posterior, self.namer = posterior, namer
         self.shown: list[int] = []
-        self.labels: dict[Pooled, list[str]] = defaultdict(list)
+        self.labels: dict[GroupTerm, list[str]] = defaultdict(list)
         for caveat in verdict.caveats:
             if label := word(caveat, namer).label:
                 for finding in caveat.findings:
@@ -113,13 +113,13 @@ class _Lines:
         return blocks + self._pooling([pooled[at] for at in [*shown, *candidates]], len(shown))
 
     def covariates(self) -> list[Block]:
-        terms = singletons(self.posterior.stream.problem.fixed_terms)[1:]
+        terms = singletons(self.posterior.stream.problem.unpenalised_terms)[1:]
         if not terms:
             return []
         more = _more(len(terms[SHOWN_COVARIATES:]), "fit.covariate_effects()")
         return ["", "Covariates:", self._single_terms(terms[:SHOWN_COVARIATES]), *more]
 
-    def _pooling(self, findings: list[Pooled], selected: int) -> list[Block]:
+    def _pooling(self, findings: list[GroupTerm], selected: int) -> list[Block]:
         if all(len(side) < 2 for each in findings for side in each):
             return []
         text = "(+n): pooled with n correlated stand-ins, which fit.groups() lists."
@@ -134,10 +134,10 @@ class _Lines:
             text += f" They include {listing(inside, SHOWN_FINDINGS)}, also selected alone."
         return [text]
 
-    def _single_terms(self, terms: list[Pooled]) -> pd.DataFrame:
+    def _single_terms(self, terms: list[GroupTerm]) -> pd.DataFrame:
         return self._table(terms, self.posterior.effects.summary(leads(terms), LEVEL))
 
-    def _table(self, findings: list[Pooled], summary: Summary) -> pd.DataFrame:
+    def _table(self, findings: list[GroupTerm], summary: Summary) -> pd.DataFrame:
         self.shown += [column for each in findings for column in each.features]
         numbers = np.array(summary[:4]) * self.namer.encoding.units(leads(findings))
         rows = [
@@ -189,7 +189,7 @@ def _data(design: Design, shown: list[int]) -> list[Block]:
 def _family(design: Design) -> list[Block]:
     if design.outcome is None:
         return []
-    link, event = design.outcome.kind.link, design.encoding.event
+    link, event = design.outcome.family.link, design.encoding.event
     of = "" if event is None else f" that {design.encoding.response_name} is {event!r}"
     return [f"Family: {design.family.name}" + (f". Effects are on the {link}{of}." if link else "")]
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from kit._diagnostics.convergence import Mixing
 from kit._errors import InputError
-from kit._model.terms import TermList
+from kit._model.terms import Terms
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.pooling import Pooled, leads
+from kit._posterior.pooling import GroupTerm, leads
 from kit._posterior.posterior import Posterior
 from kit._results.naming import TermNames
 
@@ -26,7 +26,7 @@ def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False)
 
 def effect_table(
     namer: TermNames,
-    terms: TermList,
+    terms: Terms,
     labels: dict[str, list],
     summary: Summary,
     max_lfsr: float | None,
@@ -45,7 +45,7 @@ def effect_table(
 
 
 def group_table(
-    namer: TermNames, pooled: list[Pooled], summary: Summary, max_lfsr: float
+    namer: TermNames, pooled: list[GroupTerm], summary: Summary, max_lfsr: float
 ) -> pd.DataFrame:
     first = [tuple(namer.labels(each.first)) for each in pooled]
     second = [tuple(namer.labels(each.second)) for each in pooled]
@@ -60,7 +60,7 @@ def group_table(
 
 def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -> pd.DataFrame:
     encoding = namer.encoding
-    intercept = posterior.mixture([Pooled((encoding.feature_count,))])
+    intercept = posterior.mixture([GroupTerm((encoding.feature_count,))])
     center, spread = encoding.response_center, encoding.response_spread
     mean, sd, lower, upper, _ = np.ravel(Summary.of(intercept, level)) * spread
     mixing = np.ravel(Mixing.of(intercept.draws()))

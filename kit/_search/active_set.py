@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from kit._model.terms import Problem, TermList
+from kit._model.problem import Problem
+from kit._model.terms import Terms
 from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer, largest
 from kit._solvers.weak_terms import WeakTerms
-from kit._solvers.weight_space import WeightSpaceLikelihood
+from kit._solvers.weight_space import WeightSpace
 
 ACTIVE_TERMS = 256  # one likelihood then costs what the kernel's does at 250 rows
 # Every pair of a hub is kept, active or not. There is room for this many hubs that pair with all
@@ -19,16 +20,14 @@ STAND_INS = 48
 
 
 class Split(NamedTuple):
-    active: TermList
-    weak: TermList
+    active: Terms
+    weak: Terms
 
 
-def active_likelihood(
-    problem: Problem, selection: Selection, split: Split
-) -> WeightSpaceLikelihood:
-    strong = TermList.join(problem.fixed_terms, selection.terms)
+def active_likelihood(problem: Problem, selection: Selection, split: Split) -> WeightSpace:
+    strong = Terms.join(problem.unpenalised_terms, selection.terms)
     weak_terms = WeakTerms.build(problem, strong, split.weak)
-    return WeightSpaceLikelihood.build(problem, split.active, weak_terms)
+    return WeightSpace.build(problem, split.active, weak_terms)
 
 
 def split_terms(scorer: Scorer, selection: Selection) -> Split:
@@ -38,14 +37,14 @@ def split_terms(scorer: Scorer, selection: Selection) -> Split:
     many that score badly, and so would inflate τ₂.
     """
     problem, structure = scorer.problem, scorer.problem.structure
-    strong = TermList.join(problem.fixed_terms, selection.terms)
-    hubs, features = _hubs(scorer, selection), np.arange(len(structure.kind))
+    strong = Terms.join(problem.unpenalised_terms, selection.terms)
+    hubs, features = _hubs(scorer, selection), np.arange(len(structure.role))
     hub, other = np.nonzero(structure.exists(hubs[:, None], features))
     squared = np.flatnonzero(structure.squared)
-    terms = TermList.join(
-        TermList.mains(structure.main_features),
-        TermList.pairs(hubs[hub], other),
-        TermList.pairs(squared, squared),
+    terms = Terms.join(
+        Terms.mains(structure.main_features),
+        Terms.products(hubs[hub], other),
+        Terms.products(squared, squared),
     ).unique()
     rest = WeakTerms.build(problem, strong, terms)
 
@@ -55,26 +54,24 @@ def split_terms(scorer: Scorer, selection: Selection) -> Split:
     found = selection.terms.features
     # Mains and the found features' pairs come first: the prior all but rules out any other pair.
     is_likely = terms.is_main | np.isin(terms.first, found) | np.isin(terms.second, found)
-    active = TermList.join(
+    active = Terms.join(
         strong,
-        TermList.mains(np.intersect1d(found, structure.main_features)),
+        Terms.mains(np.intersect1d(found, structure.main_features)),
         terms.take(stand_ins),
         structure.products_among(found[:HUBS]),
         terms.take(largest(z * np.where(is_likely, 1.0, 0.4), ACTIVE_TERMS)),
     ).unique()
     # With nearly as many active terms as rows, nothing would be left for the weak ones to explain.
-    room = min(ACTIVE_TERMS, problem.rows.size // 4) + len(problem.rows.fixed)
+    room = min(ACTIVE_TERMS, problem.rows.size // 4) + len(problem.rows.unpenalised)
     active = active.take(slice(max(room, strong.size)))
-    return Split(active, terms.take(~np.isin(terms.keys, active.keys)))
+    return Split(active, terms.take(active.locate(terms) < 0))
 
 
 def _hubs(scorer: Scorer, selection: Selection) -> Int[np.ndarray, " h"]:
     """Forward selection's features, then those with the most partners and the best main effects."""
     structure = scorer.problem.structure
-    partners = (np.array(structure.pairs_with) @ np.bincount(structure.kind))[structure.kind]
+    partners = (np.array(structure.pairs_with) @ np.bincount(structure.role))[structure.role]
     z = scorer.features(selection.residual, np.arange(0))[0]
-    order = TermList.mains(
-        np.append(selection.terms.features, np.lexsort((-z, -partners)))
-    ).features
+    order = Terms.mains(np.append(selection.terms.features, np.lexsort((-z, -partners)))).features
     order = order[partners[order] > 0]
     return order[np.cumsum(partners[order]) <= max(HUBS * len(partners), HUB_PAIRS)]

@@ -8,22 +8,23 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.terms import Problem, TermList
+from kit._model.problem import Problem
+from kit._model.terms import Terms
 from kit._search.pair_scan import Scan, Watch, scan_pairs, unwatched
 from kit._search.scores import Scorer, largest
 
-MAX_TERMS = 64
+MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one
 SHORTLIST = 64  # roughly scored terms that get an exact score
 CANDIDATE_ELEMENTS = 2**22  # pairs × rows that each chain scores again during warm-up
 
 
 class Selection(NamedTuple):
-    terms: TermList  # those that stood out, in the order found
+    terms: Terms  # those that stood out, in the order found
     effects: Float[np.ndarray, " t"]
     noise: float
     residual: Float[np.ndarray, " n"]  # weighted by precision
-    candidates: TermList  # pairs that might matter without main effects
+    candidates: Terms  # pairs that might matter without main effects
     searched: float  # the share of all pairs that the scan reached
 
 
@@ -33,21 +34,21 @@ class _Stepwise:
     def __init__(self, problem: Problem, unit_noise: bool) -> None:
         self.problem, self.unit_noise = problem, unit_noise
         self.root = np.sqrt(problem.observed.precision)
-        self.basis = np.linalg.qr((problem.rows.fixed * self.root).T)[0].T
+        self.basis = np.linalg.qr((problem.rows.unpenalised * self.root).T)[0].T
         self.white = self._outside(problem.observed.response * self.root)
         self.exact_fit = 1e-16 * (self.white @ self.white)
-        self.terms = TermList.mains(np.arange(0))
+        self.terms = Terms.mains(np.arange(0))
 
     def _outside(self, columns: np.ndarray) -> np.ndarray:
         return columns - (columns @ self.basis.T) @ self.basis
 
-    def add_from(self, terms: TermList, n_tests: np.ndarray) -> bool:
+    def add_from(self, terms: Terms, n_tests: np.ndarray) -> bool:
         """Add terms while one beats the best that its `n_tests` would do by chance."""
         n, before = len(self.white), self.terms.size
         columns = self.problem.rows.columns(terms) * self.root
         negligible = 1e-10 * (columns**2).sum(1) + np.finfo(float).tiny
         columns = self._outside(columns)
-        while terms.size and self.terms.size < min(MAX_TERMS, (n - len(self.basis)) // 3):
+        while terms.size and self.terms.size < min(MAX_SELECTED, (n - len(self.basis)) // 3):
             norms, rss = np.einsum("tn,tn->t", columns, columns), self.white @ self.white
             if rss <= self.exact_fit:
                 break
@@ -63,7 +64,7 @@ class _Stepwise:
             self.white = self.white - direction * (direction @ self.white)
             columns -= np.outer(columns @ direction, direction)
             self.basis = np.vstack([self.basis, direction])
-            self.terms = TermList.join(self.terms, terms.take([best]))
+            self.terms = Terms.join(self.terms, terms.take([best]))
         return self.terms.size > before
 
 
@@ -82,12 +83,12 @@ def forward_selection(
         z = scorer.features(fit.white * fit.root, partners).ravel()
         top = largest(z, SHORTLIST)
         row, feature = np.divmod(top[z[top] > 0], d)
-        mains = TermList.mains(feature[row == 0])
-        pairs = TermList.pairs(partners[row[row > 0] - 1], feature[row > 0])
+        mains = Terms.mains(feature[row == 0])
+        pairs = Terms.products(partners[row[row > 0] - 1], feature[row > 0])
         z = scorer.squares(fit.white * fit.root)
         curved = largest(z, min(SHORTLIST, int((z > 0).sum())))
         n_tests = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
-        return fit.add_from(TermList.join(mains, pairs, TermList(curved, curved)), n_tests)
+        return fit.add_from(Terms.join(mains, pairs, Terms.products(curved, curved)), n_tests)
 
     while True:
         while add_mains_and_their_pairs():
@@ -99,7 +100,7 @@ def forward_selection(
         if not fit.add_from(best, np.full(best.size, float(problem.structure.pair_count))):
             break
 
-    columns = problem.rows.columns(TermList.join(fit.terms, problem.fixed_terms)) * fit.root
+    columns = problem.rows.columns(Terms.join(fit.terms, problem.unpenalised_terms)) * fit.root
     effects = np.linalg.lstsq(columns.T, problem.observed.response * fit.root)[0]
     found_pairs = fit.terms.take(fit.terms.second > fit.terms.first)
     earlier = (each.pairs.take(slice(SHORTLIST)) for each in scans[:-1])
@@ -108,6 +109,6 @@ def forward_selection(
         effects[: fit.terms.size],
         float(np.sqrt(fit.white @ fit.white / max(n - len(fit.basis), 1))),
         fit.white * fit.root,
-        TermList.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
+        Terms.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
         scans[-1].share if scans else 0.0,
     )

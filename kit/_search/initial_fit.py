@@ -11,10 +11,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize
 
+from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Family, Outcome
 from kit._model.parameters import NOISE_FLOOR
+from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import SLAB_SCALE
-from kit._model.terms import UNPENALISED_VARIANCE, Observed, Problem, TermList
+from kit._model.terms import Terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.pair_scan import Watch, unwatched
 from kit._search.scores import Scorer
@@ -26,8 +28,8 @@ STEP_SIZES = 0.5 ** np.arange(20)
 
 class InitialFit(NamedTuple):
     latent: Float[np.ndarray, " n"]
-    observed: Observed
-    nuisance: float
+    observed: GaussianData
+    parameter: float
 
     @property
     def pearson(self) -> float:
@@ -38,8 +40,8 @@ class InitialFit(NamedTuple):
 
 class _Candidate(NamedTuple):
     initial_fit: InitialFit
-    law: Family
-    terms: TermList
+    distribution: Family
+    terms: Terms
     effects: Float[np.ndarray, " t"]
     merit: float  # the log density, less a price for each term
 
@@ -48,22 +50,22 @@ def fit_initial(
     problem: Problem, outcome: Outcome, watch: Watch = unwatched
 ) -> tuple[Selection, InitialFit]:
     """Only the last round scans all pairs, which can take longer than the others together."""
-    law, ones = outcome.law(), np.ones(problem.rows.size)
+    distribution, ones = outcome.distribution(), np.ones(problem.rows.size)
     level = np.average(problem.observed.response, weights=problem.observed.precision)
-    starts = [
-        _fit(problem, outcome, TermList.mains(np.arange(0)), law, Observed(level * ones, ones))
-    ]
-    if law.has_sigma:  # from there, a large effect of a few rows would look like outliers
-        plain = Observed(outcome.values, ones)
-        terms = forward_selection(Scorer.build(problem._replace(observed=plain)), scan=False).terms
-        starts.append(_fit(problem, outcome, terms, law, plain))
+    no_terms, flat = Terms.mains(np.arange(0)), GaussianData(level * ones, ones)
+    starts = [_fit(problem, outcome, no_terms, distribution, flat)]
+    if distribution.has_sigma:  # from there, a large effect of a few rows would look like outliers
+        as_gaussian = GaussianData(outcome.values, ones)
+        scorer = Scorer.build(replace(problem, observed=as_gaussian))
+        terms = forward_selection(scorer, scan=False).terms
+        starts.append(_fit(problem, outcome, terms, distribution, as_gaussian))
 
     def refined(last: _Candidate, scan: bool) -> tuple[Selection, _Candidate]:
         latent, observed, _ = last.initial_fit
-        scorer = Scorer.build(problem._replace(observed=observed))
-        found = forward_selection(scorer, not law.has_sigma, scan, watch)
+        scorer = Scorer.build(replace(problem, observed=observed))
+        found = forward_selection(scorer, not distribution.has_sigma, scan, watch)
         return found, _fit(
-            problem, outcome, found.terms, last.law, observed._replace(response=latent)
+            problem, outcome, found.terms, last.distribution, observed._replace(response=latent)
         )
 
     def settled(fit: _Candidate) -> _Candidate:
@@ -75,57 +77,66 @@ def fit_initial(
 
     found, fit = refined(max(map(settled, starts), key=lambda each: each.merit), scan=True)
     latent, (response, precision), _ = fit.initial_fit
-    noise, residual = float(fit.law.sigma), precision * (response - latent)
+    noise, residual = float(fit.distribution.sigma), precision * (response - latent)
     return found._replace(effects=fit.effects, noise=noise, residual=residual), fit.initial_fit
 
 
 def _fit(
-    problem: Problem, outcome: Outcome, terms: TermList, law: Family, start: Observed
+    problem: Problem, outcome: Outcome, terms: Terms, distribution: Family, start: GaussianData
 ) -> _Candidate:
     """The mode under a ridge prior, which keeps it finite if the terms separate the classes.
 
     The search begins at the least-squares fit of `start`.
     """
-    columns = problem.rows.columns(TermList.join(terms, problem.fixed_terms))
+    columns = problem.rows.columns(Terms.join(terms, problem.unpenalised_terms))
     penalty = 1 / np.where(
         np.arange(len(columns)) < terms.size, SLAB_SCALE**2, UNPENALISED_VARIANCE
     )
-    if law.has_sigma:
+    if distribution.has_sigma:
         penalty *= 1e-8  # y may have any scale, and cannot be separated
 
     def height(at: np.ndarray) -> float:
-        return outcome.log_likelihood(law, at @ columns) + law.log_prior() - penalty @ at**2 / 2
+        return (
+            outcome.log_likelihood(distribution, at @ columns)
+            + distribution.log_prior()
+            - penalty @ at**2 / 2
+        )
 
     root = np.sqrt(start.precision)
     coefficients, last = np.linalg.lstsq((columns * root).T, start.response * root)[0], -np.inf
-    law = _best_law(outcome, law, coefficients @ columns) if law.has_sigma else law
+    if distribution.has_sigma:
+        distribution = _best_distribution(outcome, distribution, coefficients @ columns)
     for _ in range(MAX_STEPS):
-        slope, curvature = outcome.slopes(law, coefficients @ columns)
+        slope, curvature = outcome.score_and_weight(distribution, coefficients @ columns)
         hessian = (columns * curvature) @ columns.T + np.diag(penalty)
         step = np.linalg.lstsq(hessian, columns @ slope - penalty * coefficients)[0]
         here, tries = height(coefficients), (coefficients + size * step for size in STEP_SIZES)
         coefficients = next((each for each in tries if height(each) >= here), coefficients)
-        law = _best_law(outcome, law, coefficients @ columns)
+        distribution = _best_distribution(outcome, distribution, coefficients @ columns)
         if (now := height(coefficients)) < last + TOLERANCE:
             break
         last = now
     latent = coefficients @ columns
-    initial_fit = InitialFit(latent, outcome.expanded(law, latent), float(law.nuisance))
+    initial_fit = InitialFit(
+        latent, outcome.working_data(distribution, latent), float(distribution.parameter)
+    )
     price = np.log(len(problem.rows.features) + 10) * (terms.size + (~terms.is_main).sum())
-    return _Candidate(initial_fit, law, terms, coefficients[: terms.size], now - price)
+    return _Candidate(initial_fit, distribution, terms, coefficients[: terms.size], now - price)
 
 
-def _best_law(outcome: Outcome, law: Family, latent: np.ndarray) -> Family:
-    if law.own_nuisance is None:
-        return law
+def _best_distribution(outcome: Outcome, distribution: Family, latent: np.ndarray) -> Family:
+    if distribution.own_parameter is None:
+        return distribution
 
     def at(logs: np.ndarray) -> Family:
-        return replace(law, nuisance=np.exp(logs[0]), sigma=np.exp(logs[-1] * law.has_sigma))
+        return replace(
+            distribution, parameter=np.exp(logs[0]), sigma=np.exp(logs[-1] * distribution.has_sigma)
+        )
 
     def loss(logs: np.ndarray) -> float:
         return -(outcome.log_likelihood(at(logs), latent) + at(logs).log_prior()) / len(latent)
 
-    count = 1 + law.has_sigma
-    bounds = np.log([law.own_nuisance.bounds, (NOISE_FLOOR, 1e100)])[:count]
-    start = np.log([law.nuisance, law.sigma])[:count].clip(*bounds.T)
+    count = 1 + distribution.has_sigma
+    bounds = np.log([distribution.own_parameter.bounds, (NOISE_FLOOR, 1e100)])[:count]
+    start = np.log([distribution.parameter, distribution.sigma])[:count].clip(*bounds.T)
     return at(minimize(loss, start, bounds=bounds, options={"maxiter": 10}).x)

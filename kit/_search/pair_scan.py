@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit._model.terms import TermList, chunks
+from kit._model.terms import Terms
 from kit._search.scores import Scorer, largest
+from kit._util.arrays import chunks
 
 # Multiply-adds in one scan: just enough for all pairs of 100,000 features at 200 rows.
 SCAN_BUDGET = 1.25e12
@@ -20,7 +21,7 @@ def unwatched(share: float) -> None:
 
 
 class Scan(NamedTuple):
-    pairs: TermList  # best first
+    pairs: Terms  # best first
     share: float  # of all pairs, how many were looked at
 
 
@@ -29,10 +30,10 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, watch: Watch = 
 
     Over budget, only the most promising features are scanned, each against all of its partners.
     """
-    (features, _), _, structure = scorer.problem
+    features, structure = scorer.problem.rows.features, scorer.problem.structure
     residual, n, total = scorer.normalize(residual), len(residual), structure.pair_count
     if not total:
-        return Scan(TermList.mains(np.arange(0)), 1.0)
+        return Scan(Terms.mains(np.arange(0)), 1.0)
     budget_share = SCAN_BUDGET / (n * total)
     order = np.arange(len(features)) if budget_share >= 1 else _by_evidence(scorer, residual)
 
@@ -42,7 +43,7 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, watch: Watch = 
     found, scanned, done = [], 0, 0
     watch(0.0)
     for a, b in np.argwhere(np.triu(structure.pairs_with)):
-        left, right = (order[structure.kind[order] == kind] for kind in (a, b))
+        left, right = (order[structure.role[order] == role] for role in (a, b))
         share = min(budget_share, 1.0)
         left = left[: int(np.ceil(len(left) * (1 - (1 - share) ** 0.5 if a == b else share)))]
         scanned += len(left) * len(right) - (a == b) * len(left) * (len(left) + 1) // 2
@@ -69,7 +70,7 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, watch: Watch = 
         real = (partner != left) & structure.exists(left, partner)
         found.append((best[real], left[real], partner[real]))
     best, left, partner = map(np.concatenate, zip(*found, strict=True))
-    pairs = TermList.pairs(left, partner).take(largest(best, count))
+    pairs = Terms.products(left, partner).take(largest(best, count))
     watch(1.0)
     return Scan(pairs, min(scanned / total, 1.0))
 
@@ -78,7 +79,7 @@ def _by_evidence(scorer: Scorer, residual: np.ndarray) -> np.ndarray:
     """A feature in a pair widens the residuals where it is large, whatever its partner is."""
     features = scorer.problem.rows.features
     spread = residual**2 - np.mean(residual**2)
-    widening = np.concatenate([features[chunk] ** 2 @ spread for chunk in chunks(*features.shape)])
+    widening = np.concatenate([values**2 @ spread for _, values in features.chunks()])
     widening /= scorer.product_size**2 * max(np.linalg.norm(spread) * 2**0.5, 1e-300)
     main = scorer.features(residual, np.arange(0))[0]
     return np.argsort(-(widening.clip(min=0) ** 2 + main**2), kind="stable")

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.terms import Problem, TermList, chunks
+from kit._model.problem import Problem
+from kit._model.terms import Terms
+from kit._util.arrays import chunks
 
 
 class Scorer(NamedTuple):
@@ -22,8 +24,8 @@ class Scorer(NamedTuple):
     def build(cls, problem: Problem) -> "Scorer":
         features, precision = problem.rows.features, problem.observed.precision
         second, fourth = np.empty((2, len(features)))
-        for chunk in chunks(*features.shape):
-            squared = features[chunk] ** 2
+        for chunk, values in features.chunks():
+            squared = values**2
             second[chunk], fourth[chunk] = squared @ precision, squared**2 @ precision
         kurtosis = fourth * precision.sum() / second**2
         size = np.sqrt(second / precision.sum()) * np.maximum(kurtosis / 3, 1) ** 0.25
@@ -37,18 +39,18 @@ class Scorer(NamedTuple):
         self, residual: np.ndarray, partners: Int[np.ndarray, " p"]
     ) -> Float[np.ndarray, "p+1 d"]:
         """|z| of every feature alone, then roughly of its product with each partner."""
-        (features, _), observed, structure = self.problem
+        features, structure = self.problem.rows.features, self.problem.structure
         factors = np.vstack([np.ones_like(residual), features[partners]])
-        z = np.abs((factors * self.normalize(residual)) @ features.T)
-        z[0] *= np.array(structure.has_main)[structure.kind] / np.sqrt(self.information)
-        z[1:] /= self.product_size * np.sqrt(observed.precision.sum())
+        z = np.abs(features.project(factors * self.normalize(residual)))
+        z[0] *= np.array(structure.has_main)[structure.role] / np.sqrt(self.information)
+        z[1:] /= self.product_size * np.sqrt(self.problem.observed.precision.sum())
         z[1:] /= self.product_size[partners, None]
         z[1:] *= structure.exists(partners[:, None], np.arange(len(features)))
         return z
 
     def squares(self, residual: np.ndarray) -> Float[np.ndarray, " d"]:
         """|z| of every feature's square, or 0 if that is not a term."""
-        (features, _), _, structure = self.problem
+        features, structure = self.problem.rows.features, self.problem.structure
         residual, z = self.normalize(residual), np.zeros(len(features))
         squared = np.flatnonzero(structure.squared & (self.square_information > 0))
         for chunk in chunks(len(squared), len(residual)):
@@ -60,9 +62,9 @@ class Scorer(NamedTuple):
         """Each feature's best |z|: alone, squared, or with one of the partners."""
         return np.maximum(self.features(residual, partners).max(0), self.squares(residual))
 
-    def terms(self, residual: np.ndarray, terms: TermList) -> Float[np.ndarray, " t"]:
+    def terms(self, residual: np.ndarray, terms: Terms) -> Float[np.ndarray, " t"]:
         """|z| of each term."""
-        rows, observed, _ = self.problem
+        rows, observed = self.problem.rows, self.problem.observed
         residual, z = self.normalize(residual), np.empty(terms.size)
         for chunk in chunks(terms.size, rows.size):
             columns = rows.columns(terms.take(chunk))

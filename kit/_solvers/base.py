@@ -1,5 +1,6 @@
-"""What the sampler and the results need from a marginal likelihood, however it is computed."""
+"""What the sampler and the results need from a solver: function space, or weight space."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -7,24 +8,37 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from kit._model.parameters import Globals
-from kit._model.terms import Array, Observed, Problem, Rows, TermList
+from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.terms import Terms
+from kit._util.arrays import Array, put
 
-Cache = Any  # a pytree that only its likelihood reads
+Cache = Any  # of the local scales: a pytree that only its own density reads
+FEATURES_PER_UPDATE = 512  # bounds the temporary copies of columns
 
 
-class Draw(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Draw:
     """One state of a chain."""
 
     scales: Globals
     local: Float[np.ndarray, " d"]
-    coefficients: Float[np.ndarray, " p"]  # empty unless they were sampled
-    observed: Observed | None = None  # working data, in place of the problem's
-    nuisance: float | None = None  # of the family
+    coefficients: Float[np.ndarray, " p"] = field(default_factory=lambda: np.zeros(0))  # if sampled
+    observed: GaussianData | None = None  # working data, in place of the problem's
+    parameter: float | None = None  # of the family
 
 
 class Moments(NamedTuple):
     mean: Float[np.ndarray, "..."]
     variance: Float[np.ndarray, "..."]
+
+
+class Gradient(NamedTuple):
+    """A log density, and its derivatives."""
+
+    value: Array
+    by_scales: Globals
+    by_head: Float[Array, " k"]
+    memo: Any = None  # the next one
 
 
 class Sampleable(Protocol):
@@ -33,7 +47,7 @@ class Sampleable(Protocol):
     def sample(self, conditional: Any, rng: np.random.Generator) -> Float[np.ndarray, " t"]: ...
 
 
-class Reader(Sampleable, Protocol):
+class LinearFunctional(Sampleable, Protocol):
     """Some linear functions of the coefficients, which are jointly Gaussian given a draw."""
 
     def moments(self, conditional: Any) -> Moments: ...
@@ -42,51 +56,98 @@ class Reader(Sampleable, Protocol):
 class Conditioner(Protocol):
     """Conditions on the data at each draw of one chain, in NumPy.
 
-    It and its readers may keep running sums, so each belongs to one pass over one chain.
+    It and its functionals may keep running sums, so each belongs to one pass over one chain.
     """
 
     def condition(self, draw: Draw) -> Any: ...
 
-    def terms(self, terms: TermList, weights: csr_array | None = None) -> Reader:
-        """Reads each term's coefficient, or the weighted sums `weights @ coefficients`."""
+    def terms(self, terms: Terms, weights: csr_array | None = None) -> LinearFunctional:
+        """Each term's coefficient, or the weighted sums `weights @ coefficients`."""
 
-    def rows(self, rows: Rows) -> Reader:
-        """Reads the linear predictor at these rows."""
+    def rows(self, rows: DesignMatrix) -> LinearFunctional:
+        """The linear predictor at these rows."""
 
-    def parts(self) -> Sampleable:
-        """The variance over the rows of the covariates' part of the linear predictor, of the main
-        effects', of the products', and of the whole."""
+    def variance_components(self) -> Sampleable:
+        """The variance over the rows of each part of the linear predictor, then of the whole."""
 
 
-class Density(Protocol):
-    """What the moves need: a log likelihood of the scales that can take changes. A JAX pytree."""
+class Caching(Protocol):
+    """Keeps what it needs of the local scales, so that changing a few of them costs little."""
+
+    def empty(self) -> Cache:
+        """The cache when every local scale is zero."""
 
     def change(self, cache: Cache, local: Array, index: Int[Array, " b"], new: Array) -> Cache:
-        """The cache after `local[index] = new`. An index past the end is padding."""
+        """The cache after `local[index] = new`. The index may be padded."""
 
     def add_head(self, tail: Cache, local: Array, index: Int[Array, " k"], new: Array) -> Cache:
         """`change` for the largest scales, which are zero in `local`."""
 
-    def log_density(self, cache: Cache, scales: Globals) -> Array:
-        """Up to a constant."""
 
-    def head_log_density(
-        self, tail: Cache, local: Array, index: Int[Array, " k"], new: Array, scales: Globals
-    ) -> Array:
-        """The log density after `add_head`, with its gradient in `new` and `scales`."""
+class Density(Caching, Protocol):
+    """What the moves need: a log likelihood of the scales, up to a constant. It is a pytree.
+
+    A `memo` is whatever makes it quicker at scales that are like the last ones.
+    """
+
+    @property
+    def width(self) -> int:
+        """The length to which a program pads the local scales."""
+
+    def blank_memo(self) -> Any: ...
+
+    def log_density(self, cache: Cache, scales: Globals, memo: Any) -> tuple[Array, Any]:
+        """Also returns the next memo."""
+
+    def head_gradient(
+        self, tail: Cache, local: Array, head: Array, new: Array, scales: Globals, memo: Any
+    ) -> Gradient:
+        """At the scales after `add_head`. JAX only."""
+
+    def roughly(self) -> "Density":
+        """With the same values, but perhaps a quicker gradient that has fewer digits."""
+
+
+class Factor(Protocol):
+    """The Cholesky factor of a solver's matrix at some scales, and what follows from it."""
+
+    @property
+    def log_density(self) -> Array: ...
 
 
 class Likelihood(Density, Protocol):
     """The density of the response with the coefficients integrated out."""
 
-    def empty(self) -> Cache:
-        """The cache when every local scale is zero."""
+    def factor(self, cache: Cache, scales: Globals) -> Factor: ...
 
-    def solve(self, cache: Cache, scales: Globals) -> tuple[Array, Array]:
-        """The log density, and a vector from which `residual` follows."""
-
-    def residual(self, problem: Problem, solution: np.ndarray) -> Float[np.ndarray, " n"]:
-        """The precision-weighted residuals, up to a factor."""
+    def residual(self, problem: Problem, factor: Any) -> Float[np.ndarray, " n"]:
+        """The precision-weighted residuals, up to a constant multiple."""
 
     def conditioner(self, problem: Problem, small: float) -> Conditioner:
         """`small` is a local scale below which every draw of the chain has s < 1."""
+
+
+class CachesTheScales:
+    """`Caching` whose cache is the local scales themselves."""
+
+    @property
+    def width(self) -> int:
+        raise NotImplementedError
+
+    def empty(self) -> Float[np.ndarray, " d"]:
+        return np.zeros(self.width)
+
+    def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
+        return put(cache, index, new)
+
+    add_head = change
+
+
+def updated(caching: Caching, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
+    """Brings a cache from the local scales `old` to `new`, at a cost set by how many differ."""
+    changed, local = np.flatnonzero(old != new), old.copy()
+    for start in range(0, len(changed), FEATURES_PER_UPDATE):
+        index = changed[start : start + FEATURES_PER_UPDATE]
+        cache = caching.change(cache, local, index, new[index])
+        local[index] = new[index]
+    return cache

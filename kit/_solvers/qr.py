@@ -1,13 +1,16 @@
 """The model on Q of X = QR: the sampler sees Q and its coefficients θ, and users see β = R⁻¹θ."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import block_diag, csr_array, eye_array
 
-from kit._model.terms import Rows, TermList
-from kit._solvers.base import Conditioner, Draw, Reader, Sampleable
+from kit._model.features import Features
+from kit._model.problem import DesignMatrix
+from kit._model.terms import Terms
+from kit._solvers.base import Conditioner, Draw, LinearFunctional, Sampleable
 
 DEPENDENT = 1e-7  # of a column's length; with less of its own, R⁻¹ would be mostly rounding
 
@@ -26,11 +29,11 @@ def first_dependent(R: Float[np.ndarray, "d d"]) -> int | None:
 
 
 class Rotation(NamedTuple):
-    original: Rows  # the training rows of X
+    original: DesignMatrix  # the training rows of X
     inverse: Float[np.ndarray, "d d"]  # of R
 
-    def apply(self, rows: Rows) -> Rows:
-        return rows._replace(features=self.inverse.T @ rows.features)
+    def apply(self, rows: DesignMatrix) -> DesignMatrix:
+        return replace(rows, features=Features.of(self.inverse.T @ rows.features[:]))
 
 
 class RotatedConditioner(NamedTuple):
@@ -42,15 +45,15 @@ class RotatedConditioner(NamedTuple):
     def condition(self, draw: Draw) -> Any:
         return self.inner.condition(draw)
 
-    def terms(self, terms: TermList, weights: csr_array | None = None) -> Reader:
-        fixed = eye_array(len(self.rotation.original.fixed))
-        to_effects = csr_array(block_diag([csr_array(self.rotation.inverse), fixed]))
+    def terms(self, terms: Terms, weights: csr_array | None = None) -> LinearFunctional:
+        unpenalised = eye_array(len(self.rotation.original.unpenalised))
+        to_effects = csr_array(block_diag([csr_array(self.rotation.inverse), unpenalised]))
         wanted = to_effects[terms.first]
-        every = TermList.mains(np.arange(to_effects.shape[1]))
+        every = Terms.mains(np.arange(to_effects.shape[1]))
         return self.inner.terms(every, wanted if weights is None else weights @ wanted)
 
-    def rows(self, rows: Rows) -> Reader:
+    def rows(self, rows: DesignMatrix) -> LinearFunctional:
         return self.inner.rows(self.rotation.apply(rows))
 
-    def parts(self) -> Sampleable:
-        return self.inner.parts()
+    def variance_components(self) -> Sampleable:
+        return self.inner.variance_components()

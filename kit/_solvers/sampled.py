@@ -3,9 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from kit._model.terms import Array, Problem, Rows, TermList
+from kit._model.problem import DesignMatrix, Problem
+from kit._model.terms import Terms
 from kit._solvers.base import Draw, Moments
-from kit._solvers.variance_components import TermParts
+from kit._solvers.variance_components import TermVariances
+from kit._util.arrays import Array
 
 
 class SampledConditioner:
@@ -17,18 +19,18 @@ class SampledConditioner:
     def condition(self, draw: Draw) -> np.ndarray:
         return draw.coefficients
 
-    def terms(self, terms: TermList, weights: csr_array | None = None) -> "SampledReader":
+    def terms(self, terms: Terms, weights: csr_array | None = None) -> "SampledFunctional":
         picker = self.all_terms.picker(terms)
-        return SampledReader(picker if weights is None else weights @ picker)
+        return SampledFunctional(picker if weights is None else weights @ picker)
 
-    def rows(self, rows: Rows) -> "SampledReader":
-        return SampledReader(rows.columns(self.all_terms).T)
+    def rows(self, rows: DesignMatrix) -> "SampledFunctional":
+        return SampledFunctional(rows.columns(self.all_terms).T)
 
-    def parts(self) -> TermParts:
-        return TermParts(self.problem.rows, self.all_terms, self.terms(self.all_terms))
+    def variance_components(self) -> TermVariances:
+        return TermVariances(self.problem.rows, self.all_terms, self.terms(self.all_terms))
 
 
-class SampledReader:
+class SampledFunctional:
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
 

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from kit._model.terms import Rows, TermList, chunks
+from kit._model.covariance import part_masks
+from kit._model.problem import DesignMatrix
+from kit._model.terms import Terms
 from kit._solvers.base import Sampleable
+from kit._util.arrays import chunks
 
 
-class TermParts:
-    """`Conditioner.parts`, from draws of the coefficients and the covariance of their columns."""
+class TermVariances:
+    """From draws of the coefficients, and the covariance of their columns."""
 
-    def __init__(self, rows: Rows, terms: TermList, coefficients: Sampleable) -> None:
+    def __init__(self, rows: DesignMatrix, terms: Terms, coefficients: Sampleable) -> None:
         self.coefficients = coefficients
         totals, products = np.zeros(terms.size), np.zeros((terms.size, terms.size))
         for chunk in chunks(rows.size, terms.size):
@@ -19,9 +22,7 @@ class TermParts:
             totals += columns.sum(1)
             products += columns @ columns.T
         self.covariance = products / rows.size - np.outer(totals, totals) / rows.size**2
-        is_fixed = terms.first >= len(rows.features)
-        everything = np.full(terms.size, True)
-        self.masks = np.array([is_fixed, terms.is_main & ~is_fixed, ~terms.is_main, everything])
+        self.masks = np.array([*part_masks(terms, len(rows.features)), np.full(terms.size, True)])
 
     def sample(self, conditional: Any, rng: np.random.Generator) -> np.ndarray:
         parts = self.masks * self.coefficients.sample(conditional, rng)

@@ -6,14 +6,15 @@ projected out. They then still tell τ₁ and their own scales how small they ar
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from kit._model.covariance import prior_variances
 from kit._model.parameters import Globals
-from kit._model.scale_prior import prior_variances
-from kit._model.terms import MAIN, Array, Problem, TermList, chunks
+from kit._model.problem import Problem
+from kit._model.terms import NO_FACTOR, Terms
 from kit._solvers.base import Draw, Moments
+from kit._util.arrays import Array, chunks, namespace
 
 # Correlated weak terms count one effect many times. Without a cap they could seem to explain more
 # than there is, and the density would have no bound as σ falls.
@@ -21,25 +22,25 @@ MAX_EXPLAINED = 0.9
 
 
 class WeakTerms(NamedTuple):
-    strong: TermList  # the terms that are projected out
-    terms: TermList
+    strong: Terms  # the terms that are projected out
+    terms: Terms
     information: Float[Array, " t"]
     score: Float[Array, " t"]
 
     @classmethod
-    def build(cls, problem: Problem, strong: TermList, terms: TermList) -> "WeakTerms":
-        rows, (response, precision), _ = problem
+    def build(cls, problem: Problem, strong: Terms, terms: Terms) -> "WeakTerms":
+        rows, (response, precision) = problem.rows, problem.observed
         root = np.sqrt(precision)
         basis = np.linalg.qr((rows.columns(strong) * root).T)[0]
         residual = response * root - basis @ ((response * root) @ basis)
         against = np.column_stack([residual, basis]) * root[:, None]
         information, score = np.empty((2, terms.size))
         # Terms that share a feature need no columns of their own: it moves to the other side.
-        counts = np.bincount(np.concatenate(terms)[np.concatenate(terms) != MAIN], minlength=1)
-        flip = (terms.second != MAIN) & (counts[terms.first] > counts[terms.second])
-        own, shared = np.where(flip, terms[::-1], terms)
+        counts = np.bincount(terms.factors[terms.factors != NO_FACTOR], minlength=1)
+        flip = (terms.second != NO_FACTOR) & (counts[terms.first] > counts[terms.second])
+        own, shared = np.where(flip, terms.factors.T[::-1], terms.factors.T)
         for feature in np.unique(shared):
-            factor = np.ones(rows.size) if feature == MAIN else rows.features[feature]
+            factor = np.ones(rows.size) if feature == NO_FACTOR else rows.features[feature]
             group, moved = np.flatnonzero(shared == feature), against * factor[:, None]
             for chunk in chunks(len(group), rows.size):
                 at = group[chunk]
@@ -65,8 +66,9 @@ class WeakTerms(NamedTuple):
         growth = 1 + ratio * self.information
         crowding = (1 - 1 / growth).sum() / rows
         explained = (self.score**2 * ratio / growth).sum() / (1 + crowding)
-        volume = jnp.log(growth).sum() + rows * (jnp.log1p(crowding) - crowding)
-        return (jnp.minimum(explained, MAX_EXPLAINED * rss) / scales.sigma**2 - volume) / 2
+        xp = namespace(ratio)
+        volume = xp.log(growth).sum() + rows * (xp.log1p(crowding) - crowding)
+        return (xp.minimum(explained, MAX_EXPLAINED * rss) / scales.sigma**2 - volume) / 2
 
     def moments(self, draw: Draw) -> Moments:
         prior, noise = prior_variances(self.terms, draw.local, draw.scales), draw.scales.sigma**2

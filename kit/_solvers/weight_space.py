@@ -1,122 +1,144 @@
 """The marginal likelihood in weight space: P³ an evaluation for P terms, whatever N is."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 from scipy.linalg import qr
 
+from kit._model.covariance import prior_variances
 from kit._model.parameters import Globals
-from kit._model.scale_prior import prior_variances
-from kit._model.terms import Array, Problem, TermList, chunks
-from kit._solvers import linalg
+from kit._model.problem import GaussianData, Problem
+from kit._model.terms import Terms
+from kit._solvers.base import CachesTheScales, Gradient
+from kit._solvers.factors import GramStatistics, QRStatistics, Statistics, WeightFactor
 from kit._solvers.weak_terms import WeakTerms
-from kit._solvers.weight_conditional import GramStatistics, QRStatistics, WeightConditioner
+from kit._solvers.weight_conditional import WeightConditioner
+from kit._util.arrays import PADDING, Array, chunks, put
+from kit._util.pytree import pytree, static
+
+LEAST_VARIANCE = 1e-200  # keeps its log finite
 
 
-def reduce_rows(problem: Problem, terms: TermList) -> QRStatistics:
+def reduce_rows(problem: Problem, terms: Terms) -> QRStatistics:
     """One QR of the weighted columns and response, a chunk of rows at a time."""
-    rows, (response, precision), _ = problem
-    size = terms.size + 1
-    triangle = np.zeros((size, size))
-    for chunk in chunks(rows.size, size):
-        block = (
-            np.vstack([rows.take(chunk).columns(terms), response[chunk]]) * precision[chunk] ** 0.5
-        )
-        stacked = np.hstack([triangle.T, block]).T
-        triangle = qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
-    factor, projected = np.ascontiguousarray(triangle[:-1, :-1]), triangle[:-1, -1].copy()
+    rows, data, size = problem.rows, problem.observed, terms.size + 1
+    whole = np.zeros((size, size))
+    for chunk in chunks(rows.size, max(size, len(rows.features))):
+        block = np.vstack([rows.take(chunk).columns(terms), data.response[chunk]])
+        stacked = np.hstack([whole.T, block * data.precision[chunk] ** 0.5]).T
+        whole = qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
+    triangle = np.ascontiguousarray(whole[:-1, :-1])
     return QRStatistics(
-        terms, factor, factor.T @ factor, projected, triangle[-1, -1] ** 2, rows.size
+        terms=terms,
+        triangle=triangle,
+        gram=triangle.T @ triangle,
+        projected=whole[:-1, -1].copy(),
+        rss=whole[-1, -1] ** 2,
+        rows=np.int64(rows.size),
     )
 
 
-class WeightSpaceLikelihood(NamedTuple):
-    """A `Likelihood` whose cache is the local scales themselves.
+def inner_products(
+    terms: Terms, columns: Float[np.ndarray, "p n"], data: GaussianData
+) -> GramStatistics:
+    gram, weighted = np.zeros((terms.size, terms.size)), data.precision * data.response
+    for chunk in chunks(len(weighted), terms.size):
+        block = columns[:, chunk] * np.sqrt(data.precision[chunk])
+        gram += block @ block.T
+    return GramStatistics(
+        terms=terms,
+        gram=gram,
+        cross=columns @ weighted,
+        total=weighted @ data.response,
+        rows=np.int64(len(weighted)),
+    )
 
-    With prior sds σ·u, it factorises M = I + diag(u) ΦᵀWΦ diag(u). It is exact when `reduced` has
-    every term; otherwise `weak_terms` stands in for the others.
-    """
 
-    reduced: QRStatistics | GramStatistics
-    no_scales: Float[Array, " d"]
-    weak_terms: WeakTerms | None
+class Regression(NamedTuple):
+    """A linear model at some scales."""
+
+    statistics: Statistics
+    variances: Float[Array, " p"]
+    sigma: Array
+    rest: Array = 0.0  # what any other terms add to the log likelihood
+    memo: Any = None
+
+    def factor(self) -> WeightFactor:
+        return WeightFactor(self.statistics, self.variances, self.sigma)
+
+
+class ExplicitDensity(CachesTheScales):
+    """The `Density` of whatever `regression` a subclass makes of the scales."""
+
+    regression: Callable[[Float[Array, " d"], Globals, Any], Regression]
+
+    def blank_memo(self) -> Any:
+        return None
+
+    def roughly(self) -> Any:
+        return self
+
+    def log_density(self, cache: Array, scales: Globals, memo: Any) -> tuple[Array, Any]:
+        regression = self.regression(cache, scales, memo)
+        return regression.factor().log_density + regression.rest, regression.memo
+
+    def head_gradient(
+        self, tail: Array, local: Array, head: Array, new: Array, scales: Globals, memo: Any
+    ) -> Gradient:
+        import jax
+
+        def inputs(scales: Globals, new: Array) -> tuple[tuple, Regression]:
+            found = self.regression(put(tail, head, new), scales, memo)
+            logs = jax.numpy.log(found.variances.clip(min=LEAST_VARIANCE))
+            return (logs, found.sigma, jax.numpy.asarray(found.rest)), found
+
+        (_, _, rest), pull_back, regression = jax.vjp(inputs, scales, new, has_aux=True)
+        factor = regression.factor()
+        by_scales, by_head = pull_back((*factor.gradient(), jax.numpy.ones_like(rest)))
+        return Gradient(
+            value=factor.log_density + rest,
+            by_scales=by_scales,
+            by_head=by_head * (head != PADDING),
+            memo=regression.memo,
+        )
+
+
+@pytree
+class WeightSpace(ExplicitDensity):
+    """A `Likelihood`. It is exact when `statistics` has every term; otherwise `weak_terms` stands
+    in for the others."""
+
+    statistics: Statistics
+    weak_terms: WeakTerms | None = None
+    feature_count: int = static()
 
     @classmethod
     def build(
-        cls, problem: Problem, terms: TermList, weak_terms: WeakTerms | None = None
-    ) -> "WeightSpaceLikelihood":
-        return cls(reduce_rows(problem, terms), np.zeros(len(problem.rows.features)), weak_terms)
+        cls, problem: Problem, terms: Terms, weak_terms: WeakTerms | None = None
+    ) -> "WeightSpace":
+        statistics, d = reduce_rows(problem, terms), len(problem.rows.features)
+        return cls(statistics=statistics, weak_terms=weak_terms, feature_count=d)
 
-    def empty(self) -> Array:
-        return self.no_scales
+    @property
+    def width(self) -> int:
+        return self.feature_count
 
-    def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
-        return cache.at[index].set(new, mode="drop")
+    def regression(self, local: Array, scales: Globals, memo: Any = None) -> Regression:
+        statistics, rest = self.statistics, 0.0
+        if self.weak_terms is not None:
+            assert isinstance(statistics, QRStatistics)
+            rest = self.weak_terms.log_density(local, scales, statistics.rss, statistics.rows)
+        variances = prior_variances(statistics.terms, local, scales)
+        return Regression(statistics, variances, scales.sigma, rest)
 
-    def add_head(self, tail: Array, local: Array, index: Array, new: Array) -> Array:
-        return self.change(tail, local, index, new)
+    def factor(self, cache: Array, scales: Globals) -> WeightFactor:
+        return self.regression(cache, scales).factor()
 
-    def log_density(self, cache: Array, scales: Globals) -> Array:
-        return self.solve(cache, scales)[0]
-
-    def solve(self, cache: Array, scales: Globals) -> tuple[Array, Array]:
-        relative_sd = self._relative_sd(cache, scales)
-        value, _, unit, _ = _fit(self.reduced, relative_sd, scales.sigma)
-        return value + self._of_weak_terms(cache, scales), relative_sd * unit
-
-    def head_log_density(
-        self, tail: Array, local: Array, index: Array, new: Array, scales: Globals
-    ) -> Array:
-        cache = self.change(tail, local, index, new)
-        relative_sd = self._relative_sd(cache, scales)
-        value = weight_log_density(self.reduced, relative_sd, scales.sigma, with_gradient=True)
-        return value + self._of_weak_terms(cache, scales)
-
-    def residual(self, problem: Problem, solution: np.ndarray) -> np.ndarray:
-        response, precision = problem.observed
-        return precision * (response - problem.rows.combine(self.reduced.terms, solution))
+    def residual(self, problem: Problem, factor: WeightFactor) -> np.ndarray:
+        fitted = problem.rows.combine(self.statistics.terms, factor.mean)
+        return problem.observed.precision * (problem.observed.response - fitted)
 
     def conditioner(self, problem: Problem, small: float) -> WeightConditioner:
-        return WeightConditioner(problem, self.reduced, self.weak_terms)
-
-    def _relative_sd(self, local: Array, scales: Globals) -> Array:
-        return jnp.sqrt(prior_variances(self.reduced.terms, local, scales)) / scales.sigma
-
-    def _of_weak_terms(self, local: Array, scales: Globals) -> Array:
-        if self.weak_terms is None:
-            return 0.0
-        assert isinstance(self.reduced, QRStatistics)
-        return self.weak_terms.log_density(local, scales, self.reduced.rss, self.reduced.rows)
-
-
-def weight_log_density(
-    reduced: QRStatistics | GramStatistics,
-    relative_sd: Float[Array, " p"],
-    sigma: Array,
-    with_gradient: bool,
-) -> Array:
-    """Up to a constant, for coefficients with prior sds `sigma * relative_sd`."""
-    if not with_gradient:
-        return _fit(reduced, relative_sd, sigma)[0]
-    inputs = relative_sd, jnp.asarray(sigma)
-    relative_sd, sigma = jax.lax.stop_gradient(inputs)
-    value, lower, unit, misfit = _fit(reduced, relative_sd, sigma)
-    inverse_diagonal = (linalg.invert_lower(lower) ** 2).sum(0)
-    by_sd = ((unit / sigma) ** 2 + inverse_diagonal - 1) / relative_sd
-    return linalg.with_gradient(value, inputs, (by_sd, (misfit - reduced.rows) / sigma))
-
-
-def _fit(
-    reduced: QRStatistics | GramStatistics, relative_sd: Array, sigma: Array
-) -> tuple[Array, Array, Array, Array]:
-    gram = reduced.gram
-    lower = linalg.cholesky(relative_sd[:, None] * gram * relative_sd + jnp.eye(len(gram)))
-    unit = cho_solve((lower, True), relative_sd * reduced.cross)
-    # It is minimal at `unit`, so an error there counts only squared.
-    misfit = (reduced.residual_sum(relative_sd * unit) + unit @ unit) / sigma**2
-    value = -misfit / 2 - jnp.log(lower.diagonal()).sum() - reduced.rows * jnp.log(sigma)
-    return value, lower, unit, misfit
+        return WeightConditioner(problem, self.statistics, self.weak_terms)

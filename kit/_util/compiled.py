@@ -13,9 +13,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-import jax
-
-KEPT_SHAPES = 16  # for each function; one that applies a move has a shape for each kind of move
+KEPT_SHAPES = 16  # for each function; a fit may use a few, as its surrogate or head changes
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -30,6 +28,8 @@ def compiled(**options: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            import jax
+
             leaves, structure = jax.tree.flatten((args, kwargs))
             program = programs.of((structure, *(getattr(leaf, "shape", ()) for leaf in leaves)))
             return program.run(*args, **kwargs)
@@ -51,6 +51,8 @@ def keeping_programs() -> Iterator[None]:
 
 class _Program:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        import jax
+
         @wraps(function)
         def copy(*args: Any, **kwargs: Any) -> Any:  # JAX's caches go by the function's identity
             return function(*args, **kwargs)

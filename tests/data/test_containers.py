@@ -14,6 +14,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from kit._data.design import prepare
+from tests.oracles import arrays_of
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
 
@@ -74,9 +75,9 @@ COMPLETE = {
 @pytest.mark.parametrize("wrap", COMPLETE.values(), ids=COMPLETE)
 def test_tables(wrap):
     design = prepare(wrap(X), Y)
-    for features in design.problem.rows.features, design.encoding.rows(wrap(X)).rows.features:
-        assert_array_equal(features, CLEAN.rows.features, strict=True)
-        assert type(features) is np.ndarray and features.flags.c_contiguous
+    for features in design.problem.rows.features[:], design.encoding.rows(wrap(X)).rows.features[:]:
+        assert_array_equal(features, CLEAN.rows.features[:], strict=True)
+        assert type(features) is np.ndarray and features[0].flags.c_contiguous
 
 
 @pytest.mark.parametrize("wrap", WITH_GAPS.values(), ids=WITH_GAPS)
@@ -92,7 +93,7 @@ def test_every_kind_of_gap_is_seen(wrap):
     "wrap", [np.array, pd.DataFrame, frame_of("boolean"), frame_of(object), pl.DataFrame]
 )
 def test_booleans_are_numbers(wrap):
-    assert_array_equal(prepare(wrap(X > 1), Y, standardize=False).problem.rows.features, X.T > 1)
+    assert_array_equal(prepare(wrap(X > 1), Y, standardize=False).problem.rows.features[:], X.T > 1)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_categories(table, levels):
         design = prepare(table, Y, missing="drop", standardize=False)
     assert design.encoding.names[:-1] == [f"k={level}" for level in levels]
     expected = [[text == level for text in TEXT if text] for level in levels]
-    assert_array_equal(design.problem.rows.features, expected)
+    assert_array_equal(design.problem.rows.features[:], expected)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +166,7 @@ def test_other_tables_keep_their_names(convert):
     assert design.encoding.names == [*"abc", "intercept"]
     reordered = design.encoding.rows(convert(table.select([*"cab"])))
     for rows in design.problem.rows, reordered.rows:
-        assert_array_equal(rows.features, CLEAN.rows.features)
+        assert_array_equal(rows.features[:], CLEAN.rows.features[:])
 
 
 def test_blank_text_is_a_gap_among_numbers_and_in_a_binary_y():
@@ -178,10 +179,10 @@ def test_blank_text_is_a_gap_among_numbers_and_in_a_binary_y():
 def test_blank_text_in_new_rows_is_a_gap_unless_an_old_fit_has_it_as_a_level():
     encoding = prepare(pd.DataFrame({"k": [*"abbb"] * 3}), Y, missing="impute").encoding
     blank, commonest, first = (pd.DataFrame({"k": [text]}) for text in " ba")
-    assert encoding.rows(blank).rows.features == encoding.rows(commonest).rows.features
-    expected = encoding.rows(first).rows.features
+    assert encoding.rows(blank).rows.features[:] == encoding.rows(commonest).rows.features[:]
+    expected = encoding.rows(first).rows.features[:]
     encoding.categories["k"].levels[0] = " "
-    assert encoding.rows(blank).rows.features == expected
+    assert encoding.rows(blank).rows.features[:] == expected
 
 
 def test_lists_may_mix_numbers_and_text():
@@ -199,7 +200,7 @@ def test_input_is_neither_changed_nor_shared(tmp_path, wrap):
     design = prepare(
         wrap(mapped[:, :3]), y, precision_weights=weights, offset=offset, standardize=False
     )
-    for array in (*design.problem.rows, *design.problem.observed, design.offset):
+    for array in (*arrays_of(design.problem.rows), *design.problem.observed, design.offset):
         assert not np.shares_memory(array, mapped)
 
 
@@ -209,6 +210,7 @@ import sys
 sys.modules["pyarrow"] = None
 import pandas
 from kit._data.design import prepare
+from tests.oracles import arrays_of
 data = {"k": list("abab"), "x": [1, 2, 4, 3], "y": [1, 2, 3, 5]}
 prepare(pandas.DataFrame(data), "y")
 assert "polars" not in sys.modules

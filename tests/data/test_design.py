@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kit._data.design import prepare
 from kit._data.roles import Between
-from kit._model.terms import MAIN
+from kit._model.terms import NO_FACTOR
+from tests.oracles import arrays_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -42,10 +43,8 @@ def zscore(values):
 def term_names(design):
     """The shrunk terms."""
     names, problem = design.encoding.names, design.problem
-    terms = problem.all_terms().take(slice(len(problem.rows.fixed), None))
-    return {
-        names[a] if b == MAIN else f"{names[a]}:{names[b]}" for a, b in zip(*terms, strict=True)
-    }
+    terms = problem.all_terms().take(slice(len(problem.rows.unpenalised), None))
+    return {names[a] if b == NO_FACTOR else f"{names[a]}:{names[b]}" for a, b in terms.factors}
 
 
 def test_columns_are_standardised_in_table_order(frame):
@@ -53,8 +52,8 @@ def test_columns_are_standardised_in_table_order(frame):
     rows = design.problem.rows
     assert design.encoding.names == ["a", "colour=green", "colour=red", "flag", "intercept", "age"]
     raw = np.column_stack([frame.a, frame.colour == "green", frame.colour == "red", frame.flag])
-    assert_allclose(rows.features, zscore(raw).T)
-    assert_allclose(rows.fixed, [np.ones(N), zscore(frame.age)])
+    assert_allclose(rows.features[:], zscore(raw).T)
+    assert_allclose(rows.unpenalised, [np.ones(N), zscore(frame.age)])
     assert_allclose(design.problem.observed.response, zscore(frame.y))
     assert_allclose(design.encoding.centers, [*raw.mean(axis=0), 0, frame.age.mean()])
     assert_allclose(design.encoding.spreads, [*raw.std(axis=0), 1, frame.age.std(ddof=0)])
@@ -64,8 +63,8 @@ def test_columns_are_standardised_in_table_order(frame):
 
 def test_without_standardising_nothing_changes(frame):
     design = prepare(frame, "y", features=["a", "flag"], covariates=["age"], standardize=False)
-    assert_array_equal(design.problem.rows.features, [frame.a, frame.flag])
-    assert_array_equal(design.problem.rows.fixed[1], frame.age)
+    assert_array_equal(design.problem.rows.features[:], [frame.a, frame.flag])
+    assert_array_equal(design.problem.rows.unpenalised[1], frame.age)
     assert_array_equal(design.problem.observed.response, frame.y)
     assert_array_equal(design.encoding.units(design.problem.all_terms()), 1)
 
@@ -103,7 +102,7 @@ def test_a_paired_covariate_is_a_feature_and_a_fixed_column(frame):
     encoding, rows = design.encoding, design.problem.rows
     indicators = ["colour=green", "colour=red"]
     assert encoding.names == ["a", "age", *indicators, "flag", "intercept", *indicators]
-    assert_array_equal(rows.features[2:4], rows.fixed[1:])
+    assert_array_equal(rows.features[2:4], rows.unpenalised[1:])
     assert_array_equal(design.problem.structure.main_features, [0, 1, 4])
     assert encoding.features_named("colour") == [2, 3]
 
@@ -140,7 +139,7 @@ def test_scale_and_shift_do_not_matter(exponent, shift):
     moved = (X + shift) * 10.0**exponent
     design = prepare(moved[:, :2], moved[:, 2])
     rounding = 8 * np.finfo(float).eps * (abs(shift) + 4)  # of the moved values themselves
-    assert_allclose(design.problem.rows.features, zscore(X[:, :2]).T, atol=rounding, rtol=0)
+    assert_allclose(design.problem.rows.features[:], zscore(X[:, :2]).T, atol=rounding, rtol=0)
     assert_allclose(design.problem.observed.response, zscore(X[:, 2]), atol=rounding, rtol=0)
 
 
@@ -150,8 +149,10 @@ def test_constant_columns_are_left_out_with_one_warning(frame):
         design = prepare(extra, "y", covariates="tenth")
     assert [warning.filename for warning in seen] == [__file__]
     assert design.encoding.left_out == ["zero", "tenth", "rounded", "site"]
-    assert_array_equal(design.problem.rows.features, prepare(frame, "y").problem.rows.features)
-    assert_array_equal(design.encoding.rows(frame).rows.fixed, np.ones((1, N)))
+    assert_array_equal(
+        design.problem.rows.features[:], prepare(frame, "y").problem.rows.features[:]
+    )
+    assert_array_equal(design.encoding.rows(frame).rows.unpenalised, np.ones((1, N)))
 
 
 def test_a_warning_lists_only_a_few_names():
@@ -172,7 +173,8 @@ def test_dropping_equals_never_having_the_rows(frame):
     clean = prepare(frame[6:], "y", offset="o", **options)
     assert_array_equal(design.rows_used, np.arange(N) >= 6)
     np.testing.assert_equal(asdict(design.encoding), asdict(clean.encoding))
-    np.testing.assert_equal(design.problem[:2], clean.problem[:2])
+    np.testing.assert_equal(arrays_of(design.problem.rows), arrays_of(clean.problem.rows))
+    np.testing.assert_equal(design.problem.observed, clean.problem.observed)
     assert_array_equal(design.offset, frame.o[6:])
 
 
@@ -185,9 +187,9 @@ def test_imputing_equals_filling_by_hand(frame, standardize):
         design = prepare(frame, "y", missing="impute", **options)
     kept = frame[2:]
     filled = kept.fillna({"a": kept.a.mean(), "flag": kept.flag.mean(), "colour": "red"})
-    expected = prepare(filled, "y", **options).problem.rows.features
-    assert_allclose(design.problem.rows.features, expected, atol=1e-12)
-    assert_allclose(design.encoding.rows(kept).rows.features, expected, atol=1e-12)
+    expected = prepare(filled, "y", **options).problem.rows.features[:]
+    assert_allclose(design.problem.rows.features[:], expected, atol=1e-12)
+    assert_allclose(design.encoding.rows(kept).rows.features[:], expected, atol=1e-12)
     assert "flag:flag" not in term_names(design)  # it would only mark the gaps
 
 
@@ -242,7 +244,7 @@ def test_wide_data_costs_about_one_copy(wrap):
     tracemalloc.start()
     try:
         with pytest.warns(UserWarning):
-            features = prepare(X, y, missing="drop").problem.rows.features
+            features = prepare(X, y, missing="drop").problem.rows.features[:]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -13,7 +13,8 @@ from kit._data.design import prepare
 from kit._data.roles import Between
 from kit._errors import InputError
 from kit._io import netcdf, schema
-from kit._model.terms import TermList
+from kit._model.terms import Terms
+from tests.oracles import arrays_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -26,11 +27,15 @@ DESIGN = prepare(FRAME, "y", covariates=["age", "gears"], pairs=Between("age", [
 ENCODING, ROWS = DESIGN.encoding, DESIGN.problem.rows
 
 
+def assert_same_rows(one, other):
+    assert_equal(arrays_of(one), arrays_of(other))
+
+
 @pytest.mark.parametrize("rows", [slice(None), [7], [], [9, 2, 2]])
 def test_frames_are_matched_by_name_and_keep_their_index(rows):
     table = FRAME.iloc[rows, ::-1].drop(columns="y").assign(note=pd.Timestamp(0), gap=np.nan)
     new = ENCODING.rows(table)
-    assert_equal(new.rows, ROWS.take(rows))
+    assert_same_rows(new.rows, ROWS.take(rows))
     assert new.index.equals(table.index)
     assert_array_equal(new.offset, np.zeros(len(table)), strict=True)
 
@@ -44,7 +49,7 @@ def test_frames_are_matched_by_name_and_keep_their_index(rows):
     ],
 )
 def test_new_rows_may_be_kept_in_another_way(table):
-    assert_equal(ENCODING.rows(table).rows, ROWS)
+    assert_same_rows(ENCODING.rows(table).rows, ROWS)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +63,7 @@ def test_new_rows_may_be_kept_in_another_way(table):
 )
 def test_after_an_array_fit_frames_match_by_its_names_or_by_order(table):
     design = prepare(VALUES[:, :3], VALUES[:, 3], features=["x0", "x2"])
-    assert_equal(design.encoding.rows(table).rows, design.problem.rows)
+    assert_same_rows(design.encoding.rows(table).rows, design.problem.rows)
 
 
 def test_an_array_keeps_the_place_of_a_constant_column():
@@ -66,7 +71,7 @@ def test_an_array_keeps_the_place_of_a_constant_column():
     with pytest.warns(UserWarning, match="'x0'"):
         design = prepare(X, VALUES[:, 3])
     X[:, 0] = np.nan
-    assert_equal(design.encoding.rows(X).rows, design.problem.rows)
+    assert_same_rows(design.encoding.rows(X).rows, design.problem.rows)
     with pytest.raises(InputError, match=r"\(40, 3\), but the fit had 4 columns"):
         design.encoding.rows(X[:, 1:])
     with pytest.raises(InputError, match="'x0' was left out of the fit because it is constant"):
@@ -87,7 +92,7 @@ def test_an_unseen_level_is_the_training_mix(standardize, missing):
     )
     table = pd.DataFrame({"colour": ["pink", "red"], "gears": [6, 3]})
     new = design.encoding.rows(table, unseen="average").rows
-    for found, trained in zip(new, design.problem.rows, strict=True):
+    for found, trained in zip(arrays_of(new), arrays_of(design.problem.rows), strict=True):
         assert_allclose(found.T, [trained.mean(axis=1), trained[:, 0]], atol=1e-15)
 
 
@@ -155,7 +160,7 @@ def test_units_restore_the_equation():
     a, b, age = (VALUES[:, :3] - VALUES[:, :3].mean(axis=0)).T
     y = 7 + 2 * a - 3 * b + 0.5 * age + 4 * a * b + 0.25 * a**2
     design = prepare(VALUES[:, :3], y, covariates="x2", squares=True)
-    terms = TermList.join(TermList.mains([2, 0, 1, 3]), TermList.pairs([0, 0], [1, 0]))
+    terms = Terms.join(Terms.mains([2, 0, 1, 3]), Terms.products([0, 0], [1, 0]))
     columns = design.problem.rows.columns(terms)
     effects = np.linalg.lstsq(columns.T, design.problem.observed.response)[0]
     effects *= design.encoding.units(terms)
@@ -171,7 +176,7 @@ def test_a_round_trip_through_a_file_is_exact(tmp_path):
     assert_equal(dataclasses.asdict(loaded), dataclasses.asdict(design.encoding))
     assert [repr(name) for name in loaded.names[:4]] == ["1", "'1'", "450.5", "'é: $x$ y=green'"]
     assert loaded.features_named(np.int64(1)) == [0]
-    assert_equal(loaded.rows(table).rows, design.problem.rows)
+    assert_same_rows(loaded.rows(table).rows, design.problem.rows)
 
 
 @pytest.mark.parametrize("other", ["zürich", "Zürich ", "Zu\u0308rich", "Zürich."])

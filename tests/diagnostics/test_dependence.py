@@ -9,15 +9,14 @@ from kit._diagnostics import neighbours
 from kit._diagnostics.caveat import Kind
 from kit._diagnostics.dependence import dependence_caveats, sharing, standardised
 from kit._diagnostics.neighbours import NO_ROW, candidate_neighbours
-from kit._model.terms import Rows
-from tests.oracles import MAX_Z
+from tests.oracles import MAX_Z, rows_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 N = 400
 
 
 def kinds(X, residuals, y=None, refitted=None):
-    rows, y = Rows(X.T.copy(), np.ones((1, len(X)))), residuals if y is None else y
+    rows, y = rows_of(X.T.copy()), residuals if y is None else y
     return {each.kind: each for each in dependence_caveats(rows, y, residuals[None], refitted, [])}
 
 
@@ -57,7 +56,7 @@ def test_the_correlation_is_that_of_the_linked_rows():
 
 def test_the_nearest_rows_are_the_nearest():
     X = np.random.default_rng(0).normal(size=(60, 5))
-    found, _ = candidate_neighbours(Rows(X.T * 9, np.ones((1, 60))), X[:, 0], np.arange(0))
+    found, _ = candidate_neighbours(rows_of(X.T * 9), X[:, 0], np.arange(0))
     distances = np.linalg.norm(stats.zscore(X)[:, None] - stats.zscore(X), axis=2)
     chosen = np.take_along_axis(distances[found.of], found.rows, 1)
     np.testing.assert_allclose(chosen, np.sort(distances)[found.of, 1:17], atol=1e-2)
@@ -128,7 +127,7 @@ def test_of_many_rows_a_sample_finds_the_subjects(monkeypatch):
     X, residuals = subjects(np.random.default_rng(0), 4, 10, 0)
     order = np.argsort(X[:, 0])
     assert len(kinds(X[order], residuals[order])) == 2
-    found = candidate_neighbours(Rows(X.T, np.ones((1, N))), residuals, np.arange(0))
+    found = candidate_neighbours(rows_of(X.T), residuals, np.arange(0))
     assert max(len(each.of) for each in found) <= 200
 
 

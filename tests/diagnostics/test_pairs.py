@@ -12,8 +12,8 @@ from kit._diagnostics import pairs as checks
 from kit._diagnostics.caveat import Kind
 from kit._diagnostics.refit import Refit, Response
 from kit._diagnostics.wording import word
-from kit._model.terms import Observed
-from kit._posterior.pooling import Pooled
+from kit._model.problem import GaussianData
+from kit._posterior.pooling import GroupTerm
 from kit._results.naming import TermNames
 from tests.oracles import distribution
 from tests.posterior.cases import centred, noise, quick, selected
@@ -21,17 +21,20 @@ from tests.posterior.cases import centred, noise, quick, selected
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 N = 200
 FAMILIES = ["gaussian", "student_t", "binomial", "poisson", "negative_binomial"]
-NUISANCES = {"student_t": 4.0, "negative_binomial": 0.1}
+PARAMETERS = {"student_t": 4.0, "negative_binomial": 0.1}
 
 
 def worded(X, y, pairs, /, mains=(), **options):
     """By kind. Each end of a pair is a column's number, or a tuple of them."""
-    found = [Pooled(*(tuple(np.atleast_1d(end)) for end in pair)) for pair in pairs]
+    found = [GroupTerm(*(tuple(np.atleast_1d(end)) for end in pair)) for pair in pairs]
     design = prepare(X, y, **options)
     problem, outcome, sigma = design.problem, design.outcome, 1 / design.encoding.response_spread
-    law = outcome and outcome.law(NUISANCES.get(outcome.family), sigma)
-    response, namer = Response(problem.observed, outcome, law), TermNames(design.encoding, problem)
-    caveats = checks.pair_caveats(problem, response, [Pooled((a,)) for a in mains] + found)
+    distribution = outcome and outcome.distribution(PARAMETERS.get(outcome.family.name), sigma)
+    response, namer = (
+        Response(problem.observed, outcome, distribution),
+        TermNames(design.encoding, problem),
+    )
+    caveats = checks.pair_caveats(problem, response, [GroupTerm((a,)) for a in mains] + found)
     return {each.kind: word(each, namer).text for each in caveats}
 
 
@@ -44,12 +47,12 @@ def respond(family, signal, seed=0):
     if family == "gaussian":
         return signal + noise(len(signal), seed)
     eta = {"student_t": signal, "binomial": 1.5 * signal}.get(family, 1 + 0.3 * signal)
-    law = distribution(family, eta, nuisance=NUISANCES.get(family, 1.0))
-    return law.frozen.rvs(random_state=np.random.default_rng([seed, 2]))
+    known = distribution(family, eta, parameter=PARAMETERS.get(family, 1.0))
+    return known.frozen.rvs(random_state=np.random.default_rng([seed, 2]))
 
 
 def least_squares(columns, y):
-    return Refit(columns, Response(Observed(y, np.ones(len(y)))))
+    return Refit(columns, Response(GaussianData(y, np.ones(len(y)))))
 
 
 def curved_data():
@@ -80,7 +83,7 @@ def test_a_familys_t_is_the_root_of_the_likelihood_ratio():
     x = np.arange(400) % 2
     y = respond("binomial", 0.4 * x)
     design = prepare(x[:, None], y, family="binomial")
-    response = Response(design.problem.observed, design.outcome, design.outcome.law())
+    response = Response(design.problem.observed, design.outcome, design.outcome.distribution())
     found = Refit(np.array([np.ones(400), x - 0.5]), response).t([0, 1], 1)
     table = stats.contingency.crosstab(x, y).count
     expected = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic

@@ -1,5 +1,7 @@
 """Effects and predictions given the scales, against regression on explicit features."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,13 +9,23 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from kit._model.terms import Rows, TermList
-from kit._solvers import kernel_conditional
+from kit._model.terms import Terms
+from kit._solvers import base, function_conditional
 from kit._solvers.base import Draw
-from kit._solvers.kernel_likelihood import KernelLikelihood
+from kit._solvers.function_space import FunctionSpace
 from kit._solvers.sampled import SampledConditioner
-from kit._solvers.weight_space import WeightSpaceLikelihood
-from tests.oracles import DESIGNS, MAX_Z, Explicit, mean_z, quick, random_rows, random_scales
+from kit._solvers.weight_space import WeightSpace
+from tests.oracles import (
+    DESIGNS,
+    MAX_Z,
+    Explicit,
+    mean_z,
+    quick,
+    random_rows,
+    random_scales,
+    rows_of,
+    values_of,
+)
 
 spaces = pytest.mark.parametrize("space", ["kernel", "weight"])
 designs = pytest.mark.parametrize("design", DESIGNS)
@@ -28,12 +40,12 @@ def shapes(draw):
 def conditioner_of(space, model, small=2.0):
     problem = model.problem
     if space == "kernel":
-        return KernelLikelihood.build(problem).conditioner(problem, small)
-    return WeightSpaceLikelihood.build(problem, problem.all_terms()).conditioner(problem, small)
+        return FunctionSpace.build(problem).conditioner(problem, small)
+    return WeightSpace.build(problem, problem.all_terms()).conditioner(problem, small)
 
 
 def draw_of(scales, local):
-    return Draw(scales, local, np.zeros(0))
+    return Draw(scales=scales, local=local)
 
 
 def assert_moments(found, matrix, mean, covariance, rtol=1e-8):
@@ -62,8 +74,8 @@ def test_effects_sums_and_predictions_match_along_a_chain(space, design, shape):
     ]
     scales, local = random_scales(rng, d)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernel_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
-        patch.setattr(kernel_conditional, "FEATURES_PER_UPDATE", 3)
+        patch.setattr(function_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
+        patch.setattr(base, "FEATURES_PER_UPDATE", 3)
         for dominant in (None, 20, None):
             size_before, (scales, fresh) = scales.tau * local, random_scales(rng, d, dominant)
             is_kept = (rng.random(d) < 0.5) & (size_before < 3) & (scales.tau * local < 3)
@@ -90,7 +102,7 @@ def test_a_huge_scale_leaves_no_trace_in_the_next_draw():
     conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, 8)
     reader = conditioner.rows(model.rows)
     huge = np.where(np.arange(8) < 2, 1e3 / scales.tau, local)
-    reader.moments(conditioner.condition(draw_of(scales._replace(rho=1e-3), huge)))
+    reader.moments(conditioner.condition(draw_of(scales.updated(rho=1e-3), huge)))
     found = reader.moments(conditioner.condition(draw_of(scales, local)))
     assert_moments(found, model.matrix, *model.posterior(scales, local))
 
@@ -102,7 +114,7 @@ def test_probe_points_give_the_same_effects(space, seed, n, d):
     """Agrawal et al. read effects off a Gaussian process at e_i, −e_i, e_j and e_i + e_j."""
     rng = np.random.default_rng(seed)
     model, (scales, local) = Explicit.random(rng, "squares", n, d), random_scales(rng, d)
-    sigma, tau, rho, square, _ = scales
+    sigma, tau, rho, square, _ = values_of(scales)
     s, (i, j), unit = tau * local, rng.permutation(d)[:2], np.eye(d)
 
     def kernel(one, other):
@@ -110,7 +122,7 @@ def test_probe_points_give_the_same_effects(space, seed, n, d):
         pairs = rho**2 / 2 * (linear**2 - quadratic)
         return 100 + sigma**2 * (linear + pairs + square**2 * quadratic)
 
-    x, probes = model.rows.features.T, np.array([unit[i], -unit[i], unit[j], -unit[j]])
+    x, probes = model.rows.features[:].T, np.array([unit[i], -unit[i], unit[j], -unit[j]])
     probes = np.vstack([probes, unit[i] + unit[j], np.zeros(d)])
     gain = np.linalg.solve(kernel(x, x) + sigma**2 * np.eye(n), kernel(x, probes)).T
     mean = gain @ model.observed.response
@@ -118,7 +130,7 @@ def test_probe_points_give_the_same_effects(space, seed, n, d):
     contrasts = np.array([[0.5, -0.5, 0, 0, 0, 0], [-1, 0, -1, 0, 1, 1], [0.5, 0.5, 0, 0, 0, -1]])
 
     conditioner = conditioner_of(space, model)
-    terms = TermList.join(TermList.mains([i]), TermList.pairs([i, i], [j, i]))
+    terms = Terms.join(Terms.mains([i]), Terms.products([i, i], [j, i]))
     reader = conditioner.terms(terms, csr_array(np.eye(3)))
     found = reader.moments(conditioner.condition(draw_of(scales, local)))
     assert_allclose(found.mean, contrasts @ mean, rtol=1e-8, atol=1e-9)
@@ -133,7 +145,7 @@ class UnitNoise:
         self.which = which
 
     def standard_normal(self, size):
-        return 1.0 * (np.arange(size) == self.which)
+        return 1.0 * (np.arange(np.prod(size)) == self.which).reshape(size)
 
 
 @spaces
@@ -169,10 +181,13 @@ def explicit_parts(model, coefficients):
 def test_the_variance_of_each_part_has_the_posterior_distribution(space, design):
     rng, draws = np.random.default_rng(0), 1500
     model = Explicit.random(rng, design, 12, 8, covariates=2, weighted=True)
-    scales, local = random_scales(rng, 8)[0]._replace(tau=0.4, rho=1.0), rng.uniform(0.3, 2, 8)
+    scales, local = random_scales(rng, 8)[0].updated(tau1=0.4, rho=1.0), rng.uniform(0.3, 2, 8)
     model = model.given(model.simulate(rng, scales, local))
     conditioner = conditioner_of(space, model)
-    conditional, parts = conditioner.condition(draw_of(scales, local)), conditioner.parts()
+    conditional, parts = (
+        conditioner.condition(draw_of(scales, local)),
+        conditioner.variance_components(),
+    )
     found = np.array([parts.sample(conditional, rng) for _ in range(draws)])
     coefficients = rng.multivariate_normal(*model.posterior(scales, local), draws)
     expected = explicit_parts(model, coefficients)
@@ -186,8 +201,12 @@ def test_sampled_coefficients_are_read_as_they_are():
     model = Explicit.random(rng, "study", 12, 8, covariates=1)
     conditioner, values = SampledConditioner(model.problem), rng.normal(size=model.terms.size)
     stored = values[model.terms.locate(model.problem.all_terms())]
-    conditional = conditioner.condition(Draw(*random_scales(rng, 8), stored))
-    new = Rows(rng.normal(size=(8, 3)), rng.normal(size=(2, 3)))
+    conditional = conditioner.condition(
+        replace(draw_of(*random_scales(rng, 8)), coefficients=stored)
+    )
+    new = rows_of(rng.normal(size=(8, 3)), rng.normal(size=(2, 3)))
     assert_allclose(conditioner.terms(model.terms).sample(conditional, rng), values)
     assert_allclose(conditioner.rows(new).moments(conditional).mean, model.design(new) @ values)
-    assert_allclose(conditioner.parts().sample(conditional, rng), explicit_parts(model, values))
+    assert_allclose(
+        conditioner.variance_components().sample(conditional, rng), explicit_parts(model, values)
+    )

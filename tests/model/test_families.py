@@ -6,29 +6,32 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from kit._model.families import FAMILIES
-from kit._solvers.latent import FunctionPrior, LatentState, WeightPrior, inner_products
+from kit._solvers.latent import FunctionPrior, LatentState, WeightPrior
+from kit._solvers.weight_space import inner_products
 from tests.oracles import MAX_Z, Explicit, distribution, mean_z, random_scales, slopes
 
 DISCRETE = ["binomial", "poisson", "negative_binomial"]
-SETTINGS = {"trials": 12, "nuisance": 2.5, "sigma": 0.7}
+SETTINGS = {"trials": 12, "parameter": 2.5, "sigma": 0.7}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_density_and_slope(family):
     y, eta = np.array([0.0, 1, 3, 12, 7]), np.array([-3, 0.2, 4, 1, -0.5])
-    law = FAMILIES[family](**SETTINGS)
+    ours = FAMILIES[family](**SETTINGS)
 
     def oracle(eta):
         return distribution(family, eta, **SETTINGS).log_density(y)
 
-    assert_allclose(law.log_density(y, eta), oracle(eta))
-    slope, curvature = law.slopes(y, eta)
+    assert_allclose(ours.log_density(y, eta), oracle(eta))
+    slope, curvature = ours.score_and_weight(y, eta)
     assert_allclose(slope, slopes(oracle, eta).diagonal(), rtol=1e-7)
     if family in DISCRETE:
-        assert_allclose(curvature, -slopes(lambda at: law.slopes(y, at)[0], eta).diagonal())
+        assert_allclose(
+            curvature, -slopes(lambda at: ours.score_and_weight(y, at)[0], eta).diagonal()
+        )
         known = distribution(family, eta, **SETTINGS).frozen
-        assert_allclose(law.cdf(y, eta), known.cdf(y))
-        assert_allclose(law.variance(eta), known.var())
+        assert_allclose(ours.cdf(y, eta), known.cdf(y))
+        assert_allclose(ours.variance(eta), known.var())
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -41,7 +44,7 @@ def test_draws_follow_the_distribution(family):
 
 def test_a_vanishing_dispersion_gives_the_poisson():
     y, eta = np.array([0.0, 5, 10_000]), np.array([1, 1, 9.2])
-    found = FAMILIES["negative_binomial"](nuisance=1e-14).log_density(y, eta)
+    found = FAMILIES["negative_binomial"](parameter=1e-14).log_density(y, eta)
     assert_allclose(found, stats.poisson.logpmf(y, np.exp(eta)), atol=1e-6)
 
 
@@ -49,15 +52,16 @@ def test_a_vanishing_dispersion_gives_the_poisson():
 def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "plain", n, 4, covariates=1, weighted=True)
-    (scales, local), fixed, columns = random_scales(rng, 4), model.rows.fixed, model.matrix.T
+    (scales, local), fixed, columns = random_scales(rng, 4), model.rows.unpenalised, model.matrix.T
     half = model.prior_sd(scales, local) / np.where(model.part > 0, 2, 1)
     if space == "weight":
-        prior, kept = WeightPrior(columns, half, len(fixed)), len(columns)
+        prior, kept = WeightPrior(columns, half**2, len(fixed)), len(columns)
     else:
         root = (columns * half[:, None])[len(fixed) :]
         prior, kept = FunctionPrior.of(fixed, root.T @ root), len(fixed)
     products = inner_products(model.terms, columns, model.observed)
-    found = prior.stretched(2).given(LatentState(model.observed, products, 1.0, None), scales.sigma)
+    working = LatentState(observed=model.observed, statistics=products, parameter=1.0, latent=None)
+    found = prior.stretched(2).given(working, scales.sigma)
 
     mean, covariance = model.posterior(scales, local)
     read = np.vstack([model.matrix, np.eye(len(columns))[:kept]])

@@ -1,9 +1,6 @@
 """Both marginal likelihoods, and their hand-written gradients, against explicit features."""
 
-from unittest.mock import patch
-
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,34 +8,30 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from kit._model import terms
-from kit._model.parameters import Globals
-from kit._solvers import kernel_likelihood, linalg
-from kit._solvers.kernel_likelihood import ROUGH_SIGNAL, KernelLikelihood
-from kit._solvers.weight_space import WeightSpaceLikelihood, reduce_rows
-from tests.oracles import DESIGNS, Explicit, quick, random_scales, slopes
+from kit._mcmc.config import ROUGH_SIGNAL
+from kit._model.problem import GaussianData
+from kit._solvers import linalg
+from kit._solvers.base import updated
+from kit._solvers.factors import KernelFactor
+from kit._solvers.function_space import FunctionSpace
+from kit._solvers.weight_space import WeightSpace, reduce_rows
+from kit._util import arrays
+from kit._util.arrays import PADDING, padded
+from kit._util.jax_settings import own_settings
+from tests.oracles import DESIGNS, Explicit, quick, random_scales, scales_of, slopes, values_of
 
 D, HEAD = 8, 4
 
 
 @jax.jit
-def evaluate(likelihood, scales, local, head, index, new, rough_signal):
-    """What a sweep asks of a likelihood. `head` and `index` end in padding."""
-    tail_local = local.at[head].set(0.0, mode="drop")
-    head_local = local.at[head].get(mode="fill", fill_value=0.0)
-    tail = likelihood.change(likelihood.empty(), jnp.zeros(D), jnp.arange(D), tail_local)
-    cache = likelihood.add_head(tail, tail_local, head, head_local)
-
-    def of_logs(logs):
-        moved = head_local * jnp.exp(logs[4:])
-        moved_scales = Globals(*(jnp.array(scales[:4]) * jnp.exp(logs[:4])), 1.0)
-        with patch.object(kernel_likelihood, "ROUGH_SIGNAL", rough_signal):
-            return likelihood.head_log_density(tail, tail_local, head, moved, moved_scales)
-
+def in_a_program(likelihood, scales, tail, local, head, index, new):
+    """What the moves ask of a likelihood. `head` and `index` end in padding."""
+    tail_local = arrays.put(local, head, 0.0)
+    cache = likelihood.add_head(tail, tail_local, head, local[head])
     return (
-        *likelihood.solve(cache, scales),
-        *jax.value_and_grad(of_logs)(jnp.zeros(4 + len(head))),
-        likelihood.log_density(likelihood.change(cache, local, index, new), scales),
+        likelihood.head_gradient(tail, tail_local, head, local[head], scales, None),
+        likelihood.roughly().head_gradient(tail, tail_local, head, local[head], scales, None),
+        likelihood.log_density(likelihood.change(cache, local, index, new), scales, None)[0],
     )
 
 
@@ -56,26 +49,36 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
     model = model.given(model.simulate(rng, scales, local))
     problem, (response, precision) = model.problem, model.observed
     if space == "kernel":
-        likelihood, constant = KernelLikelihood.build(problem), np.log(precision).sum() / 2
+        likelihood, constant = FunctionSpace.build(problem), np.log(precision).sum() / 2
     else:
-        likelihood, constant = WeightSpaceLikelihood.build(problem, problem.all_terms()), 0.0
+        likelihood, constant = WeightSpace.build(problem, problem.all_terms()), 0.0
     head, index = np.sort(np.argsort(-local)[:HEAD]), rng.permutation(D)[:3]
     changed = local.copy()
     changed[index] *= rng.uniform(0.5, 2, 3)
 
-    with jax.enable_x64():
-        padded = np.append(head, D), np.append(index, D), np.append(changed[index], 7.0)
-        found = jax.device_get(evaluate(likelihood, scales, local, *padded, 0.0))
-        rough_gradient = evaluate(likelihood, scales, local, *padded, ROUGH_SIGNAL)[3]
-    value, solution, head_value, gradient, changed_value = found
+    tail_local = np.where(np.isin(np.arange(D), head), 0.0, local)
+    tail = updated(likelihood, likelihood.empty(), np.zeros(D), tail_local)
+    factor = likelihood.factor(likelihood.add_head(tail, tail_local, head, local[head]), scales)
+    with own_settings():
+        changes = np.append(head, PADDING), np.append(index, PADDING), np.append(changed[index], 7)
+        found = in_a_program(likelihood, scales, tail, padded(local, likelihood.width), *changes)
+        exact, rough, changed_value = jax.device_get(found)
+    values = np.array(values_of(scales)[:4])
+    gradient, rough_gradient = (
+        np.append(values * values_of(each.by_scales)[:4], each.by_head * np.append(local[head], 1))
+        for each in (exact, rough)
+    )
+    if np.mean(precision * response**2) > ROUGH_SIGNAL * scales.sigma**2:  # it is then not used
+        rough_gradient = gradient
 
     def explicit(logs):
         moved = local.copy()
         moved[head] *= np.exp(logs[4:])
-        return model.log_likelihood(Globals(*(scales[:4] * np.exp(logs[:4])), 1.0), moved)
+        return model.log_likelihood(scales_of(*values * np.exp(logs[:4])), moved)
 
     close = {"rtol": 1e-8, "atol": 1e-8}
-    assert_allclose([value, head_value], model.log_likelihood(scales, local) + constant, **close)
+    found = factor.log_density, exact.value, rough.value
+    assert_allclose(found, model.log_likelihood(scales, local) + constant, **close)
     assert_allclose(changed_value, model.log_likelihood(scales, changed) + constant, **close)
     expected = [*slopes(explicit, np.zeros(4 + HEAD)), 0.0]
     if dominant:
@@ -87,7 +90,7 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
         assert_allclose(gradient, expected, **close)
         assert_allclose(rough_gradient, expected, rtol=1e-3, atol=1e-3)
     residual = precision * (response - model.matrix @ model.posterior(scales, local)[0])
-    found = likelihood.residual(problem, solution)
+    found = likelihood.residual(problem, factor)
     assert_allclose(found / np.linalg.norm(found), residual / np.linalg.norm(residual), **close)
 
 
@@ -95,8 +98,13 @@ def test_the_blocked_inverse_gives_the_normal_gradient():
     n, rng = 5 * linalg.LEAF_SIZE + 3, np.random.default_rng(0)  # odd halves at every level
     root, response = rng.normal(size=(n, n)), rng.normal(size=n)
     covariance = root @ root.T / n + np.eye(n)
-    with jax.enable_x64():
-        found = jax.jit(linalg.normal_log_density_and_gradient)(covariance, response)
+
+    def density_and_gradient(shrunk):
+        factor = KernelFactor(shrunk, GaussianData(response, np.ones(n)), 1.0)
+        return factor.log_density, factor.gradient(np.float64)
+
+    with own_settings():
+        found = jax.jit(density_and_gradient)(covariance - np.eye(n))
     inverse = np.linalg.inv(covariance)
     expected = multivariate_normal.logpdf(response, cov=covariance) + n / 2 * np.log(2 * np.pi)
     assert_allclose(found[0], expected, rtol=1e-12)
@@ -104,11 +112,11 @@ def test_the_blocked_inverse_gives_the_normal_gradient():
     assert_allclose(found[1], (np.outer(solution, solution) - inverse) / 2, atol=1e-12)
 
 
-def test_reducing_the_rows_in_slabs_keeps_every_sum_of_squares(monkeypatch):
-    monkeypatch.setattr(terms, "ELEMENTS_PER_CHUNK", 200)
+def test_reducing_the_rows_in_chunks_keeps_every_sum_of_squares(monkeypatch):
+    monkeypatch.setattr(arrays, "ELEMENTS_PER_CHUNK", 200)
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "study", 90, D, covariates=1, weighted=True)
     reduced, (response, precision) = reduce_rows(model.problem, model.terms), model.observed
     for coefficients in rng.normal(size=(3, model.terms.size)):
-        found = reduced.rss + np.sum((reduced.projected - reduced.factor @ coefficients) ** 2)
+        found = reduced.rss + np.sum((reduced.projected - reduced.triangle @ coefficients) ** 2)
         assert_allclose(found, precision @ (response - model.matrix @ coefficients) ** 2)

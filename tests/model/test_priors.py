@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pytest
 from numpyro.infer.util import log_density
@@ -10,6 +9,7 @@ from kit._model.parameters import Globals
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
 from kit._model.scale_prior import ScalePrior
 from kit._reference.model import explicit_model
+from kit._util.jax_settings import own_settings
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,10 @@ def test_tau1_fades_out_at_one_large_effect_for_five_rare_cases(family, trials, 
 
     def explicit(tau):
         terms, values = problem.all_terms(), {"tau1": tau, "slab_squared": 4.0, "z": np.zeros(6)}
-        model = prior, np.ones(5), terms, problem.rows.columns(terms), design.outcome
+        model = prior, np.arange(5), terms, problem.rows.columns(terms), design.outcome
         return log_density(explicit_model, model, {}, values | {"lambda": np.ones(5)})[0]
 
-    with jax.enable_x64():
-        of_logs = prior.log_density(Globals(1.0, taus, 1.0, 1.0, 2.0))
+    with own_settings():
+        of_logs = prior.log_density(Globals.of(tau1=taus, slab=2.0))
         for found in (of_logs - np.log(taus), [explicit(tau) for tau in taus]):
             np.testing.assert_allclose(np.diff(found), np.diff(expected))

@@ -1,16 +1,23 @@
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import hadamard
 from scipy.sparse import csr_array
 
-from kit._model.parameters import Globals
-from kit._model.terms import Observed, Rows
+from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
 from kit._solvers.weak_terms import WeakTerms
-from kit._solvers.weight_space import WeightSpaceLikelihood
-from tests.oracles import DESIGNS, MAX_Z, Explicit, Layout, mean_z, random_scales
+from kit._solvers.weight_space import WeightSpace
+from tests.oracles import (
+    DESIGNS,
+    MAX_Z,
+    Explicit,
+    Layout,
+    mean_z,
+    random_scales,
+    rows_of,
+    scales_of,
+)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -35,32 +42,31 @@ def factorial():
     """A full factorial design, whose mains and pairs are all orthogonal."""
     rng = np.random.default_rng(0)
     features = hadamard(32)[[1, 2, 4, 8, 16]] * rng.uniform(0.5, 2, (5, 1))
-    observed = Observed(rng.normal(size=32), np.full(32, 1.7))
-    return Explicit(Layout.of("plain", 5), Rows(features, np.ones((1, 32))), observed)
+    observed = GaussianData(rng.normal(size=32), np.full(32, 1.7))
+    return Explicit(Layout.of("plain", 5), rows_of(features), observed)
 
 
 def split(model, listed):
     """Terms 0 and 1 are strong, 0 to 3 active, and those up to `listed` weak."""
     strong, active, weak = (model.terms.take(slice(*at)) for at in [(2,), (4,), (4, listed)])
     weak_terms = WeakTerms.build(model.problem, strong, weak)
-    return WeightSpaceLikelihood.build(model.problem, active, weak_terms)
+    return WeightSpace.build(model.problem, active, weak_terms)
 
 
 def log_density(likelihood, local, scales):
-    with jax.enable_x64():
-        return float(jax.jit(WeightSpaceLikelihood.log_density)(likelihood, local, scales))
+    return likelihood.log_density(local, scales, None)[0]
 
 
 def mains_only(features, response):
     n = len(response)
-    observed = Observed(response, np.ones(n))
-    return Explicit(Layout.of("mains", len(features)), Rows(features, np.ones((1, n))), observed)
+    observed = GaussianData(response, np.ones(n))
+    return Explicit(Layout.of("mains", len(features)), rows_of(features), observed)
 
 
 def test_the_likelihood_is_exact_for_few_orthogonal_columns():
     rng, features = np.random.default_rng(1), hadamard(1024)[1:9] * 1.0
     model = mains_only(features, 0.15 * features.sum(0) + rng.normal(size=1024))
-    scales, local = Globals(1.0, 0.15, 1.0, 1.0, 1.0), rng.uniform(0.5, 2, 8)
+    scales, local = scales_of(1.0, 0.15), rng.uniform(0.5, 2, 8)
     exact, without = (
         model.log_likelihood(scales, each) for each in (local, local * (np.arange(8) < 3))
     )
@@ -73,7 +79,7 @@ def test_the_likelihood_is_exact_for_few_orthogonal_columns():
 def test_very_many_tiny_terms_act_as_noise(variance):
     rng, n, d = np.random.default_rng(1), 100, 1500
     model = mains_only(rng.normal(size=(d, n)), rng.normal(size=n))
-    scales = Globals((1 + variance) ** -0.5, (variance / d) ** 0.5, 1.0, 1.0, 1.0)
+    scales = scales_of((1 + variance) ** -0.5, (variance / d) ** 0.5)
     found = log_density(split(model, listed=None), np.ones(d), scales)
     # The columns' chance correlations move the exact value by about n / √d.
     assert abs(found - model.log_likelihood(scales, np.ones(d))) < n / d**0.5
@@ -83,7 +89,7 @@ def test_copies_of_a_weak_term_cannot_explain_more_than_there_is():
     rng = np.random.default_rng(1)
     features = np.vstack([rng.normal(size=(3, 200)), np.tile(rng.normal(size=200), (30, 1))])
     likelihood = split(mains_only(features, features[-1] + rng.normal(size=200)), listed=None)
-    at = [log_density(likelihood, np.ones(33), Globals(s, 1.0, 1.0, 1.0, 1.0)) for s in (1, 0.01)]
+    at = [log_density(likelihood, np.ones(33), scales_of(s, 1.0)) for s in (1, 0.01)]
     assert at[1] < at[0]
 
 
@@ -92,7 +98,7 @@ def test_effects_are_exact_for_orthogonal_columns_listed_or_not(factorial, liste
     rng, size = np.random.default_rng(1), factorial.terms.size
     conditioner = split(factorial, listed).conditioner(factorial.problem, np.inf)
     scales, local = random_scales(rng, 5)
-    conditional = conditioner.condition(Draw(scales, local, np.zeros(0)))
+    conditional = conditioner.condition(Draw(scales=scales, local=local))
     mean, covariance = factorial.posterior(scales, local)
     weights = np.vstack([np.eye(size), rng.normal(size=(3, size))])
     mean, variance = weights @ mean, (weights @ covariance @ weights.T).diagonal()

@@ -32,7 +32,8 @@ class Oracle:
         self.names = ["intercept", *names, *itertools.combinations(names, 2)]
         self.columns, self.priors, self.noises = self.expand(X), [], []
         for trace in fit._stream.traces:
-            for scales, local, *_ in trace.draws():
+            for draw in trace.draws():
+                scales, local = draw.scales, draw.local
                 s, sigma = scales.tau * local / X.std(0), scales.sigma * y.std()
                 sds = [10 * y.std()], sigma * s, sigma * scales.rho * s[self.a] * s[self.b]
                 self.priors.append(np.concatenate(sds) ** 2)

@@ -2,13 +2,14 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import kit
-from kit._mcmc.trace import Trace
+from kit._mcmc.trace import Recorder
 from kit._posterior.posterior import Posterior
 from kit._posterior.stream import Stream
 from tests.posterior import cases
@@ -126,13 +127,11 @@ def with_chains(fit, edit):
     """The fit with each draw's local scales rewritten by `edit(chain, local)`."""
     traces = []
     for chain, trace in enumerate(fit._stream.traces):
-        before, parts = trace.before, []
+        recorder = Recorder()
         for draw in trace.draws():
-            draw = draw._replace(local=edit(chain, draw.local.copy()))
-            parts.append(Trace.of_draw(before, draw, False, 1))
-            before = draw.local
-        traces.append(Trace.join(parts))
-    return kit.Fit(fit._record, Posterior(Stream(fit._stream.sampler, traces, 1)))
+            recorder.add(replace(draw, local=edit(chain, draw.local.copy())), False, 1)
+        traces.append(recorder.trace())
+    return kit.Fit(fit._record, Posterior(Stream(fit._stream.model, traces, 1)))
 
 
 @pytest.fixture(scope="module")
@@ -187,18 +186,18 @@ def test_a_locus_that_one_chain_spreads_over_copies_is_judged():
 
 @pytest.mark.parametrize("share, is_problem", [(0.005, False), (0.02, True)])
 def test_divergences(converged, share, is_problem):
-    sampler, traces = converged._stream.sampler, converged._stream.traces
+    model, traces = converged._stream.model, converged._stream.traces
     diverging = np.arange(traces[0].size) < int(share * traces[0].size)
-    traces = [trace._replace(diverging=diverging) for trace in traces]
-    found = kit.Fit(converged._record, Posterior(Stream(sampler, traces, 1))).diagnostics
+    traces = [replace(trace, diverging=diverging) for trace in traces]
+    found = kit.Fit(converged._record, Posterior(Stream(model, traces, 1))).diagnostics
     assert found.divergences == 4 * diverging.sum() and found.converged != is_problem
     assert ("diverged" in "".join(found.problems)) == is_problem
 
 
 def test_chains_that_disagree_about_a_scale_have_not_converged(converged):
-    sampler, (first, *rest) = converged._stream.sampler, converged._stream.traces
-    traces = [first._replace(scales=first.scales * [1.3, 1, 1, 1, 1]), *rest]
-    found = kit.Fit(converged._record, Posterior(Stream(sampler, traces, 1))).diagnostics
+    model, (first, *rest) = converged._stream.model, converged._stream.traces
+    traces = [replace(first, scales=first.scales.updated(sigma=1.3 * first.scales.sigma)), *rest]
+    found = kit.Fit(converged._record, Posterior(Stream(model, traces, 1))).diagnostics
     assert not found.converged and "disagree about 'sigma'" in "".join(found.problems)
 
 

@@ -45,17 +45,19 @@ def test_the_mean_and_sd_of_a_rate_are_log_normal():
 def test_the_interval_of_a_new_observation_has_its_tails(family, draws):
     rng, count = np.random.default_rng(0), 40_000
     means = rng.normal([[[-2.0]], [[1.0]], [[9.0]]], 0.3, (3, 1, draws))
-    link, nuisance = Mixture(means, 0 * means + 0.04), rng.uniform(2, 3, (1, draws))
-    law = FAMILIES[family](nuisance=nuisance, sigma=np.ones((1, draws)))
+    link, parameter = Mixture(means, 0 * means + 0.04), rng.uniform(2, 3, (1, draws))
+    ours = FAMILIES[family](parameter=parameter, sigma=np.ones((1, draws)))
     if family == "student_t":
-        bounds = predictive.with_student_noise(law, link).interval(0.9)
+        bounds = predictive.with_noise(ours, link).interval(0.9)
     else:
         bounds = predictive.count_interval(
-            law, link, np.full(3, 20 if family == "binomial" else 1), 0.9
+            ours, link, np.full(3, 20 if family == "binomial" else 1), 0.9
         )
 
     which = rng.integers(draws, size=count)
-    known = distribution(family, rng.normal(means[:, 0, which], 0.2), 20, nuisance[0, which]).frozen
+    known = distribution(
+        family, rng.normal(means[:, 0, which], 0.2), 20, parameter[0, which]
+    ).frozen
     for bound, tail in zip(bounds, (0.05, 0.95), strict=True):
         at, before = (known.cdf(bound[:, None] - step) for step in (0, family != "student_t"))
         error = MAX_Z * at.std(1) * (1 / count + 1 / predictive.POINTS) ** 0.5 + 1e-3

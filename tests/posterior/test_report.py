@@ -12,7 +12,7 @@ import pytest
 
 import kit
 from kit._posterior import posterior
-from kit._posterior.pooling import Pooled
+from kit._posterior.pooling import GroupTerm
 from kit._results.report import _rounded
 from tests.posterior import cases
 
@@ -97,7 +97,7 @@ def test_a_term_that_a_table_selects_is_never_left_out(monkeypatch):
         monkeypatch.setattr(posterior, "choose_groups", lambda *_: list(groups))
         return " ".join(str(cases.quick(*cases.narrow_data(), **cases.SHORT)).split())
 
-    text = summary_with(Pooled((0,)), Pooled((5, 2)))
+    text = summary_with(GroupTerm((0,)), GroupTerm((5, 2)))
     assert re.search(r"Selected alone, but not once pooled.* x0 × x1 ", text)
     assert re.search(r"They include 'x2', also selected alone|stand-ins: term.* x2 ", text)
 

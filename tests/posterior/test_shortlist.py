@@ -56,8 +56,8 @@ def test_ridge(ridge):
 def test_the_list_grows_when_more_is_selected_than_it_holds(ridge, monkeypatch):
     monkeypatch.setattr(shortlist, "BY_RESIDUAL", 1)
     fit, lfsr = ridge
-    sampler = fit._stream.sampler
-    none = sampler.selection.terms.take(slice(0))
-    sampler = replace(sampler, selection=sampler.selection._replace(terms=none, candidates=none))
-    stream = type(fit._stream)(sampler, fit._stream.traces, 1)
+    model, found = fit._stream.model, fit._record.setup.selection
+    none = found.terms.take(slice(0))
+    setup = model.setup._replace(selection=found._replace(terms=none, candidates=none))
+    stream = replace(fit._stream, model=replace(model, setup=setup))
     assert_nothing_is_missed(kit.Fit(fit._record, Posterior(stream)), lfsr, 0.02, least=2)

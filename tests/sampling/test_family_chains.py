@@ -6,31 +6,48 @@ All have the shape of `test_methods`, so few programs compile.
 from dataclasses import replace
 from functools import cache
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
-from kit._mcmc.point import fresh_point
-from kit._mcmc.trace import Trace
-from kit._methods import Settings
+from kit._mcmc.point import Point
+from kit._mcmc.surrogate import Surrogates, surrogate
 from kit._model.families.binomial import Binomial
-from kit._model.terms import Observed
+from kit._model.problem import GaussianData
 from kit._setup import build_sampler
-from kit._solvers.surrogate import Surrogate
-from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, distribution, mean_z
-from tests.sampling.test_invariance import rows_of, take
-from tests.sampling.test_methods import NAMES, PAIRS, D, N, data, draws_of, worst_z
+from kit._util.jax_settings import own_settings
+from tests.oracles import (
+    MAX_Z,
+    Explicit,
+    Layout,
+    OraclePrior,
+    distribution,
+    mean_z,
+    sampler_for,
+    values_of,
+)
+from tests.sampling.test_invariance import each_of, scales_in, stacked, take
+from tests.sampling.test_methods import (
+    NAMES,
+    PAIRS,
+    D,
+    N,
+    assert_same_chain,
+    data,
+    draws_of,
+    joined,
+    worst_z,
+)
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
 REPLICATES = 800
 OFFSET = np.linspace(-0.5, 0.5, N)
-NUISANCE_PRIORS = {"student_t": (2, 10), "negative_binomial": (0.5, 2)}  # gamma shapes and scales
+PARAMETER_PRIORS = {"student_t": (2, 10), "negative_binomial": (0.5, 2)}  # gamma shapes and scales
 
 
 def prior_of(family):
@@ -41,8 +58,8 @@ def example(family, trials):
     """X, y, and the other arguments of a fit."""
     X, signal = data(noise=0.0)
     eta = OFFSET + signal * (1.0 if family == "student_t" or trials == 1 else 0.4) + 0.5
-    nuisance = 3.0 if family == "student_t" else 0.3
-    y = distribution(family, eta, trials, nuisance).frozen.rvs(
+    parameter = 3.0 if family == "student_t" else 0.3
+    y = distribution(family, eta, trials, parameter).frozen.rvs(
         random_state=np.random.default_rng(0)
     )
     return X, y, {"family": family, "offset": OFFSET} | ({"trials": trials} if trials > 1 else {})
@@ -51,8 +68,7 @@ def example(family, trials):
 def sampler_of(family, trials, method, warmup=0):
     X, y, arguments = example(family, trials)
     design = prepare(X, y, **arguments)
-    settings = Settings(prior_of(family), method, 1, warmup, 1, 0)
-    return build_sampler(settings, design.problem, design.outcome)
+    return sampler_for(design.problem, prior_of(family), method, warmup, design.outcome)
 
 
 class Joint:
@@ -63,19 +79,19 @@ class Joint:
         self.family, self.trials, self.rng = family, trials, np.random.default_rng(0)
         sampler = sampler_of(family, trials, method)
         if surrogate_size:  # so small that it is often wrong
-            surrogate = Surrogate.build(sampler.likelihood, sampler.scorer, surrogate_size)
-            sampler = replace(sampler, surrogates=(surrogate,))
+            small = surrogate(sampler.likelihood, sampler.scorer, surrogate_size)
+            sampler = replace(sampler, surrogates=Surrogates(in_turn=(small,)))
         self.sampler = sampler
         self.model = Explicit(Layout.of("plain", D), sampler.problem.rows, sampler.problem.observed)
         self.start = replace(sampler.start(self.rng), sweeps=1)
         oracle, count = OraclePrior(prior_of(family), sampler.prior.information, D), 30 * replicates
         oracle.sigma = oracle.sigma if family == "student_t" else 1.0
         scales, local = oracle.sample(self.rng, count)
-        nuisance = self.rng.gamma(*NUISANCE_PRIORS.get(family, (1, 1)), count)
+        parameter = self.rng.gamma(*PARAMETER_PRIORS.get(family, (1, 1)), count)
         coefficients = self.rng.normal(0, self.prior_sd(scales, local))
         latent = np.hstack([coefficients @ self.model.matrix.T, coefficients])
-        draws = scales, local, nuisance, latent[:, : len(self.start.working.latent)]
-        y = self.law(*draws).frozen.rvs(random_state=self.rng).astype(float)
+        draws = scales, local, parameter, latent[:, : len(self.start.working.latent)]
+        y = self.distribution(*draws).frozen.rvs(random_state=self.rng).astype(float)
         # Choosing by y alone keeps the draws exact. Counts at their bounds would hold most moves.
         at_bounds = (y == 0) | ((y == trials) & (family == "binomial"))
         tame = np.flatnonzero((at_bounds.mean(1) < 0.4) & (np.abs(y).max(1) < 50))[:replicates]
@@ -83,52 +99,51 @@ class Joint:
         self.draws, self.y = take((draws, y), tame)
 
     def prior_sd(self, scales, local):
-        each = zip(rows_of(scales), local, strict=True)
+        each = zip(each_of(scales), local, strict=True)
         return np.array([self.model.prior_sd(*one) for one in each])
 
-    def law(self, scales, local, nuisance, latent):
+    def distribution(self, scales, local, parameter, latent):
         eta = self.sampler.outcome.shift + latent[:, :N]
         eta = eta if self.family == "student_t" else eta.clip(-30, 20)  # beyond, y is never tame
-        return distribution(self.family, eta, self.trials, nuisance[:, None], scales.sigma[:, None])
+        return distribution(
+            self.family, eta, self.trials, parameter[:, None], scales.sigma[:, None]
+        )
 
-    def statistics(self, scales, local, nuisance, latent):
-        fit = self.law(scales, local, nuisance, latent).log_density(self.y).sum(1)
+    def statistics(self, scales, local, parameter, latent):
+        fit = self.distribution(scales, local, parameter, latent).log_density(self.y).sum(1)
         effects = (latent[:, :N] @ np.linalg.pinv(self.model.matrix).T)[:, : D + 1]
         relative = np.abs(effects / self.prior_sd(scales, local)[:, : D + 1])
-        logs = np.log(np.column_stack([*scales[:3], scales.slab, nuisance, local]))
+        logs = np.log(np.column_stack([*values_of(scales)[:3], scales.slab, parameter, local]))
         sizes = np.log(np.abs(effects) + 1e-4)
         return np.column_stack([logs, logs**2, fit, np.tanh(effects), sizes, np.tanh(relative)])
 
     def step(self, at):
-        (scales, local, nuisance, latent), y = take((self.draws, self.y), at)
+        (scales, local, parameter, latent), y = take((self.draws, self.y), at)
+        scales = scales_in(self.start.point.scales, scales)
         sampler = replace(self.sampler, outcome=replace(self.sampler.outcome, values=y))
         if isinstance(sampler, AugmentedSampler):
-            law = sampler.outcome.law(nuisance, scales.sigma)
-            observed = sampler._augment(self.rng, law, latent[:N])
+            family = sampler.outcome.distribution(parameter, scales.sigma)
+            observed = sampler._augment(self.rng, family, latent[:N])
         else:  # any function of y will do, and a rough one makes the correction matter
             failures = self.trials - y + 0.5 if self.family == "binomial" else 1
             extra = {"binomial": 1 / failures, "poisson": 0, "negative_binomial": 0.5}[self.family]
             response = np.log((y + 0.5) / failures) - sampler.outcome.shift
-            observed = Observed(response, 1 / (1 / (y + 0.5) + extra))
-        working = self.start.working._replace(nuisance=nuisance, latent=latent)
+            observed = GaussianData(response, 1 / (1 / (y + 0.5) + extra))
+        working = replace(self.start.working, parameter=parameter, latent=latent)
+        size = self.start.moves.head.size
         state = replace(
             self.start,
             key=np.array([at, 1], np.uint32),
-            point=fresh_point(sampler.likelihood, scales, local, self.start.moves.head.slots),
+            point=Point.fresh(sampler.likelihood, sampler.shared, scales, local, size),
             working=sampler.with_data(working, observed),
         )
         end = sampler.step(state)[0]
-        return (
-            *jax.device_get((end.point.scales, end.point.local)),
-            end.working.nuisance,
-            end.working.latent,
-        )
+        scales = scales_in(self.draws[0], end.point.scales)
+        return scales, end.point.local, end.working.parameter, end.working.latent
 
     def worst_z(self):
-        with jax.enable_x64():
-            self.start = replace(self.start, moves=jax.device_put(self.start.moves))
-            ends = [self.step(at) for at in range(len(self.y))]
-        after = jax.tree.map(lambda *leaves: np.stack(leaves), *ends)
+        with own_settings():
+            after = stacked([self.step(at) for at in range(len(self.y))])
         assert (after[0].tau != self.draws[0].tau).mean() > 0.3, "too few moves to tell"
         return np.abs(mean_z(self.statistics(*after) - self.statistics(*self.draws))).max()
 
@@ -218,7 +233,7 @@ def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, met
     eta = explicit.sample_predictions(X, offset=OFFSET, scale="link").values.reshape(-1, N)
     posterior, named = (
         explicit.to_datatree([]).posterior,
-        {"nu": "nuisance", "dispersion": "nuisance"},
+        {"nu": "parameter", "dispersion": "parameter"},
     )
     own = {
         named.get(name, name): posterior[name].values.reshape(-1, 1)
@@ -233,8 +248,11 @@ def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, met
     assert tame.sum() > N / 3
     difference = fit.loo().elpd_i.values + np.log(weights.mean(0))
     assert_allclose((difference / spread)[tame], 0, atol=error)
-    difference = fit.loo_predict() - np.average(means, 0, weights)
-    assert_allclose((difference / means.std(0) / np.hypot(1, spread))[tame], 0, atol=error)
+    expected = np.average(means, 0, weights)
+    # The error of a weighted mean, by the delta method. After a zero count, large weights go with
+    # large means, so the two spreads alone would understate it.
+    sd = np.std(weights / weights.mean(0) * (means - expected), 0)
+    assert_allclose(((fit.loo_predict() - expected) / sd)[tame], 0, atol=error)
 
 
 @routes
@@ -243,23 +261,22 @@ def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, method, tmp
     fit.save(tmp_path / "fit.nc")
     loaded = kit.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.predict(**NEW), fit.predict(**NEW), check_exact=True)
-    resumed = loaded._record.run.states[0].resumed(loaded._stream.sampler)
-    ends = (
-        fit._stream.sampler.advance(fit._record.run.states[0], 3),
-        loaded._stream.sampler.advance(resumed, 3),
+    one, other = (
+        build_sampler(each._record.settings, each._stream.model) for each in (fit, loaded)
     )
-    jax.tree.map(assert_array_equal, *ends)
+    resumed = loaded._record.run.states[0].resumed(other)
+    assert_same_chain(one.advance(fit._record.run.states[0], 3), other.advance(resumed, 3))
 
 
 @pytest.mark.parametrize(("family", "method"), [("binomial", "auto"), ("poisson", "kernel")])
 def test_where_a_run_is_cut_changes_nothing(family, method):
     sampler = sampler_of(family, 1, method, warmup=25)
-    state, traces = sampler.start(np.random.default_rng(0)), []
+    state, so_far = sampler.start(np.random.default_rng(0)), None
     whole = sampler.advance(state, 42)
     for _ in range(6):
         state, trace = sampler.advance(state, 7)
-        traces.append(trace)
-    jax.tree.map(assert_array_equal, (state, Trace.join(traces)), whole)
+        so_far = joined(so_far, trace)
+    assert_same_chain((state, so_far), whole)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from kit._solvers.gram_cache import BATCH, SPARE, GramCache
+from kit._mcmc.gram_cache import BATCH, SPARE, GramCache
 
 
-def test_a_memo_gives_the_inner_products_whatever_it_held_before():
+def test_the_cache_gives_the_inner_products_whatever_it_held_before():
     rng, size = np.random.default_rng(0), 2 * BATCH + 3
     columns, response = rng.normal(size=(4 * SPARE, 7)), rng.normal(size=7)
 

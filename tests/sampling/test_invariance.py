@@ -10,34 +10,36 @@ from functools import cache, partial
 from itertools import product
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax, random
+from jax import lax
 
 import kit
 from kit._mcmc import chain, config, schedule
-from kit._mcmc.head import GLOBALS, HeadSpace
-from kit._mcmc.moves import informed_flip, prior_refresh
+from kit._mcmc.head import HeadSpace
+from kit._mcmc.moves import head_nuts, informed_flip, prior_refresh
 from kit._mcmc.moves.flip import Flip, PairFlip
 from kit._mcmc.moves.local import PROPOSERS
-from kit._mcmc.moves.metropolis import MoveState, Target, metropolis
+from kit._mcmc.moves.metropolis import MoveState, metropolis
 from kit._mcmc.moves.random_walk import RandomWalk
 from kit._mcmc.moves.rescale import Rescale
 from kit._mcmc.moves.swap import Swap
-from kit._mcmc.point import Point, fresh_point, moved
-from kit._methods import Settings
-from kit._setup import build_sampler
-from kit._solvers.surrogate import Surrogate
-from kit._solvers.weight_space import WeightSpaceLikelihood
-from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, mean_z
+from kit._mcmc.point import Point
+from kit._mcmc.surrogate import Surrogates, surrogate
+from kit._mcmc.target import Target, program
+from kit._model.parameters import Globals
+from kit._solvers.weight_space import WeightSpace
+from kit._util.arrays import PADDING, padded
+from kit._util.jax_settings import own_settings
+from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, mean_z, sampler_for, values_of
 
 pytestmark = pytest.mark.long_run
 
 HEAD, SLOTS = 4, 6
 WATCHED = 6  # the features that the data say most about, and the tuning favours
+SHARED = [1, 2, 3]
 REPLICATES = 4000
-SURROGATE_REPLICATES = 1500  # such a sweep costs more than a move, and goes further
+SWEEP_REPLICATES = 1500  # a sweep costs more than a move, and goes further
 PRIORS = {
     "horseshoe": kit.Horseshoe(expected=12),
     # A narrow slab, so that the scales feel their bound.
@@ -46,45 +48,53 @@ PRIORS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def few_informed_flips(monkeypatch):
+    monkeypatch.setattr(config, "INFORMED_FLIPS", 12)  # one for each candidate
+
+
 class Replicates:
     """Draws of the scales and the response, with a sampler to move them."""
 
-    def __init__(self, prior, space, count):
+    def __init__(self, prior, space, count, has_shared_scales=False):
         rng = np.random.default_rng(0)
         n, d = (5, 70) if space == "kernel" else (40, 24)
         base, at = Explicit.random(rng, "mains", n, d, weighted=True), np.arange(d)
-        features = base.rows.features * np.where(at < WATCHED, 4.0, 0.5)[:, None] / np.sqrt(n)
+        features = base.rows.features[:] * np.where(at < WATCHED, 4.0, 0.5)[:, None] / np.sqrt(n)
         paired = at < (WATCHED if space == "kernel" else 4)
-        layout = Layout(paired, paired, np.full(d, True), at < 2, at)
-        self.model = model = Explicit(layout, base.rows._replace(features=features), base.observed)
+        block = np.where(np.isin(at, SHARED) & has_shared_scales, SHARED[0], at)
+        layout = Layout(paired, paired, np.full(d, True), at < 2, block, scale=block)
+        self.model = model = Explicit(layout, base.rows, base.observed).with_features(features)
         self.oracle = OraclePrior(prior, n, d)
 
-        self.sampler = build_sampler(Settings(prior, "auto", 1, 0, 1, 0), model.problem)
-        assert isinstance(self.sampler.likelihood, WeightSpaceLikelihood) == (space == "weight")
+        self.sampler = sampler_for(model.problem, prior)
+        assert isinstance(self.sampler.likelihood, WeightSpace) == (space == "weight")
         self.state = self.sampler.start(rng)
         self.threshold = self.state.moves.local.refresh.threshold
-        self.moves = lopsided(self.state.moves, self.threshold)
+        self.moves = self.state.moves
+        if not has_shared_scales:  # which each move's own tuning must respect
+            self.moves = lopsided(self.moves, self.threshold)
 
         scales, local = self.oracle.sample(rng, count)
-        each = zip(rows_of(scales), local, strict=True)
+        local = local[:, block]
+        each = zip(each_of(scales), local, strict=True)
         responses = np.array([model.simulate(rng, *one) for one in each])
         # Choosing by the response alone keeps the draws exact. The rest are beyond float64.
         tame = np.abs(responses).max(1) < 1e3
         self.scales, self.local, self.responses = take((scales, local, responses), tame)
-        likelihoods = [self._likelihood(response) for response in self.responses]
-        self.likelihoods = jax.tree.map(lambda *leaves: np.stack(leaves), *likelihoods)
+        self.likelihoods = [self._likelihood(response) for response in self.responses]
         self.before = self.statistics(self.scales, self.local)
 
     def _likelihood(self, response):
         problem = self.model.problem
-        problem = problem._replace(observed=problem.observed._replace(response=response))
-        if isinstance(self.sampler.likelihood, WeightSpaceLikelihood):
-            return WeightSpaceLikelihood.build(problem, self.sampler.likelihood.reduced.terms)
-        return self.sampler.likelihood._replace(observed=problem.observed)
+        problem = replace(problem, observed=problem.observed._replace(response=response))
+        if isinstance(self.sampler.likelihood, WeightSpace):
+            return WeightSpace.build(problem, self.sampler.likelihood.statistics.terms)
+        return self.sampler.likelihood.with_data(problem.observed)
 
     def _fit(self, scales, local):
         """How the scales match each replicate's response: the two halves of the log likelihood."""
-        each = zip(rows_of(scales), local, strict=True)
+        each = zip(each_of(scales), local, strict=True)
         roots = np.array([self.model.prior_sd(*one) for one in each])[:, None] * self.model.matrix
         noise = scales.sigma[:, None, None] ** 2 * np.diag(1 / self.model.observed.precision)
         covariance = roots @ roots.mT + noise
@@ -98,8 +108,8 @@ class Replicates:
         rank, is_on = np.arctan(raw), size > self.threshold
         largest = np.log(np.sort(local)[:, [-1, -2, -HEAD, -HEAD - 1]])
         groups = np.array_split(np.arange(WATCHED, local.shape[1]), 2)
-        logs = np.log([*scales, scales.sigma * scales.tau]).T
-        centered = logs - np.log([*self.scales, self.scales.sigma * self.scales.tau]).mean(1)
+        logs = logs_of(scales)
+        centered = logs - logs_of(self.scales).mean(0)
         return np.column_stack(
             [logs, np.abs(centered), largest, self._fit(scales, local)]
             + [each[:, :WATCHED] for each in (rank, is_on, np.abs(np.log(raw)))]
@@ -107,23 +117,38 @@ class Replicates:
             + [is_on[:, :WATCHED].sum(1), is_on[:, 0] & is_on[:, 1], is_on[:, 0] & is_on[:, 2]]
         )
 
-    def worst_z(self, run, *arguments):
-        """Over all statistics, after `run` has moved each replicate."""
-        keys = random.split(random.PRNGKey(1), len(self.local))
-        with jax.enable_x64():
-            each = keys, self.likelihoods, self.scales, self.local
-            scales, local = jax.device_get(run(each, self.sampler.prior, *arguments))
-        return self.worst_z_after(scales, local)
+    def points(self):
+        """Each replicate's, with only the global scales that the model has."""
+        sampler, size = self.sampler, self.moves.head.size
+        for scales, local in zip(each_of(self.scales), self.local, strict=True):
+            scales = scales_in(self.state.point.scales, scales)
+            yield Point.fresh(sampler.likelihood, sampler.shared, scales, local, size)
+
+    def worst_z(self, step, times=1):
+        """Over all statistics, after `step(sampler, state)` has moved each replicate's point."""
+        ends = []
+        with own_settings():
+            for at, point in enumerate(self.points()):
+                sampler = replace(self.sampler, likelihood=self.likelihoods[at])
+                for count in range(times):
+                    key = np.array([at, count], np.uint32)
+                    point = step(
+                        sampler, replace(self.state, moves=self.moves, key=key, point=point)
+                    )
+                ends.append((point.scales, point.local))
+        return self.worst_z_after(*stacked(ends))
 
     def worst_z_after(self, scales, local):
         assert (local != self.local).any(1).mean() > 0.1, "too few moves were accepted to tell"
+        assert (local == local[:, self.model.layout.scale]).all()
+        scales = self.scales.updated(**scales.values)
         return np.abs(mean_z(self.statistics(scales, local) - self.before)).max()
 
 
 def lopsided(moves, threshold):
     """Any tuning is valid. This makes each correction matter, and aims at the watched features."""
     d, twice = len(threshold), np.float64(2)
-    at, held, pairs = np.arange(d), np.array([0, 3, d]), np.array([(0, 1), (0, 2), (3, 4)])
+    at, held, pairs = np.arange(d), np.array([0, 3, PADDING]), np.array([(0, 1), (0, 2), (3, 4)])
     cdf, is_held = np.cumsum(np.where(at < WATCHED, 1.0 + at, 0.05)), np.isin(at, held)
     proposers = (
         Flip(count=twice, cdf=cdf, threshold=threshold),
@@ -143,20 +168,20 @@ def lopsided(moves, threshold):
     refresh = replace(moves.local.refresh, ceiling=np.where(is_held, 0.25, 5.0))
     head = replace(
         moves.head,
-        slots=np.arange(SLOTS) < HEAD,
-        anchored=1.0 * is_held,
+        size=HEAD,
+        slots=SLOTS,
+        centred=1.0 * is_held,
         step_size=np.float64(0.35),
         max_depth=3,
     )
     return schedule.Moves(
         head=head,
-        local=replace(moves.local, proposers=proposers, refresh=refresh, refreshes=np.int64(1)),
+        local=replace(moves.local, proposers=proposers, refresh=refresh, refreshes=1),
         informed=moves.informed
         and informed_flip.InformedFlips(
-            count=np.int64(12),
             candidates=np.arange(2 * WATCHED),
             partners=held,
-            pair_size=0.7 * (held < d),
+            pair_size=0.7 * (held != PADDING),
         ),
     )
 
@@ -165,8 +190,21 @@ def take(tree, index):
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def rows_of(scales):
-    return [type(scales)(*row) for row in zip(*scales, strict=True)]
+def stacked(trees):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def each_of(scales):
+    rows = zip(*scales.values.values(), strict=True)
+    return [Globals(values=dict(zip(scales.values, row, strict=True))) for row in rows]
+
+
+def scales_in(pattern, scales):
+    return Globals(values={name: np.float64(scales[name]) for name in pattern.values})
+
+
+def logs_of(scales):
+    return np.log([*values_of(scales), scales.sigma * scales.tau]).T
 
 
 @cache
@@ -174,80 +212,65 @@ def replicates(prior, space="kernel", count=REPLICATES):
     return Replicates(PRIORS[prior], space, count)
 
 
-def walk(each, prior, steps, move):
-    def one(replicate):
-        key, likelihood, scales, local = replicate
-        point = Point(
-            scales=scales, local=local, head=jnp.arange(len(local)), tail=likelihood.empty()
-        )
-        target, state = (
-            Target(likelihood=likelihood, prior=prior),
-            MoveState.at(point, likelihood, None),
-        )
-        state = lax.fori_loop(
-            0, steps, lambda at, state: move(random.fold_in(key, at), target, state), state
-        )
-        return state.scales, state.local
-
-    return lax.map(one, each)
-
-
 @jax.jit
-def run_proposer(each, prior, proposers, which, correction):
-    def propose(proposer, uniforms, state):
-        return proposer.propose(uniforms, prior, state).padded(3, len(state.local))
-
-    def move(key, target, state):
-        uniforms = random.uniform(key, (4,))
-        proposal = lax.switch(
-            which, [partial(propose, one) for one in proposers], uniforms[1:], state
-        )
-        proposal = proposal._replace(log_ratio=correction * proposal.log_ratio)
-        return metropolis(uniforms[0], target, state, proposal)[0]
-
-    return walk(each, prior, 9, move)
-
-
-def run_refresh(each, prior, refresh):
-    return walk(each, prior, 2, lambda *given: refresh.apply(*given)[0])
-
-
-def run_schedule(each, prior, moves, slots, sweeps=2):
-    """As `schedule.run`, but compiled as a whole."""
+def run_proposer(target, each, proposers, which, correction):
+    """Nine steps for each replicate, all in one program."""
 
     def one(replicate):
-        key, likelihood, scales, local = replicate
-        target = Target(likelihood=likelihood, prior=prior)
+        observed, state, all_uniforms = replicate
+        own = replace(target, likelihood=replace(target.likelihood, observed=observed))
+        value, _ = own.likelihood.log_density(state.cache, state.scales, None)
 
-        def sweep(count, point):
-            for move, own in zip(
-                moves, random.split(random.fold_in(key, count), len(moves)), strict=True
-            ):
-                point = moved.__wrapped__(
-                    likelihood, point, *move.apply(own, target, point, None)[:2], slots
-                )
-            return point
+        def propose(proposer, uniforms, state):
+            return proposer.propose(uniforms, own, state).padded(3)
 
-        head = jnp.full(len(slots), len(local))
-        empty = Point(scales=scales, local=0 * local, head=head, tail=likelihood.empty())
-        point = lax.fori_loop(
-            0, sweeps, sweep, moved.__wrapped__(likelihood, empty, scales, local, slots)
-        )
-        return point.scales, point.local
+        def step(state, uniforms):
+            branches = [partial(propose, proposer) for proposer in proposers]
+            proposal = lax.switch(which, branches, uniforms[1:], state)
+            proposal = replace(proposal, log_ratio=correction * proposal.log_ratio)
+            return metropolis(uniforms[0], own, state, proposal)[0], None
+
+        end, _ = lax.scan(step, replace(state, log_likelihood=value), all_uniforms)
+        return end.scales, end.local
 
     return lax.map(one, each)
 
 
-def worst_z_of(found, *moves):
-    run = jax.jit(lambda *given: run_schedule(*given))  # traced afresh, so that a patch counts
-    return found.worst_z(run, moves, found.moves.head.slots)
+@cache
+def starts(prior):
+    found = replicates(prior)
+    likelihood = found.sampler.likelihood
+    states = [
+        MoveState(
+            scales=point.scales,
+            local=padded(point.local, likelihood.width),
+            cache=point.cache(likelihood),
+            log_likelihood=0.0,
+            memo=None,
+        )
+        for point in found.points()
+    ]
+    uniforms = np.random.default_rng(1).random((len(states), 9, 4))
+    return stacked([each.observed for each in found.likelihoods]), stacked(states), uniforms
 
 
 def worst_z_of_proposer(prior, kind, correction):
     found = replicates(prior)
-    return found.worst_z(
-        run_proposer, found.moves.local.proposers, PROPOSERS.index(kind), correction
-    )
+    sampler, proposers = found.sampler, found.moves.local.proposers
+    target = Target(likelihood=sampler.likelihood, prior=sampler.prior, shared=sampler.shared)
+    with own_settings():
+        ends = run_proposer(target, starts(prior), proposers, PROPOSERS.index(kind), correction)
+    scales, local = jax.device_get(ends)
+    return found.worst_z_after(scales, local[:, : found.model.d])
+
+
+def worst_z_of(found, *moves, times=1):
+    return found.worst_z(lambda sampler, state: sampler._run(moves, state)[0], times)
+
+
+def compile_afresh(monkeypatch, module, name):
+    """So that a patch counts, and does not outlive its test."""
+    monkeypatch.setattr(module, name, program(getattr(module, name).__wrapped__))
 
 
 both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
@@ -265,18 +288,19 @@ def test_the_check_fails_without_the_hastings_term(kind):
     assert worst_z_of_proposer("horseshoe", kind, 0.0) > MAX_Z
 
 
+def worst_z_of_refresh(found):
+    idle = tuple(replace(each, count=np.float64(0)) for each in found.moves.local.proposers)
+    return worst_z_of(found, replace(found.moves.local, proposers=idle, refreshes=2))
+
+
 @both_horseshoes
 def test_refresh_is_invariant(prior):
-    assert (
-        replicates(prior).worst_z(jax.jit(run_refresh), replicates(prior).moves.local.refresh)
-        < MAX_Z
-    )
+    assert worst_z_of_refresh(replicates(prior)) < MAX_Z
 
 
 def test_refresh_fails_if_its_draws_are_not_the_priors(monkeypatch):
-    monkeypatch.setattr(prior_refresh, "_cauchy_isf", lambda tail: 0.8 / jnp.tan(jnp.pi / 2 * tail))
-    found, run = replicates("horseshoe"), jax.jit(lambda *given: run_refresh(*given))
-    assert found.worst_z(run, found.moves.local.refresh) > MAX_Z
+    monkeypatch.setattr(prior_refresh, "_cauchy_isf", lambda tail: 0.8 / np.tan(np.pi / 2 * tail))
+    assert worst_z_of_refresh(replicates("horseshoe", "kernel", SWEEP_REPLICATES)) > MAX_Z
 
 
 @both_horseshoes
@@ -285,23 +309,32 @@ def test_informed_flips_are_invariant(prior):
 
 
 def test_informed_flips_fail_if_their_choices_are_not_the_ones_accounted_for(monkeypatch):
+    compile_afresh(monkeypatch, informed_flip, "_flip_in_turn")
     monkeypatch.setattr(
-        informed_flip, "choose", lambda _, total: jnp.diff(total, prepend=0).argmax()
+        informed_flip, "choose", lambda _, total: jax.numpy.diff(total, prepend=0).argmax()
     )
-    assert worst_z_of(replicates("horseshoe"), replicates("horseshoe").moves.informed) > MAX_Z
+    found = replicates("horseshoe", "kernel", SWEEP_REPLICATES)
+    assert worst_z_of(found, found.moves.informed) > MAX_Z
 
 
 @both_horseshoes
 def test_nuts_on_the_head_is_invariant(prior):
-    assert worst_z_of(replicates(prior), replicates(prior).moves.head) < MAX_Z
+    assert worst_z_of(replicates(prior), replicates(prior).moves.head, times=2) < MAX_Z
 
 
 def test_nuts_on_the_head_fails_without_its_jacobian(monkeypatch):
-    def potential(space, position, whole=HeadSpace.potential):
-        return whole(space, position) + 0.5 * position[GLOBALS:].sum()
+    def decode(space, target, position, whole=HeadSpace.decode):
+        scales, head_local, log_prior = whole(space, target, position)
+        return scales, head_local, log_prior - 0.5 * position[-SLOTS:][:HEAD].sum()
 
-    monkeypatch.setattr(HeadSpace, "potential", potential)
-    assert worst_z_of(replicates("horseshoe"), replicates("horseshoe").moves.head) > MAX_Z
+    compile_afresh(monkeypatch, head_nuts, "_integrate")
+    monkeypatch.setattr(HeadSpace, "decode", decode)
+    found = replicates("horseshoe", "kernel", SWEEP_REPLICATES)
+    assert worst_z_of(found, found.moves.head) > MAX_Z
+
+
+def worst_z_of_sweeps(found):
+    return worst_z_of(found, *found.moves.sweep(config.DRAWS_BEFORE_INFORMED_FLIPS), times=2)
 
 
 @pytest.mark.parametrize(
@@ -309,46 +342,31 @@ def test_nuts_on_the_head_fails_without_its_jacobian(monkeypatch):
     [("horseshoe", "kernel"), ("regularized", "kernel"), ("horseshoe", "weight")],
 )
 def test_the_whole_sweep_is_invariant(prior, space):
-    found = replicates(prior, space)
-    assert worst_z_of(found, *found.moves.sweep(config.DRAWS_BEFORE_INFORMED_FLIPS)) < MAX_Z
+    assert worst_z_of_sweeps(replicates(prior, space, SWEEP_REPLICATES)) < MAX_Z
+
+
+def test_the_sweep_is_invariant_where_columns_share_a_scale():
+    found = Replicates(PRIORS["regularized"], "kernel", SWEEP_REPLICATES, has_shared_scales=True)
+    assert worst_z_of_sweeps(found) < MAX_Z
 
 
 def worst_z_of_delayed_acceptance(found):
     """Through the chain's own step, with a surrogate so small that it is often wrong."""
-    proposers = tuple(replace(each, count=np.float64(1)) for each in found.moves.local.proposers)
-    head, local = (
-        replace(found.moves.head, max_depth=2),
-        replace(found.moves.local, proposers=proposers),
-    )
-    problem, ends = found.model.problem, []
-    with jax.enable_x64():
-        state = replace(
-            found.state, moves=jax.device_put(replace(found.moves, head=head, local=local))
-        )
-        for at, (scales, local) in enumerate(zip(rows_of(found.scales), found.local, strict=True)):
-            likelihood = take(found.likelihoods, at)
-            observed = problem.observed._replace(response=found.responses[at])
-            scorer = found.sampler.scorer._replace(problem=problem._replace(observed=observed))
-            surrogates = (Surrogate.build(likelihood, scorer, size=3),)
-            sampler = replace(found.sampler, likelihood=likelihood, surrogates=surrogates)
-            point = fresh_point(likelihood, scales, local, head.slots)
-            end = sampler.step(replace(state, key=np.array([at, 1], np.uint32), point=point))[
-                0
-            ].point
-            ends.append(jax.device_get((end.scales, end.local)))
-    return found.worst_z_after(*jax.tree.map(lambda *leaves: np.stack(leaves), *ends))
+    small = Surrogates(in_turn=(surrogate(found.sampler.likelihood, found.sampler.scorer, 3),))
+
+    def step(sampler, state):
+        sampler = replace(sampler, surrogates=small.with_data_of(sampler.likelihood))
+        return sampler.step(state)[0].point
+
+    return found.worst_z(step, times=2)
 
 
 @pytest.mark.parametrize("space", ["kernel", "weight"])
 def test_delayed_acceptance_is_invariant(space):
-    assert (
-        worst_z_of_delayed_acceptance(replicates("horseshoe", space, SURROGATE_REPLICATES)) < MAX_Z
-    )
+    assert worst_z_of_delayed_acceptance(replicates("horseshoe", space, SWEEP_REPLICATES)) < MAX_Z
 
 
 def test_delayed_acceptance_fails_without_the_exact_correction(monkeypatch):
     monkeypatch.setattr(chain.MarginalSampler, "_is_exploring", lambda *_: True)
-    assert (
-        worst_z_of_delayed_acceptance(replicates("horseshoe", "kernel", SURROGATE_REPLICATES))
-        > MAX_Z
-    )
+    found = replicates("horseshoe", "kernel", SWEEP_REPLICATES)
+    assert worst_z_of_delayed_acceptance(found) > MAX_Z

@@ -16,15 +16,13 @@ import kit
 from kit._data.design import prepare
 from kit._mcmc import config
 from kit._mcmc.trace import Trace
-from kit._methods import Settings
-from kit._model.parameters import Globals
-from kit._model.terms import Observed, Rows, TermList
+from kit._model.problem import GaussianData
+from kit._model.terms import Terms
 from kit._search import active_set
 from kit._search.forward_selection import forward_selection
 from kit._search.scores import Scorer
-from kit._setup import build_sampler
-from kit._solvers.weight_space import WeightSpaceLikelihood
-from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior
+from kit._solvers.weight_space import WeightSpace
+from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, rows_of, sampler_for, scales_of
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
@@ -92,12 +90,12 @@ def test_the_comparison_tells_one_prior_from_another():
 
 
 def sampler_of(method, X, y, warmup=0):
-    return build_sampler(Settings(kit.Horseshoe(), method, 1, warmup, 1, 0), prepare(X, y).problem)
+    return sampler_for(prepare(X, y).problem, method=method, warmup=warmup)
 
 
 @pytest.mark.parametrize("other", ["explicit", "kernel"])
 def test_weight_space_agrees(other):
-    assert isinstance(sampler_of("auto", *data()).likelihood, WeightSpaceLikelihood)
+    assert isinstance(sampler_of("auto", *data()).likelihood, WeightSpace)
     assert worst_z(plain_draws("horseshoe", "auto"), plain_draws("horseshoe", other)) < MAX_Z
 
 
@@ -120,6 +118,17 @@ def test_a_whole_study_design_agrees_with_the_explicit_model():
         for method in ("kernel", "explicit")
     )
     assert worst_z(kernel, explicit) < MAX_Z
+
+
+def test_ridge_with_a_category_is_the_same_in_either_space():
+    X, y = data(n=30)
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "site": np.resize(["u", "v", "w"], 30)})
+    terms = ["a", "site=v", ("a", "b"), ("b", "site=w")]
+    kernel, weights = (
+        draws_of(run(frame, y, method, prior=kit.Ridge()), terms, frame[:2])
+        for method in ("kernel", "auto")
+    )
+    assert worst_z(kernel, weights) < MAX_Z
 
 
 def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
@@ -148,7 +157,7 @@ def test_active_keeps_every_pair_of_a_treatment():
     y = X[:, 1:21].sum(1) + rng.normal(size=400)
     pairs = kit.Between(["x0"], [f"x{i}" for i in range(1, 3000)])
     scorer = Scorer.build(prepare(X, y, pairs=pairs).problem)
-    kept = TermList.join(*active_set.split_terms(scorer, forward_selection(scorer)))
+    kept = Terms.join(*active_set.split_terms(scorer, forward_selection(scorer)))
     assert (~kept.is_main).sum() == 2999
 
 
@@ -157,11 +166,11 @@ def test_map_finds_the_mode_of_the_log_scales():
     fit = kit.fit(X, y, method="map", standardize=False, progress=False)
     assert not fit.diagnostics.exact
 
-    model = Explicit(Layout.of("plain", D), Rows(X.T, np.ones((1, N))), Observed(y, np.ones(N)))
+    model = Explicit(Layout.of("plain", D), rows_of(X.T), GaussianData(y, np.ones(N)))
     prior = OraclePrior(kit.Horseshoe(), N, D)
 
     def unpack(logs):
-        return Globals(*np.exp(logs[:3]), 1.0, 1.0), np.exp(logs[3:])
+        return scales_of(*np.exp(logs[:3])), np.exp(logs[3:])
 
     def loss(logs):
         return -model.log_likelihood(*unpack(logs)) - prior.log_density(*unpack(logs))
@@ -189,7 +198,7 @@ def test_map_leaves_the_priors_peak_where_many_effects_are_small():
     def height(logs):
         sigma, tau = np.exp(logs)
         covariance = 100 + sigma**2 * (tau**2 * X @ X.T + np.eye(n))
-        scales = Globals(sigma, tau, 1.0, 1.0, 1.0)
+        scales = scales_of(sigma, tau)
         return multivariate_normal.logpdf(y, cov=covariance) + oracle.log_density(
             scales, np.ones(1)
         )
@@ -208,11 +217,23 @@ def test_each_move_is_compiled_once_and_only_when_it_is_used(method, caplog):
             state = sampler.advance(state, sweeps)[0]
         return state, sum("Compiling jit(" in line for line in caplog.messages)
 
-    X, y = data(n=19)  # a shape of its own, for the kernel; and in weight space, a column fewer
+    X, y, _ = kit.datasets.simulate(16, 40)  # shapes that no other test has
     sampler = sampler_of(method, X if method == "kernel" else X[:, :4], y)
     state, first = compiles(sampler.start(np.random.default_rng(0)), 1)
     state, meanwhile = compiles(state, config.DRAWS_BEFORE_INFORMED_FLIPS - 1)
     assert (first, meanwhile, compiles(state, 5)[1]) == (2, 0, method == "kernel")
+
+
+def test_a_row_or_a_column_more_or_fewer_compiles_nothing(caplog):
+    def compiles(n, d):
+        caplog.clear()
+        X, y, _ = kit.datasets.simulate(n, d)
+        with jax.log_compiles():
+            kit.fit(X, y, chains=1, warmup=12, draws=4, n_jobs=1, progress=False)
+        return sum("Compiling jit(" in line for line in caplog.messages)
+
+    assert compiles(40, 100) > 0
+    assert [compiles(*shape) for shape in [(41, 100), (39, 100), (40, 101), (40, 99)]] == [0] * 4
 
 
 def test_divergences_shorten_the_step_a_bounded_number_of_times():
@@ -226,18 +247,28 @@ def test_divergences_shorten_the_step_a_bounded_number_of_times():
     assert state.moves.head.step_size == pytest.approx(100 * config.BACKOFF**config.MAX_BACKOFFS)
 
 
+def joined(earlier, later):
+    return Trace.join([earlier, later.after(earlier) if earlier and later else later])
+
+
+def assert_same_chain(one, other):
+    """Each is a state and a trace."""
+    leaves = ((state, jax.tree.leaves(vars(trace))) for state, trace in (one, other))
+    jax.tree.map(assert_array_equal, *leaves)
+
+
 @pytest.mark.parametrize("method", ["kernel", "auto", "explicit"])
 def test_where_a_run_is_cut_changes_nothing(method):
     sampler = sampler_of(method, *data(), warmup=40)
     start = sampler.start(np.random.default_rng(0))
     whole = sampler.advance(start, 300)  # long enough to rebuild the running sums
 
-    state, traces, rng = start, [], np.random.default_rng(1)
+    state, so_far, rng = start, None, np.random.default_rng(1)
     while state.sweeps < 300:
         sweeps = min(int(rng.integers(1, 20)), 300 - state.sweeps)
         state, trace = sampler.advance(state, sweeps, pause=lambda: rng.random() < 0.1)
-        traces.append(trace)
+        so_far = joined(so_far, trace)
 
     assert whole[1].size == 260
-    assert len(np.unique(whole[1].globals.sigma)) > 200
-    jax.tree.map(assert_array_equal, (state, Trace.join(traces)), whole)
+    assert len(np.unique(whole[1].scales.sigma)) > 200
+    assert_same_chain((state, so_far), whole)

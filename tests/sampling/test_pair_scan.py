@@ -17,13 +17,13 @@ def small_tiles(monkeypatch):
 
 def brute_force(model, scorer, residual):
     """The score of each pair that the model has."""
-    unit = model.rows.features / scorer.product_size[:, None]
+    unit = model.rows.features[:] / scorer.product_size[:, None]
     pairs = [(i, j) for i, j in model.layout.products() if i != j]
     return {(i, j): abs(unit[i] * unit[j] @ residual) for i, j in pairs}
 
 
 def listed(scan):
-    return list(zip(*scan.pairs, strict=True))
+    return list(map(tuple, scan.pairs.factors))
 
 
 def test_each_feature_gets_its_best_later_partner_best_first():
@@ -42,7 +42,7 @@ def test_any_planted_pair_comes_first_and_only_terms_are_listed(design):
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, design, 2000, 11)
     signs = rng.choice([-1.0, 1.0], (11, 2000))
-    model = Explicit(model.layout, model.rows._replace(features=signs), model.observed)
+    model = model.with_features(signs)
     scorer = Scorer.build(model.problem)
     pairs = [(i, j) for i, j in model.layout.products() if i != j]
     for i, j in pairs:
@@ -63,7 +63,7 @@ def test_over_budget_the_share_is_that_of_the_pairs_looked_at(monkeypatch, budge
     rng, total = np.random.default_rng(0), D * (D - 1) // 2
     model = Explicit.random(rng, "plain", 2000, D)
     x = rng.normal(size=(D, 2000))
-    model = Explicit(model.layout, model.rows._replace(features=x), model.observed)
+    model = model.with_features(x)
     scorer, residual = Scorer.build(model.problem), x[17] * x[20] + rng.normal(size=2000)
     monkeypatch.setattr(pair_scan, "SCAN_BUDGET", budget * 2000 * total)
     scan = pair_scan.scan_pairs(scorer, residual, count=D)

@@ -7,11 +7,12 @@ from jaxtyping import Float, Int
 from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence
 from kit._mcmc.moves.head_nuts import HeadNuts
-from kit._mcmc.moves.metropolis import MoveState, Proposal, choose
+from kit._mcmc.moves.metropolis import MoveState, Proposal, choose, cumulative
+from kit._mcmc.target import Target
 from kit._model.parameters import log_half_cauchy
 from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Array
 from kit._search.scores import largest
+from kit._util.arrays import PADDING, Array, padded
 from kit._util.pytree import pytree
 
 
@@ -31,8 +32,10 @@ def flip_at(
         birth = -jnp.log(log_mean) - jnp.log(raw / on) / log_mean
         return jnp.where(raw < on, jnp.log(off_mass), log_half_cauchy(raw) - birth)
 
-    log_ratio = jnp.where(index < len(local), log_weight(new) - log_weight(old), 0.0).sum()
-    return Proposal(scales, index, prior.effective(new, scales), log_ratio)
+    log_ratio = jnp.where(index != PADDING, log_weight(new) - log_weight(old), 0.0).sum()
+    return Proposal(
+        scales=scales, changed=index, new=prior.effective(new, scales), log_ratio=log_ratio
+    )
 
 
 @pytree
@@ -43,14 +46,16 @@ class Flip:
 
     @classmethod
     def tuned(cls, evidence: Evidence, head: HeadNuts) -> "Flip":
-        weight, even = evidence.history.flip_weight, config.EVEN_SHARE
-        cdf = np.cumsum((1 - even) * weight / weight.sum() + even / len(weight))
-        return cls(count=np.float64(config.FLIPS), cdf=cdf, threshold=evidence.threshold)
+        weight, even = evidence.history.flip_weight, evidence.shared.is_first
+        share = config.EVEN_SHARE
+        cdf = cumulative((1 - share) * weight / weight.sum() + share * even / even.sum())
+        threshold = padded(evidence.threshold, len(cdf))
+        return cls(count=np.float64(config.FLIPS), cdf=cdf, threshold=threshold)
 
-    def propose(self, uniforms: Array, prior: ScalePrior, state: MoveState) -> Proposal:
+    def propose(self, uniforms: Array, target: Target, state: MoveState) -> Proposal:
         index = choose(uniforms[0], self.cdf)[None]
         on = self.threshold[index] / state.scales.tau
-        return flip_at(uniforms[1:2], prior, state, index, on, config.BIRTH_LOG_MEAN)
+        return flip_at(uniforms[1:2], target.prior, state, index, on, config.BIRTH_LOG_MEAN)
 
 
 @pytree
@@ -67,16 +72,13 @@ class PairFlip:
         candidates, slots = evidence.candidate_pairs, config.PAIR_SLOTS
         pairs, weight = np.zeros((slots, 2), int), np.ones(slots)
         if candidates.size:
-            z, rate = (
-                evidence.scorer.terms(evidence.residual, candidates),
-                evidence.history.inclusion_rate,
-            )
+            z = evidence.scorer.terms(evidence.residual, candidates)
+            ends = evidence.shared.start[candidates.factors]
             # A pair that is on has left no residual, but it needs this move to switch off and back.
-            weight = (
-                np.exp((z**2 - z.max() ** 2) / 2) + rate[candidates.first] * rate[candidates.second]
-            )
+            both_on = evidence.history.inclusion_rate[ends].prod(1)
+            weight = np.exp((z**2 - z.max() ** 2) / 2) + both_on
             best = np.resize(largest(weight, slots), slots)
-            pairs, weight = np.stack(candidates.take(best), 1), weight[best] + 0.01
+            pairs, weight = ends[best], weight[best] + config.LEAST_PAIR_WEIGHT
         return cls(
             count=np.float64(config.PAIR_FLIPS * (candidates.size > 0)),
             pairs=pairs,
@@ -84,7 +86,7 @@ class PairFlip:
             threshold=evidence.threshold[pairs],
         )
 
-    def propose(self, uniforms: Array, prior: ScalePrior, state: MoveState) -> Proposal:
+    def propose(self, uniforms: Array, target: Target, state: MoveState) -> Proposal:
         at = choose(uniforms[0], self.cdf)
         on = self.threshold[at] / state.scales.tau
-        return flip_at(uniforms[1:], prior, state, self.pairs[at], on, config.BIRTH_LOG_MEAN)
+        return flip_at(uniforms[1:], target.prior, state, self.pairs[at], on, config.BIRTH_LOG_MEAN)

@@ -1,51 +1,52 @@
-"""NUTS (Hoffman and Gelman, 2014) on the global scales and the head, given the tail."""
+"""NUTS on the global scales and the head, given the tail."""
 
-from dataclasses import field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from kit._mcmc import config
-from kit._mcmc.adaptation import Evidence, Progress
-from kit._mcmc.head import GLOBALS, HeadSpace
-from kit._mcmc.moves.metropolis import Target
-from kit._mcmc.nuts import Transition, nuts_transition
+from kit._mcmc import config, nuts
+from kit._mcmc.adaptation import Evidence, Warmup
+from kit._mcmc.head import HeadSpace
 from kit._mcmc.point import Point
-from kit._model.parameters import DECLARED, Globals
-from kit._model.terms import Array
-from kit._solvers.gram_cache import GramCache
+from kit._mcmc.target import Sweep, Target, on_host, program
+from kit._model.features import padded_columns
+from kit._model.parameters import DECLARED
+from kit._model.scale_prior import ScalePrior
+from kit._util.arrays import PADDING, Array, padded, put
 from kit._util.pytree import pytree
 
 
 class HeadInfo(NamedTuple):
-    transition: Transition
-    head: Int[Array, " k"]
+    transition: nuts.Transition
+    coordinates: Int[np.ndarray, " g+k"]  # their places among the globals and then the features
+    gain: float  # in log likelihood
 
 
 @pytree
 class GradientSums:
-    """Over the globals and then the features. A mean squared gradient estimates a curvature."""
+    """Over the sampled globals, then the features. Their mean square estimates a curvature."""
 
     squares: Float[np.ndarray, " g+d"]
     visits: Float[np.ndarray, " g+d"]
 
     @classmethod
-    def blank(cls, d: int) -> "GradientSums":
-        return cls(squares=np.zeros(GLOBALS + d), visits=np.zeros(GLOBALS + d))
+    def blank(cls, prior: ScalePrior, d: int) -> "GradientSums":
+        size = len(prior.sampled) + d
+        return cls(squares=np.zeros(size), visits=np.zeros(size))
 
-    def add(self, info: HeadInfo, move: "HeadNuts", rows: int) -> None:
+    def add(self, info: HeadInfo, move: "HeadNuts", prior: ScalePrior, rows: int) -> None:
         """In place."""
-        gradient = info.transition.gradient
-        # In equilibrium the slope in log σ has a variance of at most 2N.
-        if not abs(Globals(*gradient[:GLOBALS]).sigma) < config.FAR * (2 * rows) ** 0.5:
-            return
-        index = np.concatenate([np.arange(GLOBALS), GLOBALS + info.head])
-        is_used = index < len(self.visits)
-        cap = config.GRADIENT_CAP / np.asarray(move.inverse_mass)[index[is_used]].clip(min=1e-12)
-        self.squares[index[is_used]] += np.fmin(gradient[is_used] ** 2, cap)
-        self.visits[index[is_used]] += 1
+        index = info.coordinates
+        gradient = info.transition.gradient[: len(index)]
+        # In equilibrium the gradient in log σ has a variance of at most 2N.
+        in_sigma = dict(zip(prior.sampled, gradient, strict=False)).get("sigma", 0.0)
+        if abs(in_sigma) < config.FAR * (2 * rows) ** 0.5:
+            cap = config.GRADIENT_CAP / move.inverse_mass[index]
+            self.squares[index] += np.fmin(gradient**2, cap)
+            self.visits[index] += 1
 
     def faded(self) -> "GradientSums":
         kept = config.GRADIENT_FORGETTING
@@ -56,85 +57,99 @@ class GradientSums:
 class HeadNuts:
     """It never changes which scales are in the head, so it is an exact conditional update."""
 
-    slots: Bool[Array, " k"]  # which are in use
-    anchored: Float[Array, " d"]  # 1 for a persistent feature; see `HeadSpace`
-    inverse_mass: Float[Array, " g+d"]
-    step_size: Array
-    backoffs: Array  # how often a divergence after warm-up has shortened the step
-    max_depth: int = field(metadata={"static": True})
+    size: int
+    slots: int  # that its program has room for
+    centred: Float[np.ndarray, " d"]  # 1 for a persistent feature; see `HeadSpace`
+    inverse_mass: Float[np.ndarray, " g+d"]
+    step_size: float
+    backoffs: int = 0  # how often a divergence after warm-up has shortened the step
+    max_depth: int
+    is_rough: bool  # NUTS is exact with any gradient, as long as the density is
 
     @classmethod
     def tuned(
         cls, evidence: Evidence, sums: GradientSums, earlier: "HeadNuts | None", is_alone: bool
     ) -> "HeadNuts":
         """`is_alone` if no other move is made, so that the head holds every local scale."""
-        anchored = evidence.is_persistent * 1.0
-        if earlier is not None and evidence.progress.is_settling:
-            return replace(earlier, anchored=anchored)
-        slots = np.full(len(anchored) * evidence.prior.has_locals, True)
+        centred = evidence.is_persistent * 1.0
+        if earlier is not None and evidence.warmup.is_settling:
+            return replace(earlier, centred=centred)
+        size = int(evidence.shared.is_first.sum()) * evidence.prior.has_locals
+        slots = padded_columns(size)
         if not is_alone:
-            slots = _slots(evidence, 0 if earlier is None else len(earlier.slots))
+            size, slots = _size_and_slots(evidence, size, earlier.slots if earlier else 0)
+        data = evidence.scorer.problem.observed
+        signal = np.mean(data.precision * data.response**2) / evidence.scales.sigma**2
         return cls(
+            size=size,
             slots=slots,
-            anchored=anchored,
-            inverse_mass=_inverse_mass(evidence, sums, int(slots.sum())),
-            step_size=np.float64(config.FIRST_STEP_SIZE) if earlier is None else earlier.step_size,
-            backoffs=np.int64(0),
+            centred=centred,
+            inverse_mass=_inverse_mass(evidence, sums, size),
+            step_size=earlier.step_size if earlier else config.FIRST_STEP_SIZE,
             max_depth=config.WHOLE_DEPTH if is_alone else config.HEAD_DEPTH,
+            is_rough=bool(signal < config.ROUGH_SIGNAL),
         )
 
-    def adapted(self, info: HeadInfo, progress: Progress) -> "HeadNuts":
-        size, acceptance = float(self.step_size), info.transition.acceptance
-        return replace(self, step_size=progress.adapted(size, acceptance, config.NUTS_ACCEPTANCE))
+    def adapted(self, info: HeadInfo, warmup: Warmup) -> "HeadNuts":
+        size = warmup.adapted(self.step_size, info.transition.acceptance, config.NUTS_ACCEPTANCE)
+        return replace(self, step_size=size)
 
     def backed_off(self) -> "HeadNuts":
-        if (count := np.int64(self.backoffs)) >= config.MAX_BACKOFFS:
+        if self.backoffs >= config.MAX_BACKOFFS:
             return self
-        return replace(
-            self, step_size=config.BACKOFF * np.float64(self.step_size), backoffs=count + 1
-        )
+        return replace(self, step_size=config.BACKOFF * self.step_size, backoffs=self.backoffs + 1)
 
-    def apply(
-        self, key: Array, target: Target, point: Point, gram_cache: GramCache | None
-    ) -> tuple[Globals, Array, HeadInfo, GramCache | None]:
-        likelihood: Any = target.likelihood
-        head, tail_local = point.head, point.tail_local
+    def apply(self, sweep: Sweep, point: Point) -> tuple[Point, HeadInfo]:
+        host, device, tail_local = sweep.host, sweep.device, point.tail_local
+        used, count = point.head[host.shared.is_first[point.head]], len(host.prior.sampled)
+        head, coordinates = padded(used, self.slots, PADDING), np.append(range(count), count + used)
         space = HeadSpace(
-            likelihood=likelihood if gram_cache is None else likelihood.with_cache(gram_cache),
-            prior=target.prior,
             tail=point.tail,
-            tail_local=tail_local,
+            tail_local=sweep.padded(tail_local),
             head=head,
             cut=tail_local.max(),
-            anchored=self.anchored[head],
+            centred=self.centred[head],
         )
-        index = jnp.concatenate([jnp.arange(GLOBALS), GLOBALS + head])
-        inverse_mass = self.inverse_mass.at[index].get(mode="fill", fill_value=0.0)
-        position = space.encode(point.scales, point.head_local)
-        transition = nuts_transition(
-            key, space.potential, position, self.step_size, inverse_mass, self.max_depth
-        )
-        scales, head_local, _ = space.decode(transition.position)
-        # A fixed scale is weakly typed, and would make the next move compile all over again.
-        scales = Globals(*(jnp.asarray(each, jnp.float64) for each in scales))
-        local = point.local.at[head].set(head_local, mode="drop")
-        return scales, local, HeadInfo(transition, head), None
+        coordinates = coordinates.astype(int)
+        inverse_mass = padded(self.inverse_mass[coordinates], count + self.slots)
+        tree = nuts.Tree.draw(sweep.rng, self.step_size, inverse_mass, self.max_depth)
+        if self.is_rough:
+            device = replace(device, likelihood=device.likelihood.roughly())
+        with np.errstate(all="ignore"):  # a start with no density diverges
+            start = space.encode(host.prior, point.scales, point.local[head])
+            trajectory = _integrate(device, sweep.memo, space, start, tree)
+            log_prior_before = space.decode(host, start)[2]
+            transition = nuts.choose(sweep.rng, tree, trajectory)
+            scales, head_local, log_prior = space.decode(host, transition.position)
+            gain = -transition.potential_change - (log_prior - log_prior_before)
+        sweep.memo = trajectory.memo
+        local = put(point.local, *host.shared.spread(head, head_local))
+        info = HeadInfo(transition=transition, coordinates=coordinates, gain=gain)
+        return replace(point, scales=on_host(scales), local=local), info
 
 
-def _slots(evidence: Evidence, least: int) -> Bool[np.ndarray, " k"]:
-    """A persistent feature outside the head would be dragged along by τ₁, and so hold it back."""
-    d, sizes = len(evidence.local), config.HEAD_SLOTS
-    wanted = int(np.ceil(evidence.history.inclusion_rate.sum())) + config.SPARE_HEAD
-    is_too_soon = evidence.progress.is_exploring or evidence.earlier is None
-    needed = 0 if is_too_soon else evidence.is_persistent.sum() + config.SPARE_HEAD
-    count = min(next((size for size in sizes if size >= max(needed, least)), sizes[-1]), d)
-    return np.arange(count) < (d if count == d else wanted)
+@program
+def _integrate(
+    target: Target, memo: Any, space: HeadSpace, start: Array, tree: nuts.Tree
+) -> nuts.Trajectory:
+    return nuts.integrate(partial(space.potential, target), start, tree, memo)
+
+
+def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> tuple[int, int]:
+    """A feature that is on but outside the head would be dragged along by τ₁, and hold it back."""
+    usually_on = evidence.history.inclusion_rate.sum()
+    wanted = int(np.ceil(usually_on)) + config.SPARE_HEAD
+    is_too_soon = evidence.warmup.is_exploring or evidence.earlier is None
+    needed = max(evidence.is_persistent.sum() + config.SPARE_HEAD, int(usually_on))
+    needed = 0 if is_too_soon else needed
+    needed = max(min(needed, scale_count), least_slots)
+    slots = next((size for size in config.HEAD_SLOTS if size >= needed), config.HEAD_SLOTS[-1])
+    return scale_count if scale_count <= slots else min(wanted, slots), slots
 
 
 def _inverse_mass(evidence: Evidence, sums: GradientSums, size: int) -> Float[np.ndarray, " g+d"]:
-    """One over the curvature, pulled towards a guess; 0 for a global that is not sampled."""
-    d, rows = len(evidence.local), evidence.scorer.problem.rows.size
-    guess = np.append([each.curvature(rows, size) for each in DECLARED], np.ones(d))
-    weight = np.append(np.ones(GLOBALS), np.full(d, config.GUESS_WEIGHT))
-    is_free = np.append(evidence.prior.free, np.ones(d))
-    return is_free * (sums.visits + weight) / (sums.squares + weight * guess)
+    """One over the curvature, pulled towards a guess."""
+    d, rows, names = len(evidence.local), evidence.scorer.problem.rows.size, evidence.prior.sampled
+    guess = np.append([DECLARED[name].curvature(rows, size) for name in names], np.ones(d))
+    weight = np.append(np.ones(len(names)), np.full(d, config.GUESS_WEIGHT))
+    return (sums.visits + weight) / (sums.squares + weight * guess)

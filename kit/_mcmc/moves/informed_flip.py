@@ -7,20 +7,25 @@ which others are on. Weights that were frozen in warm-up cannot follow that.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
-from jax import lax, random
+from jax import lax
 from jaxtyping import Bool, Float, Int
 
 from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence
 from kit._mcmc.moves.flip import flip_at
-from kit._mcmc.moves.metropolis import MoveState, Target, choose, select
+from kit._mcmc.moves.metropolis import MoveState, choose, select
 from kit._mcmc.point import Point
+from kit._mcmc.target import Sweep, Target, program
+from kit._model.features import padded_columns
 from kit._model.parameters import Globals
-from kit._model.terms import Array
 from kit._search.scores import largest
-from kit._solvers.kernel_likelihood import KernelLikelihood
+from kit._solvers.function_space import FunctionSpace
+from kit._util.arrays import PADDING, Array, padded
 from kit._util.pytree import pytree
+
+
+class FlipInfo(NamedTuple):
+    gain: float  # in log likelihood
 
 
 @pytree
@@ -31,59 +36,63 @@ class InformedFlips:
     the state that it is chosen from.
     """
 
-    count: Array
-    candidates: Int[Array, " m"]
-    partners: Int[Array, " h"]  # padded with d
+    candidates: Int[Array, " m"]  # padded
+    partners: Int[Array, " h"]  # padded
     pair_size: Float[Array, " h"]  # 0 for padding
 
     @classmethod
     def tuned(cls, evidence: Evidence) -> "InformedFlips":
         partners = evidence.largest_persistent(config.FLIP_PARTNERS)
+        best = largest(evidence.history.flip_weight, config.FLIP_CANDIDATES)
         return cls(
-            count=np.int64(config.INFORMED_FLIPS),
-            candidates=largest(evidence.history.flip_weight, config.FLIP_CANDIDATES),
+            candidates=padded(
+                best[evidence.shared.is_first[best]], padded_columns(len(best)), PADDING
+            ),
             partners=partners,
-            pair_size=np.append(evidence.history.pair_size, 0.0)[partners],
+            pair_size=evidence.history.pair_size[partners] * (partners != PADDING),
         )
 
-    def apply(
-        self, key: Array, target: Target, point: Point, gram_cache: None
-    ) -> tuple[Globals, Array, None, None]:
-        likelihood, prior, scales = target.likelihood, target.prior, point.scales
-        assert isinstance(likelihood, KernelLikelihood)
-        terms = _CandidateTerms.of(likelihood, self, scales)
+    def apply(self, sweep: Sweep, point: Point) -> tuple[Point, FlipInfo]:
+        uniforms = sweep.rng.random((config.INFORMED_FLIPS + 1, 4))
+        local, gain = _flip_in_turn(sweep.device, self, MoveState.at(sweep, point), uniforms)
+        return sweep.moved(point, point.scales, local), FlipInfo(float(gain))
 
-        def chances(local: Array, odds: Array, is_birth: Array) -> Float[Array, " m"]:
-            is_on = prior.raw(local, scales) >= terms.on
-            weights = jnp.where(is_birth, odds * ~is_on, terms.is_real & is_on)
-            return weights / weights.sum()
 
-        def step(count: Array, carry: tuple[MoveState, Array]) -> tuple[MoveState, Array]:
-            (state, odds), uniforms = carry, random.uniform(random.fold_in(key, count), (4,))
-            is_birth, local = uniforms[0] < 0.5, state.local[self.candidates]
-            there = chances(local, odds, is_birth)
-            at = choose(uniforms[1], jnp.cumsum(there))[None]
-            # Step 0 changes nothing and is always accepted: it supplies the first odds.
-            index = jnp.where(count == 0, len(state.local), self.candidates[at])
-            flip = flip_at(
-                uniforms[2:3], prior, state, index, terms.on[at], config.INFORMED_LOG_MEAN
-            )
-            cache = likelihood.change(state.cache, state.local, index, flip.new)
-            value, solution = likelihood.solve(cache, scales)
-            new_odds = terms.odds(solution)
-            back = chances(local.at[at].set(flip.new), new_odds, ~is_birth)
-            log_ratio = (
-                flip.log_ratio + value - state.log_likelihood + jnp.log(back[at] / there[at]).sum()
-            )
-            accept = (count == 0) | (jnp.log(uniforms[3]) < log_ratio)  # NaN rejects
-            return select(accept, state, flip, cache, value), jnp.where(accept, new_odds, odds)
+@program
+def _flip_in_turn(
+    target: Target, move: InformedFlips, start: MoveState, all_uniforms: Float[Array, "t 4"]
+) -> tuple[Float[Array, " d"], Array]:
+    likelihood, prior, scales = target.likelihood, target.prior, start.scales
+    assert isinstance(likelihood, FunctionSpace)
+    terms = _CandidateTerms.of(likelihood, move, scales)
 
-        cache = point.cache(likelihood)
-        start = MoveState(
-            scales=scales, local=point.local, cache=cache, log_likelihood=jnp.zeros(())
-        )
-        end, _ = lax.fori_loop(0, self.count + 1, step, (start, jnp.ones(len(self.candidates))))
-        return scales, end.local, None, None
+    def chances(local: Array, odds: Array, is_birth: Array) -> Float[Array, " m"]:
+        is_on = prior.raw(local, scales) >= terms.on
+        weights = jnp.where(is_birth, odds * ~is_on, terms.is_real & is_on)
+        return weights / weights.sum()
+
+    def step(so_far: tuple[MoveState, Array], count: Array) -> tuple[tuple, Array]:
+        (state, odds), uniforms = so_far, all_uniforms[count]
+        is_birth, local = uniforms[0] < 0.5, state.local[move.candidates]
+        there = chances(local, odds, is_birth)
+        at = choose(uniforms[1], jnp.cumsum(there))[None]
+        # Step 0 changes nothing and is always accepted: it supplies the first odds.
+        index = jnp.where(count == 0, PADDING, move.candidates[at])
+        flip = flip_at(uniforms[2:3], prior, state, index, terms.on[at], config.INFORMED_LOG_MEAN)
+        proposal = flip.of_columns(target)
+        cache = likelihood.change(state.cache, state.local, proposal.changed, proposal.new)
+        factor = likelihood.factor(cache, scales)
+        value, new_odds = factor.log_density, terms.odds(factor.solution)
+        back = chances(local.at[at].set(flip.new), new_odds, ~is_birth)
+        log_ratio = flip.log_ratio + jnp.log(back[at] / there[at]).sum()
+        gain = value - state.log_likelihood + log_ratio
+        accept = (count == 0) | (jnp.log(uniforms[3]) < gain)  # NaN rejects
+        state = select(accept, state, proposal, cache, value)
+        return (state, jnp.where(accept, new_odds, odds)), state.log_likelihood
+
+    first = start, jnp.ones(len(move.candidates))
+    (end, _), values = lax.scan(step, first, jnp.arange(len(all_uniforms)))
+    return end.local, values[-1] - values[0]
 
 
 class _CandidateTerms(NamedTuple):
@@ -99,19 +108,18 @@ class _CandidateTerms(NamedTuple):
 
     @classmethod
     def of(
-        cls, likelihood: KernelLikelihood, move: InformedFlips, scales: Globals
+        cls, likelihood: FunctionSpace, move: InformedFlips, scales: Globals
     ) -> "_CandidateTerms":
-        features, structure = likelihood.features, likelihood.structure
-        products = move.pair_size[:, None] * features[move.partners]
-        factors, columns = (
-            jnp.vstack([jnp.ones(features.shape[1]), products]),
-            features[move.candidates],
+        interactions, is_row = likelihood.covariance.interactions, likelihood.observed.precision > 0
+        features, structure = interactions.left, interactions.structure
+        factors = jnp.vstack([is_row, move.pair_size[:, None] * features[move.partners]])
+        columns = features[move.candidates] * (move.candidates != PADDING)[:, None]
+        has_main = jnp.array(structure.has_main)[structure.role[move.candidates]]
+        allowed = jnp.array(structure.pairs_with)[structure.role[move.partners]]
+        exists = jnp.vstack([has_main, allowed[:, structure.role[move.candidates]]])
+        mean_square = (
+            exists * jnp.outer((factors**2).sum(1), (columns**2).sum(1)) / is_row.sum() ** 2
         )
-        allowed = jnp.array(structure.pairs_with)[structure.kind[move.partners]]
-        exists = jnp.vstack([jnp.array(structure.has_main), allowed])[
-            :, structure.kind[move.candidates]
-        ]
-        mean_square = exists * jnp.outer((factors**2).mean(1), (columns**2).mean(1))
         is_real = mean_square.sum(0) > 0
         information = (
             jnp.where(is_real, mean_square.sum(0), 1.0) * likelihood.observed.precision.sum()

@@ -1,33 +1,33 @@
 """The Metropolis moves as one: a random mixture of proposals and the prior refresh, in turn."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax, random
-from jaxtyping import Float
+from jax import lax
+from jaxtyping import Float, Int
 
 from kit._mcmc import config
-from kit._mcmc.adaptation import Evidence, Progress
+from kit._mcmc.adaptation import Evidence, Warmup
 from kit._mcmc.moves.flip import Flip, PairFlip
 from kit._mcmc.moves.head_nuts import HeadNuts
-from kit._mcmc.moves.metropolis import MoveState, Proposal, Target, metropolis
-from kit._mcmc.moves.prior_refresh import PriorRefresh
+from kit._mcmc.moves.metropolis import MoveState, Proposal, metropolis
+from kit._mcmc.moves.prior_refresh import Exchanges, PriorRefresh
 from kit._mcmc.moves.random_walk import RandomWalk
 from kit._mcmc.moves.rescale import Rescale
 from kit._mcmc.moves.swap import Swap
 from kit._mcmc.point import Point
-from kit._model.parameters import Globals
-from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Array
-from kit._solvers.gram_cache import GramCache
+from kit._mcmc.target import Sweep, Target, on_host, program
+from kit._util.arrays import PADDING, Array, padded
 from kit._util.pytree import pytree
 
 
 class Proposer(Protocol):
-    """A Metropolis proposal with its tuning. Add a new one to `PROPOSERS`."""
+    """A Metropolis proposal with its tuning, as a pytree. Add a new one to `PROPOSERS`."""
 
     @property
     def count(self) -> Array:
@@ -36,19 +36,27 @@ class Proposer(Protocol):
     @classmethod
     def tuned(cls, evidence: Evidence, head: HeadNuts) -> "Proposer": ...
 
-    def propose(
-        self, uniforms: Float[Array, " 3"], prior: ScalePrior, state: MoveState
-    ) -> Proposal: ...
+    def propose(self, uniforms: Float[Array, " 3"], target: Target, state: MoveState) -> Proposal:
+        """In a program."""
 
 
 PROPOSERS: tuple[type[Proposer], ...] = (Flip, PairFlip, Swap, RandomWalk, Rescale)
 
 
 class LocalInfo(NamedTuple):
-    accepted_blocks: Array
-    tried_blocks: Array
-    log_likelihood_before: Array
-    log_likelihood_after: Array
+    accepted_blocks: int
+    tried_blocks: int
+    gain: float  # in log likelihood
+
+
+class _Steps(NamedTuple):
+    """A refresh and the mixture after it, padded to one shape."""
+
+    length: Array
+    kinds: Int[Array, " t"]  # a place among the proposers, or past them for an exchange
+    uniforms: Float[Array, "4 t"]
+    changed: Int[Array, "slots t"]
+    new: Float[Array, "slots t"]
 
 
 @pytree
@@ -57,53 +65,83 @@ class LocalMoves:
 
     proposers: tuple[Proposer, ...]
     refresh: PriorRefresh
-    refreshes: Array
+    refreshes: int
 
     @classmethod
     def tuned(
         cls, evidence: Evidence, head: HeadNuts, earlier: "LocalMoves | None"
     ) -> "LocalMoves":
+        has_long_tail = evidence.shared.is_first.sum() > config.SHORT_TAIL
         return cls(
             proposers=tuple(each.tuned(evidence, head) for each in PROPOSERS),
             refresh=PriorRefresh.tuned(evidence, earlier.refresh if earlier else None),
-            refreshes=np.int64(config.REFRESHES),
+            refreshes=config.REFRESHES if has_long_tail else 1,
         )
 
-    def adapted(self, info: LocalInfo, progress: Progress) -> "LocalMoves":
-        refresh = self.refresh.adapted(info.accepted_blocks, info.tried_blocks, progress)
+    def adapted(self, info: LocalInfo, warmup: Warmup) -> "LocalMoves":
+        refresh = self.refresh.adapted(info.accepted_blocks, info.tried_blocks, warmup)
         return replace(self, refresh=refresh)
 
-    def apply(
-        self, key: Array, target: Target, point: Point, gram_cache: GramCache | None
-    ) -> tuple[Globals, Array, LocalInfo, GramCache | None]:
-        def one_round(at: Array, carry: tuple[MoveState, Array]) -> tuple[MoveState, Array]:
-            mixture_key, refresh_key = random.split(random.fold_in(key, at))
-            state = self._mixture(mixture_key, target, carry[0])
-            state, counts = lax.cond(
-                at < self.refreshes,
-                lambda: self.refresh.apply(refresh_key, target, state),
-                lambda: (state, jnp.zeros(2, int)),
-            )
-            return state, carry[1] + counts
+    def apply(self, sweep: Sweep, point: Point) -> tuple[Point, LocalInfo]:
+        # The first exchange is of nothing, and gives the likelihood at the start.
+        state, values = self._run(sweep, MoveState.at(sweep, point), Exchanges.blank(1))
+        before, accepted, tried = values[0], 0, 0
+        for _ in range(self.refreshes):
+            scales, local = on_host(state.scales), np.asarray(state.local)
+            exchanges = self.refresh.plan(sweep.rng, sweep.host.prior, scales, local)
+            state, values = self._run(sweep, state, exchanges)
+            accepted, tried = accepted + np.isfinite(values).sum(), tried + len(values)
+        sweep.memo = state.memo
+        info = LocalInfo(accepted, tried, gain=float(state.log_likelihood) - before)
+        return sweep.moved(point, state.scales, state.local), info
 
-        start = MoveState.at(point, target.likelihood, gram_cache)
-        end, (accepted, tried) = lax.fori_loop(
-            0, self.refreshes + 1, one_round, (start, jnp.zeros(2, int))
+    @cached_property
+    def _on_device(self) -> tuple[Proposer, ...]:
+        return jax.device_put(self.proposers)
+
+    def _run(
+        self, sweep: Sweep, state: MoveState, exchanges: Exchanges
+    ) -> tuple[MoveState, Float[np.ndarray, " blocks"]]:
+        """Also returns the log likelihood after each exchange, or NaN if that was rejected."""
+        rng, room = sweep.rng, config.MAX_BLOCKS + config.MAX_MIXTURE
+        blocks, ends = len(exchanges.new), np.cumsum([0, *(each.count for each in self.proposers)])
+        chosen = rng.uniform(0, ends[-1], min(int(np.ceil(ends[-1])), config.MAX_MIXTURE))
+        kinds = np.full(room, len(self.proposers))
+        kinds[blocks : blocks + len(chosen)] = np.searchsorted(ends[1:], chosen, side="right")
+        steps = _Steps(
+            length=np.int64(blocks + len(chosen)),
+            kinds=kinds,
+            uniforms=rng.random((4, room)),
+            changed=padded(exchanges.changed.T, room, PADDING),
+            new=padded(exchanges.new.T, room),
         )
-        info = LocalInfo(accepted, tried, start.log_likelihood, end.log_likelihood)
-        return end.scales, end.local, info, end.gram_cache
+        state, values = _take_steps(sweep.device, self._on_device, state, steps)
+        return state, np.asarray(values)[:blocks]
 
-    def _mixture(self, key: Array, target: Target, state: MoveState) -> MoveState:
-        ends = jnp.cumsum(jnp.array([each.count for each in self.proposers]))
 
-        def padded(proposer: Proposer, uniforms: Array, state: MoveState) -> Proposal:
-            proposal = proposer.propose(uniforms, target.prior, state)
-            return proposal.padded(config.BLOCK_SLOTS, len(state.local))
+@program
+def _take_steps(
+    target: Target, proposers: tuple[Proposer, ...], state: MoveState, steps: _Steps
+) -> tuple[MoveState, Array]:
+    """The likelihood appears once, since each copy of it would be compiled anew."""
 
-        def one(count: Array, state: MoveState) -> MoveState:
-            uniforms = random.uniform(random.fold_in(key, count), (5,))
-            branches = [partial(padded, each, uniforms[2:], state) for each in self.proposers]
-            proposal = lax.switch((uniforms[1] * ends[-1] >= ends).sum(), branches)
-            return metropolis(uniforms[0], target, state, proposal)[0]
+    def one(at: Array, so_far: tuple[MoveState, Array]) -> tuple[MoveState, Array]:
+        (state, values), uniforms = so_far, steps.uniforms[:, at]
 
-        return lax.fori_loop(0, jnp.ceil(ends[-1]).astype(int), one, state)
+        def proposed(proposer: Proposer) -> Proposal:
+            return proposer.propose(uniforms[1:], target, state).padded(config.BLOCK_SLOTS)
+
+        def exchanged() -> Proposal:
+            changed, new, zero = steps.changed[:, at], steps.new[:, at], jnp.zeros(())
+            return Proposal(scales=state.scales, changed=changed, new=new, log_ratio=zero)
+
+        branches: list[Callable[[], Proposal]] = [
+            *(partial(proposed, each) for each in proposers),
+            exchanged,
+        ]
+        state, accept = metropolis(
+            uniforms[0], target, state, lax.switch(steps.kinds[at], branches)
+        )
+        return state, values.at[at].set(jnp.where(accept, state.log_likelihood, jnp.nan))
+
+    return lax.fori_loop(0, steps.length, one, (state, jnp.zeros(len(steps.kinds))))

@@ -1,31 +1,25 @@
 """The Metropolis-Hastings step of the local moves. Each costs one likelihood, whatever D is.
 
-Local scales are proposed as λ, whose prior is C⁺(1) under every prior that has them.
+Local scales are proposed as λ, whose prior is C⁺(1) under every prior that has them. A scale that
+several columns share goes by the first of them.
 """
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, Int
 
 from kit._mcmc.point import Point
+from kit._mcmc.target import Sweep, Target
+from kit._model.features import padded_columns
 from kit._model.parameters import Globals
-from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Array
-from kit._solvers.base import Cache, Density
-from kit._solvers.gram_cache import GramCache
+from kit._solvers.base import Cache
+from kit._util.arrays import PADDING, Array, padded, put
 from kit._util.pytree import pytree
-
-
-@pytree
-class Target:
-    """The density that a move keeps."""
-
-    likelihood: Density
-    prior: ScalePrior
 
 
 @pytree
@@ -36,41 +30,46 @@ class MoveState:
     local: Float[Array, " d"]
     cache: Cache
     log_likelihood: Array
-    gram_cache: GramCache | None = None  # of a surrogate; it outlives a rejection
+    memo: Any  # it outlives a rejection
 
     @classmethod
-    def at(cls, point: Point, likelihood: Density, gram_cache: GramCache | None) -> "MoveState":
-        cache = point.cache(likelihood)
-        value, gram_cache = _log_density(likelihood, cache, point.scales, gram_cache)
+    def at(cls, sweep: Sweep, point: Point) -> "MoveState":
+        """With a likelihood of 0, so that a proposal of no change is accepted, and supplies it."""
         return cls(
             scales=point.scales,
-            local=point.local,
-            cache=cache,
-            log_likelihood=value,
-            gram_cache=gram_cache,
+            local=sweep.padded(point.local),
+            cache=point.cache(sweep.host.likelihood),
+            log_likelihood=np.float64(-np.inf),
+            memo=sweep.memo,
         )
 
 
-class Proposal(NamedTuple):
+@pytree
+class Proposal:
     scales: Globals
-    changed: Int[Array, " b"]  # past the end for padding
+    changed: Int[Array, " b"]  # padded
     new: Float[Array, " b"]
     log_ratio: Array  # everything in the acceptance ratio but the likelihood
 
-    def padded(self, size: int, d: int) -> "Proposal":
+    def padded(self, size: int) -> "Proposal":
         spare = (0, size - len(self.changed))
-        changed = jnp.pad(self.changed, spare, constant_values=d)
-        return self._replace(changed=changed, new=jnp.pad(self.new, spare))
+        changed = jnp.pad(self.changed, spare, constant_values=PADDING)
+        return replace(self, changed=changed, new=jnp.pad(self.new, spare))
+
+    def of_columns(self, target: Target) -> "Proposal":
+        changed, new = target.shared.spread(self.changed, self.new)
+        return replace(self, changed=changed, new=new)
 
 
 def metropolis(
     uniform: Array, target: Target, state: MoveState, proposal: Proposal
 ) -> tuple[MoveState, Array]:
     """Also returns whether the proposal was accepted."""
+    proposal = proposal.of_columns(target)
     cache = target.likelihood.change(state.cache, state.local, proposal.changed, proposal.new)
-    value, gram_cache = _log_density(target.likelihood, cache, proposal.scales, state.gram_cache)
+    value, memo = target.likelihood.log_density(cache, proposal.scales, state.memo)
     accept = jnp.log(uniform) < value - state.log_likelihood + proposal.log_ratio  # NaN rejects
-    return replace(select(accept, state, proposal, cache, value), gram_cache=gram_cache), accept
+    return replace(select(accept, state, proposal, cache, value), memo=memo), accept
 
 
 def select(
@@ -81,19 +80,16 @@ def select(
     kept = either(proposal.new, state.local[proposal.changed])
     return MoveState(
         scales=either(proposal.scales, state.scales),
-        local=state.local.at[proposal.changed].set(kept, mode="drop"),
+        local=put(state.local, proposal.changed, kept),
         cache=either(cache, state.cache),
         log_likelihood=either(log_likelihood, state.log_likelihood),
+        memo=state.memo,
     )
 
 
+def cumulative(weights: Float[np.ndarray, " d"]) -> Float[np.ndarray, " padded"]:
+    return padded(weights, padded_columns(len(weights))).cumsum()
+
+
 def choose(uniform: Array, cumulative_weights: Array) -> Array:
-    return jnp.searchsorted(cumulative_weights, uniform * cumulative_weights[-1]).astype(int)
-
-
-def _log_density(
-    likelihood: Any, cache: Cache, scales: Globals, gram_cache: GramCache | None
-) -> tuple[Array, GramCache | None]:
-    if gram_cache is None:
-        return likelihood.log_density(cache, scales), None
-    return likelihood.with_cache(gram_cache).evaluate(cache, scales)
+    return (cumulative_weights <= uniform * cumulative_weights[-1]).sum()

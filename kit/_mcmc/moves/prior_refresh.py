@@ -1,77 +1,79 @@
 """Exchanging middling scales with fresh draws from the prior, block by block."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax, random
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from kit._mcmc import config
-from kit._mcmc.adaptation import Evidence, Progress
-from kit._mcmc.moves.metropolis import MoveState, Proposal, Target, metropolis
-from kit._model.terms import Array
+from kit._mcmc.adaptation import Evidence, Warmup
+from kit._model.parameters import Globals
+from kit._model.scale_prior import ScalePrior
+from kit._util.arrays import PADDING
 from kit._util.pytree import pytree
+
+
+class Exchanges(NamedTuple):
+    """Each row is a block: a proposal that the likelihood ratio alone decides on."""
+
+    changed: Int[np.ndarray, "blocks slots"]  # padded
+    new: Float[np.ndarray, "blocks slots"]
+
+    @classmethod
+    def blank(cls, blocks: int) -> "Exchanges":
+        shape = blocks, config.BLOCK_SLOTS
+        return cls(np.full(shape, PADDING), np.zeros(shape))
 
 
 @pytree
 class PriorRefresh:
     """Which scales take part, and in which block, depends only on max(old, fresh). An exchange
-    leaves that unchanged, so the proposal is symmetric and the likelihood ratio alone decides."""
+    leaves that unchanged, so the proposal is symmetric."""
 
-    threshold: Float[Array, " d"]
-    ceiling: Float[Array, " d"]  # it leaves alone scales above this many thresholds
-    budget: Array  # the variance that one block may add to the log likelihood
+    threshold: Float[np.ndarray, " d"]
+    ceiling: Float[np.ndarray, " d"]  # it leaves alone scales above this many thresholds
+    budget: float  # the variance that one block may add to the log likelihood
 
     @classmethod
     def tuned(cls, evidence: Evidence, earlier: "PriorRefresh | None") -> "PriorRefresh":
+        ceiling = np.where(evidence.is_persistent, config.PERSISTENT_CEILING, config.CEILING)
         return cls(
             threshold=evidence.threshold,
-            ceiling=np.where(evidence.is_persistent, config.PERSISTENT_CEILING, config.CEILING),
-            budget=np.float64(1.0) if earlier is None else earlier.budget,
+            ceiling=ceiling * evidence.shared.is_first,
+            budget=earlier.budget if earlier else 1.0,
         )
 
-    def adapted(self, accepted: int, tried: int, progress: Progress) -> "PriorRefresh":
+    def adapted(self, accepted: int, tried: int, warmup: Warmup) -> "PriorRefresh":
         if not tried:
             return self
-        budget = progress.adapted(float(self.budget), accepted / tried, config.REFRESH_ACCEPTANCE)
-        return replace(self, budget=budget.clip(*config.BUDGET_RANGE))
+        budget = warmup.adapted(self.budget, accepted / tried, config.REFRESH_ACCEPTANCE)
+        return replace(self, budget=np.clip(budget, *config.BUDGET_RANGE))
 
-    def apply(self, key: Array, target: Target, state: MoveState) -> tuple[MoveState, Array]:
-        """Also returns how many blocks were accepted, and how many tried."""
-        prior, scales, local = target.prior, state.scales, state.local
-        d = len(local)
-        uniforms = random.uniform(key, (2 * d + config.MAX_BLOCKS + 1,))
-        upper_tail, priority, spare = jnp.split(uniforms, [d, 2 * d])
-        reach = min(config.REFRESH_REACH / d, 1.0)
-        eligible = (upper_tail < reach) | (local > prior.effective(_cauchy_isf(reach), scales))
-        priority = jnp.where(eligible, priority, -1.0).astype(jnp.float32)
-        index = lax.top_k(priority, min(config.REFRESH_SLOTS, d))[1].astype(int)
-
+    def plan(
+        self, rng: np.random.Generator, prior: ScalePrior, scales: Globals, local: np.ndarray
+    ) -> Exchanges:
+        d = len(self.threshold)
+        reach, upper_tail = min(config.REFRESH_REACH / d, 1.0), 1 - rng.random(d)
+        is_large = local[:d] > prior.effective(_cauchy_isf(reach), scales)
+        index = rng.permutation(np.flatnonzero((upper_tail < reach) | is_large))
         fresh = _cauchy_isf(upper_tail[index])
-        larger = (
-            jnp.maximum(prior.raw(local[index], scales), fresh) * scales.tau / self.threshold[index]
-        )
-        takes_part = eligible[index] & (larger < self.ceiling[index])
+        larger = np.maximum(prior.raw(local[index], scales), fresh)
+        larger *= scales.tau / self.threshold[index]
+        takes_part = larger < self.ceiling[index]
+        index, fresh, larger = index[takes_part], fresh[takes_part], larger[takes_part]
+
         # Roughly the variance that this exchange adds to the log likelihood.
         disturbance = (1 - 1 / (1 + (config.THRESHOLD_Z * larger) ** 2)) ** 2
-        cost = takes_part * (disturbance / self.budget).clip(1 / (config.BLOCK_SLOTS - 1), 1.0)
-        block = jnp.where(takes_part, jnp.floor(jnp.cumsum(cost) - cost), -1).astype(int)
-        fresh, blocks = (
-            prior.effective(fresh, scales),
-            jnp.minimum(block.max() + 1, config.MAX_BLOCKS),
-        )
-
-        def step(count: Array, carry: tuple[MoveState, Array]) -> tuple[MoveState, Array]:
-            which = jnp.where(spare[-1] < 0.5, count, blocks - 1 - count)  # either way: reversible
-            (at,) = jnp.nonzero(block == which, size=config.BLOCK_SLOTS, fill_value=-1)
-            proposal = Proposal(scales, jnp.where(at >= 0, index[at], d), fresh[at], jnp.zeros(()))
-            state, accept = metropolis(spare[which], target, carry[0], proposal)
-            return state, carry[1] + accept
-
-        state, accepted = lax.fori_loop(0, blocks, step, (state, 0))
-        return state, jnp.array([accepted, blocks])
+        cost = (disturbance / self.budget).clip(1 / (config.BLOCK_SLOTS - 1), 1.0)
+        block = np.unique((cost.cumsum() - cost).astype(int), return_inverse=True)[1]
+        slot = np.arange(len(block)) - np.searchsorted(block, block)
+        exchanges = Exchanges.blank(block.max(initial=-1) + 1)
+        exchanges.changed[block, slot] = index
+        exchanges.new[block, slot] = prior.effective(fresh, scales)
+        order = 1 if rng.random() < 0.5 else -1  # either way, which makes the whole reversible
+        return Exchanges(*(each[: config.MAX_BLOCKS][::order] for each in exchanges))
 
 
-def _cauchy_isf(upper_tail: Array) -> Array:
-    return 1 / jnp.tan(jnp.pi / 2 * upper_tail)
+def _cauchy_isf(upper_tail: np.ndarray | float) -> np.ndarray:
+    return 1 / np.tan(np.pi / 2 * upper_tail)

@@ -1,20 +1,21 @@
 """What a family of distributions for y must supply, given the linear predictor η."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from kit._model.priors import Horseshoe, Prior
-from kit._model.terms import Array, Observed
+from kit._model.problem import GaussianData
+from kit._util.arrays import Array
+from kit._util.pytree import pytree, static
 
 LEAST_PRECISION = 1e-8  # of a row that is fitted beyond all doubt
 
 
-class Nuisance(NamedTuple):
+class FamilyParameter(NamedTuple):
     """A family's own positive parameter."""
 
     name: str
@@ -52,7 +53,7 @@ class Given(NamedTuple):
 class Scaled(NamedTuple):
     """What the likelihood sees."""
 
-    observed: Observed  # unless y is Gaussian, its working data when only the intercept is fitted
+    observed: GaussianData  # unless y is Gaussian, the working data of the intercept alone
     center: float
     spread: float = 1.0
     weight_scale: float = 1.0
@@ -64,14 +65,14 @@ class Family(ABC):
     """The fields broadcast against η. A family ignores those that it does not have."""
 
     trials: Array = 1.0
-    nuisance: Array = 1.0
+    parameter: Array = 1.0
     sigma: Array = 1.0
 
     name: ClassVar[str]
     link: ClassVar[str] = ""  # what η is of y, in words
     has_sigma: ClassVar[bool] = True  # so y is continuous; otherwise σ is 1
     is_conjugate: ClassVar[bool] = False  # the coefficients integrate out with no latent values
-    own_nuisance: ClassVar[Nuisance | None] = None
+    own_parameter: ClassVar[FamilyParameter | None] = None
     arguments: ClassVar[tuple[str, ...]] = ()  # of `kit.fit`, that not every family takes
     default_prior: ClassVar[Prior] = Horseshoe()
     augmentation_cycles: ClassVar[int] = 0  # of the latent values, after each sweep
@@ -102,8 +103,12 @@ class Family(ABC):
         """Lines for the summary, given the posterior means by public name."""
         return []
 
-    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> Observed:
+    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
         """Random Gaussian data on η, given which its likelihood is theirs."""
+        raise NotImplementedError
+
+    def noise_variance(self, ranks: Array) -> Array:
+        """For a continuous y, whose noise is Gaussian given a random variance: its quantiles."""
         raise NotImplementedError
 
     @staticmethod
@@ -115,7 +120,7 @@ class Family(ABC):
     def log_density(self, y: Array, eta: Array) -> Array: ...
 
     @abstractmethod
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
         """The log density's slope in η, and a positive measure of its curvature."""
 
     @abstractmethod
@@ -126,45 +131,42 @@ class Family(ABC):
         """What counts as the noise beside the variance of η."""
 
     def log_prior(self) -> Array:
-        """Of the log of the nuisance, up to a constant."""
+        """Of the log of its own parameter, up to a constant."""
         return 0.0
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Outcome:
     """A response that is not Gaussian. With f the sum of the model's terms, η = `shift` + f."""
 
-    kind: type[Family] = field(metadata={"static": True})
+    family: type[Family] = static()
     values: Float[Array, " n"]  # standardised for Student's t, and otherwise counts
     trials: Float[Array, " n"]
     shift: Float[Array, " n"]
-    nuisance: float  # an estimate, for wherever it is not sampled
+    parameter: float  # an estimate, for wherever it is not sampled
 
     @property
-    def family(self) -> str:
-        return self.kind.name
-
-    @property
-    def nuisance_name(self) -> str | None:
-        return self.kind.own_nuisance and self.kind.own_nuisance.name
+    def parameter_name(self) -> str | None:
+        return self.family.own_parameter and self.family.own_parameter.name
 
     @property
     def is_zero_or_one(self) -> bool:
         """Whether each row says only if an event happened, as a binary y does."""
-        return not self.kind.has_sigma and self.values.max() <= 1 and self.trials.max() <= 1
+        return not self.family.has_sigma and self.values.max() <= 1 and self.trials.max() <= 1
 
-    def law(self, nuisance: Array = None, sigma: Array = 1.0) -> Family:
-        return self.kind(self.trials, self.nuisance if nuisance is None else nuisance, sigma)
+    def distribution(self, parameter: Array = None, sigma: Array = 1.0) -> Family:
+        return self.family(self.trials, self.parameter if parameter is None else parameter, sigma)
 
-    def log_likelihood(self, law: Family, latent: Float[np.ndarray, "... n"]) -> Array:
-        return law.log_density(self.values, self.shift + latent).sum(-1)
+    def log_likelihood(self, distribution: Family, latent: Float[np.ndarray, "... n"]) -> Array:
+        return distribution.log_density(self.values, self.shift + latent).sum(-1)
 
-    def slopes(self, law: Family, latent: Float[np.ndarray, " n"]) -> tuple[Array, Array]:
-        slope, curvature = law.slopes(self.values, self.shift + latent)
-        return slope, curvature.clip(min=LEAST_PRECISION / law.sigma**2)
+    def score_and_weight(
+        self, distribution: Family, latent: Float[np.ndarray, " n"]
+    ) -> tuple[Array, Array]:
+        slope, curvature = distribution.score_and_weight(self.values, self.shift + latent)
+        return slope, curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
 
-    def expanded(self, law: Family, latent: Float[np.ndarray, " n"]) -> Observed:
+    def working_data(self, distribution: Family, latent: Float[np.ndarray, " n"]) -> GaussianData:
         """The Gaussian data whose log likelihood has the same slope and curvature at `latent`."""
-        slope, curvature = self.slopes(law, latent)
-        return Observed(latent + slope / curvature, curvature * law.sigma**2)
+        slope, curvature = self.score_and_weight(distribution, latent)
+        return GaussianData(latent + slope / curvature, curvature * distribution.sigma**2)

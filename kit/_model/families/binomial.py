@@ -6,7 +6,8 @@ from scipy.special import betainc, betaln, expit, logit
 from kit._model.families.base import Advice, Given, Outcome, Simulation
 from kit._model.families.discrete import Discrete, softplus
 from kit._model.families.polya_gamma import polya_gamma
-from kit._model.terms import Array, Observed
+from kit._model.problem import GaussianData
+from kit._util.arrays import Array
 
 # With more trials a row, or more rows, the likelihood is close to a Gaussian one, and Pólya-Gamma
 # draws cost more than they gain.
@@ -37,10 +38,10 @@ class Binomial(Discrete):
     def cases(cls, outcome: Outcome) -> float:
         return min(outcome.values.sum(), (outcome.trials - outcome.values).sum())
 
-    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> Observed:
+    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
         """Polson, Scott and Windle (2013)."""
         precision = polya_gamma(rng, self.trials, eta)
-        return Observed((y - self.trials / 2) / precision, precision)
+        return GaussianData((y - self.trials / 2) / precision, precision)
 
     @staticmethod
     def mean(eta: Array) -> Array:
@@ -50,7 +51,7 @@ class Binomial(Discrete):
         n = self.trials
         return y * eta - n * softplus(eta) - (betaln(y + 1, n - y + 1) + np.log1p(n))
 
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
         return y - self.trials * expit(eta), self.variance(eta)
 
     def sample(self, rng: np.random.Generator, eta: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kit._model.families.base import Family, Given, Outcome, Scaled
 from kit._model.priors import RegularizedHorseshoe
-from kit._model.terms import Array
+from kit._util.arrays import Array
 
 
 class Discrete(Family):
@@ -17,9 +17,17 @@ class Discrete(Family):
     def scaled(cls, given: Given, standardize: bool) -> Scaled:
         """Standardising centres the intercept's prior on about its value without any effects."""
         level = cls.null_intercept(given)
-        center, nuisance = level if standardize else 0.0, cls.first_nuisance(given, level)
-        outcome = Outcome(cls, given.values, given.trials, center + given.offset, nuisance)
-        observed = outcome.expanded(outcome.law(), np.full(len(given.values), level - center))
+        center, parameter = level if standardize else 0.0, cls.first_parameter(given, level)
+        outcome = Outcome(
+            family=cls,
+            values=given.values,
+            trials=given.trials,
+            shift=center + given.offset,
+            parameter=parameter,
+        )
+        observed = outcome.working_data(
+            outcome.distribution(), np.full(len(given.values), level - center)
+        )
         return Scaled(observed, center, outcome=outcome)
 
     @classmethod
@@ -27,7 +35,7 @@ class Discrete(Family):
     def null_intercept(cls, given: Given) -> float: ...
 
     @classmethod
-    def first_nuisance(cls, given: Given, intercept: float) -> float:
+    def first_parameter(cls, given: Given, intercept: float) -> float:
         return 1.0
 
     @abstractmethod

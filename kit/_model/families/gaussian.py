@@ -3,7 +3,8 @@
 import numpy as np
 
 from kit._model.families.base import Advice, Family, Given, Scaled
-from kit._model.terms import Array, Observed
+from kit._model.problem import GaussianData
+from kit._util.arrays import Array
 from kit._util.moments import summarise
 
 
@@ -16,7 +17,7 @@ class Gaussian(Family):
         net, weights = given.values - given.offset, given.weights
         summary = summarise(net[None])
         center, spread = (summary.mean[0], summary.spread[0]) if standardize else (0.0, 1.0)
-        observed = Observed((net - center) / spread, weights / weights.mean())
+        observed = GaussianData((net - center) / spread, weights / weights.mean())
         return Scaled(observed, float(center), float(spread), float(weights.mean()))
 
     @classmethod
@@ -26,7 +27,7 @@ class Gaussian(Family):
     def log_density(self, y: Array, eta: Array) -> Array:
         return -(((y - eta) / self.sigma) ** 2 + np.log(2 * np.pi * self.sigma**2)) / 2
 
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
         return (y - eta) / self.sigma**2, np.ones_like(eta) / self.sigma**2
 
     def sample(self, rng: np.random.Generator, eta: Array) -> Array:

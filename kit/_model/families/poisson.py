@@ -5,7 +5,7 @@ from scipy.special import gammaincc, gammaln, logsumexp
 
 from kit._model.families.base import Advice, Given, Simulation
 from kit._model.families.discrete import Discrete
-from kit._model.terms import Array
+from kit._util.arrays import Array
 
 MAX_LOG_MEAN = 150.0  # keeps a wild draw's mean, and its square, finite
 COUNT_ADVICE = Advice(
@@ -37,7 +37,7 @@ class Poisson(Discrete):
     def log_density(self, y: Array, eta: Array) -> Array:
         return y * eta - self.mean(eta) - gammaln(y + 1)
 
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
         return y - self.mean(eta), self.mean(eta)
 
     def sample(self, rng: np.random.Generator, eta: Array) -> Array:

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -42,18 +41,16 @@ def numbers(fit, new):
 
 def model(fit):
     """The posterior that the chains go on under: the prior, and its density at the last draw."""
-    prior = fit._stream.sampler.prior
+    prior = fit._stream.model.prior
     *_, last = fit._stream.traces[0].draws()
-    with jax.enable_x64():
-        density = (
-            prior.log_density(last.scales) + prior.log_local_density(last.local, last.scales).sum()
-        )
+    scales = last.scales
+    density = prior.log_density(scales) + prior.log_local_density(last.local, scales).sum()
     names = "tau0", "information", "slab_scale", "slab_df", "coupling", "has_locals", "regularized"
     values = [getattr(prior, name) for name in names]
-    return [
-        float(each)
-        for each in (density, 1 / prior.tau_ceiling, *values, *prior.free, *prior.pinned)
-    ]
+    scale_names = "sigma", "tau1", "rho", "q", "slab"
+    values += [name in prior.sampled for name in scale_names]
+    values += [prior.fixed.get(name, 1.0) for name in scale_names]
+    return [float(each) for each in (density, 1 / prior.tau_ceiling, *values)]
 
 
 def samples():

@@ -1,4 +1,4 @@
-"""How well the model fits: leave-one-out densities, and the shares of the variance."""
+"""Leave-one-out densities, by Pareto-smoothed importance sampling (Vehtari et al., 2017)."""
 
 import warnings
 from dataclasses import replace
@@ -11,14 +11,13 @@ from scipy.special import logsumexp
 from kit._data.names import pluralise, warn
 from kit._errors import InputError
 from kit._model.families.gaussian import Gaussian
-from kit._model.terms import chunks
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
+from kit._util.arrays import chunks
 
 LOO_DRAWS, LOO_ELEMENTS = 1_000, 2**25
 MIN_LOO_DRAWS = 32  # Pareto smoothing needs a tail to fit
-VARIANCE_DRAWS = 400
 
 
 class LeftOut(NamedTuple):
@@ -35,7 +34,7 @@ class LeftOut(NamedTuple):
 
     @classmethod
     def of(cls, stream: Stream) -> "LeftOut":
-        rows, outcome = stream.problem.rows, stream.sampler.outcome
+        rows, outcome = stream.problem.rows, stream.model.outcome
         limit = TABLE_DRAWS if stream.has_coefficients else LOO_DRAWS
         limit = max(min(limit, LOO_ELEMENTS // rows.size), 4 * MIN_LOO_DRAWS)
         sigma = stream.scales(limit).sigma
@@ -44,8 +43,8 @@ class LeftOut(NamedTuple):
         noise = sigma**2 / precision
         free_share = (1 - fitted.variances / noise).clip(min=1e-12)  # 1 − leverage
         mean = response - (response - fitted.means) / free_share
-        law = stream.law(limit)
-        if law is None or outcome is None:
+        distribution = stream.distribution(limit)
+        if distribution is None or outcome is None:
             density = Gaussian(sigma=np.sqrt(noise / free_share)).log_density(response, mean)
             kept_in = Gaussian(sigma=np.sqrt(noise + fitted.variances)).log_density(
                 response, fitted.means
@@ -57,10 +56,13 @@ class LeftOut(NamedTuple):
         link, density = Mixture(shift + mean, fitted.variances / free_share), np.empty_like(mean)
         whole, kept_in = Mixture(shift + fitted.means, fitted.variances), np.empty_like(mean)
         for chunk in chunks(rows.size, 64 * sigma.size):
-            own, peak = replace(law, trials=trials[chunk]), shift[chunk] + fitted.means[chunk]
+            own, peak = (
+                replace(distribution, trials=trials[chunk]),
+                shift[chunk] + fitted.means[chunk],
+            )
             density[chunk] = predictive.log_density(own, y[chunk], link.take(chunk), peak)
             kept_in[chunk] = predictive.log_density(own, y[chunk], whole.take(chunk), peak)
-            mean[chunk] = predictive.expected(law.mean, link.take(chunk))
+            mean[chunk] = predictive.expected(distribution.mean, link.take(chunk))
         return cls(mean, density, _total(kept_in))
 
     @property
@@ -110,19 +112,3 @@ class LeftOut(NamedTuple):
 def _total(log_density: Float[np.ndarray, "n chain draw"]) -> float:
     """Over the rows, of the log of the mean density."""
     return float((logsumexp(log_density, axis=(1, 2)) - np.log(log_density[0].size)).sum())
-
-
-def variance_shares(stream: Stream) -> Float[np.ndarray, "4 draws"]:
-    """Of covariates, main effects, products and noise. Each draw's shares add up to 1."""
-    limit = TABLE_DRAWS if stream.has_coefficients else VARIANCE_DRAWS
-    if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
-        stream = replace(stream, traces=stream.traces * 100)
-    *parts, whole = stream.sample(lambda each: each.parts(), 0, limit).reshape(-1, 4).T
-    if len(stream.problem.rows.fixed) == 1:  # the intercept varies by rounding alone
-        parts[0] = np.zeros_like(whole)
-    noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
-    law, outcome = stream.law(limit), stream.sampler.outcome
-    if law is not None and outcome is not None:
-        noise = np.ravel(law.link_variance(outcome.values))
-    explained = whole / (whole + noise)
-    return np.vstack([explained * parts / np.sum(parts, 0), 1 - explained])

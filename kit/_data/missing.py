@@ -7,10 +7,10 @@ import pandas as pd
 from jaxtyping import Bool
 
 from kit._data.columns import Columns
-from kit._data.names import Label, listing, plain, pluralise
+from kit._data.names import Label, listing, pluralise, to_python
 
 
-class Gaps(NamedTuple):
+class Missing(NamedTuple):
     rows: Bool[np.ndarray, " n"]  # which rows have any
     total: int
     places: str  # the columns and arguments that have any, for messages
@@ -19,11 +19,11 @@ class Gaps(NamedTuple):
         return (
             f"found {pluralise(self.total, 'missing or infinite value')} (NaN, inf or blank "
             f"text) in {self.places}; the first is in row "
-            f"{plain(index[int(self.rows.argmax())])!r}."
+            f"{to_python(index[int(self.rows.argmax())])!r}."
         )
 
 
-def find_gaps(columns: Columns, vectors: dict[str, np.ndarray]) -> Gaps:
+def find_missing(columns: Columns, vectors: dict[str, np.ndarray]) -> Missing:
     """The gaps in some columns, and in vectors keyed by what messages call them."""
     rows, counts = np.zeros(columns.table.shape[0], bool), np.zeros(len(columns), int)
     for run, block in columns.blocks():
@@ -39,10 +39,10 @@ def find_gaps(columns: Columns, vectors: dict[str, np.ndarray]) -> Gaps:
             rows |= absent
             count += int(absent.sum())
             places.append(subject)
-    return Gaps(rows, count, " and ".join(places))
+    return Missing(rows, count, " and ".join(places))
 
 
-def count_gaps(columns: Columns, rows: Bool[np.ndarray, " n"]) -> dict[Label, int]:
+def count_missing(columns: Columns, rows: Bool[np.ndarray, " n"]) -> dict[Label, int]:
     """In these rows, for each column that has any."""
     counts = np.zeros(len(columns), int)
     for run, block in columns.blocks(rows):

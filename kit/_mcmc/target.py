@@ -1,0 +1,51 @@
+"""What a move works with. Its planning is in NumPy, and its loop over likelihoods is compiled."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kit._mcmc import config
+from kit._mcmc.point import Point
+from kit._model.parameters import Globals
+from kit._model.scale_prior import ScalePrior
+from kit._model.structure import Blocks
+from kit._solvers.base import Density
+from kit._util.arrays import padded
+from kit._util.compiled import compiled
+from kit._util.pytree import pytree
+
+program = compiled(compiler_options=config.QUICK_COMPILE)
+
+
+@pytree
+class Target:
+    """The density that a move keeps."""
+
+    likelihood: Density
+    prior: ScalePrior
+    shared: Blocks  # the columns of each local scale, padded to the likelihood's width
+
+
+@dataclass(kw_only=True)
+class Sweep:
+    """What the moves of one sweep share."""
+
+    rng: np.random.Generator
+    host: Target  # in NumPy arrays
+    device: Target  # the same in JAX's, for programs
+    head_size: int
+    memo: Any  # the likelihood's
+
+    def padded(self, local: np.ndarray) -> np.ndarray:
+        return padded(local, self.host.likelihood.width)
+
+    def moved(self, point: Point, scales: Globals, local: Any) -> Point:
+        """To what a program returned. That may change the tail, and which scales are largest."""
+        host, local = self.host, np.asarray(local)[: len(point.local)]
+        return point.moved(host.likelihood, host.shared, on_host(scales), local, self.head_size)
+
+
+def on_host(scales: Globals) -> Globals:
+    """Also a fixed scale, which as a Python number would be compiled for apart."""
+    return scales.map(np.float64)

@@ -1,0 +1,68 @@
+"""The prior covariance of the linear predictor: a sum of components, each in a module here."""
+
+import operator
+from functools import reduce
+
+from jaxtyping import Bool, Float
+
+from kit._model.covariance.base import Component
+from kit._model.covariance.interactions import Interactions, PowerSums
+from kit._model.covariance.unpenalised import Unpenalised
+from kit._model.parameters import Globals
+from kit._model.problem import DesignMatrix
+from kit._model.structure import TermStructure
+from kit._model.terms import Terms
+from kit._util.arrays import Array
+from kit._util.pytree import pytree
+
+COMPONENTS: list[type[Component]] = [Unpenalised, Interactions]
+
+
+@pytree
+class Covariance:
+    """Between two sets of rows."""
+
+    components: tuple[Component, ...]
+
+    @classmethod
+    def between(
+        cls,
+        structure: TermStructure,
+        left: DesignMatrix,
+        right: DesignMatrix,
+        is_diagonal: bool = False,
+    ) -> "Covariance":
+        made = (each.between(structure, left, right, is_diagonal) for each in COMPONENTS)
+        return cls(components=tuple(made))
+
+    @property
+    def interactions(self) -> Interactions:
+        """The one component that depends on the local scales."""
+        (found,) = (each for each in self.components if isinstance(each, Interactions))
+        return found
+
+    def shrunk(self) -> "Covariance":
+        others = (each for each in self.components if not isinstance(each, Unpenalised))
+        return Covariance(components=tuple(others))
+
+    def parts(self, sums: PowerSums, scales: Globals) -> list[Array]:
+        """In the order of `part_names`."""
+        return [part for each in self.components for part in each.parts(sums, scales)]
+
+    def matrix(self, sums: PowerSums, scales: Globals) -> Array:
+        """A new array."""
+        return reduce(operator.add, self.parts(sums, scales))
+
+
+def part_names() -> list[str]:
+    return [name for each in COMPONENTS for name in each.names]
+
+
+def part_masks(terms: Terms, d: int) -> list[Bool[Array, " t"]]:
+    """The terms of each part, in the order of `part_names`."""
+    return [mask for each in COMPONENTS for mask in each.masks(terms, d)]
+
+
+def prior_variances(terms: Terms, local: Float[Array, " d"], scales: Globals) -> Float[Array, " t"]:
+    """Of each term's coefficient, given the scales."""
+    return reduce(operator.add, (each.variances(terms, local, scales) for each in COMPONENTS))

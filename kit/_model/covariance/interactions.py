@@ -1,0 +1,267 @@
+"""All main effects, pairs and squares, by the kernel interaction trick (Agrawal et al., 2019).
+
+With G = Σ local² x xᵀ over the columns of a block, take the power sums p₁ = Σ G and p₂ = Σ G∘G.
+The main effects have the covariance (στ₁)² p₁, and the pairs (σρτ₁²)² (p₁∘p₁ − p₂)/2. The sums
+are in units of `local` = s/τ₁, so no global scale changes them, and a local one changes few terms.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from kit._model.covariance.base import Component, products
+from kit._model.features import Features
+from kit._model.parameters import Globals
+from kit._model.problem import DesignMatrix
+from kit._model.structure import TermStructure
+from kit._model.terms import Terms
+from kit._util.arrays import PADDING, Array, namespace, repeat
+from kit._util.pytree import pytree, static
+
+PAIRS_PER_BATCH = 64  # within blocks; one update costs about as much as a pass over the matrix
+T = TypeVar("T")
+
+
+@pytree
+class PowerSums:
+    """A sum that the model lacks is 0.
+
+    p₁∘p₁ − p₂ cancels catastrophically when one block dwarfs the rest. So that block's large
+    columns stay out of p₁ and p₂; any other rounding error is small beside a true term.
+    """
+
+    p1: tuple[Array, ...]  # for each role
+    p2: Array
+    squares: Array
+    largest: Int[Array, " w"]  # the columns that are held out, padded
+    largest_local: Float[Array, " w"]
+
+
+class _Weights(NamedTuple):
+    """The prior variance of a term whose local scales are 1."""
+
+    main: Array
+    pair: Array
+    square: Array
+
+    @classmethod
+    def of(cls, scales: Globals) -> "_Weights":
+        main = (scales.sigma * scales.tau) ** 2
+        product = main * scales.tau**2
+        return cls(main, product * scales.rho**2, product * scales.square**2)
+
+
+class _BlockPairs(NamedTuple):
+    """Some pairs of a changed column with another of its block."""
+
+    owner: Int[Array, " p"]  # the changed column's place in the change
+    one: Int[Array, " p"]
+    other: Int[Array, " p"]
+    other_changes: Bool[Array, " p"]
+    other_new: Float[Array, " p"]
+    is_real: Bool[Array, " p"]
+
+
+@pytree
+class Interactions(Component):
+    structure: TermStructure
+    left: Features
+    right: Features
+    is_diagonal: bool = static()
+
+    names = "main_effects", "pairs"
+
+    @classmethod
+    def between(
+        cls, structure: TermStructure, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool
+    ) -> "Interactions":
+        return cls(
+            structure=structure, left=left.features, right=right.features, is_diagonal=is_diagonal
+        )
+
+    @classmethod
+    def variances(
+        cls, terms: Terms, local: Float[Array, " d"], scales: Globals
+    ) -> Float[Array, " t"]:
+        xp, weights, d = namespace(local, terms.factors), _Weights.of(scales), len(local)
+        weight = xp.where(terms.first == terms.second, weights.square, weights.pair)
+        weight = xp.where(terms.is_main, weights.main, weight) * (terms.order <= 2)
+        within = Terms(factors=terms.factors.clip(max=d - 1))
+        return (terms.first < d) * weight * within.product_of(local) ** 2
+
+    @classmethod
+    def masks(cls, terms: Terms, d: int) -> tuple[Bool[Array, " t"], ...]:
+        return terms.is_main & (terms.first < d), terms.order == 2
+
+    def parts(self, sums: PowerSums, scales: Globals) -> tuple[Array, ...]:
+        mains, pairs = 0.0, -sums.p2 / 2
+        for role, (own, held) in enumerate(zip(sums.p1, self._held_out(sums), strict=True)):
+            if self.structure.has_main[role]:
+                mains = mains + own + held
+            for other, allowed in zip(sums.p1, self.structure.pairs_with[role], strict=True):
+                if allowed:
+                    pairs = pairs + (own / 2 + held) * other
+        weights = _Weights.of(scales)
+        pairs = weights.pair * pairs
+        if self.structure.has_squares:
+            pairs = pairs + weights.square * sums.squares
+        return weights.main * mains, pairs
+
+    def empty(self) -> PowerSums:
+        """When every local scale is zero."""
+        structure, (n, m) = self.structure, (self.left.shape[1], self.right.shape[1])
+        zeros, zero = np.zeros(n if self.is_diagonal else (n, m)), np.zeros(())
+        return PowerSums(
+            p1=(zeros,) * len(structure.has_main),
+            p2=zeros if self._pairs_with_itself.any() else zero,
+            squares=zeros if structure.has_squares else zero,
+            largest=np.full(structure.blocks.widest, PADDING),
+            largest_local=np.zeros(structure.blocks.widest),
+        )
+
+    def add_head(
+        self, tail: PowerSums, local: Float[Array, " d"], index: Int[Array, " k"], new: Array
+    ) -> PowerSums:
+        """`change` for the largest scales, which are zero in `local`."""
+        if not len(index):
+            return tail
+        members = self.structure.blocks.members(index[(new * (index != PADDING)).argmax()])
+        largest = namespace(members).where(_is_among(members, index), members, PADDING)
+        return self.change(replace(tail, largest=largest), local, index, new)
+
+    def change(
+        self, sums: PowerSums, local: Float[Array, " d"], index: Int[Array, " b"], new: Array
+    ) -> PowerSums:
+        """After `local[index] = new`. The index may be padded, and has no column twice."""
+        structure, xp, role = self.structure, namespace(index, new), self.structure.role[index]
+        left, right = self.left[index], self.right[index]
+        second, fourth = ((index != PADDING) * (new**k - local[index] ** k) for k in (2, 4))
+        is_summed = ~_is_among(index, sums.largest)
+        p1 = tuple(
+            old + self._products(left, right, second * (is_summed & (role == which)))
+            for which, old in enumerate(sums.p1)
+        )
+        p2, squares = sums.p2, sums.squares
+        if self._pairs_with_itself.any():
+            weights = fourth * is_summed * xp.asarray(self._pairs_with_itself)[role]
+            p2 = p2 + self._products(left**2, right**2, weights)
+        if structure.has_squares:
+            squares = squares + self._products(left**2, right**2, fourth * structure.squared[index])
+
+        def with_pairs(pairs: _BlockPairs, p2: Array) -> Array:
+            one, other = pairs.one, pairs.other
+            weights = (new[pairs.owner] * pairs.other_new) ** 2 - (local[one] * local[other]) ** 2
+            # G∘G has each pair twice. One whose columns both change is met from each end.
+            weights *= pairs.is_real * (2 - pairs.other_changes)
+            weights *= is_summed[pairs.owner] | ~_is_among(other, sums.largest)
+            on_left, on_right = (side[one] * side[other] for side in (self.left, self.right))
+            return p2 + self._products(on_left, on_right, weights)
+
+        return PowerSums(
+            p1=p1,
+            p2=self._over_block_pairs(local, index, new, with_pairs, p2),
+            squares=squares,
+            largest=sums.largest,
+            largest_local=_after(sums.largest, sums.largest_local, index, new),
+        )
+
+    def gradient(
+        self,
+        sums: PowerSums,
+        scales: Globals,
+        grad_K: Float[Array, "n n"],
+        local: Float[Array, " d"],
+        index: Int[Array, " k"],
+        new: Float[Array, " k"],
+    ) -> Float[Array, " k"]:
+        """Of ⟨grad_K, the covariance⟩ in `new`, given the sums after that change.
+
+        In a column's local², the pairs' covariance has the derivative x xᵀ∘(p₁ − G). Written out,
+        that makes half as many passes over n × n arrays as autodiff does.
+        """
+        structure, xp, weights = self.structure, namespace(grad_K), _Weights.of(scales)
+        role, columns = structure.role[index], self.left[index]
+
+        def quadratic(vectors: Array, matrix: Array) -> Array:
+            return ((vectors @ matrix) * vectors) @ xp.ones(len(matrix))  # XLA fuses a sum slowly
+
+        whole = [own + held for own, held in zip(sums.p1, self._held_out(sums), strict=True)]
+        by_square = xp.zeros(len(index))
+        for which, allowed in enumerate(structure.pairs_with):
+            partners = sum(gram for gram, pairs in zip(whole, allowed, strict=True) if pairs)
+            weight = weights.main * structure.has_main[which] + weights.pair * partners
+            by_square += (role == which) * quadratic(columns, grad_K * weight)
+        if self._pairs_with_itself.any() or structure.has_squares:
+            weight = 2 * weights.square * structure.squared[index]
+            weight -= weights.pair * xp.asarray(self._pairs_with_itself)[role]
+            by_square += weight * new**2 * quadratic(columns**2, grad_K)
+
+        def without_pairs(pairs: _BlockPairs, by_square: Array) -> Array:
+            each = quadratic(self.left[pairs.one] * self.left[pairs.other], grad_K)
+            each *= pairs.is_real * weights.pair * pairs.other_new**2
+            return by_square - (xp.arange(len(index))[:, None] == pairs.owner) @ each
+
+        by_square = self._over_block_pairs(local, index, new, without_pairs, by_square)
+        return 2 * new * by_square * (index != PADDING)
+
+    @property
+    def _pairs_with_itself(self) -> Bool[np.ndarray, " roles"]:
+        return np.diagonal(self.structure.pairs_with)
+
+    def _products(self, left: Array, right: Array, weights: Array) -> Array:
+        return products(left, right, weights, self.is_diagonal)
+
+    def _held_out(self, sums: PowerSums) -> list[Array]:
+        """The G of the columns that are held out, for each role."""
+        index, roles = sums.largest, range(len(sums.p1))
+        left, right, role = self.left[index], self.right[index], self.structure.role[index]
+        return [self._products(left, right, sums.largest_local**2 * (role == at)) for at in roles]
+
+    def _over_block_pairs(
+        self,
+        local: Float[Array, " d"],
+        index: Int[Array, " b"],
+        new: Float[Array, " b"],
+        visit: Callable[[_BlockPairs, T], T],
+        start: T,
+    ) -> T:
+        """In batches, so that the cost follows the blocks that change and not the widest."""
+        blocks = self.structure.blocks
+        if blocks.widest == 1 or not len(index):
+            return start
+        counts = (blocks.width[index] - 1) * (index != PADDING)
+        ends = counts.cumsum()
+
+        def batch(count: Array, so_far: T) -> T:
+            at = count * PAIRS_PER_BATCH + np.arange(PAIRS_PER_BATCH)
+            owner = (at[:, None] >= ends).sum(1).clip(max=len(index) - 1)
+            one, step = index[owner], 1 + at - (ends - counts)[owner]
+            other = blocks.start[one] + (one - blocks.start[one] + step) % blocks.width[one]
+            pairs = _BlockPairs(
+                owner=owner,
+                one=one,
+                other=other,
+                other_changes=_is_among(other, index),
+                other_new=_after(other, local[other], index, new),
+                is_real=at < ends[-1],
+            )
+            return visit(pairs, so_far)
+
+        return repeat(-(-ends[-1] // PAIRS_PER_BATCH), batch, start)
+
+
+def _matches(columns: Int[Array, " m"], index: Int[Array, " b"]) -> Bool[Array, "m b"]:
+    return (columns[:, None] == index) & (index != PADDING)
+
+
+def _is_among(columns: Int[Array, " m"], index: Int[Array, " b"]) -> Bool[Array, " m"]:
+    return _matches(columns, index).any(1)
+
+
+def _after(columns: Array, old: Array, index: Array, new: Array) -> Float[Array, " m"]:
+    """The local scales of these columns, after `local[index] = new`."""
+    matches = _matches(columns, index)
+    return old * ~matches.any(1) + namespace(matches, new).where(matches, new, 0.0).sum(1)

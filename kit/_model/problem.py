@@ -1,0 +1,101 @@
+"""One regression, as arrays on the standardised scale."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.features import Features
+from kit._model.structure import TermStructure
+from kit._model.terms import NO_FACTOR, Terms
+from kit._util.arrays import Array, chunks, padded
+from kit._util.pytree import pytree
+
+
+@pytree
+class DesignMatrix:
+    features: Features
+    unpenalised: Float[Array, "f n"]  # a column of ones, then the covariates
+
+    @property
+    def size(self) -> int:
+        return self.unpenalised.shape[1]
+
+    def take(self, rows: Any) -> "DesignMatrix":
+        return DesignMatrix(
+            features=self.features.of_rows(rows), unpenalised=self.unpenalised[:, rows]
+        )
+
+    def columns(self, terms: Terms) -> Float[np.ndarray, "t n"]:
+        """The explicit column of each term. Do not write to the result."""
+        d = len(self.features)
+        if terms.size == d and terms.is_main.all() and (terms.first == np.arange(d)).all():
+            return self.features[:]  # no copy of what may be gigabytes
+        columns = self._single(terms.first)
+        for factor in terms.factors.T[1:]:
+            is_real = factor != NO_FACTOR
+            columns[is_real] *= self._single(factor[is_real])
+        return columns
+
+    def _single(self, index: np.ndarray) -> Float[np.ndarray, "t n"]:
+        d = len(self.features)
+        columns = self.features[np.where(index < d, index, 0)]
+        columns[index >= d] = self.unpenalised[index[index >= d] - d]
+        return columns
+
+    def combine(self, terms: Terms, coefficients: np.ndarray) -> Float[np.ndarray, " n"]:
+        """Σ coefficient · column."""
+        total = np.zeros(self.size)
+        for chunk in chunks(terms.size, self.size):
+            total += coefficients[chunk] @ self.columns(terms.take(chunk))
+        return total
+
+
+class GaussianData(NamedTuple):
+    """What the Gaussian likelihood sees: row r has noise variance σ² / precision[r]."""
+
+    response: Float[Array, " n"]
+    precision: Float[Array, " n"]
+
+    def padded(self, n: int) -> "GaussianData":
+        """With further rows that have no precision, and so say nothing."""
+        return GaussianData(padded(self.response, n), padded(self.precision, n))
+
+
+@pytree
+class Problem:
+    rows: DesignMatrix
+    observed: GaussianData
+    structure: TermStructure
+
+    @property
+    def unpenalised_terms(self) -> Terms:
+        return Terms.mains(len(self.rows.features) + np.arange(len(self.rows.unpenalised)))
+
+    @property
+    def term_count(self) -> int:
+        structure = self.structure
+        shrunk = len(structure.main_features) + structure.pair_count + int(structure.squared.sum())
+        return len(self.rows.unpenalised) + shrunk
+
+    def all_terms(self) -> Terms:
+        """Unpenalised columns, main effects, then products. Only for problems with few terms.
+
+        Saved coefficients are in this order, so it is part of the file format.
+        """
+        return Terms.join(
+            self.unpenalised_terms,
+            Terms.mains(self.structure.main_features),
+            self.structure.products_among(np.arange(len(self.rows.features))),
+        )
+
+    def padded(self) -> "Problem":
+        """In the shape that programs are compiled for. The likelihood stays the same, as long as
+        the further columns' scales are zero."""
+        features = self.rows.features.with_padding()
+        d, n = features.shape
+        return Problem(
+            rows=DesignMatrix(features=features, unpenalised=padded(self.rows.unpenalised, n)),
+            observed=self.observed.padded(n),
+            structure=self.structure.padded(d),
+        )

@@ -1,0 +1,156 @@
+"""Which terms the model has, and which columns share a local scale."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from kit._model.terms import Terms
+from kit._util.arrays import PADDING, Array, namespace, padded
+from kit._util.pytree import pytree, static
+
+
+@pytree
+class Blocks:
+    """A partition of the columns into runs of neighbours. A run goes by its first column."""
+
+    start: Int[Array, " d"]  # of each column's run
+    width: Int[Array, " d"]
+    is_first: Bool[Array, " d"]
+    widest: int = static()
+
+    @classmethod
+    def of(cls, labels: Int[np.ndarray, " d"]) -> "Blocks":
+        """Columns with the same label, which must be neighbours."""
+        _, start, which, width = np.unique(
+            labels, return_index=True, return_inverse=True, return_counts=True
+        )
+        is_first = start[which] == np.arange(len(labels))
+        return cls(
+            start=start[which], width=width[which], is_first=is_first, widest=int(width.max())
+        )
+
+    def members(self, index: Int[Array, "..."]) -> Int[Array, "... widest"]:
+        """All the columns of these columns' runs, padded."""
+        if self.widest == 1:
+            return index[..., None]
+        step = np.arange(self.widest)
+        is_member = (index != PADDING)[..., None] & (step < self.width[index][..., None])
+        return namespace(is_member).where(is_member, self.start[index][..., None] + step, PADDING)
+
+    def spread(self, index: Int[Array, " b"], values: Float[Array, " b"]) -> tuple[Array, Array]:
+        """The columns of these runs, and for each the value of its run."""
+        return self.members(index).ravel(), values.repeat(self.widest)
+
+    def totals(self, values: Float[np.ndarray, " d"]) -> Float[np.ndarray, " d"]:
+        """Each run's sum at its first column, and zeros at the others."""
+        return np.bincount(self.start, values, len(values))
+
+    def padded(self, d: int) -> "Blocks":
+        start = np.append(self.start, np.arange(len(self.start), d))
+        width, is_first = padded(self.width, d, 1), padded(self.is_first, d, True)
+        return replace(self, start=start, width=width, is_first=is_first)
+
+
+@pytree
+class TermStructure:
+    """Columns of one role have the same partners, but two columns of one block form no pair."""
+
+    role: Int[Array, " d"]
+    squared: Bool[Array, " d"]
+    blocks: Blocks  # such as the indicators of one category
+    scales: Blocks  # the columns that share a local scale; no two of them form a pair
+    has_main: tuple[bool, ...] = static()  # by role
+    pairs_with: tuple[tuple[bool, ...], ...] = static()
+    has_squares: bool = static()
+
+    @classmethod
+    def build(
+        cls,
+        *,
+        left: Bool[np.ndarray, " d"],
+        right: Bool[np.ndarray, " d"],
+        main: Bool[np.ndarray, " d"],
+        squared: Bool[np.ndarray, " d"],
+        block: Int[np.ndarray, " d"],
+        scale: Int[np.ndarray, " d"] | None = None,
+    ) -> "TermStructure":
+        """Pairs join a `left` and a `right` column. By default each column has its own scale.
+
+        The columns of one block share their `left`, `right` and `main`.
+        """
+        roles, role = np.unique(np.column_stack([left, right, main]), axis=0, return_inverse=True)
+        is_left, is_right, has_main = roles.T
+        pairs_with = np.outer(is_left, is_right) | np.outer(is_right, is_left)
+        return cls.of_roles(
+            role=role.ravel(),
+            has_main=has_main.tolist(),
+            pairs_with=pairs_with.tolist(),
+            squared=squared,
+            block=block,
+            scale=np.arange(len(block)) if scale is None else scale,
+        )
+
+    @classmethod
+    def of_roles(
+        cls,
+        *,
+        role: Int[np.ndarray, " d"],
+        has_main: list[bool],
+        pairs_with: list[list[bool]],
+        squared: Bool[np.ndarray, " d"],
+        block: Int[np.ndarray, " d"],
+        scale: Int[np.ndarray, " d"],
+    ) -> "TermStructure":
+        # A block matters only where its columns would otherwise pair with each other.
+        own = np.arange(len(role))
+        block = np.where(np.diagonal(pairs_with)[role], Blocks.of(block).start, own)
+        return cls(
+            role=role,
+            squared=np.asarray(squared),
+            blocks=Blocks.of(block),
+            scales=Blocks.of(scale),
+            has_main=tuple(has_main),
+            pairs_with=tuple(map(tuple, pairs_with)),
+            has_squares=bool(squared.any()),
+        )
+
+    def padded(self, d: int) -> "TermStructure":
+        return replace(
+            self,
+            role=padded(self.role, d),
+            squared=padded(self.squared, d),
+            blocks=self.blocks.padded(d),
+            scales=self.scales.padded(d),
+        )
+
+    @property
+    def pair_count(self) -> int:
+        """How many pairs of two different columns exist."""
+        counts = np.bincount(self.role, minlength=len(self.has_main))
+        allowed = np.array(self.pairs_with, int)
+        within_blocks = (self.blocks.width - 1).sum()
+        return int(counts @ allowed @ counts - counts @ allowed.diagonal() - within_blocks) // 2
+
+    @property
+    def main_features(self) -> Int[np.ndarray, " m"]:
+        return np.flatnonzero(np.array(self.has_main)[self.role])
+
+    def exists(self, one: Int[Array, "..."], other: Int[Array, "..."]) -> Bool[Array, "..."]:
+        """Whether the product of two columns is a term; the indices broadcast."""
+        xp, start = namespace(self.role), self.blocks.start
+        one, other = xp.asarray(one), xp.asarray(other)
+        paired = xp.array(self.pairs_with)[self.role[one], self.role[other]]
+        return xp.where(one == other, self.squared[one], paired & (start[one] != start[other]))
+
+    def products_among(self, features: Int[np.ndarray, " m"]) -> Terms:
+        """Every pair and square that these features form."""
+        features = np.unique(features)
+        of_role = [features[self.role[features] == role] for role in range(len(self.has_main))]
+        squares = features[self.squared[features]]
+        found = [Terms.products(squares, squares)]
+        for a, b in np.argwhere(np.triu(self.pairs_with)):
+            one, other = (g.ravel() for g in np.meshgrid(of_role[a], of_role[b], indexing="ij"))
+            keep = self.exists(one, other) & ((one < other) | (a != b))
+            found.append(Terms.products(one[keep], other[keep]))
+        return Terms.join(*found)

@@ -1,0 +1,30 @@
+"""The shares of the response's variance."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.covariance import part_names
+from kit._posterior.stream import TABLE_DRAWS, Stream
+
+VARIANCE_DRAWS = 400
+
+
+def variance_shares(stream: Stream) -> dict[str, Float[np.ndarray, " draws"]]:
+    """Of each part of the covariance, and of the noise. Each draw's shares add up to 1."""
+    limit, names = TABLE_DRAWS if stream.has_coefficients else VARIANCE_DRAWS, part_names()
+    if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
+        stream = replace(stream, traces=stream.traces * 100)
+    draws = stream.sample(lambda each: each.variance_components(), 0, limit)
+    *variances, whole = draws.reshape(-1, len(names) + 1).T
+    parts = dict(zip(names, variances, strict=True))
+    if len(stream.problem.rows.unpenalised) == 1:  # the intercept varies by rounding alone
+        parts["covariates"] = np.zeros_like(whole)
+    noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
+    distribution, outcome = stream.distribution(limit), stream.model.outcome
+    if distribution is not None and outcome is not None:
+        noise = np.ravel(distribution.link_variance(outcome.values))
+    explained, total = whole / (whole + noise), sum(parts.values())
+    shares = {name: explained * part / total for name, part in parts.items()}
+    return shares | {"noise": 1 - explained}

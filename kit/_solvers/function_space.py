@@ -1,0 +1,86 @@
+"""The marginal likelihood in function space: y ~ N(0, K), at N³ an evaluation whatever D is."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kit._model.covariance import Covariance
+from kit._model.covariance.interactions import PowerSums
+from kit._model.covariance.noise import with_noise
+from kit._model.parameters import Globals
+from kit._model.problem import GaussianData, Problem
+from kit._solvers.base import Gradient
+from kit._solvers.factors import KernelFactor
+from kit._solvers.function_conditional import FunctionConditioner
+from kit._util.arrays import Array
+from kit._util.pytree import pytree, static
+
+
+@pytree
+class FunctionSpace:
+    """A `Likelihood` of the padded problem, whose cache is the `PowerSums`."""
+
+    covariance: Covariance
+    observed: GaussianData
+    is_rough: bool = static()
+
+    @classmethod
+    def build(cls, problem: Problem) -> "FunctionSpace":
+        padded = problem.padded()
+        covariance = Covariance.between(padded.structure, padded.rows, padded.rows)
+        return cls(covariance=covariance, observed=padded.observed, is_rough=False)
+
+    def with_data(self, observed: GaussianData) -> "FunctionSpace":
+        return replace(self, observed=observed.padded(len(self.observed.response)))
+
+    def roughly(self) -> "FunctionSpace":
+        return replace(self, is_rough=True)
+
+    @property
+    def width(self) -> int:
+        return len(self.covariance.interactions.left)
+
+    def empty(self) -> PowerSums:
+        return self.covariance.interactions.empty()
+
+    def change(self, cache: PowerSums, local: Array, index: Array, new: Array) -> PowerSums:
+        return self.covariance.interactions.change(cache, local, index, new)
+
+    def add_head(self, tail: PowerSums, local: Array, index: Array, new: Array) -> PowerSums:
+        return self.covariance.interactions.add_head(tail, local, index, new)
+
+    def factor(self, cache: PowerSums, scales: Globals) -> KernelFactor:
+        return KernelFactor(self.covariance.matrix(cache, scales), self.observed, scales.sigma)
+
+    def blank_memo(self) -> None:
+        return None
+
+    def log_density(self, cache: PowerSums, scales: Globals, memo: None) -> tuple[Array, None]:
+        return self.factor(cache, scales).log_density, None
+
+    def head_gradient(
+        self, tail: PowerSums, local: Array, head: Array, new: Array, scales: Globals, memo: Any
+    ) -> Gradient:
+        import jax
+
+        sums = self.add_head(tail, local, head, new)
+        factor = self.factor(sums, scales)
+        with jax.default_matmul_precision("highest"):  # a GPU would otherwise round float32 further
+            grad_K = factor.gradient(np.float32 if self.is_rough else np.float64)
+
+        def along_gradient(scales: Globals) -> Array:
+            matrix = self.covariance.matrix(sums, scales)
+            return (grad_K * with_noise(matrix, scales.sigma, self.observed.precision)).sum()
+
+        return Gradient(
+            value=factor.log_density,
+            by_scales=jax.grad(along_gradient)(scales),
+            by_head=self.covariance.interactions.gradient(sums, scales, grad_K, local, head, new),
+        )
+
+    def residual(self, problem: Problem, factor: KernelFactor) -> np.ndarray:
+        return factor.solution[: problem.rows.size]
+
+    def conditioner(self, problem: Problem, small: float) -> FunctionConditioner:
+        return FunctionConditioner(problem, small)
