@@ -13,7 +13,7 @@ import pandas as pd
 import workloads
 from measure import Row, options, record
 
-TURNS = 5
+TURNS = 3
 
 
 def run(python: str, case: str) -> Row:

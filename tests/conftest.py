@@ -13,7 +13,8 @@ def pytest_configure(config):
     if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_mcmc/config.py
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
-    os.environ.setdefault("PJRT_NPROC", "1")  # the workers already fill the cores
+    for threads in ("PJRT_NPROC", "OPENBLAS_NUM_THREADS"):  # the workers already fill the cores
+        os.environ.setdefault(threads, "1")
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
