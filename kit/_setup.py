@@ -127,7 +127,7 @@ class Model:
 def build_sampler(settings: Settings, model: Model) -> Sampler:
     """This is where JAX is first imported."""
     setup = model.setup
-    if model.likelihood is None:
+    if model.likelihood is None or setup.selection is None:
         from kit._reference.chain import ExplicitSampler
 
         return ExplicitSampler(model.problem, model.prior, setup.warmup, model.outcome)
@@ -142,7 +142,7 @@ def build_sampler(settings: Settings, model: Model) -> Sampler:
     informed_flips = bool(local_moves and has_tail and setup.solver is Solver.KERNEL)
     surrogates = Surrogates()
     if local_moves:
-        surrogates = Surrogates.worth_trying(model.likelihood, model.scorer)
+        surrogates = Surrogates.worth_trying(model.likelihood, model.scorer, setup.selection.terms)
     parts: dict[str, Any] = {
         "likelihood": model.likelihood,
         "prior": model.prior,

@@ -226,7 +226,13 @@ class MarginalSampler:
     def _adapt(self, state: ChainState, info: SweepInfo) -> ChainState:
         state.gradients.add(info.of_head[-1], state.moves.head, self.prior, self.problem.rows.size)
         if state.surrogate_acceptance < self.surrogates.least_acceptance:
-            state = replace(state, surrogate=state.surrogate + 1, surrogate_acceptance=1.0)
+            state = replace(
+                state,
+                surrogate=state.surrogate + 1,
+                surrogate_acceptance=1.0,
+                # A poor surrogate's gradients say little about the posterior's curvature.
+                gradients=GradientSums.blank(self.prior, len(state.point.local)),
+            )
         return replace(state, moves=state.moves.adapted(info, Warmup(state.sweeps, self.warmup)))
 
     def _tune(self, state: ChainState) -> ChainState:

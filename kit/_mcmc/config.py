@@ -75,7 +75,8 @@ MAX_LOG_ODDS = 3.0  # keeps one overrated feature from taking every proposal
 
 # Delayed acceptance
 SURROGATE_SIZES = (160, 400)  # terms; warm-up goes on to the next if too many proposals fail
-SMALL_SURROGATE, FEW_FEATURES = 48, 200  # with more features, that leaves out too much to pay
+# With more features or more clear effects, so few terms leave out too much, and mislead warm-up.
+SMALL_SURROGATE, FEW_FEATURES, FEW_EFFECTS = 48, 200, 12
 SURROGATE_SAVING = 2.4  # how much smaller its matrix must be, to pay for choosing its terms
 RANKING_COST = 250  # of one scale, in units in which a factorisation costs its side cubed
 FEATURES_PER_HUB = 5  # the largest fifth of its features are paired with all the others

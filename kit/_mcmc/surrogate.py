@@ -172,14 +172,16 @@ class Surrogates:
     least_acceptance: float = config.CHEAP_ACCEPTANCE
 
     @classmethod
-    def worth_trying(cls, likelihood: Likelihood, scorer: Scorer) -> "Surrogates":
+    def worth_trying(cls, likelihood: Likelihood, scorer: Scorer, found: Terms) -> "Surrogates":
+        """`found` are the terms of forward selection."""
         rows = scorer.problem.rows
         side, d = min(rows.size, scorer.problem.term_count), len(rows.features)
         is_approximate = isinstance(likelihood, WeightSpace) and likelihood.weak_terms is not None
         if is_approximate or side**3 < config.RANKING_COST * d:
             return cls()
         is_cheap = side <= config.CHEAP_SIDE
-        small = [config.SMALL_SURROGATE] * (is_cheap and d <= config.FEW_FEATURES)
+        is_simple = d <= config.FEW_FEATURES and found.size <= config.FEW_EFFECTS
+        small = [config.SMALL_SURROGATE] * (is_cheap and is_simple)
         most = side / config.SURROGATE_SAVING - len(rows.unpenalised)
         sizes = [size for size in (*small, *config.SURROGATE_SIZES) if size <= most]
         return cls(
