@@ -70,7 +70,7 @@ def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
     sizes = []
     for mains in (1, 4):
         problem = prepare(
-            *kit.datasets.simulate(80, 6, mains=mains, pairs=(), noise=0.3)[:2]
+            *kit.datasets.simulate(80, 11, mains=mains, pairs=(), noise=0.3)[:2]
         ).problem
         sampler = sampler_for(problem, warmup=150)
         state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 151)

@@ -144,6 +144,9 @@ def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> t
     needed = 0 if is_too_soon else needed
     needed = max(min(needed, scale_count), least_slots)
     slots = next((size for size in config.HEAD_SLOTS if size >= needed), config.HEAD_SLOTS[-1])
+    # A tail of a few tiny scales is hardly ever renewed, and would pin τ₁.
+    if slots == config.HEAD_SLOTS[-1] and slots < scale_count <= 2 * min(wanted, slots):
+        slots = padded_columns(scale_count)
     return scale_count if scale_count <= slots else min(wanted, slots), slots
 
 
