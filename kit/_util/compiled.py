@@ -1,6 +1,6 @@
 """`jax.jit` that keeps the programs of only the last few shapes.
 
-A shape's programs take about 50 MB and 900 memory maps, and Linux allows a process 65,530 maps.
+A shape's programs take tens of megabytes and hundreds of memory maps, and Linux allows a process 65,530 maps.
 Each shape gets a jitted function of its own, which JAX forgets once nothing refers to it. So the
 caller's own compiled functions are never touched.
 """
