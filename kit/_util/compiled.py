@@ -1,8 +1,8 @@
 """`jax.jit` that keeps the programs of only the last few shapes.
 
-A shape's programs take tens of megabytes and hundreds of memory maps, and Linux allows a process 65,530 maps.
-Each shape gets a jitted function of its own, which JAX forgets once nothing refers to it. So the
-caller's own compiled functions are never touched.
+A shape's programs take tens of megabytes and hundreds of memory maps, and Linux allows a process
+65,530 maps. Each shape gets a jitted function of its own, which JAX forgets once nothing refers to
+it. So the caller's own compiled functions are never touched.
 """
 
 import threading
