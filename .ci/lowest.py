@@ -36,6 +36,13 @@ pd.testing.assert_frame_equal(kit.load("fit.nc").predict(table), fit.predict(tab
 for name in kit.plots.__all__:
     getattr(kit.plots, name)(fit).figure.savefig(f"{name}.png")
 
+random = [kit.Random("id", slopes=["x1"]), kit.Kinship(np.eye(100) + 0.5)]
+options = {"curves": ["x0"], "contrasts": "sum", "random": random, "method": "map"}
+mixed = kit.fit(table.assign(id=np.arange(100) // 5), y, **options, progress=False)
+mixed.save("fit.nc")
+assert kit.load("fit.nc").findings()["selected"].any() and len(mixed.random_effects("id")) == 40
+assert np.isfinite(mixed.loo_predict("id")).all() and len(mixed.effect(("x0", "site"))) == 50
+
 kit.fit(table, y, method="explicit", **short | {"chains": 1, "warmup": 10})  # NumPyro
 assert KITRegressor(method="map").fit(table, y).score(table, y) > 0.8
 with Client(processes=False, dashboard_address=None), joblib.parallel_config(backend="dask"):

@@ -1,5 +1,5 @@
-"""What does each move buy? One chain runs with every move, and again without one, on data of the
-kind that the move is meant for.
+"""What does each move buy? Two chains run with every move, and again without one, on data of the
+kind that the move is meant for. It takes two to see what never moves within a chain.
 
 The measure is the effective sample size of the slowest of σ, τ₁, τ₂ and the scales of the first
 five features, for each second of processor time spent on kept draws. Compiling does not count.
@@ -22,7 +22,7 @@ from kit._mcmc import config
 from kit._mcmc.moves import local
 from kit._util.threads import one_blas_thread
 
-DRAWS = 400
+CHAINS, DRAWS = 2, 400
 DATA = {
     "sparse": {"n": 200, "d": 1_000},
     "narrow": {"n": 200, "d": 50},
@@ -37,22 +37,18 @@ VARIANTS = {
     "no_flip": (["Flip"], {}),
     "no_pair_flip": (["PairFlip"], {}),
     "no_swap": (["Swap"], {}),
-    "no_rescale": (["Rescale"], {}),
     "no_refresh": ([], {"REFRESHES": 0}),
-    "one_refresh": ([], {"REFRESHES": 1}),
-    "three_refreshes": ([], {"SHORT_TAIL": 0}),
     "no_surrogate": ([], {"FEW_FEATURES": 0}),
     "informed_flips": ([], {"DRAWS_BEFORE_INFORMED_FLIPS": 0}),
     "small_head": ([], {"HEAD_SLOTS": (32,)}),
-    "small_head_no_walk": (["RandomWalk"], {"HEAD_SLOTS": (32,)}),
 }
 COMPARED = {
-    "sparse": ["no_rescale", "no_refresh", "one_refresh"],
-    "narrow": ["no_surrogate", "three_refreshes"],
+    "sparse": ["no_refresh"],
+    "narrow": ["no_surrogate"],
     "faint": ["no_flip", "informed_flips"],
     "lone_pair": ["no_pair_flip"],
     "correlated": ["no_swap"],
-    "dense": ["small_head", "small_head_no_walk"],
+    "dense": ["small_head"],
 }
 
 
@@ -67,12 +63,12 @@ def measure(data: str, variant: str, rng: np.random.Generator, quick: bool) -> S
         found, is_main = sampler.selection, sampler.selection.terms.is_main
         found = found._replace(terms=found.terms.take(is_main), effects=found.effects[is_main])
         sampler = replace(sampler, selection=found)
-        state, _ = sampler.advance(sampler.start(rng), sampler.warmup + 1)
+        states = [sampler.advance(sampler.start(rng), sampler.warmup + 1)[0] for _ in range(CHAINS)]
         began = time.process_time()
-        _, trace = sampler.advance(state, 20 if quick else DRAWS)
+        traces = [sampler.advance(state, 20 if quick else DRAWS)[1] for state in states]
         seconds = time.process_time() - began
-    logs = watched_logs(trace)
-    ess, is_on = worst_ess(logs[None]), np.exp(logs[:, 3:]) > config.THRESHOLD_Z / len(y) ** 0.5
+    logs = np.array([watched_logs(trace) for trace in traces])
+    ess, is_on = worst_ess(logs), np.exp(logs[..., 3:]) > config.THRESHOLD_Z / len(y) ** 0.5
     return {variant: {"ess": ess, "ess a second": ess / seconds, "found": is_on.mean()}}
 
 

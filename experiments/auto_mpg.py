@@ -1,6 +1,7 @@
 """Find what decides a car's fuel economy, among its real columns and 100 columns of noise.
 
-Fits the Auto MPG cars with pairs and without, and compares the two on cars that neither saw.
+Fits the Auto MPG cars with pairs, without them, and with curves, and compares the three on cars
+that none of them saw.
 """
 
 import argparse
@@ -14,6 +15,12 @@ import kit
 
 RESPONSE = "mpg"
 NOISE_COLUMNS, HELD_OUT_SHARE = 100, 0.2
+CURVED = ["displacement", "horsepower", "weight", "acceleration", "year"]
+MODELS: dict[str, dict[str, Any]] = {
+    "With pairs": {},
+    "Main effects only": {"pairs": False},
+    "With curves": {"curves": CURVED},
+}
 
 
 def cars_with_noise(rng: np.random.Generator, columns: int = NOISE_COLUMNS) -> pd.DataFrame:
@@ -26,8 +33,8 @@ def cars_with_noise(rng: np.random.Generator, columns: int = NOISE_COLUMNS) -> p
 
 
 def selected_noise(fit: kit.Fit) -> set[str]:
-    found = fit.groups().query("selected")
-    members = (name for group in [*found["members_a"], *found["members_b"]] for name in group)
+    found = fit.findings().query("selected")
+    members = (name for sides in found["members"] for side in sides for name in side)
     return {name for name in members if name.startswith("noise_")}
 
 
@@ -37,9 +44,18 @@ def scores(fit: kit.Fit, held_out: pd.DataFrame) -> dict[str, Any]:
     return {
         "RMSE (mpg)": round(((observed - predicted["mean"]) ** 2).mean() ** 0.5, 2),
         "in 95% interval": f"{covered.mean():.0%}",
-        "findings": fit.groups()["selected"].sum(),
+        "findings": fit.findings()["selected"].sum(),
         "noise columns selected": len(selected_noise(fit)),
     }
+
+
+def curves(fit: kit.Fit, training: pd.DataFrame) -> str:
+    """Each selected curve, at five quantiles of its feature."""
+    found = fit.findings().query("selected and shape == 'curve'")
+    names = [name for name, *others in found["features"] if not others]
+    quantiles = training[names].quantile([0.05, 0.25, 0.5, 0.75, 0.95], interpolation="nearest")
+    tables = (fit.effect(name, at=quantiles[name]).round(1) for name in names)
+    return "\n\n".join(table.to_string(index=False) for table in tables)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -53,10 +69,11 @@ def main(arguments: list[str] | None = None) -> None:
     held_out = cars.sample(frac=HELD_OUT_SHARE, random_state=rng)
     training, method = cars.drop(held_out.index), "map" if options.quick else "auto"
     results = {}
-    for name, pairs in (("With pairs", True), ("Main effects only", False)):
-        fit = kit.fit(training, RESPONSE, pairs=pairs, method=method, seed=options.seed)
+    for name, model in MODELS.items():
+        fit = kit.fit(training, RESPONSE, **model, method=method, seed=options.seed)
         print(f"{name}\n{'=' * len(name)}\n{fit}\n", flush=True)
         results[name] = scores(fit, held_out)
+    print(f"What each curve adds to mpg, with its 95% interval:\n{curves(fit, training)}\n")
     print(f"On {len(held_out)} held-out cars:")
     print(pd.DataFrame.from_dict(results, orient="index").to_string())
 

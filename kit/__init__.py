@@ -1,6 +1,7 @@
 """Bayesian discovery of pairwise interactions in high dimensions."""
 
 from kit import datasets, linear, plots
+from kit._data.random import Kinship, Random
 from kit._data.roles import Between
 from kit._errors import ConvergenceWarning, InputError, Interrupted
 from kit._fit import fit
@@ -16,6 +17,8 @@ __all__ = [
     "Horseshoe",
     "InputError",
     "Interrupted",
+    "Kinship",
+    "Random",
     "RegularizedHorseshoe",
     "Ridge",
     "datasets",

@@ -22,8 +22,7 @@ from kit._methods import Settings, check_jobs
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.priors import Prior
 from kit._posterior.posterior import Posterior
-from kit._posterior.stream import Stream
-from kit._results.fit import Fit, checked, interrupted
+from kit._results.fit import Fit, checked, interrupted, posterior_of
 from kit._results.naming import TermNames
 from kit._run import Run, Runner, rounds
 from kit._setup import Model, Setup, build_sampler
@@ -43,6 +42,9 @@ def fit(
     prior: Prior | None = None,
     pairs: bool | Between = True,
     squares: bool = False,
+    curves: Any = False,
+    contrasts: str = "treatment",
+    random: Any = None,
     covariates: Any = (),
     precision_weights: Any = None,
     offset: Any = None,
@@ -65,7 +67,7 @@ def fit(
 
     Args:
         X: A 2-D array, a SciPy sparse matrix, or a pandas or Polars frame. An array's columns are
-            named `x0`, `x1`, …. A category becomes an indicator for each level but the first.
+            named `x0`, `x1`, …. Categories become indicators, as `contrasts` says.
         y: The response. It, `precision_weights`, `offset` and `trials` may name a frame's columns.
         features: The columns to use; by default, all that have no other role.
         family: The distribution of y: "gaussian"; "student_t", which resists outliers;
@@ -74,6 +76,13 @@ def fit(
             default otherwise; or `kit.Ridge()`.
         pairs: False for main effects only; `kit.Between(left, right)` for only those pairs.
         squares: Also each feature's square.
+        curves: True lets every feature with at least 8 distinct values have a curved effect, alone
+            and in pairs. A list allows only those named, and gives a named covariate an unshrunk
+            curve. Beyond the training range, a curve goes on as a straight line.
+        contrasts: "treatment" measures a category's levels from the first. "sum" gives every level
+            an effect, around their mean and under one scale, so that their order does not matter.
+        random: For related rows: a column's name, for an intercept for each of its levels; a
+            `kit.Random`; a `kit.Kinship`; or a list of these.
         covariates: Columns whose main effects are always in, and never shrunk.
         precision_weights: A row of weight w has noise variance σ²/w. Gaussian only.
         offset: Added to the linear predictor. For counts, the log of each row's exposure.
@@ -122,6 +131,9 @@ def fit(
         family=family,
         pairs=pairs,
         squares=squares,
+        curves=curves,
+        contrasts=contrasts,
+        random=random,
         covariates=covariates,
         precision_weights=precision_weights,
         offset=offset,
@@ -216,8 +228,7 @@ class _Fitting:
     def _posterior(self, run: Run) -> Posterior:
         """That of the last run judged is kept, or the `Fit` would compute it again."""
         if self.judged is None or self.judged[0] is not run:
-            stream = Stream(self.model, run.kept, self.n_jobs, self.design.rotation)
-            self.judged = run, Posterior(stream)
+            self.judged = run, posterior_of(self.design, self.model, run, self.n_jobs)
         return self.judged[1]
 
 

@@ -10,6 +10,7 @@ from kit._data.names import check_option
 from kit._errors import InputError
 from kit._model.families import FAMILIES
 from kit._model.priors import Prior
+from kit._model.random_effects import RandomTerm, split_absorbed
 from kit._run import draw_cap
 from kit._search.active_set import ACTIVE_TERMS
 from kit._util.memory import allowance
@@ -98,14 +99,28 @@ class Settings:
         return METHODS[self.method]
 
     def admit(
-        self, rows: int, features: int, terms: int, family: str = "gaussian", qr: bool = False
+        self,
+        rows: int,
+        features: int,
+        terms: int,
+        family: str = "gaussian",
+        qr: bool = False,
+        has_blocks_or_random: bool = False,
+        random: tuple[RandomTerm, ...] = (),
     ) -> None:
         """Refuse a shape that is past the method's limits or the process's memory."""
         method = self.chosen_method
+        dense = random if method.solver is Solver.EXPLICIT else split_absorbed(random)[0]
+        terms += sum(each.size for each in dense)
         if qr and method.solver is Solver.ACTIVE:
             raise InputError(
                 'with qr=True every effect depends on many columns of Q, and method="active" '
                 'takes most of them to be unrelated. Use method="auto".'
+            )
+        if has_blocks_or_random and method.solver is Solver.ACTIVE:
+            raise InputError(
+                'method="active" takes most terms to be unrelated, which those of curves=, '
+                'contrasts="sum" and random= are not. Use method="auto".'
             )
         if qr and terms > MAX_TERMS:
             raise InputError(
@@ -114,6 +129,8 @@ class Settings:
             )
         exact = terms <= MAX_TERMS or rows <= MAX_KERNEL_ROWS
         instead = 'method="auto"' if exact else 'method="active", which is approximate'
+        if has_blocks_or_random and not exact:
+            instead = "fewer rows, features, curves or levels"
         for what, count, limit in (
             ("rows", rows, method.max_rows),
             ("features", features, method.max_features),
@@ -133,7 +150,10 @@ class Settings:
                 f"{MAX_TERMS:,} terms, and this model has {rows:,} rows and {terms:,} terms. "
                 f"Use {instead}."
             )
-        needed, available = self._working_bytes(rows, features, terms, family), allowance()
+        needed, available = (
+            self._working_bytes(rows, features, terms, family, bool(random)),
+            allowance(),
+        )
         if needed > available.size:
             remedy = "Raise that limit, or use" if available.limit else "Use"
             raise InputError(
@@ -142,10 +162,13 @@ class Settings:
                 'chains; with many rows, method="active" needs the least.'
             )
 
-    def _working_bytes(self, rows: int, features: int, terms: int, family: str) -> int:
+    def _working_bytes(
+        self, rows: int, features: int, terms: int, family: str, has_random: bool
+    ) -> int:
         solver = self.chosen_method.solver_for(rows, terms)
         side = {Solver.KERNEL: rows, Solver.ACTIVE: ACTIVE_TERMS}.get(solver, min(rows, terms))
         data = 3 * rows * (terms if solver is Solver.EXPLICIT else features)
+        data += rows * side * has_random  # a matrix of the kernel's, or every term's column
         if not FAMILIES[family].is_conjugate and self.chosen_method.has_latent_values:
             draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)
             keeps_columns = solver is Solver.WEIGHT_SPACE

@@ -5,13 +5,12 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from kit._mcmc.sampler import Sampler
 from kit._mcmc.trace import Trace
 from kit._methods import Settings, Solver
 from kit._model.families.base import Outcome
-from kit._model.problem import Problem
+from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
 from kit._search.active_set import Split, active_likelihood, split_terms
 from kit._search.forward_selection import Selection, forward_selection
@@ -19,9 +18,10 @@ from kit._search.initial_fit import InitialFit, fit_initial
 from kit._search.pair_scan import Watch, unwatched
 from kit._search.scores import Scorer
 from kit._solvers.base import Conditioner, Likelihood
+from kit._solvers.basis import Basis
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.sampled import SampledConditioner
-from kit._solvers.weight_space import WeightSpace, inner_products
+from kit._solvers.weight_space import WeightSpace
 
 
 class Route(Enum):
@@ -52,7 +52,8 @@ class Setup(NamedTuple):
         watch: Watch = unwatched,
     ) -> "Setup":
         method, prior = settings.chosen_method, ScalePrior.resolve(settings.prior, problem, outcome)
-        solver = method.solver_for(problem.rows.size, problem.term_count)
+        rows = problem.rows
+        solver = method.solver_for(rows.size, problem.term_count + rows.dense_random_count)
         found, initial_fit = (
             (None, None) if outcome is None else fit_initial(problem, outcome, watch)
         )
@@ -82,11 +83,11 @@ class Model:
     scorer: Scorer  # of the problem, which for a family has the initial fit's working data
     outcome: Outcome | None
     likelihood: Likelihood | None  # the explicit reference has its own
-    columns: Float[np.ndarray, "p n"] | None  # of every term, for a family in weight space
+    basis: Basis | None  # for a family in weight space
 
     @classmethod
     def build(cls, setup: Setup, problem: Problem, outcome: Outcome | None = None) -> "Model":
-        problem, columns = _with_working_data(problem, setup.initial_fit), None
+        problem, basis = _with_working_data(problem, setup.initial_fit), None
         if outcome is not None and setup.initial_fit is not None:
             outcome = replace(outcome, parameter=setup.initial_fit.parameter)
         likelihood: Likelihood | None
@@ -99,15 +100,13 @@ class Model:
         elif setup.route is Route.DIRECT:
             likelihood = WeightSpace.build(problem, problem.all_terms())
         else:
-            columns = problem.rows.columns(problem.all_terms())
-            statistics = inner_products(problem.all_terms(), columns, problem.observed)
+            basis = Basis.of(problem.rows, problem.all_terms())
+            statistics = basis.inner_products(problem.observed)
             likelihood = WeightSpace(
                 statistics=statistics, feature_count=len(problem.rows.features)
             )
         scorer = Scorer.build(problem)
-        return cls(
-            setup=setup, scorer=scorer, outcome=outcome, likelihood=likelihood, columns=columns
-        )
+        return cls(setup=setup, scorer=scorer, outcome=outcome, likelihood=likelihood, basis=basis)
 
     @property
     def problem(self) -> Problem:
@@ -117,8 +116,19 @@ class Model:
     def prior(self) -> ScalePrior:
         return self.setup.prior
 
+    def with_gaussian_data(self, observed: GaussianData) -> "Model":
+        """The same scales and terms, with the coefficients integrated out given these data."""
+        problem = replace(self.problem, observed=observed)
+        likelihood: Likelihood
+        if self.setup.solver is Solver.KERNEL:
+            likelihood = FunctionSpace.build(problem)
+        else:
+            likelihood = WeightSpace.build(problem, problem.all_terms())
+        scorer = self.scorer._replace(problem=problem)
+        return replace(self, scorer=scorer, outcome=None, likelihood=likelihood, basis=None)
+
     def conditioner(self, trace: Trace) -> Conditioner:
-        if self.likelihood is None or self.columns is not None:  # the draws hold the coefficients
+        if self.likelihood is None or self.basis is not None:  # the draws hold the coefficients
             return SampledConditioner(self.problem)
         small = 1 / trace.scales.tau.max() if self.prior.has_locals else np.inf
         return self.likelihood.conditioner(self.problem, small)
@@ -157,7 +167,7 @@ def build_sampler(settings: Settings, model: Model) -> Sampler:
         return MarginalSampler(**parts)
     assert model.outcome is not None
     kind = AugmentedSampler if setup.route is Route.AUGMENTED else CorrectedSampler
-    return kind(**parts, outcome=model.outcome, columns=model.columns)
+    return kind(**parts, outcome=model.outcome, basis=model.basis)
 
 
 def _with_working_data(problem: Problem, initial_fit: InitialFit | None) -> Problem:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 import kit
 from kit._data.counts import read_trials
 from kit._data.names import is_label, listing, warn
+from kit._data.random import parse_random
 from kit._data.table import read_table
 from kit._model.families import FAMILIES
 from kit._model.families.gaussian import Gaussian
@@ -41,6 +42,12 @@ class _Estimator(BaseEstimator):
                 raise kit.InputError(
                     f"{argument} must name a column of X here, since separate values would not "
                     "follow the rows into a fold. Add them to X, and pass that column's name."
+                )
+        for effect in parse_random(options["random"]):
+            if isinstance(effect, kit.Kinship) and effect.is_by_position:
+                raise kit.InputError(
+                    "a kinship array would not follow the rows into a fold. Pass a frame whose "
+                    "labels are those of X's index, or of the column by=."
                 )
         seed = options.pop("random_state")
         if not isinstance(seed, Integral):
@@ -84,6 +91,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         precision_weights: The name of a column of X, so that it follows the rows into each fold.
         offset: Likewise a name. `predict` reads it from the new rows.
         trials: Likewise a name, or one number for all rows. `predict` then gives counts.
+        random: As in `kit.fit`, but a kinship matrix must be a frame with labels.
         random_state: An integer is `kit.fit`'s `seed`. A `RandomState`, or None for NumPy's global
             one, gives a new seed for each fit.
         n_jobs: How many chains run at once; None is one, unless joblib is configured otherwise.
@@ -102,6 +110,9 @@ class KITRegressor(RegressorMixin, _Estimator):
         prior: Prior | None = None,
         pairs: bool | kit.Between = True,
         squares: bool = False,
+        curves: Any = False,
+        contrasts: str = "treatment",
+        random: Any = None,
         covariates: Any = (),
         precision_weights: Any = None,
         offset: Any = None,
@@ -123,6 +134,9 @@ class KITRegressor(RegressorMixin, _Estimator):
         self.prior = prior
         self.pairs = pairs
         self.squares = squares
+        self.curves = curves
+        self.contrasts = contrasts
+        self.random = random
         self.covariates = covariates
         self.precision_weights = precision_weights
         self.offset = offset
@@ -176,6 +190,9 @@ class KITClassifier(ClassifierMixin, _Estimator):
         prior: Prior | None = None,
         pairs: bool | kit.Between = True,
         squares: bool = False,
+        curves: Any = False,
+        contrasts: str = "treatment",
+        random: Any = None,
         covariates: Any = (),
         offset: Any = None,
         event: Any = None,
@@ -195,6 +212,9 @@ class KITClassifier(ClassifierMixin, _Estimator):
         self.prior = prior
         self.pairs = pairs
         self.squares = squares
+        self.curves = curves
+        self.contrasts = contrasts
+        self.random = random
         self.covariates = covariates
         self.offset = offset
         self.event = event

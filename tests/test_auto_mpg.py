@@ -19,29 +19,31 @@ def test_the_cars_have_their_columns_and_a_hundred_of_noise():
 
 
 def test_noise_counts_on_either_side_of_a_selected_finding_and_as_a_stand_in():
-    groups = pd.DataFrame(
-        {
-            "members_a": [("year", "noise_1"), ("weight",), ("noise_3",)],
-            "members_b": [(), ("noise_2",), ()],
-            "selected": [True, True, False],
-        }
-    )
-    assert auto_mpg.selected_noise(SimpleNamespace(groups=lambda: groups)) == {"noise_1", "noise_2"}
+    members = [(("year", "noise_1"),), (("weight",), ("noise_2",)), (("noise_3",),)]
+    found = pd.DataFrame({"members": members, "selected": [True, True, False]})
+    assert auto_mpg.selected_noise(SimpleNamespace(findings=lambda: found)) == {
+        "noise_1",
+        "noise_2",
+    }
 
 
 @pytest.mark.long_run
-def test_both_fits_find_weight_and_year_and_predict_held_out_cars(capsys):
+def test_the_fits_find_weight_and_year_and_predict_held_out_cars(capsys):
     auto_mpg.main(["--quick"])
     output = capsys.readouterr().out
     assert re.findall(r"314 rows, 108 features, ([\d,]+) pairs", output) == ["5,777", "0"]
 
-    with_pairs, without = re.findall(r"Selected .*\n((?:  .*\n)+)", output)
+    with_pairs, without, with_curves = re.findall(r"Selected .*\n((?:  .*\n)+)", output)
     for selected in (with_pairs, without):
         assert re.search(r"^  weight( \(\+\d\))? +-0\.00\d", selected, re.MULTILINE)
         assert re.search(r"^  year +0\.[5-8]", selected, re.MULTILINE)
     assert "×" in with_pairs
     assert "×" not in without
+    assert re.search(r"^  year +curve", with_curves, re.MULTILINE)
+    assert re.search(r"^ *year +mean +lower +upper$", output, re.MULTILINE)
 
-    errors = re.findall(r"(?:pairs|only) +([\d.]+) +\d+%", output.partition("78 held-out")[2])
-    assert len(errors) == 2
+    errors = re.findall(
+        r"(?:pairs|only|curves) +([\d.]+) +\d+%", output.partition("78 held-out")[2]
+    )
+    assert len(errors) == 3
     assert all(2 < float(error) < 4 for error in errors)  # the sd of mpg is 7.8

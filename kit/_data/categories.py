@@ -16,8 +16,17 @@ UNSEEN = -1  # the code of a level that training did not have
 
 
 class Category(NamedTuple):
-    levels: list[str]  # the first is the reference, and has no indicator
+    levels: list[str]
     commonest: int
+    has_reference: bool = True  # the first level, which then has no indicator
+
+    @property
+    def indicated(self) -> range:
+        """The codes of the levels that have an indicator."""
+        return range(self.has_reference, len(self.levels))
+
+    def indicator_names(self, label: Label) -> list[str]:
+        return self.names(label)[self.has_reference :]
 
     def names(self, label: Label) -> list[str]:
         return [f"{label}={level}" for level in self.levels]
@@ -38,7 +47,7 @@ class Category(NamedTuple):
 
 
 def settle_categories(
-    columns: Columns, levels: dict[int, list[str]], used: Bool[np.ndarray, " n"]
+    columns: Columns, levels: dict[int, list[str]], used: Bool[np.ndarray, " n"], contrasts: str
 ) -> dict[int, Category]:
     """Recode, in place, to the levels of the rows used, with the commonest in any gap.
 
@@ -50,7 +59,8 @@ def settle_categories(
         present = used & ~np.isnan(codes)
         seen, recoded, counts = np.unique(codes[present], return_inverse=True, return_counts=True)
         if len(seen) > 1:
-            categories[position] = Category([names[int(c)] for c in seen], int(counts.argmax()))
+            own = [names[int(code)] for code in seen]
+            categories[position] = Category(own, int(counts.argmax()), contrasts == "treatment")
             codes[:] = counts.argmax()
             codes[present] = recoded
     for position, category in categories.items():
@@ -79,7 +89,7 @@ def expanded_names(columns: Columns, categories: dict[int, Category]) -> np.ndar
     names[columns.levels != WHOLE] = [
         name
         for label, category in zip(labels, categories.values(), strict=True)
-        for name in category.names(label)[1:]
+        for name in category.indicator_names(label)
     ]
     if clashes := [name for name, count in Counter([*names, *labels]).items() if count > 1]:
         raise InputError(

@@ -49,14 +49,13 @@ class Columns:
         converted = {position: values[rows] for position, values in self.converted.items()}
         return replace(self, table=table, converted=converted)
 
-    def expand(self, level_counts: dict[int, int]) -> "Columns":
-        """With each category, given by position, as an indicator for each level but the first."""
-        counts = np.zeros(self.table.shape[1], int)
-        counts[list(level_counts)] = list(level_counts.values())
-        counts = counts[self.positions]
-        widths = np.maximum(counts - 1, 1)
-        within = np.arange(widths.sum()) - np.repeat(widths.cumsum() - widths, widths)
-        levels = np.where(np.repeat(counts > 1, widths), within + 1, WHOLE)
+    def expand(self, indicated: dict[int, range]) -> "Columns":
+        """With each category, given by position, as an indicator for each of these levels."""
+        widths, first = np.ones(self.table.shape[1], int), np.full(self.table.shape[1], WHOLE)
+        widths[list(indicated)] = list(map(len, indicated.values()))
+        first[list(indicated)] = [levels.start for levels in indicated.values()]
+        widths, first = widths[self.positions], first[self.positions]
+        levels = np.arange(widths.sum()) - np.repeat(widths.cumsum() - widths - first, widths)
         return replace(self, positions=np.repeat(self.positions, widths), levels=levels)
 
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray]]:

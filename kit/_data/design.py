@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,15 @@ from jaxtyping import Bool, Float
 from scipy.linalg import solve_triangular
 
 from kit._data.categories import expanded_names, settle_categories
-from kit._data.columns import Columns
+from kit._data.columns import WHOLE, Columns
 from kit._data.counts import names_column
+from kit._data.curved_columns import curves_of, find_curved, parse_curves
+from kit._data.curves import CURVES
 from kit._data.encoding import INTERCEPT, Encoding
+from kit._data.groupings import grouping_codes, settle_random, with_random_terms
 from kit._data.missing import Missing, count_missing, find_missing
 from kit._data.names import Label, check_option, listing, pluralise, to_python, warn
+from kit._data.random import Kinship, parse_random
 from kit._data.response import Response
 from kit._data.roles import Request, Roles
 from kit._data.table import Table, read_table
@@ -76,6 +81,9 @@ def prepare(
     family: str = "gaussian",
     pairs: Any = True,
     squares: bool = False,
+    curves: Any = False,
+    contrasts: str = "treatment",
+    random: Any = None,
     covariates: Any = (),
     precision_weights: Any = None,
     offset: Any = None,
@@ -84,13 +92,13 @@ def prepare(
     missing: str = "raise",
     standardize: bool = True,
     qr: bool = False,
-    admit: Callable[[int, int, int], None] = lambda rows, features, terms: None,
+    admit: Callable[..., None] = lambda *shape, **options: None,
 ) -> Design:
     """Check and standardise the arguments of `kit.fit`.
 
     `admit(rows, features, terms)` may raise to refuse a shape. It is called before any value of
     X is read, counting the rows with a y and a category as one feature, and again if
-    indicators add to the count.
+    indicators or curves add to the count, or with the `random` terms.
     """
     check_option("missing", missing, ("raise", "drop", "impute"))
     check_option("squares", squares, (True, False))
@@ -102,50 +110,77 @@ def prepare(
             "qr=True mixes the columns, so their products would be no pairs of your features. "
             "Pass pairs=False and no squares=, or leave qr out."
         )
+    check_option("contrasts", contrasts, ("treatment", "sum"))
+    curves, asked = parse_curves(curves), parse_random(random)
+    _check_combination(curves is not False, contrasts, squares, qr)
+    if not standardize and any(isinstance(each, Kinship) and each.matrix is None for each in asked):
+        raise InputError(
+            "Kinship() is built from the standardised features. Leave standardize=True, or give "
+            "it a matrix."
+        )
+    if curves is not False or contrasts == "sum" or asked:
+        admit = partial(admit, has_blocks_or_random=True)
     table = read_table(X)
     vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
     vectors |= {"trials": trials} if names_column(trials, table) else {}
-    request = Request.parse(features, covariates, pairs, squares, vectors)
+    groupings = tuple(dict.fromkeys(each.by for each in asked if each.by is not None))
+    request = Request.parse(features, covariates, pairs, squares, vectors, groupings)
     response = Response.read(table, y, FAMILIES[family], precision_weights, offset, trials, event)
     admit(int(np.isfinite(response.values).sum()), *request.size(table.shape[1], {}))
 
     table.check_labels()
     roles = request.resolve(table)
     columns, levels = _read_columns(table, np.flatnonzero(roles.main | roles.covariate))
-    missing_values = _unusable_rows(columns, roles, response, missing)
+    missing_values = _unusable_rows(
+        columns, roles, response.vectors | grouping_codes(table, asked), missing
+    )
     used = ~missing_values.rows
     response = response.take(used)
     scaled = response.scale(standardize)
     imputed = count_missing(columns, used) if missing == "impute" else {}
-    categories = settle_categories(columns, levels, used)
-    widths = {table.labels[p]: len(each.levels) - 1 for p, each in categories.items()}
+    categories = settle_categories(columns, levels, used, contrasts)
+    widths = {table.labels[p]: len(each.indicated) for p, each in categories.items()}
+    curved = find_curved(curves, columns, roles, set(categories), used)
+    widths |= {table.labels[p]: 1 + CURVES for p in curved.tolist()}
     if sum(widths.values()) > len(widths):
         admit(int(used.sum()), *request.size(table.shape[1], widths))
 
-    columns = columns.expand({p: len(each.levels) for p, each in categories.items()})
+    columns = columns.expand({p: each.indicated for p, each in categories.items()})
     summary = _summarise(columns, used, response)
     left_out = columns.take(summary.constant).labels
     as_feature = np.flatnonzero(roles.feature[columns.positions] & ~summary.constant)
     as_covariate = np.flatnonzero(roles.covariate[columns.positions] & ~summary.constant)
-    source = columns.positions[as_feature]
-    structure = _structure(roles, source, squares & ~summary.two_valued[as_feature], left_out)
+    lines = columns.take(np.concatenate([as_feature, as_covariate]))
+    feature_columns, covariate_columns = (
+        _sources(columns.take(each)) for each in (as_feature, as_covariate)
+    )
+    repeats = 1 + CURVES * np.isin(columns.positions, curved)
+    as_feature, as_covariate = (each.repeat(repeats[each]) for each in (as_feature, as_covariate))
+    is_summed = (columns.levels != WHOLE) & (contrasts == "sum")
+    # A line has a scale of its own. Its curves share one, and so do the levels of a summed factor.
+    source, is_curve = columns.positions[as_feature], np.diff(as_feature, prepend=-1) == 0
+    is_joined = np.diff(source, prepend=-1) == 0
+    is_joined &= is_summed[as_feature] | (is_curve & np.roll(is_curve, 1))
+    may_square = squares & ~summary.two_valued[as_feature]
+    structure = _structure(roles, source, may_square, np.cumsum(~is_joined), left_out)
 
     d, order = len(as_feature), np.concatenate([as_feature, as_covariate])
-    names = expanded_names(columns, categories)
-    means = np.insert(summary.mean[order], d, 0.0)
-    spreads = np.insert(summary.spread[order], d, 1.0)
+    names, (centers, spreads) = (
+        expanded_names(columns, categories),
+        _scaling(columns, summary, is_summed, standardize),
+    )
     encoding = Encoding(
         names=[*names[as_feature], INTERCEPT, *names[as_covariate]],
-        centers=means if standardize else np.zeros_like(means),
-        spreads=spreads if standardize else np.ones_like(spreads),
-        means=means,
+        centers=np.insert(centers[order], d, 0.0),
+        spreads=np.insert(spreads[order], d, 1.0),
+        means=np.insert(summary.mean[order], d, 0.0),
         feature_count=d,
         response_name="y" if response.name is None else response.name,
         response_center=scaled.center,
         response_spread=scaled.spread,
         weight_scale=scaled.weight_scale,
-        feature_columns=_sources(columns.take(as_feature)),
-        covariate_columns=_sources(columns.take(as_covariate)),
+        feature_columns=feature_columns,
+        covariate_columns=covariate_columns,
         categories={table.labels[p]: each for p, each in categories.items()},
         left_out=left_out,
         layout=_layout(table, request, columns),
@@ -155,16 +190,48 @@ def prepare(
         imputed={label: count for label, count in imputed.items() if label not in left_out},
         event=response.event,
         non_event=response.non_event,
+        contrasts=contrasts,
     )
+    if curves is not False:
+        position_of = {table.labels[p]: p for p in curved.tolist()}
+        encoding = replace(encoding, curves=curves_of(encoding, columns, position_of, used))
     if missing_values.total:
         dropped, places = int(missing_values.rows.sum()), missing_values.places
         warn(f"Dropped {dropped:,} of {len(used):,} rows with missing values in {places}.")
     if left_out:
         warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
-    rows = encoding.standardise(columns.take(order), used)
+    rows = encoding.standardise(lines, used)
+    if asked:
+        has_noise = response.family.has_sigma
+        effects, levels_of_rows = settle_random(asked, table, used, encoding, rows, has_noise)
+        encoding = replace(encoding, random=effects)
+        rows = with_random_terms(rows, effects, levels_of_rows)
+        admit(rows.size, *request.size(table.shape[1], widths), random=rows.random)
     problem = Problem(rows=rows, observed=scaled.observed, structure=structure)
     inverse_r = _inverse_r(rows, encoding.names) if qr else None
     return Design(problem, encoding, used, response.offset, scaled.outcome, inverse_r)
+
+
+def _check_combination(has_curves: bool, contrasts: str, squares: bool, qr: bool) -> None:
+    if has_curves and squares:
+        raise InputError("curves already include what a square can do. Leave out squares=.")
+    if qr and (has_curves or contrasts == "sum"):
+        raise InputError(
+            'qr=True mixes the columns, so it cannot keep those of curves= or of contrasts="sum" '
+            "together. Leave one of them out."
+        )
+
+
+def _scaling(
+    columns: Columns, summary: ColumnSummary, is_summed: np.ndarray, standardize: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's center and spread. The levels of a summed factor are always centred, and have
+    one spread, so that its prior treats them alike and it varies as much as a number does."""
+    centers = np.where(standardize | is_summed, summary.mean, 0.0)
+    if not standardize:
+        return centers, np.ones_like(centers)
+    totals = np.bincount(columns.positions, (summary.spread * is_summed) ** 2)
+    return centers, np.where(is_summed, np.sqrt(totals[columns.positions]), summary.spread)
 
 
 def _inverse_r(rows: DesignMatrix, names: list[Label]) -> Float[np.ndarray, "d d"]:
@@ -202,9 +269,11 @@ def _read_columns(table: Table, positions: np.ndarray) -> tuple[Columns, dict[in
     return Columns.of(table, positions, converted), levels
 
 
-def _unusable_rows(columns: Columns, roles: Roles, response: Response, missing: str) -> Missing:
+def _unusable_rows(
+    columns: Columns, roles: Roles, vectors: dict[str, np.ndarray], missing: str
+) -> Missing:
     needed = columns.take(roles.covariate[columns.positions]) if missing == "impute" else columns
-    missing_values, index = find_missing(needed, response.vectors), columns.table.index
+    missing_values, index = find_missing(needed, vectors), columns.table.index
     if missing_values.total and missing == "raise":
         raise InputError(
             f'{missing_values.describe(index)} Pass missing="drop" to drop incomplete rows, '
@@ -233,14 +302,18 @@ def _summarise(columns: Columns, used: np.ndarray, response: Response) -> Column
 
 
 def _structure(
-    roles: Roles, source: np.ndarray, may_square: np.ndarray, left_out: list[Label]
+    roles: Roles,
+    source: np.ndarray,
+    may_square: np.ndarray,
+    scale: np.ndarray,
+    left_out: list[Label],
 ) -> TermStructure:
     """The terms of features that come from the table's columns `source`."""
     main = roles.main[source]
     if source.size:
         left, right = roles.left[source], roles.right[source]
         structure = TermStructure.build(
-            left=left, right=right, main=main, squared=may_square & main, block=source
+            left=left, right=right, main=main, squared=may_square & main, block=source, scale=scale
         )
         if main.any() or structure.pair_count:
             return structure
@@ -252,11 +325,11 @@ def _structure(
 
 def _sources(columns: Columns) -> list[Label]:
     """The labels of the table's columns, with each category once."""
-    return columns.take(columns.levels <= 1).labels
+    return columns.take(np.diff(columns.positions, prepend=-1) != 0).labels
 
 
 def _layout(table: Table, request: Request, columns: Columns) -> list[Label] | None:
     if not table.is_frame:
         return table.labels
     # After features=, an array could follow the frame's order or the argument's.
-    return _sources(columns) if request.features is None else None
+    return _sources(columns) if request.features is None and not request.groupings else None

@@ -1,16 +1,19 @@
 """What training learnt about the columns, to read new rows and to restore names and units."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from kit._data.categories import UNSEEN, Category
 from kit._data.columns import Columns
 from kit._data.counts import Event, read_trials
+from kit._data.curves import Curves
+from kit._data.groupings import Grouping, Levels, RandomEffect, with_random_terms
 from kit._data.missing import find_missing
 from kit._data.names import Label, check_option, is_label, listing, pluralise, suggestion, to_python
 from kit._data.response import read_offset
@@ -20,6 +23,7 @@ from kit._data.values import read_levels, read_numbers
 from kit._errors import InputError
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
+from kit._model.variables import Variables
 
 INTERCEPT = "intercept"
 
@@ -32,6 +36,7 @@ class NewRows(NamedTuple):
     offset: Float[np.ndarray, " n"]  # on the link's scale; zeros if the model has none
     trials: Float[np.ndarray, " n"]
     index: pd.Index  # type: ignore[assignment]
+    levels: list[Levels]  # for each random effect
 
     @property
     def size(self) -> int:
@@ -40,15 +45,21 @@ class NewRows(NamedTuple):
     @property
     def rows(self) -> DesignMatrix:
         """All of them, on the standardised scale."""
-        return self.encoding.standardise(self.columns)
+        rows = self.encoding.standardise(self.columns)
+        return with_random_terms(rows, self.encoding.random, self.levels)
 
     def take(self, rows: slice) -> DesignMatrix:
-        return self.encoding.standardise(self.columns.of_rows(rows))
+        levels = [each[rows] for each in self.levels]
+        part = self._replace(columns=self.columns.of_rows(rows), levels=levels)
+        return part.rows
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """`names` and the arrays follow `Terms`: the features, the intercept, the covariates."""
+    """`names` and the arrays follow `Terms`: the features, the intercept, the covariates.
+
+    A curve repeats the entries of its line.
+    """
 
     names: list[Label]
     centers: Float[np.ndarray, " k"]
@@ -70,6 +81,83 @@ class Encoding:
     imputed: dict[Label, int] | None  # gaps filled, by column; older files did not count them
     event: Event | None
     non_event: str | None  # the other label of a binary y; older files did not keep it
+    curves: Curves | None = None  # if any were asked for
+    contrasts: str = "treatment"
+    random: list[RandomEffect] = field(default_factory=list)
+
+    @property
+    def leads_with_findings(self) -> bool:
+        """Whether the summary and the stopping rule go by `Fit.findings`."""
+        return self.curves is not None or self.contrasts == "sum" or bool(self.random)
+
+    @cached_property
+    def variable_names(self) -> list[Label]:
+        return [*self.feature_columns, INTERCEPT, *self.covariate_columns]
+
+    @cached_property
+    def _widths(self) -> Int[np.ndarray, " variables"]:
+        widths = np.ones(len(self.variable_names), int)
+        widths[self._places_of_categories] = [
+            len(self.categories[self.variable_names[at]].indicated)
+            for at in self._places_of_categories
+        ]
+        if self.curves is not None:
+            widths[self.curves.variables] = self.curves.width
+        return widths
+
+    @cached_property
+    def _places_of_categories(self) -> list[int]:
+        places = enumerate(self.variable_names) if self.categories else []
+        intercept = len(self.feature_columns)
+        return [at for at, name in places if name in self.categories and at != intercept]
+
+    @cached_property
+    def _place_of(self) -> Int[np.ndarray, " k"]:
+        """Of each column's variable, among `variable_names`."""
+        return np.repeat(np.arange(len(self._widths)), self._widths)
+
+    @cached_property
+    def variables(self) -> Variables:
+        widths, place = self._widths, self._place_of
+        start, is_level = (
+            (widths.cumsum() - widths)[place],
+            np.isin(place, self._places_of_categories),
+        )
+        is_curve = ~is_level & (start != np.arange(len(start)))
+        return Variables(
+            start, widths[place], is_curve, is_level, is_level & (self.contrasts == "sum")
+        )
+
+    def variable_name(self, column: int) -> Label:
+        return self.variable_names[self._place_of[column]]
+
+    def columns_at(self, start: int, values: Float[np.ndarray, " m"]) -> Float[np.ndarray, "k m"]:
+        """A variable's standardised columns at these values, or at these codes of levels."""
+        own = np.array(self.variables.whole([start]))
+        if self.variables.is_level[start]:
+            values = (
+                values == np.array(self.categories[self.variable_name(start)].indicated)[:, None]
+            )
+        columns = (values - self.centers[own, None]) / self.spreads[own, None]
+        if start in self._curves_by_line:
+            columns[1:] = self._curves_by_line[start](columns[0])
+        return columns
+
+    def values_in(self, start: int, rows: DesignMatrix) -> Float[np.ndarray, " n"]:
+        """A variable's values in the user's units, or the codes of its levels."""
+        is_level = self.variables.is_level[start]
+        own = np.array(self.variables.whole([start]) if is_level else [start])
+        values = rows.columns(Terms.mains(own)) * self.spreads[own, None] + self.centers[own, None]
+        if not is_level:
+            return values[0]
+        return np.array(self.categories[self.variable_name(start)].indicated) @ values.round()
+
+    @cached_property
+    def _curves_by_line(self) -> dict[int, Callable[[np.ndarray], np.ndarray]]:
+        if self.curves is None:
+            return {}
+        lines = (self._widths.cumsum() - self._widths)[self.curves.variables].tolist()
+        return {line: partial(self.curves.at, which) for which, line in enumerate(lines)}
 
     def rows(
         self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
@@ -78,7 +166,8 @@ class Encoding:
         check_option("unseen", unseen, ("raise", "average"))
         table = read_table(X)
         labels = [*self.feature_columns, *self.covariate_columns]
-        positions = self._match(table, labels)
+        groupings = [each.by for each in self.random if each.by is not None]
+        positions, of_groupings = np.split(self._match(table, labels + groupings), [len(labels)])
         offsets = self._read_offset(offset, table)
         trials = read_trials(trials, table)
         trials = np.ones(table.shape[0]) if trials is None else trials
@@ -96,20 +185,29 @@ class Encoding:
             )
         for position, rows in averaged.items():
             columns.converted[position][rows] = np.nan  # so that each indicator gets its mean
-        counts = {
-            position: len(self.categories[label].levels)
+        indicated = {
+            position: self.categories[label].indicated
             for label, position in zip(labels, positions.tolist(), strict=True)
             if label in self.categories
         }
-        return NewRows(self, columns.expand(counts), offsets, trials, table.index)
+        position_of: dict[Any, Any] = dict(zip(groupings, of_groupings.tolist(), strict=True))
+        levels = [each.match(table, position_of.get(each.by)) for each in self.random]
+        return NewRows(self, columns.expand(indicated), offsets, trials, table.index, levels)
 
     def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> DesignMatrix:
-        """The rows of `columns`, which has an entry for each name but the intercept."""
+        """The rows of `columns`, which has an entry for each name but the intercept and the
+        curves. They have no random terms yet."""
         d = self.feature_count
+        columns = columns.take(np.cumsum(~np.delete(self.variables.is_curve, d)) - 1)
+        lines = self._curves_by_line.items()
+        curves = (
+            {line: each for line, each in lines if line < d},
+            {line - d - 1: each for line, each in lines if line > d},
+        )
         centers, spreads, means = np.delete([self.centers, self.spreads, self.means], d, axis=1)
         features, covariates = (
-            standardised(columns.take(part), centers[part], spreads[part], means[part], rows)
-            for part in (slice(d), slice(d, None))
+            standardised(columns.take(part), centers[part], spreads[part], means[part], rows, own)
+            for part, own in zip((slice(d), slice(d, None)), curves, strict=True)
         )
         return DesignMatrix(
             features=features, unpenalised=np.vstack([np.ones(features.shape[1]), covariates[:]])
@@ -120,7 +218,9 @@ class Encoding:
         name = to_python(name)
         if is_label(name):
             if name in self.categories:
-                return [self._index_of[each] for each in self.categories[name].names(name)[1:]]
+                return [
+                    self._index_of[each] for each in self.categories[name].indicator_names(name)
+                ]
             if name in self._index_of:
                 return [self._index_of[name]]
             if name in self.left_out:
@@ -136,6 +236,13 @@ class Encoding:
         valid = [*self.categories, *self._index_of]
         raise InputError(f"the fit has no feature {name!r:.80}. {suggestion(name, valid)}")
 
+    def random_units(self, effect: RandomEffect) -> list[float]:
+        """What turns each of its terms' standardised effects into one in the user's units."""
+        slopes = effect.slopes if isinstance(effect, Grouping) else []
+        return [
+            self.response_spread / each for each in (1, *(self.spreads[s.column] for s in slopes))
+        ]
+
     def units(self, terms: Terms) -> Float[np.ndarray, " t"]:
         """What turns each term's standardised effect into one in the user's units."""
         return self.response_spread / terms.product_of(self.spreads)
@@ -144,6 +251,7 @@ class Encoding:
     def _index_of(self) -> dict[Label, int]:
         d = self.feature_count
         index_of = dict(zip(self.names[:d], range(d), strict=True))
+        index_of |= {self.names[line]: line for line in self._curves_by_line if line < d}
         for index in range(d + 1, len(self.names)):
             index_of.setdefault(self.names[index], index)
         return index_of

@@ -55,10 +55,17 @@ class Request:
     pairs: bool | Between
     squares: bool
     vectors: dict[str, Label]  # by argument: the columns that y and its companions name
+    groupings: tuple[Label, ...] = ()  # of the random effects
 
     @classmethod
     def parse(
-        cls, features: Any, covariates: Any, pairs: Any, squares: bool, vectors: dict[str, Any]
+        cls,
+        features: Any,
+        covariates: Any,
+        pairs: Any,
+        squares: bool,
+        vectors: dict[str, Any],
+        groupings: tuple[Label, ...] = (),
     ) -> "Request":
         if not isinstance(to_python(pairs), bool | Between):
             raise InputError(
@@ -70,10 +77,11 @@ class Request:
             to_python(pairs),
             bool(squares),
             {argument: to_python(value) for argument, value in vectors.items() if is_label(value)},
+            groupings,
         )
 
     def size(self, table_width: int, widths: dict[Label, int]) -> tuple[int, int]:
-        """Upper bounds on the features and the terms, given each category's indicator count."""
+        """Upper bounds on the features and the terms, given how many columns some names have."""
 
         def expanded(names: Any) -> int:
             return sum(widths.get(name, 1) for name in names)
@@ -83,7 +91,7 @@ class Request:
 
         covariates = set(self.covariates)
         if self.features is None:
-            others = {*covariates, *self.vectors.values()}
+            others = {*covariates, *self.vectors.values(), *self.groupings}
             mains = max(table_width + sum(widths.values()) - len(widths) - expanded(others), 0)
             named = set(widths) - others
         else:
@@ -104,9 +112,15 @@ class Request:
             chosen[table.locate(argument, names)] = True
             return chosen
 
-        covariate = mask("covariates", self.covariates)
+        covariate, grouping = mask("covariates", self.covariates), mask("random", self.groupings)
+        taken = {*self.covariates, *(self.features or ()), *self.vectors.values()}
+        if both := [name for name in self.groupings if name in taken]:
+            raise InputError(
+                f"random groups by {listing(both)}, which has another role too. Leave it out of "
+                "features= and covariates=, or out of random=."
+            )
         if self.features is None:
-            main = ~covariate
+            main = ~covariate & ~grouping
             for argument, name in self.vectors.items():
                 main &= ~mask(argument, [name])
         else:

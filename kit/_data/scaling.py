@@ -1,5 +1,7 @@
 """Standardising columns, a block at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -15,13 +17,15 @@ def standardised(
     spreads: Float[np.ndarray, " k"],
     fills: Float[np.ndarray, " k"],
     rows: Bool[np.ndarray, " rows"] | None = None,
+    curves: dict[int, Callable[[np.ndarray], np.ndarray]] | None = None,
 ) -> Features:
     """(column − center) / spread, with `fills` in place of values that are not finite.
 
     A large table of small whole numbers, such as genotypes, is kept at one byte a value.
+    `curves` gives, for some columns, a function of each that takes the place of those after it.
     """
     shape = len(columns), columns.table.shape[0] if rows is None else int(rows.sum())
-    if shape[0] * shape[1] >= COMPACT_VALUES:
+    if shape[0] * shape[1] >= COMPACT_VALUES and not curves:
         compact = _compact(columns, rows, shape, Coding(center=centers, spread=spreads, fill=fills))
         if compact is not None:
             return compact
@@ -32,6 +36,9 @@ def standardised(
             block = np.where(present, block, fills[run, None])
         block -= centers[run, None]
         np.divide(block, spreads[run, None], out=values[run])
+    for at, function in (curves or {}).items():
+        own = function(values[at])
+        values[at + 1 : at + 1 + len(own)] = own
     return features
 
 

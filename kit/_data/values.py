@@ -76,13 +76,14 @@ def read_feature(column: pd.Series, subject: str) -> np.ndarray | Coded:
             )
         if _mostly(_WRITTEN_NUMBER, codes, distinct):
             raise InputError(f"{_text_found(column, subject, codes, distinct)} {_IF_LABELS}")
-    coded = _without_blanks(read_levels(column, subject))
+    coded = read_groups(column, subject)
     levels, rows = len(coded.levels), int(np.isfinite(coded.codes).sum())
     if levels > max(rows / 2, _FEW_LEVELS) or levels == rows > 2:
         raise InputError(
             f"{subject} has {levels:,} different values in {rows:,} rows "
             f"({listing(coded.levels)}), so it looks like an identifier. "
-            "Drop it or leave it out of features=, or merge it into fewer categories."
+            "Drop it or leave it out of features=, or merge it into fewer categories. If it says "
+            "which rows belong together, name it in random=."
         )
     return coded
 
@@ -110,6 +111,11 @@ def read_levels(column: pd.Series, subject: str) -> Coded:
         levels = sorted(set(names))
     code_of = {level: code for code, level in enumerate(levels)}
     return Coded(decode(codes, [code_of[name] for name in names]), levels)
+
+
+def read_groups(column: pd.Series, subject: str) -> Coded:
+    """As `read_levels`, with blank text as a gap."""
+    return _without_blanks(read_levels(column, subject))
 
 
 def is_blank(value: Any) -> bool:

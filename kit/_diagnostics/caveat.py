@@ -16,6 +16,7 @@ class Kind(Enum):
     MISSING_CODE_IN_Y = auto()
     CONSTANT_SUM = auto()
     IDENTICAL_ROWS = auto()
+    NARROW_KINSHIP = auto()
     SIGMA_AT_FLOOR = auto()
     NO_NOISE = auto()
     # The run.
@@ -25,6 +26,7 @@ class Kind(Enum):
     HIGH_R_HAT = auto()
     LOW_ESS = auto()
     DIVERGENCES = auto()
+    ROUGH_FINDING = auto()
     # The method.
     ACTIVE_APPROXIMATION = auto()
     MAP_APPROXIMATION = auto()
@@ -33,6 +35,8 @@ class Kind(Enum):
     PARTIAL_SEARCH = auto()
     # The model does not hold.
     CHECKS_FAILED = auto()
+    MISSING_SLOPE = auto()
+    MISSING_CURVE = auto()
     SERIAL_RESIDUALS = auto()
     SHARED_RESIDUALS = auto()
     PILE = auto()
@@ -55,6 +59,7 @@ NOT_CONVERGED = frozenset(
 # These say nothing of the data or the model's assumptions.
 ABOUT_THE_RUN = NOT_CONVERGED | {
     Kind.UNFINISHED,
+    Kind.ROUGH_FINDING,
     Kind.ACTIVE_APPROXIMATION,
     Kind.MAP_APPROXIMATION,
     Kind.WEAK_TERMS_SELECTED,

@@ -6,7 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._diagnostics.caveat import Caveat, Kind
-from kit._model.parameters import DECLARED
+from kit._diagnostics.subjects import concerns
+from kit._model.parameters import declared
+from kit._posterior.false_discovery import FDR
+from kit._posterior.findings import Findings
 from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import MAX_LFSR, Posterior
 
@@ -70,23 +73,60 @@ class Judged(NamedTuple):
 
 def has_mixed(posterior: Posterior) -> bool:
     """Whether to stop drawing. The scales come first, since they cost no pass over the draws."""
-    return not judge_scales(posterior).caveats() and not judge_findings(posterior).caveats()
+    if judge_scales(posterior).caveats():
+        return False
+    if not posterior.leads_with_findings:
+        return not judge_groups(posterior).caveats()
+    return not any(each.caveats() for each in judge_findings(posterior.findings(), FDR))
 
 
 def judge_scales(posterior: Posterior) -> Judged:
     stream, scales = posterior.stream, posterior.scales
-    declared = [DECLARED[name] for name in stream.model.prior.sampled]
     outcome = stream.model.outcome
-    names = [each.public_name for each in declared if each.is_judged]
+    names = [
+        each.public_name for each in map(declared, stream.model.prior.sampled) if each.is_judged
+    ]
     if outcome is not None and outcome.parameter_name and stream.traces[0].parameter is not None:
         names.append(outcome.parameter_name)
     mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["tau1"].shape)))
     return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
 
 
-def judge_findings(posterior: Posterior) -> Judged:
+def judge_groups(posterior: Posterior) -> Judged:
     """Those that any one chain would select."""
-    pooled, mixture = posterior.findings()
+    pooled, mixture = posterior.groups()
     judged = np.flatnonzero(mixture.false_sign_rates()[1].min(1) <= MAX_LFSR)
     mixing, chains = Mixing.of(mixture.take(judged).draws()), len(posterior.stream.traces)
     return Judged("Findings", [pooled[at] for at in judged], mixing, FINDING_LIMITS, chains)
+
+
+def judge_findings(found: Findings, fdr: float) -> tuple[Judged, Judged]:
+    """Those that any one chain is sure of, and the others that are selected. Those switch off now
+    and then, so they mix more slowly, and have the limits of the scales."""
+    is_sure = found.chain_p_false.min(1, initial=1) <= 2 * MAX_LFSR
+    index = np.flatnonzero(is_sure | found.is_selected(fdr))
+    return _judged(found, index, is_sure[index])
+
+
+def judge_further_findings(found: Findings, fdr: float, groups: Judged) -> list[Caveat]:
+    """For a fit that stopped on its groups. What else is selected does not count against that."""
+    judged = [each for each in groups.subjects if isinstance(each, GroupTerm)]
+    is_new = [not any(concerns(each, finding) for each in judged) for finding in found.listed]
+    index = np.flatnonzero(found.is_selected(fdr) & np.array(is_new, bool))
+    caveats = _judged(found, index, np.full(len(index), False))[1].caveats()
+    rough = tuple(dict.fromkeys(finding for each in caveats for finding in each.findings))
+    return [Caveat(kind=Kind.ROUGH_FINDING, findings=rough)] * bool(rough)
+
+
+def _judged(found: Findings, index: np.ndarray, is_sure: np.ndarray) -> tuple[Judged, Judged]:
+    ess, r_hat = Mixing.of(found.sizes(index).draws())
+
+    def some(title: str, part: np.ndarray, limits: Limits) -> Judged:
+        subjects: list[GroupTerm] = [found.listed[at] for at in index[part]]
+        return Judged(
+            title, subjects, Mixing(ess[part], r_hat[part]), limits, len(found.stream.traces)
+        )
+
+    return some("Findings", is_sure, FINDING_LIMITS), some(
+        "Fainter findings", ~is_sure, SCALE_LIMITS
+    )

@@ -5,22 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from kit._data.design import Design
+from kit._data.groupings import Relationship
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.constant_sums import constant_sums
 from kit._diagnostics.copies import count_copies
 from kit._diagnostics.missing_codes import Code, find_code, may_have_code
 from kit._diagnostics.response import tidy
 from kit._model.features import Features
-from kit._model.problem import DesignMatrix
+from kit._model.random_effects import Relatives
 from kit._posterior.pooling import GroupTerm
 from kit._util.arrays import chunks
 
 MAX_SETS = 3  # of columns with a constant sum, that each get a caveat
+# A kinship from the features is also a ridge prior on their main effects. If this few directions
+# hold this share of it, then a few real effects look much like a draw from that prior.
+FEW_DIRECTIONS, MOST_VARIANCE, KINSHIP_ROWS = 50, 0.9, 500
 
 
 def data_caveats(design: Design) -> list[Caveat]:
     y = tidy(design.response)
-    caveats = _missing_codes(design) + _constant_sums(design)
+    caveats = _missing_codes(design) + _constant_sums(design) + _narrow_kinship(design)
     code = find_code(y) if may_have_code(y[None])[0] else None
     # A strong effect can put many counts at 0 or at the trials, far from the others.
     is_bounded = "trials" in design.family.arguments
@@ -38,25 +42,46 @@ def with_findings(caveat: Caveat, selected: list[GroupTerm]) -> Caveat:
     return replace(caveat, findings=tuple(concerned))
 
 
-def _features_and_covariates(rows: DesignMatrix) -> list[tuple[int, Features]]:
-    """Each after the number of its first column."""
-    return [(0, rows.features), (len(rows.features) + 1, Features.of(rows.unpenalised[1:]))]
+def _narrow_kinship(design: Design) -> list[Caveat]:
+    rows = design.problem.rows
+    for effect, term in zip(design.encoding.random, rows.random, strict=False):  # those come first
+        if isinstance(effect, Relationship) and effect.root is None:
+            assert isinstance(term, Relatives)
+            some = term.take(np.random.default_rng(0).permutation(rows.size)[:KINSHIP_ROWS])
+            shares = np.linalg.eigvalsh(some.covariance(some, is_diagonal=False))[::-1].cumsum()
+            count = int((shares < MOST_VARIANCE * shares[-1]).sum()) + 1
+            if count < min(FEW_DIRECTIONS, rows.size / 3):
+                facts = {"directions": count, "share": MOST_VARIANCE}
+                return [Caveat(kind=Kind.NARROW_KINSHIP, facts=facts)]
+    return []
+
+
+def _as_given(design: Design) -> list[tuple[np.ndarray, Features]]:
+    """The features and the covariates, each after its columns' numbers. Curves are left out, and
+    so are the levels under sum contrasts, which are meant to sum to a constant."""
+    rows, variables, found = design.problem.rows, design.encoding.variables, []
+    for first, columns in (
+        (0, rows.features),
+        (len(rows.features) + 1, Features.of(rows.unpenalised[1:])),
+    ):
+        index = first + np.arange(len(columns))
+        kept = ~(variables.is_curve | variables.is_centred)[index]
+        found.append((index[kept], columns if kept.all() else Features.of(columns[kept])))
+    return found
 
 
 def _missing_codes(design: Design) -> list[Caveat]:
-    rows, encoding = design.problem.rows, design.encoding
-    found: dict[
-        object, tuple[GroupTerm, Code]
-    ] = {}  # by name, as a paired covariate is there twice
-    for first, columns in _features_and_covariates(rows):
+    encoding = design.encoding
+    # By name, as a paired covariate is there twice.
+    found: dict[object, tuple[GroupTerm, Code]] = {}
+    for numbers, columns in _as_given(design):
         for chunk in chunks(*columns.shape):
-            index = first + np.arange(len(columns))[chunk]
+            index = numbers[chunk]
             block = columns[chunk] * encoding.spreads[index, None] + encoding.centers[index, None]
             for at in np.flatnonzero(may_have_code(block)):
                 if code := find_code(tidy(block[at])):
-                    found.setdefault(
-                        encoding.names[index[at]], (GroupTerm((int(index[at]),)), code)
-                    )
+                    cause = GroupTerm((int(index[at]),))
+                    found.setdefault(encoding.names[index[at]], (cause, code))
     if not found:
         return []
     causes, codes = zip(*found.values(), strict=True)
@@ -64,12 +89,11 @@ def _missing_codes(design: Design) -> list[Caveat]:
 
 
 def _constant_sums(design: Design) -> list[Caveat]:
-    rows, encoding, caveats = design.problem.rows, design.encoding, []
-    for first, columns in _features_and_covariates(rows):
-        own = slice(first, first + len(columns))
+    encoding, caveats = design.encoding, []
+    for own, columns in _as_given(design):
         found = constant_sums(columns, encoding.spreads[own], encoding.means[own])
         for count, each in enumerate(found[:MAX_SETS], 1):
-            members = [first + at for at in each.columns]
+            members = own[list(each.columns)].tolist()
             names = {encoding.names[at] for at in members}
             categories = (category.names(label) for label, category in encoding.categories.items())
             facts = {

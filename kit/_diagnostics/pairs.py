@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.refit import Refit, Response
@@ -29,21 +30,56 @@ MAX_RIVALS, NEIGHBOURS, MEMBERS = 8, 4, 5
 MAX_ELEMENTS = 2**25  # terms × rows
 
 
-def pair_caveats(problem: Problem, response: Response, selected: list[GroupTerm]) -> list[Caveat]:
+class FittedBlock(NamedTuple):
+    """A finding of several terms. In the refits it is one term, with its fitted shape."""
+
+    lead: GroupTerm  # the term that stands for it
+    mains: dict[int, tuple[int, ...]]  # for each of that term's columns, all of its variable's
+    fitted: Float[np.ndarray, " n"]
+    curved: list[int]  # those of that term's columns whose curves do much of that
+
+
+def pair_caveats(
+    problem: Problem,
+    response: Response,
+    selected: list[GroupTerm],
+    blocks: dict[GroupTerm, FittedBlock] | None = None,
+    has_curves: Bool[np.ndarray, " k"] | None = None,
+) -> list[Caveat]:
+    """`blocks` has those of the `selected` that are no single number."""
+    blocks = blocks or {}
+    if has_curves is None:
+        has_curves = np.full(len(problem.rows.features) + len(problem.rows.unpenalised), False)
+    finding_of = {blocks[each].lead if each in blocks else each: each for each in selected}
+    caveats = _of_single_terms(
+        problem, response, list(finding_of), list(blocks.values()), has_curves
+    )
+    return [replace(each, findings=tuple(finding_of[f] for f in each.findings)) for each in caveats]
+
+
+def _of_single_terms(
+    problem: Problem,
+    response: Response,
+    selected: list[GroupTerm],
+    blocks: list[FittedBlock],
+    has_curves: Bool[np.ndarray, " k"],
+) -> list[Caveat]:
     pairs = [each for each in selected if each.second and each.first != each.second]
     if not pairs:
         return []
     correlated = tuple(each for each in pairs if _is_correlated(problem.rows, each))
     members = [leading_members(problem, each) for each in selected]
-    candidates = _candidates(problem, Terms.join(*members))
+    of_blocks = Terms.mains([at for each in blocks for own in each.mains.values() for at in own])
+    candidates = _candidates(problem, Terms.join(*members), of_blocks, has_curves)
     own = leads(selected)
-    refitted = Terms.join(problem.unpenalised_terms, own, Terms.mains(own.features)).unique()
-    n, most = problem.rows.size, refitted.size + 2
+    refitted = Terms.join(problem.unpenalised_terms, own, Terms.mains(own.features), of_blocks)
+    n, most = problem.rows.size, refitted.unique().size + 2
     curves: dict[GroupTerm, GroupTerm] = {}
     if most > n / 2 or candidates.terms.size * n > MAX_ELEMENTS:
         caveats = [Caveat(kind=Kind.UNCHECKED_PAIR, findings=tuple(pairs))]
     else:
-        contest = _Contest(problem, response, candidates, dict(zip(selected, members, strict=True)))
+        by_finding = dict(zip(selected, members, strict=True))
+        contest = _Contest(problem, response, candidates, by_finding, blocks)
         caveats = contest.judge(pairs)
         named = {f for each in caveats if each.kind is Kind.RIVAL_CURVE for f in each.findings}
         curves = {
@@ -86,10 +122,16 @@ class _Contest:
         response: Response,
         candidates: _Candidates,
         members: dict[GroupTerm, Terms],
+        blocks: list[FittedBlock],
     ) -> None:
         self.problem, self.terms = problem, candidates.terms
         self.family = Gaussian if response.outcome is None else response.outcome.family
         columns, fixed = _centred_products(problem.rows, self.terms), problem.unpenalised_terms.size
+        as_fitted = np.array(problem.rows.columns(self.terms))
+        for block in (each for each in blocks if each.lead.second):
+            at = self.terms.locate(leads([block.lead]))
+            columns[at] = as_fitted[at] = block.fitted
+        self.mains = {column: own for each in blocks for column, own in each.mains.items()}
         refit = Refit(columns, response)
 
         # The member that fits best stands for its group.
@@ -101,7 +143,7 @@ class _Contest:
         self.bare = list(dict.fromkeys([*self.term_of.values(), *range(fixed)]))
         self.base = self._with_mains(self.bare)
         # The model's own product of uncentred features can stand in for a main effect.
-        self.as_fitted = Refit(problem.rows.columns(self.terms.take(self.bare)), response)
+        self.as_fitted = Refit(as_fitted[self.bare], response)
 
         # The square of the additive fit is Tukey's (1949) test for a response on the wrong scale.
         additive = refit.fitted(self.base, [at for at in self.base if self.terms.is_main[at]])
@@ -195,10 +237,11 @@ class _Contest:
 
     def _with_mains(self, model: list[int]) -> list[int]:
         features = self.terms.take([at for at in model if at < self.terms.size]).features
-        return list(dict.fromkeys(model + self.terms.locate(Terms.mains(features)).tolist()))
+        mains = Terms.mains([at for each in features for at in self.mains.get(each, [each])])
+        return list(dict.fromkeys(model + self.terms.locate(mains).tolist()))
 
     def _likeness(self, one: int, other: int) -> float:
-        a, b = (column - column.mean() for column in self.refit.columns[[one, other]])
+        a, b = (column - column.mean() for column in self.refit.at_rows[[one, other]])
         return abs(a @ b) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300)
 
     def _is_like(self, pair: int, rival: int) -> bool:
@@ -230,12 +273,16 @@ def _is_correlated(rows: DesignMatrix, pair: GroupTerm) -> bool:
     return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
 
 
-def _candidates(problem: Problem, found: Terms) -> _Candidates:
+def _candidates(
+    problem: Problem, found: Terms, further: Terms, has_curves: Bool[np.ndarray, " k"]
+) -> _Candidates:
     rows, fixed, pairs = problem.rows, problem.unpenalised_terms, found.take(~found.is_main)
     ends, covariates = pairs.features, fixed.first[1:]
+    block = problem.structure.blocks.start
     neighbours = _nearest(rows.features, rows.features[ends], NEIGHBOURS)
     features = np.union1d(found.features, neighbours)
     curvable = np.append(features[~problem.structure.squared[features]], covariates)
+    curvable = curvable[~has_curves[curvable]]
     rivals = [Terms.products(curvable, curvable)]
     # Either end of a pair can stand in for a covariate, or for a feature that `Between` keeps out.
     near = covariates[
@@ -244,14 +291,13 @@ def _candidates(problem: Problem, found: Terms) -> _Candidates:
     place = {end: at for at, end in enumerate(ends)}
     for a, b in pairs.factors:
         for one, other in ((place[a], b), (place[b], a)):
-            unpaired = ~problem.structure.exists(neighbours[one], other) & (
-                neighbours[one] != other
-            )
+            unpaired = ~problem.structure.exists(neighbours[one], other)
+            unpaired &= block[neighbours[one]] != block[other]
             hidden = np.append(near[one], neighbours[one][unpaired])
             rivals.append(Terms.products(hidden, np.full(len(hidden), other)))
         rivals.append(Terms.products(near[place[a], :1], near[place[b], :1]))
     every = Terms.join(*rivals).unique()
-    terms = Terms.join(fixed, found, Terms.mains(features), every).unique()
+    terms = Terms.join(fixed, found, Terms.mains(features), further, every).unique()
     return _Candidates(terms, every.take(found.locate(every) < 0))
 
 

@@ -1,6 +1,7 @@
 """Fits of any subset of a few hundred columns, with no shrinkage: least squares, or a family's
 maximum likelihood by iteratively reweighted least squares."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from jaxtyping import Float
 
 from kit._model.families.base import Family, Outcome
 from kit._model.problem import GaussianData
+from kit._search.whitening import Whitening
 
 RIDGE = 1e-9  # so that a column which others can replace gets a t near zero
 WIDEST_EFFECT = 4.0  # a prior sd on the link scale, which keeps a separating column finite
@@ -16,11 +18,19 @@ SURE_T = 6.0  # a Wald statistic above this needs no likelihood ratio to confirm
 
 
 class Response(NamedTuple):
-    """For a family, `observed` is working data that the search starts from."""
+    """For a family, `observed` is working data that the search starts from. Without a
+    `distribution` the fit is least squares, and with a `whitening` generalised least squares."""
 
     observed: GaussianData
     outcome: Outcome | None = None
     distribution: Family | None = None
+    whitening: Whitening | None = None
+
+    def given(self, known: Float[np.ndarray, " n"]) -> "Response":
+        """With this part of the linear predictor taken as an offset."""
+        observed = self.observed._replace(response=self.observed.response - known)
+        outcome = self.outcome and replace(self.outcome, shift=self.outcome.shift + known)
+        return self._replace(observed=observed, outcome=outcome)
 
     def score_and_weight(self, latent: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score and information. A Gaussian's are in units of σ²."""
@@ -44,13 +54,19 @@ class Refit:
 
     def __init__(self, columns: Float[np.ndarray, "m n"], response: Response) -> None:
         sizes = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
-        self.columns, self.response = columns / np.where(sizes > 0, sizes, 1), response
+        self.columns = self.at_rows = columns / np.where(sizes > 0, sizes, 1)
+        if response.whitening is not None:
+            self.columns, white = map(
+                response.whitening.apply, (self.at_rows, response.observed.response)
+            )
+            response = response._replace(observed=GaussianData(white, np.ones(len(white))))
+        self.response = response
         self._solved: dict[tuple[int, ...], Solution] = {}
 
     def fitted(self, model: list[int], part: list[int]) -> Float[np.ndarray, " n"]:
         """What the columns in `part` contribute."""
         coefficients = self._solve(model).coefficients
-        return coefficients[[model.index(at) for at in part]] @ self.columns[part]
+        return coefficients[[model.index(at) for at in part]] @ self.at_rows[part]
 
     def advantage(self, model: list[int], other: list[int]) -> float:
         """Twice the log likelihood ratio of two models."""
@@ -90,13 +106,13 @@ class Refit:
 
     def _solve(self, model: list[int]) -> Solution:
         if (key := tuple(model)) not in self._solved:
-            self._solved[key] = _solve(self.columns[model], self.response)
+            self._solved[key] = _solve(self.columns[model], self.response, self.at_rows.shape[1])
         return self._solved[key]
 
 
-def _solve(columns: Float[np.ndarray, "k n"], response: Response) -> Solution:
-    (values, precision), outcome, distribution = response
-    spare = len(values) - len(columns)
+def _solve(columns: Float[np.ndarray, "k n"], response: Response, rows: int) -> Solution:
+    (values, precision), outcome, distribution, _ = response
+    spare = rows - len(columns)
 
     def invert(information: np.ndarray, penalty: float = 0.0) -> np.ndarray:
         ridge = (penalty + RIDGE * information.sum()) * np.eye(len(columns))

@@ -102,7 +102,7 @@ def noise_caveats(
     # A squared residual varies more where the count is small.
     error = np.sqrt(np.mean(2 + np.minimum(1 / information, 25)) / len(y))
     if initial_fit.pearson < min(UNDERDISPERSED, 1 - EXCESS_Z * error):
-        return no_noise
+        return no_noise * (not design.problem.rows.random)  # those fit some of the noise
     if (
         not outcome.family.advice.for_overdispersion
         or initial_fit.pearson < EXCESS_RATIO + EXCESS_Z * error

@@ -6,14 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from kit._diagnostics.caveat import NOT_CONVERGED, Caveat, Kind, in_order
-from kit._diagnostics.convergence import MIN_DRAWS, Judged, judge_findings, judge_scales
+from kit._diagnostics.convergence import (
+    MIN_DRAWS,
+    Judged,
+    judge_findings,
+    judge_further_findings,
+    judge_groups,
+    judge_scales,
+)
 from kit._diagnostics.data import with_findings
 from kit._diagnostics.misspecification import model_caveats
 from kit._diagnostics.response import floor_caveats
+from kit._diagnostics.subjects import Subjects
 from kit._diagnostics.wording import word
 from kit._io.record import Record
+from kit._posterior.false_discovery import FDR
 from kit._posterior.pooling import singletons
-from kit._posterior.posterior import Posterior
+from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._results.naming import TermNames
 from kit._util.threads import one_blas_thread
 
@@ -27,8 +36,8 @@ class Diagnostics:
     Attributes:
         converged: The chains agree, and have enough effective draws.
         problems: What failed, and any other caveat, each as sentences with a remedy.
-        min_ess: The smallest bulk effective sample size of the findings, σ, τ₁, τ₂, and the
-            family's ν or dispersion.
+        min_ess: The smallest bulk effective sample size of the findings, σ, τ₁, τ₂, the
+            random effects' sds, and the family's ν or dispersion.
         max_r_hat: Their largest rank-normalised R-hat.
         divergences: How many kept transitions diverged.
         exact: The method targets the model's posterior, with no approximation.
@@ -51,11 +60,18 @@ class Verdict(NamedTuple):
 
 
 def diagnose(
-    posterior: Posterior, record: Record, namer: TermNames, of_data: list[Caveat]
+    posterior: Posterior,
+    record: Record,
+    namer: TermNames,
+    of_data: list[Caveat],
+    fdr: float = FDR,
+    min_correlation: float = MIN_CORRELATION,
 ) -> Verdict:
     """`of_data` are the caveats that were known before sampling."""
     method = record.settings.chosen_method
-    selected = posterior.selected() + posterior.selected_only_alone()
+    findings = posterior.findings(min_correlation)
+    subjects = Subjects.of(posterior, findings, fdr)
+    selected = subjects.selected
     diverging = np.array([trace.diverging for trace in posterior.stream.traces])
     judged: list[Judged] = []
     caveats = [Caveat(kind=Kind.UNFINISHED)] * (not record.finished)
@@ -64,9 +80,13 @@ def diagnose(
     elif diverging.shape[1] < MIN_DRAWS:
         caveats.append(Caveat(kind=Kind.TOO_SHORT_TO_JUDGE))
     else:
-        judged = [
-            each for each in (judge_findings(posterior), judge_scales(posterior)) if each.subjects
-        ]
+        if posterior.leads_with_findings:
+            judged += judge_findings(findings, fdr)
+        else:
+            judged.append(groups := judge_groups(posterior))
+            if not groups.caveats():  # or the advice is given already
+                caveats += judge_further_findings(findings, fdr, groups)
+        judged = [each for each in (*judged, judge_scales(posterior)) if each.subjects]
         caveats += [caveat for each in judged for caveat in each.caveats()]
         if diverging.mean() >= MAX_DIVERGENT_SHARE:
             caveats.append(Caveat(kind=Kind.DIVERGENCES, facts={"share": diverging.mean()}))
@@ -75,7 +95,7 @@ def diagnose(
     known += floor_caveats(posterior, record.design, has_copies)
     try:
         with one_blas_thread():  # so that the numbers do not depend on the machine's cores
-            caveats += model_caveats(posterior, record, selected, known)
+            caveats += model_caveats(posterior, record, subjects, known)
     except (np.linalg.LinAlgError, MemoryError) as error:  # which must not cost the user the fit
         facts = {"error": type(error).__name__}
         caveats.append(Caveat(kind=Kind.CHECKS_FAILED, findings=tuple(selected), facts=facts))

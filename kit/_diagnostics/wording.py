@@ -10,8 +10,12 @@ from kit._results.naming import TermNames
 NAMED = 25  # findings or columns in one sentence
 _MORE_DRAWS = "Draw more with fit.extend(draws), or fit again with a longer warmup=."
 _SQUARES = (
-    "Fit again with squares=True, or with a transform of what is curved. For a covariate, add its "
-    "square."
+    "Fit again with curves=True or squares=True, or with a transform of what is curved. For a "
+    "covariate, name it in curves=."
+)
+_BEYOND_RANDOM = (
+    "The random effects leave this over. They may lack a slope or a grouping column, an effect may "
+    "be curved, or each level may drift over time, which kit cannot model."
 )
 _LESS_CERTAIN = "Findings are then less certain than they seem, and noise can pass for effects."
 
@@ -30,6 +34,7 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
     facts = caveat.facts
     found = listing([namer.display(each) for each in caveat.findings], NAMED)
     causes = listing([namer.display(each) for each in caveat.causes], NAMED)
+    scales = listing([namer.scale(name) for name in facts.get("scales", [])])
     match caveat.kind:
         case Kind.MISSING_CODE | Kind.MISSING_CODE_IN_Y:
             in_y = caveat.kind is Kind.MISSING_CODE_IN_Y
@@ -53,7 +58,9 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
             remedy = "Pass the category itself as one column, or leave one of the columns out."
             if reference is not None:
                 why = f"since the reference level {reference!r} is so rare"
-                remedy = "Order the category's levels so that a common one comes first."
+                remedy = (
+                    "Order the levels so that a common one comes first, or pass contrasts='sum'."
+                )
             return Wording(
                 f"The columns {causes} sum to {facts['total']:.3g} in all or nearly all rows, "
                 f"{why}."
@@ -69,6 +76,13 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 f"distinct. Copies are not independent, and hide the noise. {_LESS_CERTAIN}",
                 "Drop the duplicates, and do not resample rows before a fit.",
                 "identical rows",
+            )
+        case Kind.NARROW_KINSHIP:
+            return Wording(
+                "The features are too few or too alike to build a kinship from: "
+                f"{facts['share']:.0%} of it lies in {pluralise(facts['directions'], 'direction')}."
+                " It can absorb their real effects, which then go unselected.",
+                "Give kit.Kinship a matrix from a pedigree or from many other markers.",
             )
         case Kind.SIGMA_AT_FLOOR:
             return _sigma_at_floor(**facts)
@@ -90,13 +104,13 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
         case Kind.HIGH_R_HAT:
             who = "The chains" if facts["chains"] > 1 else "The early and late draws of the chain"
             return Wording(
-                f"{who} disagree about {found or listing(facts['scales'])}: R-hat is up to "
+                f"{who} disagree about {found or scales}: R-hat is up to "
                 f"{r_hat_text(facts['r_hat'])}, above {facts['limit']}.",
                 _MORE_DRAWS,
             )
         case Kind.LOW_ESS:
             return Wording(
-                f"There are too few effective draws of {found or listing(facts['scales'])}: as few "
+                f"There are too few effective draws of {found or scales}: as few "
                 f"as {ess_text(facts['ess'])}, below {facts['limit']}.",
                 _MORE_DRAWS,
             )
@@ -104,6 +118,12 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
             return Wording(
                 f"{facts['share']:.1%} of transitions diverged, so the draws may be biased.",
                 "Fit again with a longer warmup=, or with prior=kit.RegularizedHorseshoe().",
+            )
+        case Kind.ROUGH_FINDING:
+            return Wording(
+                f"fit.findings() also selects {found}, with too few effective draws to be sure.",
+                "Draw more with fit.extend(draws) before you report those.",
+                "few draws",
             )
         case Kind.ACTIVE_APPROXIMATION:
             return Wording(
@@ -134,13 +154,32 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 "pairs, those of the most promising features.",
                 "For a full search, narrow features= or pairs=.",
             )
+        case Kind.MISSING_SLOPE:
+            return Wording(
+                f"The effect of {listing(facts['lacking'], NAMED)} may differ between the levels "
+                f"of {facts['by']!r}, and the model has no slope for that. It puts {found} in "
+                "doubt: such differences make false pairs, and intervals that are too narrow.",
+                f"Fit again with random=kit.Random({facts['by']!r}, slopes={facts['slopes']!r})."
+                + " Give a category as columns of 0 and 1." * facts["has_category"],
+                "needs a slope",
+            )
+        case Kind.MISSING_CURVE:
+            return Wording(
+                f"The curve of {listing(facts['lacking'], NAMED)} may differ between the levels of "
+                f"{facts['by']!r}, and a random slope allows only its line to. Such differences "
+                f"can pass for {found}.",
+                "Leave it out of curves=, or add its square as a column with a slope of its own.",
+                "curve by level",
+            )
         case Kind.SERIAL_RESIDUALS:
             return Wording(
                 f"The residuals of neighbouring rows correlate ({facts['correlation']:.2f}), so "
                 "the rows are not independent, as with a time series, batches, or several rows a "
                 f"subject. {_LESS_CERTAIN}",
-                "Average or thin the rows to one row a subject or period, or name the batch or the "
-                "time in covariates=.",
+                _BEYOND_RANDOM
+                if namer.encoding.random
+                else "Name the subject or the batch in random=, with a slope for any time. A time "
+                "series needs thinning, or its time in covariates=.",
                 "related rows",
             )
         case Kind.SHARED_RESIDUALS:
@@ -149,8 +188,10 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 f"Rows with {rows} share their residuals (correlation {facts['correlation']:.2f}), "
                 "so they are not independent, as with repeated measures or relatives. "
                 + _LESS_CERTAIN,
-                "Keep or average to one row a subject or family. If the rows are unrelated, the "
-                "model lacks something, such as a nonlinear effect.",
+                _BEYOND_RANDOM
+                if namer.encoding.random
+                else "Name the subject or the family in random=, or pass random=kit.Kinship(). If the "
+                "rows are unrelated, the model lacks something, such as curves=True.",
                 "related rows",
             )
         case Kind.PILE:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kit._data.design import Design
+from kit._data.groupings import RandomEffect, Relationship, levels_of
 from kit._data.names import warn
 from kit._errors import InputError
 from kit._io import files, netcdf
@@ -117,7 +118,22 @@ def _parts(design: Design) -> dict[str, object]:
         ),
         "missing=": encoding.imputes,
         "qr=": design.inverse_r is not None,
+        "curves=": encoding.curves and encoding.curves.variables,
+        "contrasts=": [encoding.contrasts],
+        "random=": (
+            tuple(map(_of_random, encoding.random)),
+            tuple(levels_of(rows, encoding.random)),
+        ),
     }
+
+
+def _of_random(effect: RandomEffect) -> tuple:
+    """A matrix's root is not unique, so its product with a fixed vector is compared."""
+    probed = np.zeros(0)
+    if isinstance(effect, Relationship) and effect.root is not None:
+        probe = np.random.default_rng(0).normal(size=len(effect.levels))
+        probed = (effect.variances * (effect.root @ probe)) @ effect.root / len(probe)
+    return [effect.by, *effect.term_names], effect.levels, probed
 
 
 def _unitless(center: Any, spread: Any) -> tuple[Any, Any]:
@@ -129,7 +145,7 @@ def _same(old: Any, new: Any) -> bool:
     if isinstance(old, list) or old is None or new is None:
         return old is new or (isinstance(old, list) and old == new)
     if isinstance(old, tuple):
-        return len(old) == len(new) and all(map(_same, old, new))
+        return isinstance(new, tuple) and len(old) == len(new) and all(map(_same, old, new))
     if isinstance(old, Features):
         return old.is_close(new)
     return np.shape(old) == np.shape(new) and np.allclose(old, new, rtol=1e-12, atol=1e-12)

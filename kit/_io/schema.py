@@ -1,4 +1,4 @@
-"""Format 3: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
+"""Format 4: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
 
 No class or field name of the code is part of the format, so they may change freely. To change a
 key or its meaning, raise `FORMAT_VERSION` and add a step to `upgrade`.
@@ -12,8 +12,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kit._data.categories import Category
+from kit._data.curves import Curves
 from kit._data.design import Design
 from kit._data.encoding import Encoding
+from kit._data.groupings import (
+    Grouping,
+    RandomEffect,
+    Relationship,
+    Slope,
+    levels_of,
+    with_random_terms,
+)
 from kit._data.names import to_python
 from kit._io.netcdf import Tree
 from kit._io.record import Record
@@ -26,7 +35,7 @@ from kit._model.families import FAMILIES
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
 from kit._model.features import Coding, Features
-from kit._model.parameters import NOISE_FLOOR, Globals
+from kit._model.parameters import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, Globals
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
@@ -38,7 +47,7 @@ from kit._search.forward_selection import Selection
 from kit._search.initial_fit import InitialFit
 from kit._setup import Route, Setup
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Parts of the model that no argument sets. A file holds them, so a release that changes one must
 # first make it a setting, or it could not open any earlier file.
 CONSTANTS = {
@@ -46,6 +55,8 @@ CONSTANTS = {
     "noise_floor": NOISE_FLOOR,
     "nu_shape": NU_SHAPE,
     "nu_rate": NU_RATE,
+    "random_df": RANDOM_DF,
+    "random_scale": RANDOM_SCALE,
 }
 _PRIORS: dict[str, type[Prior]] = {
     "horseshoe": Horseshoe,
@@ -123,6 +134,7 @@ def _data_tree(design: Design) -> Tree:
     return {
         "features": _features_tree(design.problem.rows.features),
         "unpenalised": design.problem.rows.unpenalised,
+        "random_levels": levels_of(design.problem.rows, design.encoding.random),
         "gaussian": _gaussian_tree(design.problem.observed),
         "family": design.family.name,
         "outcome": outcome
@@ -148,6 +160,7 @@ def _design(data: Tree, terms: Tree, encoding: Encoding) -> Design:
         scale=terms["scale"],
     )
     rows = DesignMatrix(features=_features(data["features"]), unpenalised=data["unpenalised"])
+    rows = with_random_terms(rows, encoding.random, data["random_levels"])
     outcome = data["outcome"] and Outcome(
         family=FAMILIES[data["family"]],
         values=data["outcome"]["values"],
@@ -192,7 +205,48 @@ def _columns_tree(encoding: Encoding) -> Tree:
         "from_frame": encoding.from_frame,
         "imputes": encoding.imputes,
         "imputed": _optional(lambda counts: list(counts.items()), encoding.imputed),
+        "curves": _optional(_curves_tree, encoding.curves),
+        "contrasts": encoding.contrasts,
+        "random": list(map(_random_tree, encoding.random)),
     }
+
+
+def _curves_tree(curves: Curves) -> Tree:
+    return {"of": curves.variables, "knots": curves.knots, "heights": curves.heights}
+
+
+def _curves(tree: Tree) -> Curves:
+    return Curves(variables=tree["of"], knots=tree["knots"], heights=tree["heights"])
+
+
+def _random_tree(effect: RandomEffect) -> Tree:
+    tree: Tree = {"by": effect.by, "levels": effect.levels}
+    if isinstance(effect, Grouping):
+        slopes = [{"name": s.name, "column": s.column, "center": s.center} for s in effect.slopes]
+        return tree | {"kind": "grouping", "slopes": slopes}
+    return tree | {
+        "kind": "kinship",
+        "name": effect.name,
+        "labelled": effect.is_labelled,
+        "root": effect.root,
+        "variances": effect.variances,
+    }
+
+
+def _random(tree: Tree) -> RandomEffect:
+    if tree["kind"] == "grouping":
+        slopes = [
+            Slope(name=s["name"], column=s["column"], center=s["center"]) for s in tree["slopes"]
+        ]
+        return Grouping(by=tree["by"], levels=tree["levels"], slopes=slopes)
+    return Relationship(
+        name=tree["name"],
+        by=tree["by"],
+        levels=tree["levels"],
+        is_labelled=tree["labelled"],
+        root=tree["root"],
+        variances=tree["variances"],
+    )
 
 
 def _encoding(tree: Tree) -> Encoding:
@@ -213,7 +267,11 @@ def _encoding(tree: Tree) -> Encoding:
         feature_columns=tree["features"],
         covariate_columns=tree["covariates"],
         categories={
-            each["name"]: Category(levels=each["levels"], commonest=each["commonest"])
+            each["name"]: Category(
+                levels=each["levels"],
+                commonest=each["commonest"],
+                has_reference=tree["contrasts"] == "treatment",
+            )
             for each in tree["categories"]
         },
         left_out=tree["left_out"],
@@ -221,6 +279,9 @@ def _encoding(tree: Tree) -> Encoding:
         from_frame=tree["from_frame"],
         imputes=tree["imputes"],
         imputed=_optional(dict, tree["imputed"]),
+        curves=_optional(_curves, tree["curves"]),
+        contrasts=tree["contrasts"],
+        random=list(map(_random, tree["random"])),
     )
 
 
@@ -295,6 +356,7 @@ def _search_tree(setup: Setup) -> Tree:
             "residual": selection.residual,
             "candidate_pairs": _terms_array(selection.candidates),
             "share_searched": float(selection.searched),
+            "random_sds": selection.random_sds,
         },
         "initial_fit": initial_fit
         and {
@@ -336,6 +398,7 @@ def _setup(model: Tree, search: Tree) -> Setup:
             residual=selection["residual"],
             candidates=_terms(selection["candidate_pairs"]),
             searched=selection["share_searched"],
+            random_sds=tuple(selection["random_sds"]),
         ),
         initial_fit=first
         and InitialFit(

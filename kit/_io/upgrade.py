@@ -21,7 +21,20 @@ _PRIORS = {
 
 
 def upgraded(version: int, tree: Tree) -> Tree:
-    return _from_format_2(tree) if version <= 2 else tree
+    if version <= 2:
+        tree = _from_format_2(tree)
+    return _from_format_3(tree) if version <= 3 else tree
+
+
+def _from_format_3(tree: Tree) -> Tree:
+    """It had no curves, no sum contrasts and no random effects."""
+    selection = tree["search"]["forward_selection"]
+    return tree | {
+        "data": tree["data"] | {"random_levels": []},
+        "columns": tree["columns"] | {"curves": None, "contrasts": "treatment", "random": []},
+        "search": tree["search"]
+        | {"forward_selection": selection and selection | {"random_sds": []}},
+    }
 
 
 def _from_format_2(manifest: Tree) -> Tree:

@@ -41,10 +41,9 @@ FAR = 20  # standard deviations of the slope in log σ, beyond which slopes are 
 BACKOFF, MAX_BACKOFFS = 0.85, 6
 
 # Metropolis moves: how many of each come before and after every refresh, on average
-FLIPS, PAIR_FLIPS, RESCALES = 1.5, 0.5, 3.0
+FLIPS, PAIR_FLIPS = 1.5, 0.5
 MAX_SWAPS, SWAPS_PER_COPY = 5.0, 1.5  # by how many near copies the features that are on have
-MAX_WALKED, SWEEPS_PER_WALK = 64, 3  # persistent scales outside the head, and how often each steps
-MAX_MIXTURE = 32  # room for all of those
+MAX_MIXTURE = 8  # room for all of those
 BLOCK_SLOTS = 16  # scales that one proposal can change; its update then costs less than a factor
 BIRTH_LOG_MEAN = 1.5  # of log(s / threshold) when a flip turns a scale on: room for any effect
 EVEN_SHARE = 0.05  # of the flips, spread over all features so that each can be reached
@@ -53,8 +52,6 @@ LEAST_PAIR_WEIGHT = 0.01  # beside the best pair's 1, so that each is tried now 
 SWAP_HUBS, SWAPS_PER_HUB = 64, 16  # features whose nearest columns are listed, and how many
 SWAP_POWER = 8  # of the correlation: only near copies can trade places
 OFF_SWAP_WEIGHT = 1e-6  # keeps the swap's weights positive when nothing is on
-WALK_WIDTH = 4.0  # in log λ: a large scale is known only to a factor of a few
-RESCALE_WIDTH = 3.0  # conditional sds; about the best for a random walk in two dimensions
 
 # Refreshing the tail from the prior
 REFRESHES = 3  # a sweep, or one beside informed flips

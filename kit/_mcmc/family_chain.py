@@ -13,15 +13,14 @@ from kit._mcmc.chain import ChainState, MarginalSampler
 from kit._mcmc.point import Point
 from kit._mcmc.position import Position
 from kit._mcmc.schedule import SweepInfo
-from kit._model.covariance import prior_variances
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Family, Outcome
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
+from kit._solvers.basis import Basis
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.latent import FunctionPrior, LatentPosterior, LatentState, WeightPrior
-from kit._solvers.weight_space import WeightSpace, inner_products
 
 _LATENT_VALUES, _KEPT_DATA = 1, 2  # keep these random numbers apart from a sweep's others
 
@@ -31,11 +30,11 @@ class FamilySampler(MarginalSampler):
     """Its own `likelihood` has the first fit's working data, and each chain's state its own."""
 
     outcome: Outcome
-    columns: Float[np.ndarray, "p n"] | None  # of every term, in weight space
+    basis: Basis | None  # in weight space
 
     def start(self, rng: np.random.Generator) -> ChainState:
         rows, observed = self.problem.rows, self.problem.observed
-        coefficients = len(rows.unpenalised if self.columns is None else self.columns)
+        coefficients = len(rows.unpenalised) if self.basis is None else self.basis.size
         parameter = self.outcome.parameter * np.exp(rng.uniform(-0.3, 0.3))
         blank = LatentState(
             observed=observed, parameter=parameter, latent=np.zeros(rows.size + coefficients)
@@ -53,15 +52,12 @@ class FamilySampler(MarginalSampler):
         working = _working(state)
         parameter = working.parameter if self.outcome.parameter_name else None
         draw = replace(super().draw(state), parameter=parameter)
-        if self.columns is None:
+        if self.basis is None:
             return replace(draw, observed=self._kept_data(state))
         return replace(draw, coefficients=working.latent[self._rows :].copy())
 
     def with_data(self, working: LatentState, observed: GaussianData) -> LatentState:
-        if self.columns is None:
-            return replace(working, observed=observed)
-        terms = cast(WeightSpace, self.likelihood).statistics.terms
-        statistics = inner_products(terms, self.columns, observed)
+        statistics = None if self.basis is None else self.basis.inner_products(observed)
         return replace(working, observed=observed, statistics=statistics)
 
     @property
@@ -83,14 +79,13 @@ class FamilySampler(MarginalSampler):
         gaussian = replace(self, likelihood=likelihood, surrogates=surrogates)
         return gaussian.move_scales(state, coin)
 
-    def _latent_prior(self, point: Point, working: LatentState) -> FunctionPrior | WeightPrior:
+    def _latent_prior(self, point: Point) -> FunctionPrior | WeightPrior:
         unpenalised, n = self.problem.rows.unpenalised, self._rows
-        if self.columns is None or working.statistics is None:
+        if self.basis is None:
             shrunk = cast(FunctionSpace, self.likelihood).covariance.shrunk()
             covariance = shrunk.matrix(point.cache(self.likelihood), point.scales)
             return FunctionPrior.of(unpenalised, covariance[:n, :n])
-        variances = prior_variances(working.statistics.terms, point.local, point.scales)
-        return WeightPrior(self.columns, variances, len(unpenalised))
+        return WeightPrior(self.basis, point.local, point.scales)
 
     def _move_parameter(
         self, rng: np.random.Generator, working: LatentState, sigma: float
@@ -119,7 +114,7 @@ class AugmentedSampler(FamilySampler):
         if self._is_exploring(state) and self._has_surrogate(state):
             return state, info
         rng, working = state.generator(_LATENT_VALUES), _working(state)
-        prior, scales = self._latent_prior(state.point, working), state.point.scales
+        prior, scales = self._latent_prior(state.point), state.point.scales
         for _ in range(self._cycles):
             posterior = prior.given(working, float(scales.sigma))
             working = replace(working, latent=posterior.mean + posterior.noise(rng, 1)[0])
@@ -138,9 +133,11 @@ class AugmentedSampler(FamilySampler):
     @property
     def _cycles(self) -> int:
         most = self.outcome.family.augmentation_cycles
-        if self.columns is None:
+        if self.basis is None:
             return most
-        return int(np.clip(config.CYCLE_OPERATIONS / self._rows / len(self.columns) ** 2, 1, most))
+        return int(
+            np.clip(config.CYCLE_OPERATIONS / self._rows / len(self.basis.dense) ** 2, 1, most)
+        )
 
     def _move_globals(
         self, rng: np.random.Generator, working: LatentState, scales: Globals
@@ -187,7 +184,7 @@ class CorrectedSampler(FamilySampler):
         count = int(np.clip(config.PARTICLE_ELEMENTS // self._rows, 4, config.MAX_PARTICLES))
 
         def particles(point: Point) -> tuple[LatentPosterior, np.ndarray]:
-            posterior = self._latent_prior(point, working).given(working, 1.0)
+            posterior = self._latent_prior(point).given(working, 1.0)
             return posterior, posterior.mean + posterior.noise(rng, count)
 
         moved, info = self._gaussian_sweep(state, coin=rng)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kit._mcmc import config
-from kit._model.parameters import DECLARED, NOISE_FLOOR, Globals
+from kit._model.parameters import NOISE_FLOOR, Globals, declared, random_names
 from kit._model.scale_prior import ScalePrior
 from kit._model.terms import NO_FACTOR
 from kit._search.forward_selection import Selection
@@ -20,10 +20,12 @@ def initial_scales(
     left_out = rows.combine(found.terms, found.effects * ~kept)
     noise = np.sqrt(found.noise**2 + left_out.var() + NOISE_FLOOR**2)
 
+    sds = dict(zip(random_names(len(rows.random)), found.random_sds, strict=True))
+
     def scattered(name: str) -> float:
-        declaration = DECLARED[name]
+        declaration = declared(name)
         factor = np.exp(rng.uniform(-1, 1) * declaration.start_spread)
-        return factor * declaration.start(prior, noise)
+        return factor * declaration.start(prior, sds.get(name, noise))
 
     scales = prior.with_fixed(Globals(values={name: scattered(name) for name in prior.sampled}))
     scales, shared = scales.map(np.float64), scorer.problem.structure.scales

@@ -70,7 +70,7 @@ class Moves:
         head = HeadNuts.tuned(evidence, sums, head, is_alone=not plan.local_moves)
         return cls(
             head=head,
-            local=LocalMoves.tuned(evidence, head, local) if plan.local_moves else None,
+            local=LocalMoves.tuned(evidence, local) if plan.local_moves else None,
             informed=InformedFlips.tuned(evidence) if plan.informed_flips else None,
         )
 

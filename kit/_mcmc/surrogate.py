@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Float
 
@@ -128,16 +129,18 @@ class FromList(ExplicitDensity):
         return replace(self, statistics=likelihood.statistics)
 
     def regression(self, local: Array, scales: Globals, memo: Any) -> Regression:
-        data = self.statistics
-        mean_square = data.gram.diagonal() / data.rows
+        data, count, random = self.statistics, self.statistics.terms.size, self.statistics.random
+        mean_square = data.gram.diagonal()[:count] / data.rows
         strength = prior_variances(data.terms, local, scales) * mean_square
         best, kept = _strongest(strength, self.size)
+        used = jnp.concatenate([best, jnp.arange(count, len(data.gram))])  # and all random columns
         statistics = GramStatistics(
             terms=data.terms.take(best),
-            gram=materialised(data.gram[best])[:, best],
-            cross=data.cross[best],
-            total=data.residual_sum(jnp.zeros(len(strength))),
+            gram=materialised(data.gram[used])[:, used],
+            cross=data.cross[used],
+            total=data.residual_sum(jnp.zeros(len(data.gram))),
             rows=data.rows,
+            random=random and random._replace(with_columns=random.with_columns[..., used]),
         )
         sigma = jnp.sqrt(scales.sigma**2 + strength.at[best].add(-kept).sum())
         return Regression(statistics, kept / mean_square[best].clip(min=1e-300), sigma)
@@ -175,15 +178,18 @@ class Surrogates:
     def worth_trying(cls, likelihood: Likelihood, scorer: Scorer, found: Terms) -> "Surrogates":
         """`found` are the terms of forward selection."""
         rows = scorer.problem.rows
-        side, d = min(rows.size, scorer.problem.term_count), len(rows.features)
+        always, d = rows.dense_random_count, len(rows.features)
+        side = min(rows.size, scorer.problem.term_count + always)
         is_approximate = isinstance(likelihood, WeightSpace) and likelihood.weak_terms is not None
-        if is_approximate or side**3 < config.RANKING_COST * d:
+        lacks_random = isinstance(likelihood, FunctionSpace) and bool(rows.random)
+        if is_approximate or lacks_random or side**3 < config.RANKING_COST * d:
             return cls()
         is_cheap = side <= config.CHEAP_SIDE
         is_simple = d <= config.FEW_FEATURES and found.size <= config.FEW_EFFECTS
         small = [config.SMALL_SURROGATE] * (is_cheap and is_simple)
-        most = side / config.SURROGATE_SAVING - len(rows.unpenalised)
-        sizes = [size for size in (*small, *config.SURROGATE_SIZES) if size <= most]
+        most = side / config.SURROGATE_SAVING - len(rows.unpenalised) - always
+        least = _terms_of_shared_scales(scorer.problem.structure, found)
+        sizes = [size for size in (*small, *config.SURROGATE_SIZES) if least <= size <= most]
         return cls(
             in_turn=tuple(surrogate(likelihood, scorer, size) for size in sizes),
             cycles=config.CHEAP_CYCLES if is_cheap else config.COSTLY_CYCLES,
@@ -192,6 +198,16 @@ class Surrogates:
 
     def with_data_of(self, likelihood: Any) -> "Surrogates":
         return replace(self, in_turn=tuple(each.with_data_of(likelihood) for each in self.in_turn))
+
+
+def _terms_of_shared_scales(structure: TermStructure, found: Terms) -> int:
+    """A scale that several columns share turns all their pairs on at once. A surrogate without
+    room for those holds the chain among sparser fits, where warm-up sees nothing wrong with it."""
+    columns = np.flatnonzero(
+        np.isin(structure.scales.start, structure.scales.start[found.features])
+    )
+    is_shared = structure.scales.width > 1
+    return int(is_shared[structure.products_among(columns).factors].any(1).sum())
 
 
 def _strongest(strength: Array, count: int) -> tuple[Array, Array]:

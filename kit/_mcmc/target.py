@@ -40,10 +40,12 @@ class Sweep:
     def padded(self, local: np.ndarray) -> np.ndarray:
         return padded(local, self.host.likelihood.width)
 
-    def moved(self, point: Point, scales: Globals, local: Any) -> Point:
-        """To what a program returned. That may change the tail, and which scales are largest."""
+    def moved(self, point: Point, local: Any) -> Point:
+        """To the local scales that a program returned, which may change the head and the tail."""
         host, local = self.host, np.asarray(local)[: len(point.local)]
-        return point.moved(host.likelihood, host.shared, on_host(scales), local, self.head_size)
+        return point.moved(
+            host.likelihood, host.shared, on_host(point.scales), local, self.head_size
+        )
 
 
 def on_host(scales: Globals) -> Globals:

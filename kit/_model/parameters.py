@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
     from kit._model.scale_prior import ScalePrior
 
 NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
+RANDOM_DF, RANDOM_SCALE = 3.0, 1.0  # of the half-t prior on a random term's sd (Gelman, 2006)
+_RANDOM = "random_"
 
 
 @pytree
 class Globals:
-    """The scales that all features share, by their names in `DECLARED`. It holds only those that
-    the model has, in no order. Any other reads as 1."""
+    """The scales that all features share, by the names that `declared` knows. It holds only
+    those that the model has, in no order. Any other reads as 1."""
 
     values: dict[str, Array]
 
@@ -60,6 +63,12 @@ class Globals:
     def slab(self) -> Array:
         return self["slab"]
 
+    @property
+    def random_sds(self) -> Array:
+        """Of the random terms, in their order. Unlike τ₁, they are not in units of σ."""
+        sds = [self[name] for name in random_names(sum(map(is_random, self.values)))]
+        return namespace(*sds).asarray(sds)
+
     def updated(self, **values: Array) -> "Globals":
         return Globals(values=self.values | values)
 
@@ -76,7 +85,7 @@ class Globals:
 
     def _carried(self, factor: Array, power: Callable[["Declaration"], int]) -> "Globals":
         items = self.values.items()
-        return Globals(values={name: old * factor ** power(DECLARED[name]) for name, old in items})
+        return Globals(values={name: old * factor ** power(declared(name)) for name, old in items})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +95,9 @@ class Declaration:
     is_judged: bool = False  # by the verdict
     exists: Callable[[TermStructure, PriorOptions], bool]  # in a model
     log_prior: Callable[["ScalePrior", Globals], Array]  # of its log, up to a constant
-    start: Callable[["ScalePrior", float], float]  # given the noise that forward selection leaves
+    start: Callable[
+        ["ScalePrior", float], float
+    ]  # given forward selection's noise, or its estimate
     start_spread: float  # of its log, between the chains
     # A guess for its log, given the rows and the head's size.
     curvature: Callable[[int, int], float]
@@ -143,6 +154,38 @@ def _product_scale(
         curvature=lambda rows, head: 2.0,
         with_sigma=1,
         with_effects=-1,
+    )
+
+
+def random_names(count: int) -> list[str]:
+    """Of the scales of this many random terms. They are part of the saved format."""
+    return [f"{_RANDOM}{at}" for at in range(count)]
+
+
+def is_random(name: str) -> bool:
+    return name.startswith(_RANDOM)
+
+
+def declared(name: str) -> Declaration:
+    return _random_scale(name) if is_random(name) else DECLARED[name]
+
+
+@cache
+def _random_scale(name: str) -> Declaration:
+    def log_prior(prior: "ScalePrior", scales: Globals) -> Array:
+        sd, xp = scales[name], namespace(scales[name])
+        return xp.log(sd) - (RANDOM_DF + 1) / 2 * xp.log1p((sd / RANDOM_SCALE) ** 2 / RANDOM_DF)
+
+    return Declaration(
+        public_name=name,  # until `TermNames.scale` gives it the user's words
+        is_judged=True,
+        exists=lambda structure, options: True,
+        log_prior=log_prior,
+        start=lambda prior, estimate: estimate,
+        start_spread=0.3,
+        curvature=lambda rows, head: rows**0.5,
+        with_sigma=0,
+        with_effects=1,
     )
 
 

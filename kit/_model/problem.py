@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.features import Features
+from kit._model.random_effects import RandomTerm, split_absorbed
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
 from kit._util.arrays import Array, chunks, padded
@@ -16,6 +17,7 @@ from kit._util.pytree import pytree
 class DesignMatrix:
     features: Features
     unpenalised: Float[Array, "f n"]  # a column of ones, then the covariates
+    random: tuple[RandomTerm, ...] = ()  # any kinship comes first, and the largest grouping last
 
     @property
     def size(self) -> int:
@@ -23,8 +25,23 @@ class DesignMatrix:
 
     def take(self, rows: Any) -> "DesignMatrix":
         return DesignMatrix(
-            features=self.features.of_rows(rows), unpenalised=self.unpenalised[:, rows]
+            features=self.features.of_rows(rows),
+            unpenalised=self.unpenalised[:, rows],
+            random=tuple(each.take(rows) for each in self.random),
         )
+
+    def with_only(self, random: tuple[RandomTerm, ...]) -> "DesignMatrix":
+        """Rows at which these random terms are all there is to the linear predictor."""
+        n = len(random[0].level)
+        features, unpenalised = Features.blank(len(self.features), n)[0], len(self.unpenalised)
+        return DesignMatrix(
+            features=features, unpenalised=np.zeros((unpenalised, n)), random=random
+        )
+
+    @property
+    def dense_random_count(self) -> int:
+        """How many columns the random terms add to the matrix that weight space factorises."""
+        return sum(each.size for each in split_absorbed(self.random)[0])
 
     def columns(self, terms: Terms) -> Float[np.ndarray, "t n"]:
         """The explicit column of each term. Do not write to the result."""
@@ -95,7 +112,11 @@ class Problem:
         features = self.rows.features.with_padding()
         d, n = features.shape
         return Problem(
-            rows=DesignMatrix(features=features, unpenalised=padded(self.rows.unpenalised, n)),
+            rows=DesignMatrix(
+                features=features,
+                unpenalised=padded(self.rows.unpenalised, n),
+                random=tuple(each.padded(n) for each in self.rows.random),
+            ),
             observed=self.observed.padded(n),
             structure=self.structure.padded(d),
         )

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from kit._errors import InputError
 from kit._model.families.base import Outcome
-from kit._model.parameters import DECLARED, Globals
+from kit._model.parameters import DECLARED, Globals, declared, random_names
 from kit._model.priors import Prior, PriorOptions
 from kit._model.problem import Problem
 from kit._util.arrays import Array, namespace
@@ -40,7 +40,7 @@ class ScalePrior:
         cls, prior: Prior, problem: Problem, outcome: Outcome | None = None
     ) -> "ScalePrior":
         structure, options = problem.structure, PriorOptions.of(prior)
-        d = len(structure.main_features) or len(structure.role)
+        d = len(structure.main_scales) or int(structure.scales.is_first.sum())
         expected = options.expected or min(5, d / 2)
         if expected >= d:
             raise InputError(
@@ -58,6 +58,7 @@ class ScalePrior:
         fixed = {} if isinstance(sigma, str) else {"sigma": float(sigma)}
         fixed |= {} if tau is None else {"tau1": float(tau)}
         names = [name for name, each in DECLARED.items() if each.exists(structure, options)]
+        names += random_names(len(problem.rows.random))
         tau0, ceiling = float(expected / (d - expected) / information**0.5), np.inf
         if options.regularized and outcome is not None:
             ceiling = max(tau0, _tau_ceiling(outcome.family.cases(outcome), d))
@@ -77,7 +78,7 @@ class ScalePrior:
 
     def log_density(self, scales: Globals) -> Array:
         """Of the logs of the sampled globals, up to a constant."""
-        return sum((DECLARED[name].log_prior(self, scales) for name in self.sampled), 0.0)
+        return sum((declared(name).log_prior(self, scales) for name in self.sampled), 0.0)
 
     def with_fixed(self, scales: Globals) -> Globals:
         """With those that are not sampled back at their values."""

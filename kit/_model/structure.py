@@ -18,6 +18,7 @@ class Blocks:
     width: Int[Array, " d"]
     is_first: Bool[Array, " d"]
     widest: int = static()
+    further: int = static()  # how many columns are not the first of their run
 
     @classmethod
     def of(cls, labels: Int[np.ndarray, " d"]) -> "Blocks":
@@ -27,7 +28,11 @@ class Blocks:
         )
         is_first = start[which] == np.arange(len(labels))
         return cls(
-            start=start[which], width=width[which], is_first=is_first, widest=int(width.max())
+            start=start[which],
+            width=width[which],
+            is_first=is_first,
+            widest=int(width.max()),
+            further=len(labels) - len(width),
         )
 
     def members(self, index: Int[Array, "..."]) -> Int[Array, "... widest"]:
@@ -39,8 +44,17 @@ class Blocks:
         return namespace(is_member).where(is_member, self.start[index][..., None] + step, PADDING)
 
     def spread(self, index: Int[Array, " b"], values: Float[Array, " b"]) -> tuple[Array, Array]:
-        """The columns of these runs, and for each the value of its run."""
-        return self.members(index).ravel(), values.repeat(self.widest)
+        """The columns of these different runs, padded, and for each the value of its run."""
+        if self.widest == 1:
+            return index, values
+        widths = self.width[index] * (index != PADDING)
+        ends, at = (
+            widths.cumsum(),
+            np.arange(min(len(index) * self.widest, len(index) + self.further)),
+        )
+        owner = (ends <= at[:, None]).sum(1).clip(max=len(index) - 1)
+        columns = (self.start[index] - ends + widths)[owner] + at
+        return namespace(columns).where(at < widths.sum(), columns, PADDING), values[owner]
 
     def totals(self, values: Float[np.ndarray, " d"]) -> Float[np.ndarray, " d"]:
         """Each run's sum at its first column, and zeros at the others."""
@@ -135,6 +149,12 @@ class TermStructure:
     @property
     def main_features(self) -> Int[np.ndarray, " m"]:
         return np.flatnonzero(np.array(self.has_main)[self.role])
+
+    @property
+    def main_scales(self) -> Int[np.ndarray, " s"]:
+        """The first column of each local scale that main effects have."""
+        mains = self.main_features
+        return mains[self.scales.is_first[mains]]
 
     def exists(self, one: Int[Array, "..."], other: Int[Array, "..."]) -> Bool[Array, "..."]:
         """Whether the product of two columns is a term; the indices broadcast."""

@@ -37,7 +37,7 @@ def shrinkage(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     order = np.argsort(kappa, kind="stable")
     named = count if count <= ALL_NAMED else NAMED_FEATURES
     ranks = np.arange(1, named + 1)
-    labels = style.shortened(fit._namer.labels(fit._namer.structure.main_features[order[:named]]))
+    labels = style.shortened(fit._namer.of_scales(fit._namer.structure.main_scales[order[:named]]))
 
     ax = style.axes(ax, 4.8 + style.inches(labels), 1.4 + 0.24 * named + 1.0 * (named < count))
     ax.plot(kappa[order[:named]], ranks, "o", color=BLUE, markersize=5, zorder=3)

@@ -48,7 +48,7 @@ class Estimates(NamedTuple):
 
 def ranked_findings(fit: Fit) -> tuple[list[GroupTerm], int]:
     """The rows of `fit.groups()`, and how many of them are selected."""
-    terms, mixture = fit._posterior.findings()
+    terms, mixture = fit._posterior.groups()
     lfsr = mixture.false_sign_rates()[0]
     order = by_evidence(mixture.mean, mixture.sd, lfsr)
     return [terms[at] for at in order], int((lfsr <= MAX_LFSR).sum())
@@ -59,6 +59,7 @@ def effects(fit: Fit, terms: Any = None, *, ax: "Axes | None" = None) -> "Axes":
 
     They are per unit, as in the tables. But if the terms' standard deviations differ more than
     tenfold, the axis is per standard deviation, and the effects per unit are written beside it.
+    With `curves=`, these are the lines only: `effect` draws a curve.
 
     Args:
         fit: The result of `kit.fit`.
@@ -117,7 +118,7 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
 
     The features, up to 24, are those of `Fit.groups`, with their stand-ins pooled, in the order of
     the columns. Colours are effects per unit, or per standard deviation by the rule of `effects`.
-    A pair that the model does not have is crossed out.
+    A pair that the model does not have is crossed out. With `curves=`, it has the lines only.
     """
     style.check_fit(fit)
     structure = fit._namer.structure

@@ -1,5 +1,6 @@
 """What the plots share: the axes, the colours, and users' names as plain text."""
 
+import math
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 LEVEL = 0.99  # of the intervals, as in the effect tables
 NAME_WIDTH, UPRIGHT_WIDTH, LINE_WIDTH = 30, 36, 48  # in characters
+LEGEND_ROWS = 14
 POINTS_AN_INCH, CHARACTER_EMS = 72, 0.55  # the second is a typical character's width
 
 
@@ -63,6 +65,22 @@ def legend_above(ax: "Axes", handles: list) -> None:
     )
     for text in legend.get_texts():
         text.set(**PLAIN)
+
+
+def legend_beside(ax: "Axes", handles: list, labels: list[str], title: str) -> None:
+    legend = ax.legend(
+        handles,
+        [""] * len(labels),  # set below, since Matplotlib may hide a label that starts with _
+        title=wrapped(title, NAME_WIDTH * 2 // 3),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=math.ceil(len(labels) / LEGEND_ROWS),
+        frameon=False,
+        alignment="left",
+    )
+    legend.get_title().set(**PLAIN)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, **PLAIN)
 
 
 def title(ax: "Axes", parts: list[str], separator: str) -> None:

@@ -12,8 +12,9 @@ from kit._data.names import is_label, to_python
 from kit._errors import InputError
 from kit._model.families.base import Outcome
 from kit._plots import style
+from kit._plots.effect import verdict
 from kit._plots.findings import Estimates, ranked_findings
-from kit._plots.style import LEVEL, PLAIN
+from kit._plots.style import LEGEND_ROWS, LEVEL, PLAIN
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import GroupTerm, contrast_matrix
 from kit._posterior.stream import TABLE_DRAWS
@@ -28,14 +29,13 @@ FEW_VALUES = 5  # a column with no more is drawn level by level
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which any other second feature gets a line
 MOST_POINTS, LINE_POINTS = 2_000, 25
 MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
-LEGEND_ROWS = 14
 
 
 class Side(NamedTuple):
     """One feature, group or category, as a single variable."""
 
     name: str
-    groups: list[tuple[int, ...]]  # one, or for a category one for each indicator
+    groups: list[tuple[int, ...]]  # a line and any curves, or a category's indicators
     values: Float[np.ndarray, " n"]  # of the lead in the user's units, or the level's number
     level_names: list[str] | None  # of a category
 
@@ -51,16 +51,16 @@ class Side(NamedTuple):
                 f"{encoding.names[max(found)]!r} is not a feature, so is in no pair. "
                 "To pair a covariate, name it in pairs=kit.Between(left, right)."
             )
-        is_category = side in encoding.categories
-        at = np.array(found if is_category else found[:1])
-        columns = fit._stream.problem.rows.features[at]
-        values = columns * encoding.spreads[at, None] + encoding.centers[at, None]
-        if is_category:
-            codes = np.arange(1, len(at) + 1) @ values.round()
-            levels = encoding.categories[side].levels
+        rows, lead, variables = fit._stream.problem.rows, found[0], encoding.variables
+        if side in encoding.categories:
+            codes, levels = encoding.values_in(lead, rows), encoding.categories[side].levels
             return cls(str(side), [(each,) for each in found], codes, levels)
+        values = rows.features[lead] * encoding.spreads[lead] + encoding.centers[lead]
+        curved = [at for at in found if variables.has_curves[at]]
+        steps = range(1, variables.width[lead] if lead in curved else 1)
+        groups = [tuple(found), *(tuple(at + step for at in curved) for step in steps)]
         name = f"{encoding.names[found[0]]}{style.stand_ins(tuple(found))}"
-        return cls(name, [tuple(found)], values[0], None)
+        return cls(name, groups, values, None)
 
     @property
     def is_discrete(self) -> bool:
@@ -81,20 +81,18 @@ class Side(NamedTuple):
 
     def columns(self, fit: Fit, values: Float[np.ndarray, " m"]) -> dict[tuple, np.ndarray]:
         """The standardised column of each group's lead, at these values."""
-        centers, spreads = fit._encoding.centers, fit._encoding.spreads
-        return {
-            group: ((values == code if self.level_names else values) - centers[group[0]])
-            / spreads[group[0]]
-            for code, group in enumerate(self.groups, 1)
-        }
+        encoding, lead = fit._encoding, self.groups[0][0]
+        if self.level_names or len(self.groups) > 1:
+            return dict(zip(self.groups, encoding.columns_at(lead, values), strict=True))
+        return {self.groups[0]: (values - encoding.centers[lead]) / encoding.spreads[lead]}
 
 
 def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     """The response against `a`, with a line and its 99% interval for each of a few values of `b`.
 
     Lines that are not parallel show the interaction. They add up the two main effects, the pair
-    and any squares. The points are up to 2,000 training rows, with the offset and the fitted
-    effects of all other terms taken out, each coloured as the line that is nearest in `b`.
+    and any squares or curves. The points are up to 2,000 training rows, with the offset and the
+    fitted effects of all other terms taken out, each coloured as the line that is nearest in `b`.
     For binary and count outcomes, all this is on the link scale.
 
     Args:
@@ -154,7 +152,7 @@ def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) ->
     ax.set_ylabel(style.folded(f"{style.link_name(fit)}\nadjusted for the other terms"), **PLAIN)
     style.title(ax, _verdict(fit, first, second), " ")
     if not is_square:
-        _legend(ax, handles, labels, second.name)
+        style.legend_beside(ax, handles, labels, second.name)
     return ax
 
 
@@ -172,6 +170,10 @@ def _named(fit: Fit, a: Any, b: Any) -> list[Side]:
 
 
 def _strongest(fit: Fit) -> list[Side]:
+    if fit._encoding.leads_with_findings:
+        pairs = (each for each in fit.findings()["features"] if len(each) == 2)
+        if (names := next(pairs, None)) is not None:
+            return sorted(_named(fit, *names), key=lambda side: side.is_discrete)
     findings, _ = ranked_findings(fit)
     groups = next(
         (list(each) for each in findings if each.second), [each.first for each in findings[:2]]
@@ -193,8 +195,7 @@ def _terms(fit: Fit, first: Side, second: Side, a: np.ndarray, b: np.ndarray) ->
     namer, columns = fit._namer, first.columns(fit, a) | second.columns(fit, b)
     terms = {}
     for group, column in columns.items():
-        # By name, since the main effect of a paired covariate is kept with the covariates.
-        terms[namer.term(*namer.labels(group))[0] if len(group) == 1 else GroupTerm(group)] = column
+        terms[GroupTerm(group if group[1:] else (namer.main_column(group[0]),))] = column
     products = _products(fit, first, second)
     if namer.structure.has_squares:
         products += _products(fit, first, first) + _products(fit, second, second)
@@ -250,26 +251,12 @@ def _verdict(fit: Fit, first: Side, second: Side) -> list[str]:
     products = _products(fit, first, second)
     if not products:
         return ["The model does not have this pair"]
+    if len(products) > 1 and fit._encoding.leads_with_findings:
+        return ["Pair:", *verdict(fit, GroupTerm(first.groups[0][:1], second.groups[0][:1]))]
     mean, lower, upper, selected = Estimates.of(fit, products)
     if len(products) > 1:
         return [f"Pairs selected: {selected.sum()} of {len(products)}"]
     what = "Square" if first.groups == second.groups else "Pair"
     effect, low, high = (style.number(each[0]) for each in (mean, lower, upper))
-    verdict = "selected" if selected[0] else "not selected"
-    return [f"{what} {verdict}:", f"effect {effect}", f"({LEVEL:.0%}: {low} to {high})"]
-
-
-def _legend(ax: "Axes", handles: list, labels: list[str], title: str) -> None:
-    legend = ax.legend(
-        handles,
-        [""] * len(labels),  # set below, since Matplotlib may hide a label that starts with _
-        title=style.wrapped(title, style.NAME_WIDTH * 2 // 3),
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        ncols=math.ceil(len(labels) / LEGEND_ROWS),
-        frameon=False,
-        alignment="left",
-    )
-    legend.get_title().set(**PLAIN)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, **PLAIN)
+    state = "selected" if selected[0] else "not selected"
+    return [f"{what} {state}:", f"effect {effect}", f"({LEVEL:.0%}: {low} to {high})"]

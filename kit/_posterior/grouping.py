@@ -21,9 +21,11 @@ CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from 
 Sides = list[list[int]]  # the one or two groups of a finding; a square has the same list twice
 
 
-def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> list[GroupTerm]:
+def choose_groups(
+    effects: Effects, among: Bool[np.ndarray, " t"], min_correlation: float, max_lfsr: float
+) -> list[GroupTerm]:
     """The certain findings and the next best, including whatever any one chain is sure of."""
-    search = _Search(effects, min_correlation)
+    search = _Search(effects, np.flatnonzero(among), min_correlation)
     order = np.argsort(-(search.z**2).mean((1, 2)), kind="stable")
     sure_alone = effects.lfsr[search.kept] <= max_lfsr
     sure_in_a_chain = effects.chain_lfsr[search.kept].min(1) <= max_lfsr
@@ -57,10 +59,10 @@ def choose_groups(effects: Effects, min_correlation: float, max_lfsr: float) -> 
 class _Search:
     """Features are numbered by their place in `features`, and terms by theirs in `kept`."""
 
-    def __init__(self, effects: Effects, min_correlation: float) -> None:
+    def __init__(self, effects: Effects, kept: np.ndarray, min_correlation: float) -> None:
         problem = effects.stream.problem
         rows, observed, structure = problem.rows, problem.observed, problem.structure
-        self.kept = np.flatnonzero(effects.terms.first < len(rows.features))
+        self.kept = kept
         terms = effects.terms.take(self.kept)
         self.features = np.unique(terms.features)
         self.squared = structure.squared[self.features]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
 from kit._data.names import pluralise, warn
@@ -29,8 +29,9 @@ class LeftOut(NamedTuple):
     """
 
     mean: Float[np.ndarray, "n chain draw"]
-    log_density: Float[np.ndarray, "n chain draw"]
+    log_density: Float[np.ndarray, "g chain draw"]
     in_sample: float  # the summed log predictive density of the rows, with none left out
+    group: Int[np.ndarray, " n"]  # rows with one number are left out together
 
     @classmethod
     def of(cls, stream: Stream) -> "LeftOut":
@@ -49,7 +50,7 @@ class LeftOut(NamedTuple):
             kept_in = Gaussian(sigma=np.sqrt(noise + fitted.variances)).log_density(
                 response, fitted.means
             )
-            return cls(mean, density, _total(kept_in))
+            return cls(mean, density, total_density(kept_in), np.arange(rows.size))
         y, trials, shift = (
             v[:, None, None] for v in (outcome.values, outcome.trials, outcome.shift)
         )
@@ -63,7 +64,7 @@ class LeftOut(NamedTuple):
             density[chunk] = predictive.log_density(own, y[chunk], link.take(chunk), peak)
             kept_in[chunk] = predictive.log_density(own, y[chunk], whole.take(chunk), peak)
             mean[chunk] = predictive.expected(distribution.mean, link.take(chunk))
-        return cls(mean, density, _total(kept_in))
+        return cls(mean, density, total_density(kept_in), np.arange(rows.size))
 
     @property
     def draws(self) -> int:
@@ -81,7 +82,9 @@ class LeftOut(NamedTuple):
             )
         # Pareto smoothing refuses tied draws, which fixed scales or a stuck chain give.
         jitter = np.random.default_rng(0).uniform(-1e-9, 1e-9, self.mean.shape[1:])
-        density = np.moveaxis(self.log_density + jitter, 0, 2) - np.log(spread)
+        density = np.moveaxis(self.log_density + jitter, 0, 2) - np.bincount(self.group) * np.log(
+            spread
+        )
         groups = {
             # ArviZ reads only the autocorrelation from this group.
             "posterior": xr.Dataset({"total": (("chain", "draw"), density.sum(2))}),
@@ -89,7 +92,7 @@ class LeftOut(NamedTuple):
         }
         result = arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
         # ArviZ's own count would lack the coefficients, which these densities have integrated out.
-        result.p = self.in_sample - len(rows) * np.log(spread) - result.elpd
+        result.p = self.in_sample - len(self.group) * np.log(spread) - result.elpd
         return result
 
     def prediction(self) -> Float[np.ndarray, " n"]:
@@ -97,18 +100,22 @@ class LeftOut(NamedTuple):
             return self.mean.mean((1, 2))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-            result = self.result(1.0, np.arange(len(self.mean)))
+            result = self.result(1.0, np.arange(len(self.log_density)))
         if unreliable := int((result.pareto_k > result.good_k).sum()):
+            count = len(self.log_density)
+            unit, by = ("row", "") if count == len(self.mean) else ("level", "by")
             warn(
-                f"The leave-one-out prediction is rough for {pluralise(unreliable, 'row')} of "
-                f"{len(self.mean):,}, and may be too close to y there, since leaving such a row "
-                "out changes the fit much. fit.loo().pareto_k is largest for them. For exact "
+                f"The leave-one-out prediction is rough for {pluralise(unreliable, unit)} of "
+                f"{count:,}, and may be too close to y there, since leaving such a {unit} out "
+                f"changes the fit much. fit.loo({by}).pareto_k is largest for them. For exact "
                 "values, fit again without each."
             )
-        weights = np.exp(result.log_weights.transpose("row", "chain", "draw").to_numpy())
+        weights = np.exp(result.log_weights.transpose("row", "chain", "draw").to_numpy())[
+            self.group
+        ]
         return (weights * self.mean).sum((1, 2)) / weights.sum((1, 2))
 
 
-def _total(log_density: Float[np.ndarray, "n chain draw"]) -> float:
+def total_density(log_density: Float[np.ndarray, "n chain draw"]) -> float:
     """Over the rows, of the log of the mean density."""
     return float((logsumexp(log_density, axis=(1, 2)) - np.log(log_density[0].size)).sum())

@@ -65,9 +65,15 @@ class Mixture(NamedTuple):
 
 
 def _lower_quantile(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
-    if not sds.any():
-        # An order statistic, so that the interval leaves out 0 exactly when lfsr ≤ tail.
-        return np.sort(means, axis=1)[:, int(tail * means.shape[1] + 1e-9)]
+    is_spread, bounds = sds.any(1), np.empty(len(means))
+    # An order statistic, so that the interval leaves out 0 exactly when lfsr ≤ tail.
+    bounds[~is_spread] = np.sort(means[~is_spread], axis=1)[:, int(tail * means.shape[1] + 1e-9)]
+    if is_spread.any():
+        bounds[is_spread] = _root_of_cdf(means[is_spread], sds[is_spread], tail)
+    return bounds
+
+
+def _root_of_cdf(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
     # Scale mixtures span orders of magnitude. On these two axes the CDF is nearly a line.
     center, scale = means.mean(1), np.median(sds, axis=1) + 1e-9 * sds.max(1) + _TINY
     means, sds = (means - center[:, None]) / scale[:, None], sds / scale[:, None] + 1e-12

@@ -1,14 +1,16 @@
 """The results of a run as arrays on the standardised scale, each computed once."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.parameters import DECLARED
+from kit._model.parameters import DECLARED, declared, random_names
 from kit._model.terms import Terms
+from kit._posterior.candidates import candidates
 from kit._posterior.effects import Effects
+from kit._posterior.findings import Findings
 from kit._posterior.grouping import choose_groups
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import GroupTerm, contrast_matrix, singletons
@@ -18,39 +20,62 @@ MAX_LFSR, MIN_CORRELATION = 0.005, 0.5
 SCALE_ELEMENTS = 2**27  # features × draws in a pass over every scale
 
 
-class Findings(NamedTuple):
+class Groups(NamedTuple):
     pooled: list[GroupTerm]
     mixture: Mixture
 
 
 class Posterior:
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
-        self._findings: dict[tuple[float, float], Findings] = {}
+    """`leads_with_findings` if it is judged by its findings, and not by its groups."""
+
+    def __init__(self, stream: Stream, leads_with_findings: bool = False) -> None:
+        self.stream, self.leads_with_findings = stream, leads_with_findings
+        self._groups: dict[tuple[float, float], Groups] = {}
+        self._findings: dict[float, Findings] = {}
 
     @cached_property
     def effects(self) -> Effects:
         return Effects(self.stream)
 
-    def findings(
+    def groups(
         self, min_correlation: float = MIN_CORRELATION, max_lfsr: float = MAX_LFSR
-    ) -> Findings:
+    ) -> Groups:
+        """Of single columns, without the curves."""
         key = min_correlation, max_lfsr
-        if key not in self._findings:
-            pooled = choose_groups(self.effects, min_correlation, max_lfsr)
-            self._findings[key] = Findings(pooled, self.mixture(pooled))
-        return self._findings[key]
+        if key not in self._groups:
+            pooled = choose_groups(self.effects, self.effects.is_listed, *key)
+            self._groups[key] = Groups(pooled, self.mixture(pooled))
+        return self._groups[key]
+
+    def findings(self, min_correlation: float = MIN_CORRELATION) -> Findings:
+        if min_correlation not in self._findings:
+            effects = self.effects
+            if self.stream.variables.is_curve.any():
+                pooled = choose_groups(effects, effects.is_shrunk, min_correlation, MAX_LFSR)
+                mixture = self.mixture(pooled)
+            else:
+                pooled, mixture = self.groups(min_correlation)
+            lfsr, known = mixture.false_sign_rates()[0], Groups(pooled, mixture)
+            listed = candidates(effects, pooled, lfsr, min_correlation, MAX_LFSR)
+            mixture_of = partial(self._mixture_beside, known)
+            self._findings[min_correlation] = Findings(effects, listed, mixture_of)
+        return self._findings[min_correlation]
+
+    def _mixture_beside(self, known: Groups, pooled: list[GroupTerm]) -> Mixture:
+        """With no pass over the draws for those that are known."""
+        place = {each: at for at, each in enumerate(known.pooled)}
+        new = [each for each in pooled if each not in place]
+        place |= {each: at for at, each in enumerate(new, len(known.pooled))}
+        both = Mixture(*map(np.concatenate, zip(known.mixture, self.mixture(new), strict=True)))
+        return both.take(np.array([place[each] for each in pooled], int))
 
     def selected(self) -> list[GroupTerm]:
-        pooled, mixture = self.findings()
+        pooled, mixture = self.groups()
         return [pooled[at] for at in np.flatnonzero(mixture.false_sign_rates()[0] <= MAX_LFSR)]
 
     def selected_terms(self) -> Terms:
         """What the tables of single terms select."""
-        terms, lfsr = self.effects.terms, self.effects.lfsr
-        return terms.take(
-            (lfsr <= MAX_LFSR) & (terms.first < len(self.stream.problem.rows.features))
-        )
+        return self.effects.terms.take((self.effects.lfsr <= MAX_LFSR) & self.effects.is_listed)
 
     def selected_only_alone(self) -> list[GroupTerm]:
         """The terms that are selected singly, but are in no selected group."""
@@ -61,7 +86,9 @@ class Posterior:
         """Groups of one have the very numbers of the effect tables."""
         terms, weights = contrast_matrix(self.stream.problem, pooled)
         at = self.effects.terms.locate(terms)[weights.indices[weights.indptr[:-1]]]
-        known = (at >= 0) & [len(each.first) == 1 >= len(each.second) for each in pooled]
+        known = (at >= 0) & np.array(
+            [len(each.first) == 1 >= len(each.second) for each in pooled], bool
+        )
         mixture = self.effects.mixture.take(at)
         if not known.all():
             rest = self.stream.mixture(lambda each: each.terms(terms, weights[~known]))
@@ -73,8 +100,8 @@ class Posterior:
         """The global scales that the model has, and its family's parameter, by public name."""
         values, distribution = self.stream.scales(), self.stream.distribution()
         scales = {
-            declaration.public_name: values[name] * values.tau**declaration.tau_power
-            for name, declaration in DECLARED.items()
+            declared(name).public_name: values[name] * values.tau ** declared(name).tau_power
+            for name in (*DECLARED, *random_names(len(self.stream.problem.rows.random)))
             if name in values.values
         }
         if distribution is not None and not distribution.has_sigma:
@@ -85,9 +112,9 @@ class Posterior:
 
     @cached_property
     def shrinkage(self) -> tuple[Float[np.ndarray, " mains"], Float[np.ndarray, "chain draw"]]:
-        """The mean of each main effect's κ = 1/(1 + N s²), and draws of m_eff = Σ (1 − κ)."""
+        """The mean of each main scale's κ = 1/(1 + N s²), and draws of m_eff = Σ (1 − κ)."""
         rows, structure = self.stream.problem.rows, self.stream.problem.structure
-        mains, information = structure.main_features, self.stream.model.prior.information
+        mains, information = structure.main_scales, self.stream.model.prior.information
         every = self.stream.every(SCALE_ELEMENTS // len(rows.features))
         total, effective = np.zeros(len(mains)), []
         for trace in self.stream.traces:

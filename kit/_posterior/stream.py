@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,14 +11,18 @@ from jaxtyping import Float
 from kit._mcmc.trace import Trace
 from kit._model.families.base import Family
 from kit._model.parameters import Globals
-from kit._model.problem import GaussianData, Problem
+from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.variables import Variables
 from kit._posterior.mixture import Mixture
-from kit._setup import Model
-from kit._solvers.base import Conditioner, LinearFunctional, Sampleable
+from kit._setup import Model, Route
+from kit._solvers.base import Conditioner, LinearFunctional, Moments, Sampleable
+from kit._solvers.centred_levels import CentredConditioner
 from kit._solvers.qr import RotatedConditioner, Rotation
 from kit._util.parallel import in_threads
 
 TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
+MATCHING_DRAWS = 64  # over which a family's slope and curvature are averaged
+ROWS_PER_PASS = 5_000  # the most that the kernel takes, which must draw its rows together
 T = TypeVar("T")
 
 
@@ -29,6 +33,7 @@ class Stream:
     model: Model
     traces: list[Trace]
     n_jobs: int | None
+    variables: Variables
     rotation: Rotation | None = None  # if the model's columns are Q's
 
     @property
@@ -41,6 +46,26 @@ class Stream:
     def has_coefficients(self) -> bool:
         """Whether the draws hold coefficients, not Gaussians, so that summaries need more."""
         return self.traces[0].coefficients.shape[1] > 0
+
+    @cached_property
+    def gaussian(self) -> "Stream":
+        """The same draws of the scales, given which the coefficients have their whole posterior,
+        as a Gaussian. A family's likelihood is replaced by the Gaussian one that has its mean
+        slope and its mean curvature, which is an approximation."""
+        model, outcome, observed = self.model, self.model.outcome, self.problem.observed
+        if model.likelihood is not None and model.setup.route is Route.DIRECT:
+            return self
+        if outcome is not None and (own := self.distribution(MATCHING_DRAWS)) is not None:
+            own = outcome.distribution(own.parameter.reshape(-1, 1), own.sigma.reshape(-1, 1))
+            latents = self.fitted(self.problem.rows, MATCHING_DRAWS)
+            slope, curvature = outcome.score_and_weight(own, latents)
+            response = latents.mean(0) + slope.mean(0) / curvature.mean(0)
+            observed = GaussianData(response, (curvature * own.sigma**2).mean(0))
+        traces = [
+            replace(each, observed=None, coefficients=each.coefficients[:, :0])
+            for each in self.traces
+        ]
+        return replace(self, model=model.with_gaussian_data(observed), traces=traces)
 
     def every(self, limit: int | None) -> int:
         if limit is None:
@@ -73,12 +98,31 @@ class Stream:
     def mixture(
         self, ask: Callable[[Conditioner], LinearFunctional], limit: int = TABLE_DRAWS
     ) -> Mixture:
-        def one(at: int, trace: Trace) -> list:
-            conditioner = self._conditioner(trace)
-            functional, draws = ask(conditioner), trace.draws(self.every(limit))
-            return [functional.moments(conditioner.condition(draw)) for draw in draws]
+        def reader(conditioner: Conditioner) -> Callable[[int, Any], Moments]:
+            functional = ask(conditioner)
+            return lambda _, conditional: functional.moments(conditional)
 
-        return Mixture.of_chains(self.over_chains(one))
+        return Mixture.of_chains(self.read(reader, limit))
+
+    def read(
+        self, reader: Callable[[Conditioner], Callable[[int, Any], T]], limit: int
+    ) -> list[list[T]]:
+        """For each chain and draw, what the chain's reader makes of its number and conditional."""
+
+        def one(at: int, trace: Trace) -> list[T]:
+            conditioner = self._conditioner(trace)
+            read, draws = reader(conditioner), enumerate(trace.draws(self.every(limit)))
+            return [read(count, conditioner.condition(draw)) for count, draw in draws]
+
+        return self.over_chains(one)
+
+    def fitted(self, rows: DesignMatrix, limit: int) -> Float[np.ndarray, "draws n"]:
+        """Draws of the terms' sum. In weight space, one seed gives each pass the same
+        coefficients."""
+        starts = range(0, rows.size, ROWS_PER_PASS)
+        parts = (rows.take(slice(at, at + ROWS_PER_PASS)) for at in starts)
+        draws = [self.sample(partial(at_rows, part), 0, limit) for part in parts]
+        return np.concatenate(draws, axis=2).reshape(-1, rows.size)
 
     def sample(
         self, ask: Callable[[Conditioner], Sampleable], seed: Any, limit: int | None = None
@@ -100,4 +144,10 @@ class Stream:
 
     def _conditioner(self, trace: Trace) -> Conditioner:
         inner = self.model.conditioner(trace)
+        if self.variables.is_centred.any():
+            inner = CentredConditioner(inner, self.variables)
         return inner if self.rotation is None else RotatedConditioner(inner, self.rotation)
+
+
+def at_rows(rows: DesignMatrix, conditioner: Conditioner) -> LinearFunctional:
+    return conditioner.rows(rows)

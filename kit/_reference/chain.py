@@ -103,6 +103,7 @@ class ExplicitSampler(NamedTuple):
             scale_of,
             terms,
             rows.columns(terms),
+            tuple(each.dense_loadings() for each in rows.random),
             self.outcome or self.problem.observed,
         )
 

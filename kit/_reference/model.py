@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
-from kit._model.parameters import NOISE_FLOOR
+from kit._model.parameters import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, random_names
 from kit._model.problem import GaussianData
 from kit._model.scale_prior import ScalePrior
 from kit._model.terms import NO_FACTOR, Terms
@@ -23,9 +23,10 @@ def explicit_model(
     scale_of: Int[Array, " d"],
     terms: Terms,
     columns: Float[Array, "p n"],
+    loadings: tuple[Float[Array, "q n"], ...],
     data: GaussianData | Outcome,
 ) -> None:
-    """Column c has the local scale of column `scale_of[c]`."""
+    """Column c has the local scale of column `scale_of[c]`. Each random term has its `loadings`."""
     sigma = _noise(prior) if "sigma" in prior.sampled else prior.fixed["sigma"]
     tau1: Array = prior.fixed.get("tau1")
     if tau1 is None:
@@ -60,15 +61,21 @@ def explicit_model(
     coefficients = numpyro.sample("z", dist.Normal(0.0, unit_sd)) * jnp.where(
         terms.first >= d, 1, sd
     )
+    eta, random_sds = coefficients @ columns, {}
+    for name, each in zip(random_names(len(loadings)), loadings, strict=True):
+        # A half-t is a half-normal whose variance is inverse gamma.
+        mixing = dist.InverseGamma(RANDOM_DF / 2, RANDOM_DF * RANDOM_SCALE**2 / 2)
+        random_sds[name] = numpyro.sample(name, dist.HalfNormal(1.0))
+        random_sds[name] *= jnp.sqrt(numpyro.sample(f"{name}_variance", mixing))
+        own = random_sds[name] * numpyro.sample(f"{name}_z", dist.Normal(jnp.zeros(len(each))))
+        eta, coefficients = eta + own @ each, jnp.concatenate([coefficients, own])
     if isinstance(data, GaussianData):
-        noise = dist.Normal(coefficients @ columns, sigma / jnp.sqrt(data.precision))
+        noise = dist.Normal(eta, sigma / jnp.sqrt(data.precision))
         numpyro.sample("y", noise, obs=data.response)
     else:
-        numpyro.sample(
-            "y", _distribution(data, data.shift + coefficients @ columns, sigma), obs=data.values
-        )
+        numpyro.sample("y", _distribution(data, data.shift + eta, sigma), obs=data.values)
 
-    scales = {"sigma": sigma, "tau1": tau1, "slab": slab}
+    scales = {"sigma": sigma, "tau1": tau1, "slab": slab} | random_sds
     scales |= {"rho": tau2 / tau1**2, "q": tau_square / tau1**2}
     numpyro.deterministic("scales", {name: scales[name] for name in (*prior.sampled, *prior.fixed)})
     numpyro.deterministic("local", local)

@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import sys
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from kit._data.counts import Event
+from kit._data.design import Design
 from kit._data.encoding import NewRows
 from kit._data.names import check_option, pluralise, warn
 from kit._diagnostics.caveat import Caveat
@@ -22,13 +22,18 @@ from kit._io.record import Record
 from kit._methods import check_count
 from kit._model.terms import Terms
 from kit._posterior.effects import Summary
+from kit._posterior.false_discovery import FDR
 from kit._posterior.loo import LeftOut
+from kit._posterior.loo_groups import left_out_groups
 from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
 from kit._posterior.posterior import MAX_LFSR, MIN_CORRELATION, Posterior
 from kit._posterior.stream import Stream
 from kit._posterior.variance import variance_shares
 from kit._results import prediction, tables
+from kit._results.contribution import Contribution
+from kit._results.findings_table import FindingRows
 from kit._results.naming import TermNames
+from kit._results.random_effects import groups_of_rows, named_effects, random_effects_table
 from kit._results.report import Report, report
 from kit._run import Run, Runner
 from kit._setup import Model, build_sampler
@@ -47,7 +52,10 @@ class Fit:
 
     The effect tables end in `mean, sd, lower, upper, lfsr, selected`. The interval is central,
     with probability `level`. `lfsr` is the probability that the effect's sign is wrong, and a
-    term is `selected` if that is at most `max_lfsr`.
+    term is `selected` if that is at most `max_lfsr`. With `fdr=`, the tables select by false
+    discovery rate instead, among all terms, and gain the column `p_false`.
+
+    With `curves=`, those tables give the lines only. `findings` and `effect` cover the curves.
     """
 
     def __init__(
@@ -61,17 +69,75 @@ class Fit:
         self._record, self._posterior, self._progress = record, posterior, progress
         self._stream, self._encoding = posterior.stream, record.design.encoding
         self._namer = TermNames(self._encoding, record.design.problem)
+        self._verdicts: dict[tuple[float, float], Verdict] = {}
+        self._left_outs: dict[int | None, LeftOut] = {}
+
+    def findings(
+        self, *, fdr: float = FDR, min_correlation: float = MIN_CORRELATION
+    ) -> pd.DataFrame:
+        """The table to report: a row for each feature or pair, whatever columns carry it, with
+        stand-ins pooled. Those selected come first, and then ten more.
+
+        `features` names the leads, and `members` each lead with its stand-ins. `shape` is "line",
+        "curve" or "levels". If the effect is one number, `mean` has it, and `lower` and `upper` its
+        99% interval; `effect` gives any shape. `share` is of the variance of y. `p_false` is the
+        chance that the row is a false finding, and `caveat` gives any reason to doubt it.
+
+        Args:
+            fdr: The false discovery rate: the share of the selected features, and of the selected
+                pairs, that may be false.
+            min_correlation: The least correlation of two stand-ins.
+        """
+        tables.check_share("fdr", fdr)
+        tables.check_share("min_correlation", min_correlation, closed=True)
+        found = self._posterior.findings(min_correlation)
+        rows = FindingRows.of(self._posterior, found, self._namer, fdr)
+        return rows.table(self._verdict_at(fdr, min_correlation).caveats, self._namer)
+
+    def effect(self, features: Any, *, at: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """What one feature, or one pair, adds to the linear predictor: the values of the features,
+        then `mean, lower, upper`. It has mean zero over the training rows.
+
+        A pair's contribution is without its two main effects. Beyond the training range, a curve
+        goes on as a straight line.
+
+        Args:
+            features: The name of a feature or a covariate, or a pair of names.
+            at: By default, every level of a category, and a grid over a number's training range.
+                For one feature, a list of values. For either, a frame with a row for each point,
+                or a dict of lists by name, which gives all their combinations.
+            level: The probability of the interval at each point.
+        """
+        tables.check_share("level", level)
+        return Contribution.of(self._stream, self._namer, features).table(at, level)
+
+    def random_effects(self, by: Any) -> pd.DataFrame:
+        """Each level's intercept and slopes, or each individual's breeding value, with 95%
+        intervals: `level, effect, mean, sd, lower, upper`.
+
+        `by` is a grouping column's name, or "kinship". The effects are differences from the mean
+        of all levels, and an intercept is at the training means of the slopes' columns.
+        """
+        return random_effects_table(self._stream, self._record.design, by)
 
     def main_effects(
-        self, features: Any = None, *, max_lfsr: float = MAX_LFSR, level: float = 0.99
+        self,
+        features: Any = None,
+        *,
+        max_lfsr: float = MAX_LFSR,
+        level: float = 0.99,
+        fdr: float | None = None,
     ) -> pd.DataFrame:
         """Every feature, strongest evidence first, or the named `features` in their order."""
-        _check_selection(max_lfsr, level)
+        _check_selection(max_lfsr, level, fdr)
+        rule = tables.Rule(max_lfsr)
+        if fdr is not None:
+            rule = tables.Rule(self._posterior.effects.lfsr_cutoffs(fdr)[0], is_by_fdr=True)
         if features is None:
-            terms = Terms.mains(self._namer.structure.main_features)
+            terms = self._lines(Terms.mains(self._namer.structure.main_features))
         else:
             terms = self._namer.mains(features)
-        return self._table(terms, {"feature": terms.first}, level, max_lfsr, features is None)
+        return self._table(terms, {"feature": terms.first}, level, rule, features is None)
 
     def interactions(
         self,
@@ -80,19 +146,23 @@ class Fit:
         min_rows: int = 20,
         max_lfsr: float = MAX_LFSR,
         level: float = 0.99,
+        fdr: float | None = None,
     ) -> pd.DataFrame:
         """Every selected pair, then the next best up to `min_rows`; or exactly the listed `pairs`.
 
         A square has `feature_a == feature_b`.
         """
-        _check_selection(max_lfsr, level)
+        _check_selection(max_lfsr, level, fdr)
         check_count("min_rows", min_rows, least=0)
+        if fdr is not None:
+            max_lfsr = self._posterior.effects.lfsr_cutoffs(fdr)[1]
         if pairs is None:
             terms = self._posterior.effects.best_products(max_lfsr, min_rows)
         else:
             terms = self._namer.pairs(pairs)
         columns = {"feature_a": terms.first, "feature_b": terms.second}
-        return self._table(terms, columns, level, max_lfsr, pairs is None)
+        rule = tables.Rule(max_lfsr, is_by_fdr=fdr is not None)
+        return self._table(terms, columns, level, rule, pairs is None)
 
     def groups(
         self,
@@ -100,27 +170,31 @@ class Fit:
         min_correlation: float = MIN_CORRELATION,
         max_lfsr: float = MAX_LFSR,
         level: float = 0.99,
+        fdr: float | None = None,
     ) -> pd.DataFrame:
-        """The findings, with correlated stand-ins pooled: those selected, then the next best.
+        """Single effects, with correlated stand-ins pooled: those selected, then the next best.
 
         Groups are disjoint, and as small as the evidence allows. Every two members correlate at
         least `min_correlation` in absolute value. An effect is per unit of the leads, `feature_a`
         and `feature_b`, which come first in `members_a` and `members_b`.
         """
-        _check_selection(max_lfsr, level)
+        _check_selection(max_lfsr, level, fdr)
         tables.check_share("min_correlation", min_correlation, closed=True)
-        pooled, mixture = self._posterior.findings(min_correlation, max_lfsr)
-        return tables.group_table(self._namer, pooled, Summary.of(mixture, level), max_lfsr)
+        pooled, mixture = self._posterior.groups(min_correlation, MAX_LFSR if fdr else max_lfsr)
+        summary, rule = Summary.of(mixture, level), tables.Rule(max_lfsr)
+        if fdr is not None:
+            rule = tables.fdr_rule(self._posterior.effects, pooled, summary.lfsr, fdr)
+        return tables.group_table(self._namer, pooled, summary, rule)
 
     def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
         """The covariates' main effects, which are never shrunk, in the order of the columns."""
         tables.check_share("level", level)
-        terms = self._stream.problem.unpenalised_terms.take(slice(1, None))
+        terms = self._lines(self._stream.problem.unpenalised_terms.take(slice(1, None)))
         return self._table(terms, {"feature": terms.first}, level, None, ranked=False)
 
     def hyperparameters(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The intercept and σ in y's units, the global scales, m_eff, and the family's `nu` or
-        `dispersion`, with ESS and R-hat."""
+        """The intercept and σ in y's units, the global scales, m_eff, each random term's sd, and
+        the family's `nu` or `dispersion`, with ESS and R-hat."""
         tables.check_share("level", level)
         return tables.hyperparameter_table(self._namer, self._posterior, level)
 
@@ -136,6 +210,9 @@ class Fit:
         """For each row, the expected response (`mean, sd, lower, upper`) and the interval of a
         new observation of weight 1 (`obs_lower, obs_upper`). For the binomial family, the
         first is a probability and the second a count.
+
+        A level of a random effect that the fit knows has its own effect. That of a new level is
+        integrated out, which widens the intervals.
 
         Args:
             X: A frame's columns are matched by name, an array's by order.
@@ -185,24 +262,29 @@ class Fit:
     def variance_explained(self) -> pd.DataFrame:
         """The shares of the variance of y, less any offset, with 95% intervals.
 
-        The index is `covariates, main_effects, pairs, noise`. For the other families the shares
-        are on the link scale.
+        The index is `covariates, main_effects, pairs`, any random terms, and `noise`. For the other
+        families the shares are on the link scale.
         """
         by_name = variance_shares(self._stream)
         shares = np.array(list(by_name.values()))
         lower, upper = np.quantile(shares, [0.025, 0.975], axis=1)
         columns = {"mean": shares.mean(1), "sd": shares.std(1), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns, list(by_name))
+        return pd.DataFrame(columns, [self._namer.scale(name, "random") for name in by_name])
 
-    def loo(self) -> Any:
-        """ArviZ's leave-one-out result (`elpd`, `se`, `pareto_k`, …), for `arviz.compare`."""
-        rows = np.flatnonzero(self._record.design.rows_used)
-        return self._left_out.result(self._encoding.response_spread, rows)
+    def loo(self, by: Any = None) -> Any:
+        """ArviZ's leave-one-out result (`elpd`, `se`, `pareto_k`, …), for `arviz.compare`.
 
-    def loo_predict(self) -> np.ndarray:
-        """The mean of each row used, in order, as predicted from the other rows. For the
-        binomial family it is a probability."""
-        design, mean = self._record.design, self._left_out.prediction()
+        With the name of a random effect, it leaves out a whole level at a time, and so says how
+        well a new level is predicted. Unless y is Gaussian, that is approximate, and warns so.
+        """
+        design = self._record.design
+        units = np.flatnonzero(design.rows_used) if by is None else groups_of_rows(design, by)[0]
+        return self._left_out(by).result(self._encoding.response_spread, units)
+
+    def loo_predict(self, by: Any = None) -> np.ndarray:
+        """The mean of each row used, in order, as predicted from the other rows, or from the
+        other levels of the random effect `by`. For the binomial family it is a probability."""
+        design, mean = self._record.design, self._left_out(by).prediction()
         return design.link(mean) if design.family.has_sigma else mean
 
     def to_datatree(self, terms: Any = None) -> "xr.DataTree":
@@ -213,7 +295,9 @@ class Fit:
         pooled = self._posterior.selected() if terms is None else self._namer.terms(terms)
         effect, dims = self._sample_effects(pooled, seed=0), ("chain", "draw")
         scales = tables.scale_draws(self._namer, self._posterior)
-        variables: dict[str, Any] = {name: (dims, values) for name, values in scales.items()}
+        variables: dict[str, Any] = {  # a slash would be read as a path in the tree
+            name.replace("/", "_"): (dims, values) for name, values in scales.items()
+        }
         coords, traces = {name: effect[name] for name in dims}, self._stream.traces
         statistics = {
             "diverging": (dims, np.array([trace.diverging for trace in traces])),
@@ -265,7 +349,7 @@ class Fit:
 
         def fit_of(run: Run) -> Fit:
             longer = record._replace(settings=settings, run=run, finished=run.common_draws >= total)
-            posterior = Posterior(dataclasses.replace(stream, traces=run.kept))
+            posterior = posterior_of(record.design, stream.model, run, stream.n_jobs)
             return Fit(longer, posterior, self._progress, self._of_data)
 
         progress = Progress(self._progress)
@@ -297,27 +381,48 @@ class Fit:
     def _report(self) -> Report:
         return report(self._posterior, self._record, self._namer, self._verdict)
 
-    @cached_property
+    @property
     def _verdict(self) -> Verdict:
+        return self._verdict_at(FDR, MIN_CORRELATION)
+
+    def _verdict_at(self, fdr: float, min_correlation: float) -> Verdict:
+        """It covers what `findings` selects with these arguments."""
         if self._of_data is None:
             self._of_data = data_caveats(self._record.design)
-        return diagnose(self._posterior, self._record, self._namer, self._of_data)
+        if (key := (fdr, min_correlation)) not in self._verdicts:
+            given = self._posterior, self._record, self._namer, self._of_data
+            self._verdicts[key] = diagnose(*given, fdr, min_correlation)
+        return self._verdicts[key]
 
-    @cached_property
-    def _left_out(self) -> LeftOut:
-        return LeftOut.of(self._stream)
+    def _left_out(self, by: Any) -> LeftOut:
+        design = self._record.design
+        key = None if by is None else named_effects(design, by)[-1]
+        if by is not None and design.outcome is not None:
+            warn(
+                f'For family="{design.family.name}", leaving out a level is approximate: it takes '
+                "the other levels' likelihood to be Gaussian. For exact values, fit again without "
+                "each level."
+            )
+        if key not in self._left_outs and by is None:
+            self._left_outs[key] = LeftOut.of(self._stream)
+        elif key not in self._left_outs:
+            self._left_outs[key] = left_out_groups(self._stream, groups_of_rows(design, by)[1])
+        return self._left_outs[key]
+
+    def _lines(self, terms: Terms) -> Terms:
+        return terms.take(self._stream.variables.is_straight(terms))
 
     def _table(
         self,
         terms: Terms,
         columns: dict[str, np.ndarray],
         level: float,
-        max_lfsr: float | None,
+        rule: tables.Rule | None,
         ranked: bool,
     ) -> pd.DataFrame:
         labels = {name: self._namer.labels(index) for name, index in columns.items()}
         summary = self._posterior.effects.summary(terms, level)
-        return tables.effect_table(self._namer, terms, labels, summary, max_lfsr, ranked)
+        return tables.effect_table(self._namer, terms, labels, summary, rule, ranked)
 
     def _sample_effects(self, pooled: list[GroupTerm], seed: int) -> "xr.DataArray":
         prediction.check_joint(len(pooled), "terms")
@@ -349,7 +454,12 @@ def load(path: str | os.PathLike) -> Fit:
         )
     design = record.design
     model = Model.build(record.setup, design.sampled, design.outcome)
-    return Fit(record, Posterior(Stream(model, record.run.kept, -1, design.rotation)))
+    return Fit(record, posterior_of(design, model, record.run, -1))
+
+
+def posterior_of(design: Design, model: Model, run: Run, n_jobs: int | None) -> Posterior:
+    stream = Stream(model, run.kept, n_jobs, design.encoding.variables, design.rotation)
+    return Posterior(stream, design.encoding.leads_with_findings)
 
 
 def checked(fit: Fit, progress: Progress) -> Fit:
@@ -373,7 +483,9 @@ def interrupted(fit: Fit | None) -> Interrupted:
     )
 
 
-def _check_selection(max_lfsr: float, level: float) -> None:
+def _check_selection(max_lfsr: float, level: float, fdr: float | None) -> None:
+    if fdr is not None:
+        tables.check_share("fdr", fdr)
     tables.check_share("max_lfsr", max_lfsr, upper=0.5, closed=True)
     tables.check_share("level", level)
 

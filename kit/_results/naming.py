@@ -11,9 +11,11 @@ import pandas as pd
 from kit._data.encoding import Encoding
 from kit._data.names import Label, as_labels, is_label, listing
 from kit._errors import InputError
+from kit._model.parameters import random_names
 from kit._model.problem import Problem
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
+from kit._posterior.candidates import Finding
 from kit._posterior.pooling import GroupTerm, other_levels, unit_columns
 
 
@@ -52,10 +54,35 @@ class TermNames(NamedTuple):
 
     def text(self, pooled: GroupTerm, times: str = ":") -> str:
         """The label of a term's draws: `a`, `a:b`, and for a group `a (+2)`."""
+        sides = [self.labels(side) for side in pooled if side]
+        if isinstance(pooled, Finding):  # a category with several columns goes by its own name
+            sides = [
+                list(self.members(side)) if len(side) > len(self.members(side)) else labels
+                for side, labels in zip(pooled, sides, strict=False)
+            ]
         return times.join(
-            f"{self.encoding.names[lead]}" + (f" (+{len(others)})" if others else "")
-            for lead, *others in filter(None, pooled)
+            f"{lead}" + (f" (+{len(others)})" if others else "") for lead, *others in sides
         )
+
+    def members(self, columns: Iterable[int]) -> tuple[Label, ...]:
+        """The user's columns that these come from."""
+        return tuple(map(self.encoding.variable_name, self.encoding.variables.starts(columns)))
+
+    def of_scales(self, columns: np.ndarray) -> list[Label]:
+        """The names of the local scales that start at these columns."""
+        encoding, variables = self.encoding, self.encoding.variables
+        return [
+            f"{encoding.names[at]} (curves)" if variables.is_curve[at]
+            else encoding.variable_name(at) if variables.is_centred[at]
+            else encoding.names[at]
+            for at in columns
+        ]  # fmt: skip
+
+    def scale(self, name: str, prefix: str = "sd") -> str:
+        """A global scale, or a part of the variance. A random term's gets the user's words."""
+        terms = [each for effect in self.encoding.random for each in effect.term_names]
+        own = dict(zip(random_names(len(terms)), terms, strict=True))
+        return f"{prefix}: {own[name]}" if name in own else name
 
     def mains(self, features: Any) -> Terms:
         found = [at for name in as_labels("features", features) for at in self._main_columns(name)]
@@ -116,13 +143,15 @@ class TermNames(NamedTuple):
         return list(dict.fromkeys(found))
 
     def _main_columns(self, name: Label) -> list[int]:
-        """A covariate that is in pairs is also a fixed column, which has its main effect."""
+        return list(map(self.main_column, self.encoding.features_named(name)))
+
+    def main_column(self, at: int) -> int:
+        """A covariate that is in pairs is also an unpenalised column, which has its main effect."""
         names, d = self.encoding.names, self.encoding.feature_count
-        return [
-            at if at >= d or self.structure.has_main[self.structure.role[at]]
-            else names.index(names[at], d + 1)
-            for at in self.encoding.features_named(name)
-        ]  # fmt: skip
+        if at >= d or self.structure.has_main[self.structure.role[at]]:
+            return at
+        start = int(self.encoding.variables.start[at])
+        return names.index(names[start], d + 1) + at - start
 
     def _sides(self, side: Any) -> list[tuple[int, ...]]:
         names = side.members if isinstance(side, Group) else [side]

@@ -1,6 +1,6 @@
 """The expected response and new observations at new rows, in the user's units."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,12 +10,12 @@ from jaxtyping import Float
 
 from kit._data.encoding import Encoding, NewRows
 from kit._errors import InputError
+from kit._methods import Solver
 from kit._model.families.discrete import Discrete
 from kit._model.problem import DesignMatrix
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
-from kit._posterior.stream import TABLE_DRAWS, Stream
-from kit._solvers.base import Conditioner, LinearFunctional
+from kit._posterior.stream import TABLE_DRAWS, Stream, at_rows
 from kit._util.arrays import ELEMENTS_PER_CHUNK, chunks
 
 # Each draw contributes a whole Gaussian, and they differ little, so a few hundred are plenty.
@@ -36,7 +36,7 @@ def draws_for_rows(stream: Stream) -> int:
 def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarray, " n"]:
     """`predict`'s mean, without the intervals that take most of its time."""
     distribution, result = stream.distribution(), np.empty(new.size)
-    for chunk, link in _links(stream, new):
+    for chunk, link in mixtures_at(stream, new.size, new.take):
         shift = encoding.response_center + new.offset[chunk]
         if isinstance(distribution, Discrete):
             link = link._replace(means=link.means + shift[:, None, None])
@@ -50,7 +50,7 @@ def predict(stream: Stream, encoding: Encoding, new: NewRows, level: float) -> p
     limit = draws_for_rows(stream)
     sigma, distribution = stream.scales(limit).sigma, stream.distribution(limit)
     result, shift = np.empty((6, new.size)), encoding.response_center + new.offset
-    for chunk, link in _links(stream, new):
+    for chunk, link in mixtures_at(stream, new.size, new.take):
         if isinstance(distribution, Discrete):
             link = link._replace(means=link.means + shift[chunk, None, None])
             counts = predictive.count_interval(distribution, link, new.trials[chunk], level)
@@ -79,7 +79,7 @@ def sample_predictions(
     if not new.size:
         return np.empty((*sigma.shape, 0))
     for_effects, for_noise = np.random.default_rng(seed).spawn(2)
-    values = stream.sample(partial(_ask, new.rows), for_effects)
+    values = stream.sample(partial(at_rows, new.rows), for_effects)
     if observed and distribution is None:
         values = for_noise.normal(values, sigma[..., None] * encoding.weight_scale**0.5)
     values = values * encoding.response_spread + encoding.response_center + new.offset
@@ -100,16 +100,16 @@ def check_joint(count: int, what: str) -> None:
         )
 
 
-def _links(stream: Stream, new: NewRows) -> Iterator[tuple[slice, Mixture]]:
-    """The posterior of the terms' sum, a chunk of rows at a time."""
+def mixtures_at(
+    stream: Stream, count: int, take: Callable[[slice], DesignMatrix]
+) -> Iterator[tuple[slice, Mixture]]:
+    """The posterior of the terms' sum at `count` rows, a chunk at a time."""
     limit, problem = draws_for_rows(stream), stream.problem
     draws = stream.scales(limit).sigma.size
     points = 0 if stream.model.outcome is None else 4 * predictive.POINTS
     dense = len(problem.rows.features) * ELEMENTS_PER_CHUNK // DENSE_VALUES
-    width = max(draws, points, min(problem.rows.size, problem.term_count), dense)
-    for chunk in chunks(new.size, width):
-        yield chunk, stream.mixture(partial(_ask, new.take(chunk)), limit)
-
-
-def _ask(rows: DesignMatrix, conditioner: Conditioner) -> LinearFunctional:
-    return conditioner.rows(rows)
+    side = min(problem.rows.size, problem.term_count + problem.rows.dense_random_count)
+    if stream.model.setup.solver is Solver.KERNEL:
+        side = problem.rows.size
+    for chunk in chunks(count, max(draws, points, side, dense)):
+        yield chunk, stream.mixture(partial(at_rows, take(chunk)), limit)

@@ -4,21 +4,26 @@ import html
 import math
 import textwrap
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kit._data.design import Design
+from kit._data.groupings import Grouping
 from kit._data.names import listing, pluralise
 from kit._diagnostics.convergence import Judged
 from kit._diagnostics.verdict import Verdict
 from kit._diagnostics.wording import ess_text, r_hat_text, word
 from kit._io.record import Record
+from kit._model.structure import Blocks
 from kit._posterior.effects import Summary, by_evidence
+from kit._posterior.false_discovery import FDR
 from kit._posterior.pooling import GroupTerm, leads, singletons
 from kit._posterior.posterior import MAX_LFSR, Posterior
 from kit._results import tables
+from kit._results.findings_table import FindingRows
 from kit._results.naming import TermNames
 
 SHOWN_FINDINGS, SHOWN_CANDIDATES, SHOWN_COVARIATES = 25, 3, 10
@@ -51,19 +56,19 @@ class Report(NamedTuple):
 
 def report(posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict) -> Report:
     design, lines = record.design, _Lines(posterior, namer, verdict)
-    rows, structure = design.problem.rows, design.problem.structure
+    rows, (features, pairs) = design.problem.rows, _counts(design)
     draws = tables.scale_draws(namer, posterior)
     return Report(
         [
             f"Fit of {design.encoding.response_name}: {pluralise(rows.size, 'row')}, "
-            f"{pluralise(len(structure.main_features), 'feature')}, "
-            f"{pluralise(structure.pair_count, 'pair')}",
+            f"{pluralise(features, 'feature')}, {pluralise(pairs, 'pair')}",
             *_family(design),
             "",
-            *lines.findings(),
+            *(lines.findings() if posterior.leads_with_findings else lines.groups()),
             *lines.covariates(),
             "",
             *design.family.describe_noise({name: values.mean() for name, values in draws.items()}),
+            *_random(design, draws),
             *_data(design, lines.shown),
             *_verdict(record, verdict),
             *verdict.diagnostics.problems,
@@ -75,7 +80,7 @@ class _Lines:
     """The tables of effects. It remembers which columns they show."""
 
     def __init__(self, posterior: Posterior, namer: TermNames, verdict: Verdict) -> None:
-        self.posterior, self.namer = posterior, namer
+        self.posterior, self.namer, self.caveats = posterior, namer, verdict.caveats
         self.shown: list[int] = []
         self.labels: dict[GroupTerm, list[str]] = defaultdict(list)
         for caveat in verdict.caveats:
@@ -84,7 +89,47 @@ class _Lines:
                     self.labels[finding].append(label)
 
     def findings(self) -> list[Block]:
-        pooled, mixture = self.posterior.findings()
+        rows = FindingRows.of(self.posterior, self.posterior.findings(), self.namer, FDR)
+        selected = np.flatnonzero(rows.is_selected)
+        shown = selected[:SHOWN_FINDINGS]
+        is_next = ~rows.is_selected & (rows.p_false <= 2 * CANDIDATE_LFSR)
+        candidates, doubts = (
+            np.flatnonzero(is_next)[:SHOWN_CANDIDATES],
+            rows.doubts(self.caveats, self.namer),
+        )
+
+        def line(at: int) -> tuple[str, ...]:
+            self.shown += rows.findings[at].features
+            mean, sd, lower, upper, _ = np.array(rows.numbers)[:, at]
+            return (
+                self.namer.display(rows.findings[at]),
+                rows.shapes[at],
+                *(("", "") if np.isnan(mean) else _estimate(mean, sd, lower, upper)),
+                f"{rows.shares[at]:.1%}",
+                _probability(rows.p_false[at]),
+                ", ".join(dict.fromkeys(each.label for each in doubts[at] if each.label)),
+            )
+
+        def table(index: np.ndarray) -> pd.DataFrame:
+            titles = ["term", "shape", "effect", "99% interval", "share", "p_false", "see below"]
+            return _without_empty_columns(pd.DataFrame(map(line, index), columns=titles))
+
+        rule = f"at a false discovery rate of {FDR:.0%}"
+        blocks: list[Block] = [f"Nothing is selected {rule}."]
+        if len(selected):
+            blocks = [f"Selected ({rule}):", table(shown)]
+            blocks += _more(len(selected) - len(shown), "fit.findings()")
+        if len(candidates):
+            blocks += ["Not selected, but next:", table(candidates)]
+        listed = [*shown, *candidates]
+        if any(len(self.namer.members(side)) > 1 for at in listed for side in rows.findings[at]):
+            blocks += ["(+n): pooled with n correlated stand-ins, which fit.findings() lists."]
+        if np.isnan(rows.numbers.mean[shown]).any():
+            blocks += ["fit.effect and kit.plots.effect show an effect that is no single number."]
+        return blocks
+
+    def groups(self) -> list[Block]:
+        pooled, mixture = self.posterior.groups()
         summary = Summary.of(mixture, LEVEL)
         order = by_evidence(summary.mean, summary.sd, summary.lfsr)
         is_selected, is_next = (
@@ -110,14 +155,23 @@ class _Lines:
             blocks += _more(len(alone[SHOWN_FINDINGS:]), "the tables of single terms")
         if len(candidates):
             blocks += ["Not selected, but next:", table(candidates)]
-        return blocks + self._pooling([pooled[at] for at in [*shown, *candidates]], len(shown))
+        blocks += self._pooling([pooled[at] for at in [*shown, *candidates]], len(shown))
+        return [*blocks, "fit.findings() selects by false discovery rate, and can find more."]
 
     def covariates(self) -> list[Block]:
-        terms = singletons(self.posterior.stream.problem.unpenalised_terms)[1:]
+        stream = self.posterior.stream
+        columns = stream.problem.unpenalised_terms
+        terms = singletons(columns.take(stream.variables.is_straight(columns)))[1:]
         if not terms:
             return []
         more = _more(len(terms[SHOWN_COVARIATES:]), "fit.covariate_effects()")
-        return ["", "Covariates:", self._single_terms(terms[:SHOWN_COVARIATES]), *more]
+        has_curves = stream.variables.is_curve[columns.first].any()
+        title = (
+            "Covariates (their lines; fit.effect has their curves):"
+            if has_curves
+            else "Covariates:"
+        )
+        return ["", title, self._single_terms(terms[:SHOWN_COVARIATES]), *more]
 
     def _pooling(self, findings: list[GroupTerm], selected: int) -> list[Block]:
         if all(len(side) < 2 for each in findings for side in each):
@@ -143,9 +197,8 @@ class _Lines:
         rows = [
             (
                 self.namer.display(finding),
-                _rounded(mean, sd),
-                f"{_rounded(lower, sd)} to {_rounded(upper, sd)}",
-                f"{lfsr:.3f}" if lfsr >= 0.001 else "<0.001",
+                *_estimate(mean, sd, lower, upper),
+                _probability(lfsr),
                 ", ".join(dict.fromkeys(self.labels[finding])),
             )
             for finding, (mean, sd, lower, upper), lfsr in zip(
@@ -153,19 +206,63 @@ class _Lines:
             )
         ]
         table = pd.DataFrame(rows, columns=["term", "effect", "99% interval", "lfsr", "see below"])
-        return table if (table["see below"] != "").any() else table.drop(columns="see below")
+        return _without_empty_columns(table)
+
+
+def _without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[:, (table != "").any()]
+
+
+def _estimate(mean: float, sd: float, lower: float, upper: float) -> tuple[str, str]:
+    return _rounded(mean, sd), f"{_rounded(lower, sd)} to {_rounded(upper, sd)}"
+
+
+def _probability(value: float) -> str:
+    return f"{value:.3f}" if value >= 0.001 else "<0.001"
+
+
+def _counts(design: Design) -> tuple[int, int]:
+    """Of features and of pairs: the user's columns beside findings, and otherwise the model's."""
+    structure, start = design.problem.structure, design.encoding.variables.start
+    if design.encoding.leads_with_findings:
+        own = np.flatnonzero(start[: len(structure.role)] == np.arange(len(structure.role)))
+        blocks = Blocks.of(own)
+        structure = replace(structure, role=structure.role[own], blocks=blocks)
+    return len(structure.main_features), structure.pair_count
+
+
+def _random(design: Design, draws: dict[str, np.ndarray]) -> list[Block]:
+    blocks: list[Block] = []
+    for effect in design.encoding.random:
+        sds = [f"{draws[f'sd: {name}'].mean():.3g}" for name in effect.term_names]
+        if isinstance(effect, Grouping):
+            slopes = zip(effect.slopes, sds[1:], strict=True)
+            text = "".join(f"; sd of the slope of {slope.name}: {sd}" for slope, sd in slopes)
+            levels = pluralise(len(effect.levels), "level")
+            blocks.append(f"Random effect of {effect.by} ({levels}), sd: {sds[0]}{text}")
+        else:
+            source = ", from the features" if effect.root is None else ""
+            blocks.append(f"Random effect of {effect.name}{source}, sd: {sds[0]}")
+    return blocks
 
 
 def _data(design: Design, shown: list[int]) -> list[Block]:
     """What was done to the data on the way in."""
     encoding, blocks = design.encoding, []
     names = {encoding.names[column] for column in shown}
+    subject = (
+        "Of two levels, the second's effect" if encoding.contrasts == "sum" else "A level's effect"
+    )
     factors = sorted(
         encoding.categories.items(), key=lambda each: names.isdisjoint(each[1].names(each[0]))
     )
-    if references := [category.names(label)[0] for label, category in factors]:
+    if references := [
+        each.names(label)[0]
+        for label, each in factors
+        if each.has_reference or len(each.levels) == 2
+    ]:
         blocks.append(
-            "A level's effect is its difference from the reference level: "
+            f"{subject} is its difference from the reference level: "
             f"{listing(references, SHOWN_FINDINGS)}."
         )
     if dropped := int((~design.rows_used).sum()):
@@ -231,7 +328,7 @@ def _mixing(judged: Judged) -> str:
 def _aligned(table: pd.DataFrame) -> str:
     columns = []
     for title, cells in table.items():
-        justify = str.ljust if title in ("term", "see below") else str.rjust
+        justify = str.ljust if title in ("term", "shape", "see below") else str.rjust
         width = max(map(len, [str(title), *cells]))
         columns.append([justify(cell, width) for cell in [str(title), *cells]])
     return "\n".join(("  " + "   ".join(line)).rstrip() for line in zip(*columns, strict=True))

@@ -1,15 +1,17 @@
 """Summaries as frames, in the user's names and units."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kit._diagnostics.convergence import Mixing
 from kit._errors import InputError
+from kit._model.parameters import random_names
 from kit._model.terms import Terms
-from kit._posterior.effects import Summary, by_evidence
+from kit._posterior.effects import Effects, Summary, by_evidence
+from kit._posterior.false_discovery import cutoff
 from kit._posterior.pooling import GroupTerm, leads
 from kit._posterior.posterior import Posterior
 from kit._results.naming import TermNames
@@ -24,28 +26,37 @@ def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False)
         )
 
 
+class Rule(NamedTuple):
+    """The largest `lfsr` that is selected: one for all, or one for each row."""
+
+    max_lfsr: float | np.ndarray
+    is_by_fdr: bool = False
+
+
 def effect_table(
     namer: TermNames,
     terms: Terms,
     labels: dict[str, list],
     summary: Summary,
-    max_lfsr: float | None,
+    rule: Rule | None,
     ranked: bool,
 ) -> pd.DataFrame:
-    """Without `max_lfsr`, the table has no column `selected`."""
-    table = pd.DataFrame({name: _label_column(values) for name, values in labels.items()})
+    """Without a `rule`, the table has no column `selected`."""
+    table = pd.DataFrame({name: label_column(values) for name, values in labels.items()})
     units = namer.encoding.units(terms)
     for name, values in summary._asdict().items():
         table[name] = values if name == "lfsr" else values * units
-    if max_lfsr is not None:
-        table["selected"] = summary.lfsr <= max_lfsr
+    if rule is not None:
+        if rule.is_by_fdr:
+            table["p_false"] = 2 * summary.lfsr
+        table["selected"] = summary.lfsr <= rule.max_lfsr
     if ranked:
         table = table.take(by_evidence(summary.mean, summary.sd, summary.lfsr))
     return table.reset_index(drop=True)
 
 
 def group_table(
-    namer: TermNames, pooled: list[GroupTerm], summary: Summary, max_lfsr: float
+    namer: TermNames, pooled: list[GroupTerm], summary: Summary, rule: Rule
 ) -> pd.DataFrame:
     first = [tuple(namer.labels(each.first)) for each in pooled]
     second = [tuple(namer.labels(each.second)) for each in pooled]
@@ -55,7 +66,15 @@ def group_table(
         "members_a": first,
         "members_b": second,
     }
-    return effect_table(namer, leads(pooled), labels, summary, max_lfsr, ranked=True)
+    return effect_table(namer, leads(pooled), labels, summary, rule, ranked=True)
+
+
+def fdr_rule(effects: Effects, pooled: list[GroupTerm], lfsr: np.ndarray, fdr: float) -> Rule:
+    """For groups, as one list of main effects and one of products."""
+    is_main = np.array([not each.second for each in pooled], bool)
+    counts = zip((is_main, ~is_main), effects.unshrunk_count(by_variable=False), strict=True)
+    mains, products = (cutoff(2 * lfsr[part], fdr, count) / 2 for part, count in counts)
+    return Rule(np.where(is_main, mains, products), is_by_fdr=True)
 
 
 def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -> pd.DataFrame:
@@ -75,13 +94,17 @@ def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -
 
 
 def scale_draws(namer: TermNames, posterior: Posterior) -> dict[str, np.ndarray]:
-    """σ is in y's units, for a row of weight 1. The others are on the standardised scale."""
+    """σ is in y's units, for a row of weight 1, and so are the sds of the random terms. The others
+    are on the standardised scale."""
     scales, encoding = posterior.scales, namer.encoding
     if "sigma" in scales:
         scales["sigma"] = scales["sigma"] * encoding.response_spread * encoding.weight_scale**0.5
-    return scales
+    units = [unit for effect in encoding.random for unit in encoding.random_units(effect)]
+    for name, unit in zip(random_names(len(units)), units, strict=True):
+        scales[name] = scales[name] * unit
+    return {namer.scale(name): values for name, values in scales.items()}
 
 
-def _label_column(values: list) -> pd.Series:
+def label_column(values: list) -> pd.Series:
     """Left to itself, pandas turns the labels [1, None] into floats."""
     return pd.Series(values, dtype=None if len(set(map(type, values))) == 1 else object)

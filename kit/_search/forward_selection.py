@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from kit._model.parameters import NOISE_FLOOR
 from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._search.pair_scan import Scan, Watch, scan_pairs, unwatched
 from kit._search.scores import Scorer, largest
+from kit._search.whitening import Whitening
 
 MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one
@@ -26,26 +28,30 @@ class Selection(NamedTuple):
     residual: Float[np.ndarray, " n"]  # weighted by precision
     candidates: Terms  # pairs that might matter without main effects
     searched: float  # the share of all pairs that the scan reached
+    random_sds: tuple[float, ...] = ()  # estimates, for the random terms
 
 
 class _Stepwise:
-    """Weighted least squares, one term at a time."""
+    """Generalised least squares, one term at a time."""
 
-    def __init__(self, problem: Problem, unit_noise: bool) -> None:
-        self.problem, self.unit_noise = problem, unit_noise
-        self.root = np.sqrt(problem.observed.precision)
-        self.basis = np.linalg.qr((problem.rows.unpenalised * self.root).T)[0].T
-        self.white = self._outside(problem.observed.response * self.root)
+    def __init__(self, problem: Problem, unit_noise: bool, whitening: Whitening) -> None:
+        self.problem, self.unit_noise, self.whitening = problem, unit_noise, whitening
+        self.basis = np.linalg.qr(whitening.apply(problem.rows.unpenalised).T)[0].T
+        self.white = self._outside(whitening.apply(problem.observed.response))
         self.exact_fit = 1e-16 * (self.white @ self.white)
         self.terms = Terms.mains(np.arange(0))
+
+    @property
+    def residual(self) -> np.ndarray:
+        return self.whitening.weighted(self.white)
 
     def _outside(self, columns: np.ndarray) -> np.ndarray:
         return columns - (columns @ self.basis.T) @ self.basis
 
     def add_from(self, terms: Terms, n_tests: np.ndarray) -> bool:
         """Add terms while one beats the best that its `n_tests` would do by chance."""
-        n, before = len(self.white), self.terms.size
-        columns = self.problem.rows.columns(terms) * self.root
+        n, before = self.problem.rows.size, self.terms.size
+        columns = self.whitening.apply(self.problem.rows.columns(terms))
         negligible = 1e-10 * (columns**2).sum(1) + np.finfo(float).tiny
         columns = self._outside(columns)
         while terms.size and self.terms.size < min(MAX_SELECTED, (n - len(self.basis)) // 3):
@@ -71,21 +77,37 @@ class _Stepwise:
 def forward_selection(
     scorer: Scorer, unit_noise: bool = False, scan: bool = True, watch: Watch = unwatched
 ) -> Selection:
-    """Without the `scan` of all pairs, it finds only those of features that it has found."""
+    """Without the `scan` of all pairs, it finds only those of features that it has found.
+
+    Random effects are first estimated with no feature, or clusters would pass for effects. That
+    counts the real effects as noise, so they are estimated again with those that stand out.
+    """
+    problem = scorer.problem
+    whitening = Whitening.estimated(problem, problem.unpenalised_terms, unit_noise)
+    if problem.rows.random:
+        found = _select(scorer, whitening, unit_noise, False, watch).terms
+        terms = Terms.join(problem.unpenalised_terms, found)
+        whitening = Whitening.estimated(problem, terms, unit_noise)
+    return _select(scorer, whitening, unit_noise, scan, watch)
+
+
+def _select(
+    scorer: Scorer, whitening: Whitening, unit_noise: bool, scan: bool, watch: Watch
+) -> Selection:
     problem = scorer.problem
     d, n = problem.rows.features.shape
-    fit = _Stepwise(problem, unit_noise)
+    fit = _Stepwise(problem, unit_noise, whitening)
     scans: list[Scan] = []
     count = int(np.clip(CANDIDATE_ELEMENTS // n, SHORTLIST, 4096))
 
     def add_mains_and_their_pairs() -> bool:
         partners = fit.terms.features[:16]
-        z = scorer.features(fit.white * fit.root, partners).ravel()
+        z = scorer.features(fit.residual, partners).ravel()
         top = largest(z, SHORTLIST)
         row, feature = np.divmod(top[z[top] > 0], d)
         mains = Terms.mains(feature[row == 0])
         pairs = Terms.products(partners[row[row > 0] - 1], feature[row > 0])
-        z = scorer.squares(fit.white * fit.root)
+        z = scorer.squares(fit.residual)
         curved = largest(z, min(SHORTLIST, int((z > 0).sum())))
         n_tests = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
         return fit.add_from(Terms.join(mains, pairs, Terms.products(curved, curved)), n_tests)
@@ -95,20 +117,25 @@ def forward_selection(
             pass
         if len(scans) == MAX_SCANS * scan:
             break
-        scans.append(scan_pairs(scorer, fit.white * fit.root, count, watch))
+        scans.append(scan_pairs(scorer, fit.residual, count, watch))
         best = scans[-1].pairs.take(slice(SHORTLIST))
         if not fit.add_from(best, np.full(best.size, float(problem.structure.pair_count))):
             break
 
-    columns = problem.rows.columns(Terms.join(fit.terms, problem.unpenalised_terms)) * fit.root
-    effects = np.linalg.lstsq(columns.T, problem.observed.response * fit.root)[0]
+    columns = problem.rows.columns(Terms.join(fit.terms, problem.unpenalised_terms))
+    effects = whitening.least_squares(columns, problem.observed.response)[0]
+    noise = float(np.sqrt(fit.white @ fit.white / max(n - len(fit.basis), 1)))
     found_pairs = fit.terms.take(fit.terms.second > fit.terms.first)
     earlier = (each.pairs.take(slice(SHORTLIST)) for each in scans[:-1])
     return Selection(
         fit.terms,
         effects[: fit.terms.size],
-        float(np.sqrt(fit.white @ fit.white / max(n - len(fit.basis), 1))),
-        fit.white * fit.root,
+        noise,
+        fit.residual,
         Terms.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
         scans[-1].share if scans else 0.0,
+        tuple(
+            float(each) * (1.0 if unit_noise else max(noise, NOISE_FLOOR))
+            for each in whitening.ratios
+        ),
     )

@@ -20,9 +20,11 @@ from kit._model.terms import Terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.pair_scan import Watch, unwatched
 from kit._search.scores import Scorer
+from kit._search.whitening import Whitening
 
 MAX_ROUNDS = 4  # of choosing terms on the working data, and fitting them
 MAX_STEPS, TOLERANCE = 100, 1e-4  # of Newton's method, and of the log density that it gains
+RANDOM_ROUNDS = 3  # of estimating the random terms' sds, and fitting the effects given those
 STEP_SIZES = 0.5 ** np.arange(20)
 
 
@@ -117,11 +119,57 @@ def _fit(
             break
         last = now
     latent = coefficients @ columns
+    if problem.rows.random:
+        coefficients, latent, distribution = _with_random_terms(
+            problem, outcome, terms, distribution, coefficients, penalty
+        )
     initial_fit = InitialFit(
         latent, outcome.working_data(distribution, latent), float(distribution.parameter)
     )
     price = np.log(len(problem.rows.features) + 10) * (terms.size + (~terms.is_main).sum())
     return _Candidate(initial_fit, distribution, terms, coefficients[: terms.size], now - price)
+
+
+def _with_random_terms(
+    problem: Problem,
+    outcome: Outcome,
+    terms: Terms,
+    distribution: Family,
+    coefficients: np.ndarray,
+    penalty: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, Family]:
+    """The coefficients, the latent values and the family, by penalised quasi-likelihood (Breslow
+    and Clayton, 1993), from a fit without the random terms."""
+    terms = Terms.join(terms, problem.unpenalised_terms)
+    columns = problem.rows.columns(terms)
+    latent, count = coefficients @ columns, len(coefficients)
+    for _ in range(RANDOM_ROUNDS):
+        working = replace(problem, observed=outcome.working_data(distribution, latent))
+        whitening = Whitening.estimated(working, terms, not distribution.has_sigma)
+        if distribution.has_sigma:
+            white = whitening.least_squares(columns, working.observed.response)[1]
+            sigma = np.sqrt(white @ white / max(len(latent) - count, 1))
+            distribution = replace(distribution, sigma=max(sigma, NOISE_FLOOR))
+        loadings, variance = whitening.loadings, distribution.sigma**2
+        weights = np.append(penalty, np.full(loadings.shape[0], 1 / variance))
+        at, last = np.append(coefficients, np.zeros(loadings.shape[0])), -np.inf
+        latent = coefficients @ columns
+        for _ in range(MAX_STEPS):
+            response, precision = outcome.working_data(distribution, latent)
+            found = whitening.with_precision(precision)
+            best, white = found.least_squares(columns, response, penalty * variance)
+            tries = at + np.outer(STEP_SIZES, np.append(best, found.effects(white)) - at)
+            latents = tries[:, :count] @ columns + tries[:, count:] @ loadings
+            heights = outcome.log_likelihood(distribution, latents) - tries**2 @ weights / 2
+            chosen = np.nanargmax(heights)
+            at, latent = tries[chosen], latents[chosen]
+            if heights[chosen] < last + TOLERANCE:
+                break
+            last = heights[chosen]
+        coefficients = at[:count]
+        if not distribution.has_sigma:
+            distribution = _best_distribution(outcome, distribution, latent)
+    return coefficients, latent, distribution
 
 
 def _best_distribution(outcome: Outcome, distribution: Family, latent: np.ndarray) -> Family:

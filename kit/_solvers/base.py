@@ -32,6 +32,11 @@ class Moments(NamedTuple):
     variance: Float[np.ndarray, "..."]
 
 
+class Joint(NamedTuple):
+    mean: Float[np.ndarray, " t"]
+    covariance: Float[np.ndarray, "t t"]
+
+
 class Gradient(NamedTuple):
     """A log density, and its derivatives."""
 
@@ -51,6 +56,12 @@ class LinearFunctional(Sampleable, Protocol):
     """Some linear functions of the coefficients, which are jointly Gaussian given a draw."""
 
     def moments(self, conditional: Any) -> Moments: ...
+
+
+class GaussianFunctional(LinearFunctional, Protocol):
+    """What a conditioner gives if it has integrated the coefficients out, for known levels."""
+
+    def joint(self, conditional: Any) -> Joint: ...
 
 
 class Conditioner(Protocol):

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from kit._model.covariance.noise import with_noise
 from kit._model.problem import GaussianData
@@ -60,6 +60,10 @@ class QRStatistics(NamedTuple):
     rows: Array
 
     @property
+    def random(self) -> None:
+        return None
+
+    @property
     def cross(self) -> Float[Array, " p"]:
         return self.projected @ self.triangle
 
@@ -67,6 +71,16 @@ class QRStatistics(NamedTuple):
         """A sum of squares, so it stays accurate when the fit is nearly perfect."""
         left_over = self.projected - self.triangle @ coefficients
         return self.rss + left_over @ left_over
+
+
+class RandomStatistics(NamedTuple):
+    """For the random terms of a `Basis`. The k that are absorbed have the loadings Z, and c
+    clusters."""
+
+    scale_of: Int[Array, " q"]
+    gram: Float[Array, "k k c"]  # ZᵀWZ
+    with_columns: Float[Array, "k c p"]  # ZᵀWΦ
+    cross: Float[Array, "k c"]  # ZᵀWy
 
 
 class GramStatistics(NamedTuple):
@@ -77,6 +91,7 @@ class GramStatistics(NamedTuple):
     cross: Float[Array, " p"]  # ΦᵀWy
     total: Array  # yᵀWy
     rows: Array
+    random: RandomStatistics | None = None  # Φ then ends with the dense random columns
 
     def residual_sum(self, coefficients: Float[Array, " p"]) -> Array:
         return self.total + coefficients @ (self.gram @ coefficients - 2 * self.cross)
@@ -118,6 +133,12 @@ class WeightFactor:
         inverse_diagonal = (linalg.invert_lower(self.lower) ** 2).sum(0)
         by_log_u = (self._unit / self.sigma) ** 2 + inverse_diagonal - 1
         return by_log_u / 2, (self._misfit - self.statistics.rows - by_log_u.sum()) / self.sigma
+
+    def gradient_in_statistics(self) -> tuple[Array, Array, Array]:
+        """In their `gram`, `cross` and `total`."""
+        spread = self._u[:, None] * linalg.inverse_from(self.lower) * self._u
+        scaled = self.mean / self.sigma**2
+        return -(spread + scaled[:, None] * self.mean) / 2, scaled, -0.5 / self.sigma**2
 
     def centred_draws(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count p"]:
         white = rng.standard_normal((len(self._u), count))

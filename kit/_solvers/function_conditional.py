@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from kit._model.covariance import Covariance, prior_variances
 from kit._model.covariance.interactions import PowerSums
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, Moments, updated
+from kit._solvers.base import Draw, Joint, Moments, updated
 from kit._solvers.factors import KernelFactor
 from kit._solvers.linalg import centred_draw
 
@@ -101,11 +101,15 @@ class TermFunctional:
         prior[informed] -= prior[informed] ** 2 * np.einsum("nt,nt->t", white, white)
         return Moments(mean, prior.clip(min=0))
 
+    def joint(self, conditional: Conditional) -> Joint:
+        prior = prior_variances(self.terms, conditional.draw.local, conditional.draw.scales)
+        if self.weights is None:
+            return _joint(conditional, prior[:, None] * self.columns, np.diag(prior))
+        scaled = self.weights.multiply(prior)
+        return _joint(conditional, scaled @ self.columns, (scaled @ self.weights.T).toarray())
+
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
-        draw = conditional.draw
-        weights = eye_array(self.terms.size, format="csr") if self.weights is None else self.weights
-        scaled = weights.multiply(prior_variances(self.terms, draw.local, draw.scales))
-        return _sample(conditional, scaled @ self.columns, (scaled @ weights.T).toarray(), rng)
+        return _sample(self.joint(conditional), rng)
 
 
 class RowFunctional:
@@ -117,7 +121,7 @@ class RowFunctional:
         self.own = conditioner.running(rows, rows, is_diagonal=True)
 
     @cached_property
-    def joint(self) -> RunningCovariance:
+    def among(self) -> RunningCovariance:
         """It is quadratic in the rows."""
         return self.conditioner.running(self.rows, self.rows)
 
@@ -127,9 +131,11 @@ class RowFunctional:
         variance = self.own.at(conditional.draw) - np.einsum("nt,nt->t", white, white)
         return Moments(cross @ conditional.factor.solution, variance.clip(min=0))
 
+    def joint(self, conditional: Conditional) -> Joint:
+        return _joint(conditional, self.cross.at(conditional.draw), self.among.at(conditional.draw))
+
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
-        draw = conditional.draw
-        return _sample(conditional, self.cross.at(draw), self.joint.at(draw), rng)
+        return _sample(self.joint(conditional), rng)
 
 
 class PartVariances(NamedTuple):
@@ -147,11 +153,12 @@ class PartVariances(NamedTuple):
         return np.append(parts.var(1), parts.sum(0).var())
 
 
-def _sample(
-    conditional: Conditional,
-    cross: Float[np.ndarray, "t n"],
-    prior: Float[np.ndarray, "t t"],
-    rng: np.random.Generator,
-) -> Float[np.ndarray, " t"]:
+def _joint(
+    conditional: Conditional, cross: Float[np.ndarray, "t n"], prior: Float[np.ndarray, "t t"]
+) -> Joint:
     white = conditional.factor.whiten(cross)
-    return cross @ conditional.factor.solution + centred_draw(prior - white.T @ white, rng)
+    return Joint(cross @ conditional.factor.solution, prior - white.T @ white)
+
+
+def _sample(joint: Joint, rng: np.random.Generator) -> Float[np.ndarray, " t"]:
+    return joint.mean + centred_draw(joint.covariance, rng)

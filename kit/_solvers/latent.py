@@ -1,7 +1,7 @@
 """Draws of the model's terms given Gaussian working data, for the families that need them.
 
 A latent vector is the sum of the terms at each row, then some coefficients: the unpenalised
-columns' in function space, and in weight space those of all the terms, of which these come first.
+columns' in function space, and in weight space all those of the `Basis`, of which these come first.
 """
 
 from collections.abc import Callable
@@ -11,10 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from kit._model.covariance import prior_variances
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
-from kit._solvers.factors import GramStatistics, KernelFactor, WeightFactor
+from kit._solvers.basis import Basis
+from kit._solvers.factors import GramStatistics, KernelFactor
 from kit._solvers.linalg import root_of
+from kit._solvers.mixed import weight_factor
 from kit._util.pytree import pytree
 
 
@@ -67,20 +71,20 @@ class FunctionPrior(NamedTuple):
 
 
 class WeightPrior(NamedTuple):
-    columns: Float[np.ndarray, "p n"]
-    variances: Float[np.ndarray, " p"]
-    unpenalised_count: int
+    basis: Basis
+    local: Float[np.ndarray, " d"]
+    scales: Globals
 
     def stretched(self, by: float) -> "WeightPrior":
-        is_shrunk = np.arange(len(self.variances)) >= self.unpenalised_count
-        return self._replace(variances=self.variances * by ** (2 * is_shrunk))
+        return self._replace(scales=self.scales.along_effects(by))
 
     def given(self, working: LatentState, sigma: float) -> LatentPosterior:
         assert working.statistics is not None
-        factor = WeightFactor(working.statistics, self.variances, sigma)
+        variances = prior_variances(self.basis.terms, self.local, self.scales)
+        factor = weight_factor(working.statistics, variances, self.scales.updated(sigma=sigma))
 
         def with_rows(coefficients: np.ndarray) -> np.ndarray:
-            return np.hstack([coefficients @ self.columns, coefficients])
+            return np.hstack([self.basis.combine(coefficients), coefficients])
 
         return LatentPosterior(
             with_rows(factor.mean), lambda rng, count: with_rows(factor.centred_draws(rng, count))

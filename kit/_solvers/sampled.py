@@ -1,13 +1,21 @@
 """Effects and predictions from draws that hold the coefficients."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, Moments
-from kit._solvers.variance_components import TermVariances
-from kit._util.arrays import Array
+from kit._solvers.base import Draw, LinearFunctional, Moments, Sampleable
+from kit._solvers.basis import Basis
+from kit._solvers.new_levels import with_new_levels
+from kit._solvers.variance_components import part_variances
+
+
+class Sampled(NamedTuple):
+    draw: Draw
 
 
 class SampledConditioner:
@@ -16,26 +24,27 @@ class SampledConditioner:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.all_terms = problem, problem.all_terms()
 
-    def condition(self, draw: Draw) -> np.ndarray:
-        return draw.coefficients
+    def condition(self, draw: Draw) -> Sampled:
+        return Sampled(draw)
 
     def terms(self, terms: Terms, weights: csr_array | None = None) -> "SampledFunctional":
-        picker = self.all_terms.picker(terms)
-        return SampledFunctional(picker if weights is None else weights @ picker)
+        picker, count = self.all_terms.picker(terms), self.all_terms.size
+        matrix = picker if weights is None else weights @ picker
+        return SampledFunctional(lambda coefficients: matrix @ coefficients[:count])
 
-    def rows(self, rows: DesignMatrix) -> "SampledFunctional":
-        return SampledFunctional(rows.columns(self.all_terms).T)
+    def rows(self, rows: DesignMatrix) -> LinearFunctional:
+        return with_new_levels(SampledFunctional(Basis.of(rows, self.all_terms).combine), rows)
 
-    def variance_components(self) -> TermVariances:
-        return TermVariances(self.problem.rows, self.all_terms, self.terms(self.all_terms))
+    def variance_components(self) -> Sampleable:
+        return part_variances(self.problem.rows, self.all_terms, SampledFunctional(np.asarray))
 
 
-class SampledFunctional:
-    def __init__(self, matrix: Array) -> None:
-        self.matrix = matrix
+class SampledFunctional(NamedTuple):
+    of: Callable[[np.ndarray], np.ndarray]  # of all the coefficients
 
-    def moments(self, conditional: np.ndarray) -> Moments:
-        return Moments(self.matrix @ conditional, np.zeros(self.matrix.shape[0]))
+    def moments(self, conditional: Sampled) -> Moments:
+        values = self.of(conditional.draw.coefficients)
+        return Moments(values, np.zeros(len(values)))
 
-    def sample(self, conditional: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self.matrix @ conditional
+    def sample(self, conditional: Sampled, rng: np.random.Generator) -> np.ndarray:
+        return self.of(conditional.draw.coefficients)

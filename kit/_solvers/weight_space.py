@@ -1,7 +1,7 @@
 """The marginal likelihood in weight space: P³ an evaluation for P terms, whatever N is."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -9,10 +9,12 @@ from scipy.linalg import qr
 
 from kit._model.covariance import prior_variances
 from kit._model.parameters import Globals
-from kit._model.problem import GaussianData, Problem
+from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._solvers.base import CachesTheScales, Gradient
+from kit._solvers.basis import Basis
 from kit._solvers.factors import GramStatistics, QRStatistics, Statistics, WeightFactor
+from kit._solvers.mixed import Absorption, MixedFactor, weight_factor
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_conditional import WeightConditioner
 from kit._util.arrays import PADDING, Array, chunks, put
@@ -40,22 +42,6 @@ def reduce_rows(problem: Problem, terms: Terms) -> QRStatistics:
     )
 
 
-def inner_products(
-    terms: Terms, columns: Float[np.ndarray, "p n"], data: GaussianData
-) -> GramStatistics:
-    gram, weighted = np.zeros((terms.size, terms.size)), data.precision * data.response
-    for chunk in chunks(len(weighted), terms.size):
-        block = columns[:, chunk] * np.sqrt(data.precision[chunk])
-        gram += block @ block.T
-    return GramStatistics(
-        terms=terms,
-        gram=gram,
-        cross=columns @ weighted,
-        total=weighted @ data.response,
-        rows=np.int64(len(weighted)),
-    )
-
-
 class Regression(NamedTuple):
     """A linear model at some scales."""
 
@@ -64,6 +50,14 @@ class Regression(NamedTuple):
     sigma: Array
     rest: Array = 0.0  # what any other terms add to the log likelihood
     memo: Any = None
+
+    def absorbed(self, scales: Globals) -> "Regression":
+        """With the same likelihood, and no random terms."""
+        if self.statistics.random is None:
+            return self
+        found = Absorption.of(self.statistics, self.variances, scales.random_sds, self.sigma)
+        rest = self.rest - found.log_volume
+        return self._replace(statistics=found.reduced, variances=found.variances, rest=rest)
 
     def factor(self) -> WeightFactor:
         return WeightFactor(self.statistics, self.variances, self.sigma)
@@ -81,7 +75,7 @@ class ExplicitDensity(CachesTheScales):
         return self
 
     def log_density(self, cache: Array, scales: Globals, memo: Any) -> tuple[Array, Any]:
-        regression = self.regression(cache, scales, memo)
+        regression = self.regression(cache, scales, memo).absorbed(scales)
         return regression.factor().log_density + regression.rest, regression.memo
 
     def head_gradient(
@@ -90,13 +84,19 @@ class ExplicitDensity(CachesTheScales):
         import jax
 
         def inputs(scales: Globals, new: Array) -> tuple[tuple, Regression]:
-            found = self.regression(put(tail, head, new), scales, memo)
+            whole = self.regression(put(tail, head, new), scales, memo)
+            found = whole.absorbed(scales)
+            moving: tuple[Array, ...] = ()
+            if found is not whole:  # the statistics then depend on the scales
+                reduced = cast(GramStatistics, found.statistics)
+                moving = reduced.gram, reduced.cross, reduced.total
             logs = jax.numpy.log(found.variances.clip(min=LEAST_VARIANCE))
-            return (logs, found.sigma, jax.numpy.asarray(found.rest)), found
+            return (logs, found.sigma, jax.numpy.asarray(found.rest), moving), found
 
-        (_, _, rest), pull_back, regression = jax.vjp(inputs, scales, new, has_aux=True)
+        (_, _, rest, moving), pull_back, regression = jax.vjp(inputs, scales, new, has_aux=True)
         factor = regression.factor()
-        by_scales, by_head = pull_back((*factor.gradient(), jax.numpy.ones_like(rest)))
+        by_moving = factor.gradient_in_statistics() if moving else ()
+        by_scales, by_head = pull_back((*factor.gradient(), jax.numpy.ones_like(rest), by_moving))
         return Gradient(
             value=factor.log_density + rest,
             by_scales=by_scales,
@@ -118,7 +118,12 @@ class WeightSpace(ExplicitDensity):
     def build(
         cls, problem: Problem, terms: Terms, weak_terms: WeakTerms | None = None
     ) -> "WeightSpace":
-        statistics, d = reduce_rows(problem, terms), len(problem.rows.features)
+        rows, d = problem.rows, len(problem.rows.features)
+        statistics: Statistics = (
+            Basis.of(rows, terms).inner_products(problem.observed)
+            if rows.random
+            else reduce_rows(problem, terms)
+        )
         return cls(statistics=statistics, weak_terms=weak_terms, feature_count=d)
 
     @property
@@ -133,11 +138,17 @@ class WeightSpace(ExplicitDensity):
         variances = prior_variances(statistics.terms, local, scales)
         return Regression(statistics, variances, scales.sigma, rest)
 
-    def factor(self, cache: Array, scales: Globals) -> WeightFactor:
-        return self.regression(cache, scales).factor()
+    def factor(self, cache: Array, scales: Globals) -> WeightFactor | MixedFactor:
+        variances = prior_variances(self.statistics.terms, cache, scales)
+        return weight_factor(self.statistics, variances, scales)
 
-    def residual(self, problem: Problem, factor: WeightFactor) -> np.ndarray:
-        fitted = problem.rows.combine(self.statistics.terms, factor.mean)
+    def residual(self, problem: Problem, factor: WeightFactor | MixedFactor) -> np.ndarray:
+        rows, terms = problem.rows, self.statistics.terms
+        ends = np.cumsum([terms.size, *(each.size for each in rows.random)])
+        own, *random, _ = np.split(factor.mean, ends)
+        fitted = rows.combine(terms, own)
+        for each, coefficients in zip(rows.random, random, strict=True):
+            fitted += coefficients @ each.loadings()
         return problem.observed.precision * (problem.observed.response - fitted)
 
     def conditioner(self, problem: Problem, small: float) -> WeightConditioner:

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from kit._model.families import FAMILIES
+from kit._solvers.basis import Basis
 from kit._solvers.latent import FunctionPrior, LatentState, WeightPrior
-from kit._solvers.weight_space import inner_products
 from tests.oracles import MAX_Z, Explicit, distribution, mean_z, random_scales, slopes
 
 DISCRETE = ["binomial", "poisson", "negative_binomial"]
@@ -54,12 +54,13 @@ def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
     model = Explicit.random(rng, "plain", n, 4, covariates=1, weighted=True)
     (scales, local), fixed, columns = random_scales(rng, 4), model.rows.unpenalised, model.matrix.T
     half = model.prior_sd(scales, local) / np.where(model.part > 0, 2, 1)
+    basis = Basis.of(model.rows, model.terms)
     if space == "weight":
-        prior, kept = WeightPrior(columns, half**2, len(fixed)), len(columns)
+        prior, kept = WeightPrior(basis, local, scales.along_effects(0.5)), len(columns)
     else:
         root = (columns * half[:, None])[len(fixed) :]
         prior, kept = FunctionPrior.of(fixed, root.T @ root), len(fixed)
-    products = inner_products(model.terms, columns, model.observed)
+    products = basis.inner_products(model.observed)
     working = LatentState(observed=model.observed, statistics=products, parameter=1.0, latent=None)
     found = prior.stretched(2).given(working, scales.sigma)
 

@@ -131,7 +131,9 @@ def with_chains(fit, edit):
         for draw in trace.draws():
             recorder.add(replace(draw, local=edit(chain, draw.local.copy())), False, 1)
         traces.append(recorder.trace())
-    return kit.Fit(fit._record, Posterior(Stream(fit._stream.model, traces, 1)))
+    return kit.Fit(
+        fit._record, Posterior(Stream(fit._stream.model, traces, 1, fit._stream.variables))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +191,9 @@ def test_divergences(converged, share, is_problem):
     model, traces = converged._stream.model, converged._stream.traces
     diverging = np.arange(traces[0].size) < int(share * traces[0].size)
     traces = [replace(trace, diverging=diverging) for trace in traces]
-    found = kit.Fit(converged._record, Posterior(Stream(model, traces, 1))).diagnostics
+    found = kit.Fit(
+        converged._record, Posterior(Stream(model, traces, 1, converged._stream.variables))
+    ).diagnostics
     assert found.divergences == 4 * diverging.sum() and found.converged != is_problem
     assert ("diverged" in "".join(found.problems)) == is_problem
 
@@ -197,7 +201,9 @@ def test_divergences(converged, share, is_problem):
 def test_chains_that_disagree_about_a_scale_have_not_converged(converged):
     model, (first, *rest) = converged._stream.model, converged._stream.traces
     traces = [replace(first, scales=first.scales.updated(sigma=1.3 * first.scales.sigma)), *rest]
-    found = kit.Fit(converged._record, Posterior(Stream(model, traces, 1))).diagnostics
+    found = kit.Fit(
+        converged._record, Posterior(Stream(model, traces, 1, converged._stream.variables))
+    ).diagnostics
     assert not found.converged and "disagree about 'sigma'" in "".join(found.problems)
 
 

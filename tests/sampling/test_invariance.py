@@ -7,7 +7,6 @@ Replicates are independent, and all use the tuning of one unrelated pilot data s
 
 from dataclasses import replace
 from functools import cache, partial
-from itertools import product
 
 import jax
 import numpy as np
@@ -21,8 +20,6 @@ from kit._mcmc.moves import head_nuts, informed_flip, prior_refresh
 from kit._mcmc.moves.flip import Flip, PairFlip
 from kit._mcmc.moves.local import PROPOSERS
 from kit._mcmc.moves.metropolis import MoveState, metropolis
-from kit._mcmc.moves.random_walk import RandomWalk
-from kit._mcmc.moves.rescale import Rescale
 from kit._mcmc.moves.swap import Swap
 from kit._mcmc.point import Point
 from kit._mcmc.surrogate import Surrogates, surrogate
@@ -161,8 +158,6 @@ def lopsided(moves, threshold):
             weights=np.array([1.0, 0.5, 1.0, 0.7, 0.3, 1.0, 0.1]),
             threshold=threshold[:WATCHED].min(),
         ),
-        RandomWalk(count=twice, cdf=cdf),
-        Rescale(count=twice, widths=moves.local.proposers[-1].widths, held=held),
     )
     assert tuple(map(type, proposers)) == PROPOSERS
     refresh = replace(moves.local.refresh, ceiling=np.where(is_held, 0.25, 5.0))
@@ -276,9 +271,8 @@ def compile_afresh(monkeypatch, module, name):
 both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
 
 
-@pytest.mark.parametrize(
-    ("prior", "kind"), [*product(["horseshoe", "regularized"], PROPOSERS), ("talk", Rescale)]
-)
+@both_horseshoes
+@pytest.mark.parametrize("kind", PROPOSERS)
 def test_a_metropolis_move_is_invariant(prior, kind):
     assert worst_z_of_proposer(prior, kind, 1.0) < MAX_Z
 
@@ -317,7 +311,7 @@ def test_informed_flips_fail_if_their_choices_are_not_the_ones_accounted_for(mon
     assert worst_z_of(found, found.moves.informed) > MAX_Z
 
 
-@both_horseshoes
+@pytest.mark.parametrize("prior", PRIORS)
 def test_nuts_on_the_head_is_invariant(prior):
     assert worst_z_of(replicates(prior), replicates(prior).moves.head, times=2) < MAX_Z
 

@@ -6,7 +6,6 @@ from jaxtyping import Float, Int
 
 from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence
-from kit._mcmc.moves.head_nuts import HeadNuts
 from kit._mcmc.moves.metropolis import MoveState, Proposal, choose, cumulative
 from kit._mcmc.target import Target
 from kit._model.parameters import log_half_cauchy
@@ -33,9 +32,7 @@ def flip_at(
         return jnp.where(raw < on, jnp.log(off_mass), log_half_cauchy(raw) - birth)
 
     log_ratio = jnp.where(index != PADDING, log_weight(new) - log_weight(old), 0.0).sum()
-    return Proposal(
-        scales=scales, changed=index, new=prior.effective(new, scales), log_ratio=log_ratio
-    )
+    return Proposal(changed=index, new=prior.effective(new, scales), log_ratio=log_ratio)
 
 
 @pytree
@@ -45,7 +42,7 @@ class Flip:
     threshold: Float[Array, " d"]
 
     @classmethod
-    def tuned(cls, evidence: Evidence, head: HeadNuts) -> "Flip":
+    def tuned(cls, evidence: Evidence) -> "Flip":
         weight, even = evidence.history.flip_weight, evidence.shared.is_first
         share = config.EVEN_SHARE
         cdf = cumulative((1 - share) * weight / weight.sum() + share * even / even.sum())
@@ -68,7 +65,7 @@ class PairFlip:
     threshold: Float[Array, "p 2"]
 
     @classmethod
-    def tuned(cls, evidence: Evidence, head: HeadNuts) -> "PairFlip":
+    def tuned(cls, evidence: Evidence) -> "PairFlip":
         candidates, slots = evidence.candidate_pairs, config.PAIR_SLOTS
         pairs, weight = np.zeros((slots, 2), int), np.ones(slots)
         if candidates.size:

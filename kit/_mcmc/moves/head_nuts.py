@@ -13,7 +13,7 @@ from kit._mcmc.head import HeadSpace
 from kit._mcmc.point import Point
 from kit._mcmc.target import Sweep, Target, on_host, program
 from kit._model.features import padded_columns
-from kit._model.parameters import DECLARED
+from kit._model.parameters import declared
 from kit._model.scale_prior import ScalePrior
 from kit._util.arrays import PADDING, Array, padded, put
 from kit._util.pytree import pytree
@@ -153,6 +153,6 @@ def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> t
 def _inverse_mass(evidence: Evidence, sums: GradientSums, size: int) -> Float[np.ndarray, " g+d"]:
     """One over the curvature, pulled towards a guess."""
     d, rows, names = len(evidence.local), evidence.scorer.problem.rows.size, evidence.prior.sampled
-    guess = np.append([DECLARED[name].curvature(rows, size) for name in names], np.ones(d))
+    guess = np.append([declared(name).curvature(rows, size) for name in names], np.ones(d))
     weight = np.append(np.ones(len(names)), np.full(d, config.GUESS_WEIGHT))
     return (sums.visits + weight) / (sums.squares + weight * guess)

@@ -55,7 +55,7 @@ class InformedFlips:
     def apply(self, sweep: Sweep, point: Point) -> tuple[Point, FlipInfo]:
         uniforms = sweep.rng.random((config.INFORMED_FLIPS + 1, 4))
         local, gain = _flip_in_turn(sweep.device, self, MoveState.at(sweep, point), uniforms)
-        return sweep.moved(point, point.scales, local), FlipInfo(float(gain))
+        return sweep.moved(point, local), FlipInfo(float(gain))
 
 
 @program

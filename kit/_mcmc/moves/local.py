@@ -14,11 +14,8 @@ from jaxtyping import Float, Int
 from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence, Warmup
 from kit._mcmc.moves.flip import Flip, PairFlip
-from kit._mcmc.moves.head_nuts import HeadNuts
 from kit._mcmc.moves.metropolis import MoveState, Proposal, metropolis
 from kit._mcmc.moves.prior_refresh import Exchanges, PriorRefresh
-from kit._mcmc.moves.random_walk import RandomWalk
-from kit._mcmc.moves.rescale import Rescale
 from kit._mcmc.moves.swap import Swap
 from kit._mcmc.point import Point
 from kit._mcmc.target import Sweep, Target, on_host, program
@@ -34,13 +31,13 @@ class Proposer(Protocol):
         """How many to make in each mixture, on average."""
 
     @classmethod
-    def tuned(cls, evidence: Evidence, head: HeadNuts) -> "Proposer": ...
+    def tuned(cls, evidence: Evidence) -> "Proposer": ...
 
     def propose(self, uniforms: Float[Array, " 3"], target: Target, state: MoveState) -> Proposal:
         """In a program."""
 
 
-PROPOSERS: tuple[type[Proposer], ...] = (Flip, PairFlip, Swap, RandomWalk, Rescale)
+PROPOSERS: tuple[type[Proposer], ...] = (Flip, PairFlip, Swap)
 
 
 class LocalInfo(NamedTuple):
@@ -68,12 +65,10 @@ class LocalMoves:
     refreshes: int
 
     @classmethod
-    def tuned(
-        cls, evidence: Evidence, head: HeadNuts, earlier: "LocalMoves | None"
-    ) -> "LocalMoves":
+    def tuned(cls, evidence: Evidence, earlier: "LocalMoves | None") -> "LocalMoves":
         has_long_tail = evidence.shared.is_first.sum() > config.SHORT_TAIL
         return cls(
-            proposers=tuple(each.tuned(evidence, head) for each in PROPOSERS),
+            proposers=tuple(each.tuned(evidence) for each in PROPOSERS),
             refresh=PriorRefresh.tuned(evidence, earlier.refresh if earlier else None),
             refreshes=config.REFRESHES if has_long_tail else 1,
         )
@@ -87,13 +82,13 @@ class LocalMoves:
         state, values = self._run(sweep, MoveState.at(sweep, point), Exchanges.blank(1))
         before, accepted, tried = values[0], 0, 0
         for _ in range(self.refreshes):
-            scales, local = on_host(state.scales), np.asarray(state.local)
+            scales, local = on_host(point.scales), np.asarray(state.local)
             exchanges = self.refresh.plan(sweep.rng, sweep.host.prior, scales, local)
             state, values = self._run(sweep, state, exchanges)
             accepted, tried = accepted + np.isfinite(values).sum(), tried + len(values)
         sweep.memo = state.memo
         info = LocalInfo(accepted, tried, gain=float(state.log_likelihood) - before)
-        return sweep.moved(point, state.scales, state.local), info
+        return sweep.moved(point, state.local), info
 
     @cached_property
     def _on_device(self) -> tuple[Proposer, ...]:
@@ -133,7 +128,7 @@ def _take_steps(
 
         def exchanged() -> Proposal:
             changed, new, zero = steps.changed[:, at], steps.new[:, at], jnp.zeros(())
-            return Proposal(scales=state.scales, changed=changed, new=new, log_ratio=zero)
+            return Proposal(changed=changed, new=new, log_ratio=zero)
 
         branches: list[Callable[[], Proposal]] = [
             *(partial(proposed, each) for each in proposers),

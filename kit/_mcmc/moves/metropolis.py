@@ -46,7 +46,6 @@ class MoveState:
 
 @pytree
 class Proposal:
-    scales: Globals
     changed: Int[Array, " b"]  # padded
     new: Float[Array, " b"]
     log_ratio: Array  # everything in the acceptance ratio but the likelihood
@@ -67,7 +66,7 @@ def metropolis(
     """Also returns whether the proposal was accepted."""
     proposal = proposal.of_columns(target)
     cache = target.likelihood.change(state.cache, state.local, proposal.changed, proposal.new)
-    value, memo = target.likelihood.log_density(cache, proposal.scales, state.memo)
+    value, memo = target.likelihood.log_density(cache, state.scales, state.memo)
     accept = jnp.log(uniform) < value - state.log_likelihood + proposal.log_ratio  # NaN rejects
     return replace(select(accept, state, proposal, cache, value), memo=memo), accept
 
@@ -79,7 +78,7 @@ def select(
     either = partial(jax.tree.map, partial(jnp.where, accept))
     kept = either(proposal.new, state.local[proposal.changed])
     return MoveState(
-        scales=either(proposal.scales, state.scales),
+        scales=state.scales,
         local=put(state.local, proposal.changed, kept),
         cache=either(cache, state.cache),
         log_likelihood=either(log_likelihood, state.log_likelihood),

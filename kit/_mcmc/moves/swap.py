@@ -6,7 +6,6 @@ from jaxtyping import Float, Int
 
 from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence
-from kit._mcmc.moves.head_nuts import HeadNuts
 from kit._mcmc.moves.metropolis import MoveState, Proposal, choose
 from kit._mcmc.target import Target
 from kit._search.scores import largest
@@ -22,7 +21,7 @@ class Swap:
     threshold: Array  # one for all features, so that an exchange leaves one of the two on
 
     @classmethod
-    def tuned(cls, evidence: Evidence, head: HeadNuts) -> "Swap":
+    def tuned(cls, evidence: Evidence) -> "Swap":
         """The nearest columns to each important one."""
         scorer, history = evidence.scorer, evidence.history
         features, precision = scorer.problem.rows.features, scorer.problem.observed.precision
@@ -59,6 +58,4 @@ class Swap:
         i, j = index
         after = weights(jnp.where(pairs == i, j, jnp.where(pairs == j, i, pairs)))
         log_ratio = jnp.log(before.sum() / after.sum())
-        return Proposal(
-            scales=state.scales, changed=index, new=local[index[::-1]], log_ratio=log_ratio
-        )
+        return Proposal(changed=index, new=local[index[::-1]], log_ratio=log_ratio)

@@ -7,8 +7,9 @@ from jaxtyping import Bool, Float
 
 from kit._model.covariance.base import Component
 from kit._model.covariance.interactions import Interactions, PowerSums
+from kit._model.covariance.random_effect import RandomPart
 from kit._model.covariance.unpenalised import Unpenalised
-from kit._model.parameters import Globals
+from kit._model.parameters import Globals, random_names
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
@@ -22,7 +23,7 @@ COMPONENTS: list[type[Component]] = [Unpenalised, Interactions]
 class Covariance:
     """Between two sets of rows."""
 
-    components: tuple[Component, ...]
+    components: tuple[Component | RandomPart, ...]
 
     @classmethod
     def between(
@@ -33,7 +34,13 @@ class Covariance:
         is_diagonal: bool = False,
     ) -> "Covariance":
         made = (each.between(structure, left, right, is_diagonal) for each in COMPONENTS)
-        return cls(components=tuple(made))
+        random = (
+            RandomPart(matrix=one.covariance(other, is_diagonal), scale=name)  # type: ignore[arg-type]
+            for name, one, other in zip(
+                random_names(len(left.random)), left.random, right.random, strict=True
+            )
+        )
+        return cls(components=(*made, *random))
 
     @property
     def interactions(self) -> Interactions:
@@ -54,12 +61,12 @@ class Covariance:
         return reduce(operator.add, self.parts(sums, scales))
 
 
-def part_names() -> list[str]:
-    return [name for each in COMPONENTS for name in each.names]
+def part_names(rows: DesignMatrix) -> list[str]:
+    return [name for each in COMPONENTS for name in each.names] + random_names(len(rows.random))
 
 
 def part_masks(terms: Terms, d: int) -> list[Bool[Array, " t"]]:
-    """The terms of each part, in the order of `part_names`."""
+    """The terms of each part but the random ones, in the order of `part_names`."""
     return [mask for each in COMPONENTS for mask in each.masks(terms, d)]
 
 

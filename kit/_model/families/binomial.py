@@ -47,6 +47,10 @@ class Binomial(Discrete):
     def mean(eta: Array) -> Array:
         return expit(eta)
 
+    @staticmethod
+    def link_of(mean: Array) -> Array:
+        return logit(mean)
+
     def log_density(self, y: Array, eta: Array) -> Array:
         n = self.trials
         return y * eta - n * softplus(eta) - (betaln(y + 1, n - y + 1) + np.log1p(n))

@@ -38,6 +38,11 @@ class Discrete(Family):
     def first_parameter(cls, given: Given, intercept: float) -> float:
         return 1.0
 
+    @staticmethod
+    @abstractmethod
+    def link_of(mean: Array) -> Array:
+        """The inverse of `mean`."""
+
     @abstractmethod
     def variance(self, eta: Array) -> Array: ...
 

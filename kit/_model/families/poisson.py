@@ -34,6 +34,10 @@ class Poisson(Discrete):
     def mean(eta: Array) -> Array:
         return np.exp(np.minimum(eta, MAX_LOG_MEAN))
 
+    @staticmethod
+    def link_of(mean: Array) -> Array:
+        return np.log(mean)
+
     def log_density(self, y: Array, eta: Array) -> Array:
         return y * eta - self.mean(eta) - gammaln(y + 1)
 

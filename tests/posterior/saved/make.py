@@ -7,21 +7,17 @@ It writes only those that are missing. Files of older versions stay as they are:
 
 import json
 import sys
-from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import kit
-from kit import _run
 from kit._io.schema import FORMAT_VERSION
+from tests.mixed import Study
 from tests.posterior import cases
 
 SHORT = {"chains": 1, "warmup": 30, "draws": 10}
-UNFINISHED = {"chains": 2, "warmup": 30, "draws": 20}
-COUNTS = cases.STUDY | {"family": "negative_binomial", "precision_weights": None}
 
 
 def numbers(fit, new):
@@ -54,38 +50,15 @@ def model(fit):
 
 
 def samples():
-    """By name: X, y and the options."""
-    (X, y), study = cases.wide_data(), cases.study_data().dropna()
-    wide = pd.DataFrame(X).add_prefix("x")
-    narrow, events = wide.iloc[:, :6], np.where(y > 0, "yes", "no")
-    counts = np.random.default_rng(0).poisson(3, len(study))
+    """By name: X, y and the options. They cover what is new in this version."""
+    X, y = cases.wide_data()
+    wide, study = pd.DataFrame(X).add_prefix("x"), Study.of(np.random.default_rng(0), n=60)
+    counts = np.random.default_rng(0).poisson(3, len(y))
     return {
-        "study": (study, "y", cases.STUDY),
-        "binary": (wide, events, {"family": "binomial", "event": "yes"}),
-        "qr": (narrow, y, {"pairs": False, "qr": True}),
-        "counts": (study.assign(y=counts, base=study["base"] / 20), "y", COUNTS),
-        "explicit": (narrow, y, {"method": "explicit"}),
-        "map": (narrow, y, {"method": "map"}),
-        "ridge": (narrow, y, {"prior": kit.Ridge()}),
-        "student": (wide.iloc[:, :12], y, {"family": "student_t"}),
-        "active": (wide, y, {"method": "active"}),
-        "unfinished": (narrow, y, {"chains": UNFINISHED["chains"]}),
+        "mixed": (study.X, y, study.options),
+        "kinship": (wide, y, {"random": kit.Kinship()}),
+        "counts": (study.X, counts, study.options | {"family": "poisson"}),
     }
-
-
-def write_unfinished(path, X, y):
-    """Stopped by Ctrl-C when one chain has 13 draws and the other 10."""
-    lengths = [UNFINISHED["warmup"] + draws for draws in (13, 10)]
-
-    def advance(sampler, state, until, *_):
-        if until > UNFINISHED["warmup"]:
-            if not lengths:
-                raise KeyboardInterrupt
-            until = lengths.pop(0)
-        return sampler.advance(state, until - state.sweeps)
-
-    with patch.object(_run, "_advance", advance), suppress(KeyboardInterrupt):
-        cases.quick(X, y, checkpoint=path, **UNFINISHED)
 
 
 def main(folder):
@@ -94,10 +67,7 @@ def main(folder):
         if path.exists():
             continue
         fit = cases.quick(X, y, **SHORT | options)
-        if name == "unfinished":
-            write_unfinished(path, X, y)
-        else:
-            fit.save(path)
+        fit.save(path)
         expected = {
             "new": X[:2].to_dict("list"),
             "numbers": numbers(fit, X[:2]),

@@ -1,0 +1,109 @@
+"""Random terms: effects that rows share, because they are of one cluster or are relatives.
+
+A term has `size` coefficients, which are independent and have one sd. Each row has a loading on
+each. A new row may also have a part that no training row shares, which is `unseen`.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array
+
+from kit._model.features import Features
+from kit._util.arrays import padded
+from kit._util.pytree import pytree, static
+
+
+@pytree
+class Clusters:
+    """An intercept or a slope for each level of a grouping column."""
+
+    level: Int[np.ndarray, " n"]  # from `size` up, one that training did not have
+    weight: Float[np.ndarray, " n"]  # 1 for an intercept, and the centred column for a slope
+    size: int = static()
+    grouping: int = static()  # the same for the terms of one grouping column
+
+    def take(self, rows: Any) -> "Clusters":
+        return replace(self, level=self.level[rows], weight=self.weight[rows])
+
+    def padded(self, n: int) -> "Clusters":
+        return replace(self, level=padded(self.level, n), weight=padded(self.weight, n))
+
+    def blank(self, n: int) -> "Clusters":
+        """At n rows that it does not reach."""
+        return replace(self, level=np.zeros(n, int), weight=np.zeros(n))
+
+    @property
+    def unseen(self) -> "Clusters":
+        return replace(self, weight=self.weight * (self.level >= self.size))
+
+    def loadings(self) -> csr_array:
+        """(size, n)."""
+        rows = np.flatnonzero(self.level < self.size)
+        shape = self.size, len(self.level)
+        return csr_array((self.weight[rows], (self.level[rows], rows)), shape)
+
+    def dense_loadings(self) -> Float[np.ndarray, "size n"]:
+        return self.loadings().toarray()
+
+    def covariance(self, other: "Clusters", is_diagonal: bool) -> np.ndarray:
+        """With the same term at other rows, if its sd is 1."""
+        if is_diagonal:
+            return (self.level == other.level) * self.weight * other.weight
+        return (self.level[:, None] == other.level) * np.outer(self.weight, other.weight)
+
+
+@pytree
+class Relatives:
+    """Effects whose covariance is a kinship matrix: Σ variance · column columnᵀ."""
+
+    columns: Features  # a root of the matrix, or the features that it is built from
+    variances: Float[np.ndarray, " size"]
+    unseen: Clusters  # each row's individual, with weight 1 if the matrix does not have it
+
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
+    @property
+    def level(self) -> Int[np.ndarray, " n"]:
+        return self.unseen.level
+
+    def take(self, rows: Any) -> "Relatives":
+        return replace(self, columns=self.columns.of_rows(rows), unseen=self.unseen.take(rows))
+
+    def padded(self, n: int) -> "Relatives":
+        columns = self.columns.with_padding()
+        variances = padded(self.variances, len(columns))
+        return Relatives(columns=columns, variances=variances, unseen=self.unseen.padded(n))
+
+    def blank(self, n: int) -> "Relatives":
+        return replace(self, columns=Features.blank(self.size, n)[0], unseen=self.unseen.blank(n))
+
+    def loadings(self) -> csr_array:
+        return csr_array(self.dense_loadings())
+
+    def dense_loadings(self) -> Float[np.ndarray, "size n"]:
+        return np.sqrt(self.variances)[:, None] * self.columns[:]
+
+    def covariance(self, other: "Relatives", is_diagonal: bool) -> np.ndarray:
+        total = self.unseen.covariance(other.unseen, is_diagonal)
+        for chunk, values in self.columns.chunks():
+            weighted, others = values * self.variances[chunk, None], other.columns[chunk]
+            total += (weighted * others).sum(0) if is_diagonal else weighted.T @ others
+        return total
+
+
+RandomTerm = Clusters | Relatives
+
+
+def split_absorbed(
+    terms: tuple[RandomTerm, ...],
+) -> tuple[tuple[RandomTerm, ...], tuple[Clusters, ...]]:
+    """The terms that weight space gives dense columns, and those of the last grouping column,
+    which it integrates out cluster by cluster."""
+    clusters = [each for each in terms if isinstance(each, Clusters)]
+    absorbed = tuple(each for each in clusters if each.grouping == clusters[-1].grouping)
+    return terms[: len(terms) - len(absorbed)], absorbed

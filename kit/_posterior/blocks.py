@@ -1,0 +1,120 @@
+"""The evidence for a block of terms, such as a curve or a factor, which has no sign.
+
+Given the scales, the block's coefficients have a mean m and a covariance V, and mᵀV⁻¹m says how far
+zero is from them. For a block with no effect that is at most a χ² with df = Σ (1 − κ), the number
+of its terms that the prior leaves free. So `p_false` is the mean over the draws of that χ²'s tail,
+with df at least 1. Terms that are shrunk away neither help a block nor count against it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import chdtrc
+
+from kit._model.covariance import prior_variances
+from kit._model.problem import DesignMatrix
+from kit._model.terms import Terms
+from kit._posterior.stream import Stream
+from kit._solvers.base import Conditioner, GaussianFunctional, Joint
+from kit._util.arrays import chunks
+
+BLOCK_DRAWS = 400
+WIDE_BLOCK, LEAST_DRAWS = 200, 8  # a wider block costs its width cubed, so it uses fewer draws
+CURVED_P = 0.01  # the evidence from which a finding is called a curve whatever its line does
+
+
+class BlockTest(NamedTuple):
+    terms: Terms
+    chain_p_false: Float[np.ndarray, " chain"]
+    is_curved: bool
+    mean: Float[np.ndarray, " t"]  # of the coefficients
+    direction: Float[np.ndarray, " t"]  # the weights that measure an effect along its mean shape
+    variance: float  # of its contribution over the rows
+
+
+class _Reading(NamedTuple):
+    """At one draw."""
+
+    p_false: float
+    statistic: float
+    curved_p_false: float
+    curved_statistic: float
+    variance: float
+    mean: Float[np.ndarray, " t"]
+
+
+def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
+    if not blocks:
+        return []
+    stream, variables = stream.gaussian, stream.variables
+    stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
+    spreads = [_column_covariance(stream.problem.rows, terms) for terms in blocks]
+    # Beside main effects, a product is a square, of one feature or of two that stand in for it.
+    curved = [
+        ~variables.is_straight(each) | (~each.is_main & each.is_main.any()) for each in blocks
+    ]
+    most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
+    strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
+
+    def reader(conditioner: Conditioner) -> Callable[[int, Any], list[_Reading | None]]:
+        functionals = [cast(GaussianFunctional, conditioner.terms(each)) for each in blocks]
+
+        def one(at: int, conditional: Any) -> _Reading:
+            joint, draw = functionals[at].joint(conditional), conditional.draw
+            prior = np.full(blocks[at].size, np.inf)  # under qr=True, it is on other columns
+            if stream.rotation is None:
+                prior = prior_variances(blocks[at], draw.local, draw.scales)
+            variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
+            whole, bent = (_tail(joint, prior, part) for part in (prior >= 0, curved[at]))
+            return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean)
+
+        return lambda count, conditional: [
+            None if count % stride else one(at, conditional) for at, stride in enumerate(strides)
+        ]
+
+    chains = stream.read(reader, BLOCK_DRAWS)
+    tests = []
+    for at, (terms, spread) in enumerate(zip(blocks, spreads, strict=True)):
+        readings = [[own for draw in chain if (own := draw[at]) is not None] for chain in chains]
+        every = (each for chain in readings for each in chain)
+        mean = _Reading(*(np.mean(values, axis=0) for values in zip(*every, strict=True)))
+        is_mostly_curved = mean.curved_statistic > mean.statistic / 2
+        tests.append(
+            BlockTest(
+                terms=terms,
+                chain_p_false=np.array([np.mean([r.p_false for r in each]) for each in readings]),
+                is_curved=bool(mean.curved_p_false <= CURVED_P or is_mostly_curved),
+                mean=mean.mean,
+                direction=spread @ mean.mean,
+                variance=mean.variance,
+            )
+        )
+    return tests
+
+
+def _tail(
+    joint: Joint, prior: Float[np.ndarray, " t"], part: Bool[np.ndarray, " t"]
+) -> tuple[float, float]:
+    """Of some of the terms: the χ²'s tail, and the statistic."""
+    part = part & (prior > 0)
+    if not part.any():
+        return 1.0, 0.0
+    covariance, prior = joint.covariance[part][:, part], prior[part]
+    # In a nearly perfect fit a variance is a difference that rounding can take below zero.
+    sd = np.sqrt(np.maximum(covariance.diagonal(), 1e-14 * np.minimum(prior, 1.0)))
+    z, correlation = joint.mean[part] / sd, covariance / sd / sd[:, None]
+    np.fill_diagonal(correlation, 1 + 1e-9)
+    statistic = max(z @ np.linalg.solve(correlation, z), (z**2).max())
+    return float(chdtrc(max((1 - sd**2 / prior).sum(), 1.0), statistic)), float(statistic)
+
+
+def _column_covariance(rows: DesignMatrix, terms: Terms) -> Float[np.ndarray, "t t"]:
+    columns = rows.columns(terms)
+    mean, products = columns.mean(1, keepdims=True), np.zeros((terms.size, terms.size))
+    for chunk in chunks(rows.size, terms.size):
+        centred = columns[:, chunk] - mean
+        products += centred @ centred.T
+    return products / rows.size

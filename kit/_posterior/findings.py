@@ -1,0 +1,86 @@
+"""Features and pairs as findings, whatever columns carry them, each with its `p_false`."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.sparse import block_diag, csr_array
+
+from kit._model.terms import Terms
+from kit._posterior.blocks import BlockTest, block_tests
+from kit._posterior.candidates import Finding
+from kit._posterior.effects import Effects
+from kit._posterior.false_discovery import FDR, cutoff
+from kit._posterior.mixture import Mixture
+from kit._posterior.pooling import GroupTerm
+
+LATENT_DRAWS = 32
+# Two factors with many levels have more cells than any test could use. If the whole has no effect,
+# nor has a part, so testing a part is valid.
+MAX_BLOCK_TERMS = 400
+
+
+class Findings:
+    """`mixture_of` gives the posteriors of single numbers."""
+
+    def __init__(
+        self,
+        effects: Effects,
+        listed: list[Finding],
+        mixture_of: Callable[[list[GroupTerm]], Mixture],
+    ) -> None:
+        self.stream, self.listed, self._effects = effects.stream, listed, effects
+        problem, variables = self.stream.problem, self.stream.variables
+        self.is_pair = np.array([bool(each.second) for each in listed], bool)
+        self.is_number = np.array([each.is_number(problem, variables) for each in listed], bool)
+        self._unshrunk = effects.unshrunk_count(by_variable=True)
+        self._tests: dict[int, BlockTest] = {}
+
+        numbers, blocks = np.flatnonzero(self.is_number), np.flatnonzero(~self.is_number)
+        self._numbers = mixture_of([listed[at] for at in numbers])
+        self.p_false = np.empty(len(listed))
+        self.chain_p_false = np.empty((len(listed), len(self.stream.traces)))
+        lfsr, chain_lfsr = self._numbers.false_sign_rates()
+        self.p_false[numbers], self.chain_p_false[numbers] = 2 * lfsr, 2 * chain_lfsr
+        for at, test in zip(blocks, self.tests(blocks), strict=True):
+            self.p_false[at], self.chain_p_false[at] = test.chain_p_false.mean(), test.chain_p_false
+
+    def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
+        """Features and pairs are two lists, so sure features cannot pay for a doubtful pair."""
+        mains, pairs = (
+            cutoff(self.p_false[self.is_pair == is_pair], fdr, count)
+            for is_pair, count in enumerate(self._unshrunk)
+        )
+        return self.p_false <= np.where(self.is_pair, pairs, mains)
+
+    def tests(self, index: np.ndarray) -> list[BlockTest]:
+        problem, variables = self.stream.problem, self.stream.variables
+        new = [at for at in index.tolist() if at not in self._tests]
+        blocks = [
+            self._effects.freest(self.listed[at].terms(problem, variables), MAX_BLOCK_TERMS)
+            for at in new
+        ]
+        self._tests.update(zip(new, block_tests(self.stream, blocks), strict=True))
+        return [self._tests[at] for at in index.tolist()]
+
+    def sizes(self, index: np.ndarray) -> Mixture:
+        """One number for each, by which to judge its draws: a block's is along its mean shape."""
+        is_number = self.is_number[index]
+        means, variances = np.empty((2, len(index), *self._numbers.means.shape[1:]))
+        places = (np.cumsum(self.is_number) - 1)[index[is_number]]
+        means[is_number], variances[is_number] = self._numbers.take(places)
+        if tests := self.tests(index[~is_number]):
+            terms = Terms.join(*(each.terms for each in tests))
+            weights = csr_array(block_diag([csr_array(each.direction[None]) for each in tests]))
+            found = self.stream.mixture(lambda each: each.terms(terms, weights))
+            means[~is_number], variances[~is_number] = found
+        return Mixture(means, variances)
+
+    def shares(self, index: np.ndarray) -> Float[np.ndarray, " f"]:
+        """Of the response's variance, or of the linear predictor's with the family's noise."""
+        stream, outcome = self.stream, self.stream.model.outcome
+        total, distribution = stream.problem.observed.response.var(), stream.distribution()
+        if outcome is not None and distribution is not None:
+            total = stream.fitted(stream.problem.rows, LATENT_DRAWS).var(1).mean()
+            total += np.mean(distribution.link_variance(outcome.values))
+        return np.array([each.variance for each in self.tests(index)]) / total

@@ -1,0 +1,124 @@
+"""Leaving out a whole level of a random effect, such as all the visits of one patient.
+
+Given the scales, a level's rows are Gaussian given all the others, in closed form. For a family the
+other rows count through Gaussian data that match their likelihood, which is an approximation, and
+the level's own likelihood is integrated by importance sampling.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import logsumexp
+
+from kit._errors import InputError
+from kit._model.families.base import Outcome
+from kit._model.problem import GaussianData
+from kit._posterior import predictive
+from kit._posterior.loo import LOO_ELEMENTS, MIN_LOO_DRAWS, LeftOut, total_density
+from kit._posterior.mixture import Mixture
+from kit._posterior.stream import Stream
+from kit._solvers.base import Conditioner, Draw, GaussianFunctional, Joint
+
+GROUP_DRAWS, PARTICLES = 400, 64
+BATCH_ROWS, MAX_GROUP_ROWS = 256, 2_000  # a batch's rows get their joint covariance at each draw
+
+
+class _Batch(NamedTuple):
+    rows: Int[np.ndarray, " m"]
+    # For each size of level: the levels' numbers, and their rows' places in the batch.
+    by_size: list[tuple[Int[np.ndarray, " g"], Int[np.ndarray, "g size"]]]
+
+
+class _Held(NamedTuple):
+    mean: Float[np.ndarray, "g size"]  # of each row, from the other levels
+    log_density: Float[np.ndarray, " g"]
+    kept_in: Float[np.ndarray, " g"]  # the same with no level left out
+
+
+def left_out_groups(stream: Stream, group: Int[np.ndarray, " n"]) -> LeftOut:
+    """`group` numbers each row's level, from 0 and without gaps."""
+    if (largest := np.bincount(group).max()) > MAX_GROUP_ROWS:
+        raise InputError(
+            f"a level can be left out if it has at most {MAX_GROUP_ROWS:,} rows, and one has "
+            f"{largest:,}. Fit again without that level, and predict it."
+        )
+    outcome, gaussian, batches = stream.model.outcome, stream.gaussian, _batches(group)
+    rows, observed = gaussian.problem.rows, gaussian.problem.observed
+
+    def reader(conditioner: Conditioner) -> Callable[[int, Any], _Held]:
+        parts = [cast(GaussianFunctional, conditioner.rows(rows.take(b.rows))) for b in batches]
+
+        def read(count: int, conditional: Any) -> _Held:
+            found = _Held(np.empty(len(group)), *np.empty((2, group.max() + 1)))
+            rng = np.random.default_rng(0)  # the same at each draw, so the weights vary smoothly
+            for batch, part in zip(batches, parts, strict=True):
+                mean, covariance = part.joint(conditional)
+                for levels, at in batch.by_size:
+                    joint = Joint(mean[at], covariance[at[:, :, None], at[:, None]])
+                    own = batch.rows[at]
+                    held = _held_out(joint, own, observed, outcome, conditional.draw, rng)
+                    found.mean[own], found.log_density[levels], found.kept_in[levels] = held
+            return found
+
+        return read
+
+    limit = max(min(GROUP_DRAWS, LOO_ELEMENTS // 8 // rows.size), 4 * MIN_LOO_DRAWS)
+    chains = gaussian.read(reader, limit)
+    mean, density, kept_in = (
+        np.array([[draw[field] for draw in chain] for chain in chains]).transpose(2, 0, 1)
+        for field in range(len(_Held._fields))
+    )
+    return LeftOut(mean, density, total_density(kept_in), group)
+
+
+def _batches(group: Int[np.ndarray, " n"]) -> list[_Batch]:
+    sizes = np.bincount(group)
+    order = np.argsort(sizes, kind="stable")
+    members = np.split(np.argsort(group, kind="stable"), sizes.cumsum()[:-1])
+    batch_of = (sizes[order].cumsum() - 1) // BATCH_ROWS
+    batches = []
+    for levels in np.split(order, np.flatnonzero(np.diff(batch_of)) + 1):
+        own, starts = sizes[levels], sizes[levels].cumsum() - sizes[levels]
+        by_size = [
+            (levels[own == s], starts[own == s, None] + np.arange(s)) for s in np.unique(own)
+        ]
+        batches.append(_Batch(np.concatenate([members[level] for level in levels]), by_size))
+    return batches
+
+
+def _held_out(
+    joint: Joint,
+    rows: Int[np.ndarray, "g size"],
+    observed: GaussianData,
+    outcome: Outcome | None,
+    draw: Draw,
+    rng: np.random.Generator,
+) -> _Held:
+    """With H the levels' posterior covariance in units of the noise, and e their residuals, the
+    errors of the left-out predictions are (I − H)⁻¹e, with covariance (I − H)⁻¹."""
+    response, sd = observed.response[rows], draw.scales.sigma / np.sqrt(observed.precision[rows])
+    leverage, axes = np.linalg.eigh(joint.covariance / sd[:, :, None] / sd[:, None])
+    leverage = leverage.clip(0, 1 - 1e-12)
+    residual = np.einsum("gs,gsa->ga", (response - joint.mean) / sd, axes)
+    constant = np.log(2 * np.pi * sd**2).sum(1)
+    mean = response - sd * np.einsum("gsa,ga->gs", axes, residual / (1 - leverage))
+    density = -((residual**2 / (1 - leverage) - np.log1p(-leverage)).sum(1) + constant) / 2
+    if outcome is None:
+        kept_in = -((residual**2 / (1 + leverage) + np.log1p(leverage)).sum(1) + constant) / 2
+        return _Held(mean, density, kept_in)
+
+    distribution = outcome.distribution(draw.parameter, draw.scales.sigma)
+    white = rng.standard_normal((PARTICLES, *rows.shape)) * np.sqrt(leverage)
+    latent, shift = joint.mean + sd * np.einsum("gsa,pga->pgs", axes, white), outcome.shift[rows]
+    own = replace(distribution, trials=outcome.trials[rows])
+    exact = own.log_density(outcome.values[rows], shift + latent).sum(2)
+    gaussian = -((((response - latent) / sd) ** 2).sum(2) + constant) / 2
+    variance = sd**2 * np.einsum("gsa,ga->gs", axes**2, leverage / (1 - leverage))
+    return _Held(
+        predictive.expected(distribution.mean, Mixture(shift + mean, variance)),
+        density + logsumexp(exact - gaussian, axis=0) - np.log(PARTICLES),
+        logsumexp(exact, axis=0) - np.log(PARTICLES),
+    )

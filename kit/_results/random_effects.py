@@ -1,0 +1,78 @@
+"""Each level's own effects, in the user's units."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kit._data.design import Design
+from kit._data.groupings import Grouping, RandomEffect, levels_of
+from kit._data.names import is_label, listing, to_python
+from kit._errors import InputError
+from kit._model.random_effects import Clusters
+from kit._posterior.stream import Stream
+from kit._results.prediction import mixtures_at
+from kit._results.tables import label_column
+
+LEVEL = 0.95
+
+
+def named_effects(design: Design, by: Any) -> list[int]:
+    """The places of the random effects of this name. A kinship also goes by its column's."""
+    effects, by = design.encoding.random, to_python(by)
+    if not effects:
+        raise InputError(f"the fit has no random effect, such as {by!r:.60}. Fit with random=.")
+    found = [at for at, each in enumerate(effects) if is_label(by) and by in (each.name, each.by)]
+    if not found:
+        names = [each.name for each in effects]
+        raise InputError(f"the fit has no random effect {by!r:.60}. Name one of {listing(names)}.")
+    return found
+
+
+def groups_of_rows(design: Design, by: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the levels that the training rows have, and each row's place among those."""
+    at, effects = named_effects(design, by)[-1], design.encoding.random
+    present, group = np.unique(levels_of(design.problem.rows, effects)[at], return_inverse=True)
+    return label_column([effects[at].levels[each] for each in present]).to_numpy(), group
+
+
+def random_effects_table(stream: Stream, design: Design, by: Any) -> pd.DataFrame:
+    encoding, rows, parts = design.encoding, design.problem.rows, []
+    starts = np.cumsum([0, *(len(each.term_names) for each in encoding.random)])
+    for at in named_effects(design, by):
+        effect, count = encoding.random[at], len(encoding.random[at].levels)
+        blank = [each.blank(count) for each in rows.random]
+        for place, (name, unit) in enumerate(_units(design, effect).items(), starts[at]):
+            if isinstance(own := rows.random[place], Clusters):
+                # A grouping's terms are read together, so each needs the levels.
+                terms = [
+                    replace(each, level=np.arange(count), weight=np.full(count, 1.0 * (k == place)))
+                    if isinstance(each, Clusters) and each.grouping == own.grouping
+                    else each
+                    for k, each in enumerate(blank)
+                ]
+            else:
+                terms = [
+                    *blank[:place],
+                    *effect.terms(np.arange(count), rows, at),
+                    *blank[place + 1 :],
+                ]
+            alone = rows.with_only(tuple(terms))
+            found = (
+                np.array([each.mean, each.sd, *each.interval(LEVEL)])
+                for _, each in mixtures_at(stream, count, alone.take)
+            )
+            numbers = pd.DataFrame(np.hstack(list(found)).T * unit)
+            numbers.columns = pd.Index(["mean", "sd", "lower", "upper"])
+            labels = {"level": label_column(effect.levels), "effect": name}
+            parts.append(pd.concat([pd.DataFrame(labels), numbers], axis=1))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _units(design: Design, effect: RandomEffect) -> dict[str, float]:
+    """By what the table calls each of its terms."""
+    names = ["breeding value"]
+    if isinstance(effect, Grouping):
+        names = ["intercept", *(f"slope of {slope.name}" for slope in effect.slopes)]
+    return dict(zip(names, design.encoding.random_units(effect), strict=True))

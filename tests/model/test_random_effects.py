@@ -1,0 +1,192 @@
+"""Both solvers, with curves, a summed factor and random terms, against the model written out."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal
+
+import kit
+from kit._data.design import prepare
+from kit._model.parameters import Globals, random_names
+from kit._model.structure import Blocks
+from kit._search.whitening import Whitening
+from kit._solvers.base import Draw, updated
+from kit._solvers.centred_levels import CentredConditioner
+from kit._util.arrays import PADDING, padded
+from kit._util.jax_settings import own_settings
+from tests.mixed import SCALE, SOLVERS, Study, explicit_terms, model_in
+from tests.oracles import MAX_Z, mean_z, quick, slopes
+
+EFFECTS = [("id",), ("kinship",), ("site", "id"), ("kinship", "site"), ("kinship", "site", "id")]
+both_spaces = pytest.mark.parametrize("space", SOLVERS)
+
+
+class Case:
+    def __init__(self, space, seed=0, **shape):
+        self.rng = rng = np.random.default_rng(seed)
+        self.study = study = Study.of(rng, **shape)
+        n = len(study.X)
+        self.design = study.design(rng.normal(size=n), precision_weights=rng.uniform(0.3, 3, n))
+        self.problem = self.design.problem
+        self.terms, self.model = explicit_terms(self.problem), model_in(space, self.design)[1]
+        names = ["sigma", "tau1", "rho", *random_names(len(self.problem.rows.random))]
+        scales = Globals(values={name: np.exp(rng.uniform(-1.5, 0.5)) for name in names})
+        self.draw = Draw(scales=scales, local=np.exp(rng.uniform(-2, 1, 4))[SCALE])
+        self.conditioner = self.model.likelihood.conditioner(self.problem, np.inf)
+
+    def covariance(self, scales, local):
+        """Of the response."""
+        root, X = self.terms.matrix * self.terms.prior_sd(scales, local), self.study.X
+        noise = np.diag(scales.sigma**2 / self.problem.observed.precision)
+        return root @ root.T + self.study.covariance(scales, X, X) + noise
+
+    def log_density(self, scales, local):
+        response, precision = self.problem.observed
+        value = multivariate_normal.logpdf(response, cov=self.covariance(scales, local))
+        is_kernel = self.model.setup.solver is SOLVERS["kernel"]
+        constant = 0 if is_kernel else np.log(precision).sum() / 2
+        return value + len(response) / 2 * np.log(2 * np.pi) - constant
+
+    def posterior(self, cross, prior):
+        gain = np.linalg.solve(self.covariance(self.draw.scales, self.draw.local), cross.T).T
+        return gain @ self.problem.observed.response, prior - gain @ cross.T
+
+    def at_rows(self, new):
+        rows, (scales, local) = (
+            self.design.encoding.rows(new).rows,
+            (self.draw.scales, self.draw.local),
+        )
+        columns, variances = self.terms.design(rows), self.terms.prior_sd(scales, local) ** 2
+        cross = columns * variances @ self.terms.matrix.T
+        cross += self.study.covariance(scales, new, self.study.X)
+        prior = columns * variances @ columns.T + self.study.covariance(scales, new, new)
+        return self.conditioner.rows(rows), self.posterior(cross, prior)
+
+    def new_rows(self):
+        """Two of a new cluster, a relative without rows, and a new site."""
+        new = self.study.X[:5].assign(a=[0.1, 1, 2, 3, 30], b=[1, -2, 3, 0, 5])
+        return new.assign(id=[0, 7, 7, 10, 8], animal=[0, 1, 5, 5, 4], site=[*"pqpqr"])
+
+
+@both_spaces
+@settings(quick, max_examples=10)
+@given(
+    seed=st.integers(0, 2**32),
+    n=st.integers(12, 45),
+    levels=st.integers(3, 9),
+    effects=st.sampled_from(EFFECTS),
+)
+def test_the_density_effects_and_predictions_match_the_written_model(
+    space, seed, n, levels, effects
+):
+    case = Case(space, seed, n=n, levels=levels, effects=effects)
+    scales, local, likelihood = case.draw.scales, case.draw.local, case.model.likelihood
+    factor = likelihood.factor(updated(likelihood, likelihood.empty(), 0 * local, local), scales)
+    assert_allclose(factor.log_density, case.log_density(scales, local), rtol=1e-8)
+    residual = np.linalg.solve(case.covariance(scales, local), case.problem.observed.response)
+    found = likelihood.residual(case.problem, factor)
+    assert_allclose(found / np.linalg.norm(found), residual / np.linalg.norm(residual), atol=1e-7)
+
+    conditional, variances = (
+        case.conditioner.condition(case.draw),
+        case.terms.prior_sd(scales, local) ** 2,
+    )
+    expected = case.posterior((case.terms.matrix * variances).T, np.diag(variances))
+    for found, wanted in zip(
+        case.conditioner.terms(case.terms.terms).joint(conditional), expected, strict=True
+    ):
+        assert_allclose(found, wanted, atol=1e-7)
+    functional, (mean, covariance) = case.at_rows(case.study.X)
+    assert_allclose(functional.joint(conditional).covariance, covariance, atol=1e-7)
+    functional, (mean, covariance) = case.at_rows(case.new_rows())
+    assert_allclose(functional.moments(conditional), [mean, covariance.diagonal()], 1e-6, 1e-7)
+
+
+@both_spaces
+def test_joint_draws_share_a_new_level_between_its_rows(space):
+    case = Case(space)
+    functional, (mean, covariance) = case.at_rows(case.new_rows())
+    conditional = case.conditioner.condition(case.draw)
+    errors = np.array([functional.sample(conditional, case.rng) for _ in range(1_500)]) - mean
+    products = (errors[:, :, None] * errors[:, None] - covariance).reshape(len(errors), -1)
+    assert np.abs(mean_z(np.hstack([errors, products]))).max() < MAX_Z
+
+
+def test_the_solvers_agree_on_the_variance_of_each_part():
+    draws = []
+    for space in SOLVERS:
+        case = Case(space)
+        parts, conditional = (
+            case.conditioner.variance_components(),
+            case.conditioner.condition(case.draw),
+        )
+        draws.append([parts.sample(conditional, case.rng)[1:] for _ in range(800)])
+    assert np.shape(draws)[2] == 7 and np.abs(mean_z(np.subtract(*draws))).max() < MAX_Z
+
+
+@both_spaces
+def test_the_gradient_matches_the_written_model(space):
+    case = Case(space)
+    scales, local, likelihood = case.draw.scales, case.draw.local, case.model.likelihood
+    head, names = np.arange(len(local)), list(scales.values)
+    with own_settings():
+        found = jax.jit(lambda own, *rest: own.head_gradient(*rest, None))(
+            likelihood, likelihood.empty(), np.zeros(likelihood.width), head, local, scales
+        )
+
+    def density(logs):
+        values = dict(zip(names, np.exp(logs), strict=False))
+        return case.log_density(Globals(values=values), np.exp(logs[len(names) :]))
+
+    at = np.append([scales[name] for name in names], local)
+    gradient = np.append([found.by_scales[name] for name in names], found.by_head)
+    assert_allclose(gradient * at, slopes(density, np.log(at)), atol=1e-6)
+
+
+def test_a_level_is_measured_from_the_mean_of_the_levels():
+    case = Case("weight")
+    terms, conditional = case.terms.terms, case.conditioner.condition(case.draw)
+    mean, covariance = case.conditioner.terms(terms).joint(conditional)
+    first, second = (np.where(np.isin(each, [5, 6, 7]), 5, each) for each in terms.factors.T)
+    together = (first[:, None] == first) & (second[:, None] == second)
+    has_level = (first == 5) | (second == 5)
+    centring = np.eye(terms.size) - has_level[:, None] * together / 3
+    centred = CentredConditioner(case.conditioner, case.design.encoding.variables)
+    found = centred.terms(terms.take(slice(None, None, 2))).moments(conditional)
+    assert_allclose(found.mean, (centring @ mean)[::2], atol=1e-10)
+    assert_allclose(found.variance, np.diag(centring @ covariance @ centring.T)[::2])
+
+
+def test_whitening_gives_generalised_least_squares():
+    case = Case("weight", n=40)
+    problem, X = case.problem, case.study.X
+    whitening = Whitening.estimated(problem, problem.unpenalised_terms, unit_noise=False)
+    each = zip(whitening.ratios, case.study.covariances(X, X), strict=True)
+    covariance = np.diag(1 / problem.observed.precision) + sum(r**2 * own for r, own in each)
+    white = whitening.apply(np.eye(len(X)))
+    assert_allclose(white @ white.T, np.linalg.inv(covariance), atol=1e-9)
+
+
+def test_kinship_from_the_features_is_their_scaled_gram_matrix_without_the_curves():
+
+    X = pd.DataFrame(np.random.default_rng(0).gamma(2, size=(20, 4)))
+    design = prepare(X, np.arange(20.0), curves=True, random=kit.Kinship())
+    (term,), z = design.problem.rows.random, ((X - X.mean()) / X.std(ddof=0)).to_numpy()
+    (new,) = design.encoding.rows(X[:3]).rows.random
+    assert_allclose(new.covariance(term, is_diagonal=False), z[:3] @ z.T / 4)
+
+
+@quick
+@given(widths=st.lists(st.integers(1, 6), min_size=1, max_size=8), seed=st.integers(0, 99))
+def test_a_shared_scale_spreads_to_exactly_its_columns(widths, seed):
+    labels, rng = np.repeat(range(len(widths)), widths), np.random.default_rng(seed)
+    blocks = Blocks.of(labels)
+    chosen = rng.permutation(np.flatnonzero(blocks.is_first))[: rng.integers(1, 9)]
+    index = rng.permutation(padded(chosen, len(chosen) + 2, PADDING))
+    columns, values = blocks.spread(index, index + 0.5)
+    found = sorted(zip(columns[columns != PADDING], values[columns != PADDING], strict=True))
+    assert found == [(at, own + 0.5) for at, own in enumerate(blocks.start) if own in chosen]

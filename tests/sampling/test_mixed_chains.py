@@ -1,0 +1,194 @@
+"""Chains with curves, a summed factor and random terms: the joint-distribution test for each
+family, and agreement with the explicit model and with statsmodels."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import kit
+from kit._mcmc.family_chain import AugmentedSampler
+from kit._mcmc.point import Point
+from kit._mcmc.surrogate import Surrogates, surrogate
+from kit._model.families.binomial import Binomial
+from kit._model.parameters import random_names
+from kit._model.problem import GaussianData
+from kit._setup import Model, build_sampler
+from kit._util.jax_settings import own_settings
+from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
+from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z
+from tests.sampling.test_family_chains import PARAMETER_PRIORS
+from tests.sampling.test_invariance import each_of, scales_in, stacked, take
+from tests.sampling.test_methods import draws_of, worst_z
+
+pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
+
+N, TRIALS, RANDOM = 24, 3, random_names(3)
+STUDY = Study.of(np.random.default_rng(0), N, effects=("kinship", "id"))
+
+
+class Joint:
+    """As in `test_family_chains`. `sd_scale` is that of the prior which the truth is drawn from."""
+
+    def __init__(self, family, space, replicates=400, sd_scale=1.0, surrogate_size=None):
+        self.family, self.rng, count = family, np.random.default_rng(0), 60 * replicates
+        has_sigma = family in ("gaussian", "student_t")
+        prior = kit.Horseshoe(expected=1) if has_sigma else kit.RegularizedHorseshoe(slab_scale=0.5)
+        trials = {"trials": TRIALS} if family == "binomial" else {}
+        design = STUDY.design(self.rng.integers(TRIALS + 1, size=N), family=family, **trials)
+        settings, self.model = model_in(space, design, prior)
+        self.sampler = sampler = build_sampler(settings, self.model)
+        self.small = Surrogates()
+        if surrogate_size:  # so small that it is often wrong
+            small = surrogate(sampler.likelihood, sampler.scorer, surrogate_size)
+            self.small = Surrogates(in_turn=(small,))
+        self.start = replace(sampler.start(self.rng), sweeps=1)
+        self.terms = terms = explicit_terms(design.problem)
+
+        oracle = OraclePrior(prior, sampler.prior.information, 4)
+        oracle.sigma = oracle.sigma if has_sigma else 1.0
+        scales, local = oracle.sample(self.rng, count)
+        sds = np.abs(stats.t(3, scale=sd_scale).rvs((len(RANDOM), count), self.rng))
+        scales, local = scales.updated(**dict(zip(RANDOM, sds, strict=True))), local[:, SCALE]
+        order = terms.terms.locate(design.problem.all_terms())
+        loadings = [each.dense_loadings() for each in design.problem.rows.random]
+        of_terms = [terms.prior_sd(*one)[order] for one in zip(each_of(scales), local, strict=True)]
+        of_random = np.repeat(sds.T, list(map(len, loadings)), axis=1)
+        coefficients = self.rng.normal(0, np.hstack([of_terms, of_random]))
+        latent = coefficients @ np.vstack([terms.matrix.T[order], *loadings])
+        kept = 0 if family == "gaussian" else len(self.start.working.latent) - N
+        parameter = self.rng.gamma(*PARAMETER_PRIORS.get(family, (1, 1)), count)
+        draws = scales, local, parameter, np.hstack([latent, coefficients[:, :kept]])
+        y = self.distribution(*draws).frozen.rvs(random_state=self.rng).astype(float)
+        # Choosing by y alone keeps the draws exact.
+        at_bounds = (y == 0) | ((y == TRIALS) & (family == "binomial"))
+        tame = np.flatnonzero((at_bounds.mean(1) < 0.6) & (np.abs(y).max(1) < 50))[:replicates]
+        assert len(tame) == replicates
+        self.draws, self.y = take((draws, y), tame)
+
+    def distribution(self, scales, local, parameter, latent):
+        eta = latent[:, :N]
+        if self.family not in ("gaussian", "student_t"):
+            eta = (self.sampler.outcome.shift + eta).clip(-30, 20)  # beyond, y is never tame
+        return distribution(self.family, eta, TRIALS, parameter[:, None], scales.sigma[:, None])
+
+    def statistics(self, scales, local, parameter, latent):
+        values = [scales[name] for name in ("sigma", "tau1", "rho", "slab", *RANDOM)]
+        logs = np.log(np.column_stack([*values, parameter, local[:, [0, 1, 5, 8]]]))
+        fit = self.distribution(scales, local, parameter, latent).log_density(self.y).sum(1)
+        # How the scales match the latent values, or for a Gaussian the response.
+        seen, misfits = self.y if self.family == "gaussian" else latent[:, :N], []
+        for own, each, vector in zip(each_of(scales), local, seen, strict=True):
+            root = self.terms.matrix * self.terms.prior_sd(own, each)
+            matrix = root @ root.T + STUDY.covariance(own, STUDY.X, STUDY.X)
+            matrix += np.eye(N) * (own.sigma**2 if self.family == "gaussian" else 0.01)
+            misfits.append(np.log1p(vector @ np.linalg.solve(matrix, vector)))
+        return np.column_stack([logs, logs**2, misfits, *[fit] * (self.family != "gaussian")])
+
+    def step(self, at):
+        (scales, local, parameter, latent), y = take((self.draws, self.y), at)
+        scales, sampler, working = scales_in(self.start.point.scales, scales), self.sampler, None
+        if self.family == "gaussian":
+            problem = with_response(sampler.problem, y)
+            sampler = replace(sampler, likelihood=Model.build(self.model.setup, problem).likelihood)
+        else:
+            sampler = replace(sampler, outcome=replace(sampler.outcome, values=y))
+            if isinstance(sampler, AugmentedSampler):
+                family = sampler.outcome.distribution(parameter, scales.sigma)
+                observed = sampler._augment(self.rng, family, latent[:N])
+            else:  # any function of y will do
+                precision = 1 / (1 / (y + 0.5) + 0.5 * (self.family == "negative_binomial"))
+                observed = GaussianData(np.log(y + 0.5) - sampler.outcome.shift, precision)
+            working = replace(self.start.working, parameter=parameter, latent=latent)
+            working = sampler.with_data(working, observed)
+        sampler = replace(sampler, surrogates=self.small.with_data_of(sampler.likelihood))
+        size = self.start.moves.head.size
+        point = Point.fresh(sampler.likelihood, sampler.shared, scales, local, size)
+        key = np.array([at, 1], np.uint32)
+        end = sampler.step(replace(self.start, key=key, point=point, working=working))[0]
+        if working is not None:
+            parameter, latent = end.working.parameter, end.working.latent
+        return scales_in(self.draws[0], end.point.scales), end.point.local, parameter, latent
+
+    def worst_z(self):
+        with own_settings():
+            after = stacked([self.step(at) for at in range(len(self.y))])
+        moved = after[0]["random_1"] != self.draws[0]["random_1"]
+        assert moved.mean() > 0.25, "too few moves to tell"
+        return np.abs(mean_z(self.statistics(*after) - self.statistics(*self.draws))).max()
+
+
+@pytest.mark.parametrize(
+    ("family", "space"),
+    [
+        ("gaussian", "kernel"),
+        ("gaussian", "weight"),
+        ("student_t", "weight"),
+        ("binomial", "kernel"),
+        ("binomial", "weight"),
+        ("poisson", "weight"),
+        ("negative_binomial", "kernel"),
+    ],
+)
+def test_a_step_is_invariant(family, space, monkeypatch):
+    monkeypatch.setattr(Binomial, "augmentation_cycles", 2)
+    assert Joint(family, space).worst_z() < MAX_Z
+
+
+def test_a_step_under_a_surrogate_is_invariant():
+    assert Joint("gaussian", "weight", surrogate_size=12).worst_z() < MAX_Z
+
+
+def test_the_check_fails_if_the_truth_has_another_prior():
+    assert Joint("gaussian", "weight", sd_scale=0.3).worst_z() > MAX_Z
+
+
+def test_effects_scales_and_predictions_agree_with_the_explicit_model():
+    X, rng = STUDY.X, np.random.default_rng(1)
+    y = 0.5 * np.sin(X["a"]) + 0.1 * X["b"] + 0.5 * np.sin(X["id"]) + rng.normal(size=N)
+    new = X[:2].assign(id=[0, 7], animal=[5, 0])
+    options = STUDY.options | {"prior": kit.Horseshoe(expected=1), "chains": 2, "progress": False}
+    lengths = {"kernel": {"draws": 600}, "explicit": {"warmup": 300, "draws": 1_000}}
+    fits = [kit.fit(X, y, method=name, n_jobs=1, **options, **own) for name, own in lengths.items()]
+    assert worst_z(*(draws_of(fit, ["a", "g", ("g", "b")], new) for fit in fits)) < MAX_Z
+    error = MAX_Z * sum(1 / fit.diagnostics.min_ess for fit in fits) ** 0.5
+    for ours, theirs in ([fit.random_effects(by) for fit in fits] for by in ("id", "animal")):
+        assert_allclose((ours["mean"] - theirs["mean"]) / ours["sd"], 0, atol=error)
+        assert_allclose(ours["sd"] / theirs["sd"], 1, atol=error)
+
+
+@cache
+def visits():
+    rng, level = np.random.default_rng(0), np.repeat(np.arange(150), 6)
+    table = pd.DataFrame({"id": level, "t": rng.normal(5, 2, 900), "noise": rng.normal(size=900)})
+    intercept, slope = rng.normal(0, [[3], [1]], (2, 150))[:, level]
+    table["t"] -= table["t"].mean()
+    return table.assign(y=10 + intercept + (2 + slope) * table["t"] + 2 * rng.normal(size=900))
+
+
+def test_without_features_that_matter_the_random_effects_are_those_of_statsmodels():
+    from statsmodels.regression.mixed_linear_model import MixedLM
+
+    table, random = visits(), kit.Random("id", slopes=["t"])
+    options = {"chains": 2, "warmup": 80, "draws": 300, "n_jobs": 1, "progress": False}
+    fit = kit.fit(table, "y", covariates="t", random=random, **options)
+    slope = {"t": "0 + t"}
+    peer = MixedLM.from_formula("y ~ t", table, "1", slope, groups="id").fit()
+
+    scales = fit.hyperparameters().loc[["sigma", "sd: id", "sd: t | id"]]
+    expected = np.sqrt([peer.scale, peer.cov_re.iloc[0, 0], peer.vcomp[0]])
+    # A posterior mean lies above the mode that REML finds, by about 5/4 of sd / levels.
+    allowed = MAX_Z * scales["sd"] / scales["ess"] ** 0.5 + 1.25 * expected / 150
+    assert (np.abs(scales["mean"] - expected) < allowed).all()
+    error = MAX_Z / fit.diagnostics.min_ess**0.5
+    t = fit.covariate_effects().iloc[0]
+    assert t["mean"] == pytest.approx(peer.fe_params["t"], abs=error * t["sd"])
+    assert t["sd"] == pytest.approx(peer.bse_fe["t"], rel=error / 2)
+    own = fit.random_effects("id")
+    predicted = np.array([each.to_numpy() for each in peer.random_effects.values()]).T.ravel()
+    assert_allclose((own["mean"] - predicted) / own["sd"], 0, atol=error)
+    assert not fit.findings()["selected"].any()
