@@ -34,7 +34,7 @@ def test_repeated_measures_are_named_and_single_ones_are_not(family):
     who = np.random.default_rng(0).permutation(N) // 5
     X = centred(N // 5, 6)[who]
     found = problems(X, respond(family, X[:, 0] + 1.5 * noise(N // 5)[who]), family=family)
-    assert "one row a subject" in found[Kind.SHARED_RESIDUALS]
+    assert "Name the subject or the family in random=" in found[Kind.SHARED_RESIDUALS]
     assert problems(X, respond(family, X[:, 0] + X[:, 1] * X[:, 2]), family=family) == {}
 
 

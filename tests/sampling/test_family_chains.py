@@ -243,10 +243,12 @@ def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, met
     weights = np.exp(-distribution(family, eta, **own).log_density(y))
     means = eta if family == "student_t" else distribution(family, eta, **own).frozen.mean()
     spread = weights.std(0) / weights.mean(0)
-    tame = spread < 1  # elsewhere plain reweighting is no oracle
+    loo = fit.loo()
+    # Elsewhere plain reweighting is no oracle, or the fit warns of its own weights.
+    tame = (spread < 1) & (loo.pareto_k.values <= loo.good_k)
     error = MAX_Z * sum(1 / f.diagnostics.min_ess for f in (explicit, fit)) ** 0.5
     assert tame.sum() > N / 3
-    difference = fit.loo().elpd_i.values + np.log(weights.mean(0))
+    difference = loo.elpd_i.values + np.log(weights.mean(0))
     assert_allclose((difference / spread)[tame], 0, atol=error)
     expected = np.average(means, 0, weights)
     # The error of a weighted mean, by the delta method. After a zero count, large weights go with

@@ -11,13 +11,15 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kit
+from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
 from kit._mcmc.surrogate import Surrogates, surrogate
+from kit._methods import Settings
 from kit._model.families.binomial import Binomial
 from kit._model.parameters import random_names
 from kit._model.problem import GaussianData
-from kit._setup import Model, build_sampler
+from kit._setup import Model, Setup, build_sampler
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
 from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z
@@ -192,3 +194,18 @@ def test_without_features_that_matter_the_random_effects_are_those_of_statsmodel
     predicted = np.array([each.to_numpy() for each in peer.random_effects.values()]).T.ravel()
     assert_allclose((own["mean"] - predicted) / own["sd"], 0, atol=error)
     assert not fit.findings()["selected"].any()
+
+
+def test_a_surrogate_without_room_for_the_pairs_of_the_curves_is_not_tried():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (450, 12))
+
+    def sizes(curved):
+        y = (X[:, :curved] ** 2).sum(1) + rng.normal(size=len(X))
+        problem = prepare(X, y, curves=True).problem
+        settings = Settings(kit.Horseshoe(), "auto", 1, 0, 1, 0)
+        sampler = build_sampler(settings, Model.build(Setup.decide(settings, problem), problem))
+        return [each.size for each in sampler.surrogates.in_turn]
+
+    assert 160 in sizes(curved=2)
+    assert sizes(curved=8) == []  # their curves alone have 28 × 16 products
