@@ -41,15 +41,21 @@ def _truth(*terms: str) -> set[frozenset[str]]:
     return {frozenset(term.split()) for term in terms}
 
 
-def curved(rng: np.random.Generator) -> Data:
+def curved(rng: np.random.Generator, is_even: bool = True) -> Data:
     """Neighbours correlate. Three curves and a line, and a pair of a curve with that line."""
     apart = np.abs(np.subtract.outer(range(FEATURES), range(FEATURES)))
     X = _named(rng.multivariate_normal(np.zeros(FEATURES), CORRELATION**apart, ROWS))
     y = sum(curve(X[name]) for name, curve in CURVES.items()) + 0.7 * X["x16"]
     # Of centred factors, so that each curve is its feature's whole main effect.
     factors = CURVES["x0"](X["x0"]), X["x16"]
-    y += 0.8 * np.prod([each - each.mean() for each in factors], axis=0) + rng.normal(size=ROWS)
+    y += 0.8 * np.prod([each - each.mean() for each in factors], axis=0)
+    y += rng.normal(size=ROWS) * (1 if is_even else 0.3 + 0.7 * X["x8"].abs())
     return Data(X, y, _truth(*CURVES, "x16", "x0 x16"), {"curves": True})
+
+
+def uneven(rng: np.random.Generator) -> Data:
+    """The same, with noise that grows towards both ends of a feature, as the model's cannot."""
+    return curved(rng, is_even=False)
 
 
 def clustered(rng: np.random.Generator) -> Data:
@@ -98,7 +104,7 @@ def score(make: Callable[..., Data], rng: np.random.Generator, quick: bool) -> S
     return {"findings": scores}
 
 
-SETTINGS = {make.__name__: partial(score, make) for make in (curved, clustered, related)}
+SETTINGS = {make.__name__: partial(score, make) for make in (curved, uneven, clustered, related)}
 
 if __name__ == "__main__":
     run_study(__doc__, "false_findings", SETTINGS, 20)

@@ -6,14 +6,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 MIN_VALUES = 8  # distinct ones, for a column to have curves
-CURVES, KNOTS = 4, 10
+CURVES, KNOTS = 5, 12  # beside a far outlier half the knots are lost, and the rest give five
 # Knots lie evenly on a blend of the ranks and the values. Ranks alone would leave a long tail
 # straight, and values alone would leave the bulk of a skewed column without a knot.
 RANK_SHARE = 0.5
 SMOOTHNESS = 0.5  # the length scale of a Matérn 3/2 prior over the knots, as a share of them all
 # That prior follows the bulk of the rows. Alone it misses an eighth of the variance of a normal
-# column's square, in the tails, so a parabola has a share of its own.
-PARABOLA_SHARE = 0.3
+# column's square, in the tails, so a parabola has a share of its own. With a larger share, pairs
+# of two parabolas predict badly near the corners of the data.
+PARABOLA_SHARE = 0.1
 
 
 class Curves(NamedTuple):

@@ -1,27 +1,30 @@
 """The evidence for a block of terms, such as a curve or a factor, which has no sign.
 
 Given the scales, the block's coefficients have a mean m and a covariance V, and mᵀV⁻¹m says how far
-zero is from them. For a block with no effect that is at most a χ² with df = Σ (1 − κ), the number
-of its terms that the prior leaves free. So `p_false` is the mean over the draws of that χ²'s tail,
-with df at least 1. Terms that are shrunk away neither help a block nor count against it.
+zero is from them. For a block with no effect that is Σ (1 − κ) χ²₁, over the directions in which
+the prior shrinks it by κ. So terms that are shrunk away neither help a block nor count against it,
+and many faint ones add up. That sum's tail is a p-value. A block's `p_false` is that of one number
+with the same p-value and the same Σ (1 − κ), up to 1, on average over the draws.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import chdtrc
+from scipy.special import chdtrc, chdtri
 
 from kit._model.covariance import prior_variances
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
-from kit._posterior.stream import Stream
+from kit._posterior.chi_square import weighted_tail
+from kit._posterior.stream import Stream, at_rows
 from kit._solvers.base import Conditioner, GaussianFunctional, Joint
 from kit._util.arrays import chunks
 
-BLOCK_DRAWS = 400
+BLOCK_DRAWS, RESIDUAL_DRAWS = 400, 32
 WIDE_BLOCK, LEAST_DRAWS = 200, 8  # a wider block costs its width cubed, so it uses fewer draws
 CURVED_P = 0.01  # the evidence from which a finding is called a curve whatever its line does
 
@@ -52,6 +55,7 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
     stream, variables = stream.gaussian, stream.variables
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
     spreads = [_column_covariance(stream.problem.rows, terms) for terms in blocks]
+    noises = _noise_ratios(stream, blocks)
     # Beside main effects, a product is a square, of one feature or of two that stand in for it.
     curved = [
         ~variables.is_straight(each) | (~each.is_main & each.is_main.any()) for each in blocks
@@ -68,7 +72,9 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
             if stream.rotation is None:
                 prior = prior_variances(blocks[at], draw.local, draw.scales)
             variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
-            whole, bent = (_tail(joint, prior, part) for part in (prior >= 0, curved[at]))
+            whole, bent = (
+                _tail(joint, prior, noises[at], part) for part in (prior >= 0, curved[at])
+            )
             return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean)
 
         return lambda count, conditional: [
@@ -96,9 +102,12 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
 
 
 def _tail(
-    joint: Joint, prior: Float[np.ndarray, " t"], part: Bool[np.ndarray, " t"]
+    joint: Joint,
+    prior: Float[np.ndarray, " t"],
+    noise: Float[np.ndarray, " t"],
+    part: Bool[np.ndarray, " t"],
 ) -> tuple[float, float]:
-    """Of some of the terms: the χ²'s tail, and the statistic."""
+    """Of some of the terms: `p_false` at one draw, and the statistic."""
     part = part & (prior > 0)
     if not part.any():
         return 1.0, 0.0
@@ -108,7 +117,26 @@ def _tail(
     z, correlation = joint.mean[part] / sd, covariance / sd / sd[:, None]
     np.fill_diagonal(correlation, 1 + 1e-9)
     statistic = max(z @ np.linalg.solve(correlation, z), (z**2).max())
-    return float(chdtrc(max((1 - sd**2 / prior).sum(), 1.0), statistic)), float(statistic)
+    kappa = np.linalg.eigvalsh(covariance / np.sqrt(prior) / np.sqrt(prior)[:, None])
+    freedom = (1 - kappa).clip(1e-12, 1)
+    excess = max(np.average(noise[part], weights=(1 - sd**2 / prior).clip(min=1e-12)), 1)
+    square = chdtri(1, max(weighted_tail(freedom, statistic / excess), 1e-300))
+    return float(chdtrc(1, min(freedom.sum(), 1) * square)), float(statistic)
+
+
+def _noise_ratios(stream: Stream, blocks: list[Terms]) -> list[Float[np.ndarray, " t"]]:
+    """For each term, the noise's variance in the rows that inform it, over the model's.
+
+    Many faint terms together test for spare variance, which uneven noise or overdispersed counts
+    also supply. This is the sandwich estimate, with MacKinnon and White's (1985) HC2 residuals.
+    """
+    rows, (response, precision) = stream.problem.rows, stream.model.problem.observed
+    fitted = stream.mixture(partial(at_rows, rows), RESIDUAL_DRAWS)
+    noise = stream.scales(RESIDUAL_DRAWS).sigma ** 2 / precision[:, None, None]
+    expected = np.maximum(noise - fitted.variances, 1e-6 * noise)
+    ratios = np.mean((response[:, None, None] - fitted.means) ** 2 / expected, axis=(1, 2))
+    squares = (rows.columns(terms) ** 2 for terms in blocks)
+    return [each @ (precision * ratios) / (each @ precision).clip(min=1e-300) for each in squares]
 
 
 def _column_covariance(rows: DesignMatrix, terms: Terms) -> Float[np.ndarray, "t t"]:

@@ -12,9 +12,10 @@ from kit._posterior.effects import Effects
 from kit._posterior.pooling import GroupTerm, singletons, unit_columns
 
 # A number is a candidate if it could be selected at any rate, and a block if a term of it stands
-# out. A group counts if pooling takes it that far.
-NUMBER_LFSR, BLOCK_LFSR = 0.25, 0.1
+# out, or the z² of its terms add up to as much. A group counts if pooling takes it that far.
+NUMBER_LFSR, BLOCK_LFSR, BLOCK_SCORE = 0.25, 0.1, 1.64
 MAX_BLOCKS, FURTHER = 300, 8  # and this many of the best other features, and of the other pairs
+COPIES = 0.98  # from this correlation, the product of two columns correlates 0.99 with a square
 ACTIVE_Z, ACTIVE_SHARE, MAX_SHARING = 3.0, 0.05, 50  # an effect of that z, in that share of draws
 
 
@@ -66,12 +67,16 @@ def candidates(
     kept = np.flatnonzero(effects.is_shrunk)
     terms, mixture, lfsr = effects.terms.take(kept), effects.mixture.take(kept), effects.lfsr[kept]
     sure = set(variables.starts(terms.first[terms.is_main & (lfsr <= max_lfsr)]))
-    ends = variables.start[terms.take(~terms.is_main & (lfsr <= max_lfsr)).factors]
-    interact = set(map(frozenset, ends.tolist()))
+    interact, likely = (
+        set(map(frozenset, variables.start[terms.take(~terms.is_main & (lfsr <= cut)).factors]))
+        for cut in (max_lfsr, BLOCK_LFSR)
+    )
+    squares = [each for each in likely if _is_a_curve(problem, variables, each)]
     order = np.argsort(pooled_lfsr, kind="stable")
     near = [pooled[at] for at in order if pooled_lfsr[at] <= BLOCK_LFSR]
     sides = [side for each in near for side in each] + _sharing_a_curve(effects, sure)
-    group_of = _stand_ins(problem, variables, sides, sure, interact, min_correlation)
+    sides = sorted(tuple(sorted(each)) for each in squares) + sides
+    group_of = _stand_ins(problem, variables, sides, sure, interact - {*squares}, min_correlation)
 
     def finding_of(term: GroupTerm) -> Finding:
         starts = variables.starts(side[0] for side in term if side)
@@ -91,12 +96,24 @@ def candidates(
     for finding in sorted(best, key=lambda each: (best[each] > max_lfsr, -score[each])):
         is_number, is_pair = finding.is_number(problem, variables), bool(finding.second)
         is_likely = best[finding] <= (NUMBER_LFSR if is_number else BLOCK_LFSR)
+        is_likely |= not is_number and score[finding] >= BLOCK_SCORE
         is_likely &= is_number or blocks < MAX_BLOCKS or best[finding] <= max_lfsr
         if (is_likely or further[is_pair] < FURTHER) and finding.terms(problem, variables).size:
             found.append(finding)
             blocks += not is_number
             further[is_pair] += not is_likely
     return found
+
+
+def _is_a_curve(problem: Problem, variables: Variables, pair: frozenset[int]) -> bool:
+    """No data can tell the pair of two near copies from a curve of either. Their ranks decide,
+    since one shared outlier makes any two columns correlate."""
+    ends = sorted(pair)
+    if len(ends) < 2 or not variables.has_curves[ends].all():
+        return False
+    lines = problem.rows.columns(Terms.mains(ends))
+    ranks = [np.searchsorted(np.sort(each), each) for each in lines]
+    return bool(abs(np.corrcoef(ranks)[0, 1]) >= COPIES)
 
 
 def _sharing_a_curve(effects: Effects, sure: set[int]) -> list[tuple[int, ...]]:

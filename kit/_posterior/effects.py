@@ -83,15 +83,15 @@ class Effects:
 
     def unshrunk_count(self, by_variable: bool) -> tuple[int, int]:
         """How many main effects, and how many products, the prior leaves free in most draws: of
-        the tables' single terms, or of whole features and pairs."""
+        the tables' single terms, or of whole features and pairs. Free means Σ (1 − κ) > ½."""
         kept = self.is_shrunk if by_variable else self.is_listed
         terms = self.terms.take(kept)
         if by_variable:
             first, second = self.stream.variables.start[terms.factors.T[:2]]
             terms = Terms.of(first, np.where(terms.is_main | (first == second), NO_FACTOR, second))
         _, at, which = np.unique(terms.keys, return_index=True, return_inverse=True)
-        totals = [np.bincount(which, draw) for draw in self._information[kept].T]
-        is_free, is_main = np.median(totals, axis=0) > 1, terms.is_main[at]
+        totals = [np.bincount(which, each / (1 + each)) for each in self._information[kept].T]
+        is_free, is_main = np.median(totals, axis=0) > 0.5, terms.is_main[at]
         return int((is_free & is_main).sum()), int((is_free & ~is_main).sum())
 
     def lfsr_cutoffs(self, fdr: float) -> tuple[float, float]:

@@ -71,9 +71,9 @@ def test_beyond_the_training_range_a_curve_goes_on_straight():
 def test_a_line_has_a_scale_and_its_curves_share_one_as_a_summed_factor_does():
     design = prepare(FRAME, "y", curves=True, contrasts="sum")
     structure = design.problem.structure
-    assert design.encoding.names[:9] == [*"aaaaa", "few", "g=u", "g=v", "g=w"]
-    assert structure.scales.start.tolist() == [0, 1, 1, 1, 1, 5, 6, 6, 6, 9, 10, 10, 10, 10]
-    assert structure.pair_count == (14**2 - 25 - 1 - 9 - 25) / 2
+    assert design.encoding.names[:10] == [*"aaaaaa", "few", "g=u", "g=v", "g=w"]
+    assert structure.scales.start.tolist() == [0, *[1] * 5, 6, 7, 7, 7, 10, *[11] * 5]
+    assert structure.pair_count == (16**2 - 36 - 1 - 9 - 36) / 2
 
 
 @pytest.mark.parametrize("standardize", [True, False])
@@ -95,7 +95,7 @@ def test_only_a_named_covariate_gets_curves():
         len(prepare(FRAME, "y", covariates="b", curves=curves).problem.rows.unpenalised)
         for curves in (True, ["b"])
     ]
-    assert counts == [2, 6]
+    assert counts == [2, 7]
 
 
 def test_an_imputed_value_has_the_curves_of_the_mean():
@@ -129,5 +129,5 @@ def test_what_cannot_work_is_refused(options, message):
 
 def test_curves_count_towards_the_limit_on_terms():
     X = np.random.default_rng(0).normal(size=(5_001, 20))
-    with pytest.raises(kit.InputError, match=r"4,851 terms\. Use fewer rows, features, curves"):
+    with pytest.raises(kit.InputError, match=r"6,961 terms\. Use fewer rows, features, curves"):
         kit.fit(X, X[:, 0] ** 2, curves=True, progress=False)

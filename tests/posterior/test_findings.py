@@ -11,6 +11,7 @@ from scipy import stats
 
 import kit
 from kit._posterior import blocks
+from kit._posterior.chi_square import weighted_tail
 from kit._posterior.false_discovery import cutoff
 from kit._solvers.base import Joint
 from tests.oracles import MAX_Z
@@ -140,11 +141,13 @@ def test_an_intercept_alone_gets_a_caveat_that_asks_for_the_slope():
     assert not any("slopes=" in each for each in mixed().diagnostics.problems)
 
 
-def test_near_copies_of_a_curved_feature_are_one_finding():
+@pytest.mark.parametrize("method", ["auto", "map"])
+def test_near_copies_of_a_curved_feature_are_one_finding(method):
+    """Also where their product, which is the square, carries the effect."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(150, 3)), columns=["a", "twin", "other"])
     X["twin"] = X["a"] + 0.01 * X["twin"]
-    fit = cases.quick(X, X["a"] ** 2 + rng.normal(size=150), curves=True)
+    fit = cases.quick(X, X["a"] ** 2 + rng.normal(size=150), curves=True, method=method)
     (found,) = fit.findings().query("selected").itertuples()
     assert found.shape == "curve" and sorted(*found.members) == ["a", "twin"]
 
@@ -213,14 +216,40 @@ def test_the_cap_follows_the_number_of_unshrunk_terms(unshrunk, expected):
     assert cutoff(np.array([0.3, 0.001, 0.04, 0.008, 0.06]), 0.05, unshrunk) == expected
 
 
-@pytest.mark.parametrize("information", [[1e4], [1e4] * 25, [1e4, 3, 1, 0.3], [1e4] + [1e-3] * 24])
-def test_a_block_with_no_effect_is_no_likelier_to_stand_out_for_its_width(information):
+@pytest.mark.parametrize(
+    "information",
+    [[1e4], [1e4] * 25, [1e4, 3, 1, 0.3], [1e4] + [1e-3] * 24, [0.1] * 40, [0.1] * 5, [1e-20] * 5],
+)
+def test_a_block_with_no_effect_stands_out_at_the_stated_rate_whatever_its_width(information):
+    """Or less often, if the prior leaves it less than one free term in all."""
     rng, information, count = np.random.default_rng(0), np.array(information), 2_000
     shrinkage, every = 1 / (1 + information), np.full(len(information), True)
     means = rng.normal(size=(count, len(every))) * np.sqrt(information) * shrinkage
-    tails = [blocks._tail(Joint(mean, np.diag(shrinkage)), 1.0 * every, every)[0] for mean in means]
+    turn = np.linalg.qr(rng.normal(size=(len(every),) * 2))[0]  # so that the terms correlate
+    covariance = turn.T * shrinkage @ turn
+    ones = np.ones(len(every))
+    tails = [blocks._tail(Joint(mean, covariance), ones, ones, every)[0] for mean in means @ turn]
     rate, error = np.mean(np.array(tails) < 0.05), MAX_Z * (0.05 * 0.95 / count) ** 0.5
-    assert (0.05 - error) * (information.min() > 100) <= rate < 0.05 + error
+    assert (0.05 - error) * ((1 - shrinkage).sum() > 0.99) <= rate < 0.05 + error
+
+
+@pytest.mark.parametrize(("weight", "count"), [(0.3, 5), (0.15, 35), (0.05, 399), (1.0, 3)])
+@pytest.mark.parametrize("beyond", [0.0, 2.0, 8.0, 16.0, 30.0])
+def test_the_tail_of_one_free_term_and_many_faint_ones_matches_quadrature(weight, count, beyond):
+    value = weight * count + beyond + 1
+    faint = stats.chi2(count, scale=weight)
+    expected = faint.expect(lambda x: stats.chi2.sf(value - x, 1), ub=value, epsabs=0)
+    found = weighted_tail(7 * np.array([1] + [weight] * count), 7 * value)
+    assert found == pytest.approx(expected + faint.sf(value), rel=0.12)
+
+
+def test_noisy_rare_levels_do_not_pass_for_a_pair():
+    rng = np.random.default_rng(0)
+    levels = rng.choice(6, (600, 2), p=[0.4, 0.4, 0.05, 0.05, 0.05, 0.05])
+    X = pd.DataFrame(levels, columns=[*"ab"]).astype("category")
+    sd = np.where(levels.min(1) > 1, 6, 1)
+    fit = cases.quick(X, levels.sum(1) + sd * rng.normal(size=600), contrasts="sum", method="map")
+    assert shapes(fit) == {("a",): "levels", ("b",): "levels"}
 
 
 def test_leaving_out_a_level_matches_conditioning_on_the_others():
