@@ -190,8 +190,8 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 + _LESS_CERTAIN,
                 _BEYOND_RANDOM
                 if namer.encoding.random
-                else "Name the subject or the family in random=, or pass random=kit.Kinship(). If the "
-                "rows are unrelated, the model lacks something, such as curves=True.",
+                else "Name the subject or the family in random=, or pass random=kit.Kinship(). If "
+                "the rows are unrelated, the model lacks something, such as curves=True.",
                 "related rows",
             )
         case Kind.PILE:

@@ -113,7 +113,7 @@ def _is_a_curve(problem: Problem, variables: Variables, pair: frozenset[int]) ->
         return False
     lines = problem.rows.columns(Terms.mains(ends))
     ranks = [np.searchsorted(np.sort(each), each) for each in lines]
-    return bool(abs(np.corrcoef(ranks)[0, 1]) >= COPIES)
+    return bool(np.abs(np.corrcoef(ranks)).min() >= COPIES)
 
 
 def _sharing_a_curve(effects: Effects, sure: set[int]) -> list[tuple[int, ...]]:
