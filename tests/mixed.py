@@ -14,8 +14,8 @@ from kit._model.parameters import random_names
 from kit._setup import Model, Setup
 from tests.oracles import Explicit, Layout
 
-BLOCK = np.array([0, 0, 0, 0, 0, 1, 1, 1, 2])  # a with its curves, g's levels, and b
-SCALE = np.array([0, 1, 1, 1, 1, 2, 2, 2, 3])
+BLOCK = np.array([0, 0, 0, 0, 0, 0, 1, 1, 1, 2])  # a with its curves, g's levels, and b
+SCALE = np.array([0, 1, 1, 1, 1, 1, 2, 2, 2, 3])
 SOLVERS = {"kernel": Solver.KERNEL, "weight": Solver.WEIGHT_SPACE}
 
 

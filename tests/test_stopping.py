@@ -22,12 +22,12 @@ from kit._search import pair_scan
 from kit._util import stopping
 from kit.sklearn import KITClassifier, KITRegressor
 from tests.posterior import cases
-from tests.posterior.saved.make import UNFINISHED, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
 
 X, Y = cases.narrow_data()
 RUN = {"warmup": 10, "draws": 20}  # 60 sweeps over the two chains
+UNFINISHED = {"chains": 2, "warmup": 30, "draws": 20}  # saved when the chains had 13 and 10 draws
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
@@ -220,7 +220,8 @@ def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
 
 @pytest.mark.parametrize(("version", "new_warmup"), [(2, 2 * UNFINISHED["warmup"]), (3, 0)])
 def test_chains_of_unequal_length_lose_nothing(version, new_warmup, clock, tmp_path):
-    (X, y, _), path = samples()["unfinished"], tmp_path / "run.nc"
+    (wide, y), path = cases.wide_data(), tmp_path / "run.nc"
+    X = pd.DataFrame(wide[:, :6]).add_prefix("x")
     shutil.copyfile(Path(__file__).parent / f"posterior/saved/format-{version}-unfinished.nc", path)
     fit = kit.load(path)
     assert fit._record.run.draws == [13, 10] and "of 10 draws" in repr(fit)

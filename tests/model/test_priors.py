@@ -49,7 +49,7 @@ def test_tau1_fades_out_at_one_large_effect_for_five_rare_cases(family, trials, 
 
     def explicit(tau):
         terms, values = problem.all_terms(), {"tau1": tau, "slab_squared": 4.0, "z": np.zeros(6)}
-        model = prior, np.arange(5), terms, problem.rows.columns(terms), design.outcome
+        model = prior, np.arange(5), terms, problem.rows.columns(terms), (), design.outcome
         return log_density(explicit_model, model, {}, values | {"lambda": np.ones(5)})[0]
 
     with own_settings():

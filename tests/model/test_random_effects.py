@@ -151,9 +151,9 @@ def test_a_level_is_measured_from_the_mean_of_the_levels():
     case = Case("weight")
     terms, conditional = case.terms.terms, case.conditioner.condition(case.draw)
     mean, covariance = case.conditioner.terms(terms).joint(conditional)
-    first, second = (np.where(np.isin(each, [5, 6, 7]), 5, each) for each in terms.factors.T)
+    first, second = (np.where(np.isin(each, [6, 7, 8]), 6, each) for each in terms.factors.T)
     together = (first[:, None] == first) & (second[:, None] == second)
-    has_level = (first == 5) | (second == 5)
+    has_level = (first == 6) | (second == 6)
     centring = np.eye(terms.size) - has_level[:, None] * together / 3
     centred = CentredConditioner(case.conditioner, case.design.encoding.variables)
     found = centred.terms(terms.take(slice(None, None, 2))).moments(conditional)

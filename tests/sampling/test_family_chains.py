@@ -177,7 +177,8 @@ def test_the_check_fails_without_the_correction(monkeypatch):
 @cache
 def fitted(family, method):
     X, y, arguments = example(family, 1)
-    draws = 1_500 if family == "poisson" else 500  # with so few counts, its chain can stall
+    is_count = family in ("poisson", "negative_binomial")
+    draws = 1_500 if is_count else 500  # with so few counts, their chain can stall
     lengths = {"warmup": 300, "draws": 1_200} if method == "explicit" else {"draws": draws}
     options = {"prior": prior_of(family), "chains": 2, "n_jobs": 1, "progress": False}
     return kit.fit(X, y, method=method, **arguments, **lengths, **options)

@@ -80,7 +80,7 @@ class Joint:
 
     def statistics(self, scales, local, parameter, latent):
         values = [scales[name] for name in ("sigma", "tau1", "rho", "slab", *RANDOM)]
-        logs = np.log(np.column_stack([*values, parameter, local[:, [0, 1, 5, 8]]]))
+        logs = np.log(np.column_stack([*values, parameter, local[:, [0, 1, 6, 9]]]))
         fit = self.distribution(scales, local, parameter, latent).log_density(self.y).sum(1)
         # How the scales match the latent values, or for a Gaussian the response.
         seen, misfits = self.y if self.family == "gaussian" else latent[:, :N], []
