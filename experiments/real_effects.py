@@ -79,39 +79,47 @@ def linear(folder: Path, quick: bool) -> Row:
 
 
 def concrete(folder: Path, quick: bool) -> Row:
+    """Most recipes are tested at several ages, so it is also fitted with an effect for each."""
     from interpret.glassbox import ExplainableBoostingRegressor
 
-    table = pd.read_csv(folder / "concrete.csv.gz").drop(columns="mix")
+    table = pd.read_csv(folder / "concrete.csv.gz")
     is_training, y = table.pop("train"), table.pop("compressive_strength")
-    training, held_out = ((table[rows], y[rows]) for rows in (is_training, ~is_training))
+    unnamed = table.drop(columns="mix")
 
-    def one(is_ours: bool) -> Row:
-        if is_ours:
-            fit = short_fit(*training, 0, quick, curves=True)
-            print(fit, flush=True)
-            return {"selected": "; ".join(selected(fit)), "rmse": rmse(fit, *held_out)}
-        peer = ExplainableBoostingRegressor(n_jobs=1, outer_bags=1 if quick else 14).fit(*training)
-        return {"rmse": np.sqrt(np.mean((peer.predict(held_out[0]) - held_out[1]) ** 2))}
+    def one(random: str | None) -> Row:
+        X = table if random else unnamed
+        fit = short_fit(X[is_training], y[is_training], 0, quick, curves=True, random=random)
+        print(fit, flush=True)
+        error = rmse(fit, X[~is_training], y[~is_training])
+        return {"selected": "; ".join(selected(fit)), "rmse": error}
 
-    ours, theirs = side_by_side(one, [True, False]).to_dict("records")
-    return ours | {"peer_rmse": theirs["rmse"]}
+    plain, by_recipe = side_by_side(one, [None, "mix"]).to_dict("records")
+    peer = ExplainableBoostingRegressor(outer_bags=1 if quick else 14)
+    predicted = peer.fit(unnamed[is_training], y[is_training]).predict(unnamed[~is_training])
+    plain["peer_rmse"] = np.sqrt(np.mean((predicted - y[~is_training]) ** 2))
+    return plain | {f"{name}_with_recipes": value for name, value in by_recipe.items()}
 
 
-def diamonds(folder: Path, quick: bool) -> Row:
-    table = pd.read_csv(folder / "diamonds2500.csv.gz").query("train").drop(columns="train")
-    y = np.log(table.pop("price"))
+def diamonds(unused: list[str], folder: Path, quick: bool) -> Row:
+    table = pd.read_csv(folder / "diamonds2500.csv.gz").query("train")
+    table, y = table.drop(columns=["train", "price", *unused]), np.log(table["price"])
 
     def one(seed: int) -> Row:
         shuffled = {
             name: pd.CategoricalDtype(np.random.default_rng(seed).permutation(table[name].unique()))
             for name in ("cut", "color", "clarity")
         }
-        fit = short_fit(table.astype(shuffled), y, seed, quick, curves=True, contrasts="sum")
+        fit = short_fit(table.astype(shuffled), y, 0, quick, curves=True, contrasts="sum")
         print(fit, flush=True)
-        return {"selected": "; ".join(selected(fit))}
+        found = fit.findings()
+        is_the_pair = found["features"].map(set) == {"color", "clarity"}
+        return {
+            "selected": "; ".join(selected(fit)),
+            "p_false": found["p_false"][is_the_pair].min(),
+        }
 
-    first, second = side_by_side(one, range(2))["selected"]
-    return {"selected": first, "selected_in_another_order": second}
+    first, second = side_by_side(one, range(2)).to_dict("records")
+    return first | {f"{name}_in_another_order": value for name, value in second.items()}
 
 
 def pbcseq(folder: Path, quick: bool) -> Row:
@@ -192,7 +200,8 @@ CASES: dict[str, Callable[[Path, bool], Row]] = {
     "friedman_wide": partial(friedman, 1_000, 900),
     "linear": linear,
     "concrete": concrete,
-    "diamonds": diamonds,
+    "diamonds": partial(diamonds, []),
+    "diamonds_by_carat": partial(diamonds, ["x", "y", "z"]),  # these all but repeat the carat
     "pbcseq": pbcseq,
     "mice": mice,
     "wheat": wheat,
