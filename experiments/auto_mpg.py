@@ -1,7 +1,7 @@
 """Find what decides a car's fuel economy, among its real columns and 100 columns of noise.
 
-Fits the Auto MPG cars with pairs, without them, and with curves, and compares the three on cars
-that none of them saw.
+Fits the Auto MPG cars with pairs and without them. A third fit shows the curves, and leaves out the
+noise to save time. The three are compared on cars that none of them saw.
 """
 
 import argparse
@@ -15,11 +15,12 @@ import kit
 
 RESPONSE = "mpg"
 NOISE_COLUMNS, HELD_OUT_SHARE = 100, 0.2
-CURVED = ["displacement", "horsepower", "weight", "acceleration", "year"]
+CURVED = ["horsepower", "weight", "year"]
+REAL = [*CURVED, "cylinders", "displacement", "acceleration", "origin"]
 MODELS: dict[str, dict[str, Any]] = {
     "With pairs": {},
     "Main effects only": {"pairs": False},
-    "With curves": {"curves": CURVED},
+    "Real columns, with curves": {"features": REAL, "curves": CURVED},
 }
 
 

@@ -7,8 +7,10 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -27,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
 
 X, Y = cases.narrow_data()
 RUN = {"warmup": 10, "draws": 20}  # 60 sweeps over the two chains
-UNFINISHED = {"chains": 2, "warmup": 30, "draws": 20}  # saved when the chains had 13 and 10 draws
+UNFINISHED = {"chains": 2, "warmup": 30, "draws": 20}
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
@@ -218,11 +220,33 @@ def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
     assert fit is None if kept is None else fit._record.finished and draws(fit).shape == (2, kept)
 
 
-@pytest.mark.parametrize(("version", "new_warmup"), [(2, 2 * UNFINISHED["warmup"]), (3, 0)])
-def test_chains_of_unequal_length_lose_nothing(version, new_warmup, clock, tmp_path):
+def write_unfinished(path, X, y):
+    """As the sample files were: stopped by Ctrl-C when one chain has 13 draws and the other 10."""
+    lengths = [UNFINISHED["warmup"] + draws for draws in (13, 10)]
+
+    def advance(sampler, state, until, *_):
+        if until > UNFINISHED["warmup"]:
+            if not lengths:
+                raise KeyboardInterrupt
+            until = lengths.pop(0)
+        return sampler.advance(state, until - state.sweeps)
+
+    with patch.object(_run, "_advance", advance), suppress(KeyboardInterrupt):
+        cases.quick(X, y, checkpoint=path, **UNFINISHED)
+
+
+@pytest.mark.parametrize("version", [2, 3, "present"])
+def test_chains_of_unequal_length_lose_nothing(version, clock, tmp_path):
+    """The chains of an older sampler warm up again."""
     (wide, y), path = cases.wide_data(), tmp_path / "run.nc"
     X = pd.DataFrame(wide[:, :6]).add_prefix("x")
-    shutil.copyfile(Path(__file__).parent / f"posterior/saved/format-{version}-unfinished.nc", path)
+    if version == "present":
+        write_unfinished(path, X, y)
+        new_warmup = clock.now = 0
+    else:
+        saved = Path(__file__).parent / f"posterior/saved/format-{version}-unfinished.nc"
+        shutil.copyfile(saved, path)
+        new_warmup = 2 * UNFINISHED["warmup"]
     fit = kit.load(path)
     assert fit._record.run.draws == [13, 10] and "of 10 draws" in repr(fit)
     assert fit.extend(2)._record.run.draws == [13, 12] and clock.now == new_warmup + 2

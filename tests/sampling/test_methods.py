@@ -53,7 +53,9 @@ def run(X, y, method, **options):
 def draws_of(fit, terms, rows, **new):
     """Logs of the global scales, effects and predictions, as (quantity, chain, draw)."""
     posterior = fit.to_datatree([]).posterior
-    scales = [np.log(posterior[name].values) for name in sorted(posterior.data_vars)]
+    # The dispersion's prior is on its root. Its log has a long tail that NUTS seldom visits.
+    scale_of = {"dispersion": np.sqrt}
+    scales = [scale_of.get(name, np.log)(posterior[name].values) for name in sorted(posterior)]
     values = fit.sample_effects(terms), fit.sample_predictions(rows, **new)
     return np.concatenate([scales, *(np.moveaxis(each.values, 2, 0) for each in values)])
 

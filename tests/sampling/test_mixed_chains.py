@@ -102,9 +102,10 @@ class Joint:
             if isinstance(sampler, AugmentedSampler):
                 family = sampler.outcome.distribution(parameter, scales.sigma)
                 observed = sampler._augment(self.rng, family, latent[:N])
-            else:  # any function of y will do
-                precision = 1 / (1 / (y + 0.5) + 0.5 * (self.family == "negative_binomial"))
-                observed = GaussianData(np.log(y + 0.5) - sampler.outcome.shift, precision)
+            else:  # any function of y will do, but few moves pass if a zero is taken as precise
+                precision = 1 / (1 / (y + 0.2) + 0.5 * (self.family == "negative_binomial"))
+                response = np.where(y > 0, np.log(y + 0.2), -2.5) - sampler.outcome.shift
+                observed = GaussianData(response, precision)
             working = replace(self.start.working, parameter=parameter, latent=latent)
             working = sampler.with_data(working, observed)
         sampler = replace(sampler, surrogates=self.small.with_data_of(sampler.likelihood))
