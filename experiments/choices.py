@@ -26,8 +26,8 @@ def selected_terms(fit: kit.Fit, **threshold: float) -> set[Term]:
     return {tuple(int(name.removeprefix("x")) for name in term) for term in names}
 
 
-def of_kit(fit: kit.Fit, new: np.ndarray) -> Choice:
-    return Choice(selected_terms(fit), fit.predict(new)["mean"].to_numpy())
+def of_kit(fit: kit.Fit, new: np.ndarray, **threshold: float) -> Choice:
+    return Choice(selected_terms(fit, **threshold), fit.predict(new)["mean"].to_numpy())
 
 
 def of_lassos(X: np.ndarray, y: np.ndarray, new: np.ndarray) -> dict[str, Choice]:

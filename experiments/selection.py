@@ -1,21 +1,27 @@
-"""How often is a selection false, and how much is found, beside three lassos? Needs uv.
+"""How often is a selection false, and how much is found, beside other methods? Needs uv.
 
-Each data set has 200 rows, unit noise, five main effects and two pairs, all of one size.
+Each data set has 200 rows, unit noise, five main effects and two pairs, all of one size. Every
+method sees the same data sets. `--methods` takes any of horseshoe, spike_and_slab, lassos, forward
+and millipede, and each has files of its own.
 """
 
+import argparse
 import itertools
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import choices
 import numpy as np
 import pandas as pd
 from choices import Choice, Term
-from replicates import Scores, means, run_study, short_fit
+from replicates import Scores, fit, means, run_study, short_fit
 
 import kit
 
 N, HELD_OUT = 200, 500
-LENIENT_LFSR = 0.05  # ten times the default
+FDR = 0.05
+MAX_EXPLICIT_FEATURES = 100  # for the peer that needs a column for every pair
 MAINS = [(0,), (10,), (20,), (30,), (40,)]  # far enough apart to correlate little
 # By how many of a pair's features have a main effect: both, one or none.
 HEREDITY = {
@@ -25,6 +31,19 @@ HEREDITY = {
 }
 CORRELATIONS = {"independent": 0.0, "ar": 0.8}
 SIGNALS = {"loud": 1.0, "faint": 0.35}  # |z| is about 14 and 5 when the true terms alone are fitted
+
+
+class Setting(NamedTuple):
+    d: int
+    correlation: float
+    truth: list[Term]
+    size: float
+
+
+class Data(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    new: np.ndarray
 
 
 def scores(choice: Choice, truth: set[Term], observed: np.ndarray) -> dict[str, float]:
@@ -42,23 +61,36 @@ def scores(choice: Choice, truth: set[Term], observed: np.ndarray) -> dict[str, 
     return result
 
 
-def compare(
-    d: int,
-    correlation: float,
-    truth: list[Term],
-    size: float,
-    rng: np.random.Generator,
-    quick: bool,
-) -> Scores:
-    shape, seed = (N + HELD_OUT, 81 if quick else d), int(rng.integers(2**31))
-    X, y, _ = kit.datasets.simulate(*shape, mains=0, pairs=(), correlation=correlation, seed=seed)
-    for term in truth:
-        y += size * rng.choice([-1, 1]) * (X[:, term] - X[:N, term].mean(0)).prod(1)
-    fitted = short_fit(X[:N], y[:N], rng, quick)
-    default = choices.of_kit(fitted, X[N:])
-    lenient = default._replace(terms=choices.selected_terms(fitted, max_lfsr=LENIENT_LFSR))
-    found = {"kit": default, "kit, lenient": lenient} | choices.of_lassos(X[:N], y[:N], X[N:])
-    return {name: scores(choice, set(truth), y[N:]) for name, choice in found.items()}
+def of_horseshoe(data: Data, rng: np.random.Generator, quick: bool) -> dict[str, Choice]:
+    fitted = short_fit(data.X, data.y, rng, quick)
+    default = choices.of_kit(fitted, data.new)
+    by_fdr = default._replace(terms=choices.selected_terms(fitted, fdr=FDR))
+    return {"horseshoe": default, "horseshoe, fdr": by_fdr}
+
+
+def of_spike_and_slab(data: Data, rng: np.random.Generator, quick: bool) -> dict[str, Choice]:
+    fitted = fit(data.X, data.y, rng, prior=kit.SpikeAndSlab(), draws=10 if quick else None)
+    return {"spike and slab, fdr": choices.of_kit(fitted, data.new, fdr=FDR)}
+
+
+METHODS: dict[str, Callable[[Data, np.random.Generator, bool], dict[str, Choice]]] = {
+    "horseshoe": of_horseshoe,
+    "spike_and_slab": of_spike_and_slab,
+    "lassos": lambda data, rng, quick: choices.of_lassos(*data),
+    "forward": lambda data, rng, quick: {"forward selection": choices.of_forward_selection(*data)},
+    "millipede": lambda data, rng, quick: choices.of_millipede(*data, FDR, quick),
+}
+
+
+def compare(methods: str, setting: Setting, rng: np.random.Generator, quick: bool) -> Scores:
+    shape, seed = (N + HELD_OUT, 81 if quick else setting.d), int(rng.integers(2**31))
+    X, y, _ = kit.datasets.simulate(
+        *shape, mains=0, pairs=(), correlation=setting.correlation, seed=seed
+    )
+    for term in setting.truth:
+        y += setting.size * rng.choice([-1, 1]) * (X[:, term] - X[:N, term].mean(0)).prod(1)
+    found = METHODS[methods](Data(X[:N], y[:N], X[N:]), rng, quick)
+    return {name: scores(choice, set(setting.truth), y[N:]) for name, choice in found.items()}
 
 
 def with_pools(rows: pd.DataFrame) -> pd.DataFrame:
@@ -71,10 +103,19 @@ def with_pools(rows: pd.DataFrame) -> pd.DataFrame:
 
 SETTINGS = {}
 for d, (features, correlation) in itertools.product((100, 1_000), CORRELATIONS.items()):
-    SETTINGS[f"d{d}_{features}_noise"] = partial(compare, d, correlation, [], 0.0)
+    SETTINGS[f"d{d}_{features}_noise"] = Setting(d, correlation, [], 0.0)
     for (heredity, pairs), (signal, size) in itertools.product(HEREDITY.items(), SIGNALS.items()):
         name = f"d{d}_{features}_{heredity}_{signal}"
-        SETTINGS[name] = partial(compare, d, correlation, MAINS + pairs, size)
+        SETTINGS[name] = Setting(d, correlation, MAINS + pairs, size)
 
 if __name__ == "__main__":
-    run_study(__doc__, "selection", SETTINGS, 20, with_pools)
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    chosen, others = parser.parse_known_args()
+    for methods in chosen.methods:
+        replicates = {
+            name: partial(compare, methods, setting)
+            for name, setting in SETTINGS.items()
+            if methods != "millipede" or setting.d <= MAX_EXPLICIT_FEATURES
+        }
+        run_study(__doc__, f"selection_{methods}", replicates, 20, with_pools, others)

@@ -5,7 +5,7 @@ from kit._data.random import Kinship, Random
 from kit._data.roles import Between
 from kit._errors import ConvergenceWarning, InputError, Interrupted
 from kit._fit import fit
-from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
+from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._results.fit import Fit, load
 from kit._results.naming import Group
 
@@ -21,6 +21,7 @@ __all__ = [
     "Random",
     "RegularizedHorseshoe",
     "Ridge",
+    "SpikeAndSlab",
     "datasets",
     "fit",
     "linear",

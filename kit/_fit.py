@@ -10,21 +10,24 @@ import numpy as np
 
 from kit._data.design import Design, prepare
 from kit._data.names import check_option, to_python, warn
+from kit._data.random import Kinship, parse_random
 from kit._data.roles import Between
 from kit._diagnostics.convergence import has_mixed
 from kit._diagnostics.data import data_caveats
 from kit._diagnostics.wording import word
+from kit._errors import InputError
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
 from kit._io.record import Record
 from kit._mcmc.sampler import Sampler
 from kit._methods import Settings, check_jobs
 from kit._model.families import FAMILIES, FAMILY_NAMES
-from kit._model.priors import Prior
+from kit._model.priors import Prior, SpikeAndSlab
 from kit._posterior.posterior import Posterior
 from kit._results.fit import Fit, checked, interrupted, posterior_of
 from kit._results.naming import TermNames
 from kit._run import Run, Runner, rounds
+from kit._search.pair_scan import Search
 from kit._setup import Model, Setup, build_sampler
 from kit._time_limit import TimeLimit
 from kit._util import stopping
@@ -42,6 +45,7 @@ def fit(
     prior: Prior | None = None,
     pairs: bool | Between = True,
     squares: bool = False,
+    triples: bool = False,
     curves: Any = False,
     contrasts: str = "treatment",
     random: Any = None,
@@ -73,9 +77,10 @@ def fit(
         family: The distribution of y: "gaussian"; "student_t", which resists outliers;
             "binomial", with a logit link; or "poisson" or "negative_binomial", with a log link.
         prior: `kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the
-            default otherwise; or `kit.Ridge()`.
+            default otherwise; `kit.SpikeAndSlab()`, for faint pairs and for speed; or `kit.Ridge()`.
         pairs: False for main effects only; `kit.Between(left, right)` for only those pairs.
         squares: Also each feature's square.
+        triples: Also the products of three features. It needs `kit.SpikeAndSlab`.
         curves: True lets every feature with at least 8 distinct values have a curved effect, alone
             and in pairs. A list allows only those named, and gives a named covariate an unshrunk
             curve. Beyond the training range, a curve goes on as a straight line.
@@ -122,6 +127,7 @@ def fit(
     if prior is None:
         prior = FAMILIES[family].default_prior
     settings = Settings(prior, method, chains, warmup, draws, seed)
+    _check_prior(prior, triples, random)
     path = None if checkpoint is None else as_path("checkpoint", checkpoint)
     read = partial(
         prepare,
@@ -131,6 +137,7 @@ def fit(
         family=family,
         pairs=pairs,
         squares=squares,
+        triples=triples,
         curves=curves,
         contrasts=contrasts,
         random=random,
@@ -151,6 +158,23 @@ def fit(
             return fitting.fit(read())
     except KeyboardInterrupt as interrupt:
         raise interrupted(fitting.so_far()) from interrupt
+
+
+def _check_prior(prior: Prior, triples: bool, random: Any) -> None:
+    check_option("triples", triples, (True, False))
+    if not isinstance(prior, SpikeAndSlab):
+        if triples:
+            raise InputError(
+                "triples=True needs prior=kit.SpikeAndSlab(): the other priors have no term of "
+                "three features. Pass that prior, or leave triples out."
+            )
+    elif prior.background and any(
+        isinstance(each, Kinship) and each.matrix is None for each in parse_random(random)
+    ):
+        raise InputError(
+            "the background already holds the kinship that kit.Kinship() builds from the features. "
+            "Leave one of the two out."
+        )
 
 
 class _Fitting:
@@ -178,8 +202,15 @@ class _Fitting:
         for caveat in self.data_caveats:  # now, and not after minutes of sampling
             warn(word(caveat, TermNames(design.encoding, design.problem)).text)
         self.progress.begin("selecting terms to start from")
-        watch = _ScanWatch(self.progress, self.limit)
-        setup = saved.setup if saved else Setup.decide(settings, problem, design.outcome, watch)
+        search, variables = (
+            Search(_ScanWatch(self.progress, self.limit), self.n_jobs),
+            design.encoding.variables,
+        )
+        setup = (
+            saved.setup
+            if saved
+            else Setup.decide(settings, problem, design.outcome, search, variables)
+        )
         self.design, self.record = design, partial(Record, design, settings, setup)
         self.model = Model.build(setup, problem, design.outcome)
         sampler = build_sampler(settings, self.model)

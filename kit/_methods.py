@@ -9,8 +9,8 @@ from typing import Any
 from kit._data.names import check_option
 from kit._errors import InputError
 from kit._model.families import FAMILIES
-from kit._model.priors import Prior
-from kit._model.random_effects import RandomTerm, split_absorbed
+from kit._model.priors import Prior, SpikeAndSlab
+from kit._model.random_effects import RandomTerm, Relatives, split_absorbed
 from kit._run import draw_cap
 from kit._search.active_set import ACTIVE_TERMS
 from kit._util.memory import allowance
@@ -85,7 +85,12 @@ class Settings:
         if not isinstance(self.prior, Prior):
             raise InputError(
                 f"prior={self.prior!r:.60} is not a prior. Pass kit.Horseshoe(), "
-                "kit.RegularizedHorseshoe() or kit.Ridge()."
+                "kit.SpikeAndSlab(), kit.RegularizedHorseshoe() or kit.Ridge()."
+            )
+        if isinstance(self.prior, SpikeAndSlab) and self.method not in ("auto", "kernel"):
+            raise InputError(
+                f'method="{self.method}" needs a continuous prior. kit.SpikeAndSlab has an exact '
+                'sampler of its own, for any number of rows: use method="auto".'
             )
         check_count("chains", self.chains, least=1)
         check_count("seed", self.seed, least=0)
@@ -98,6 +103,14 @@ class Settings:
     def chosen_method(self) -> Method:
         return METHODS[self.method]
 
+    def solver_for(self, rows: int, terms: int, random: tuple[RandomTerm, ...] = ()) -> Solver:
+        """Spike and slab lists few terms, so what lies beneath them decides."""
+        method = self.chosen_method
+        if method.solver is not None or not isinstance(self.prior, SpikeAndSlab):
+            return method.solver_for(rows, terms)
+        has_kinship = any(isinstance(each, Relatives) and 2 * each.size > rows for each in random)
+        return Solver.KERNEL if self.prior.background or has_kinship else Solver.WEIGHT_SPACE
+
     def admit(
         self,
         rows: int,
@@ -109,6 +122,9 @@ class Settings:
         random: tuple[RandomTerm, ...] = (),
     ) -> None:
         """Refuse a shape that is past the method's limits or the process's memory."""
+        if isinstance(self.prior, SpikeAndSlab):
+            self._admit_spike_and_slab(rows, features, qr, random)
+            return
         method = self.chosen_method
         dense = random if method.solver is Solver.EXPLICIT else split_absorbed(random)[0]
         terms += sum(each.size for each in dense)
@@ -150,17 +166,26 @@ class Settings:
                 f"{MAX_TERMS:,} terms, and this model has {rows:,} rows and {terms:,} terms. "
                 f"Use {instead}."
             )
-        needed, available = (
-            self._working_bytes(rows, features, terms, family, bool(random)),
-            allowance(),
-        )
-        if needed > available.size:
-            remedy = "Raise that limit, or use" if available.limit else "Use"
+        needed = self._working_bytes(rows, features, terms, family, bool(random))
+        _check_memory(needed, rows, features, '; with many rows, method="active" needs the least')
+
+    def _admit_spike_and_slab(
+        self, rows: int, features: int, qr: bool, random: tuple[RandomTerm, ...]
+    ) -> None:
+        if qr:
             raise InputError(
-                f"a fit of {rows:,} rows and {features:,} features needs about {needed / 1e9:,.1f} "
-                f"GB, and {available.describe()}. {remedy} fewer rows, features or "
-                'chains; with many rows, method="active" needs the least.'
+                "qr=True mixes the columns, so kit.SpikeAndSlab could not say which features are "
+                "in. Leave qr out."
             )
+        is_dense = self.solver_for(rows, features, random) is Solver.KERNEL
+        if is_dense and rows > MAX_KERNEL_ROWS:
+            raise InputError(
+                f'with a background, a kinship or method="kernel", kit.SpikeAndSlab takes at most '
+                f"{MAX_KERNEL_ROWS:,} rows, and this model has {rows:,}. Use fewer rows, or do "
+                "without that."
+            )
+        of_chain = 8 * rows**2 * is_dense + 1_000 * rows + 40 * features
+        _check_memory(8 * (2 * rows * features + self.chains * of_chain), rows, features)
 
     def _working_bytes(
         self, rows: int, features: int, terms: int, family: str, has_random: bool
@@ -174,6 +199,15 @@ class Settings:
             keeps_columns = solver is Solver.WEIGHT_SPACE
             data += 2 * rows * (terms if keeps_columns else 2 * draws)  # else working data
         return 8 * (data + self.chains * (16 * side**2 + 100 * features))
+
+
+def _check_memory(needed: int, rows: int, features: int, advice: str = "") -> None:
+    if needed > (available := allowance()).size:
+        remedy = "Raise that limit, or use" if available.limit else "Use"
+        raise InputError(
+            f"a fit of {rows:,} rows and {features:,} features needs about {needed / 1e9:,.1f} "
+            f"GB, and {available.describe()}. {remedy} fewer rows, features or chains{advice}."
+        )
 
 
 def check_count(name: str, value: Any, least: int) -> None:

@@ -6,20 +6,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kit._mcmc.inclusion.chain import InclusionSampler
+from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
 from kit._mcmc.sampler import Sampler
 from kit._mcmc.trace import Trace
 from kit._methods import Settings, Solver
 from kit._model.families.base import Outcome
+from kit._model.inclusion import InclusionPrior
+from kit._model.priors import SpikeAndSlab
 from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
+from kit._model.variables import Variables
 from kit._search.active_set import Split, active_likelihood, split_terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.initial_fit import InitialFit, fit_initial
-from kit._search.pair_scan import Watch, unwatched
+from kit._search.pair_scan import QUIET, Search
 from kit._search.scores import Scorer
 from kit._solvers.base import Conditioner, Likelihood
 from kit._solvers.basis import Basis
+from kit._solvers.function_conditional import FunctionConditioner
 from kit._solvers.function_space import FunctionSpace
+from kit._solvers.included import IncludedConditioner, IntegratedConditioner, KinshipConditioner
+from kit._solvers.remainder import remainder_of
 from kit._solvers.sampled import SampledConditioner
 from kit._solvers.weight_space import WeightSpace
 
@@ -42,6 +50,7 @@ class Setup(NamedTuple):
     selection: Selection | None  # the explicit reference makes none
     split: Split | None  # for the active set
     initial_fit: InitialFit | None  # unless y is Gaussian
+    inclusion: InclusionPrior | None = None  # under spike and slab
 
     @classmethod
     def decide(
@@ -49,20 +58,28 @@ class Setup(NamedTuple):
         settings: Settings,
         problem: Problem,
         outcome: Outcome | None = None,
-        watch: Watch = unwatched,
+        search: Search = QUIET,
+        variables: Variables | None = None,
     ) -> "Setup":
         method, prior = settings.chosen_method, ScalePrior.resolve(settings.prior, problem, outcome)
-        rows = problem.rows
-        solver = method.solver_for(rows.size, problem.term_count + rows.dense_random_count)
+        rows, inclusion = problem.rows, None
+        solver = settings.solver_for(
+            rows.size, problem.term_count + rows.dense_random_count, rows.random
+        )
+        if isinstance(given := settings.prior, SpikeAndSlab):
+            variables = variables or Variables.plain(len(rows.features))
+            inclusion = InclusionPrior.resolve(
+                problem.structure, variables, rows.size, given.expected, bool(given.background)
+            )
         found, initial_fit = (
-            (None, None) if outcome is None else fit_initial(problem, outcome, watch)
+            (None, None) if outcome is None else fit_initial(problem, outcome, search)
         )
         split = None
         if solver is Solver.EXPLICIT:
             found = None
         else:
             scorer = Scorer.build(_with_working_data(problem, initial_fit))
-            found = found or forward_selection(scorer, watch=watch)
+            found = found or forward_selection(scorer, search=search)
             split = split_terms(scorer, found) if solver is Solver.ACTIVE else None
         return cls(
             prior=prior,
@@ -72,6 +89,7 @@ class Setup(NamedTuple):
             selection=found,
             split=split,
             initial_fit=initial_fit,
+            inclusion=inclusion,
         )
 
 
@@ -82,7 +100,7 @@ class Model:
     setup: Setup
     scorer: Scorer  # of the problem, which for a family has the initial fit's working data
     outcome: Outcome | None
-    likelihood: Likelihood | None  # the explicit reference has its own
+    likelihood: Likelihood | None  # the explicit reference has its own, and so has spike and slab
     basis: Basis | None  # for a family in weight space
 
     @classmethod
@@ -91,7 +109,7 @@ class Model:
         if outcome is not None and setup.initial_fit is not None:
             outcome = replace(outcome, parameter=setup.initial_fit.parameter)
         likelihood: Likelihood | None
-        if setup.selection is None:
+        if setup.selection is None or setup.inclusion is not None:
             likelihood = None
         elif setup.split is not None:
             likelihood = active_likelihood(problem, setup.selection, setup.split)
@@ -119,8 +137,10 @@ class Model:
     def with_gaussian_data(self, observed: GaussianData) -> "Model":
         """The same scales and terms, with the coefficients integrated out given these data."""
         problem = replace(self.problem, observed=observed)
-        likelihood: Likelihood
-        if self.setup.solver is Solver.KERNEL:
+        likelihood: Likelihood | None
+        if self.setup.inclusion is not None:
+            likelihood = None
+        elif self.setup.solver is Solver.KERNEL:
             likelihood = FunctionSpace.build(problem)
         else:
             likelihood = WeightSpace.build(problem, problem.all_terms())
@@ -128,6 +148,17 @@ class Model:
         return replace(self, scorer=scorer, outcome=None, likelihood=likelihood, basis=None)
 
     def conditioner(self, trace: Trace) -> Conditioner:
+        if trace.included is not None:
+            is_dense = self.setup.solver is Solver.KERNEL
+            if trace.coefficients.size:
+                return (KinshipConditioner if is_dense else IncludedConditioner)(
+                    self.problem, trace
+                )
+            return (
+                FunctionConditioner(self.problem, np.inf)
+                if is_dense
+                else IntegratedConditioner(self.problem)
+            )
         if self.likelihood is None or self.basis is not None:  # the draws hold the coefficients
             return SampledConditioner(self.problem)
         small = 1 / trace.scales.tau.max() if self.prior.has_locals else np.inf
@@ -135,8 +166,10 @@ class Model:
 
 
 def build_sampler(settings: Settings, model: Model) -> Sampler:
-    """This is where JAX is first imported."""
+    """This is where JAX is first imported, unless the prior is spike and slab."""
     setup = model.setup
+    if setup.inclusion is not None:
+        return _inclusion_sampler(model, setup.inclusion)
     if model.likelihood is None or setup.selection is None:
         from kit._reference.chain import ExplicitSampler
 
@@ -168,6 +201,27 @@ def build_sampler(settings: Settings, model: Model) -> Sampler:
     assert model.outcome is not None
     kind = AugmentedSampler if setup.route is Route.AUGMENTED else CorrectedSampler
     return kind(**parts, outcome=model.outcome, basis=model.basis)
+
+
+def _inclusion_sampler(model: Model, inclusion: InclusionPrior) -> Sampler:
+    setup = model.setup
+    parts: dict[str, Any] = {
+        "prior": model.prior,
+        "inclusion": inclusion,
+        "remainder": remainder_of(
+            model.problem, setup.solver is Solver.KERNEL, inclusion.has_background
+        ),
+        "scorer": model.scorer,
+        "selection": setup.selection,
+        "warmup": setup.warmup,
+    }
+    if setup.route is Route.DIRECT:
+        return InclusionSampler(**parts)
+    assert model.outcome is not None
+    kind = (
+        AugmentedInclusionSampler if setup.route is Route.AUGMENTED else CorrectedInclusionSampler
+    )
+    return kind(**parts, outcome=model.outcome)
 
 
 def _with_working_data(problem: Problem, initial_fit: InitialFit | None) -> Problem:

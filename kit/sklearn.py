@@ -110,6 +110,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         prior: Prior | None = None,
         pairs: bool | kit.Between = True,
         squares: bool = False,
+        triples: bool = False,
         curves: Any = False,
         contrasts: str = "treatment",
         random: Any = None,
@@ -134,6 +135,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         self.prior = prior
         self.pairs = pairs
         self.squares = squares
+        self.triples = triples
         self.curves = curves
         self.contrasts = contrasts
         self.random = random
@@ -190,6 +192,7 @@ class KITClassifier(ClassifierMixin, _Estimator):
         prior: Prior | None = None,
         pairs: bool | kit.Between = True,
         squares: bool = False,
+        triples: bool = False,
         curves: Any = False,
         contrasts: str = "treatment",
         random: Any = None,
@@ -212,6 +215,7 @@ class KITClassifier(ClassifierMixin, _Estimator):
         self.prior = prior
         self.pairs = pairs
         self.squares = squares
+        self.triples = triples
         self.curves = curves
         self.contrasts = contrasts
         self.random = random

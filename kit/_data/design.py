@@ -81,6 +81,7 @@ def prepare(
     family: str = "gaussian",
     pairs: Any = True,
     squares: bool = False,
+    triples: bool = False,
     curves: Any = False,
     contrasts: str = "treatment",
     random: Any = None,
@@ -109,6 +110,11 @@ def prepare(
         raise InputError(
             "qr=True mixes the columns, so their products would be no pairs of your features. "
             "Pass pairs=False and no squares=, or leave qr out."
+        )
+    if triples and to_python(pairs) is not True:
+        raise InputError(
+            "a triple needs all three of its pairs to be in the model. Leave pairs=True and narrow "
+            "features=, or leave triples out."
         )
     check_option("contrasts", contrasts, ("treatment", "sum"))
     curves, asked = parse_curves(curves), parse_random(random)
@@ -163,6 +169,7 @@ def prepare(
     is_joined &= is_summed[as_feature] | (is_curve & np.roll(is_curve, 1))
     may_square = squares & ~summary.two_valued[as_feature]
     structure = _structure(roles, source, may_square, np.cumsum(~is_joined), left_out)
+    structure = replace(structure, has_triples=bool(triples) and len(set(source.tolist())) > 2)
 
     d, order = len(as_feature), np.concatenate([as_feature, as_covariate])
     names, (centers, spreads) = (

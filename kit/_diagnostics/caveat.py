@@ -25,6 +25,7 @@ class Kind(Enum):
     TOO_SHORT_TO_JUDGE = auto()
     HIGH_R_HAT = auto()
     LOW_ESS = auto()
+    UNSETTLED_INCLUSION = auto()
     DIVERGENCES = auto()
     ROUGH_FINDING = auto()
     # The method.
@@ -33,7 +34,9 @@ class Kind(Enum):
     WEAK_TERMS_SELECTED = auto()
     GAUSSIAN_APPROXIMATION = auto()
     PARTIAL_SEARCH = auto()
+    UNSEARCHED_TRIPLES = auto()
     # The model does not hold.
+    RUNAWAY = auto()
     CHECKS_FAILED = auto()
     MISSING_SLOPE = auto()
     MISSING_CURVE = auto()
@@ -53,7 +56,14 @@ class Kind(Enum):
 
 
 NOT_CONVERGED = frozenset(
-    {Kind.NO_MODE, Kind.TOO_SHORT_TO_JUDGE, Kind.HIGH_R_HAT, Kind.LOW_ESS, Kind.DIVERGENCES}
+    {
+        Kind.NO_MODE,
+        Kind.TOO_SHORT_TO_JUDGE,
+        Kind.HIGH_R_HAT,
+        Kind.LOW_ESS,
+        Kind.UNSETTLED_INCLUSION,
+        Kind.DIVERGENCES,
+    }
 )
 
 # These say nothing of the data or the model's assumptions.
@@ -65,6 +75,7 @@ ABOUT_THE_RUN = NOT_CONVERGED | {
     Kind.WEAK_TERMS_SELECTED,
     Kind.GAUSSIAN_APPROXIMATION,
     Kind.PARTIAL_SEARCH,
+    Kind.UNSEARCHED_TRIPLES,
 }
 
 

@@ -1,19 +1,18 @@
-"""Whether the chains agree and are long enough, by the measures of Vehtari et al. (2021)."""
+"""Whether the chains agree and are long enough."""
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from kit._diagnostics.caveat import Caveat, Kind
+from kit._diagnostics.inclusion import Agreement
+from kit._diagnostics.mixing import Mixing
 from kit._diagnostics.subjects import concerns
 from kit._model.parameters import declared
 from kit._posterior.false_discovery import FDR
 from kit._posterior.findings import Findings
 from kit._posterior.pooling import GroupTerm
-from kit._posterior.posterior import MAX_LFSR, Posterior
-
-MIN_DRAWS = 8  # a chain; fewer have no R-hat
+from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
 
 
 class Limits(NamedTuple):
@@ -22,27 +21,6 @@ class Limits(NamedTuple):
 
 
 FINDING_LIMITS, SCALE_LIMITS = Limits(r_hat=1.01, ess=400), Limits(r_hat=1.05, ess=100)
-
-
-class Mixing(NamedTuple):
-    ess: Float[np.ndarray, " t"]
-    r_hat: Float[np.ndarray, " t"]
-
-    @classmethod
-    def of(cls, draws: Float[np.ndarray, "t chain draw"]) -> "Mixing":
-        """NaN for a constant, or for too few draws. A lone chain is compared with itself."""
-        from arviz_stats.base import array_stats
-
-        ess, r_hat = np.full((2, len(draws)), np.nan)
-        _, chains, length = draws.shape
-        varies = np.ptp(draws, axis=(1, 2)) > 0
-        if length >= MIN_DRAWS and varies.any():
-            draws = draws[varies]
-            halves = draws[..., : length // 2 * 2].reshape(len(draws), 2 * chains, -1)
-            with np.errstate(divide="ignore", invalid="ignore"):  # a chain may be stuck
-                ess[varies] = array_stats.ess(draws, method="bulk")
-                r_hat[varies] = array_stats.rhat(draws if chains > 1 else halves)
-        return cls(ess, r_hat)
 
 
 class Judged(NamedTuple):
@@ -77,6 +55,8 @@ def has_mixed(posterior: Posterior) -> bool:
         return False
     if not posterior.leads_with_findings:
         return not judge_groups(posterior).caveats()
+    if posterior.effects.inclusion is not None and Agreement.of(posterior.findings()).caveats():
+        return False
     return not any(each.caveats() for each in judge_findings(posterior.findings(), FDR))
 
 
@@ -88,7 +68,11 @@ def judge_scales(posterior: Posterior) -> Judged:
     ]
     if outcome is not None and outcome.parameter_name and stream.traces[0].parameter is not None:
         names.append(outcome.parameter_name)
-    mixing = Mixing.of(np.reshape([scales[name] for name in names], (-1, *scales["tau1"].shape)))
+    if TERM_COUNT in scales and np.ptp(scales[TERM_COUNT]):
+        names.append(TERM_COUNT)
+    mixing = Mixing.of(
+        np.reshape([scales[name] for name in names], (-1, *stream.scales().sigma.shape))
+    )
     return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
 
 

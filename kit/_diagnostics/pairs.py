@@ -67,7 +67,9 @@ def _of_single_terms(
     pairs = [each for each in selected if each.second and each.first != each.second]
     if not pairs:
         return []
-    correlated = tuple(each for each in pairs if _is_correlated(problem.rows, each))
+    correlated = tuple(
+        each for each in pairs if not each.third and _is_correlated(problem.rows, each)
+    )
     members = [leading_members(problem, each) for each in selected]
     of_blocks = Terms.mains([at for each in blocks for own in each.mains.values() for at in own])
     candidates = _candidates(problem, Terms.join(*members), of_blocks, has_curves)
@@ -98,9 +100,7 @@ def _of_single_terms(
 
 
 def leading_members(problem: Problem, finding: GroupTerm) -> Terms:
-    return contrast_matrix(problem, [GroupTerm(finding.first[:MEMBERS], finding.second[:MEMBERS])])[
-        0
-    ]
+    return contrast_matrix(problem, [GroupTerm(*(side[:MEMBERS] for side in finding))])[0]
 
 
 class _Candidates(NamedTuple):
@@ -269,7 +269,7 @@ def _has_fallen(before: float, after: float) -> bool:
 
 
 def _is_correlated(rows: DesignMatrix, pair: GroupTerm) -> bool:
-    one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair)
+    one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair.sides)
     return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
 
 
@@ -289,7 +289,7 @@ def _candidates(
         _nearest(Features.of(rows.unpenalised[1:]), rows.features[ends], MAX_RIVALS - 1)
     ]
     place = {end: at for at, end in enumerate(ends)}
-    for a, b in pairs.factors:
+    for a, b in pairs.factors[pairs.order == 2, :2]:
         for one, other in ((place[a], b), (place[b], a)):
             unpaired = ~problem.structure.exists(neighbours[one], other)
             unpaired &= block[neighbours[one]] != block[other]

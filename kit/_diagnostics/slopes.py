@@ -31,7 +31,7 @@ def slope_caveats(
             continue
         within = {at: x - _level_means(x, level)[level] for at, x in columns.items()}
         varies = {at for at, x in within.items() if x.var() > WITHIN_SHARE * columns[at].var()}
-        ends = [{each.first[0], each.second[0]} for each in selected if each.second]
+        ends = [{side[0] for side in each.sides} for each in selected if each.second]
         has_slope = [slope.name for slope in effect.slopes]
         lacking = [
             at
@@ -50,7 +50,7 @@ def slope_caveats(
             pair: encoding.variable_name(at)
             for pair, block in subjects.blocks.items()
             for at in block.curved
-            if pair.second and {pair.first[0], pair.second[0]} & varies == {at}
+            if pair.second and {side[0] for side in pair.sides} & varies == {at}
             if encoding.variable_name(at) in has_slope
         }
         if bent:

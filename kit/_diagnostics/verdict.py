@@ -7,7 +7,6 @@ import numpy as np
 
 from kit._diagnostics.caveat import NOT_CONVERGED, Caveat, Kind, in_order
 from kit._diagnostics.convergence import (
-    MIN_DRAWS,
     Judged,
     judge_findings,
     judge_further_findings,
@@ -15,7 +14,9 @@ from kit._diagnostics.convergence import (
     judge_scales,
 )
 from kit._diagnostics.data import with_findings
+from kit._diagnostics.inclusion import Agreement, runaway_caveats
 from kit._diagnostics.misspecification import model_caveats
+from kit._diagnostics.mixing import MIN_DRAWS
 from kit._diagnostics.response import floor_caveats
 from kit._diagnostics.subjects import Subjects
 from kit._diagnostics.wording import word
@@ -57,6 +58,7 @@ class Verdict(NamedTuple):
     diagnostics: Diagnostics
     caveats: list[Caveat]  # one for each of `diagnostics.problems`
     judged: list[Judged]
+    agreement: Agreement | None  # under spike and slab
 
 
 def diagnose(
@@ -74,6 +76,7 @@ def diagnose(
     selected = subjects.selected
     diverging = np.array([trace.diverging for trace in posterior.stream.traces])
     judged: list[Judged] = []
+    agreement = None
     caveats = [Caveat(kind=Kind.UNFINISHED)] * (not record.finished)
     if method.finds_mode:
         caveats += [Caveat(kind=Kind.NO_MODE)] * bool(diverging.any())
@@ -88,6 +91,9 @@ def diagnose(
                 caveats += judge_further_findings(findings, fdr, groups)
         judged = [each for each in (*judged, judge_scales(posterior)) if each.subjects]
         caveats += [caveat for each in judged for caveat in each.caveats()]
+        if record.setup.inclusion is not None:
+            agreement = Agreement.of(findings)
+            caveats += agreement.caveats()
         if diverging.mean() >= MAX_DIVERGENT_SHARE:
             caveats.append(Caveat(kind=Kind.DIVERGENCES, facts={"share": diverging.mean()}))
     has_copies = any(each.kind is Kind.IDENTICAL_ROWS for each in of_data)
@@ -99,6 +105,7 @@ def diagnose(
     except (np.linalg.LinAlgError, MemoryError) as error:  # which must not cost the user the fit
         facts = {"error": type(error).__name__}
         caveats.append(Caveat(kind=Kind.CHECKS_FAILED, findings=tuple(selected), facts=facts))
+    caveats += runaway_caveats(posterior.stream, selected)
     caveats = in_order(caveats + known + _of_method(posterior, record))
     ess, r_hat = np.hstack([each.mixing for each in judged]) if judged else np.full((2, 1), np.nan)
     diagnostics = Diagnostics(
@@ -110,7 +117,7 @@ def diagnose(
         exact=method.is_exact,
         sampling_seconds=record.run.seconds,
     )
-    return Verdict(diagnostics, caveats, judged)
+    return Verdict(diagnostics, caveats, judged, agreement)
 
 
 def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
@@ -126,5 +133,8 @@ def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
         if weak := singletons(terms.take(split.active.locate(terms) < 0)):
             caveats.append(Caveat(kind=Kind.WEAK_TERMS_SELECTED, findings=tuple(weak)))
     if selection is not None and selection.searched < 1:
-        caveats.append(Caveat(kind=Kind.PARTIAL_SEARCH, facts={"share": selection.searched}))
+        search = {"share": selection.searched, "reach": selection.reach}
+        caveats.append(Caveat(kind=Kind.PARTIAL_SEARCH, facts=search))
+    if record.design.problem.structure.has_triples:
+        caveats.append(Caveat(kind=Kind.UNSEARCHED_TRIPLES))
     return caveats

@@ -114,6 +114,14 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 f"as {ess_text(facts['ess'])}, below {facts['limit']}.",
                 _MORE_DRAWS,
             )
+        case Kind.UNSETTLED_INCLUSION:
+            return Wording(
+                f"It is not yet settled whether the model includes {found}. For the first, the "
+                f"chains give probabilities from {facts['least']:.2f} to {facts['most']:.2f}, with a "
+                f"standard error of {r_hat_text(facts['error'])}, above {facts['limit']}.",
+                _MORE_DRAWS,
+                "unsettled",
+            )
         case Kind.DIVERGENCES:
             return Wording(
                 f"{facts['share']:.1%} of transitions diverged, so the draws may be biased.",
@@ -151,8 +159,26 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
         case Kind.PARTIAL_SEARCH:
             return Wording(
                 f"The search for pairs without main effects reached {facts['share']:.1%} of all "
-                "pairs, those of the most promising features.",
+                f"pairs, those of the most promising features.{_reach(facts['reach'])}",
                 "For a full search, narrow features= or pairs=.",
+            )
+        case Kind.UNSEARCHED_TRIPLES:
+            return Wording(
+                "Triples are too many to search one by one. One could be missed if none of its "
+                "three pairs is in the model.",
+                "To look for such a triple, narrow features= to a few dozen.",
+            )
+        case Kind.RUNAWAY:
+            cap = "" if facts["cap"] is None else f", near the limit of {facts['cap']}"
+            return Wording(
+                f"The model holds about {facts['count']:.0f} terms for {facts['rows']:,} rows{cap}. "
+                "So many can fit the noise, and false findings then look certain. The effects may "
+                "be many and small, or the noise may not be as the model assumes.",
+                "Heed any other caveat first. Then fit again with "
+                + "prior=kit.SpikeAndSlab(background=True), or with "
+                * (not facts["has_background"])
+                + "the default prior, and report what the fits agree on.",
+                "runaway",
             )
         case Kind.MISSING_SLOPE:
             return Wording(
@@ -273,6 +299,17 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
         case Kind.RIVAL_CURVE:
             cause = f"A curved effect of {causes} can take the place of {found}."
             return Wording(cause, _SQUARES, "curve")
+
+
+def _reach(reach: float | None) -> str:
+    if reach is None:
+        return ""
+    if reach >= 1:
+        return " Any other such pair could have been missed."
+    return (
+        f" A randomised search covered the rest. It finds 19 in 20 of the pairs that explain "
+        f"{reach:.0%} of the residual variance, and could have missed a weaker one."
+    )
 
 
 def ess_text(ess: float) -> str:

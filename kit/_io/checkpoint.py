@@ -116,6 +116,7 @@ def _parts(design: Design) -> dict[str, object]:
             structure.blocks.start,
             structure.scales.start,
         ),
+        "triples=": structure.has_triples,
         "missing=": encoding.imputes,
         "qr=": design.inverse_r is not None,
         "curves=": encoding.curves and encoding.curves.variables,

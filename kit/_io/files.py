@@ -11,7 +11,7 @@ from kit._errors import InputError
 from kit._io import netcdf, schema
 from kit._io.record import Record
 from kit._io.schema import FORMAT_VERSION
-from kit._io.upgrade import upgraded
+from kit._io.upgrade import upgraded, upgraded_run
 
 
 def write(path: Path, record: Record) -> str:
@@ -49,7 +49,9 @@ def chains_path(path: Path) -> Path:
 def _continued(path: Path) -> netcdf.Tree | None:
     """None unless `write_chains` wrote the file, and it is whole."""
     try:
-        tree = netcdf.read(path, FORMAT_VERSION).tree
+        contents = netcdf.read(path, FORMAT_VERSION)
     except InputError:
         return None
-    return tree if "continues" in tree else None
+    if "continues" not in contents.tree:
+        return None
+    return contents.tree | {"run": upgraded_run(contents.version, contents.tree["run"])}

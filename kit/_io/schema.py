@@ -1,4 +1,4 @@
-"""Format 4: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
+"""Format 5: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
 
 No class or field name of the code is part of the format, so they may change freely. To change a
 key or its meaning, raise `FORMAT_VERSION` and add a step to `upgrade`.
@@ -28,18 +28,19 @@ from kit._io.netcdf import Tree
 from kit._io.record import Record
 from kit._mcmc.position import Position, Tuning
 from kit._mcmc.sampler import State
-from kit._mcmc.trace import Trace
+from kit._mcmc.trace import IncludedTerms, Trace
 from kit._methods import Settings, Solver
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families import FAMILIES
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
 from kit._model.features import Coding, Features
-from kit._model.parameters import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, Globals
-from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge
+from kit._model.inclusion import SQUARE_SHARE, InclusionPrior
+from kit._model.parameters import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, SLAB_FLOOR, Globals
+from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
-from kit._model.structure import TermStructure
+from kit._model.structure import Blocks, TermStructure
 from kit._model.terms import Terms
 from kit._run import Run
 from kit._search.active_set import Split
@@ -47,7 +48,7 @@ from kit._search.forward_selection import Selection
 from kit._search.initial_fit import InitialFit
 from kit._setup import Route, Setup
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # Parts of the model that no argument sets. A file holds them, so a release that changes one must
 # first make it a setting, or it could not open any earlier file.
 CONSTANTS = {
@@ -57,11 +58,14 @@ CONSTANTS = {
     "nu_rate": NU_RATE,
     "random_df": RANDOM_DF,
     "random_scale": RANDOM_SCALE,
+    "slab_floor": SLAB_FLOOR,
+    "square_share": SQUARE_SHARE,
 }
 _PRIORS: dict[str, type[Prior]] = {
     "horseshoe": Horseshoe,
     "regularized_horseshoe": RegularizedHorseshoe,
     "ridge": Ridge,
+    "spike_and_slab": SpikeAndSlab,
 }
 A = TypeVar("A")
 B = TypeVar("B")
@@ -82,9 +86,10 @@ def from_tree(tree: Tree) -> Record:
     constants = tree["model"]["constants"]
     if not constants.items() <= CONSTANTS.items():  # a later family may bring more
         raise ValueError(f"its model has the constants {constants}, not {CONSTANTS}")
-    setup = _setup(tree["model"], tree["search"])
+    design = _design(tree["data"], tree["model"]["terms"], _encoding(tree["columns"]))
+    setup = _setup(tree["model"], tree["search"], design.problem.structure)
     return Record(
-        design=_design(tree["data"], tree["model"]["terms"], _encoding(tree["columns"])),
+        design=design,
         settings=_settings(tree["arguments"]),
         setup=setup,
         run=_run(tree["run"]),
@@ -158,6 +163,7 @@ def _design(data: Tree, terms: Tree, encoding: Encoding) -> Design:
         squared=terms["squared"],
         block=terms["block"],
         scale=terms["scale"],
+        has_triples=terms["triples"],
     )
     rows = DesignMatrix(features=_features(data["features"]), unpenalised=data["unpenalised"])
     rows = with_random_terms(rows, encoding.random, data["random_levels"])
@@ -323,7 +329,9 @@ def _model_tree(setup: Setup, structure: TermStructure) -> Tree:
             "squared": structure.squared,
             "block": structure.blocks.start,
             "scale": structure.scales.start,
+            "triples": structure.has_triples,
         },
+        "inclusion": _optional(_inclusion_tree, setup.inclusion),
         "prior": {
             "sampled": prior.sampled,
             "fixed": prior.fixed,
@@ -345,6 +353,29 @@ def _model_tree(setup: Setup, structure: TermStructure) -> Tree:
     }
 
 
+def _inclusion_tree(prior: InclusionPrior) -> Tree:
+    return {
+        "variable": prior.variable,
+        "unit": prior.whole.start,
+        "share": prior.share,
+        "rarity": prior.rarity,
+        "most_units": prior.most,
+        "background": prior.has_background,
+    }
+
+
+def _inclusion(tree: Tree, structure: TermStructure) -> InclusionPrior:
+    return InclusionPrior(
+        structure=structure,
+        variable=tree["variable"],
+        whole=Blocks.of(tree["unit"]),
+        share=tree["share"],
+        rarity=tree["rarity"],
+        most=tree["most_units"],
+        has_background=tree["background"],
+    )
+
+
 def _search_tree(setup: Setup) -> Tree:
     selection, initial_fit = setup.selection, setup.initial_fit
     return {
@@ -356,6 +387,7 @@ def _search_tree(setup: Setup) -> Tree:
             "residual": selection.residual,
             "candidate_pairs": _terms_array(selection.candidates),
             "share_searched": float(selection.searched),
+            "reach": selection.reach,
             "random_sds": selection.random_sds,
         },
         "initial_fit": initial_fit
@@ -367,7 +399,7 @@ def _search_tree(setup: Setup) -> Tree:
     }
 
 
-def _setup(model: Tree, search: Tree) -> Setup:
+def _setup(model: Tree, search: Tree, structure: TermStructure) -> Setup:
     prior, selection, first = model["prior"], search["forward_selection"], search["initial_fit"]
     split = None
     if model["active_terms"] is not None:
@@ -390,6 +422,7 @@ def _setup(model: Tree, search: Tree) -> Setup:
         route=Route(model["route"]),
         warmup=model["warmup"],
         split=split,
+        inclusion=model["inclusion"] and _inclusion(model["inclusion"], structure),
         selection=selection
         and Selection(
             terms=_terms(selection["terms"]),
@@ -398,6 +431,7 @@ def _setup(model: Tree, search: Tree) -> Setup:
             residual=selection["residual"],
             candidates=_terms(selection["candidate_pairs"]),
             searched=selection["share_searched"],
+            reach=selection["reach"],
             random_sds=tuple(selection["random_sds"]),
         ),
         initial_fit=first
@@ -460,10 +494,17 @@ def _draws_tree(trace: Trace) -> Tree:
         "parameter": trace.parameter,
         "diverging": trace.diverging,
         "steps": trace.steps,
+        "included": trace.included
+        and {
+            "counts": trace.included.counts,
+            "terms": _terms_array(trace.included.terms),
+            "effects": trace.included.effects,
+        },
     }
 
 
 def _trace(tree: Tree) -> Trace:
+    included = tree["included"]
     return Trace(
         scales=_scales(tree["scales"]),
         before=tree["local"]["before"],
@@ -475,6 +516,10 @@ def _trace(tree: Tree) -> Trace:
         parameter=tree["parameter"],
         diverging=tree["diverging"],
         steps=tree["steps"],
+        included=included
+        and IncludedTerms(
+            counts=included["counts"], terms=_terms(included["terms"]), effects=included["effects"]
+        ),
     )
 
 
@@ -484,6 +529,7 @@ def _position_tree(position: Position) -> Tree:
         "sweeps": position.sweeps,
         "scales": _optional(_scales_tree, position.scales),
         "local": position.local,
+        "included": _optional(_terms_array, position.included),
         "gaussian": _optional(_gaussian_tree, position.observed),
         "parameter": position.parameter,
         "latent": position.latent,
@@ -504,6 +550,7 @@ def _position(tree: Tree, tuning: Tuning | None) -> Position:
         sweeps=tree["sweeps"],
         scales=_optional(_scales, tree["scales"]),
         local=tree["local"],
+        included=_optional(_terms, tree["included"]),
         observed=_optional(_gaussian, tree["gaussian"]),
         parameter=tree["parameter"],
         latent=tree["latent"],

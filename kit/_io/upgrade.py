@@ -23,7 +23,31 @@ _PRIORS = {
 def upgraded(version: int, tree: Tree) -> Tree:
     if version <= 2:
         tree = _from_format_2(tree)
-    return _from_format_3(tree) if version <= 3 else tree
+    if version <= 3:
+        tree = _from_format_3(tree)
+    return _from_format_4(tree) if version <= 4 else tree
+
+
+def upgraded_run(version: int, run: Tree) -> Tree:
+    """The part that a checkpoint may keep in a second file."""
+    if version > 4:
+        return run
+    chains = [
+        chain
+        | {key: chain[key] and chain[key] | {"included": None} for key in ("draws", "position")}
+        for chain in run["chains"]
+    ]
+    return run | {"chains": chains}
+
+
+def _from_format_4(tree: Tree) -> Tree:
+    """It had no spike and slab, no triples, and no randomised search for pairs."""
+    model, selection = tree["model"], tree["search"]["forward_selection"]
+    return tree | {
+        "model": model | {"inclusion": None, "terms": model["terms"] | {"triples": False}},
+        "search": tree["search"] | {"forward_selection": selection and selection | {"reach": None}},
+        "run": upgraded_run(4, tree["run"]),
+    }
 
 
 def _from_format_3(tree: Tree) -> Tree:

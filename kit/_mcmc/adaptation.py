@@ -5,13 +5,13 @@ Any tuning gives an exact sampler; a good one gives a fast one.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from kit._mcmc import config
+from kit._mcmc.warmup import Warmup
 from kit._model.parameters import Globals
 from kit._model.scale_prior import ScalePrior
 from kit._model.structure import Blocks
@@ -19,28 +19,6 @@ from kit._model.terms import Terms
 from kit._search.scores import Scorer, largest
 from kit._util.arrays import PADDING, padded
 from kit._util.pytree import pytree
-
-
-class Warmup(NamedTuple):
-    sweep: int
-    length: int
-
-    @property
-    def is_exploring(self) -> bool:
-        return self.sweep < int(config.EXPLORING * self.length)
-
-    @property
-    def is_settling(self) -> bool:
-        return self.sweep > config.SETTLING * self.length
-
-    def adapted(self, size: float, acceptance: float, target: float) -> np.float64:
-        """A proposal's size, moved towards the one that is accepted at the `target` rate.
-
-        This is Robbins and Monro's (1951) scheme. Its gain starts high, to recover from a poor
-        start, and ends low, so that the last value holds.
-        """
-        gain = config.LAST_GAIN + config.FIRST_GAIN * (1 - self.sweep / self.length) ** 3
-        return np.float64(size * np.exp(gain * (np.nan_to_num(acceptance) - target)))
 
 
 @pytree

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from kit._mcmc import config, schedule
-from kit._mcmc.adaptation import Evidence, History, Warmup
+from kit._mcmc.adaptation import Evidence, History
 from kit._mcmc.initialise import initial_scales
 from kit._mcmc.moves.head_nuts import GradientSums
 from kit._mcmc.point import Point
@@ -18,6 +18,7 @@ from kit._mcmc.schedule import Moves, SweepConfig, SweepInfo
 from kit._mcmc.surrogate import Surrogates
 from kit._mcmc.target import Sweep, Target, on_host
 from kit._mcmc.trace import Recorder, Trace
+from kit._mcmc.warmup import Warmup
 from kit._model.parameters import Globals
 from kit._model.problem import Problem
 from kit._model.scale_prior import ScalePrior

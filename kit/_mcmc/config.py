@@ -4,11 +4,6 @@ The head is the largest local scales, which NUTS moves. The tail is the others. 
 its scale is above its threshold, and persistent if it is nearly always on.
 """
 
-import jax
-
-# Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
-QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-
 # Starts
 SURE_Z = 50  # every start has a term with this z, or warm-up would be spent on climbing back to it
 

@@ -1,20 +1,18 @@
 """Chains for the other families. Both run the Gaussian sweep on working data, and are exact."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
-from jaxtyping import Float
 from scipy.special import logsumexp
 
-from kit._mcmc import config
+from kit._mcmc import config, working_data
 from kit._mcmc.chain import ChainState, MarginalSampler
 from kit._mcmc.point import Point
 from kit._mcmc.position import Position
 from kit._mcmc.schedule import SweepInfo
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
-from kit._model.families.base import Family, Outcome
+from kit._model.families.base import Outcome
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
@@ -35,17 +33,12 @@ class FamilySampler(MarginalSampler):
     def start(self, rng: np.random.Generator) -> ChainState:
         rows, observed = self.problem.rows, self.problem.observed
         coefficients = len(rows.unpenalised) if self.basis is None else self.basis.size
-        parameter = self.outcome.parameter * np.exp(rng.uniform(-0.3, 0.3))
-        blank = LatentState(
-            observed=observed, parameter=parameter, latent=np.zeros(rows.size + coefficients)
-        )
+        blank = working_data.first(rng, self.outcome, observed, rows.size + coefficients)
         return replace(super().start(rng), working=self.with_data(blank, observed))
 
     def restart(self, position: Position) -> ChainState:
-        observed, parameter, latent = position.observed, position.parameter, position.latent
-        assert observed is not None and parameter is not None and latent is not None
-        working = LatentState(observed=observed, parameter=parameter, latent=latent)
-        return replace(super().restart(position), working=self.with_data(working, observed))
+        working = working_data.at_position(position)
+        return replace(super().restart(position), working=self.with_data(working, working.observed))
 
     def draw(self, state: ChainState) -> Draw:
         """In weight space it keeps the coefficients, which are fewer than the rows."""
@@ -87,22 +80,6 @@ class FamilySampler(MarginalSampler):
             return FunctionPrior.of(unpenalised, covariance[:n, :n])
         return WeightPrior(self.basis, point.local, point.scales)
 
-    def _move_parameter(
-        self, rng: np.random.Generator, working: LatentState, sigma: float
-    ) -> LatentState:
-        if self.outcome.parameter_name is None:
-            return working
-
-        def log_density(steps: np.ndarray) -> np.ndarray:
-            distribution = self.outcome.distribution(
-                working.parameter * np.exp(steps)[:, None], sigma
-            )
-            fit = self.outcome.log_likelihood(distribution, working.latent[: self._rows])
-            return fit + distribution.log_prior()[:, 0]
-
-        step = grid_gibbs_step(rng, log_density, self._rows**-0.5, 1.0)
-        return replace(working, parameter=working.parameter * np.exp(step))
-
 
 class AugmentedSampler(FamilySampler):
     """For families that are Gaussian given a random precision for each row: Pólya-Gamma for the
@@ -119,14 +96,12 @@ class AugmentedSampler(FamilySampler):
             posterior = prior.given(working, float(scales.sigma))
             working = replace(working, latent=posterior.mean + posterior.noise(rng, 1)[0])
             # The precisions are integrated out of these moves, and so are drawn afresh after them.
-            working = self._move_parameter(rng, working, float(scales.sigma))
+            working = working_data.move_parameter(rng, self.outcome, working, float(scales.sigma))
             if "tau1" in self.prior.sampled:
                 scales, by = self._move_globals(rng, working, scales)
                 prior, working = prior.stretched(by), replace(working, latent=by * working.latent)
-            distribution = self.outcome.distribution(working.parameter, float(scales.sigma))
-            working = self.with_data(
-                working, self._augment(rng, distribution, working.latent[: self._rows])
-            )
+            observed = working_data.augmented(rng, self.outcome, working, float(scales.sigma))
+            working = self.with_data(working, observed)
         point = replace(state.point, scales=scales)
         return replace(state, point=point, working=working, log_likelihood=np.nan), info
 
@@ -159,15 +134,8 @@ class AugmentedSampler(FamilySampler):
             fit = self.outcome.log_likelihood(distribution, np.outer(by, latent))
             return fit + len(unshrunk) * np.log(by) - size / 2 + self.prior.log_density(moved)
 
-        step = grid_gibbs_step(rng, log_density, 0.5 * self._rows**-0.5, 0.2)
+        step = working_data.grid_gibbs_step(rng, log_density, 0.5 * self._rows**-0.5, 0.2)
         return carried(np.exp(step)), np.exp(step * (not has_sigma))
-
-    def _augment(
-        self, rng: np.random.Generator, distribution: Family, latent: np.ndarray
-    ) -> GaussianData:
-        shift = self.outcome.shift
-        response, precision = distribution.augment(rng, self.outcome.values, shift + latent)
-        return GaussianData(response - shift, precision)
 
 
 class CorrectedSampler(FamilySampler):
@@ -189,90 +157,36 @@ class CorrectedSampler(FamilySampler):
 
         moved, info = self._gaussian_sweep(state, coin=rng)
         posterior, latents = particles(moved.point)
-        weights = self._log_weights(working, latents)
+        weights = working_data.log_weights(self.outcome, working, latents)
         if state.sweeps >= self.warmup // 10:  # until then, the Gaussian model leads the way
             old_posterior, others = particles(state.point)
             others[0] = working.latent
-            old_weights = self._log_weights(working, others)
+            old_weights = working_data.log_weights(self.outcome, working, others)
             if not np.log(rng.random()) < logsumexp(weights) - logsumexp(old_weights):
                 moved = replace(state, surrogate_acceptance=moved.surrogate_acceptance)
                 posterior, latents, weights = old_posterior, others, old_weights
-        working = replace(working, latent=latents[_choose(rng, weights)].copy())
+        working = replace(working, latent=latents[working_data.choose(rng, weights)].copy())
         for other in posterior.noise(rng, config.ROTATIONS):
-            working = self._move_parameter(rng, self._rotate(rng, working, posterior, other), 1.0)
+            _, latent = working_data.rotated(
+                rng, self.outcome, working, posterior.mean, working.latent, other
+            )
+            working = working_data.move_parameter(
+                rng, self.outcome, replace(working, latent=latent), 1.0
+            )
         return replace(moved, working=working), info
 
-    def _log_weights(self, working: LatentState, latents: Float[np.ndarray, "m n+p"]) -> np.ndarray:
-        (response, precision), at_rows = working.observed, latents[:, : self._rows]
-        fit = self.outcome.log_likelihood(self.outcome.distribution(working.parameter), at_rows)
-        # Without the constant, which is vast where a row's precision is tiny.
-        return fit + (at_rows * (at_rows / 2 - response)) @ precision
-
-    def _rotate(
-        self,
-        rng: np.random.Generator,
-        working: LatentState,
-        posterior: LatentPosterior,
-        other: np.ndarray,
-    ) -> LatentState:
-        """A turn towards another draw keeps the Gaussian's density, so only the weights count."""
-
-        def turned(angles: Any) -> np.ndarray:
-            own = np.outer(np.cos(angles), working.latent - posterior.mean)
-            return posterior.mean + own + np.outer(np.sin(angles), other)
-
-        angle = grid_gibbs_step(
-            rng, lambda each: self._log_weights(working, turned(each)), 0.05, 0.5
-        )
-        return replace(working, latent=turned(angle)[0])
-
     def _kept_data(self, state: ChainState) -> GaussianData:
-        """Noisy values of f, moved by the likelihood's slope: half of a Langevin step, of which
-        conditioning on them makes the other half."""
-        working = _working(state)
-        distribution = self.outcome.distribution(working.parameter)
-        latent = working.latent[: self._rows]
-        precision = config.SHARPNESS * working.observed.precision
-        slope, _ = self.outcome.score_and_weight(distribution, latent)
-        noise = state.generator(_KEPT_DATA).normal(0, precision**-0.5)
-        return GaussianData(latent + slope / precision + noise, precision)
+        return working_data.sharpened(state.generator(_KEPT_DATA), self.outcome, _working(state))
 
     def _adapt(self, state: ChainState, info: SweepInfo) -> ChainState:
-        """The best Gaussian has the likelihood's mean slope and mean curvature."""
         state = super()._adapt(state, info)
         if state.sweeps <= self.warmup // 10:
             return state
-        working = _working(state)
-        latent = working.latent[: self._rows]
-        distribution = self.outcome.distribution(working.parameter)
-        seen = np.array([latent, *self.outcome.score_and_weight(distribution, latent)])
-        most = (self.outcome.values + self.outcome.trials).sum()  # more is a wild draw's
-        seen[1:] = seen[1:].clip(-most, most)
-        share = 1 / (5 + max(state.sweeps - self.warmup / 2, 0))
-        before = working.averages if working.averages.size else seen
-        center, slope, curvature = averages = (1 - share) * before + share * seen
-        working = replace(working, averages=averages)
+        working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
         if state.sweeps % config.WINDOW:
             return replace(state, working=working)
-        working = self.with_data(working, GaussianData(center + slope / curvature, curvature))
+        working = self.with_data(working, working_data.matching(working))
         return replace(state, working=working, log_likelihood=np.nan)
-
-
-def grid_gibbs_step(
-    rng: np.random.Generator,
-    log_density: Callable[[Float[np.ndarray, " k"]], Float[np.ndarray, " k"]],
-    finest: float,
-    coarsest: float,
-) -> float:
-    """A step that keeps a density on the line: lay evenly spaced points, with the current one at a
-    random place among them, and choose one by its density."""
-    spacing = finest * (coarsest / finest) ** rng.random()
-    steps = spacing * (np.arange(config.GRID_POINTS) - rng.integers(config.GRID_POINTS))
-    return steps[_choose(rng, log_density(steps))]
-
-
-def _choose(rng: np.random.Generator, log_weights: np.ndarray) -> int:
-    return int(np.nanargmax(log_weights + rng.gumbel(size=len(log_weights))))
 
 
 def _working(state: ChainState) -> LatentState:

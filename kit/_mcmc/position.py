@@ -8,6 +8,8 @@ from jaxtyping import Float
 
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._model.terms import Terms
+from kit._util.pytree import register_pytrees
 
 if TYPE_CHECKING:
     from kit._mcmc.sampler import Sampler, State
@@ -37,6 +39,7 @@ class Position:
     sweeps: int
     scales: Globals | None  # the explicit reference keeps them with its tuning
     local: Float[np.ndarray, " d"]
+    included: Terms | None = None  # the units, under spike and slab
     # For a family that is sampled exactly:
     observed: GaussianData | None = None
     parameter: float | None = None
@@ -71,5 +74,6 @@ class Position:
 def _by_path(state: "State") -> dict[str, Any]:
     import jax
 
+    register_pytrees()
     leaves = jax.tree.leaves_with_path(state)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

@@ -10,12 +10,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from kit._mcmc import config
-from kit._mcmc.adaptation import Evidence, Warmup
+from kit._mcmc.adaptation import Evidence
 from kit._mcmc.moves.head_nuts import GradientSums, HeadInfo, HeadNuts
 from kit._mcmc.moves.informed_flip import InformedFlips
 from kit._mcmc.moves.local import LocalInfo, LocalMoves
 from kit._mcmc.point import Point
 from kit._mcmc.target import Sweep
+from kit._mcmc.warmup import Warmup
 from kit._util.pytree import pytree
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
-from kit._mcmc import config
 from kit._mcmc.point import Point
 from kit._model.parameters import Globals
 from kit._model.scale_prior import ScalePrior
@@ -15,7 +15,9 @@ from kit._util.arrays import padded
 from kit._util.compiled import compiled
 from kit._util.pytree import pytree
 
-program = compiled(compiler_options=config.QUICK_COMPILE)
+# Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
+QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+program = compiled(compiler_options=QUICK_COMPILE)
 
 
 @pytree

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
@@ -9,10 +10,38 @@ from jaxtyping import Bool, Float, Int
 
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._model.terms import Terms
 from kit._solvers.base import Draw
 from kit._util import stopping
 
 _BY_DRAW = ("change_counts", "coefficients", "diverging", "steps", "observed", "parameter")
+
+
+@dataclass(frozen=True, kw_only=True)
+class IncludedTerms:
+    """Under spike and slab: those of each draw in turn."""
+
+    counts: Int[np.ndarray, " draws"]
+    terms: Terms
+    effects: Float[np.ndarray, " t"]  # empty unless they are sampled
+
+    @classmethod
+    def join(cls, each: Sequence["IncludedTerms"]) -> "IncludedTerms":
+        return cls(
+            counts=np.concatenate([one.counts for one in each]),
+            terms=Terms(factors=np.concatenate([one.terms.factors for one in each])),
+            effects=np.concatenate([one.effects for one in each]),
+        )
+
+    @cached_property
+    def starts(self) -> Int[np.ndarray, " draws+1"]:
+        return np.append(0, self.counts.cumsum())
+
+    def of_draws(self, start: int, end: int) -> "IncludedTerms":
+        own = slice(*self.starts[[start, min(end, len(self.counts))]])
+        return IncludedTerms(
+            counts=self.counts[start:end], terms=self.terms.take(own), effects=self.effects[own]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +56,7 @@ class Trace:
     steps: Int[np.ndarray, " draws"]
     observed: Float[np.ndarray, "draws 2 n"] | None = None
     parameter: Float[np.ndarray, " draws"] | None = None
+    included: IncludedTerms | None = None
 
     @staticmethod
     def join(traces: Sequence["Trace | None"]) -> "Trace | None":
@@ -40,7 +70,8 @@ class Trace:
             if getattr(kept[0], name) is not None
         }
         scales = Globals.combined(np.concatenate, [trace.scales for trace in kept])
-        return replace(kept[0], scales=scales, **joined)
+        included = kept[0].included and IncludedTerms.join([t.included for t in kept if t.included])
+        return replace(kept[0], scales=scales, included=included, **joined)
 
     def after(self, earlier: "Trace") -> "Trace":
         """With its first draw stored as changes from the last of `earlier`."""
@@ -66,6 +97,7 @@ class Trace:
         return replace(
             self,
             scales=self.scales.map(lambda values: values[:count]),
+            included=self.included and self.included.of_draws(0, count),
             changed=self.changed[:changes],
             changed_to=self.changed_to[:changes],
             **{name: array[:count] for name, array in arrays.items() if array is not None},
@@ -78,12 +110,16 @@ class Trace:
             local[self.changed[start:end]] = self.changed_to[start:end]
             if at % every == 0:
                 stopping.check()  # every pass over the draws comes through here
+                included = self.included and self.included.of_draws(at, at + 1)
                 yield Draw(
                     scales=self.scales.map(itemgetter(at)),
                     local=local,
                     coefficients=self.coefficients[at],
                     observed=None if self.observed is None else GaussianData(*self.observed[at]),
                     parameter=None if self.parameter is None else self.parameter[at],
+                    included=included.terms if included else None,
+                    effects=included.effects if included else np.zeros(0),
+                    number=at,
                 )
 
 
@@ -96,7 +132,7 @@ class Recorder:
 
     def add(self, draw: Draw, diverging: bool, steps: int) -> None:
         last = draw.local if self._last is None else self._last
-        changed = np.flatnonzero(draw.local != last).astype(np.int32)
+        changed = np.flatnonzero(draw.local is not last and draw.local != last).astype(np.int32)
         one = Trace(
             before=self._stretches[0].before if self._stretches else last,
             scales=draw.scales.map(lambda value: np.array([value], float)),
@@ -108,6 +144,11 @@ class Recorder:
             steps=np.array([steps], int),
             observed=None if draw.observed is None else np.array([draw.observed]),
             parameter=None if draw.parameter is None else np.array([draw.parameter], float),
+            included=None
+            if draw.included is None
+            else IncludedTerms(
+                counts=np.array([draw.included.size]), terms=draw.included, effects=draw.effects
+            ),
         )
         self._stretches.append(one)
         self._last = draw.local

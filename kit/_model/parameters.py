@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 NOISE_FLOOR = 1e-3  # the half-normal fades out below this, so that a perfect fit has a posterior
 RANDOM_DF, RANDOM_SCALE = 3.0, 1.0  # of the half-t prior on a random term's sd (Gelman, 2006)
+# Under spike and slab, the sd of an included term of each order, in units of σ.
+SLABS = "slab_main_effects", "slab_pairs", "slab_triples"
+SLAB_FLOOR = 3.0  # standard errors; a narrower slab could not be told from the spike
 _RANDOM = "random_"
 
 
@@ -147,13 +150,36 @@ def _product_scale(
         public_name=public_name,
         tau_power=2,
         is_judged=is_judged,
-        exists=lambda structure, options: has_terms(structure),
+        exists=lambda structure, options: options.has_kernel and has_terms(structure),
         log_prior=log_prior,
         start=lambda prior, noise: noise / prior.slab_scale if prior.regularized else 0.3,
         start_spread=1.5,
         curvature=lambda rows, head: 2.0,
         with_sigma=1,
         with_effects=-1,
+    )
+
+
+def slab_floor(prior: "ScalePrior") -> float:
+    return SLAB_FLOOR / prior.information**0.5
+
+
+def _slab_of_order(name: str, has_terms: Callable[[TermStructure], bool]) -> Declaration:
+    def log_prior(prior: "ScalePrior", scales: Globals) -> Array:
+        """Pareto. Without a σ its tail is light, or one term could separate the classes."""
+        value, has_sigma = scales[name], "sigma" in prior.sampled
+        density = -np.log(value) - (0 if has_sigma else (value / prior.slab_scale) ** 2 / 2)
+        return np.where(value >= slab_floor(prior), density, -np.inf)
+
+    return Declaration(
+        public_name=name,
+        exists=lambda structure, options: options.has_slabs and has_terms(structure),
+        log_prior=log_prior,
+        start=lambda prior, noise: max(1 / noise, 2 * slab_floor(prior)),
+        start_spread=0.3,
+        curvature=lambda rows, head: 2.0,
+        with_sigma=-1,
+        with_effects=1,
     )
 
 
@@ -205,7 +231,7 @@ DECLARED = {
     "tau1": Declaration(
         public_name="tau1",
         is_judged=True,
-        exists=lambda structure, options: True,
+        exists=lambda structure, options: options.has_kernel,
         log_prior=_tau_prior,
         start=lambda prior, noise: prior.tau0,
         start_spread=1.5,
@@ -229,4 +255,7 @@ DECLARED = {
         with_sigma=0,
         with_effects=1,
     ),
+    SLABS[0]: _slab_of_order(SLABS[0], lambda each: any(each.has_main)),
+    SLABS[1]: _slab_of_order(SLABS[1], lambda each: each.pair_count > 0 or each.has_squares),
+    SLABS[2]: _slab_of_order(SLABS[2], lambda each: each.has_triples),
 }

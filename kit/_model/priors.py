@@ -68,7 +68,26 @@ class Ridge:
         _check_noise_and_coupling(self)
 
 
-Prior = Horseshoe | RegularizedHorseshoe | Ridge
+@dataclass(frozen=True, kw_only=True)
+class SpikeAndSlab:
+    """Each main effect and each pair is in the model or out of it. It finds faint pairs, and fast.
+
+    Args:
+        expected: How many main effects are expected; by default min(5, D/2).
+        background: Beneath the terms that are in, every main effect and every pair has a small
+            effect too, as in a polygenic trait.
+    """
+
+    expected: float | None = None
+    background: bool = False
+
+    def __post_init__(self) -> None:
+        _check_positive(self, "expected")
+        if self.background not in (True, False):
+            raise InputError(f"background={self.background!r} is not valid. Give True or False.")
+
+
+Prior = Horseshoe | RegularizedHorseshoe | Ridge | SpikeAndSlab
 
 
 class PriorOptions(NamedTuple):
@@ -82,6 +101,8 @@ class PriorOptions(NamedTuple):
     slab_df: float | None = None
     has_locals: bool = True
     regularized: bool = False
+    has_kernel: bool = True  # of all main effects and pairs
+    has_slabs: bool = False
 
     @classmethod
     def of(cls, prior: Prior) -> "PriorOptions":
@@ -93,6 +114,10 @@ class PriorOptions(NamedTuple):
                 return cls(**given, regularized=True)
             case Ridge():
                 return cls(**given, has_locals=False)
+            case SpikeAndSlab():
+                return cls(
+                    **given, has_locals=False, has_kernel=bool(prior.background), has_slabs=True
+                )
         assert_never(prior)
 
 

@@ -17,6 +17,7 @@ from kit._util.pytree import pytree, static
 
 SLAB_SCALE, SLAB_DF = 2.0, 8.0
 EVENTS_PER_LARGE_EFFECT = 5
+BACKGROUND_SHARE = 0.1  # the prior median of the variance of its main effects, over σ²
 
 
 @pytree
@@ -60,6 +61,8 @@ class ScalePrior:
         names = [name for name, each in DECLARED.items() if each.exists(structure, options)]
         names += random_names(len(problem.rows.random))
         tau0, ceiling = float(expected / (d - expected) / information**0.5), np.inf
+        if options.has_slabs:
+            tau0 = (BACKGROUND_SHARE / d) ** 0.5
         if options.regularized and outcome is not None:
             ceiling = max(tau0, _tau_ceiling(outcome.family.cases(outcome), d))
         return cls(

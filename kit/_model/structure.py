@@ -1,6 +1,8 @@
 """Which terms the model has, and which columns share a local scale."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -77,6 +79,7 @@ class TermStructure:
     has_main: tuple[bool, ...] = static()  # by role
     pairs_with: tuple[tuple[bool, ...], ...] = static()
     has_squares: bool = static()
+    has_triples: bool = static()  # every product of three columns that form three pairs
 
     @classmethod
     def build(
@@ -115,6 +118,7 @@ class TermStructure:
         squared: Bool[np.ndarray, " d"],
         block: Int[np.ndarray, " d"],
         scale: Int[np.ndarray, " d"],
+        has_triples: bool = False,
     ) -> "TermStructure":
         # A block matters only where its columns would otherwise pair with each other.
         own = np.arange(len(role))
@@ -127,6 +131,7 @@ class TermStructure:
             has_main=tuple(has_main),
             pairs_with=tuple(map(tuple, pairs_with)),
             has_squares=bool(squared.any()),
+            has_triples=has_triples,
         )
 
     def padded(self, d: int) -> "TermStructure":
@@ -162,6 +167,18 @@ class TermStructure:
         one, other = xp.asarray(one), xp.asarray(other)
         paired = xp.array(self.pairs_with)[self.role[one], self.role[other]]
         return xp.where(one == other, self.squared[one], paired & (start[one] != start[other]))
+
+    def products_of(self, sides: Sequence[Sequence[int]]) -> tuple[Terms, tuple[np.ndarray, ...]]:
+        """The terms that take a column from each of two or three sides, with repeats if those
+        overlap, and the places of those columns in each side."""
+        grid = np.ix_(*sides)
+        exists = self.exists(*grid[:2])
+        if len(grid) == 3:
+            for one, other in combinations(grid, 2):
+                exists = exists & self.exists(one, other) & (one != other) & self.has_triples
+        places = np.nonzero(exists)
+        factors = (side.ravel()[at] for side, at in zip(grid, places, strict=True))
+        return Terms.products(*factors), places
 
     def products_among(self, features: Int[np.ndarray, " m"]) -> Terms:
         """Every pair and square that these features form."""

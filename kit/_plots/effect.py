@@ -32,7 +32,7 @@ def effect(fit: Fit, features: Any = None, *, ax: "Axes | None" = None) -> "Axes
     """
     style.check_fit(fit)
     if features is None:
-        features = fit.findings()["features"].iloc[0]
+        features = next(each for each in fit.findings()["features"] if len(each) < 3)
     own = Contribution.of(fit._stream, fit._namer, features)
     if len(own.axes) == 2:  # a number, or else the category with more levels, runs across
         own.axes.sort(key=lambda axis: (axis.is_discrete, -len(axis.grid(2))))

@@ -46,12 +46,13 @@ class Estimates(NamedTuple):
         return cls(mean, lower, upper, is_selected)
 
 
-def ranked_findings(fit: Fit) -> tuple[list[GroupTerm], int]:
+def ranked_findings(fit: Fit, with_triples: bool = True) -> tuple[list[GroupTerm], int]:
     """The rows of `fit.groups()`, and how many of them are selected."""
     terms, mixture = fit._posterior.groups()
     lfsr = mixture.false_sign_rates()[0]
     order = by_evidence(mixture.mean, mixture.sd, lfsr)
-    return [terms[at] for at in order], int((lfsr <= MAX_LFSR).sum())
+    order = order[np.array([with_triples or not terms[at].third for at in order], bool)]
+    return [terms[at] for at in order], int((lfsr[order] <= MAX_LFSR).sum())
 
 
 def effects(fit: Fit, terms: Any = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -122,10 +123,12 @@ def interactions(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     """
     style.check_fit(fit)
     structure = fit._namer.structure
-    findings, count = ranked_findings(fit)
+    findings, count = ranked_findings(fit, with_triples=False)
     groups, hidden = _groups_that_matter(findings, count)
     # The diagonal has the squares, and the pairs within one group.
-    has_diagonal = structure.has_squares or any(a == b for a, b in findings[:count])
+    has_diagonal = structure.has_squares or any(
+        each.first == each.second for each in findings[:count]
+    )
     skip = 0 if has_diagonal else 1
     down, across = groups[skip:], groups[: len(groups) - skip]
     row, column = np.tril_indices(len(down))
@@ -181,19 +184,17 @@ def _groups_that_matter(findings: list[GroupTerm], count: int) -> tuple[list[tup
 
 
 def _exists(fit: Fit, term: GroupTerm) -> bool:
-    first, second = map(np.array, term)
-    return bool(fit._namer.structure.exists(first[:, None], second).any())
+    return fit._namer.structure.products_of(term.sides)[0].size > 0
 
 
 def _common_scale(fit: Fit, terms: list[GroupTerm]) -> tuple[Float[np.ndarray, " t"], str]:
     """What to multiply each effect by for a shared axis, and what the result is per."""
     lead, rows = leads(terms), fit._stream.problem.rows
     # Without standardising, the encoding's spreads are all 1.
-    first, second = (
-        rows.columns(Terms.mains(each)).std(1) * fit._encoding.spreads[each]
-        for each in (lead.first, lead.second.clip(min=0))
+    used = np.sort(lead.features)
+    sds = lead.among(used).product_of(
+        rows.columns(Terms.mains(used)).std(1) * fit._encoding.spreads[used]
     )
-    sds = first * np.where(lead.is_main, 1, second)
     sds[lead.first == fit._encoding.feature_count] = 1  # the intercept
     if sds.max() <= COMPARABLE_SDS * sds.min():
         return np.ones(len(terms)), "per unit"

@@ -170,13 +170,13 @@ def _named(fit: Fit, a: Any, b: Any) -> list[Side]:
 
 
 def _strongest(fit: Fit) -> list[Side]:
-    if fit._encoding.leads_with_findings:
+    if fit._posterior.leads_with_findings:
         pairs = (each for each in fit.findings()["features"] if len(each) == 2)
         if (names := next(pairs, None)) is not None:
             return sorted(_named(fit, *names), key=lambda side: side.is_discrete)
-    findings, _ = ranked_findings(fit)
+    findings, _ = ranked_findings(fit, with_triples=False)
     groups = next(
-        (list(each) for each in findings if each.second), [each.first for each in findings[:2]]
+        (each.sides for each in findings if each.second), [each.first for each in findings[:2]]
     )
     sides = [Side.of(fit, Group(fit._namer.labels(group))) for group in groups]
     return sorted(sides, key=lambda side: side.is_discrete)  # a continuous one makes the x axis
@@ -251,7 +251,7 @@ def _verdict(fit: Fit, first: Side, second: Side) -> list[str]:
     products = _products(fit, first, second)
     if not products:
         return ["The model does not have this pair"]
-    if len(products) > 1 and fit._encoding.leads_with_findings:
+    if len(products) > 1 and fit._posterior.leads_with_findings:
         return ["Pair:", *verdict(fit, GroupTerm(first.groups[0][:1], second.groups[0][:1]))]
     mean, lower, upper, selected = Estimates.of(fit, products)
     if len(products) > 1:

@@ -16,10 +16,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import chdtrc, chdtri
 
-from kit._model.covariance import prior_variances
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
+from kit._model.variables import Variables
 from kit._posterior.chi_square import weighted_tail
+from kit._posterior.inclusion import Inclusion
 from kit._posterior.stream import Stream, at_rows
 from kit._solvers.base import Conditioner, GaussianFunctional, Joint
 from kit._util.arrays import chunks
@@ -56,10 +57,7 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
     spreads = [_column_covariance(stream.problem.rows, terms) for terms in blocks]
     noises = _noise_ratios(stream, blocks)
-    # Beside main effects, a product is a square, of one feature or of two that stand in for it.
-    curved = [
-        ~variables.is_straight(each) | (~each.is_main & each.is_main.any()) for each in blocks
-    ]
+    curved = [_is_curved(variables, each) for each in blocks]
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
 
@@ -70,7 +68,7 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
             joint, draw = functionals[at].joint(conditional), conditional.draw
             prior = np.full(blocks[at].size, np.inf)  # under qr=True, it is on other columns
             if stream.rotation is None:
-                prior = prior_variances(blocks[at], draw.local, draw.scales)
+                prior = draw.variances(blocks[at])
             variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
             whole, bent = (
                 _tail(joint, prior, noises[at], part) for part in (prior >= 0, curved[at])
@@ -99,6 +97,50 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
             )
         )
     return tests
+
+
+def inclusion_tests(stream: Stream, inclusion: Inclusion, blocks: list[Terms]) -> list[BlockTest]:
+    """Under a point mass, `p_false` is the probability that none of a block's terms is in."""
+    if not blocks:
+        return []
+    variables = stream.variables
+    stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
+    # The first is the product of the leads, which the checks of assumptions go by.
+    seen = [
+        each.take((inclusion.probability(each) > 0) | (np.arange(each.size) == 0))
+        for each in blocks
+    ]
+    every = Terms.join(*seen)
+    draws = stream.mixture(lambda each: each.terms(every), BLOCK_DRAWS).means.reshape(
+        every.size, -1
+    )
+    tests = []
+    for terms, own in zip(
+        seen, np.split(draws, np.cumsum([each.size for each in seen])[:-1]), strict=True
+    ):
+        is_in, bent = (
+            inclusion.any_of(terms),
+            inclusion.any_of(terms.take(_is_curved(variables, terms))),
+        )
+        is_kept = own.any(1) | (np.arange(terms.size) == 0)
+        terms, own = terms.take(is_kept), own[is_kept]
+        spread = _column_covariance(stream.problem.rows, terms)
+        tests.append(
+            BlockTest(
+                terms=terms,
+                chain_p_false=1 - is_in.mean(1),
+                is_curved=bool(bent.sum() > is_in.sum() / 2),
+                mean=own.mean(1),
+                direction=spread @ own.mean(1),
+                variance=float(np.vdot(own, spread @ own) / own.shape[1]),
+            )
+        )
+    return tests
+
+
+def _is_curved(variables: Variables, terms: Terms) -> Bool[np.ndarray, " t"]:
+    """Beside main effects, a product is a square, of one feature or of two that stand in for it."""
+    return ~variables.is_straight(terms) | (~terms.is_main & terms.is_main.any())
 
 
 def _tail(
@@ -130,7 +172,7 @@ def _noise_ratios(stream: Stream, blocks: list[Terms]) -> list[Float[np.ndarray,
     Many faint terms together test for spare variance, which uneven noise or overdispersed counts
     also supply. This is the sandwich estimate, with MacKinnon and White's (1985) HC2 residuals.
     """
-    rows, (response, precision) = stream.problem.rows, stream.model.problem.observed
+    rows, (response, precision) = stream.problem.rows, stream.problem.observed
     fitted = stream.mixture(partial(at_rows, rows), RESIDUAL_DRAWS)
     noise = stream.scales(RESIDUAL_DRAWS).sigma ** 2 / precision[:, None, None]
     expected = np.maximum(noise - fitted.variances, 1e-6 * noise)

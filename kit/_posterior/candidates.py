@@ -20,7 +20,7 @@ ACTIVE_Z, ACTIVE_SHARE, MAX_SHARING = 3.0, 0.05, 50  # an effect of that z, in t
 
 
 class Finding(GroupTerm):
-    """A feature or a pair, with its stand-ins. A side has all the columns of each variable."""
+    """A feature, a pair or a triple, with its stand-ins. A side has all the columns of each variable."""
 
     __slots__ = ()
 
@@ -28,8 +28,7 @@ class Finding(GroupTerm):
         """Squares belong to their feature. So does a product of two stand-ins that may curve."""
         structure, first = problem.structure, np.array(self.first)
         if self.second:
-            one, other = np.nonzero(structure.exists(first[:, None], np.array(self.second)))
-            return Terms.products(first[one], np.array(self.second)[other])
+            return structure.products_of(self.sides)[0]
         mains = Terms.mains(first[np.array(structure.has_main)[structure.role[first]]])
         may_curve = (structure.squared[first] | variables.is_curve[first]).any()
         return Terms.join(mains, structure.products_among(first)) if may_curve else mains

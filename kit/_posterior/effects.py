@@ -4,11 +4,11 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from kit._model.covariance import prior_variances
-from kit._model.terms import NO_FACTOR, Terms
+from kit._model.terms import Terms
 from kit._posterior.false_discovery import cutoff
+from kit._posterior.inclusion import Inclusion
 from kit._posterior.mixture import Mixture
 from kit._posterior.shortlist import shortlist
 from kit._posterior.stream import TABLE_DRAWS, Stream
@@ -26,11 +26,12 @@ class Summary(NamedTuple):
     lower: Float[np.ndarray, " t"]
     upper: Float[np.ndarray, " t"]
     lfsr: Float[np.ndarray, " t"]
+    p_false: Float[np.ndarray, " t"]
 
     @classmethod
     def of(cls, mixture: Mixture, level: float) -> "Summary":
-        lfsr = mixture.false_sign_rates()[0]
-        return cls(mixture.mean, mixture.sd, *mixture.interval(level), lfsr)
+        rates = mixture.false_rates()
+        return cls(mixture.mean, mixture.sd, *mixture.interval(level), rates.lfsr, rates.p_false)
 
 
 def by_evidence(mean: np.ndarray, sd: np.ndarray, lfsr: np.ndarray) -> np.ndarray:
@@ -42,10 +43,11 @@ class Effects:
     """Keeps the mixtures of the shortlisted terms, and makes a new pass for any other."""
 
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.terms = stream, shortlist(stream)
+        self.inclusion = Inclusion(stream) if stream.model.setup.inclusion else None
+        self.stream, self.terms = stream, shortlist(stream, self.inclusion)
         self.mixture = stream.mixture(partial(_ask, self.terms))
         self.sigma = stream.scales(TABLE_DRAWS).sigma
-        self.lfsr, self.chain_lfsr = self.mixture.false_sign_rates()
+        self.lfsr, self.chain_lfsr, self.p_false, _ = self.mixture.false_rates()
         self.is_shrunk = self.terms.first < len(stream.problem.rows.features)
         self.is_listed = self.is_shrunk & stream.variables.is_straight(self.terms)  # in the tables
 
@@ -58,7 +60,7 @@ class Effects:
             rows.columns(terms.take(at)) ** 2 @ precision for at in chunks(terms.size, rows.size)
         ]
         ratios = [
-            prior_variances(terms, draw.local, draw.scales) / draw.scales.sigma**2
+            draw.variances(terms) / draw.scales.sigma**2
             for trace in stream.traces
             for draw in trace.draws(stream.every(SHRINKAGE_DRAWS))
         ]
@@ -81,31 +83,31 @@ class Effects:
         freedom = np.where(terms.is_main, np.inf, terms.product_of(self._column_information))
         return terms.take(np.sort(largest(freedom, count)))
 
-    def unshrunk_count(self, by_variable: bool) -> tuple[int, int]:
+    def unshrunk_count(self, by_variable: bool) -> tuple[int | None, int | None]:
         """How many main effects, and how many products, the prior leaves free in most draws: of
-        the tables' single terms, or of whole features and pairs. Free means Σ (1 − κ) > ½."""
+        the tables' single terms, or of whole features and pairs. Free means Σ (1 − κ) > ½.
+        Under a point mass, selection needs no such counts."""
+        if self.stream.has_point_mass:
+            return None, None
         kept = self.is_shrunk if by_variable else self.is_listed
         terms = self.terms.take(kept)
         if by_variable:
-            first, second = self.stream.variables.start[terms.factors.T[:2]]
-            terms = Terms.of(first, np.where(terms.is_main | (first == second), NO_FACTOR, second))
+            terms = terms.of_variables(self.stream.variables.start)
         _, at, which = np.unique(terms.keys, return_index=True, return_inverse=True)
         totals = [np.bincount(which, each / (1 + each)) for each in self._information[kept].T]
         is_free, is_main = np.median(totals, axis=0) > 0.5, terms.is_main[at]
         return int((is_free & is_main).sum()), int((is_free & ~is_main).sum())
 
-    def lfsr_cutoffs(self, fdr: float) -> tuple[float, float]:
-        """For the tables' main effects, and for their products."""
-        lfsr, is_main = self.lfsr[self.is_listed], self.terms.is_main[self.is_listed]
+    def fdr_cutoffs(self, fdr: float) -> tuple[float, float]:
+        """Of `p_false`: for the tables' main effects, and for their products."""
+        p_false, is_main = self.p_false[self.is_listed], self.terms.is_main[self.is_listed]
         mains, products = self.unshrunk_count(by_variable=False)
-        return cutoff(2 * lfsr[is_main], fdr, mains) / 2, cutoff(
-            2 * lfsr[~is_main], fdr, products
-        ) / 2
+        return cutoff(p_false[is_main], fdr, mains), cutoff(p_false[~is_main], fdr, products)
 
-    def best_products(self, max_lfsr: float, min_rows: int) -> Terms:
+    def best_products(self, is_selected: Bool[np.ndarray, " t"], min_rows: int) -> Terms:
         order = by_evidence(self.mixture.mean, self.mixture.sd, self.lfsr)
         order = order[(self.is_listed & ~self.terms.is_main)[order]]
-        return self.terms.take(order[: max(min_rows, (self.lfsr[order] <= max_lfsr).sum())])
+        return self.terms.take(order[is_selected[order] | (np.arange(len(order)) < min_rows)])
 
     def summary(self, terms: Terms, level: float) -> Summary:
         """A term's numbers are the same whichever others are asked for with it."""
@@ -114,8 +116,13 @@ class Effects:
         # Main effects that never stood out are too many to follow through every draw.
         d = len(self.stream.problem.rows.features)
         main_draws = min(ELEMENTS_PER_PASS // d, TABLE_DRAWS)
+        is_left = at < 0
+        if self.inclusion is not None and self.stream.has_point_mass:
+            is_zero = is_left & (self.inclusion.probability(terms) == 0)
+            result[:, is_zero] = Summary.of(Mixture(*np.zeros((2, 1, 1, 1))), level)
+            main_draws, is_left = TABLE_DRAWS, is_left & ~is_zero
         for kind, limit in ((terms.is_main, main_draws), (~terms.is_main, TABLE_DRAWS)):
-            rest = np.flatnonzero(kind & (at < 0))
+            rest = np.flatnonzero(kind & is_left)
             draws = self.stream.scales(limit).sigma.size
             step = max(min(ELEMENTS_PER_PASS // draws, 2**25 // self.stream.problem.rows.size), 1)
             for start in range(0, len(rest), step):

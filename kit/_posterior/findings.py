@@ -1,13 +1,14 @@
 """Features and pairs as findings, whatever columns carry them, each with its `p_false`."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.sparse import block_diag, csr_array
 
 from kit._model.terms import Terms
-from kit._posterior.blocks import BlockTest, block_tests
+from kit._posterior.blocks import BlockTest, block_tests, inclusion_tests
 from kit._posterior.candidates import Finding
 from kit._posterior.effects import Effects
 from kit._posterior.false_discovery import FDR, cutoff
@@ -40,13 +41,13 @@ class Findings:
         self._numbers = mixture_of([listed[at] for at in numbers])
         self.p_false = np.empty(len(listed))
         self.chain_p_false = np.empty((len(listed), len(self.stream.traces)))
-        lfsr, chain_lfsr = self._numbers.false_sign_rates()
-        self.p_false[numbers], self.chain_p_false[numbers] = 2 * lfsr, 2 * chain_lfsr
+        rates = self._numbers.false_rates()
+        self.p_false[numbers], self.chain_p_false[numbers] = rates.p_false, rates.chain_p_false
         for at, test in zip(blocks, self.tests(blocks), strict=True):
             self.p_false[at], self.chain_p_false[at] = test.chain_p_false.mean(), test.chain_p_false
 
     def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
-        """Features and pairs are two lists, so sure features cannot pay for a doubtful pair."""
+        """Features and products are two lists, so sure features cannot pay for a doubtful pair."""
         mains, pairs = (
             cutoff(self.p_false[self.is_pair == is_pair], fdr, count)
             for is_pair, count in enumerate(self._unshrunk)
@@ -54,14 +55,30 @@ class Findings:
         return self.p_false <= np.where(self.is_pair, pairs, mains)
 
     def tests(self, index: np.ndarray) -> list[BlockTest]:
-        problem, variables = self.stream.problem, self.stream.variables
-        new = [at for at in index.tolist() if at not in self._tests]
-        blocks = [
-            self._effects.freest(self.listed[at].terms(problem, variables), MAX_BLOCK_TERMS)
-            for at in new
-        ]
-        self._tests.update(zip(new, block_tests(self.stream, blocks), strict=True))
+        new, inclusion = (
+            [at for at in index.tolist() if at not in self._tests],
+            self._effects.inclusion,
+        )
+        blocks = [self._terms(at) for at in new]
+        if inclusion is not None and self.stream.has_point_mass:
+            tests = inclusion_tests(self.stream, inclusion, blocks)
+        else:
+            tests = block_tests(
+                self.stream, [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks]
+            )
+        self._tests.update(zip(new, tests, strict=True))
         return [self._tests[at] for at in index.tolist()]
+
+    @cached_property
+    def is_included(self) -> Bool[np.ndarray, "f chain draw"]:
+        """Under spike and slab: whether any of its terms is."""
+        inclusion = self._effects.inclusion
+        assert inclusion is not None
+        found = [inclusion.any_of(self._terms(at)) for at in range(len(self.listed))]
+        return np.array(found, bool).reshape(-1, *inclusion.shape)
+
+    def _terms(self, at: int) -> Terms:
+        return self.listed[at].terms(self.stream.problem, self.stream.variables)
 
     def sizes(self, index: np.ndarray) -> Mixture:
         """One number for each, by which to judge its draws: a block's is along its mean shape."""

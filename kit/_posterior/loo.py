@@ -35,6 +35,8 @@ class LeftOut(NamedTuple):
 
     @classmethod
     def of(cls, stream: Stream) -> "LeftOut":
+        if stream.has_point_mass and stream.model.outcome is None:
+            stream = stream.gaussian  # which is exact, and far steadier than sampled coefficients
         rows, outcome = stream.problem.rows, stream.model.outcome
         limit = TABLE_DRAWS if stream.has_coefficients else LOO_DRAWS
         limit = max(min(limit, LOO_ELEMENTS // rows.size), 4 * MIN_LOO_DRAWS)

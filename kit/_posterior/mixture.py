@@ -13,6 +13,15 @@ from kit._util.arrays import chunks
 _TINY = 1e-300
 
 
+class FalseRates(NamedTuple):
+    """Over all chains, and within each."""
+
+    lfsr: Float[np.ndarray, " t"]  # min(P(β ≥ 0), P(β ≤ 0)), as in Stephens (2017)
+    chain_lfsr: Float[np.ndarray, "t chain"]
+    p_false: Float[np.ndarray, " t"]  # 1 − |P(β > 0) − P(β < 0)|
+    chain_p_false: Float[np.ndarray, "t chain"]
+
+
 class Mixture(NamedTuple):
     """The posterior of t quantities. The variances are 0 where the quantities were sampled."""
 
@@ -39,13 +48,26 @@ class Mixture(NamedTuple):
     def sd(self) -> Float[np.ndarray, " t"]:
         return np.sqrt(self.means.var((1, 2)) + self.variances.mean((1, 2)))
 
+    def false_rates(self) -> "FalseRates":
+        below, above, zero = self._sides()
+        lfsr, chain_lfsr = np.minimum(below.mean(1), above.mean(1)), np.minimum(below, above)
+        return FalseRates(lfsr, chain_lfsr, 2 * lfsr - zero.mean(1), 2 * chain_lfsr - zero)
+
     def false_sign_rates(self) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, "t chain"]]:
-        """min(P(β ≥ 0), P(β ≤ 0)) over all chains, and within each."""
+        rates = self.false_rates()
+        return rates.lfsr, rates.chain_lfsr
+
+    def _sides(self) -> Float[np.ndarray, "3 t chain"]:
+        """P(β ≤ 0), P(β ≥ 0) and P(β = 0)."""
+        if not self.variances.any():
+            return np.array(
+                [each.mean(2) for each in (self.means <= 0, self.means >= 0, self.means == 0)]
+            )
         z = self.means / np.sqrt(self.variances + _TINY)
         # Both tails from the smaller one, so that 1e-40 is not rounded to 1 − 1.
         small = ndtr(-np.abs(z))
         below, above = (np.where(side, small, 1 - small).mean(2) for side in (z > 0, z <= 0))
-        return np.minimum(below.mean(1), above.mean(1)), np.minimum(below, above)
+        return np.array([below, above, 0 * below])
 
     def draws(self) -> Float[np.ndarray, "t chain draw"]:
         """One value a component: right for each quantity alone, and the same on every call."""

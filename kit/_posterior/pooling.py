@@ -1,5 +1,6 @@
 """Groups of correlated features as terms: the effect of a group is the sum of its members'."""
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -17,31 +18,35 @@ class GroupTerm(NamedTuple):
 
     first: tuple[int, ...]
     second: tuple[int, ...] = ()
+    third: tuple[int, ...] = ()
+
+    @property
+    def sides(self) -> list[tuple[int, ...]]:
+        return [side for side in self if side]
 
     @property
     def features(self) -> tuple[int, ...]:
-        return self.first + self.second
+        return self.first + self.second + self.third
 
     def holds(self, term: "GroupTerm") -> bool:
         """Whether a single term is one of those pooled here."""
-        return any(
-            set(term.first) <= set(one) and set(term.second) <= set(other)
-            for one, other in ((self.first, self.second), (self.second, self.first))
-        ) and bool(term.second) == bool(self.second)
+        return len(term.sides) == len(self.sides) and any(
+            all(set(own) <= set(side) for own, side in zip(term.sides, sides, strict=True))
+            for sides in permutations(self.sides)
+        )
 
 
 def singletons(terms: Terms) -> list[GroupTerm]:
     """Each term, pooled with nothing."""
-    ends = zip(terms.first.tolist(), terms.second.tolist(), strict=True)
-    return [GroupTerm((a,), () if b == NO_FACTOR else (b,)) for a, b in ends]
+    rows = terms.factors.tolist()
+    return [GroupTerm(*((at,) for at in factors if at != NO_FACTOR)) for factors in rows]
 
 
 def leads(pooled: list[GroupTerm]) -> Terms:
     """The term of the leads, whose units each pooled effect has."""
-    first = np.array([each.first[0] for each in pooled], int)
-    return Terms.of(
-        first, np.array([each.second[0] if each.second else NO_FACTOR for each in pooled], int)
-    )
+    factors = [[side[0] if side else NO_FACTOR for side in each] for each in pooled]
+    width = 2 + any(each.third for each in pooled)
+    return Terms(factors=np.array(factors, int).reshape(-1, len(GroupTerm._fields))[:, :width])
 
 
 def unit_columns(
@@ -86,10 +91,9 @@ def _members(problem: Problem, pooled: GroupTerm) -> tuple[Terms, np.ndarray]:
     if not pooled.second:
         exists = np.array(structure.has_main)[structure.role[first]]
         return Terms.mains(first[exists]), weights[exists]
-    second = np.array(pooled.second)
-    one, other = np.nonzero(structure.exists(first[:, None], second))
-    terms = Terms.products(first[one], second[other])
-    weights = weights[one] * _in_units_of_lead(problem.rows, second)[other]
+    terms, places = structure.products_of(pooled.sides)
+    of_sides = (_in_units_of_lead(problem.rows, np.array(side)) for side in pooled.sides)
+    weights = np.prod([own[at] for own, at in zip(of_sides, places, strict=True)], axis=0)
     once = np.unique(terms.keys, return_index=True)[1]  # the groups may overlap
     return terms.take(once), weights[once]
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.parameters import DECLARED, declared, random_names
+from kit._model.parameters import DECLARED, SLABS, declared, random_names
 from kit._model.terms import Terms
 from kit._posterior.candidates import candidates
+from kit._posterior.credible_sets import credible_findings, credible_groups
 from kit._posterior.effects import Effects
 from kit._posterior.findings import Findings
 from kit._posterior.grouping import choose_groups
@@ -17,6 +18,7 @@ from kit._posterior.pooling import GroupTerm, contrast_matrix, singletons
 from kit._posterior.stream import Stream
 
 MAX_LFSR, MIN_CORRELATION = 0.005, 0.5
+TERM_COUNT = "included_terms"
 SCALE_ELEMENTS = 2**27  # features × draws in a pass over every scale
 
 
@@ -43,11 +45,17 @@ class Posterior:
         """Of single columns, without the curves."""
         key = min_correlation, max_lfsr
         if key not in self._groups:
-            pooled = choose_groups(self.effects, self.effects.is_listed, *key)
+            if self.effects.inclusion is None:
+                pooled = choose_groups(self.effects, self.effects.is_listed, *key)
+            else:
+                pooled = credible_groups(self.effects, *key)
             self._groups[key] = Groups(pooled, self.mixture(pooled))
         return self._groups[key]
 
     def findings(self, min_correlation: float = MIN_CORRELATION) -> Findings:
+        if min_correlation not in self._findings and self.effects.inclusion is not None:
+            listed = credible_findings(self.effects, min_correlation, MAX_LFSR)
+            self._findings[min_correlation] = Findings(self.effects, listed, self.mixture)
         if min_correlation not in self._findings:
             effects = self.effects
             if self.stream.variables.is_curve.any():
@@ -86,9 +94,7 @@ class Posterior:
         """Groups of one have the very numbers of the effect tables."""
         terms, weights = contrast_matrix(self.stream.problem, pooled)
         at = self.effects.terms.locate(terms)[weights.indices[weights.indptr[:-1]]]
-        known = (at >= 0) & np.array(
-            [len(each.first) == 1 >= len(each.second) for each in pooled], bool
-        )
+        known = (at >= 0) & np.array([max(map(len, each)) == 1 for each in pooled], bool)
         mixture = self.effects.mixture.take(at)
         if not known.all():
             rest = self.stream.mixture(lambda each: each.terms(terms, weights[~known]))
@@ -104,6 +110,8 @@ class Posterior:
             for name in (*DECLARED, *random_names(len(self.stream.problem.rows.random)))
             if name in values.values
         }
+        if self.stream.model.setup.inclusion is not None:
+            scales[TERM_COUNT] = self.stream.unit_counts()
         if distribution is not None and not distribution.has_sigma:
             del scales["sigma"]
         if distribution is not None and distribution.own_parameter:
@@ -119,7 +127,11 @@ class Posterior:
         total, effective = np.zeros(len(mains)), []
         for trace in self.stream.traces:
             for draw in trace.draws(every):
-                kappa = 1 / (1 + information * (draw.scales.tau * draw.local[mains]) ** 2)
+                variance = (draw.scales.tau * draw.local) ** 2
+                if draw.included is not None:
+                    own = draw.included.first[draw.included.is_main]
+                    variance[np.unique(structure.scales.start[own])] += draw.scales[SLABS[0]] ** 2
+                kappa = 1 / (1 + information * variance[mains])
                 total += kappa
                 effective.append((1 - kappa).sum())
         return total / len(effective), np.reshape(effective, (len(self.stream.traces), -1))

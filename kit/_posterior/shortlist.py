@@ -8,6 +8,7 @@ from kit._model.covariance import prior_variances
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
+from kit._posterior.inclusion import Inclusion
 from kit._posterior.stream import Stream
 from kit._search.forward_selection import Selection
 from kit._search.scores import largest
@@ -15,18 +16,26 @@ from kit._search.scores import largest
 ALL_TERMS = 2_500  # up to this many, every term is listed
 MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
 FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each role
+# Under spike and slab: so many main effects, so many products, and any that is in this often.
+INCLUDED, OFTEN = 100, 0.1
+SCANNED = 32  # of the best pairs of the scan
 LOOKS = 2_000  # draws whose scales are read
 RESIDUAL_DRAWS = 32
 # A dense posterior can select more than BY_RESIDUAL terms, so any that may reach this |z| is kept.
 NOTABLE_Z, MAX_NOTABLE = 2.0, 4_000
 
 
-def shortlist(stream: Stream) -> Terms:
-    """A term stands out if its prior variance is often large, or if the residuals point to it."""
+def shortlist(stream: Stream, inclusion: Inclusion | None = None) -> Terms:
+    """A term stands out if it is often included, if its prior variance is often large, or if the
+    residuals point to it."""
     problem, found = stream.problem, stream.model.setup.selection
+    included = [] if inclusion is None else _often_included(inclusion)
+    if found is not None and stream.has_point_mass:
+        scanned = found.candidates.take(slice(SCANNED))
+        return Terms.join(problem.unpenalised_terms, *included, scanned).unique()
     if problem.term_count <= ALL_TERMS or found is None:
-        return problem.all_terms()
-    lists = [problem.unpenalised_terms, found.terms, _by_residual(stream, found)]
+        return Terms.join(problem.all_terms(), *included).unique()
+    lists = [problem.unpenalised_terms, found.terms, *included, _by_residual(stream, found)]
     if stream.model.prior.has_locals:
         seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace))
         terms = Terms.join(*(terms for terms, _ in seen))
@@ -34,6 +43,14 @@ def shortlist(stream: Stream) -> Terms:
         for group, count in ((terms.is_main, MAINS), (~terms.is_main, PRODUCTS)):
             lists.append(terms.take(group).take(largest(weights[group], count)))
     return Terms.join(*lists).unique()
+
+
+def _often_included(inclusion: Inclusion) -> list[Terms]:
+    terms, rates = inclusion.terms, inclusion.rates
+    return [
+        terms.take(kind).take(largest(rates[kind], max(INCLUDED, (rates[kind] >= OFTEN).sum())))
+        for kind in (terms.is_main, ~terms.is_main)
+    ]
 
 
 def _large_terms(stream: Stream, trace: Trace) -> tuple[Terms, Float[np.ndarray, " t"]]:
@@ -114,7 +131,7 @@ def _by_residual(stream: Stream, found: Selection) -> Terms:
         Terms.mains(feature[row == 0]),
         Terms.products(hubs[row[row > 0] - 1], feature[row > 0]),
         Terms.products(squared, squared),
-        scanned.take(slice(32 if model.prior.has_locals else None)),
+        scanned.take(slice(SCANNED if model.prior.has_locals else None)),
     )
 
 

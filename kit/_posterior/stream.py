@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._mcmc.trace import Trace
+from kit._methods import Solver
 from kit._model.families.base import Family
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
@@ -45,7 +46,25 @@ class Stream:
     @property
     def has_coefficients(self) -> bool:
         """Whether the draws hold coefficients, not Gaussians, so that summaries need more."""
-        return self.traces[0].coefficients.shape[1] > 0
+        return (
+            self.traces[0].coefficients.shape[1] > 0
+            and self.model.setup.solver is not Solver.KERNEL
+        )
+
+    @property
+    def has_point_mass(self) -> bool:
+        """Whether a term that is not included has an effect of exactly zero."""
+        prior = self.model.setup.inclusion
+        return prior is not None and not prior.has_background
+
+    def unit_counts(self) -> Float[np.ndarray, "chain draw"]:
+        """Under spike and slab: how many units are in."""
+        prior, counts = self.model.setup.inclusion, []
+        for included in (trace.included for trace in self.traces):
+            assert prior is not None and included is not None
+            is_unit = included.terms.product_of(prior.whole.is_first)
+            counts.append(np.diff(np.append(0, is_unit.cumsum())[included.starts]))
+        return np.array(counts)
 
     @cached_property
     def gaussian(self) -> "Stream":
@@ -53,7 +72,7 @@ class Stream:
         as a Gaussian. A family's likelihood is replaced by the Gaussian one that has its mean
         slope and its mean curvature, which is an approximation."""
         model, outcome, observed = self.model, self.model.outcome, self.problem.observed
-        if model.likelihood is not None and model.setup.route is Route.DIRECT:
+        if model.setup.route is Route.DIRECT and not self.traces[0].coefficients.size:
             return self
         if outcome is not None and (own := self.distribution(MATCHING_DRAWS)) is not None:
             own = outcome.distribution(own.parameter.reshape(-1, 1), own.sigma.reshape(-1, 1))

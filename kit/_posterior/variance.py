@@ -14,7 +14,7 @@ VARIANCE_DRAWS = 400
 def variance_shares(stream: Stream) -> dict[str, Float[np.ndarray, " draws"]]:
     """Of each part of the covariance, and of the noise. Each draw's shares add up to 1."""
     limit = TABLE_DRAWS if stream.has_coefficients else VARIANCE_DRAWS
-    names = part_names(stream.problem.rows)
+    names = part_names(stream.problem.rows, stream.problem.structure.has_triples)
     if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
         stream = replace(stream, traces=stream.traces * 100)
     draws = stream.sample(lambda each: each.variance_components(), 0, limit)

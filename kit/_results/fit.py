@@ -20,7 +20,7 @@ from kit._io import files
 from kit._io.netcdf import as_path
 from kit._io.record import Record
 from kit._methods import check_count
-from kit._model.terms import Terms
+from kit._model.terms import NO_FACTOR, Terms
 from kit._posterior.effects import Summary
 from kit._posterior.false_discovery import FDR
 from kit._posterior.loo import LeftOut
@@ -37,6 +37,7 @@ from kit._results.random_effects import groups_of_rows, named_effects, random_ef
 from kit._results.report import Report, report
 from kit._run import Run, Runner
 from kit._setup import Model, build_sampler
+from kit._util.arrays import padded
 from kit._util.progress import Progress
 
 if TYPE_CHECKING:
@@ -53,7 +54,8 @@ class Fit:
     The effect tables end in `mean, sd, lower, upper, lfsr, selected`. The interval is central,
     with probability `level`. `lfsr` is the probability that the effect's sign is wrong, and a
     term is `selected` if that is at most `max_lfsr`. With `fdr=`, the tables select by false
-    discovery rate instead, among all terms, and gain the column `p_false`.
+    discovery rate instead, among all terms, and gain the column `p_false`. Under
+    `kit.SpikeAndSlab` they also have `p_included`, the probability that the term is in the model.
 
     With `curves=`, those tables give the lines only. `findings` and `effect` cover the curves.
     """
@@ -75,7 +77,7 @@ class Fit:
     def findings(
         self, *, fdr: float = FDR, min_correlation: float = MIN_CORRELATION
     ) -> pd.DataFrame:
-        """The table to report: a row for each feature or pair, whatever columns carry it, with
+        """The table to report: a row for each feature, pair or triple, whatever columns carry it, with
         stand-ins pooled. Those selected come first, and then ten more.
 
         `features` names the leads, and `members` each lead with its stand-ins. `shape` is "line",
@@ -132,7 +134,7 @@ class Fit:
         _check_selection(max_lfsr, level, fdr)
         rule = tables.Rule(max_lfsr)
         if fdr is not None:
-            rule = tables.Rule(self._posterior.effects.lfsr_cutoffs(fdr)[0], is_by_fdr=True)
+            rule = tables.Rule(self._posterior.effects.fdr_cutoffs(fdr)[0], is_by_fdr=True)
         if features is None:
             terms = self._lines(Terms.mains(self._namer.structure.main_features))
         else:
@@ -150,18 +152,20 @@ class Fit:
     ) -> pd.DataFrame:
         """Every selected pair, then the next best up to `min_rows`; or exactly the listed `pairs`.
 
-        A square has `feature_a == feature_b`.
+        A square has `feature_a == feature_b`. With `triples=True` the table has those too, and a
+        column `feature_c`.
         """
         _check_selection(max_lfsr, level, fdr)
         check_count("min_rows", min_rows, least=0)
+        effects, rule = self._posterior.effects, tables.Rule(max_lfsr)
         if fdr is not None:
-            max_lfsr = self._posterior.effects.lfsr_cutoffs(fdr)[1]
+            rule = tables.Rule(effects.fdr_cutoffs(fdr)[1], is_by_fdr=True)
         if pairs is None:
-            terms = self._posterior.effects.best_products(max_lfsr, min_rows)
+            terms = effects.best_products(rule.selects(effects), min_rows)
         else:
             terms = self._namer.pairs(pairs)
-        columns = {"feature_a": terms.first, "feature_b": terms.second}
-        rule = tables.Rule(max_lfsr, is_by_fdr=fdr is not None)
+        factors, names = padded(terms.factors, 3, NO_FACTOR).T, tables.side_names(self._namer)
+        columns = {f"feature_{name}": each for name, each in zip(names, factors, strict=False)}
         return self._table(terms, columns, level, rule, pairs is None)
 
     def groups(
@@ -183,8 +187,8 @@ class Fit:
         pooled, mixture = self._posterior.groups(min_correlation, MAX_LFSR if fdr else max_lfsr)
         summary, rule = Summary.of(mixture, level), tables.Rule(max_lfsr)
         if fdr is not None:
-            rule = tables.fdr_rule(self._posterior.effects, pooled, summary.lfsr, fdr)
-        return tables.group_table(self._namer, pooled, summary, rule)
+            rule = tables.fdr_rule(self._posterior.effects, pooled, summary.p_false, fdr)
+        return tables.group_table(self._namer, self._posterior.effects, pooled, summary, rule)
 
     def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
         """The covariates' main effects, which are never shrunk, in the order of the columns."""
@@ -228,7 +232,7 @@ class Fit:
     def sample_effects(self, terms: Any, *, seed: int = 0) -> "xr.DataArray":
         """Joint draws (chain, draw, term).
 
-        `terms` is a list. A term is a name, a tuple of two names, or either with a `kit.Group` in
+        `terms` is a list. A term is a name, a tuple of two or three names, or either with a `kit.Group` in
         place of a name.
         """
         check_count("seed", seed, least=0)
@@ -421,8 +425,10 @@ class Fit:
         ranked: bool,
     ) -> pd.DataFrame:
         labels = {name: self._namer.labels(index) for name, index in columns.items()}
-        summary = self._posterior.effects.summary(terms, level)
-        return tables.effect_table(self._namer, terms, labels, summary, rule, ranked)
+        effects = self._posterior.effects
+        summary, inclusion = effects.summary(terms, level), rule and effects.inclusion
+        p_included = inclusion.probability(terms) if inclusion else None
+        return tables.effect_table(self._namer, terms, labels, summary, rule, ranked, p_included)
 
     def _sample_effects(self, pooled: list[GroupTerm], seed: int) -> "xr.DataArray":
         prediction.check_joint(len(pooled), "terms")
@@ -459,7 +465,9 @@ def load(path: str | os.PathLike) -> Fit:
 
 def posterior_of(design: Design, model: Model, run: Run, n_jobs: int | None) -> Posterior:
     stream = Stream(model, run.kept, n_jobs, design.encoding.variables, design.rotation)
-    return Posterior(stream, design.encoding.leads_with_findings)
+    return Posterior(
+        stream, design.encoding.leads_with_findings or model.setup.inclusion is not None
+    )
 
 
 def checked(fit: Fit, progress: Progress) -> Fit:

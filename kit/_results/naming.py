@@ -14,9 +14,9 @@ from kit._errors import InputError
 from kit._model.parameters import random_names
 from kit._model.problem import Problem
 from kit._model.structure import TermStructure
-from kit._model.terms import Terms
+from kit._model.terms import NO_FACTOR, Terms
 from kit._posterior.candidates import Finding
-from kit._posterior.pooling import GroupTerm, other_levels, unit_columns
+from kit._posterior.pooling import GroupTerm, leads, other_levels, unit_columns
 
 
 @dataclass(frozen=True, init=False)
@@ -45,8 +45,9 @@ class TermNames(NamedTuple):
     def structure(self) -> TermStructure:
         return self.problem.structure
 
-    def labels(self, columns: Iterable[int]) -> list[Label]:
-        return [self.encoding.names[column] for column in columns]
+    def labels(self, columns: Iterable[int]) -> list[Any]:
+        """None for `NO_FACTOR`."""
+        return [None if at == NO_FACTOR else self.encoding.names[at] for at in columns]
 
     def display(self, pooled: GroupTerm) -> str:
         """As the summary and the warnings write it."""
@@ -95,16 +96,17 @@ class TermNames(NamedTuple):
 
     def pairs(self, pairs: Any) -> Terms:
         if isinstance(pairs, pd.DataFrame) and {"feature_a", "feature_b"} <= set(pairs):
-            pairs = zip(pairs["feature_a"], pairs["feature_b"], strict=True)
+            names = pairs.filter(["feature_a", "feature_b", "feature_c"]).itertuples(index=False)
+            pairs = [(a, b, *(each for each in c if not pd.isna(each))) for a, b, *c in names]
         found = []
         for pair in _listed("pairs", pairs, "[('a', 'b')]"):
-            if not _is_pair(pair) or not all(map(is_label, pair)):
+            if not self._is_product(pair) or not all(map(is_label, pair)):
                 raise InputError(
                     f"pairs takes a list of pairs of names, such as [('a', 'b')], but it has "
                     f"{pair!r:.60}."
                 )
-            found += [(each.first[0], each.second[0]) for each in self.term(pair)]
-        return Terms.products(*np.reshape(found, (-1, 2)).T)
+            found += self.term(pair)
+        return leads(found)
 
     def terms(self, terms: Any) -> list[GroupTerm]:
         if isinstance(terms, tuple) and len(terms) == 2:
@@ -126,14 +128,16 @@ class TermNames(NamedTuple):
                     f"{term} has no feature with a main effect. Name it without Group."
                 )
             return [GroupTerm(members)]
-        if not _is_pair(term) or not all(is_label(end) or isinstance(end, Group) for end in term):
+        if not self._is_product(term) or not all(
+            is_label(end) or isinstance(end, Group) for end in term
+        ):
             raise InputError(
                 f"{term!r:.60} is not a term. Give a name, a kit.Group, or a tuple of two of those."
             )
         found = [
             GroupTerm(*sorted(sides))
             for sides in itertools.product(*map(self._sides, term))
-            if self.structure.exists(np.array(sides[0])[:, None], np.array(sides[1])).any()
+            if self.structure.products_of(sides)[0].size
         ]
         if not found:
             raise InputError(
@@ -141,6 +145,12 @@ class TermNames(NamedTuple):
                 "of kit.fit; a category has none with itself, and a two-valued column no square."
             )
         return list(dict.fromkeys(found))
+
+    def _is_product(self, value: Any) -> bool:
+        return (
+            isinstance(value, tuple | list | np.ndarray)
+            and 2 <= len(value) <= 2 + self.structure.has_triples
+        )
 
     def _main_columns(self, name: Label) -> list[int]:
         return list(map(self.main_column, self.encoding.features_named(name)))
@@ -183,10 +193,6 @@ class TermNames(NamedTuple):
                 "them, or their category, without Group: the draws are joint, so you can average "
                 "or subtract them."
             )
-
-
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, tuple | list | np.ndarray) and len(value) == 2
 
 
 def _listed(argument: str, values: Any, example: str) -> list:

@@ -14,6 +14,7 @@ from kit._data.design import Design
 from kit._data.groupings import Grouping
 from kit._data.names import listing, pluralise
 from kit._diagnostics.convergence import Judged
+from kit._diagnostics.inclusion import MAX_ERROR, Agreement
 from kit._diagnostics.verdict import Verdict
 from kit._diagnostics.wording import ess_text, r_hat_text, word
 from kit._io.record import Record
@@ -21,7 +22,7 @@ from kit._model.structure import Blocks
 from kit._posterior.effects import Summary, by_evidence
 from kit._posterior.false_discovery import FDR
 from kit._posterior.pooling import GroupTerm, leads, singletons
-from kit._posterior.posterior import MAX_LFSR, Posterior
+from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
 from kit._results import tables
 from kit._results.findings_table import FindingRows
 from kit._results.naming import TermNames
@@ -61,13 +62,16 @@ def report(posterior: Posterior, record: Record, namer: TermNames, verdict: Verd
     return Report(
         [
             f"Fit of {design.encoding.response_name}: {pluralise(rows.size, 'row')}, "
-            f"{pluralise(features, 'feature')}, {pluralise(pairs, 'pair')}",
+            f"{pluralise(features, 'feature')}, {pluralise(pairs, 'pair')}"
+            + f", {pluralise(math.comb(features, 3), 'triple')}"
+            * namer.structure.has_triples,
             *_family(design),
             "",
             *(lines.findings() if posterior.leads_with_findings else lines.groups()),
             *lines.covariates(),
             "",
             *design.family.describe_noise({name: values.mean() for name, values in draws.items()}),
+            *_spike_and_slab(record, draws),
             *_random(design, draws),
             *_data(design, lines.shown),
             *_verdict(record, verdict),
@@ -100,7 +104,7 @@ class _Lines:
 
         def line(at: int) -> tuple[str, ...]:
             self.shown += rows.findings[at].features
-            mean, sd, lower, upper, _ = np.array(rows.numbers)[:, at]
+            mean, sd, lower, upper, *_ = np.array(rows.numbers)[:, at]
             return (
                 self.namer.display(rows.findings[at]),
                 rows.shapes[at],
@@ -231,6 +235,13 @@ def _counts(design: Design) -> tuple[int, int]:
     return len(structure.main_features), structure.pair_count
 
 
+def _spike_and_slab(record: Record, draws: dict[str, np.ndarray]) -> list[Block]:
+    if (prior := record.setup.inclusion) is None:
+        return []
+    beneath = ", over a background of small effects" * prior.has_background
+    return [f"Terms in the model: {draws[TERM_COUNT].mean():.1f} on average{beneath}"]
+
+
 def _random(design: Design, draws: dict[str, np.ndarray]) -> list[Block]:
     blocks: list[Block] = []
     for effect in design.encoding.random:
@@ -314,7 +325,15 @@ def _verdict(record: Record, verdict: Verdict) -> list[Block]:
         f"{pluralise(record.run.common_draws, 'draw')}, "
         f"{pluralise(diagnostics.divergences, 'divergence')}.",
         *(_mixing(each) for each in verdict.judged if np.isfinite(each.mixing.ess).all()),
+        *_agreement(verdict.agreement),
     ]
+
+
+def _agreement(agreement: Agreement | None) -> list[Block]:
+    if agreement is None or not agreement.findings:
+        return []
+    error = r_hat_text(agreement.errors.max())
+    return [f"  Inclusion probabilities: standard errors at most {error} ({MAX_ERROR} allowed)."]
 
 
 def _mixing(judged: Judged) -> str:

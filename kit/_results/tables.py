@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kit._diagnostics.convergence import Mixing
+from kit._diagnostics.mixing import Mixing
 from kit._errors import InputError
 from kit._model.parameters import random_names
 from kit._model.terms import Terms
 from kit._posterior.effects import Effects, Summary, by_evidence
 from kit._posterior.false_discovery import cutoff
-from kit._posterior.pooling import GroupTerm, leads
+from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
 from kit._posterior.posterior import Posterior
 from kit._results.naming import TermNames
 
@@ -27,10 +27,14 @@ def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False)
 
 
 class Rule(NamedTuple):
-    """The largest `lfsr` that is selected: one for all, or one for each row."""
+    """The largest `lfsr` that is selected, or else the largest `p_false`: one for all, or one for
+    each row."""
 
-    max_lfsr: float | np.ndarray
+    limit: float | np.ndarray
     is_by_fdr: bool = False
+
+    def selects(self, rates: Summary | Effects) -> np.ndarray:
+        return (rates.p_false if self.is_by_fdr else rates.lfsr) <= self.limit
 
 
 def effect_table(
@@ -40,40 +44,54 @@ def effect_table(
     summary: Summary,
     rule: Rule | None,
     ranked: bool,
+    p_included: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Without a `rule`, the table has no column `selected`."""
     table = pd.DataFrame({name: label_column(values) for name, values in labels.items()})
     units = namer.encoding.units(terms)
-    for name, values in summary._asdict().items():
-        table[name] = values if name == "lfsr" else values * units
+    for name in ("mean", "sd", "lower", "upper"):
+        table[name] = getattr(summary, name) * units
+    table["lfsr"] = summary.lfsr
+    if p_included is not None:
+        table["p_included"] = p_included
     if rule is not None:
         if rule.is_by_fdr:
-            table["p_false"] = 2 * summary.lfsr
-        table["selected"] = summary.lfsr <= rule.max_lfsr
+            table["p_false"] = summary.p_false
+        table["selected"] = rule.selects(summary)
     if ranked:
         table = table.take(by_evidence(summary.mean, summary.sd, summary.lfsr))
     return table.reset_index(drop=True)
 
 
+def side_names(namer: TermNames) -> str:
+    """The letters that end the names of a product's columns."""
+    return "abc" if namer.structure.has_triples else "ab"
+
+
 def group_table(
-    namer: TermNames, pooled: list[GroupTerm], summary: Summary, rule: Rule
+    namer: TermNames, effects: Effects, pooled: list[GroupTerm], summary: Summary, rule: Rule
 ) -> pd.DataFrame:
-    first = [tuple(namer.labels(each.first)) for each in pooled]
-    second = [tuple(namer.labels(each.second)) for each in pooled]
-    labels: dict[str, list] = {
-        "feature_a": [members[0] for members in first],
-        "feature_b": [members[0] if members else None for members in second],
-        "members_a": first,
-        "members_b": second,
+    members = {
+        name: [tuple(namer.labels(each[at])) for each in pooled]
+        for at, name in enumerate(side_names(namer))
     }
-    return effect_table(namer, leads(pooled), labels, summary, rule, ranked=True)
+    labels: dict[str, list] = {
+        f"feature_{name}": [each[0] if each else None for each in side]
+        for name, side in members.items()
+    }
+    labels |= {f"members_{name}": side for name, side in members.items()}
+    p_included = None
+    if (inclusion := effects.inclusion) is not None:
+        terms = (contrast_matrix(namer.problem, [each])[0] for each in pooled)
+        p_included = np.array([inclusion.any_of(each).mean() for each in terms])
+    return effect_table(namer, leads(pooled), labels, summary, rule, True, p_included)
 
 
-def fdr_rule(effects: Effects, pooled: list[GroupTerm], lfsr: np.ndarray, fdr: float) -> Rule:
+def fdr_rule(effects: Effects, pooled: list[GroupTerm], p_false: np.ndarray, fdr: float) -> Rule:
     """For groups, as one list of main effects and one of products."""
     is_main = np.array([not each.second for each in pooled], bool)
     counts = zip((is_main, ~is_main), effects.unshrunk_count(by_variable=False), strict=True)
-    mains, products = (cutoff(2 * lfsr[part], fdr, count) / 2 for part, count in counts)
+    mains, products = (cutoff(p_false[part], fdr, count) for part, count in counts)
     return Rule(np.where(is_main, mains, products), is_by_fdr=True)
 
 
@@ -81,7 +99,7 @@ def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -
     encoding = namer.encoding
     intercept = posterior.mixture([GroupTerm((encoding.feature_count,))])
     center, spread = encoding.response_center, encoding.response_spread
-    mean, sd, lower, upper, _ = np.ravel(Summary.of(intercept, level)) * spread
+    mean, sd, lower, upper, *_ = np.ravel(Summary.of(intercept, level)) * spread
     mixing = np.ravel(Mixing.of(intercept.draws()))
     rows = {"intercept": [center + mean, sd, center + lower, center + upper, *mixing]}
     scales = scale_draws(namer, posterior)

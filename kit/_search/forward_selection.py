@@ -11,12 +11,15 @@ from jaxtyping import Float
 from kit._model.parameters import NOISE_FLOOR
 from kit._model.problem import Problem
 from kit._model.terms import Terms
-from kit._search.pair_scan import Scan, Watch, scan_pairs, unwatched
+from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
 from kit._search.scores import Scorer, largest
 from kit._search.whitening import Whitening
 
 MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one
+RESCAN_SHARE = (
+    0.1  # of the residual variance, that what was found must explain, if scans are costly
+)
 SHORTLIST = 64  # roughly scored terms that get an exact score
 CANDIDATE_ELEMENTS = 2**22  # pairs × rows that each chain scores again during warm-up
 
@@ -29,6 +32,7 @@ class Selection(NamedTuple):
     candidates: Terms  # pairs that might matter without main effects
     searched: float  # the share of all pairs that the scan reached
     random_sds: tuple[float, ...] = ()  # estimates, for the random terms
+    reach: float | None = None  # as in `Scan`
 
 
 class _Stepwise:
@@ -75,7 +79,7 @@ class _Stepwise:
 
 
 def forward_selection(
-    scorer: Scorer, unit_noise: bool = False, scan: bool = True, watch: Watch = unwatched
+    scorer: Scorer, unit_noise: bool = False, scan: bool = True, search: Search = QUIET
 ) -> Selection:
     """Without the `scan` of all pairs, it finds only those of features that it has found.
 
@@ -85,14 +89,14 @@ def forward_selection(
     problem = scorer.problem
     whitening = Whitening.estimated(problem, problem.unpenalised_terms, unit_noise)
     if problem.rows.random:
-        found = _select(scorer, whitening, unit_noise, False, watch).terms
+        found = _select(scorer, whitening, unit_noise, False, search).terms
         terms = Terms.join(problem.unpenalised_terms, found)
         whitening = Whitening.estimated(problem, terms, unit_noise)
-    return _select(scorer, whitening, unit_noise, scan, watch)
+    return _select(scorer, whitening, unit_noise, scan, search)
 
 
 def _select(
-    scorer: Scorer, whitening: Whitening, unit_noise: bool, scan: bool, watch: Watch
+    scorer: Scorer, whitening: Whitening, unit_noise: bool, scan: bool, search: Search
 ) -> Selection:
     problem = scorer.problem
     d, n = problem.rows.features.shape
@@ -112,14 +116,23 @@ def _select(
         n_tests = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
         return fit.add_from(Terms.join(mains, pairs, Terms.products(curved, curved)), n_tests)
 
-    while True:
-        while add_mains_and_their_pairs():
+    def add_pairs(pairs: Terms) -> bool:
+        best = pairs.take(slice(SHORTLIST))
+        is_added = fit.add_from(best, np.full(best.size, float(problem.structure.pair_count)))
+        while is_added and add_mains_and_their_pairs():
             pass
-        if len(scans) == MAX_SCANS * scan:
+        return is_added
+
+    while add_mains_and_their_pairs():
+        pass
+    if scan and is_costly(scorer):
+        add_pairs(quick_scan(scorer, fit.residual, SHORTLIST, search))
+    while len(scans) < MAX_SCANS * scan:
+        before = fit.white @ fit.white
+        scans.append(scan_pairs(scorer, fit.residual, count, search))
+        if not add_pairs(scans[-1].pairs):
             break
-        scans.append(scan_pairs(scorer, fit.residual, count, watch))
-        best = scans[-1].pairs.take(slice(SHORTLIST))
-        if not fit.add_from(best, np.full(best.size, float(problem.structure.pair_count))):
+        if is_costly(scorer) and fit.white @ fit.white > (1 - RESCAN_SHARE) * before:
             break
 
     columns = problem.rows.columns(Terms.join(fit.terms, problem.unpenalised_terms))
@@ -138,4 +151,5 @@ def _select(
             float(each) * (1.0 if unit_noise else max(noise, NOISE_FLOOR))
             for each in whitening.ratios
         ),
+        scans[-1].reach if scans else None,
     )

@@ -18,7 +18,7 @@ from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import SLAB_SCALE
 from kit._model.terms import Terms
 from kit._search.forward_selection import Selection, forward_selection
-from kit._search.pair_scan import Watch, unwatched
+from kit._search.pair_scan import QUIET, Search
 from kit._search.scores import Scorer
 from kit._search.whitening import Whitening
 
@@ -49,7 +49,7 @@ class _Candidate(NamedTuple):
 
 
 def fit_initial(
-    problem: Problem, outcome: Outcome, watch: Watch = unwatched
+    problem: Problem, outcome: Outcome, search: Search = QUIET
 ) -> tuple[Selection, InitialFit]:
     """Only the last round scans all pairs, which can take longer than the others together."""
     distribution, ones = outcome.distribution(), np.ones(problem.rows.size)
@@ -65,7 +65,7 @@ def fit_initial(
     def refined(last: _Candidate, scan: bool) -> tuple[Selection, _Candidate]:
         latent, observed, _ = last.initial_fit
         scorer = Scorer.build(replace(problem, observed=observed))
-        found = forward_selection(scorer, not distribution.has_sigma, scan, watch)
+        found = forward_selection(scorer, not distribution.has_sigma, scan, search)
         return found, _fit(
             problem, outcome, found.terms, last.distribution, observed._replace(response=latent)
         )

@@ -35,6 +35,7 @@ class Whitening:
         gram: Array = None,
     ) -> None:
         self.root, self.ratios, self._unit = np.sqrt(precision), ratios, loadings
+        self._precision = precision
         self._gram = (loadings.matrix * precision) @ loadings.matrix.T if gram is None else gram
         self._scales = diags_array(np.repeat(ratios, loadings.sizes))
 
@@ -52,13 +53,13 @@ class Whitening:
         columns = problem.rows.columns(terms)
 
         def at(logs: np.ndarray) -> "Whitening":
-            return cls(precision, first._unit, np.exp(logs), first._gram)
+            return first.with_ratios(np.exp(logs))
 
         def deviance(logs: np.ndarray) -> float:
             whitening = at(logs)
             white = whitening.least_squares(columns, response)[1]
             rss, spare = white @ white + 1e-300, max(len(response) - terms.size, 1)
-            volume = whitening._factor.log_determinant
+            volume = whitening.log_determinant
             return (volume + (rss if unit_noise else spare * np.log(rss))) / len(response)
 
         options = {"maxiter": 15, "eps": 1e-4, "ftol": 1e-5}
@@ -67,6 +68,13 @@ class Whitening:
 
     def with_precision(self, precision: Float[np.ndarray, " n"]) -> "Whitening":
         return Whitening(precision, self._unit, self.ratios)
+
+    def with_ratios(self, ratios: np.ndarray) -> "Whitening":
+        return Whitening(self._precision, self._unit, ratios, self._gram)
+
+    @property
+    def log_determinant(self) -> float:
+        return self._factor.log_determinant
 
     @cached_property
     def loadings(self) -> Array:
@@ -89,9 +97,9 @@ class Whitening:
         effects = self._factor.solve(self.loadings @ (columns * self.root**2).T).T
         return np.concatenate([(columns - effects @ self.loadings) * self.root, effects], axis=-1)
 
-    def weighted(self, white: Float[np.ndarray, " n+q"]) -> Float[np.ndarray, " n"]:
+    def weighted(self, white: Float[np.ndarray, "... n+q"]) -> Float[np.ndarray, "... n"]:
         """The residuals, times their precision."""
-        return white[: len(self.root)] * self.root
+        return white[..., : len(self.root)] * self.root
 
     def effects(self, white: Float[np.ndarray, " n+q"]) -> Float[np.ndarray, " q"]:
         """The coefficients of `loadings`."""

@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
+from kit._model.covariance import prior_variances
+from kit._model.covariance.slab import slab_variances
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.terms import Terms
@@ -25,6 +27,18 @@ class Draw:
     coefficients: Float[np.ndarray, " p"] = field(default_factory=lambda: np.zeros(0))  # if sampled
     observed: GaussianData | None = None  # working data, in place of the problem's
     parameter: float | None = None  # of the family
+    # Under spike and slab: the terms that are in, and their coefficients if those are sampled.
+    included: Terms | None = None
+    effects: Float[np.ndarray, " t"] = field(default_factory=lambda: np.zeros(0))
+    number: int = 0  # in its trace
+
+    def variances(self, terms: Terms) -> Float[np.ndarray, " t"]:
+        """Of each term's coefficient, before the data."""
+        variances = prior_variances(terms, self.local, self.scales)
+        if self.included is not None:
+            is_in = np.flatnonzero(self.included.locate(terms) >= 0)
+            variances[is_in] += slab_variances(terms.take(is_in), self.scales)
+        return variances
 
 
 class Moments(NamedTuple):

@@ -7,9 +7,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._model.covariance import Covariance, prior_variances
+from kit._model.covariance import ORDER_NAMES, Covariance, part_names
+from kit._model.covariance.base import products
 from kit._model.covariance.interactions import PowerSums
+from kit._model.covariance.slab import slab_variances
 from kit._model.problem import DesignMatrix, Problem
+from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._solvers.base import Draw, Joint, Moments, updated
 from kit._solvers.factors import KernelFactor
@@ -30,13 +33,42 @@ class RunningCovariance:
     Only scales below `small` enter the running sums, so no large one leaves rounding error there.
     """
 
-    def __init__(self, covariance: Covariance, small: float) -> None:
-        self.covariance, self.small = covariance, small
+    def __init__(
+        self,
+        structure: TermStructure,
+        left: DesignMatrix,
+        right: DesignMatrix,
+        is_diagonal: bool,
+        small: float,
+    ) -> None:
+        self.covariance = covariance = Covariance.between(structure, left, right, is_diagonal)
+        self.left, self.right, self.is_diagonal, self.small = left, right, is_diagonal, small
         self.tail = np.zeros(len(covariance.interactions.left))
         self.sums = covariance.interactions.empty()
 
     def at(self, draw: Draw) -> np.ndarray:
-        return self.covariance.matrix(self.sums_at(draw), draw.scales)
+        matrix = self.covariance.matrix(self.sums_at(draw), draw.scales)
+        if draw.included is not None:
+            matrix += self._of_slab(draw.included, draw)
+        return matrix
+
+    def parts_at(self, draw: Draw) -> list[np.ndarray]:
+        """In the order of `part_names`."""
+        parts = self.covariance.parts(self.sums_at(draw), draw.scales)
+        if draw.included is not None:
+            names = part_names(self.left, self.covariance.interactions.structure.has_triples)
+            for order, name in enumerate(ORDER_NAMES, 1):
+                if name in names:
+                    own = self._of_slab(draw.included.take(draw.included.order == order), draw)
+                    at = names.index(name)
+                    parts[at : at + 1] = (
+                        [parts[at] + own] if order < 3 else [own, *parts[at : at + 1]]
+                    )
+        return parts
+
+    def _of_slab(self, terms: Terms, draw: Draw) -> np.ndarray:
+        left, right = self.left.columns(terms), self.right.columns(terms)
+        return products(left, right, slab_variances(terms, draw.scales), self.is_diagonal)
 
     def sums_at(self, draw: Draw) -> PowerSums:
         interactions, head = self.covariance.interactions, np.flatnonzero(draw.local >= self.small)
@@ -56,8 +88,7 @@ class FunctionConditioner:
     def running(
         self, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool = False
     ) -> RunningCovariance:
-        covariance = Covariance.between(self.problem.structure, left, right, is_diagonal)
-        return RunningCovariance(covariance, self.small)
+        return RunningCovariance(self.problem.structure, left, right, is_diagonal, self.small)
 
     def condition(self, draw: Draw) -> Conditional:
         data = draw.observed or self.problem.observed
@@ -87,7 +118,7 @@ class TermFunctional:
 
     def moments(self, conditional: Conditional) -> Moments:
         draw, factor = conditional.draw, conditional.factor
-        prior = prior_variances(self.terms, draw.local, draw.scales)
+        prior = draw.variances(self.terms)
         mean = prior * (self.columns @ factor.solution)
         if self.weights is not None:
             white = factor.whiten(self.weights.multiply(prior) @ self.columns)
@@ -102,7 +133,7 @@ class TermFunctional:
         return Moments(mean, prior.clip(min=0))
 
     def joint(self, conditional: Conditional) -> Joint:
-        prior = prior_variances(self.terms, conditional.draw.local, conditional.draw.scales)
+        prior = conditional.draw.variances(self.terms)
         if self.weights is None:
             return _joint(conditional, prior[:, None] * self.columns, np.diag(prior))
         scaled = self.weights.multiply(prior)
@@ -145,7 +176,7 @@ class PartVariances(NamedTuple):
 
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
         draw, factor = conditional.draw, conditional.factor
-        covariances = self.training.covariance.parts(self.training.sums_at(draw), draw.scales)
+        covariances = self.training.parts_at(draw)
         covariances = [np.broadcast_to(each, factor.lower.shape) for each in covariances]
         from_prior = np.array([centred_draw(each, rng) for each in covariances])
         left_over = factor.solution + factor.correction(rng, from_prior.sum(0))

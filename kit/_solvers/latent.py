@@ -33,6 +33,10 @@ class LatentState:
     # Of f, the score and the weight, in warm-up.
     averages: Float[np.ndarray, "3 n"] = field(default_factory=lambda: np.zeros((3, 0)))
 
+    @property
+    def at_rows(self) -> Float[np.ndarray, " n"]:
+        return self.latent[: len(self.observed.response)]
+
 
 class LatentPosterior(NamedTuple):
     mean: Float[np.ndarray, " n+p"]

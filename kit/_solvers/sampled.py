@@ -30,21 +30,25 @@ class SampledConditioner:
     def terms(self, terms: Terms, weights: csr_array | None = None) -> "SampledFunctional":
         picker, count = self.all_terms.picker(terms), self.all_terms.size
         matrix = picker if weights is None else weights @ picker
-        return SampledFunctional(lambda coefficients: matrix @ coefficients[:count])
+        return SampledFunctional(lambda draw: matrix @ draw.coefficients[:count])
 
     def rows(self, rows: DesignMatrix) -> LinearFunctional:
-        return with_new_levels(SampledFunctional(Basis.of(rows, self.all_terms).combine), rows)
+        basis = Basis.of(rows, self.all_terms)
+        return with_new_levels(
+            SampledFunctional(lambda draw: basis.combine(draw.coefficients)), rows
+        )
 
     def variance_components(self) -> Sampleable:
-        return part_variances(self.problem.rows, self.all_terms, SampledFunctional(np.asarray))
+        coefficients = SampledFunctional(lambda draw: draw.coefficients)
+        return part_variances(self.problem.rows, self.all_terms, coefficients)
 
 
 class SampledFunctional(NamedTuple):
-    of: Callable[[np.ndarray], np.ndarray]  # of all the coefficients
+    of: Callable[[Draw], np.ndarray]
 
     def moments(self, conditional: Sampled) -> Moments:
-        values = self.of(conditional.draw.coefficients)
+        values = self.of(conditional.draw)
         return Moments(values, np.zeros(len(values)))
 
     def sample(self, conditional: Sampled, rng: np.random.Generator) -> np.ndarray:
-        return self.of(conditional.draw.coefficients)
+        return self.of(conditional.draw)

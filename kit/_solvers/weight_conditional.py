@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from kit._model.covariance import prior_variances
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
 from kit._solvers.base import Draw, Joint, LinearFunctional, Moments, Sampleable
@@ -37,7 +36,7 @@ class WeightConditioner:
         self.problem, self.statistics, self.weak_terms = problem, statistics, weak_terms
 
     def condition(self, draw: Draw) -> WeightConditional:
-        variances = prior_variances(self.statistics.terms, draw.local, draw.scales)
+        variances = draw.variances(self.statistics.terms)
         return WeightConditional(draw, weight_factor(self.statistics, variances, draw.scales))
 
     def terms(self, terms: Terms, weights: csr_array | None = None) -> "WeightFunctional":

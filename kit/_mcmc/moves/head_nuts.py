@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kit._mcmc import config, nuts
-from kit._mcmc.adaptation import Evidence, Warmup
+from kit._mcmc.adaptation import Evidence
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.point import Point
 from kit._mcmc.target import Sweep, Target, on_host, program
+from kit._mcmc.warmup import Warmup
 from kit._model.features import padded_columns
 from kit._model.parameters import declared
 from kit._model.scale_prior import ScalePrior

@@ -12,13 +12,14 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from kit._mcmc import config
-from kit._mcmc.adaptation import Evidence, Warmup
+from kit._mcmc.adaptation import Evidence
 from kit._mcmc.moves.flip import Flip, PairFlip
 from kit._mcmc.moves.metropolis import MoveState, Proposal, metropolis
 from kit._mcmc.moves.prior_refresh import Exchanges, PriorRefresh
 from kit._mcmc.moves.swap import Swap
 from kit._mcmc.point import Point
 from kit._mcmc.target import Sweep, Target, on_host, program
+from kit._mcmc.warmup import Warmup
 from kit._util.arrays import PADDING, Array, padded
 from kit._util.pytree import pytree
 

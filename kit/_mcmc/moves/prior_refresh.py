@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kit._mcmc import config
-from kit._mcmc.adaptation import Evidence, Warmup
+from kit._mcmc.adaptation import Evidence
+from kit._mcmc.warmup import Warmup
 from kit._model.parameters import Globals
 from kit._model.scale_prior import ScalePrior
 from kit._util.arrays import PADDING

@@ -17,6 +17,7 @@ from kit._util.arrays import Array
 from kit._util.pytree import pytree
 
 COMPONENTS: list[type[Component]] = [Unpenalised, Interactions]
+ORDER_NAMES = *Interactions.names, "triples"  # of the parts that have the terms of each order
 
 
 @pytree
@@ -61,8 +62,9 @@ class Covariance:
         return reduce(operator.add, self.parts(sums, scales))
 
 
-def part_names(rows: DesignMatrix) -> list[str]:
-    return [name for each in COMPONENTS for name in each.names] + random_names(len(rows.random))
+def part_names(rows: DesignMatrix, has_triples: bool = False) -> list[str]:
+    names = [name for each in COMPONENTS for name in each.names]
+    return names + [ORDER_NAMES[2]] * has_triples + random_names(len(rows.random))
 
 
 def part_masks(terms: Terms, d: int) -> list[Bool[Array, " t"]]:

@@ -40,7 +40,7 @@ class PowerSums:
     largest_local: Float[Array, " w"]
 
 
-class _Weights(NamedTuple):
+class Weights(NamedTuple):
     """The prior variance of a term whose local scales are 1."""
 
     main: Array
@@ -48,7 +48,7 @@ class _Weights(NamedTuple):
     square: Array
 
     @classmethod
-    def of(cls, scales: Globals) -> "_Weights":
+    def of(cls, scales: Globals) -> "Weights":
         main = (scales.sigma * scales.tau) ** 2
         product = main * scales.tau**2
         return cls(main, product * scales.rho**2, product * scales.square**2)
@@ -86,7 +86,7 @@ class Interactions(Component):
     def variances(
         cls, terms: Terms, local: Float[Array, " d"], scales: Globals
     ) -> Float[Array, " t"]:
-        xp, weights, d = namespace(local, terms.factors), _Weights.of(scales), len(local)
+        xp, weights, d = namespace(local, terms.factors), Weights.of(scales), len(local)
         weight = xp.where(terms.first == terms.second, weights.square, weights.pair)
         weight = xp.where(terms.is_main, weights.main, weight) * (terms.order <= 2)
         within = Terms(factors=terms.factors.clip(max=d - 1))
@@ -104,7 +104,7 @@ class Interactions(Component):
             for other, allowed in zip(sums.p1, self.structure.pairs_with[role], strict=True):
                 if allowed:
                     pairs = pairs + (own / 2 + held) * other
-        weights = _Weights.of(scales)
+        weights = Weights.of(scales)
         pairs = weights.pair * pairs
         if self.structure.has_squares:
             pairs = pairs + weights.square * sums.squares
@@ -182,7 +182,7 @@ class Interactions(Component):
         In a column's local², the pairs' covariance has the derivative x xᵀ∘(p₁ − G). Written out,
         that makes half as many passes over n × n arrays as autodiff does.
         """
-        structure, xp, weights = self.structure, namespace(grad_K), _Weights.of(scales)
+        structure, xp, weights = self.structure, namespace(grad_K), Weights.of(scales)
         role, columns = structure.role[index], self.left[index]
 
         def quadratic(vectors: Array, matrix: Array) -> Array:

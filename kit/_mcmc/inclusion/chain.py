@@ -1,0 +1,268 @@
+"""One chain of the spike-and-slab sampler, as a pure function of its state. It needs no JAX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.joint_moves import flip, flip_wide, replace_variable
+from kit._mcmc.inclusion.marginal import Marginal
+from kit._mcmc.inclusion.pool import Pools
+from kit._mcmc.inclusion.scale_moves import draw_slabs, walk
+from kit._mcmc.inclusion.slots import Slots
+from kit._mcmc.inclusion.tuning import InclusionTuning, Window
+from kit._mcmc.initialise import initial_globals, some_of
+from kit._mcmc.position import Position
+from kit._mcmc.trace import Recorder, Trace
+from kit._mcmc.warmup import Warmup
+from kit._model.inclusion import InclusionPrior
+from kit._model.parameters import SLABS, Globals, declared
+from kit._model.problem import Problem
+from kit._model.scale_prior import ScalePrior
+from kit._model.terms import Terms
+from kit._search.forward_selection import Selection
+from kit._search.scores import Scorer
+from kit._solvers.base import Draw
+from kit._solvers.latent import LatentState
+from kit._solvers.remainder import Remainder
+from kit._util.pytree import pytree
+
+
+@pytree
+class InclusionState:
+    """All that a chain needs to go on."""
+
+    key: np.ndarray
+    sweeps: int
+    units: Terms
+    scales: Globals
+    tuning: InclusionTuning
+    step_sizes: dict[str, float]  # of the scales that take a random walk
+    visited: Int[np.ndarray, " v"]  # in this window of warm-up
+    working: LatentState | None = None  # for a family
+    normals: Float[np.ndarray, " needed"] | None = None  # for counts
+
+    @property
+    def position(self) -> Position:
+        working = self.working
+        return Position(
+            key=self.key,
+            sweeps=self.sweeps,
+            scales=self.scales,
+            local=np.zeros(0),
+            included=self.units,
+            observed=None if working is None else working.observed,
+            parameter=None if working is None else working.parameter,
+            latent=None if working is None else working.latent,
+        )
+
+
+class Point(NamedTuple):
+    """What a move changes."""
+
+    units: Terms
+    marginal: Marginal
+
+
+Move = Callable[[Point], Point]  # it is reversible for the posterior given the Gaussian data
+
+
+class Swept(NamedTuple):
+    state: InclusionState
+    marginal: Marginal
+    latent: Float[np.ndarray, " n+q+k"]  # as in `Marginal.latents`
+
+
+@dataclass(frozen=True, kw_only=True)
+class InclusionSampler:
+    """A `Sampler` of the units and the scales, for a Gaussian y."""
+
+    prior: ScalePrior
+    inclusion: InclusionPrior
+    remainder: Remainder
+    scorer: Scorer
+    selection: Selection
+    warmup: int
+
+    @property
+    def problem(self) -> Problem:
+        return self.scorer.problem
+
+    def start(self, rng: np.random.Generator) -> InclusionState:
+        kept = some_of(rng, self.problem.rows, self.selection, rng.uniform(0.5, 1))
+        scales = initial_globals(rng, self.prior, self.problem.rows, self.selection, kept)
+        units = self.inclusion.units(self.selection.terms.factors[kept]).unique()
+        return self._untuned(rng, units.take(slice(self.inclusion.most)), scales, None)
+
+    def restart(self, position: Position) -> InclusionState:
+        assert position.scales is not None and position.included is not None
+        return self._untuned(position.generator(), position.included, position.scales, position)
+
+    def _untuned(
+        self, rng: np.random.Generator, units: Terms, scales: Globals, position: Position | None
+    ) -> InclusionState:
+        working = self._first_working_data(rng, position)
+        point = Point(units, self.marginal(scales, working))
+        walking = (name for name in self.prior.sampled if name not in SLABS)
+        return InclusionState(
+            key=rng.integers(2**32, size=2, dtype=np.uint32),
+            sweeps=0,
+            units=units,
+            scales=scales,
+            tuning=self._tuned(rng, point, self.inclusion.keys(units), 1, None),
+            step_sizes={
+                name: 2 / declared(name).curvature(self.problem.rows.size, 0) ** 0.5
+                for name in walking
+            },
+            visited=np.arange(0),
+            working=working,
+        )
+
+    def _first_working_data(
+        self, rng: np.random.Generator, position: Position | None
+    ) -> LatentState | None:
+        return None
+
+    def compilations(self, state: InclusionState) -> list[Callable[[], object]]:
+        return []
+
+    def marginal(self, scales: Globals, working: LatentState | None) -> Marginal:
+        observed = self.problem.observed if working is None else working.observed
+        return Marginal(
+            rows=self.problem.rows,
+            prior=self.inclusion,
+            remainder=self.remainder,
+            observed=observed,
+            scales=scales,
+            whitener=self.remainder.whitener(scales, observed.precision),
+        )
+
+    def advance(
+        self, state: InclusionState, sweeps: int, pause: Callable[[], bool] = lambda: False
+    ) -> tuple[InclusionState, Trace | None]:
+        recorder, marginal = Recorder(), self.marginal(state.scales, state.working)
+        pools = Pools(self.inclusion, state.tuning.chances)
+        local = np.full(len(self.inclusion.variable), 1.0 * self.inclusion.has_background)
+        for count in range(state.sweeps, state.sweeps + sweeps):
+            # Each sweep has random numbers of its own, so where a run is cut changes nothing.
+            rng, acceptance = np.random.default_rng([*state.key, count]), dict[str, float]()
+            moves = self._moves(rng, state, pools, acceptance)
+            swept = self._sweep(rng, state, marginal, moves)
+            if count >= self.warmup:
+                recorder.add(self._draw(rng, swept, local), False, state.tuning.slots)
+            else:
+                swept = self._adapt(rng, swept, acceptance)
+                if swept.state.tuning is not state.tuning:
+                    pools = Pools(self.inclusion, swept.state.tuning.chances)
+            state, marginal = replace(swept.state, sweeps=count + 1), swept.marginal
+            if pause():
+                break
+        return state, recorder.trace()
+
+    def _moves(
+        self,
+        rng: np.random.Generator,
+        state: InclusionState,
+        pools: Pools,
+        acceptance: dict[str, float],
+    ) -> list[Move]:
+        """The schedule of one sweep. It fills `acceptance` for the scales."""
+        tuning, inclusion = state.tuning, self.inclusion
+
+        def slots(point: Point) -> Point:
+            own = Slots(rng, point.marginal, pools.draw(rng, point.units))
+            own.redraw(rng, tuning.slots)
+            return point._replace(units=own.included)
+
+        def wide_units(point: Point) -> Point:
+            pool = pools.draw(rng, point.units)
+            return point._replace(units=flip_wide(rng, point.marginal, point.units, pool))
+
+        def couple(point: Point) -> Point:
+            chosen = inclusion.units(tuning.couples[rng.integers(len(tuning.couples)), :, None])
+            return point._replace(
+                units=flip(rng, point.marginal, point.units, [chosen], np.zeros(1))
+            )
+
+        def stand_in(point: Point) -> Point:
+            units = replace_variable(rng, point.marginal, point.units, tuning.neighbourhoods)
+            return point._replace(units=units)
+
+        def slabs(point: Point) -> Point:
+            return point._replace(marginal=draw_slabs(rng, point.marginal, point.units, self.prior))
+
+        def scales(point: Point) -> Point:
+            marginal, rates = walk(rng, point.marginal, point.units, self.prior, state.step_sizes)
+            acceptance.update(rates)
+            return point._replace(marginal=marginal)
+
+        return [
+            slots,
+            *[wide_units] * (inclusion.whole.widest > 1),
+            *[couple] * bool(len(tuning.couples)),
+            *[stand_in] * tuning.replacements,
+            slabs,
+            *[scales] * bool(state.step_sizes),
+        ]
+
+    def _sweep(
+        self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
+    ) -> Swept:
+        point = Point(state.units, marginal)
+        for move in moves:
+            point = move(point)
+        state = replace(state, units=point.units, scales=point.marginal.scales)
+        return Swept(state, point.marginal, draw_latent(rng, point))
+
+    def _draw(self, rng: np.random.Generator, swept: Swept, local: np.ndarray) -> Draw:
+        """With a background, every effect has a part in it, so no coefficient is kept."""
+        state, rows = swept.state, self.problem.rows
+        included = self.inclusion.terms(state.units)
+        draw = Draw(scales=state.scales, local=local, included=included)
+        if self.inclusion.has_background:
+            return draw
+        ends = np.array([0, len(rows.unpenalised)]) + len(swept.latent) - included.size
+        random, unpenalised, effects = np.split(
+            swept.latent[rows.size :], ends - len(rows.unpenalised) - rows.size
+        )
+        return replace(draw, coefficients=np.append(unpenalised, random), effects=effects.copy())
+
+    def _adapt(self, rng: np.random.Generator, swept: Swept, acceptance: dict[str, float]) -> Swept:
+        state, warmup = swept.state, Warmup(swept.state.sweeps + 1, self.warmup)
+        step_sizes = {
+            name: float(warmup.adapted(size, acceptance[name], config.SCALE_ACCEPTANCE))
+            for name, size in state.step_sizes.items()
+        }
+        visited = np.append(state.visited, self.inclusion.keys(state.units))
+        state = replace(state, step_sizes=step_sizes, visited=visited)
+        if warmup.sweep % config.WINDOW == 0:
+            point = Point(state.units, swept.marginal)
+            tuning = self._tuned(rng, point, visited, config.WINDOW, state.tuning)
+            state = replace(state, tuning=tuning, visited=np.arange(0))
+        return swept._replace(state=state)
+
+    def _tuned(
+        self,
+        rng: np.random.Generator,
+        point: Point,
+        visited: np.ndarray,
+        sweeps: int,
+        earlier: InclusionTuning | None,
+    ) -> InclusionTuning:
+        return Window(
+            scorer=self.scorer,
+            scanned=self.selection.candidates,
+            marginal=point.marginal,
+            units=point.units,
+            visited=visited,
+            sweeps=sweeps,
+            earlier=earlier,
+        ).tuning(rng)
+
+
+def draw_latent(rng: np.random.Generator, point: Point) -> Float[np.ndarray, " n+q+k"]:
+    normals = rng.standard_normal((1, point.marginal.normals_needed(point.units)))
+    return point.marginal.latents(point.units, normals)[0]

@@ -1,0 +1,33 @@
+"""The constants of the spike-and-slab sampler. None affects the posterior, only the speed."""
+
+# Slots
+TAKE_OUT = 0.7  # the chance that a slot starts by taking a unit out
+LEAST_SLOTS, SLOTS_PER_UNIT = 6, 1.5  # so a sweep takes each unit out about once
+SPARE_ROWS = 8  # of the swept matrix; it is built anew if more terms than these come in
+
+# The pool. A listed unit's chance is its estimated inclusion probability times a factor.
+MOST_FACTOR, LEAST_CHANCE = 50.0, 1e-3
+LISTED_IN_POOL, LEAST_LISTED_PER_UNIT = 300, 4  # on average, at most
+WIDE_IN_POOL = 24  # units of several terms, each of which is tried on its own
+POOL_VALUES, LEAST_POOL_SHARE = 2**21, 0.15  # with more rows, the pool shrinks to these values
+COLD_IN_POOL = 32  # from each stratum of the unlisted units
+MOST_RATE = 4.0  # at which a unit is in 98% of the pools
+
+# What warm-up learns
+WINDOW = 15  # sweeps between two tunings, each of which costs two passes over the features
+FORGETTING = 0.7  # the share of the estimates that a window keeps
+CANDIDATES = 600  # from each source, that get an exact score
+CANDIDATE_VALUES, LEAST_CANDIDATES = 2**23, 300  # over all sources; candidates × rows
+WIDE_CANDIDATES = 96
+MOST_HUBS, LEAST_HUBS, SCORING_COST = 64, 8, 1e9  # within that cost, in multiply-adds
+HUB_RATE = 0.1  # a hub is a column or a pair that is in at least this share of the sweeps
+LEAST_CORRELATION = 0.5  # of a stand-in
+STAND_INS, NEIGHBOURS = 96, 24  # of a hub: that are scored, and that may replace it in all terms
+PROBES, MOST_COUPLES = 32, 16  # columns for which a partner is sought, and couples that are kept
+COUPLE_Z = 4.0  # of a probe beside its partner
+
+# The other moves
+UNITS_PER_REPLACEMENT = 4  # a sweep tries one for so many units
+SCALE_ACCEPTANCE = 0.4
+AUGMENTATION_CYCLES = 3  # a sweep; one, if each costs a factorisation
+ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values

@@ -1,0 +1,174 @@
+"""The spike-and-slab chains for the other families. Both move on working data, and are exact."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kit._mcmc import working_data
+from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.chain import (
+    InclusionSampler,
+    InclusionState,
+    Move,
+    Point,
+    Swept,
+    draw_latent,
+)
+from kit._mcmc.inclusion.marginal import Marginal
+from kit._mcmc.position import Position
+from kit._model.families.base import Outcome
+from kit._model.parameters import Globals
+from kit._model.problem import GaussianData
+from kit._model.terms import Terms
+from kit._solvers.base import Draw
+from kit._solvers.latent import LatentState
+from kit._solvers.remainder import DenseRemainder
+
+
+@dataclass(frozen=True, kw_only=True)
+class FamilyInclusionSampler(InclusionSampler):
+    outcome: Outcome
+
+    @property
+    def _is_dense(self) -> bool:
+        return isinstance(self.remainder, DenseRemainder)
+
+    def _first_working_data(
+        self, rng: np.random.Generator, position: Position | None
+    ) -> LatentState:
+        if position is not None:
+            return working_data.at_position(position)
+        return working_data.first(rng, self.outcome, self.problem.observed, self.problem.rows.size)
+
+    def _draw(self, rng: np.random.Generator, swept: Swept, local: np.ndarray) -> Draw:
+        working = _working(swept.state)
+        return replace(
+            super()._draw(rng, swept, local),
+            parameter=working.parameter if self.outcome.parameter_name else None,
+            observed=self._kept_data(rng, working) if self._is_dense else None,
+        )
+
+    def _kept_data(self, rng: np.random.Generator, working: LatentState) -> GaussianData:
+        return working.observed
+
+
+class AugmentedInclusionSampler(FamilyInclusionSampler):
+    """For families that are Gaussian given a random precision for each row."""
+
+    def _sweep(
+        self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
+    ) -> Swept:
+        state, marginal, latent = super()._sweep(rng, state, marginal, moves)
+        working, outcome = _working(state), self.outcome
+        for cycle in range(1 if self._is_dense else config.AUGMENTATION_CYCLES):
+            if cycle:
+                latent = draw_latent(rng, Point(state.units, marginal))
+            working = replace(working, latent=latent[: self.problem.rows.size])
+            # The precisions are integrated out of these moves, and so are drawn afresh after them.
+            working = working_data.move_parameter(rng, outcome, working, marginal.scales.sigma)
+            scales = self._move_sigma(rng, working, marginal.scales)
+            observed = working_data.augmented(rng, outcome, working, scales.sigma)
+            working, marginal = (
+                replace(working, observed=observed),
+                marginal.given(observed, scales),
+            )
+        return Swept(replace(state, working=working, scales=marginal.scales), marginal, latent)
+
+    def _move_sigma(
+        self, rng: np.random.Generator, working: LatentState, scales: Globals
+    ) -> Globals:
+        if "sigma" not in self.prior.sampled:
+            return scales
+
+        def log_density(steps: np.ndarray) -> np.ndarray:
+            moved = scales.along_sigma(np.exp(steps))
+            distribution = self.outcome.distribution(working.parameter, moved.sigma[:, None])
+            fit = self.outcome.log_likelihood(distribution, working.latent)
+            return fit + self.prior.log_density(moved)
+
+        finest = 0.5 * len(working.latent) ** -0.5
+        return scales.along_sigma(
+            np.exp(working_data.grid_gibbs_step(rng, log_density, finest, 0.2))
+        )
+
+
+class CorrectedInclusionSampler(FamilyInclusionSampler):
+    """For counts. The working data are fixed after warm-up, and their Gaussian model only proposes.
+
+    The chain keeps the normal numbers from which that model draws the latent values, as in Murray
+    and Adams (2010). A move then shifts the latent values only as far as it must, and is accepted
+    by the change in their weight: the likelihood over the Gaussian one.
+    """
+
+    def _untuned(
+        self, rng: np.random.Generator, units: Terms, scales: Globals, position: Position | None
+    ) -> InclusionState:
+        state = super()._untuned(rng, units, scales, position)
+        needed = self.marginal(scales, state.working).normals_needed(units)
+        return replace(state, normals=rng.standard_normal(needed))
+
+    def _sweep(
+        self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
+    ) -> Swept:
+        point, working, normals = Point(state.units, marginal), _working(state), state.normals
+        assert normals is not None
+
+        def log_weight(at: Point, own: np.ndarray) -> float:
+            latents = at.marginal.latents(at.units, own[None])
+            return working_data.log_weights(self.outcome, working, latents)[0]
+
+        now = log_weight(point, normals)
+        for move in moves:
+            proposed = move(point)
+            carried = self._carried(rng, normals, point.units, proposed.units)
+            after = log_weight(proposed, carried)
+            if np.log(rng.random()) < after - now or state.sweeps < self.warmup // 10:
+                point, normals, now = proposed, carried, after
+        normals, latent, working = self._rotate(rng, point, normals, working)
+        scales = point.marginal.scales
+        state = replace(state, units=point.units, scales=scales, working=working, normals=normals)
+        return Swept(state, point.marginal, latent)
+
+    def _carried(
+        self, rng: np.random.Generator, normals: np.ndarray, old: Terms, new: Terms
+    ) -> np.ndarray:
+        """A term that was out had a number too, which nothing depended on. It is drawn now."""
+        before, after = self.inclusion.terms(old), self.inclusion.terms(new)
+        first, at = len(normals) - before.size, before.locate(after)
+        own = np.where(at >= 0, normals[first + at], rng.standard_normal(after.size))
+        return np.append(normals[:first], own)
+
+    def _rotate(
+        self, rng: np.random.Generator, point: Point, normals: np.ndarray, working: LatentState
+    ) -> tuple[np.ndarray, np.ndarray, LatentState]:
+        """A turn towards other normal numbers keeps their density, so only the weights count."""
+        others = rng.standard_normal((config.ROTATIONS, len(normals)))
+        mean, latent, *ends = point.marginal.latents(
+            point.units, np.vstack([0 * normals, normals, others])
+        )
+        for other, end in zip(others, ends, strict=True):
+            angle, latent = working_data.rotated(
+                rng, self.outcome, working, mean, latent, end - mean
+            )
+            normals = np.cos(angle) * normals + np.sin(angle) * other
+            working = replace(working, latent=latent[: self.problem.rows.size])
+            working = working_data.move_parameter(rng, self.outcome, working, 1.0)
+        return normals, latent, working
+
+    def _kept_data(self, rng: np.random.Generator, working: LatentState) -> GaussianData:
+        return working_data.sharpened(rng, self.outcome, working)
+
+    def _adapt(self, rng: np.random.Generator, swept: Swept, acceptance: dict[str, float]) -> Swept:
+        state, marginal, latent = super()._adapt(rng, swept, acceptance)
+        if state.sweeps < self.warmup // 10:
+            return Swept(state, marginal, latent)
+        working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
+        if (state.sweeps + 1) % config.WINDOW == 0:
+            working = replace(working, observed=working_data.matching(working))
+            marginal = marginal.given(working.observed, state.scales)
+        return Swept(replace(state, working=working), marginal, latent)
+
+
+def _working(state: InclusionState) -> LatentState:
+    assert state.working is not None
+    return state.working

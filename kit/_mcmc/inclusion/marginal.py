@@ -1,0 +1,118 @@
+"""The likelihood of a set of units, with all the coefficients integrated out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kit._model.covariance.slab import slab_variances
+from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.inclusion import InclusionPrior
+from kit._model.parameters import Globals
+from kit._model.problem import DesignMatrix, GaussianData
+from kit._model.terms import Terms
+from kit._solvers import linalg
+from kit._solvers.remainder import Remainder, Whitener
+
+
+class Regression:
+    """On whitened columns, whose coefficients are independent with these prior variances."""
+
+    def __init__(
+        self,
+        columns: Float[np.ndarray, "k m"],
+        response: Float[np.ndarray, " m"],
+        variances: Float[np.ndarray, " k"],
+    ) -> None:
+        self.columns, self.variances = columns, variances
+        lower = linalg.cholesky(columns @ columns.T + np.diag(1 / variances))
+        self.root = linalg.invert_lower(lower)  # the coefficients' covariance is rootᵀ root
+        self.mean = self.fit(response)
+        self.residual = response - self.mean @ columns
+        misfit = self.residual @ self.residual + self.mean @ (self.mean / variances)
+        self.log_density = -misfit / 2 - np.log(lower.diagonal() * np.sqrt(variances)).sum()
+
+    def fit(self, responses: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... k"]:
+        return responses @ self.columns.T @ self.root.T @ self.root
+
+    def gains(
+        self, columns: Float[np.ndarray, "choices w m"], variances: Float[np.ndarray, " w"]
+    ) -> Float[np.ndarray, " choices"]:
+        """In log density, from adding the w columns of each choice."""
+        shared = columns @ self.columns.T @ self.root.T
+        precision = columns @ columns.mT - shared @ shared.mT + np.diag(1 / variances)
+        cross = (columns @ self.residual)[..., None]
+        explained = (cross * np.linalg.solve(precision, cross)).sum((1, 2))
+        return (explained - np.linalg.slogdet(precision)[1] - np.log(variances).sum()) / 2
+
+    def loss(self, at: Int[np.ndarray, " w"]) -> float:
+        """In log density, from dropping these columns: the Savage-Dickey ratio."""
+        covariance, mean = self.root[:, at].T @ self.root[:, at], self.mean[at]
+        volume = np.linalg.slogdet(covariance)[1] - np.log(self.variances[at]).sum()
+        return (mean @ np.linalg.solve(covariance, mean) + volume) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marginal:
+    """At some scales, and for some Gaussian data."""
+
+    rows: DesignMatrix
+    prior: InclusionPrior
+    remainder: Remainder
+    observed: GaussianData
+    scales: Globals
+    whitener: Whitener
+
+    def at(self, scales: Globals) -> "Marginal":
+        return replace(self, scales=scales, whitener=self.whitener.at(scales))
+
+    def given(self, observed: GaussianData, scales: Globals) -> "Marginal":
+        whitener = self.remainder.whitener(scales, observed.precision)
+        return replace(self, observed=observed, scales=scales, whitener=whitener)
+
+    @cached_property
+    def response(self) -> Float[np.ndarray, " m"]:
+        return self.whitener.apply(self.observed.response)
+
+    def white(self, terms: Terms) -> Float[np.ndarray, "t m"]:
+        return self.whitener.apply(self.rows.columns(terms))
+
+    def columns(self, terms: Terms) -> Float[np.ndarray, "k n"]:
+        """The unpenalised ones, then those of the terms."""
+        return np.concatenate([self.rows.unpenalised, self.rows.columns(terms)])
+
+    def variances(self, terms: Terms) -> Float[np.ndarray, " k"]:
+        """In the order of `columns`."""
+        unpenalised = np.full(len(self.rows.unpenalised), UNPENALISED_VARIANCE)
+        return np.concatenate([unpenalised, slab_variances(terms, self.scales)])
+
+    def regression(self, units: Terms, columns: np.ndarray | None = None) -> Regression:
+        """Their `columns`, if those are known."""
+        terms = self.prior.terms(units)
+        white = self.whitener.apply(self.columns(terms) if columns is None else columns)
+        return Regression(white, self.response, self.variances(terms))
+
+    def normals_needed(self, units: Terms) -> int:
+        listed = len(self.rows.unpenalised) + int(self.prior.widths(units).sum())
+        return self.rows.size + self.remainder.size + listed
+
+    def latents(
+        self, units: Terms, normals: Float[np.ndarray, "draws needed"]
+    ) -> Float[np.ndarray, "draws n+q+k"]:
+        """Posterior draws of the sum of all the terms at each row, of the random coefficients that
+        are kept, and of those of `columns`. By Matheron's rule they are linear in the `normals`,
+        which are those of the noise, of the remainder and of the columns, in that order."""
+        (response, precision), scales = self.observed, self.scales
+        n, columns = self.rows.size, self.columns(self.prior.terms(units))
+        regression, sd = self.regression(units, columns), scales.sigma / np.sqrt(precision)
+        of_rows, of_remainder = normals[:, :n], normals[:, n : n + self.remainder.size]
+        from_prior = normals[:, n + self.remainder.size :] * np.sqrt(regression.variances)
+        noisy = response - sd * of_rows
+        white = self.whitener.apply(
+            noisy - from_prior @ columns - self.remainder.prior_draws(scales, of_remainder)
+        )
+        correction = regression.fit(white)
+        solved = self.whitener.solved(white - correction @ regression.columns)
+        random = self.remainder.coefficients(scales, of_remainder, solved)
+        return np.concatenate([noisy - sd**2 * solved, random, from_prior + correction], axis=1)

@@ -1,0 +1,158 @@
+"""Redrawing a slot: take one unit out, or none, and draw one in, or none, from the whole pool.
+
+That adds, drops, and swaps between correlated stand-ins, all as one Gibbs step. It moves the units
+of one term. Those of several stay as they are.
+"""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import softmax
+
+from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.marginal import Marginal, Regression
+from kit._mcmc.inclusion.odds import PriorOdds
+from kit._mcmc.inclusion.pool import Pool
+from kit._model.covariance.slab import slab_variances
+from kit._model.terms import Terms
+
+
+class Swept:
+    """The regression of every column of a pool, and of the response, on those that are inside.
+
+    This is the sweep operator (Goodnight, 1979). A row of `matrix` is a column inside: its
+    coefficient for each of the pool's, then for the response, then its posterior covariances.
+    """
+
+    def __init__(
+        self, fixed: Regression, response: np.ndarray, columns: np.ndarray, variances: np.ndarray
+    ) -> None:
+        self.fixed, self.columns, self.variances = fixed, columns, variances
+        self.response, self.size = response, len(columns)
+        self.precision, self.norms = 1 / variances, np.einsum("pm,pm->p", columns, columns)
+
+    def rebuild(self, inside: list[int]) -> None:
+        p, first = self.size, len(self.fixed.variances)
+        both = Regression(
+            np.concatenate([self.fixed.columns, self.columns[inside]]),
+            self.response,
+            np.concatenate([self.fixed.variances, self.variances[inside]]),
+        )
+        k, room = len(both.mean), len(both.mean) + config.SPARE_ROWS
+        self.gram, self.matrix = np.zeros((room, p)), np.zeros((room, p + 1 + room))
+        self.gram[:k] = both.columns @ self.columns.T
+        shared = both.root @ self.gram[:k]
+        self.matrix[:k, :p], self.matrix[:k, p] = both.root.T @ shared, both.mean
+        self.matrix[:k, p + 1 : p + 1 + k] = both.root.T @ both.root
+        # Each column's posterior precision, and its product with the residual, if it came in.
+        self.information = self.norms - np.einsum("kp,kp->p", shared, shared) + self.precision
+        self.score = self.columns @ both.residual
+        self.row_of = dict(zip(inside, range(first, k), strict=True))
+        self.free = list(range(k, room))
+
+    def without(self, column: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """`information` and `score`, if this one were out."""
+        if column is None:
+            return self.information, self.score
+        p, row = self.size, self.matrix[at := self.row_of[column]]
+        scaled = row[:p] / row[p + 1 + at]
+        return self.information + scaled * row[:p], self.score + scaled * row[p]
+
+    def drop(self, column: int, information: np.ndarray, score: np.ndarray) -> None:
+        """With what `without` gave."""
+        self.information, self.score, at = information, score, self.row_of.pop(column)
+        covariance = self.matrix[:, self.size + 1 + at]
+        self.matrix -= (covariance / covariance[at])[:, None] * self.matrix[at]
+        self.matrix[:, self.size + 1 + at] = 0.0
+        self.free.append(at)
+
+    def add(self, column: int) -> None:
+        if not self.free:
+            self.rebuild([*self.row_of, column])
+            return
+        p, at = self.size, self.free.pop()
+        self.row_of[column], self.gram[at] = at, self.columns @ self.columns[column]
+        coefficients = self.matrix[:, column].copy()
+        outside = self.gram[at] - coefficients @ self.gram
+        coefficients[at] = -1.0
+        row = np.concatenate([outside, self.score[column : column + 1], -coefficients])
+        row /= self.information[column]
+        self.matrix -= coefficients[:, None] * row
+        self.information = self.information - outside * row[:p]
+        self.score = self.score - outside * row[p]
+
+
+class Slots:
+    """Units are numbered by their place among the pool's that have one term."""
+
+    def __init__(self, rng: np.random.Generator, marginal: Marginal, pool: Pool) -> None:
+        prior, inside = marginal.prior, pool.units.take(pool.inside)
+        self.wide = inside.take(prior.widths(inside) > 1)
+        pool = pool.part(prior.widths(pool.units) == 1)
+        self.units, self.inside, self.most = pool.units, pool.inside.tolist(), prior.most
+        variances = slab_variances(self.units, marginal.scales)
+        fixed, white = marginal.regression(self.wide), marginal.white(self.units)
+        self.swept = Swept(fixed, marginal.response, white, variances)
+        self.swept.rebuild(self.inside)
+        every = Terms.join(self.units, self.wide)
+        self.odds = PriorOdds(prior, every, prior.draw_rates(rng, inside))
+        for unit in (*self.inside, *range(self.units.size, every.size)):
+            self.odds.change(unit, 1)
+        self.constant = pool.boost - np.log(variances) / 2
+        self.if_out = self.constant.copy()
+        self.if_out[self.inside] = -np.inf
+
+    @property
+    def included(self) -> Terms:
+        return Terms.join(self.units.take(np.sort(self.inside).astype(int)), self.wide)
+
+    def redraw(self, rng: np.random.Generator, count: int) -> None:
+        """A unit's weight has the chance that the next slot would take it out, over that of none."""
+        if not self.units.size:
+            return
+        inside, ratio = self.inside, np.log(config.TAKE_OUT / (1 - config.TAKE_OUT))
+        for whether, which, choice in rng.random((count, 3)).tolist():
+            old = None
+            if whether < config.TAKE_OUT:
+                if not inside:
+                    continue
+                old = inside[int(which * len(inside))]
+                self._leave(old)
+            elif len(inside) + self.wide.size >= self.most:
+                continue
+            information, score = self.swept.without(old)
+            weights, none = self._log_odds(information, score), np.log(len(inside) + 1) - ratio
+            top = max(weights.max(), none)
+            totals = np.exp(weights - top).cumsum()
+            new = int(totals.searchsorted(choice * (totals[-1] + np.exp(none - top)), "right"))
+            if old is not None and new != old:
+                self.swept.drop(old, information, score)
+            if new < len(totals):
+                self._enter(new)
+                if new != old:
+                    self.swept.add(new)
+
+    def probabilities(self) -> Float[np.ndarray, " p"]:
+        """Roughly each unit's inclusion probability: that of coming in now, or in another's place."""
+        if not self.units.size:
+            return np.zeros(0)
+        total = np.exp(np.minimum(self._log_odds(*self.swept.without(None)), 0))
+        for unit in list(self.inside):
+            self._leave(unit)
+            total += softmax(np.append(self._log_odds(*self.swept.without(unit)), 0))[:-1]
+            self._enter(unit)
+        return total.clip(max=1)
+
+    def _log_odds(self, information: np.ndarray, score: np.ndarray) -> Float[np.ndarray, " p"]:
+        information = np.maximum(information, self.swept.precision)  # as it is, but for rounding
+        likelihood = (score * score / information - np.log(information)) / 2
+        return likelihood + self.if_out + self.odds.log_odds()[: len(score)]
+
+    def _leave(self, unit: int) -> None:
+        self.inside.remove(unit)
+        self.odds.change(unit, -1)
+        self.if_out[unit] = self.constant[unit]
+
+    def _enter(self, unit: int) -> None:
+        self.inside.append(unit)
+        self.odds.change(unit, 1)
+        self.if_out[unit] = -np.inf

@@ -1,0 +1,123 @@
+"""What the chains of the other families do with a linear predictor and its Gaussian working data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from kit._mcmc import config
+from kit._mcmc.position import Position
+from kit._model.families.base import Outcome
+from kit._model.problem import GaussianData
+from kit._solvers.latent import LatentState
+
+
+def first(
+    rng: np.random.Generator, outcome: Outcome, observed: GaussianData, size: int
+) -> LatentState:
+    parameter = outcome.parameter * np.exp(rng.uniform(-0.3, 0.3))
+    return LatentState(observed=observed, parameter=parameter, latent=np.zeros(size))
+
+
+def at_position(position: Position) -> LatentState:
+    observed, parameter, latent = position.observed, position.parameter, position.latent
+    assert observed is not None and parameter is not None and latent is not None
+    return LatentState(observed=observed, parameter=parameter, latent=latent)
+
+
+def move_parameter(
+    rng: np.random.Generator, outcome: Outcome, working: LatentState, sigma: float
+) -> LatentState:
+    if outcome.parameter_name is None:
+        return working
+    latent = working.at_rows
+
+    def log_density(steps: np.ndarray) -> np.ndarray:
+        distribution = outcome.distribution(working.parameter * np.exp(steps)[:, None], sigma)
+        return outcome.log_likelihood(distribution, latent) + distribution.log_prior()[:, 0]
+
+    step = grid_gibbs_step(rng, log_density, len(latent) ** -0.5, 1.0)
+    return replace(working, parameter=working.parameter * np.exp(step))
+
+
+def augmented(
+    rng: np.random.Generator, outcome: Outcome, working: LatentState, sigma: float
+) -> GaussianData:
+    distribution, shift = outcome.distribution(working.parameter, sigma), outcome.shift
+    response, precision = distribution.augment(rng, outcome.values, shift + working.at_rows)
+    return GaussianData(response - shift, precision)
+
+
+def log_weights(
+    outcome: Outcome, working: LatentState, latents: Float[np.ndarray, "m n+p"]
+) -> Float[np.ndarray, " m"]:
+    """The likelihood over that of the working data."""
+    response, precision = working.observed
+    at_rows = latents[:, : len(response)]
+    fit = outcome.log_likelihood(outcome.distribution(working.parameter), at_rows)
+    # Without the constant, which is vast where a row's precision is tiny.
+    return fit + (at_rows * (at_rows / 2 - response)) @ precision
+
+
+def rotated(
+    rng: np.random.Generator,
+    outcome: Outcome,
+    working: LatentState,
+    mean: np.ndarray,
+    latent: np.ndarray,
+    other: np.ndarray,
+) -> tuple[float, np.ndarray]:
+    """A turn towards an `other` centred draw keeps the Gaussian's density, so only the weights
+    count. Returns the angle, and the new latent vector."""
+
+    def turned(angles: Any) -> np.ndarray:
+        return mean + np.outer(np.cos(angles), latent - mean) + np.outer(np.sin(angles), other)
+
+    angle = grid_gibbs_step(
+        rng, lambda each: log_weights(outcome, working, turned(each)), 0.05, 0.5
+    )
+    return angle, turned(angle)[0]
+
+
+def sharpened(rng: np.random.Generator, outcome: Outcome, working: LatentState) -> GaussianData:
+    """Noisy values of f, moved by the likelihood's slope: half of a Langevin step, of which
+    conditioning on them makes the other half."""
+    latent, precision = working.at_rows, config.SHARPNESS * working.observed.precision
+    slope, _ = outcome.score_and_weight(outcome.distribution(working.parameter), latent)
+    return GaussianData(latent + slope / precision + rng.normal(0, precision**-0.5), precision)
+
+
+def averaged(outcome: Outcome, working: LatentState, sweep: int, warmup: int) -> LatentState:
+    """With this sweep in its running means."""
+    latent, distribution = working.at_rows, outcome.distribution(working.parameter)
+    seen = np.array([latent, *outcome.score_and_weight(distribution, latent)])
+    most = (outcome.values + outcome.trials).sum()  # more is a wild draw's
+    seen[1:] = seen[1:].clip(-most, most)
+    share = 1 / (5 + max(sweep - warmup / 2, 0))
+    before = working.averages if working.averages.size else seen
+    return replace(working, averages=(1 - share) * before + share * seen)
+
+
+def matching(working: LatentState) -> GaussianData:
+    """The best Gaussian has the likelihood's mean slope and mean curvature."""
+    center, slope, curvature = working.averages
+    return GaussianData(center + slope / curvature, curvature)
+
+
+def grid_gibbs_step(
+    rng: np.random.Generator,
+    log_density: Callable[[Float[np.ndarray, " k"]], Float[np.ndarray, " k"]],
+    finest: float,
+    coarsest: float,
+) -> float:
+    """A step that keeps a density on the line: lay evenly spaced points, with the current one at a
+    random place among them, and choose one by its density."""
+    spacing = finest * (coarsest / finest) ** rng.random()
+    steps = spacing * (np.arange(config.GRID_POINTS) - rng.integers(config.GRID_POINTS))
+    return steps[choose(rng, log_density(steps))]
+
+
+def choose(rng: np.random.Generator, log_weights: np.ndarray) -> int:
+    return int(np.nanargmax(log_weights + rng.gumbel(size=len(log_weights))))
