@@ -78,6 +78,8 @@ class Runner:
         save: Callable[[Run], bool] = lambda run: False,
     ) -> None:
         self._warmup, self._workers = sampler.warmup, Workers(sampler, n_jobs)
+        if self._workers.is_local and not sampler.gains_from_threads:
+            self._workers = Workers(sampler, 1)
         self._progress, self._limit, self._save = progress, limit or TimeLimit(), save
         self._sampler = sampler
         self._slices: list[_Slice] = []

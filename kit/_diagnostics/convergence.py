@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kit._diagnostics.caveat import Caveat, Kind
-from kit._diagnostics.inclusion import Agreement
+from kit._diagnostics.inclusion import Agreement, runaway_caveats
 from kit._diagnostics.mixing import Mixing
 from kit._diagnostics.subjects import concerns
 from kit._model.parameters import declared
@@ -51,6 +51,8 @@ class Judged(NamedTuple):
 
 def has_mixed(posterior: Posterior) -> bool:
     """Whether to stop drawing. The scales come first, since they cost no pass over the draws."""
+    if runaway_caveats(posterior.stream, []):  # more draws would be slow, and would not mend it
+        return True
     if judge_scales(posterior).caveats():
         return False
     if not posterior.leads_with_findings:

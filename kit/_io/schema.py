@@ -355,7 +355,7 @@ def _model_tree(setup: Setup, structure: TermStructure) -> Tree:
 
 def _inclusion_tree(prior: InclusionPrior) -> Tree:
     return {
-        "variable": prior.variable,
+        "first_column": prior.variable,
         "unit": prior.whole.start,
         "share": prior.share,
         "rarity": prior.rarity,
@@ -367,7 +367,7 @@ def _inclusion_tree(prior: InclusionPrior) -> Tree:
 def _inclusion(tree: Tree, structure: TermStructure) -> InclusionPrior:
     return InclusionPrior(
         structure=structure,
-        variable=tree["variable"],
+        variable=tree["first_column"],
         whole=Blocks.of(tree["unit"]),
         share=tree["share"],
         rarity=tree["rarity"],

@@ -82,6 +82,8 @@ class MarginalSampler:
     # JAX's copies of the arrays that every sweep uses, by identity, during one `advance`.
     sent: dict[int, Any] = field(default_factory=dict)
 
+    gains_from_threads = True
+
     @property
     def problem(self) -> Problem:
         return self.scorer.problem

@@ -19,6 +19,9 @@ class Sampler(Protocol):
     @property
     def warmup(self) -> int: ...
 
+    @property
+    def gains_from_threads(self) -> bool: ...
+
     def start(self, rng: np.random.Generator) -> State: ...
 
     def restart(self, position: Position) -> State:

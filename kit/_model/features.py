@@ -84,7 +84,11 @@ class Features:
         stored, coding = self._visible[columns], self._coding
         if coding is None:
             return stored
-        values = namespace(stored).where(stored == MISSING, coding.fill[columns][..., None], stored)
+        xp = namespace(stored)
+        if xp is np and stored.min(initial=0) > MISSING:  # which is several times as quick
+            values = stored.astype(float)
+        else:
+            values = xp.where(stored == MISSING, coding.fill[columns][..., None], stored)
         values -= coding.center[columns][..., None]
         values /= coding.spread[columns][..., None]
         return values if self._is_row is None else values * self._is_row

@@ -123,6 +123,18 @@ class InclusionPrior:
         """Its main effect is always in, but is no unit."""
         return ~np.array(self.structure.has_main)[self.structure.role]
 
+    @cached_property
+    def covariates(self) -> list[int]:
+        return np.unique(self.variable[self.is_covariate]).tolist()
+
+    def firsts_of(self, variable: int) -> list[int]:
+        end = self.variable.searchsorted(variable, "right")
+        return list(range(variable, end, self.whole.width[variable]))
+
+    def findings(self, units: Terms) -> set[tuple[int, ...]]:
+        rows = units.of_variables(self.variable).factors.tolist()
+        return {tuple(at for at in each if at != NO_FACTOR) for each in rows}
+
     def keys(self, terms: Terms) -> Int[np.ndarray, " t"]:
         """Unlike `Terms.keys`, these are the same in every list. They sort by order first."""
         return (terms.factors + 1) @ (len(self.variable) + 1) ** np.arange(terms.factors.shape[1])
@@ -172,8 +184,7 @@ class InclusionPrior:
 
     def census(self, units: Terms) -> Census:
         structure, by_role = self.structure, self.variables_by_role
-        rows = units.of_variables(self.variable).factors.tolist()
-        found = {tuple(at for at in each if at != NO_FACTOR) for each in rows}
+        found = self.findings(units)
         pairs, triples = ({each for each in found if len(each) == order} for order in (2, 3))
         mains = {first for first, *others in found if not others}
         included, size = np.zeros((2, CLASSES))

@@ -50,12 +50,16 @@ class DesignMatrix:
             return self.features[:]  # no copy of what may be gigabytes
         columns = self._single(terms.first)
         for factor in terms.factors.T[1:]:
-            is_real = factor != NO_FACTOR
-            columns[is_real] *= self._single(factor[is_real])
+            if not len(real := np.flatnonzero(factor != NO_FACTOR)):
+                break
+            at = slice(real[0], real[-1] + 1) if real[-1] - real[0] < len(real) else real  # no copy
+            columns[at] *= self._single(factor[at])
         return columns
 
     def _single(self, index: np.ndarray) -> Float[np.ndarray, "t n"]:
         d = len(self.features)
+        if index.max(initial=0) < d:
+            return self.features[index]
         columns = self.features[np.where(index < d, index, 0)]
         columns[index >= d] = self.unpenalised[index[index >= d] - d]
         return columns

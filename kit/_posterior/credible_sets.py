@@ -20,7 +20,7 @@ from kit._posterior.grouping import CLOSENESS_POWER, DOUBTFUL_FINDINGS
 from kit._posterior.pooling import GroupTerm, other_levels, unit_columns
 
 LIKELY = 0.5  # the findings that pooling can take this far choose their members first
-MAX_SEEDS = 400
+MAX_SEEDS, LEAST_RATE = 400, 0.002  # of each order; a rarer term is tried only to fill the table
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
 
 Sides = list[list[int]]  # a group for each factor
@@ -92,7 +92,9 @@ def _credible_sets(
         is_tried, seeds = search.is_covered.copy(), by_rate[search.order[by_rate] == order]
         for _ in range(MAX_SEEDS):
             left = seeds[~(is_tried | search.is_covered)[seeds]]
-            if not len(left):
+            if not len(left) or (
+                search.rates[left[0]] < LEAST_RATE and len(deferred) >= DOUBTFUL_FINDINGS
+            ):
                 break
             seed = int(left[0])
             is_tried[seed] = True

@@ -54,6 +54,8 @@ class ExplicitSampler(NamedTuple):
     warmup: int
     outcome: Outcome | None = None
 
+    gains_from_threads = True
+
     def start(self, rng: np.random.Generator) -> ExplicitState:
         arguments, key = self._arguments(), rng.integers(2**32, size=2, dtype=np.uint32)
         with own_settings():

@@ -15,6 +15,7 @@ import kit
 from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
 from kit._mcmc.point import Point
+from kit._mcmc.working_data import augmented
 from kit._mcmc.surrogate import Surrogates, surrogate
 from kit._model.families.binomial import Binomial
 from kit._model.problem import GaussianData
@@ -122,8 +123,8 @@ class Joint:
         scales = scales_in(self.start.point.scales, scales)
         sampler = replace(self.sampler, outcome=replace(self.sampler.outcome, values=y))
         if isinstance(sampler, AugmentedSampler):
-            family = sampler.outcome.distribution(parameter, scales.sigma)
-            observed = sampler._augment(self.rng, family, latent[:N])
+            given = replace(self.start.working, parameter=parameter, latent=latent)
+            observed = augmented(self.rng, sampler.outcome, given, scales.sigma)
         else:  # any function of y will do, and a rough one makes the correction matter
             failures = self.trials - y + 0.5 if self.family == "binomial" else 1
             extra = {"binomial": 1 / failures, "poisson": 0, "negative_binomial": 0.5}[self.family]
@@ -170,7 +171,9 @@ def test_a_step_under_a_surrogate_is_invariant(family, trials, monkeypatch):
 
 
 def test_the_check_fails_without_the_correction(monkeypatch):
-    monkeypatch.setattr(CorrectedSampler, "_log_weights", lambda _, __, each: np.zeros(len(each)))
+    monkeypatch.setattr(
+        "kit._mcmc.working_data.log_weights", lambda _, __, each: np.zeros(len(each))
+    )
     assert Joint("poisson", 1, "auto", replicates=200).worst_z() > MAX_Z
 
 

@@ -14,6 +14,7 @@ import kit
 from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
+from kit._mcmc.working_data import augmented
 from kit._mcmc.surrogate import Surrogates, surrogate
 from kit._methods import Settings
 from kit._model.families.binomial import Binomial
@@ -100,8 +101,8 @@ class Joint:
         else:
             sampler = replace(sampler, outcome=replace(sampler.outcome, values=y))
             if isinstance(sampler, AugmentedSampler):
-                family = sampler.outcome.distribution(parameter, scales.sigma)
-                observed = sampler._augment(self.rng, family, latent[:N])
+                given = replace(self.start.working, parameter=parameter, latent=latent)
+                observed = augmented(self.rng, sampler.outcome, given, scales.sigma)
             else:  # any function of y will do, but few moves pass if a zero is taken as precise
                 precision = 1 / (1 / (y + 0.2) + 0.5 * (self.family == "negative_binomial"))
                 response = np.where(y > 0, np.log(y + 0.2), -2.5) - sampler.outcome.shift

@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.joint_moves import flip, flip_wide, replace_variable
 from kit._mcmc.inclusion.marginal import Marginal
-from kit._mcmc.inclusion.pool import Pools
+from kit._mcmc.inclusion.pool import Pool, Pools
+from kit._mcmc.inclusion.heredity import heredity_pool
 from kit._mcmc.inclusion.scale_moves import draw_slabs, walk
 from kit._mcmc.inclusion.slots import Slots
 from kit._mcmc.inclusion.tuning import InclusionTuning, Window
@@ -27,7 +28,7 @@ from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer
 from kit._solvers.base import Draw
 from kit._solvers.latent import LatentState
-from kit._solvers.remainder import Remainder
+from kit._solvers.remainder import DenseRemainder, Remainder
 from kit._util.pytree import pytree
 
 
@@ -90,6 +91,16 @@ class InclusionSampler:
     @property
     def problem(self) -> Problem:
         return self.scorer.problem
+
+    @property
+    def gains_from_threads(self) -> bool:
+        return self.problem.rows.size >= (
+            config.DENSE_THREAD_ROWS if self._is_dense else config.THREAD_ROWS
+        )
+
+    @property
+    def _is_dense(self) -> bool:
+        return isinstance(self.remainder, DenseRemainder)
 
     def start(self, rng: np.random.Generator) -> InclusionState:
         kept = some_of(rng, self.problem.rows, self.selection, rng.uniform(0.5, 1))
@@ -172,14 +183,26 @@ class InclusionSampler:
         """The schedule of one sweep. It fills `acceptance` for the scales."""
         tuning, inclusion = state.tuning, self.inclusion
 
-        def slots(point: Point) -> Point:
-            own = Slots(rng, point.marginal, pools.draw(rng, point.units))
-            own.redraw(rng, tuning.slots)
-            return point._replace(units=own.included)
+        def within(pool: Pool, slots: int, point: Point) -> Point:
+            """Both kinds of unit, in either order, which makes the whole reversible."""
+            units, marginal = point
+            is_wide = inclusion.widths(pool.units) > 1
+            wide_first = rng.random() < 0.5
+            if wide_first:
+                units = flip_wide(rng, marginal, units, pool)
+            if not is_wide.all():
+                own = Slots(rng, marginal, units, pool)
+                own.redraw(rng, slots)
+                units = own.included
+            return Point(units if wide_first else flip_wide(rng, marginal, units, pool), marginal)
 
-        def wide_units(point: Point) -> Point:
-            pool = pools.draw(rng, point.units)
-            return point._replace(units=flip_wide(rng, point.marginal, point.units, pool))
+        def anywhere(point: Point) -> Point:
+            return within(pools.draw(rng, point.units), tuning.slots, point)
+
+        def by_heredity(point: Point) -> Point:
+            order = 1 + state.sweeps % inclusion.order
+            pool = heredity_pool(rng, inclusion, point.units, order)
+            return within(pool, tuning.slots // 3, point)
 
         def couple(point: Point) -> Point:
             chosen = inclusion.units(tuning.couples[rng.integers(len(tuning.couples)), :, None])
@@ -195,13 +218,16 @@ class InclusionSampler:
             return point._replace(marginal=draw_slabs(rng, point.marginal, point.units, self.prior))
 
         def scales(point: Point) -> Point:
-            marginal, rates = walk(rng, point.marginal, point.units, self.prior, state.step_sizes)
+            steps = 1 if self.problem.rows.random or self._is_dense else config.CHEAP_SCALE_STEPS
+            marginal, rates = walk(
+                rng, point.marginal, point.units, self.prior, state.step_sizes, steps
+            )
             acceptance.update(rates)
             return point._replace(marginal=marginal)
 
         return [
-            slots,
-            *[wide_units] * (inclusion.whole.widest > 1),
+            anywhere,
+            by_heredity,
             *[couple] * bool(len(tuning.couples)),
             *[stand_in] * tuning.replacements,
             slabs,

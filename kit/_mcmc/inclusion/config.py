@@ -2,14 +2,15 @@
 
 # Slots
 TAKE_OUT = 0.7  # the chance that a slot starts by taking a unit out
-LEAST_SLOTS, SLOTS_PER_UNIT = 6, 1.5  # so a sweep takes each unit out about once
+LEAST_SLOTS, SLOTS_PER_UNIT = 4, 2.0  # so a sweep takes each unit out once or twice
 SPARE_ROWS = 8  # of the swept matrix; it is built anew if more terms than these come in
 
 # The pool. A listed unit's chance is its estimated inclusion probability times a factor.
 MOST_FACTOR, LEAST_CHANCE = 50.0, 1e-3
-LISTED_IN_POOL, LEAST_LISTED_PER_UNIT = 300, 4  # on average, at most
+LISTED_IN_POOL, LEAST_LISTED_PER_UNIT = 240, 4  # on average, at most
 WIDE_IN_POOL = 24  # units of several terms, each of which is tried on its own
 POOL_VALUES, LEAST_POOL_SHARE = 2**21, 0.15  # with more rows, the pool shrinks to these values
+FAVOURED_IN_POOL = 64  # in a pool of those that heredity favours
 COLD_IN_POOL = 32  # from each stratum of the unlisted units
 MOST_RATE = 4.0  # at which a unit is in 98% of the pools
 
@@ -27,7 +28,11 @@ PROBES, MOST_COUPLES = 32, 16  # columns for which a partner is sought, and coup
 COUPLE_Z = 4.0  # of a probe beside its partner
 
 # The other moves
-UNITS_PER_REPLACEMENT = 4  # a sweep tries one for so many units
+VARIABLES_PER_REPLACEMENT = 4  # a sweep tries one for so many that are in several terms
 SCALE_ACCEPTANCE = 0.4
+CHEAP_SCALE_STEPS = 2  # a sweep, if a step needs no new factorisation
 AUGMENTATION_CYCLES = 3  # a sweep; one, if each costs a factorisation
 ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values
+
+# The run. With fewer rows a sweep is mostly Python, and threads would only wait for each other.
+THREAD_ROWS, DENSE_THREAD_ROWS = 800, 300

@@ -29,10 +29,6 @@ from kit._solvers.remainder import DenseRemainder
 class FamilyInclusionSampler(InclusionSampler):
     outcome: Outcome
 
-    @property
-    def _is_dense(self) -> bool:
-        return isinstance(self.remainder, DenseRemainder)
-
     def _first_working_data(
         self, rng: np.random.Generator, position: Position | None
     ) -> LatentState:

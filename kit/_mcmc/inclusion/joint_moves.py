@@ -7,7 +7,7 @@ from kit._mcmc.inclusion.marginal import Marginal, Regression
 from kit._mcmc.inclusion.pool import Pool
 from kit._mcmc.working_data import choose
 from kit._model.covariance.slab import slab_variances
-from kit._model.inclusion import ascending
+from kit._model.inclusion import InclusionPrior, ascending
 from kit._model.terms import NO_FACTOR, Terms
 from kit._util.arrays import PADDING
 
@@ -59,6 +59,13 @@ def flip_wide(rng: np.random.Generator, marginal: Marginal, units: Terms, pool: 
     return flip(rng, marginal, units, [pool.units.take([at]) for at in wide], pool.boost[wide])
 
 
+def movable_variables(prior: InclusionPrior, units: Terms) -> Int[np.ndarray, " v"]:
+    """Those in several terms."""
+    factors = prior.terms(units).factors
+    used, counts = np.unique(prior.variable[factors[factors != NO_FACTOR]], return_counts=True)
+    return used[counts > 1]
+
+
 def replace_variable(
     rng: np.random.Generator,
     marginal: Marginal,
@@ -73,9 +80,7 @@ def replace_variable(
     """
     prior = marginal.prior
     variables = np.where(units.factors == NO_FACTOR, NO_FACTOR, prior.variable[units.factors])
-    used, which = np.unique(variables, return_inverse=True)
-    terms_of = np.bincount(which.ravel(), prior.widths(units).repeat(prior.order), len(used))
-    movable = used[(terms_of > 1) & (used != NO_FACTOR)]
+    movable = movable_variables(prior, units)
     if not len(movable):
         return units
     old = movable[rng.integers(len(movable))]
@@ -83,7 +88,7 @@ def replace_variable(
     if not len(holding):
         return units
     choices = neighbourhoods[holding[rng.integers(len(holding))]]
-    is_taken = (choices[:, None] == used).any(1) & (choices != old)
+    is_taken = (choices[:, None] == variables.ravel()).any(1) & (choices != old)
     choices = choices[(choices != PADDING) & ~is_taken]
     has_old = (variables == old).any(1)
     others, terms = units.take(~has_old), prior.terms(units.take(has_old))

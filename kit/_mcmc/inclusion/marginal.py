@@ -40,9 +40,10 @@ class Regression:
         self, columns: Float[np.ndarray, "choices w m"], variances: Float[np.ndarray, " w"]
     ) -> Float[np.ndarray, " choices"]:
         """In log density, from adding the w columns of each choice."""
-        shared = columns @ self.columns.T @ self.root.T
+        flat = columns.reshape(-1, columns.shape[2])  # one product is far quicker than a stack
+        shared = (flat @ self.columns.T @ self.root.T).reshape(*columns.shape[:2], -1)
         precision = columns @ columns.mT - shared @ shared.mT + np.diag(1 / variances)
-        cross = (columns @ self.residual)[..., None]
+        cross = (flat @ self.residual).reshape(len(columns), -1, 1)
         explained = (cross * np.linalg.solve(precision, cross)).sum((1, 2))
         return (explained - np.linalg.slogdet(precision)[1] - np.log(variances).sum()) / 2
 

@@ -5,6 +5,8 @@ the pool, the posterior is the usual one on its subsets, with each unit's odds d
 chain is exact, and reaches every unit (after Jankowiak, 2023; Liang, Livingstone and Griffin, 2022).
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,18 +28,19 @@ class Pool(NamedTuple):
         return Pool(self.units.take(is_kept), self.boost[is_kept], inside)
 
 
-class _Stratum(NamedTuple):
+@dataclass(frozen=True)
+class _Stratum:
     """Every product of a row of `left` with a column of each of `right`."""
 
     left: Int[np.ndarray, "l order"]
     right: list[Int[np.ndarray, " r"]]
     expected: float  # how many are drawn
 
-    @property
+    @cached_property
     def cells(self) -> float:
         return float(len(self.left) * np.prod([len(each) for each in self.right], dtype=float))
 
-    @property
+    @cached_property
     def rate(self) -> float:
         return min(self.expected / max(self.cells, 1), config.MOST_RATE)
 

@@ -40,11 +40,10 @@ def walk(
     units: Terms,
     prior: ScalePrior,
     step_sizes: dict[str, float],
+    steps: int,
 ) -> tuple[Marginal, dict[str, float]]:
-    """Random-walk Metropolis on the log of each of these scales, in random order. Also returns
-    each one's acceptance probability."""
-    if not step_sizes:
-        return marginal, {}
+    """Random-walk Metropolis on the logs of these scales: so many steps of each, in random order.
+    Also returns each one's last acceptance probability."""
     columns = marginal.columns(marginal.prior.terms(units))
 
     def log_density(at: Marginal) -> float:
@@ -52,7 +51,7 @@ def walk(
         return likelihood + prior.log_density(at.scales)
 
     now, names, acceptance = log_density(marginal), sorted(step_sizes), {}
-    for name in (names[at] for at in rng.permutation(len(names))):
+    for name in (names[at] for at in rng.permutation(steps * len(names)) % len(names)):
         factor, threshold = np.exp(step_sizes[name] * rng.standard_normal()), rng.random()
         try:
             proposed = marginal.at(_stretched(marginal.scales, name, factor))

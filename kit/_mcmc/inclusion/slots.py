@@ -1,7 +1,7 @@
 """Redrawing a slot: take one unit out, or none, and draw one in, or none, from the whole pool.
 
-That adds, drops, and swaps between correlated stand-ins, all as one Gibbs step. It moves the units
-of one term. Those of several stay as they are.
+That adds, drops, and swaps between correlated stand-ins, all as one Gibbs step. It moves the pool's
+units of one term. Any other is held as it is.
 """
 
 import numpy as np
@@ -84,16 +84,20 @@ class Swept:
 class Slots:
     """Units are numbered by their place among the pool's that have one term."""
 
-    def __init__(self, rng: np.random.Generator, marginal: Marginal, pool: Pool) -> None:
-        prior, inside = marginal.prior, pool.units.take(pool.inside)
-        self.wide = inside.take(prior.widths(inside) > 1)
+    def __init__(
+        self, rng: np.random.Generator, marginal: Marginal, inside: Terms, pool: Pool
+    ) -> None:
+        prior = marginal.prior
         pool = pool.part(prior.widths(pool.units) == 1)
+        self.held = inside.take(
+            (prior.keys(inside)[:, None] != prior.keys(pool.units)[pool.inside]).all(1)
+        )
         self.units, self.inside, self.most = pool.units, pool.inside.tolist(), prior.most
         variances = slab_variances(self.units, marginal.scales)
-        fixed, white = marginal.regression(self.wide), marginal.white(self.units)
+        fixed, white = marginal.regression(self.held), marginal.white(self.units)
         self.swept = Swept(fixed, marginal.response, white, variances)
         self.swept.rebuild(self.inside)
-        every = Terms.join(self.units, self.wide)
+        every = Terms.join(self.units, self.held)
         self.odds = PriorOdds(prior, every, prior.draw_rates(rng, inside))
         for unit in (*self.inside, *range(self.units.size, every.size)):
             self.odds.change(unit, 1)
@@ -103,7 +107,7 @@ class Slots:
 
     @property
     def included(self) -> Terms:
-        return Terms.join(self.units.take(np.sort(self.inside).astype(int)), self.wide)
+        return Terms.join(self.units.take(np.sort(self.inside).astype(int)), self.held)
 
     def redraw(self, rng: np.random.Generator, count: int) -> None:
         """A unit's weight has the chance that the next slot would take it out, over that of none."""
@@ -117,7 +121,7 @@ class Slots:
                     continue
                 old = inside[int(which * len(inside))]
                 self._leave(old)
-            elif len(inside) + self.wide.size >= self.most:
+            elif len(inside) + self.held.size >= self.most:
                 continue
             information, score = self.swept.without(old)
             weights, none = self._log_odds(information, score), np.log(len(inside) + 1) - ratio

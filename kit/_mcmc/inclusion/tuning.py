@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from scipy.special import expit
 
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.joint_moves import flip_odds
+from kit._mcmc.inclusion.joint_moves import flip_odds, movable_variables
 from kit._mcmc.inclusion.marginal import Marginal
 from kit._mcmc.inclusion.pool import Pool, PoolChances
 from kit._mcmc.inclusion.slots import Slots
@@ -74,12 +74,11 @@ class Window:
             values = [kept * old.probability, *((1 - kept) * each for each in values)]
         estimates, size = Estimates.added(keys, values), len(self.visited) / self.sweeps
         neighbourhoods = self._neighbourhoods()
+        movable = np.isin(movable_variables(self.prior, self.units), neighbourhoods).sum()
         return InclusionTuning(
             chances=self._chances(estimates, size),
             slots=int(config.LEAST_SLOTS + config.SLOTS_PER_UNIT * size),
-            replacements=int(
-                np.ceil(min(size / config.UNITS_PER_REPLACEMENT, len(neighbourhoods)))
-            ),
+            replacements=-(-int(movable) // config.VARIABLES_PER_REPLACEMENT),
             neighbourhoods=neighbourhoods,
             couples=self._couples(),
             estimates=estimates,
@@ -124,7 +123,10 @@ class Window:
         narrow = np.sort(keys[~is_wide][: len(own) + most])
         keys = np.union1d(narrow, own)
         pool = Pool(prior.of_keys(keys), np.zeros(len(keys)), np.searchsorted(keys, own))
-        exact = Slots(rng, self.marginal, pool).probabilities(), self._wide_probabilities(wide)
+        exact = (
+            Slots(rng, self.marginal, self.units, pool).probabilities(),
+            self._wide_probabilities(wide),
+        )
         visits = np.full(len(self.visited), 1 / self.sweeps)
         return [narrow, wide, self.visited], [each / 2 for each in (*exact, visits)]
 

@@ -1,0 +1,313 @@
+"""The spike-and-slab sampler against a full enumeration, and the joint-distribution test."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+
+from kit._diagnostics.mixing import Mixing
+from kit._mcmc import working_data
+from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
+from kit._mcmc.inclusion.odds import PriorOdds
+from kit._mcmc.inclusion.pool import PoolChances, Pools
+from kit._model.parameters import Globals
+from kit._model.problem import GaussianData
+from tests.oracles import MAX_Z, WIDE_SD, distribution, mean_z
+from tests.spike import RARITY, SLABS, columns_of, example, spike_sampler
+
+N = 30
+every_design = pytest.mark.parametrize("name", ["plain", "triples", "summed", "between", "curves"])
+SCALES = Globals.of(sigma=0.8, **dict(zip(SLABS, (0.7, 0.6, 0.8), strict=True)))
+
+
+@cache
+def case(name):
+    rng = np.random.default_rng(0)
+    X, options, space = example(name, rng, N)
+    y = 0.5 * X["a"] + 0.3 * X["a"] * X.iloc[:, -1].astype(float) + rng.normal(size=N)
+    return spike_sampler(X, y, **options), space
+
+
+def with_small_pool(sampler, state, space):
+    """Most units are cold, and every move has something to do."""
+    prior, every = sampler.inclusion, space.as_units([True] * len(space.units))
+    keys = np.sort(prior.keys(every))
+    is_pair = (every.order == 2) & (every.first != every.second)
+    chances = PoolChances(
+        listed=keys[:2],
+        chance=np.array([0.9, 0.3]),
+        hubs=np.array([0]),
+        hub_pairs=prior.keys(every.take(is_pair))[: int(prior.order == 3)],
+        cold=1.0,
+    )
+    are_alike = prior.variable[1] == 1
+    tuning = replace(
+        state.tuning,
+        chances=chances,
+        slots=6,
+        replacements=int(are_alike),
+        neighbourhoods=np.array([[0, 1, -1], [0, 1, 3 if len(prior.variable) == 4 else -1]]),
+        couples=np.array([[0, 1]]),
+    )
+    if len(prior.variable) == 4:
+        tuning.neighbourhoods[0] = [1, 2, 3]
+    return replace(state, tuning=tuning)
+
+
+@every_design
+def test_the_prior_is_the_one_that_lists_every_finding(name):
+    (sampler, space), rng = case(name), np.random.default_rng(0)
+    sets = [rng.random(len(space.units)) < share for share in np.linspace(0, 1, 40)]
+    own = np.array([sampler.inclusion.log_density(space.as_units(each)) for each in sets])
+    expected = np.array(list(map(space.log_prior, sets)))
+    assert_allclose(own - own[0], expected - expected[0], atol=1e-9)
+
+
+@every_design
+def test_the_odds_of_a_pool_follow_the_prior_as_units_come_and_go(name):
+    (sampler, space), rng = case(name), np.random.default_rng(0)
+    prior, count, rates = sampler.inclusion, len(space.units), rng.uniform(0.1, 0.6, len(RARITY))
+    every = space.as_units([True] * count)
+    odds, is_in = PriorOdds(prior, every, rates), np.full(count, False)
+    rate_of = dict(zip(RARITY, rates, strict=True))
+
+    def given_rates(is_in):
+        found = {unit.finding for unit, own in zip(space.units, is_in, strict=True) if own}
+        each = ((rate_of[space.class_of(f, found)], f in found) for f in space.findings)
+        own = np.log(np.expm1([unit.share for unit in space.units])) @ is_in
+        return sum(np.log(p / (np.e - 1) if inside else 1 - p) for p, inside in each) + own
+
+    for unit in rng.integers(count, size=60):
+        is_in[unit] ^= True
+        odds.change(unit, 1 if is_in[unit] else -1)
+        out = np.flatnonzero(~is_in)
+        expected = [
+            given_rates(is_in | (np.arange(count) == at)) - given_rates(is_in) for at in out
+        ]
+        assert_allclose(odds.log_odds()[out], expected, atol=1e-9)
+
+
+@every_design
+def test_a_unit_is_in_the_pool_as_often_as_its_chance_says(name):
+    (sampler, space), rng = case(name), np.random.default_rng(0)
+    state = with_small_pool(sampler, sampler.start(rng), space)
+    pools, none = Pools(sampler.inclusion, state.tuning.chances), state.units.take(slice(0))
+    seen = np.array([space.of_terms(pools.draw(rng, none).units) for _ in range(2_000)])
+    chance = pools.chance(space.as_units([True] * len(space.units)))
+    assert np.abs(mean_z(seen - chance)).max() < MAX_Z
+    assert np.median(chance) < 0.5
+
+
+@cache
+def enumerated(name):
+    sampler, space = case(name)
+    rows, y = sampler.problem.rows, sampler.problem.observed.response
+    parts = []
+    for unit in space.units:
+        columns = columns_of(rows.features[:], unit.terms)
+        parts.append(
+            (SCALES.sigma * SCALES[SLABS[len(unit.terms[0]) - 1]]) ** 2 * columns.T @ columns
+        )
+    sets = np.array(list(product([0.0, 1.0], repeat=len(space.units))))
+    K = np.tensordot(sets, parts, 1) + SCALES.sigma**2 * np.eye(N)
+    K += WIDE_SD**2 * rows.unpenalised.T @ rows.unpenalised
+    likelihood = -(np.linalg.solve(K, y) @ y + np.linalg.slogdet(K)[1]) / 2
+    return softmax(likelihood + list(map(space.log_prior, sets.tolist()))) @ sets
+
+
+def worst_inclusion_z(name, small_pool, sweeps=2_500):
+    sampler, space = case(name)
+    sampler = replace(sampler, prior=replace(sampler.prior, sampled=(), fixed=SCALES.values))
+    sampler = replace(sampler, warmup=0 if small_pool else 2 * config.WINDOW)
+    state = sampler.start(np.random.default_rng(0))
+    state = with_small_pool(sampler, state, space) if small_pool else state
+    trace = sampler.advance(state, sweeps)[1]
+    seen = np.array([space.of_terms(draw.included) for draw in trace.draws()]).T
+    ess, exact = Mixing.of(seen[:, None] * 1.0).ess, enumerated(name)
+    assert np.median(ess) > 150 and ((exact > 0.05) & (exact < 0.95)).sum() >= 3
+    return np.max(np.abs(seen.mean(1) - exact) / np.sqrt(exact * (1 - exact) / ess))
+
+
+@every_design
+def test_inclusion_probabilities_equal_an_enumeration_with_most_units_cold(name):
+    assert worst_inclusion_z(name, small_pool=True) < MAX_Z
+
+
+def test_they_do_with_the_tuning_of_warm_up():
+    assert worst_inclusion_z("triples", small_pool=False, sweeps=1_500) < MAX_Z
+
+
+def test_they_do_not_without_the_weight_of_a_cold_unit(monkeypatch):
+    monkeypatch.setattr(Pools, "chance", lambda _, units: np.ones(units.size))
+    assert worst_inclusion_z("plain", small_pool=True, sweeps=1_500) > MAX_Z
+
+
+class Joint:
+    """Draws from the prior, with y drawn given them, are draws from the posterior of that y. So no
+    statistic of them may change its mean in a few sweeps."""
+
+    def __init__(self, name, family, trials=1, background=False, random=False):
+        self.family, self.trials, self.rng = family, trials, np.random.default_rng(0)
+        X, options, self.space = example(name, self.rng, N)
+        self.levels = np.eye(5)[np.arange(N) % 5] if random else np.zeros((N, 0))
+        if random:
+            X, options = X.assign(g=np.arange(N) % 5), options | {"random": "g"}
+        options |= {"family": family} | ({"trials": trials} if trials > 1 else {})
+        y = distribution(family, np.full(N, 0.5), trials, 4.0).frozen.rvs(random_state=self.rng)
+        self.sampler = sampler = spike_sampler(X, y, background, **options)
+        self.start = with_small_pool(sampler, sampler.start(self.rng), self.space)
+        self.features, self.has_sigma = (
+            sampler.problem.rows.features[:],
+            family in ("gaussian", "student_t"),
+        )
+        self.shift = 0 if family == "gaussian" else sampler.outcome.shift
+
+    def from_prior(self):
+        rng, prior = self.rng, self.sampler.prior
+        floor, values = (
+            3 / prior.information**0.5,
+            {"sigma": abs(rng.normal()) if self.has_sigma else 1.0},
+        )
+        for name in SLABS:
+            values[name] = floor / rng.random()
+            while not self.has_sigma and rng.random() > np.exp(-((values[name] / 2) ** 2) / 2):
+                values[name] = floor / rng.random()
+        values["tau1"] = (0.1 / len(self.features)) ** 0.5 * abs(rng.standard_cauchy())
+        values |= {"rho": abs(rng.standard_cauchy()), "random_0": abs(rng.standard_t(3))}
+        scales = Globals(values={name: values[name] for name in self.start.scales.values})
+        is_in, sigma = self.space.sample(rng), values["sigma"]
+        terms = self.space.terms(is_in)
+        sds = [sigma * values[SLABS[len(term) - 1]] for term in terms]
+        if "tau1" in scales.values:
+            every = self.space.terms([True] * len(is_in))
+            sizes = values["tau1"], values["rho"] * values["tau1"] ** 2
+            terms, sds = terms + every, sds + [sigma * sizes[len(term) - 1] for term in every]
+        latent = rng.normal(0, sds) @ columns_of(self.features, terms)
+        latent += rng.normal(0, WIDE_SD, len(wide := self.sampler.problem.rows.unpenalised)) @ wide
+        latent += self.levels @ rng.normal(0, values["random_0"], self.levels.shape[1])
+        shape, scale = (2, 10) if self.family == "student_t" else (0.5, 2)
+        return is_in, scales, rng.gamma(shape, scale), latent
+
+    def tame(self):
+        """Choosing by y alone keeps the draws exact."""
+        while True:
+            draw = self.from_prior()
+            y = self.sample_y(*draw[1:]).astype(float)
+            at_bounds = (y == 0) | ((y == self.trials) & (self.family == "binomial"))
+            if at_bounds.mean() < 0.6 and np.abs(y).max() < 50:
+                return draw, y
+
+    def eta(self, latent):
+        return latent if self.has_sigma else (self.shift + latent).clip(-30, 20)
+
+    def sample_y(self, scales, parameter, latent):
+        eta, rng = self.eta(latent), self.rng
+        if self.has_sigma:
+            noise = (
+                rng.standard_t(parameter, N) if self.family == "student_t" else rng.normal(size=N)
+            )
+            return eta + scales.sigma * noise
+        if self.family == "binomial":
+            return rng.binomial(self.trials, 1 / (1 + np.exp(-eta)))
+        spread = rng.gamma(1 / parameter, parameter, N) if self.family != "poisson" else 1
+        return rng.poisson(np.exp(eta) * spread)
+
+    def statistics(self, y, is_in, scales, parameter, latent):
+        logs = np.log([*(scales[name] for name in sorted(scales.values)), parameter])
+        fitted = self.eta(latent) if self.has_sigma else np.exp(self.eta(latent))
+        misfit = np.log(np.mean((y - fitted) ** 2)) - 2 * np.log(scales.sigma)
+        matches = np.abs(
+            columns_of(self.features, [u.terms[0] for u in self.space.units]) @ (y - y.mean())
+        )
+        return [
+            *is_in,
+            is_in.sum(),
+            is_in @ matches / matches.sum(),
+            *logs,
+            *logs**2,
+            misfit,
+            *np.tanh(latent[:3]),
+        ]
+
+    def moved(self, y, is_in, scales, parameter, latent):
+        sampler, rng, units = self.sampler, self.rng, self.space.as_units(is_in)
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        state = replace(self.start, key=key, units=units, scales=scales)
+        if self.family == "gaussian":
+            problem = replace(sampler.problem, observed=GaussianData(y, np.ones(N)))
+            sampler = replace(sampler, scorer=sampler.scorer._replace(problem=problem))
+        else:
+            sampler = replace(sampler, outcome=replace(sampler.outcome, values=y))
+            state = self.with_working_data(sampler, state, y, parameter, latent)
+        end, trace = sampler.advance(state, 2)
+        if end.working is not None:
+            parameter, latent = end.working.parameter, end.working.latent
+        else:  # from the coefficients that the draw keeps
+            *_, last = trace.draws()
+            if last.coefficients.size:
+                wide = np.vstack([sampler.problem.rows.unpenalised, self.levels.T])
+                latent = last.coefficients @ wide + sampler.problem.rows.combine(
+                    last.included, last.effects
+                )
+            else:
+                normals = rng.normal(
+                    size=(1, sampler.marginal(end.scales, None).normals_needed(end.units))
+                )
+                latent = sampler.marginal(end.scales, None).latents(end.units, normals)[0, :N]
+        return self.space.of_terms(end.units), end.scales, parameter, latent
+
+    def with_working_data(self, sampler, state, y, parameter, latent):
+        working = replace(state.working, parameter=parameter, latent=latent)
+        if isinstance(sampler, AugmentedInclusionSampler):
+            observed = working_data.augmented(
+                self.rng, sampler.outcome, working, state.scales.sigma
+            )
+            return replace(state, working=replace(working, observed=observed))
+        assert isinstance(sampler, CorrectedInclusionSampler)
+        # Any function of y will do, and a rough one makes the correction matter.
+        failures = self.trials - y + 0.5 if self.family == "binomial" else 1
+        extra = {"binomial": 1 / failures, "poisson": 0, "negative_binomial": 0.5}[self.family]
+        response = np.log((y + 0.5) / failures) - self.shift
+        working = replace(working, observed=GaussianData(response, 1 / (1 / (y + 0.5) + extra)))
+        # Normal numbers, given that they lead to these latent values.
+        marginal = sampler.marginal(state.scales, working)
+        size = marginal.normals_needed(state.units)
+        ends = marginal.latents(state.units, np.eye(size + 1, size))[:, :N]
+        slopes, free = ends[:-1] - ends[-1], self.rng.normal(size=size)
+        normals = free + (latent - ends[-1] - free @ slopes) @ np.linalg.pinv(slopes, rtol=1e-9)
+        return replace(state, working=working, normals=normals)
+
+    def worst_z(self, replicates=400):
+        changes, count = [], len(self.space.units)
+        for _ in range(replicates):
+            draw, y = self.tame()
+            after = self.statistics(y, *self.moved(y, *draw))
+            changes.append(np.array(after, float) - self.statistics(y, *draw))
+        assert np.array(changes)[:, :count].any(1).mean() > 0.2, "too few moves to tell"
+        return np.abs(mean_z(np.array(changes))).max()
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "options"),
+    [
+        ("summed", "gaussian", {"random": True}),
+        ("plain", "gaussian", {"background": True}),
+        ("triples", "student_t", {}),
+        ("plain", "binomial", {"trials": 3, "background": True}),
+        ("plain", "binomial", {"trials": 20}),
+        ("plain", "poisson", {"random": True}),
+        ("summed", "negative_binomial", {}),
+    ],
+)
+def test_a_sweep_is_invariant(name, family, options):
+    assert Joint(name, family, **options).worst_z() < MAX_Z
+
+
+def test_the_check_fails_without_the_correction(monkeypatch):
+    monkeypatch.setattr(working_data, "log_weights", lambda _, __, each: np.zeros(len(each)))
+    assert Joint("plain", "poisson").worst_z(200) > MAX_Z
