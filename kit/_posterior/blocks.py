@@ -20,7 +20,6 @@ from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
 from kit._model.variables import Variables
 from kit._posterior.chi_square import weighted_tail
-from kit._posterior.inclusion import Inclusion
 from kit._posterior.stream import Stream, at_rows
 from kit._solvers.base import Conditioner, GaussianFunctional, Joint
 from kit._util.arrays import chunks
@@ -55,9 +54,9 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
         return []
     stream, variables = stream.gaussian, stream.variables
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
-    spreads = [_column_covariance(stream.problem.rows, terms) for terms in blocks]
+    spreads = [column_covariance(stream.problem.rows, terms) for terms in blocks]
     noises = _noise_ratios(stream, blocks)
-    curved = [_is_curved(variables, each) for each in blocks]
+    curved = [is_curved(variables, each) for each in blocks]
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
 
@@ -99,46 +98,7 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
     return tests
 
 
-def inclusion_tests(stream: Stream, inclusion: Inclusion, blocks: list[Terms]) -> list[BlockTest]:
-    """Under a point mass, `p_false` is the probability that none of a block's terms is in."""
-    if not blocks:
-        return []
-    variables = stream.variables
-    stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
-    # The first is the product of the leads, which the checks of assumptions go by.
-    seen = [
-        each.take((inclusion.probability(each) > 0) | (np.arange(each.size) == 0))
-        for each in blocks
-    ]
-    every = Terms.join(*seen)
-    draws = stream.mixture(lambda each: each.terms(every), BLOCK_DRAWS).means.reshape(
-        every.size, -1
-    )
-    tests = []
-    for terms, own in zip(
-        seen, np.split(draws, np.cumsum([each.size for each in seen])[:-1]), strict=True
-    ):
-        is_in, bent = (
-            inclusion.any_of(terms),
-            inclusion.any_of(terms.take(_is_curved(variables, terms))),
-        )
-        is_kept = own.any(1) | (np.arange(terms.size) == 0)
-        terms, own = terms.take(is_kept), own[is_kept]
-        spread = _column_covariance(stream.problem.rows, terms)
-        tests.append(
-            BlockTest(
-                terms=terms,
-                chain_p_false=1 - is_in.mean(1),
-                is_curved=bool(bent.sum() > is_in.sum() / 2),
-                mean=own.mean(1),
-                direction=spread @ own.mean(1),
-                variance=float(np.vdot(own, spread @ own) / own.shape[1]),
-            )
-        )
-    return tests
-
-
-def _is_curved(variables: Variables, terms: Terms) -> Bool[np.ndarray, " t"]:
+def is_curved(variables: Variables, terms: Terms) -> Bool[np.ndarray, " t"]:
     """Beside main effects, a product is a square, of one feature or of two that stand in for it."""
     return ~variables.is_straight(terms) | (~terms.is_main & terms.is_main.any())
 
@@ -181,7 +141,7 @@ def _noise_ratios(stream: Stream, blocks: list[Terms]) -> list[Float[np.ndarray,
     return [each @ (precision * ratios) / (each @ precision).clip(min=1e-300) for each in squares]
 
 
-def _column_covariance(rows: DesignMatrix, terms: Terms) -> Float[np.ndarray, "t t"]:
+def column_covariance(rows: DesignMatrix, terms: Terms) -> Float[np.ndarray, "t t"]:
     columns = rows.columns(terms)
     mean, products = columns.mean(1, keepdims=True), np.zeros((terms.size, terms.size))
     for chunk in chunks(rows.size, terms.size):

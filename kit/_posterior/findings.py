@@ -8,10 +8,11 @@ from jaxtyping import Bool, Float
 from scipy.sparse import block_diag, csr_array
 
 from kit._model.terms import Terms
-from kit._posterior.blocks import BlockTest, block_tests, inclusion_tests
+from kit._posterior.blocks import BlockTest, block_tests
 from kit._posterior.candidates import Finding
 from kit._posterior.effects import Effects
 from kit._posterior.false_discovery import FDR, cutoff
+from kit._posterior.included_blocks import included_block_tests
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import GroupTerm
 
@@ -61,7 +62,7 @@ class Findings:
         )
         blocks = [self._terms(at) for at in new]
         if inclusion is not None and self.stream.has_point_mass:
-            tests = inclusion_tests(self.stream, inclusion, blocks)
+            tests = included_block_tests(self.stream, inclusion, blocks)
         else:
             tests = block_tests(
                 self.stream, [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks]

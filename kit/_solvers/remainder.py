@@ -147,7 +147,8 @@ class DenseRemainder:
             sums = updated(kernel, kernel.empty(), 0 * ones, ones)
             matrices += kernel.parts(sums, Globals.of(q=0.0))
             matrices += [sums.squares] * structure.has_squares
-        return cls(np.array([np.broadcast_to(each, (rows.size,) * 2) for each in matrices]))
+        shape = rows.size, rows.size
+        return cls(np.array([np.broadcast_to(each, shape) for each in matrices or [0.0]]))
 
     @cached_property
     def _roots(self) -> list[Float[np.ndarray, "n rank"]]:

@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
+from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
-from kit._mcmc.working_data import augmented
 from kit._mcmc.surrogate import Surrogates, surrogate
+from kit._mcmc.working_data import augmented
 from kit._model.families.binomial import Binomial
 from kit._model.problem import GaussianData
 from kit._setup import build_sampler

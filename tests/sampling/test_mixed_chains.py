@@ -14,8 +14,8 @@ import kit
 from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
-from kit._mcmc.working_data import augmented
 from kit._mcmc.surrogate import Surrogates, surrogate
+from kit._mcmc.working_data import augmented
 from kit._methods import Settings
 from kit._model.families.binomial import Binomial
 from kit._model.parameters import random_names

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.heredity import heredity_pool
 from kit._mcmc.inclusion.joint_moves import flip, flip_wide, replace_variable
 from kit._mcmc.inclusion.marginal import Marginal
 from kit._mcmc.inclusion.pool import Pool, Pools
-from kit._mcmc.inclusion.heredity import heredity_pool
 from kit._mcmc.inclusion.scale_moves import draw_slabs, walk
 from kit._mcmc.inclusion.slots import Slots
 from kit._mcmc.inclusion.tuning import InclusionTuning, Window

@@ -22,7 +22,6 @@ from kit._model.problem import GaussianData
 from kit._model.terms import Terms
 from kit._solvers.base import Draw
 from kit._solvers.latent import LatentState
-from kit._solvers.remainder import DenseRemainder
 
 
 @dataclass(frozen=True, kw_only=True)
