@@ -1,8 +1,8 @@
-"""How often is a selection false, and how much is found, beside other methods? Needs uv.
+"""How often is a selection false, and how much is found, beside other methods?
 
 Each data set has 200 rows, unit noise, five main effects and two pairs, all of one size. Every
 method sees the same data sets. `--methods` takes any of horseshoe, spike_and_slab, lassos, forward
-and millipede, and each has files of its own.
+and susie, and each has files of its own. The lassos need uv, and SuSiE needs `Rscript` with susieR.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import kit
 
 N, HELD_OUT = 200, 500
 FDR = 0.05
+DRAWS = 600  # of the one chain under spike and slab
 MAX_EXPLICIT_FEATURES = 100  # for the peer that needs a column for every pair
 MAINS = [(0,), (10,), (20,), (30,), (40,)]  # far enough apart to correlate little
 # By how many of a pair's features have a main effect: both, one or none.
@@ -69,7 +70,9 @@ def of_horseshoe(data: Data, rng: np.random.Generator, quick: bool) -> dict[str,
 
 
 def of_spike_and_slab(data: Data, rng: np.random.Generator, quick: bool) -> dict[str, Choice]:
-    fitted = fit(data.X, data.y, rng, prior=kit.SpikeAndSlab(), draws=10 if quick else None)
+    fitted = fit(
+        data.X, data.y, rng, prior=kit.SpikeAndSlab(), chains=1, draws=10 if quick else DRAWS
+    )
     return {"spike and slab, fdr": choices.of_kit(fitted, data.new, fdr=FDR)}
 
 
@@ -78,7 +81,7 @@ METHODS: dict[str, Callable[[Data, np.random.Generator, bool], dict[str, Choice]
     "spike_and_slab": of_spike_and_slab,
     "lassos": lambda data, rng, quick: choices.of_lassos(*data),
     "forward": lambda data, rng, quick: {"forward selection": choices.of_forward_selection(*data)},
-    "millipede": lambda data, rng, quick: choices.of_millipede(*data, FDR, quick),
+    "susie": lambda data, rng, quick: {"SuSiE, fdr": choices.of_susie(*data, FDR)},
 }
 
 
@@ -116,6 +119,6 @@ if __name__ == "__main__":
         replicates = {
             name: partial(compare, methods, setting)
             for name, setting in SETTINGS.items()
-            if methods != "millipede" or setting.d <= MAX_EXPLICIT_FEATURES
+            if methods != "susie" or setting.d <= MAX_EXPLICIT_FEATURES
         }
         run_study(__doc__, f"selection_{methods}", replicates, 20, with_pools, others)

@@ -15,7 +15,7 @@ MAX_ERROR = 0.025  # of an inclusion probability: that of 400 effective draws at
 LIKELY = 0.5  # a finding is judged if any one chain includes it this often
 NEAR_CAP, AT_CAP_SHARE = 0.9, 0.05  # of the cap, in this share of the draws
 # With fewer rows a term, the terms can fit the noise; then σ shrinks and more terms come in.
-ROWS_PER_TERM, FEW_TERMS = 8, 16
+ROWS_PER_TERM, FEW_TERMS = 8, 16  # a few terms may have half as many rows each
 
 
 class Agreement(NamedTuple):
@@ -51,7 +51,9 @@ def runaway_caveats(stream: Stream, selected: list[GroupTerm]) -> list[Caveat]:
     counts = stream.unit_counts()
     is_at_cap = np.mean(counts >= NEAR_CAP * prior.most) >= AT_CAP_SHARE
     count = counts.mean(1).max()  # one chain may run away alone
-    if not is_at_cap and count < max(rows / ROWS_PER_TERM, FEW_TERMS):
+    if not is_at_cap and count < max(
+        rows / ROWS_PER_TERM, min(FEW_TERMS, 2 * rows / ROWS_PER_TERM)
+    ):
         return []
     facts = {"count": count, "rows": rows, "cap": prior.most if is_at_cap else None}
     facts["has_background"] = prior.has_background

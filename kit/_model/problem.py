@@ -71,13 +71,6 @@ class DesignMatrix:
             total += coefficients[chunk] @ self.columns(terms.take(chunk))
         return total
 
-    def project(self, terms: Terms, vector: Float[np.ndarray, " n"]) -> Float[np.ndarray, " t"]:
-        """Each term's inner product with the vector."""
-        parts = (
-            self.columns(terms.take(chunk)) @ vector for chunk in chunks(terms.size, self.size)
-        )
-        return np.concatenate([np.zeros(0), *parts])
-
 
 class GaussianData(NamedTuple):
     """What the Gaussian likelihood sees: row r has noise variance σ² / precision[r]."""

@@ -55,7 +55,7 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
     stream, variables = stream.gaussian, stream.variables
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
     spreads = [column_covariance(stream.problem.rows, terms) for terms in blocks]
-    noises = _noise_ratios(stream, blocks)
+    noises = noise_ratios(stream, blocks)
     curved = [is_curved(variables, each) for each in blocks]
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
@@ -70,7 +70,7 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
                 prior = draw.variances(blocks[at])
             variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
             whole, bent = (
-                _tail(joint, prior, noises[at], part) for part in (prior >= 0, curved[at])
+                tail(joint, prior, noises[at], part) for part in (prior >= 0, curved[at])
             )
             return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean)
 
@@ -103,7 +103,7 @@ def is_curved(variables: Variables, terms: Terms) -> Bool[np.ndarray, " t"]:
     return ~variables.is_straight(terms) | (~terms.is_main & terms.is_main.any())
 
 
-def _tail(
+def tail(
     joint: Joint,
     prior: Float[np.ndarray, " t"],
     noise: Float[np.ndarray, " t"],
@@ -126,7 +126,7 @@ def _tail(
     return float(chdtrc(1, min(freedom.sum(), 1) * square)), float(statistic)
 
 
-def _noise_ratios(stream: Stream, blocks: list[Terms]) -> list[Float[np.ndarray, " t"]]:
+def noise_ratios(stream: Stream, blocks: list[Terms]) -> list[Float[np.ndarray, " t"]]:
     """For each term, the noise's variance in the rows that inform it, over the model's.
 
     Many faint terms together test for spare variance, which uneven noise or overdispersed counts

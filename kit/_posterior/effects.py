@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kit._model.terms import Terms
-from kit._posterior.false_discovery import cutoff
+from kit._posterior.false_discovery import Cutoff
 from kit._posterior.inclusion import Inclusion
 from kit._posterior.mixture import Mixture
 from kit._posterior.shortlist import shortlist
@@ -27,11 +27,19 @@ class Summary(NamedTuple):
     upper: Float[np.ndarray, " t"]
     lfsr: Float[np.ndarray, " t"]
     p_false: Float[np.ndarray, " t"]
+    p_zero: Float[np.ndarray, " t"]
 
     @classmethod
     def of(cls, mixture: Mixture, level: float) -> "Summary":
         rates = mixture.false_rates()
-        return cls(mixture.mean, mixture.sd, *mixture.interval(level), rates.lfsr, rates.p_false)
+        return cls(
+            mixture.mean,
+            mixture.sd,
+            *mixture.interval(level),
+            rates.lfsr,
+            rates.p_false,
+            rates.p_zero,
+        )
 
 
 def by_evidence(mean: np.ndarray, sd: np.ndarray, lfsr: np.ndarray) -> np.ndarray:
@@ -47,7 +55,7 @@ class Effects:
         self.stream, self.terms = stream, shortlist(stream, self.inclusion)
         self.mixture = stream.mixture(partial(_ask, self.terms))
         self.sigma = stream.scales(TABLE_DRAWS).sigma
-        self.lfsr, self.chain_lfsr, self.p_false, _ = self.mixture.false_rates()
+        self.lfsr, self.chain_lfsr, self.p_false, _, self.p_zero = self.mixture.false_rates()
         self.is_shrunk = self.terms.first < len(stream.problem.rows.features)
         self.is_listed = self.is_shrunk & stream.variables.is_straight(self.terms)  # in the tables
 
@@ -98,11 +106,11 @@ class Effects:
         is_free, is_main = np.median(totals, axis=0) > 0.5, terms.is_main[at]
         return int((is_free & is_main).sum()), int((is_free & ~is_main).sum())
 
-    def fdr_cutoffs(self, fdr: float) -> tuple[float, float]:
-        """Of `p_false`: for the tables' main effects, and for their products."""
-        p_false, is_main = self.p_false[self.is_listed], self.terms.is_main[self.is_listed]
-        mains, products = self.unshrunk_count(by_variable=False)
-        return cutoff(p_false[is_main], fdr, mains), cutoff(p_false[~is_main], fdr, products)
+    def fdr_cutoff(self, fdr: float, of_products: bool) -> Cutoff:
+        """For the tables' main effects, or for their products."""
+        own = self.is_listed & (self.terms.is_main != of_products)
+        unshrunk = self.unshrunk_count(by_variable=False)[of_products]
+        return Cutoff.of(self.p_false[own], self.p_zero[own], fdr, unshrunk)
 
     def best_products(self, is_selected: Bool[np.ndarray, " t"], min_rows: int) -> Terms:
         order = by_evidence(self.mixture.mean, self.mixture.sd, self.lfsr)

@@ -11,7 +11,7 @@ from kit._model.terms import Terms
 from kit._posterior.blocks import BlockTest, block_tests
 from kit._posterior.candidates import Finding
 from kit._posterior.effects import Effects
-from kit._posterior.false_discovery import FDR, cutoff
+from kit._posterior.false_discovery import FDR, in_two_lists
 from kit._posterior.included_blocks import included_block_tests
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import GroupTerm
@@ -40,20 +40,18 @@ class Findings:
 
         numbers, blocks = np.flatnonzero(self.is_number), np.flatnonzero(~self.is_number)
         self._numbers = mixture_of([listed[at] for at in numbers])
-        self.p_false = np.empty(len(listed))
+        self.p_false, self.p_zero = np.zeros((2, len(listed)))
         self.chain_p_false = np.empty((len(listed), len(self.stream.traces)))
         rates = self._numbers.false_rates()
         self.p_false[numbers], self.chain_p_false[numbers] = rates.p_false, rates.chain_p_false
+        self.p_zero[numbers] = rates.p_zero
+        if self.stream.has_point_mass:
+            self.p_zero[blocks] = 1 - self.is_included[blocks].mean((1, 2))
         for at, test in zip(blocks, self.tests(blocks), strict=True):
             self.p_false[at], self.chain_p_false[at] = test.chain_p_false.mean(), test.chain_p_false
 
     def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
-        """Features and products are two lists, so sure features cannot pay for a doubtful pair."""
-        mains, pairs = (
-            cutoff(self.p_false[self.is_pair == is_pair], fdr, count)
-            for is_pair, count in enumerate(self._unshrunk)
-        )
-        return self.p_false <= np.where(self.is_pair, pairs, mains)
+        return in_two_lists(self.p_false, self.p_zero, self.is_pair, fdr, self._unshrunk)
 
     def tests(self, index: np.ndarray) -> list[BlockTest]:
         new, inclusion = (
@@ -62,7 +60,7 @@ class Findings:
         )
         blocks = [self._terms(at) for at in new]
         if inclusion is not None and self.stream.has_point_mass:
-            tests = included_block_tests(self.stream, inclusion, blocks)
+            tests = included_block_tests(self.stream, inclusion, blocks, ~self.is_number[new])
         else:
             tests = block_tests(
                 self.stream, [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks]

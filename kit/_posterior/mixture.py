@@ -20,6 +20,7 @@ class FalseRates(NamedTuple):
     chain_lfsr: Float[np.ndarray, "t chain"]
     p_false: Float[np.ndarray, " t"]  # 1 − |P(β > 0) − P(β < 0)|
     chain_p_false: Float[np.ndarray, "t chain"]
+    p_zero: Float[np.ndarray, " t"]
 
 
 class Mixture(NamedTuple):
@@ -51,7 +52,9 @@ class Mixture(NamedTuple):
     def false_rates(self) -> "FalseRates":
         below, above, zero = self._sides()
         lfsr, chain_lfsr = np.minimum(below.mean(1), above.mean(1)), np.minimum(below, above)
-        return FalseRates(lfsr, chain_lfsr, 2 * lfsr - zero.mean(1), 2 * chain_lfsr - zero)
+        return FalseRates(
+            lfsr, chain_lfsr, 2 * lfsr - zero.mean(1), 2 * chain_lfsr - zero, zero.mean(1)
+        )
 
     def false_sign_rates(self) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, "t chain"]]:
         rates = self.false_rates()
@@ -67,7 +70,8 @@ class Mixture(NamedTuple):
         # Both tails from the smaller one, so that 1e-40 is not rounded to 1 − 1.
         small = ndtr(-np.abs(z))
         below, above = (np.where(side, small, 1 - small).mean(2) for side in (z > 0, z <= 0))
-        return np.array([below, above, 0 * below])
+        zero = ((self.means == 0) & (self.variances == 0)).mean(2)  # so far, half on each side
+        return np.array([below + zero / 2, above + zero / 2, zero])
 
     def draws(self) -> Float[np.ndarray, "t chain draw"]:
         """One value a component: right for each quantity alone, and the same on every call."""
@@ -96,6 +100,7 @@ def _lower_quantile(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarr
 
 
 def _root_of_cdf(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
+    has_zero = ((means == 0) & (sds == 0)).any(1)  # a point mass, as a triple has over a background
     # Scale mixtures span orders of magnitude. On these two axes the CDF is nearly a line.
     center, scale = means.mean(1), np.median(sds, axis=1) + 1e-9 * sds.max(1) + _TINY
     means, sds = (means - center[:, None]) / scale[:, None], sds / scale[:, None] + 1e-12
@@ -108,4 +113,5 @@ def _root_of_cdf(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
     own = np.arcsinh(means + ndtri(tail) * sds)
     bracket, rows = (own.min(1) - 1e-6, own.max(1) + 1e-6), np.arange(len(means))
     root = find_root(excess, bracket, args=(rows,), tolerances={"fatol": 1e-7, "xatol": 1e-9})
-    return center + scale * np.sinh(root.x)
+    quantile = center + scale * np.sinh(root.x)
+    return np.where(has_zero & (np.abs(quantile) < 1e-9 * scale), 0.0, quantile)

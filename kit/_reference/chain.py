@@ -54,7 +54,9 @@ class ExplicitSampler(NamedTuple):
     warmup: int
     outcome: Outcome | None = None
 
-    gains_from_threads = True
+    @property
+    def gains_from_threads(self) -> bool:
+        return True
 
     def start(self, rng: np.random.Generator) -> ExplicitState:
         arguments, key = self._arguments(), rng.integers(2**32, size=2, dtype=np.uint32)

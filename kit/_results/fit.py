@@ -132,9 +132,7 @@ class Fit:
     ) -> pd.DataFrame:
         """Every feature, strongest evidence first, or the named `features` in their order."""
         _check_selection(max_lfsr, level, fdr)
-        rule = tables.Rule(max_lfsr)
-        if fdr is not None:
-            rule = tables.Rule(self._posterior.effects.fdr_cutoffs(fdr)[0], is_by_fdr=True)
+        rule = tables.Rule.of_terms(self._posterior.effects, max_lfsr, fdr, of_products=False)
         if features is None:
             terms = self._lines(Terms.mains(self._namer.structure.main_features))
         else:
@@ -157,9 +155,8 @@ class Fit:
         """
         _check_selection(max_lfsr, level, fdr)
         check_count("min_rows", min_rows, least=0)
-        effects, rule = self._posterior.effects, tables.Rule(max_lfsr)
-        if fdr is not None:
-            rule = tables.Rule(effects.fdr_cutoffs(fdr)[1], is_by_fdr=True)
+        effects = self._posterior.effects
+        rule = tables.Rule.of_terms(effects, max_lfsr, fdr, of_products=True)
         if pairs is None:
             terms = effects.best_products(rule.selects(effects), min_rows)
         else:
@@ -185,10 +182,9 @@ class Fit:
         _check_selection(max_lfsr, level, fdr)
         tables.check_share("min_correlation", min_correlation, closed=True)
         pooled, mixture = self._posterior.groups(min_correlation, MAX_LFSR if fdr else max_lfsr)
-        summary, rule = Summary.of(mixture, level), tables.Rule(max_lfsr)
-        if fdr is not None:
-            rule = tables.fdr_rule(self._posterior.effects, pooled, summary.p_false, fdr)
-        return tables.group_table(self._namer, self._posterior.effects, pooled, summary, rule)
+        effects, summary = self._posterior.effects, Summary.of(mixture, level)
+        rule = tables.Rule.of_groups(effects, max_lfsr, fdr, pooled)
+        return tables.group_table(self._namer, effects, pooled, summary, rule)
 
     def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
         """The covariates' main effects, which are never shrunk, in the order of the columns."""

@@ -1,5 +1,6 @@
 """Summaries as frames, in the user's names and units."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from kit._errors import InputError
 from kit._model.parameters import random_names
 from kit._model.terms import Terms
 from kit._posterior.effects import Effects, Summary, by_evidence
-from kit._posterior.false_discovery import cutoff
+from kit._posterior.false_discovery import in_two_lists
 from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
 from kit._posterior.posterior import Posterior
 from kit._results.naming import TermNames
@@ -27,14 +28,28 @@ def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False)
 
 
 class Rule(NamedTuple):
-    """The largest `lfsr` that is selected, or else the largest `p_false`: one for all, or one for
-    each row."""
+    """Which rows are selected."""
 
-    limit: float | np.ndarray
-    is_by_fdr: bool = False
+    selects: Callable[[Summary | Effects], np.ndarray]
+    is_by_fdr: bool
 
-    def selects(self, rates: Summary | Effects) -> np.ndarray:
-        return (rates.p_false if self.is_by_fdr else rates.lfsr) <= self.limit
+    @classmethod
+    def of_terms(
+        cls, effects: Effects, max_lfsr: float, fdr: float | None, of_products: bool
+    ) -> "Rule":
+        if fdr is None:
+            return cls(lambda rates: rates.lfsr <= max_lfsr, is_by_fdr=False)
+        cutoff = effects.fdr_cutoff(fdr, of_products)
+        return cls(lambda rates: cutoff.selects(rates.p_false, rates.p_zero), is_by_fdr=True)
+
+    @classmethod
+    def of_groups(
+        cls, effects: Effects, max_lfsr: float, fdr: float | None, pooled: list[GroupTerm]
+    ) -> "Rule":
+        if fdr is None:
+            return cls.of_terms(effects, max_lfsr, None, False)
+        lists = ~leads(pooled).is_main, fdr, effects.unshrunk_count(by_variable=False)
+        return cls(lambda rates: in_two_lists(rates.p_false, rates.p_zero, *lists), is_by_fdr=True)
 
 
 def effect_table(
@@ -85,14 +100,6 @@ def group_table(
         terms = (contrast_matrix(namer.problem, [each])[0] for each in pooled)
         p_included = np.array([inclusion.any_of(each).mean() for each in terms])
     return effect_table(namer, leads(pooled), labels, summary, rule, True, p_included)
-
-
-def fdr_rule(effects: Effects, pooled: list[GroupTerm], p_false: np.ndarray, fdr: float) -> Rule:
-    """For groups, as one list of main effects and one of products."""
-    is_main = np.array([not each.second for each in pooled], bool)
-    counts = zip((is_main, ~is_main), effects.unshrunk_count(by_variable=False), strict=True)
-    mains, products = (cutoff(p_false[part], fdr, count) for part, count in counts)
-    return Rule(np.where(is_main, mains, products), is_by_fdr=True)
 
 
 def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -> pd.DataFrame:

@@ -6,6 +6,7 @@ sort finds all the pairs for which that holds, and a round is repeated with othe
 xyz algorithm of Thanei, Meinshausen and Shah (2018), with each column's signs in one 64-bit word.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -153,8 +154,9 @@ class _Search:
         products, agree = one * other / sizes[:, None], (one > 0) == (other > 0)
         planted = (products - products.mean(1, keepdims=True)) * problem.observed.precision
         planted /= np.linalg.norm(planted, axis=1, keepdims=True).clip(min=1e-300)
-        noise = rng.permutation(self.residual) / np.linalg.norm(self.residual)
-        for share in SHARES:
+        noise = rng.choice(self.residual, planted.shape) / np.linalg.norm(self.residual)
+
+        def is_enough(share: float) -> bool:
             residual = share**0.5 * planted + (1 - share) ** 0.5 * noise
             rows = np.argsort(-np.abs(residual), axis=1)[:, :SCORE_ROWS]
             weights, values, signs = (
@@ -163,9 +165,9 @@ class _Search:
             scores = np.abs((weights * values).sum(1)) / np.linalg.norm(weights, axis=1)
             agreeing = (signs == (weights >= 0))[:, : self.rows].sum(1)
             chance = comb(agreeing, self.bits) / comb(self.rows, self.bits)
-            if np.mean((1 - (1 - chance) ** rounds) * (scores > cut)) >= POWER:
-                return float(share)
-        return 1.0
+            return np.mean((1 - (1 - chance) ** rounds) * (scores > cut)) >= POWER
+
+        return float(np.append(SHARES, 1.0)[bisect_left(SHARES, True, key=is_enough)])
 
 
 def _random_pairs(scorer: Scorer, rng: np.random.Generator) -> Int[np.ndarray, "2 p"]:

@@ -148,7 +148,7 @@ class DenseRemainder:
             matrices += kernel.parts(sums, Globals.of(q=0.0))
             matrices += [sums.squares] * structure.has_squares
         shape = rows.size, rows.size
-        return cls(np.array([np.broadcast_to(each, shape) for each in matrices or [0.0]]))
+        return cls(np.array([np.broadcast_to(each, shape) for each in matrices or [np.zeros(1)]]))
 
     @cached_property
     def _roots(self) -> list[Float[np.ndarray, "n rank"]]:

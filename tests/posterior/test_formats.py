@@ -27,8 +27,9 @@ X, Y = cases.narrow_data()
 every_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 
 
-def tau1(fit):
-    return fit.to_datatree([])["posterior"]["tau1"].to_numpy()
+def a_scale(fit):
+    scales = fit.to_datatree([])["posterior"]
+    return scales["tau1" if "tau1" in scales else "slab_main_effects"].to_numpy()
 
 
 def test_every_version_has_a_file():
@@ -59,13 +60,14 @@ def test_a_saved_file_can_be_extended(path):
     fit = kit.load(path)
     longer = fit.extend(5)
     assert (
-        np.array_equal(tau1(longer)[:, :-5], tau1(fit))
-        and np.ptp(tau1(longer)[:, -5:], axis=1).all()
+        np.array_equal(a_scale(longer)[:, :-5], a_scale(fit))
+        and np.ptp(a_scale(longer)[:, -5:], axis=1).all()
     )
     # Draws are stored as changes, which must bridge the new warm-up.
     for trace, state in zip(longer._stream.traces, longer._record.run.states, strict=True):
         *_, last = trace.draws()
-        np.testing.assert_array_equal(last.local, state.position.local)
+        if last.included is None:
+            np.testing.assert_array_equal(last.local, state.position.local)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,7 @@ def test_a_chain_with_stale_tuning_warms_up_again_and_keeps_its_posterior(tmp_pa
     ]
     error = np.sqrt(sum(table["sd"] ** 2 / table["ess"] for table in tables))
     assert (abs(tables[0]["mean"] - tables[1]["mean"]) < MAX_Z * error).all()
-    assert not np.isin(tau1(retuned)[:, -300:], tau1(continued)).any()
+    assert not np.isin(a_scale(retuned)[:, -300:], a_scale(continued)).any()
 
 
 def test_the_permanent_part_names_no_class():
@@ -133,10 +135,10 @@ def test_large_data_are_written_once_and_a_killed_run_still_resumes(tmp_path, mo
         patch.setattr(files, "write_chains", watched)
         whole = cases.quick(X, Y, checkpoint=path, **options)
     assert len(wholes) == 9 and len(set(wholes)) == 1 and set(tmp_path.iterdir()) == {path, killed}
-    assert np.array_equal(tau1(kit.load(killed / "run.nc")), tau1(whole)[:, :3])
+    assert np.array_equal(a_scale(kit.load(killed / "run.nc")), a_scale(whole)[:, :3])
     with pytest.raises(kit.InputError, match=r"Open '.*run\.nc' instead"):
         kit.load(killed / "run.nc.chains")
     assert np.array_equal(
-        tau1(cases.quick(X, Y, checkpoint=killed / "run.nc", **options)), tau1(whole)
+        a_scale(cases.quick(X, Y, checkpoint=killed / "run.nc", **options)), a_scale(whole)
     )
     assert list(killed.iterdir()) == [killed / "run.nc"]

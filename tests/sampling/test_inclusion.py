@@ -13,6 +13,7 @@ from kit._diagnostics.mixing import Mixing
 from kit._mcmc import working_data
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
+from kit._mcmc.inclusion.heredity import heredity_pool
 from kit._mcmc.inclusion.odds import PriorOdds
 from kit._mcmc.inclusion.pool import PoolChances, Pools
 from kit._model.parameters import Globals
@@ -37,14 +38,7 @@ def with_small_pool(sampler, state, space):
     """Most units are cold, and every move has something to do."""
     prior, every = sampler.inclusion, space.as_units([True] * len(space.units))
     keys = np.sort(prior.keys(every))
-    is_pair = (every.order == 2) & (every.first != every.second)
-    chances = PoolChances(
-        listed=keys[:2],
-        chance=np.array([0.9, 0.3]),
-        hubs=np.array([0]),
-        hub_pairs=prior.keys(every.take(is_pair))[: int(prior.order == 3)],
-        cold=1.0,
-    )
+    chances = PoolChances(listed=keys[:2], chance=np.array([0.9, 0.3]), cold=0.7)
     are_alike = prior.variable[1] == 1
     tuning = replace(
         state.tuning,
@@ -118,6 +112,21 @@ def enumerated(name):
     K += WIDE_SD**2 * rows.unpenalised.T @ rows.unpenalised
     likelihood = -(np.linalg.solve(K, y) @ y + np.linalg.slogdet(K)[1]) / 2
     return softmax(likelihood + list(map(space.log_prior, sets.tolist()))) @ sets
+
+
+@every_design
+def test_a_unit_is_in_a_pool_of_heredity_as_often_as_its_chance_says(name, monkeypatch):
+    monkeypatch.setattr(config, "FAVOURED_IN_POOL", 0.5)
+    (sampler, space), rng = case(name), np.random.default_rng(0)
+    is_in = np.arange(len(space.units)) % 3 == 0
+    for order in range(1, sampler.inclusion.order + 1):
+        weights = np.zeros((400, len(is_in)))
+        for row in weights:
+            pool = heredity_pool(rng, sampler.inclusion, space.as_units(is_in), order, 2.0)
+            row[space.as_units(is_in | True).locate(pool.units)] = np.exp(pool.boost)
+        is_drawn = weights.any(0) & ~is_in
+        assert np.abs(mean_z(weights[:, is_drawn] - 1)).max(initial=0) < MAX_Z
+        assert all(len(space.units[at].finding) == order for at in np.flatnonzero(weights.any(0)))
 
 
 def worst_inclusion_z(name, small_pool, sweeps=2_500):

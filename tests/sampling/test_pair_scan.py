@@ -66,6 +66,7 @@ def test_over_budget_the_share_is_that_of_the_pairs_looked_at(monkeypatch, budge
     model = model.with_features(x)
     scorer, residual = Scorer.build(model.problem), x[17] * x[20] + rng.normal(size=2000)
     monkeypatch.setattr(pair_scan, "SCAN_BUDGET", budget * 2000 * total)
+    monkeypatch.setattr(pair_scan, "ROUNDS", 0)
     scan = pair_scan.scan_pairs(scorer, residual, count=D)
 
     # Each scanned feature lists one pair, and was tried with every other feature.

@@ -201,7 +201,9 @@ class InclusionSampler:
 
         def by_heredity(point: Point) -> Point:
             order = 1 + state.sweeps % inclusion.order
-            pool = heredity_pool(rng, inclusion, point.units, order)
+            pool = heredity_pool(
+                rng, inclusion, point.units, order, config.CHILDREN_FACTOR * tuning.chances.cold
+            )
             return within(pool, tuning.slots // 3, point)
 
         def couple(point: Point) -> Point:

@@ -10,8 +10,13 @@ MOST_FACTOR, LEAST_CHANCE = 50.0, 1e-3
 LISTED_IN_POOL, LEAST_LISTED_PER_UNIT = 240, 4  # on average, at most
 WIDE_IN_POOL = 24  # units of several terms, each of which is tried on its own
 POOL_VALUES, LEAST_POOL_SHARE = 2**21, 0.15  # with more rows, the pool shrinks to these values
+SCANNED_FLOOR, FIRST_RANKS = (
+    0.3,
+    50,
+)  # the scan's pair of rank r gains 0.3 / (50 + r) of probability
 FAVOURED_IN_POOL = 64  # in a pool of those that heredity favours
 COLD_IN_POOL = 32  # from each stratum of the unlisted units
+CHILDREN_FACTOR = 3  # times as many with one parent in, in a pool that heredity favours
 MOST_RATE = 4.0  # at which a unit is in 98% of the pools
 
 # What warm-up learns

@@ -1,8 +1,8 @@
 """Pools of the units that heredity favours at present, whatever warm-up has seen.
 
-A pair's odds rise a thousandfold when its second main effect comes in. In an ordinary pool it would
-then be rare, and once in would stick. These pools hold units of one order, and depend only on the
-findings of the other orders. A move within one leaves those as they are, and so is exact.
+A pair's odds rise a hundredfold or more with each of its main effects that comes in. In an ordinary
+pool it would then be rare, and once in would stick. These pools hold units of one order, and depend
+only on the findings of the other orders. A move within one leaves those as they are, and so is exact.
 """
 
 from itertools import combinations, product
@@ -11,33 +11,49 @@ import numpy as np
 from jaxtyping import Int
 
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.pool import Pool
+from kit._mcmc.inclusion.pool import Pool, Stratum, thinned
 from kit._model.inclusion import InclusionPrior
 from kit._model.terms import Terms
 
+Findings = set[tuple[int, ...]]
+
 
 def heredity_pool(
-    rng: np.random.Generator, prior: InclusionPrior, units: Terms, order: int
+    rng: np.random.Generator, prior: InclusionPrior, units: Terms, order: int, cold: float
 ) -> Pool:
-    keys = np.unique(prior.keys(prior.units(_favoured(prior, units, order))))
-    widths, own = prior.widths(prior.of_keys(keys)), prior.keys(units)
-    chance = np.minimum(config.FAVOURED_IN_POOL / max(len(keys), 1), 1) / widths**0.5
-    is_inside = np.isin(keys, own)
-    is_drawn = is_inside | (rng.random(len(keys)) < chance)
-    return Pool(prior.of_keys(keys), -np.log(chance), np.flatnonzero(is_inside)).part(is_drawn)
-
-
-def _favoured(prior: InclusionPrior, units: Terms, order: int) -> Int[np.ndarray, "t order"]:
-    """The columns of the parents of findings that are in, and of those with two parents in."""
+    """Each parent of a finding that is in, and each finding with two parents in, is likely to be in
+    it. Of those with one parent in, about `cold` are."""
     found = prior.findings(units)
-    favoured = {
-        own for each in found if len(each) == order + 1 for own in combinations(each, order)
-    }
     parents = {each for each in found if len(each) == order - 1}
-    if order == 2:
-        parents |= {(each,) for each in prior.covariates}
+    parents |= {(each,) for each in prior.covariates if order == 2}
+    favoured = {own for f in found if len(f) == order + 1 for own in combinations(f, order)}
     joined = ({*one, *other} for one, other in combinations(parents, 2))
     favoured |= {tuple(sorted(each)) for each in joined if len(each) == order}
-    columns = {each: prior.firsts_of(each) for finding in favoured for each in finding}
-    products = [own for each in favoured for own in product(*map(columns.__getitem__, each))]
-    return np.array(products, int).reshape(-1, order)
+    listed = np.unique(prior.keys(prior.units(_columns(prior, favoured, order))))
+    share = min(config.FAVOURED_IN_POOL / max(len(listed), 1), 1)
+    stratum = Stratum(_columns(prior, parents, order - 1), [prior.firsts], cold)
+
+    children = prior.units(stratum.draw(rng, prior.order))
+    is_drawn = rng.random(len(listed)) * prior.widths(prior.of_keys(listed)) ** 0.5 < share
+    own = prior.keys(units)
+    drawn = own, listed[is_drawn], prior.keys(thinned(rng, prior, children))
+    candidates = prior.of_keys(keys := np.unique(np.concatenate(drawn)))
+    variables, widths = prior.variable[candidates.factors], prior.widths(candidates)
+    # A square belongs to a main effect, so a move of the pairs must hold it.
+    is_movable = candidates.order == order
+    is_movable &= candidates.first != candidates.second
+    counts = [
+        sum(each in parents for each in combinations(factors[:order], order - 1))
+        for factors in variables.tolist()
+    ]
+    missed = np.exp(-stratum.rate * np.array(counts) / widths)
+    chance = is_movable * (1 - missed * (1 - np.isin(keys, listed) * share / widths**0.5))
+    pool = Pool(candidates, -np.log(chance.clip(min=1e-300)), np.searchsorted(keys, own))
+    return pool.part(chance > 0)
+
+
+def _columns(prior: InclusionPrior, found: Findings, order: int) -> Int[np.ndarray, "t order"]:
+    """The factors of all their units."""
+    columns = {each: prior.firsts_of(each) for finding in found for each in finding}
+    products = [own for each in sorted(found) for own in product(*map(columns.__getitem__, each))]
+    return np.array(products, int).reshape(len(products), order)

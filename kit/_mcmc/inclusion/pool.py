@@ -29,7 +29,7 @@ class Pool(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Stratum:
+class Stratum:
     """Every product of a row of `left` with a column of each of `right`."""
 
     left: Int[np.ndarray, "l order"]
@@ -54,15 +54,17 @@ class _Stratum:
         return factors
 
 
+def thinned(rng: np.random.Generator, prior: InclusionPrior, units: Terms) -> Terms:
+    """A unit costs by its width, so its rate is divided by that."""
+    return units.take(rng.random(units.size) * prior.widths(units) < 1)
+
+
 @pytree
 class PoolChances:
-    """A unit can come from the list, or from any stratum that has it. A product with a hub has far
-    higher odds than others. Without strata of its own it would seldom come, and then stick."""
+    """A unit can come from the list, or as any other of its kind can."""
 
     listed: Int[np.ndarray, " l"]  # keys, in order
     chance: Float[np.ndarray, " l"]
-    hubs: Int[np.ndarray, " h"]  # columns
-    hub_pairs: Int[np.ndarray, " e"]  # keys
     cold: float  # how many units each stratum draws
 
 
@@ -73,30 +75,23 @@ class Pools:
         self.prior, self.chances = prior, chances
         structure, firsts, cold = prior.structure, prior.firsts, chances.cold
         of_role = [firsts[structure.role[firsts] == at] for at in range(len(structure.has_main))]
-        squared, paired = firsts[structure.squared[firsts]], np.any(structure.pairs_with, 1)
-        self.mains = _Stratum(firsts[:, None], [], cold)
-        self.squares = _Stratum(np.column_stack([squared, squared]), [], cold / 2)
-        self.of_hubs = _Stratum(chances.hubs[:, None], [firsts], cold * paired.any())
-        self.of_hub_pairs = _Stratum(
-            prior.of_keys(chances.hub_pairs).factors[:, :2], [firsts], cold
-        )
-        self.triples = _Stratum(firsts[:, None], [firsts] * 2, cold / 4 * structure.has_triples)
+        squared = firsts[structure.squared[firsts]]
+        self.mains = Stratum(firsts[:, None], [], cold)
+        self.squares = Stratum(np.column_stack([squared, squared]), [], cold / 2)
+        self.triples = Stratum(firsts[:, None], [firsts] * 2, cold / 4 * structure.has_triples)
         roles = np.argwhere(np.triu(structure.pairs_with))
-        pairs = [_Stratum(of_role[a][:, None], [of_role[b]], cold / 2) for a, b in roles]
+        pairs = [Stratum(of_role[a][:, None], [of_role[b]], cold) for a, b in roles]
         self.pair_rates = np.zeros((len(of_role),) * 2)  # two columns of one role have two cells
         for (a, b), stratum in zip(roles, pairs, strict=True):
             self.pair_rates[a, b] += stratum.rate
             self.pair_rates[b, a] += stratum.rate
-        self.is_hub = np.zeros(len(prior.variable) + 1)
-        self.is_hub[chances.hubs] = 1
-        others = self.mains, self.squares, self.of_hubs, self.of_hub_pairs, self.triples
+        others = self.mains, self.squares, self.triples
         self.strata = [each for each in (*others, *pairs) if each.rate * each.cells]
 
     def draw(self, rng: np.random.Generator, inside: Terms) -> Pool:
         prior, chances = self.prior, self.chances
         cold = prior.units(np.concatenate([each.draw(rng, prior.order) for each in self.strata]))
-        if prior.whole.widest > 1:  # a unit costs by its width
-            cold = cold.take(rng.random(cold.size) * prior.widths(cold) < 1)
+        cold = thinned(rng, prior, cold)
         listed, own = (
             chances.listed[rng.random(len(chances.chance)) < chances.chance],
             prior.keys(inside),
@@ -110,14 +105,8 @@ class Pools:
         prior, chances, first, second = self.prior, self.chances, units.first, units.second
         role = prior.structure.role
         rate = self.pair_rates[role[first], role[second]]
-        rate += self.of_hubs.rate * (self.is_hub[first] + self.is_hub[second])
-        rate = np.where(first == second, rate / 2 + self.squares.rate, rate)
-        rate[units.is_main] = self.mains.rate
-        if prior.structure.has_triples:
-            triples = units.factors[is_triple := units.order == 3]
-            pairs = prior.keys(Terms(factors=triples[:, [0, 1, 0, 2, 1, 2]].reshape(-1, 2)))
-            hubs = np.isin(pairs, chances.hub_pairs).reshape(-1, 3).sum(1)
-            rate[is_triple] = 6 * self.triples.rate + hubs * self.of_hub_pairs.rate
+        rate[first == second] = rate[first == second] / 2 + self.squares.rate
+        rate[units.is_main], rate[units.order == 3] = self.mains.rate, 6 * self.triples.rate
         cold = -np.expm1(-rate / prior.widths(units))
         if not len(chances.listed):
             return cold

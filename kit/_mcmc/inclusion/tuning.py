@@ -76,12 +76,20 @@ class Window:
         neighbourhoods = self._neighbourhoods()
         movable = np.isin(movable_variables(self.prior, self.units), neighbourhoods).sum()
         return InclusionTuning(
-            chances=self._chances(estimates, size),
+            chances=self._chances(self._with_floor(estimates), size),
             slots=int(config.LEAST_SLOTS + config.SLOTS_PER_UNIT * size),
             replacements=-(-int(movable) // config.VARIABLES_PER_REPLACEMENT),
             neighbourhoods=neighbourhoods,
             couples=self._couples(),
             estimates=estimates,
+        )
+
+    def _with_floor(self, estimates: Estimates) -> Estimates:
+        """The odds of the scan's best pairs swing widely with what else is in."""
+        scanned = self.prior.units(self.scanned.factors).unique()
+        floor = config.SCANNED_FLOOR / (config.FIRST_RANKS + np.arange(scanned.size))
+        return Estimates.added(
+            [estimates.keys, self.prior.keys(scanned)], [estimates.probability, floor]
         )
 
     def _chances(self, estimates: Estimates, size: float) -> PoolChances:
@@ -98,14 +106,7 @@ class Window:
             factors = np.geomspace(config.MOST_FACTOR, 1, 16)[:, None]
             options = np.minimum(factors * probability[part], 1)
             chance[part] = options[min((options.sum(1) > count).sum(), len(options) - 1)]
-        variables = np.append(prior.variable[self._hubs], prior.variable[prior.is_covariate])
-        return PoolChances(
-            listed=estimates.keys,
-            chance=chance,
-            hubs=prior.firsts[np.isin(prior.variable[prior.firsts], variables)],
-            hub_pairs=np.sort(prior.keys(self._hub_pairs)),
-            cold=share * config.COLD_IN_POOL,
-        )
+        return PoolChances(listed=estimates.keys, chance=chance, cold=share * config.COLD_IN_POOL)
 
     def _estimated(self, rng: np.random.Generator) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Keys and parts of their estimates: from the window's visits, and from exact odds now."""

@@ -54,10 +54,11 @@ def samples():
     X, y = cases.wide_data()
     wide, study = pd.DataFrame(X).add_prefix("x"), Study.of(np.random.default_rng(0), n=60)
     counts = np.random.default_rng(0).poisson(3, len(y))
+    prior, background = kit.SpikeAndSlab(), kit.SpikeAndSlab(background=True)
     return {
-        "mixed": (study.X, y, study.options),
-        "kinship": (wide, y, {"random": kit.Kinship()}),
-        "counts": (study.X, counts, study.options | {"family": "poisson"}),
+        "spike": (study.X, y, study.options | {"prior": prior, "triples": True}),
+        "background": (wide, y, {"prior": background}),
+        "counts": (wide, counts, {"prior": prior, "family": "poisson", "random": kit.Kinship()}),
     }
 
 
