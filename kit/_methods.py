@@ -18,6 +18,7 @@ from kit._util.memory import allowance
 # Past these a fit takes days. Factorising is cubic in the kernel's rows and in explicit terms.
 MAX_KERNEL_ROWS = 5_000
 MAX_TERMS = 2_500
+SPIKE_AND_SLAB_WARMUP = 90
 
 
 class Solver(Enum):
@@ -102,6 +103,16 @@ class Settings:
     @property
     def chosen_method(self) -> Method:
         return METHODS[self.method]
+
+    @property
+    def warmup_sweeps(self) -> int:
+        if self.warmup is not None:
+            return self.warmup
+        return (
+            SPIKE_AND_SLAB_WARMUP
+            if isinstance(self.prior, SpikeAndSlab)
+            else self.chosen_method.warmup
+        )
 
     def solver_for(self, rows: int, terms: int, random: tuple[RandomTerm, ...] = ()) -> Solver:
         """Spike and slab lists few terms, so what lies beneath them decides."""

@@ -85,7 +85,7 @@ class Setup(NamedTuple):
             prior=prior,
             solver=solver,
             route=_route(outcome) if method.has_latent_values else Route.DIRECT,
-            warmup=method.warmup if settings.warmup is None else settings.warmup,
+            warmup=settings.warmup_sweeps,
             selection=found,
             split=split,
             initial_fit=initial_fit,

@@ -11,9 +11,7 @@ from kit._mcmc.chain import ChainState, MarginalSampler
 from kit._mcmc.point import Point
 from kit._mcmc.position import Position
 from kit._mcmc.schedule import SweepInfo
-from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
-from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
 from kit._solvers.basis import Basis
@@ -98,7 +96,10 @@ class AugmentedSampler(FamilySampler):
             # The precisions are integrated out of these moves, and so are drawn afresh after them.
             working = working_data.move_parameter(rng, self.outcome, working, float(scales.sigma))
             if "tau1" in self.prior.sampled:
-                scales, by = self._move_globals(rng, working, scales)
+                unshrunk = working.latent[self._rows :][: len(self.problem.rows.unpenalised)]
+                scales, by = working_data.move_globals(
+                    rng, self.outcome, self.prior, working, scales, unshrunk
+                )
                 prior, working = prior.stretched(by), replace(working, latent=by * working.latent)
             observed = working_data.augmented(rng, self.outcome, working, float(scales.sigma))
             working = self.with_data(working, observed)
@@ -113,29 +114,6 @@ class AugmentedSampler(FamilySampler):
         return int(
             np.clip(config.CYCLE_OPERATIONS / self._rows / len(self.basis.dense) ** 2, 1, most)
         )
-
-    def _move_globals(
-        self, rng: np.random.Generator, working: LatentState, scales: Globals
-    ) -> tuple[Globals, float]:
-        """Along the direction that the precisions would hold back: σ, or else the size of all the
-        effects together. Also returns the factor by which the latent vector grows."""
-        has_sigma = self.outcome.family.has_sigma
-        if has_sigma and "sigma" not in self.prior.sampled:
-            return scales, 1.0
-        carried = scales.along_sigma if has_sigma else scales.along_effects
-        latent, coefficients = np.split(working.latent, [self._rows])
-        unshrunk = coefficients[: len(self.problem.rows.unpenalised)]
-
-        def log_density(steps: np.ndarray) -> np.ndarray:
-            moved, by = carried(np.exp(steps)), np.exp(steps * (not has_sigma))
-            distribution = self.outcome.distribution(working.parameter, moved.sigma[:, None])
-            # The shrunk coefficients keep their ratio to their scales. The others have none.
-            size = by**2 * (unshrunk @ unshrunk) / UNPENALISED_VARIANCE
-            fit = self.outcome.log_likelihood(distribution, np.outer(by, latent))
-            return fit + len(unshrunk) * np.log(by) - size / 2 + self.prior.log_density(moved)
-
-        step = working_data.grid_gibbs_step(rng, log_density, 0.5 * self._rows**-0.5, 0.2)
-        return carried(np.exp(step)), np.exp(step * (not has_sigma))
 
 
 class CorrectedSampler(FamilySampler):

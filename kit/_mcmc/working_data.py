@@ -9,8 +9,11 @@ from jaxtyping import Float
 
 from kit._mcmc import config
 from kit._mcmc.position import Position
+from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
+from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._model.scale_prior import ScalePrior
 from kit._solvers.latent import LatentState
 
 
@@ -40,6 +43,34 @@ def move_parameter(
 
     step = grid_gibbs_step(rng, log_density, len(latent) ** -0.5, 1.0)
     return replace(working, parameter=working.parameter * np.exp(step))
+
+
+def move_globals(
+    rng: np.random.Generator,
+    outcome: Outcome,
+    prior: ScalePrior,
+    working: LatentState,
+    scales: Globals,
+    unshrunk: Float[np.ndarray, " f"],
+) -> tuple[Globals, float]:
+    """Along the direction that the precisions would hold back: σ, or else the size of all the
+    effects together. Also returns the factor by which the latent vector grows."""
+    has_sigma = outcome.family.has_sigma
+    if has_sigma and "sigma" not in prior.sampled:
+        return scales, 1.0
+    carried = scales.along_sigma if has_sigma else scales.along_effects
+    latent = working.at_rows
+
+    def log_density(steps: np.ndarray) -> np.ndarray:
+        moved, by = carried(np.exp(steps)), np.exp(steps * (not has_sigma))
+        distribution = outcome.distribution(working.parameter, moved.sigma[:, None])
+        # The shrunk coefficients keep their ratio to their scales. The others have none.
+        size = by**2 * (unshrunk @ unshrunk) / UNPENALISED_VARIANCE
+        fit = outcome.log_likelihood(distribution, np.outer(by, latent))
+        return fit + len(unshrunk) * np.log(by) - size / 2 + prior.log_density(moved)
+
+    step = grid_gibbs_step(rng, log_density, 0.5 * len(latent) ** -0.5, 0.2)
+    return carried(np.exp(step)), np.exp(step * (not has_sigma))
 
 
 def augmented(

@@ -44,6 +44,7 @@ def with_small_pool(sampler, state, space):
         state.tuning,
         chances=chances,
         slots=6,
+        firm=keys[:1],
         replacements=int(are_alike),
         neighbourhoods=np.array([[0, 1, -1], [0, 1, 3 if len(prior.variable) == 4 else -1]]),
         couples=np.array([[0, 1]]),
@@ -246,7 +247,9 @@ class Joint:
     def moved(self, y, is_in, scales, parameter, latent):
         sampler, rng, units = self.sampler, self.rng, self.space.as_units(is_in)
         key = rng.integers(2**32, size=2, dtype=np.uint32)
-        state = replace(self.start, key=key, units=units, scales=scales)
+        state = replace(
+            self.start, key=key, sweeps=int(rng.integers(8)), units=units, scales=scales
+        )
         if self.family == "gaussian":
             problem = replace(sampler.problem, observed=GaussianData(y, np.ones(N)))
             sampler = replace(sampler, scorer=sampler.scorer._replace(problem=problem))

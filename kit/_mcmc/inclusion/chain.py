@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -192,19 +193,18 @@ class InclusionSampler:
                 units = flip_wide(rng, marginal, units, pool)
             if not is_wide.all():
                 own = Slots(rng, marginal, units, pool)
-                own.redraw(rng, slots)
+                own.redraw(rng, slots, tuning.mobility(inclusion.keys(own.units)))
                 units = own.included
             return Point(units if wide_first else flip_wide(rng, marginal, units, pool), marginal)
 
         def anywhere(point: Point) -> Point:
             return within(pools.draw(rng, point.units), tuning.slots, point)
 
-        def by_heredity(point: Point) -> Point:
-            order = 1 + state.sweeps % inclusion.order
+        def by_heredity(order: int, point: Point) -> Point:
             pool = heredity_pool(
                 rng, inclusion, point.units, order, config.CHILDREN_FACTOR * tuning.chances.cold
             )
-            return within(pool, tuning.slots // 3, point)
+            return within(pool, tuning.slots // 2, point)
 
         def couple(point: Point) -> Point:
             chosen = inclusion.units(tuning.couples[rng.integers(len(tuning.couples)), :, None])
@@ -229,7 +229,11 @@ class InclusionSampler:
 
         return [
             anywhere,
-            by_heredity,
+            *[
+                partial(by_heredity, order)
+                for order, every in enumerate(config.HEREDITY_EVERY[: inclusion.order], 1)
+                if (state.sweeps + order) % every == 0
+            ],
             *[couple] * bool(len(tuning.couples)),
             *[stand_in] * tuning.replacements,
             slabs,

@@ -3,6 +3,7 @@
 # Slots
 TAKE_OUT = 0.7  # the chance that a slot starts by taking a unit out
 LEAST_SLOTS, SLOTS_PER_UNIT = 4, 2.0  # so a sweep takes each unit out once or twice
+FIRM, FIRM_MOBILITY = 0.9999, 0.1  # a unit this sure to be in is taken out this much less often
 SPARE_ROWS = 8  # of the swept matrix; it is built anew if more terms than these come in
 
 # The pool. A listed unit's chance is its estimated inclusion probability times a factor.
@@ -33,6 +34,7 @@ PROBES, MOST_COUPLES = 32, 16  # columns for which a partner is sought, and coup
 COUPLE_Z = 4.0  # of a probe beside its partner
 
 # The other moves
+HEREDITY_EVERY = 8, 3, 3  # sweeps between two pools that heredity favours, for each order
 VARIABLES_PER_REPLACEMENT = 4  # a sweep tries one for so many that are in several terms
 SCALE_ACCEPTANCE = 0.4
 CHEAP_SCALE_STEPS = 2  # a sweep, if a step needs no new factorisation

@@ -55,36 +55,24 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
     ) -> Swept:
         state, marginal, latent = super()._sweep(rng, state, marginal, moves)
         working, outcome = _working(state), self.outcome
+        first = len(latent) - len(marginal.variances(self.inclusion.terms(state.units)))
         for cycle in range(1 if self._is_dense else config.AUGMENTATION_CYCLES):
             if cycle:
                 latent = draw_latent(rng, Point(state.units, marginal))
             working = replace(working, latent=latent[: self.problem.rows.size])
             # The precisions are integrated out of these moves, and so are drawn afresh after them.
             working = working_data.move_parameter(rng, outcome, working, marginal.scales.sigma)
-            scales = self._move_sigma(rng, working, marginal.scales)
+            unshrunk = latent[first:][: len(self.problem.rows.unpenalised)]
+            scales, by = working_data.move_globals(
+                rng, outcome, self.prior, working, marginal.scales, unshrunk
+            )
+            working, latent = replace(working, latent=by * working.latent), by * latent
             observed = working_data.augmented(rng, outcome, working, scales.sigma)
             working, marginal = (
                 replace(working, observed=observed),
                 marginal.given(observed, scales),
             )
         return Swept(replace(state, working=working, scales=marginal.scales), marginal, latent)
-
-    def _move_sigma(
-        self, rng: np.random.Generator, working: LatentState, scales: Globals
-    ) -> Globals:
-        if "sigma" not in self.prior.sampled:
-            return scales
-
-        def log_density(steps: np.ndarray) -> np.ndarray:
-            moved = scales.along_sigma(np.exp(steps))
-            distribution = self.outcome.distribution(working.parameter, moved.sigma[:, None])
-            fit = self.outcome.log_likelihood(distribution, working.latent)
-            return fit + self.prior.log_density(moved)
-
-        finest = 0.5 * len(working.latent) ** -0.5
-        return scales.along_sigma(
-            np.exp(working_data.grid_gibbs_step(rng, log_density, finest, 0.2))
-        )
 
 
 class CorrectedInclusionSampler(FamilyInclusionSampler):

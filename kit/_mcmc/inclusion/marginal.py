@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.linalg.lapack import dpotrf
 
 from kit._model.covariance.slab import slab_variances
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
@@ -26,7 +27,11 @@ class Regression:
         variances: Float[np.ndarray, " k"],
     ) -> None:
         self.columns, self.variances = columns, variances
-        lower = linalg.cholesky(columns @ columns.T + np.diag(1 / variances))
+        precision = columns @ columns.T
+        precision.flat[:: len(columns) + 1] += 1 / variances
+        lower, has_failed = dpotrf(precision, lower=1)  # NumPy's checks take longer than this
+        if has_failed:
+            raise np.linalg.LinAlgError("rounding has left the terms' precision without a factor")
         self.root = linalg.invert_lower(lower)  # the coefficients' covariance is rootᵀ root
         self.mean = self.fit(response)
         self.residual = response - self.mean @ columns

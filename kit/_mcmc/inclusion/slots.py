@@ -23,19 +23,23 @@ class Swept:
     coefficient for each of the pool's, then for the response, then its posterior covariances.
     """
 
-    def __init__(
-        self, fixed: Regression, response: np.ndarray, columns: np.ndarray, variances: np.ndarray
-    ) -> None:
-        self.fixed, self.columns, self.variances = fixed, columns, variances
+    def __init__(self, marginal: Marginal, held: Terms, movable: Terms) -> None:
+        """The `held` terms, like the unpenalised columns, are always inside."""
+        self.fixed, self.fixed_variances = (
+            marginal.whitener.apply(marginal.columns(held)),
+            marginal.variances(held),
+        )
+        columns, variances = marginal.white(movable), slab_variances(movable, marginal.scales)
+        self.columns, self.variances, response = columns, variances, marginal.response
         self.response, self.size = response, len(columns)
         self.precision, self.norms = 1 / variances, np.einsum("pm,pm->p", columns, columns)
 
     def rebuild(self, inside: list[int]) -> None:
-        p, first = self.size, len(self.fixed.variances)
+        p, first = self.size, len(self.fixed_variances)
         both = Regression(
-            np.concatenate([self.fixed.columns, self.columns[inside]]),
+            np.concatenate([self.fixed, self.columns[inside]]),
             self.response,
-            np.concatenate([self.fixed.variances, self.variances[inside]]),
+            np.concatenate([self.fixed_variances, self.variances[inside]]),
         )
         k, room = len(both.mean), len(both.mean) + config.SPARE_ROWS
         self.gram, self.matrix = np.zeros((room, p)), np.zeros((room, p + 1 + room))
@@ -93,15 +97,13 @@ class Slots:
             (prior.keys(inside)[:, None] != prior.keys(pool.units)[pool.inside]).all(1)
         )
         self.units, self.inside, self.most = pool.units, pool.inside.tolist(), prior.most
-        variances = slab_variances(self.units, marginal.scales)
-        fixed, white = marginal.regression(self.held), marginal.white(self.units)
-        self.swept = Swept(fixed, marginal.response, white, variances)
+        self.swept = Swept(marginal, prior.terms(self.held), self.units)
         self.swept.rebuild(self.inside)
         every = Terms.join(self.units, self.held)
         self.odds = PriorOdds(prior, every, prior.draw_rates(rng, inside))
         for unit in (*self.inside, *range(self.units.size, every.size)):
             self.odds.change(unit, 1)
-        self.constant = pool.boost - np.log(variances) / 2
+        self.constant = pool.boost - np.log(self.swept.variances) / 2
         self.if_out = self.constant.copy()
         self.if_out[self.inside] = -np.inf
 
@@ -109,17 +111,25 @@ class Slots:
     def included(self) -> Terms:
         return Terms.join(self.units.take(np.sort(self.inside).astype(int)), self.held)
 
-    def redraw(self, rng: np.random.Generator, count: int) -> None:
-        """A unit's weight has the chance that the next slot would take it out, over that of none."""
+    def redraw(
+        self, rng: np.random.Generator, count: int, mobility: Float[np.ndarray, " p"]
+    ) -> None:
+        """A unit that a slot picks is taken out with its `mobility`. So a unit's weight has the
+        chance that the next slot would take it out, over that of none."""
         if not self.units.size:
             return
         inside, ratio = self.inside, np.log(config.TAKE_OUT / (1 - config.TAKE_OUT))
-        for whether, which, choice in rng.random((count, 3)).tolist():
+        self.constant, self.if_out = (
+            each + np.log(mobility) for each in (self.constant, self.if_out)
+        )
+        for whether, which, moves, choice in rng.random((count, 4)).tolist():
             old = None
             if whether < config.TAKE_OUT:
                 if not inside:
                     continue
                 old = inside[int(which * len(inside))]
+                if moves >= mobility[old]:
+                    continue
                 self._leave(old)
             elif len(inside) + self.held.size >= self.most:
                 continue

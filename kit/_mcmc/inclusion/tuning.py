@@ -48,6 +48,10 @@ class InclusionTuning:
     neighbourhoods: Int[np.ndarray, "count size"]  # of variables, padded
     couples: Int[np.ndarray, "count 2"]  # of columns whose main effects may only work together
     estimates: Estimates
+    firm: Int[np.ndarray, " f"]  # the keys of the units that nothing could replace
+
+    def mobility(self, keys: Int[np.ndarray, " p"]) -> Float[np.ndarray, " p"]:
+        return np.where((keys[:, None] == self.firm).any(1), config.FIRM_MOBILITY, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +72,7 @@ class Window:
 
     def tuning(self, rng: np.random.Generator) -> InclusionTuning:
         keys, values = self._estimated(rng)
+        latest = Estimates.added(keys, values)
         if self.earlier is not None:
             old, kept = self.earlier.estimates, config.FORGETTING
             keys = [old.keys, *keys]
@@ -82,6 +87,7 @@ class Window:
             neighbourhoods=neighbourhoods,
             couples=self._couples(),
             estimates=estimates,
+            firm=latest.keys[latest.probability >= config.FIRM],
         )
 
     def _with_floor(self, estimates: Estimates) -> Estimates:
