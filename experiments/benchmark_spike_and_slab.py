@@ -1,8 +1,8 @@
 """How fast is a default fit under `kit.SpikeAndSlab`, and what does it find? Needs Linux.
 
-Each case runs in a new process on two cores. Its time is that of the whole process, with the imports
-and the tables, less that of making or reading the data. `--data` is a folder of the data sets that
-docs/performance.md credits. The case `susie` needs `Rscript`, with the package susieR.
+Each case runs in a new process on two cores. Its time is that of the whole process, with the
+imports and the tables, less that of making or reading the data. `--data` is a folder of the data
+sets that docs/performance.md credits. The case `susie` needs `Rscript`, with the package susieR.
 """
 
 import time

@@ -77,7 +77,7 @@ def fit(
         family: The distribution of y: "gaussian"; "student_t", which resists outliers;
             "binomial", with a logit link; or "poisson" or "negative_binomial", with a log link.
         prior: `kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the
-            default otherwise; `kit.SpikeAndSlab()`, for faint pairs and for speed; or `kit.Ridge()`.
+            default otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`.
         pairs: False for main effects only; `kit.Between(left, right)` for only those pairs.
         squares: Also each feature's square.
         triples: Also the products of three features. It needs `kit.SpikeAndSlab`.

@@ -19,6 +19,7 @@ from kit._util.threads import one_blas_thread
 
 FIRST_ROUND_DRAWS = 800  # over all chains; fewer rarely reach the required ESS
 ROUND_GROWTH = 1.4
+MOST_DRAWS = 32_000
 SLICE_SECONDS = 2.0  # between looks at the progress bar and the checkpoint
 SAVE_SECONDS = 10.0
 
@@ -50,12 +51,13 @@ NOT_STARTED = Run([], [])
 
 def draw_cap(rows: int, terms: int) -> int:
     """Over all chains."""
-    return int(np.clip(3_200_000 / min(rows, terms), 4_000, 32_000))
+    return int(np.clip(3_200_000 / min(rows, terms), 4_000, MOST_DRAWS))
 
 
 def rounds(sampler: Sampler, chains: int) -> list[int]:
     """The draws a chain after which convergence is judged. The last is the cap."""
-    cap = draw_cap(sampler.problem.rows.size, sampler.problem.term_count) // chains
+    cap = draw_cap(sampler.problem.rows.size, sampler.problem.term_count)
+    cap = min(sampler.draw_factor * cap, MOST_DRAWS) // chains
     targets = [max(FIRST_ROUND_DRAWS // chains, 100)]
     while targets[-1] < cap:
         targets.append(min(int(targets[-1] * ROUND_GROWTH), cap))

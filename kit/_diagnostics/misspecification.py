@@ -48,7 +48,7 @@ def model_caveats(
         whitening = Whitening.of(problem.rows, observed.precision, ratios)
         for_pairs = Response(observed, stream.model.outcome, whitening=whitening)
         response = response.given(stream.fitted(problem.rows.with_only(problem.rows.random), 1)[-1])
-    refitted = _refitted(problem, response, subjects.terms, posterior.groups().pooled)
+    refitted = _refitted(problem, response, subjects.terms, posterior.pooled())
     # A known fault of the data can hide an effect, which alike rows would then seem to share.
     left_over = None if refitted is None or known else residuals(response, refitted)
     products = [each for each in selected if each.second]

@@ -117,8 +117,8 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
         case Kind.UNSETTLED_INCLUSION:
             return Wording(
                 f"It is not yet settled whether the model includes {found}. For the first, the "
-                f"chains give probabilities from {facts['least']:.2f} to {facts['most']:.2f}, with a "
-                f"standard error of {r_hat_text(facts['error'])}, above {facts['limit']}.",
+                f"chains give probabilities from {facts['least']:.2f} to {facts['most']:.2f}, with "
+                f"a standard error of {r_hat_text(facts['error'])}, above {facts['limit']}.",
                 _MORE_DRAWS,
                 "unsettled",
             )
@@ -171,8 +171,8 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
         case Kind.RUNAWAY:
             cap = "" if facts["cap"] is None else f", near the limit of {facts['cap']}"
             return Wording(
-                f"The model holds about {facts['count']:.0f} terms for {facts['rows']:,} rows{cap}. "
-                "So many can fit the noise, and false findings then look certain. The effects may "
+                f"The model holds about {facts['count']:.0f} terms for {facts['rows']:,} rows{cap}."
+                " So many can fit the noise, and false findings then look certain. The effects may "
                 "be many and small, or the noise may not be as the model assumes.",
                 "Heed any other caveat first. Then fit again with "
                 + "prior=kit.SpikeAndSlab(background=True), or with "

@@ -82,7 +82,7 @@ class MarginalSampler:
     # JAX's copies of the arrays that every sweep uses, by identity, during one `advance`.
     sent: dict[int, Any] = field(default_factory=dict)
 
-    gains_from_threads = True
+    gains_from_threads, draw_factor = True, 1
 
     @property
     def problem(self) -> Problem:

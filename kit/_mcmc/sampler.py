@@ -22,6 +22,10 @@ class Sampler(Protocol):
     @property
     def gains_from_threads(self) -> bool: ...
 
+    @property
+    def draw_factor(self) -> int:
+        """How many times the usual cap on the draws it can afford."""
+
     def start(self, rng: np.random.Generator) -> State: ...
 
     def restart(self, position: Position) -> State:

@@ -1,4 +1,4 @@
-"""What the chains of the other families do with a linear predictor and its Gaussian working data."""
+"""What the chains of the other families do with a linear predictor and its working data."""
 
 from collections.abc import Callable
 from dataclasses import replace

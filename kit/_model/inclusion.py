@@ -100,7 +100,7 @@ class InclusionPrior:
         units = self.units(np.stack(np.meshgrid(*choices), -1).reshape(-1, self.order))
         if (width := int(self.widths(units).max(initial=1))) > MAX_UNIT_WIDTH:
             raise InputError(
-                f'under kit.SpikeAndSlab and contrasts="sum", a category or a product of categories '
+                f'under kit.SpikeAndSlab and contrasts="sum", a category or a product of them '
                 f"may have at most {MAX_UNIT_WIDTH:,} cells, and one has {width:,}. Merge levels, "
                 "name a category of many levels in random=, or narrow pairs=."
             )

@@ -86,7 +86,7 @@ class Terms:
         return Terms(factors=np.where(self.factors == NO_FACTOR, NO_FACTOR, places))
 
     def of_variables(self, start: Int[np.ndarray, " d"]) -> "Terms":
-        """With each column replaced by the first of its variable's. A square becomes a main effect."""
+        """With each column replaced by its variable's first. A square becomes a main effect."""
         factors = np.where(self.factors == NO_FACTOR, NO_FACTOR, start[self.factors])
         factors[factors[:, 0] == factors[:, 1], 1] = NO_FACTOR
         return Terms(factors=factors)

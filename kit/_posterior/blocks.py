@@ -49,13 +49,17 @@ class _Reading(NamedTuple):
     mean: Float[np.ndarray, " t"]
 
 
-def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
+def block_tests(
+    stream: Stream, blocks: list[Terms], is_wanted: Bool[np.ndarray, " b"] | None = None
+) -> list[BlockTest]:
+    """Those whose `p_false` is not wanted get only their size."""
     if not blocks:
         return []
     stream, variables = stream.gaussian, stream.variables
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
     spreads = [column_covariance(stream.problem.rows, terms) for terms in blocks]
-    noises = noise_ratios(stream, blocks)
+    is_tested = np.full(len(blocks), True) if is_wanted is None else is_wanted
+    noises = noise_ratios(stream, blocks) if is_tested.any() else []
     curved = [is_curved(variables, each) for each in blocks]
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
@@ -65,13 +69,15 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
 
         def one(at: int, conditional: Any) -> _Reading:
             joint, draw = functionals[at].joint(conditional), conditional.draw
-            prior = np.full(blocks[at].size, np.inf)  # under qr=True, it is on other columns
-            if stream.rotation is None:
-                prior = draw.variances(blocks[at])
             variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
-            whole, bent = (
-                tail(joint, prior, noises[at], part) for part in (prior >= 0, curved[at])
-            )
+            whole = bent = 1.0, 0.0
+            if is_tested[at]:
+                prior = np.full(blocks[at].size, np.inf)  # under qr=True, it is on other columns
+                if stream.rotation is None:
+                    prior = draw.variances(blocks[at])
+                whole, bent = (
+                    tail(joint, prior, noises[at], own) for own in (prior >= 0, curved[at])
+                )
             return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean)
 
         return lambda count, conditional: [

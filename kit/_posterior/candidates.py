@@ -20,7 +20,7 @@ ACTIVE_Z, ACTIVE_SHARE, MAX_SHARING = 3.0, 0.05, 50  # an effect of that z, in t
 
 
 class Finding(GroupTerm):
-    """A feature, a pair or a triple, with its stand-ins. A side has all the columns of each variable."""
+    """A feature or a product, with its stand-ins. A side has all the columns of each variable."""
 
     __slots__ = ()
 

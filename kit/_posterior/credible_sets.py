@@ -77,8 +77,8 @@ def _credible_sets(
 ) -> list[Sides]:
     """The likely findings and the next best, among these products of `variables`.
 
-    `draws` says which draws include each term; terms may repeat. A group grows until the chance that
-    none of its terms is in falls to `doubt`.
+    `draws` says which draws include each term; terms may repeat. A group grows until the chance
+    that none of its terms is in falls to `doubt`.
     """
     if not terms.size:
         return []

@@ -63,7 +63,9 @@ class Findings:
             tests = included_block_tests(self.stream, inclusion, blocks, ~self.is_number[new])
         else:
             tests = block_tests(
-                self.stream, [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks]
+                self.stream,
+                [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks],
+                ~self.is_number[new],
             )
         self._tests.update(zip(new, tests, strict=True))
         return [self._tests[at] for at in index.tolist()]

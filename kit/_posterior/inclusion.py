@@ -9,13 +9,13 @@ from kit._posterior.stream import TABLE_DRAWS, Stream
 
 
 class Inclusion:
-    """Over the draws that the tables use. `terms` are those that any of them includes."""
+    """Over as many draws as the tables use at most. `terms` are those that any of them includes."""
 
     def __init__(self, stream: Stream) -> None:
         chains = [trace.included for trace in stream.traces if trace.included is not None]
         terms, every = (
             Terms.join(*(each.terms for each in chains)).unique(),
-            stream.every(TABLE_DRAWS),
+            stream.stride(TABLE_DRAWS),
         )
         entries = (
             (np.ones(each.terms.size, bool), terms.locate(each.terms), each.starts)

@@ -32,6 +32,7 @@ class Posterior:
 
     def __init__(self, stream: Stream, leads_with_findings: bool = False) -> None:
         self.stream, self.leads_with_findings = stream, leads_with_findings
+        self._pooled: dict[tuple[float, float], list[GroupTerm]] = {}
         self._groups: dict[tuple[float, float], Groups] = {}
         self._findings: dict[float, Findings] = {}
 
@@ -45,12 +46,22 @@ class Posterior:
         """Of single columns, without the curves."""
         key = min_correlation, max_lfsr
         if key not in self._groups:
-            if self.effects.inclusion is None:
-                pooled = choose_groups(self.effects, self.effects.is_listed, *key)
-            else:
-                pooled = credible_groups(self.effects, *key)
+            pooled = self.pooled(*key)
             self._groups[key] = Groups(pooled, self.mixture(pooled))
         return self._groups[key]
+
+    def pooled(
+        self, min_correlation: float = MIN_CORRELATION, max_lfsr: float = MAX_LFSR
+    ) -> list[GroupTerm]:
+        """Those of `groups`, with no pass over the draws for their effects."""
+        key, effects = (min_correlation, max_lfsr), self.effects
+        if key not in self._pooled:
+            self._pooled[key] = (
+                choose_groups(effects, effects.is_listed, *key)
+                if effects.inclusion is None
+                else credible_groups(effects, *key)
+            )
+        return self._pooled[key]
 
     def findings(self, min_correlation: float = MIN_CORRELATION) -> Findings:
         if min_correlation not in self._findings and self.effects.inclusion is not None:

@@ -22,6 +22,7 @@ from kit._solvers.qr import RotatedConditioner, Rotation
 from kit._util.parallel import in_threads
 
 TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
+BACKGROUND_DRAWS = 800  # to read a draw over a background costs about as much as to make it
 MATCHING_DRAWS = 64  # over which a family's slope and curvature are averaged
 ROWS_PER_PASS = 5_000  # the most that the kernel takes, which must draw its rows together
 T = TypeVar("T")
@@ -89,6 +90,11 @@ class Stream:
     def every(self, limit: int | None) -> int:
         if limit is None:
             return 1
+        if (prior := self.model.setup.inclusion) is not None and prior.has_background:
+            limit = min(limit, BACKGROUND_DRAWS)
+        return self.stride(limit)
+
+    def stride(self, limit: int) -> int:
         return -(-self.traces[0].size // max(limit // len(self.traces), 2))
 
     def scales(self, limit: int | None = None) -> Globals:

@@ -58,6 +58,10 @@ class ExplicitSampler(NamedTuple):
     def gains_from_threads(self) -> bool:
         return True
 
+    @property
+    def draw_factor(self) -> int:
+        return 1
+
     def start(self, rng: np.random.Generator) -> ExplicitState:
         arguments, key = self._arguments(), rng.integers(2**32, size=2, dtype=np.uint32)
         with own_settings():

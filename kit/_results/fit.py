@@ -77,8 +77,8 @@ class Fit:
     def findings(
         self, *, fdr: float = FDR, min_correlation: float = MIN_CORRELATION
     ) -> pd.DataFrame:
-        """The table to report: a row for each feature, pair or triple, whatever columns carry it, with
-        stand-ins pooled. Those selected come first, and then ten more.
+        """The table to report: a row for each feature, pair or triple, whatever columns carry it,
+        with stand-ins pooled. Those selected come first, and then ten more.
 
         `features` names the leads, and `members` each lead with its stand-ins. `shape` is "line",
         "curve" or "levels". If the effect is one number, `mean` has it, and `lower` and `upper` its
@@ -228,8 +228,8 @@ class Fit:
     def sample_effects(self, terms: Any, *, seed: int = 0) -> "xr.DataArray":
         """Joint draws (chain, draw, term).
 
-        `terms` is a list. A term is a name, a tuple of two or three names, or either with a `kit.Group` in
-        place of a name.
+        `terms` is a list. A term is a name, a tuple of two or three names, or either with a
+        `kit.Group` in place of a name.
         """
         check_count("seed", seed, least=0)
         return self._sample_effects(self._namer.terms(terms), seed)

@@ -130,7 +130,7 @@ class _Tiles:
         self.weighted *= residual.astype(np.float32)
 
     def column(self, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """For the first so many on the left: the best score in this column of tiles, and with whom."""
+        """For the first so many on the left: the best score in this column of tiles, and where."""
         others = self.right[start : start + TILE_COLUMNS]
         block, values, partners = self._unit_columns(others), [], []
         weighted = self.weighted[: start + len(others) if self.is_triangle else None]

@@ -95,7 +95,7 @@ class _LazyConditional:
 
 
 class IntegratedConditioner(NamedTuple):
-    """A `Conditioner` in weight space, with the coefficients of each draw's terms integrated out."""
+    """A `Conditioner` in weight space, with each draw's coefficients integrated out."""
 
     problem: Problem
 

@@ -123,7 +123,7 @@ def test_a_unit_is_in_a_pool_of_heredity_as_often_as_its_chance_says(name, monke
     for order in range(1, sampler.inclusion.order + 1):
         weights = np.zeros((400, len(is_in)))
         for row in weights:
-            pool = heredity_pool(rng, sampler.inclusion, space.as_units(is_in), order, 2.0)
+            pool, _ = heredity_pool(rng, sampler.inclusion, space.as_units(is_in), order, 2.0)
             row[space.as_units(is_in | True).locate(pool.units)] = np.exp(pool.boost)
         is_drawn = weights.any(0) & ~is_in
         assert np.abs(mean_z(weights[:, is_drawn] - 1)).max(initial=0) < MAX_Z

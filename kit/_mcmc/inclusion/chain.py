@@ -100,6 +100,10 @@ class InclusionSampler:
         )
 
     @property
+    def draw_factor(self) -> int:
+        return 1 if self._is_dense else config.DRAW_FACTOR
+
+    @property
     def _is_dense(self) -> bool:
         return isinstance(self.remainder, DenseRemainder)
 
@@ -184,7 +188,7 @@ class InclusionSampler:
         """The schedule of one sweep. It fills `acceptance` for the scales."""
         tuning, inclusion = state.tuning, self.inclusion
 
-        def within(pool: Pool, slots: int, point: Point) -> Point:
+        def within(pool: Pool, slots: int, rounds: int, point: Point) -> Point:
             """Both kinds of unit, in either order, which makes the whole reversible."""
             units, marginal = point
             is_wide = inclusion.widths(pool.units) > 1
@@ -193,18 +197,19 @@ class InclusionSampler:
                 units = flip_wide(rng, marginal, units, pool)
             if not is_wide.all():
                 own = Slots(rng, marginal, units, pool)
-                own.redraw(rng, slots, tuning.mobility(inclusion.keys(own.units)))
+                own.redraw(rng, slots, rounds, tuning.mobility(inclusion.keys(own.units)))
                 units = own.included
             return Point(units if wide_first else flip_wide(rng, marginal, units, pool), marginal)
 
         def anywhere(point: Point) -> Point:
-            return within(pools.draw(rng, point.units), tuning.slots, point)
+            rounds = config.DENSE_ROUNDS if self._is_dense else 1
+            return within(pools.draw(rng, point.units), tuning.slots, rounds, point)
 
         def by_heredity(order: int, point: Point) -> Point:
-            pool = heredity_pool(
-                rng, inclusion, point.units, order, config.CHILDREN_FACTOR * tuning.chances.cold
-            )
-            return within(pool, tuning.slots // 2, point)
+            cold = config.CHILDREN_FACTOR * tuning.chances.cold
+            pool, favoured = heredity_pool(rng, inclusion, point.units, order, cold)
+            wanted = min(favoured // config.FAVOURED_PER_SLOT, config.FAVOURED_IN_POOL)
+            return within(pool, max(wanted, tuning.slots // 2), 1, point)
 
         def couple(point: Point) -> Point:
             chosen = inclusion.units(tuning.couples[rng.integers(len(tuning.couples)), :, None])
@@ -232,7 +237,7 @@ class InclusionSampler:
             *[
                 partial(by_heredity, order)
                 for order, every in enumerate(config.HEREDITY_EVERY[: inclusion.order], 1)
-                if (state.sweeps + order) % every == 0
+                if (state.sweeps + order) % every == 0 or (self._is_dense and order > 1)
             ],
             *[couple] * bool(len(tuning.couples)),
             *[stand_in] * tuning.replacements,

@@ -3,6 +3,7 @@
 # Slots
 TAKE_OUT = 0.7  # the chance that a slot starts by taking a unit out
 LEAST_SLOTS, SLOTS_PER_UNIT = 4, 2.0  # so a sweep takes each unit out once or twice
+DENSE_ROUNDS = 4  # of so many slots, if a sweep costs N³ anyway; the rates hold the count back
 FIRM, FIRM_MOBILITY = 0.9999, 0.1  # a unit this sure to be in is taken out this much less often
 SPARE_ROWS = 8  # of the swept matrix; it is built anew if more terms than these come in
 
@@ -15,7 +16,8 @@ SCANNED_FLOOR, FIRST_RANKS = (
     0.3,
     50,
 )  # the scan's pair of rank r gains 0.3 / (50 + r) of probability
-FAVOURED_IN_POOL = 64  # in a pool of those that heredity favours
+FAVOURED_IN_POOL = 96  # in a pool of those that heredity favours
+FAVOURED_PER_SLOT = 2  # the prior includes about one in ten of them
 COLD_IN_POOL = 32  # from each stratum of the unlisted units
 CHILDREN_FACTOR = 3  # times as many with one parent in, in a pool that heredity favours
 MOST_RATE = 4.0  # at which a unit is in 98% of the pools
@@ -42,4 +44,5 @@ AUGMENTATION_CYCLES = 3  # a sweep; one, if each costs a factorisation
 ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values
 
 # The run. With fewer rows a sweep is mostly Python, and threads would only wait for each other.
-THREAD_ROWS, DENSE_THREAD_ROWS = 800, 300
+THREAD_ROWS, DENSE_THREAD_ROWS = 3_000, 300
+DRAW_FACTOR = 2  # times the usual cap on the draws, unless a sweep costs N³

@@ -2,7 +2,7 @@
 
 A pair's odds rise a hundredfold or more with each of its main effects that comes in. In an ordinary
 pool it would then be rare, and once in would stick. These pools hold units of one order, and depend
-only on the findings of the other orders. A move within one leaves those as they are, and so is exact.
+only on the findings of the other orders. A move within one keeps those, and so is exact.
 """
 
 from itertools import combinations, product
@@ -20,9 +20,9 @@ Findings = set[tuple[int, ...]]
 
 def heredity_pool(
     rng: np.random.Generator, prior: InclusionPrior, units: Terms, order: int, cold: float
-) -> Pool:
+) -> tuple[Pool, int]:
     """Each parent of a finding that is in, and each finding with two parents in, is likely to be in
-    it. Of those with one parent in, about `cold` are."""
+    it. Of those with one parent in, about `cold` are. Also returns how many are favoured so."""
     found = prior.findings(units)
     parents = {each for each in found if len(each) == order - 1}
     parents |= {(each,) for each in prior.covariates if order == 2}
@@ -49,7 +49,7 @@ def heredity_pool(
     missed = np.exp(-stratum.rate * np.array(counts) / widths)
     chance = is_movable * (1 - missed * (1 - np.isin(keys, listed) * share / widths**0.5))
     pool = Pool(candidates, -np.log(chance.clip(min=1e-300)), np.searchsorted(keys, own))
-    return pool.part(chance > 0)
+    return pool.part(chance > 0), len(listed)
 
 
 def _columns(prior: InclusionPrior, found: Findings, order: int) -> Int[np.ndarray, "t order"]:

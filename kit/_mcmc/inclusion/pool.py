@@ -2,7 +2,7 @@
 
 It holds those that are in the model, and each other one with a chance q that warm-up fixes. Given
 the pool, the posterior is the usual one on its subsets, with each unit's odds divided by q. So the
-chain is exact, and reaches every unit (after Jankowiak, 2023; Liang, Livingstone and Griffin, 2022).
+chain is exact, and reaches every unit (after Jankowiak, 2023; Liang et al., 2022).
 """
 
 from dataclasses import dataclass

@@ -99,10 +99,8 @@ class Slots:
         self.units, self.inside, self.most = pool.units, pool.inside.tolist(), prior.most
         self.swept = Swept(marginal, prior.terms(self.held), self.units)
         self.swept.rebuild(self.inside)
-        every = Terms.join(self.units, self.held)
-        self.odds = PriorOdds(prior, every, prior.draw_rates(rng, inside))
-        for unit in (*self.inside, *range(self.units.size, every.size)):
-            self.odds.change(unit, 1)
+        self.prior = prior
+        self.draw_rates(rng)
         self.constant = pool.boost - np.log(self.swept.variances) / 2
         self.if_out = self.constant.copy()
         self.if_out[self.inside] = -np.inf
@@ -111,18 +109,29 @@ class Slots:
     def included(self) -> Terms:
         return Terms.join(self.units.take(np.sort(self.inside).astype(int)), self.held)
 
+    def draw_rates(self, rng: np.random.Generator) -> None:
+        every = Terms.join(self.units, self.held)
+        self.odds = PriorOdds(self.prior, every, self.prior.draw_rates(rng, self.included))
+        for unit in (*self.inside, *range(self.units.size, every.size)):
+            self.odds.change(unit, 1)
+
     def redraw(
-        self, rng: np.random.Generator, count: int, mobility: Float[np.ndarray, " p"]
+        self, rng: np.random.Generator, count: int, rounds: int, mobility: Float[np.ndarray, " p"]
     ) -> None:
         """A unit that a slot picks is taken out with its `mobility`. So a unit's weight has the
-        chance that the next slot would take it out, over that of none."""
+        chance that the next slot would take it out, over that of none. Each round has `count`
+        slots, and rates of its own."""
         if not self.units.size:
             return
         inside, ratio = self.inside, np.log(config.TAKE_OUT / (1 - config.TAKE_OUT))
         self.constant, self.if_out = (
             each + np.log(mobility) for each in (self.constant, self.if_out)
         )
-        for whether, which, moves, choice in rng.random((count, 4)).tolist():
+        for slot, (whether, which, moves, choice) in enumerate(
+            rng.random((rounds * count, 4)).tolist()
+        ):
+            if slot and slot % count == 0:
+                self.draw_rates(rng)
             old = None
             if whether < config.TAKE_OUT:
                 if not inside:
@@ -146,7 +155,7 @@ class Slots:
                     self.swept.add(new)
 
     def probabilities(self) -> Float[np.ndarray, " p"]:
-        """Roughly each unit's inclusion probability: that of coming in now, or in another's place."""
+        """Roughly each unit's inclusion probability: of coming in now, or in another's place."""
         if not self.units.size:
             return np.zeros(0)
         total = np.exp(np.minimum(self._log_odds(*self.swept.without(None)), 0))

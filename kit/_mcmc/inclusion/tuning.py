@@ -234,7 +234,7 @@ class Window:
 
     @cached_property
     def _hubs(self) -> Int[np.ndarray, " h"]:
-        """The columns of the present units first, since a stand-in may have been in only briefly."""
+        """Those of the present units first, since a stand-in may have been in only briefly."""
         visited = self.prior.of_keys(self.visited).factors
         covariates = np.flatnonzero(self.prior.is_covariate)[: config.LEAST_HUBS]
         often = self._often(visited[visited != NO_FACTOR])
