@@ -228,7 +228,7 @@ def test_a_block_with_no_effect_stands_out_at_the_stated_rate_whatever_its_width
     turn = np.linalg.qr(rng.normal(size=(len(every),) * 2))[0]  # so that the terms correlate
     covariance = turn.T * shrinkage @ turn
     ones = np.ones(len(every))
-    tails = [blocks._tail(Joint(mean, covariance), ones, ones, every)[0] for mean in means @ turn]
+    tails = [blocks.tail(Joint(mean, covariance), ones, ones, every)[0] for mean in means @ turn]
     rate, error = np.mean(np.array(tails) < 0.05), MAX_Z * (0.05 * 0.95 / count) ** 0.5
     assert (0.05 - error) * ((1 - shrinkage).sum() > 0.99) <= rate < 0.05 + error
 
