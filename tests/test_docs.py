@@ -67,3 +67,8 @@ def test_the_tutorial_finds_what_it_says(run, tmp_path):
     assert "year" in [label.get_text() for label in found["panels"]["A"].get_yticklabels()]
     assert plt.imread(tmp_path / "cars.png").std() > 0
     pd.testing.assert_frame_equal(found["loaded"].groups(), found["findings"])
+
+
+def test_the_page_on_spike_and_slab_finds_its_faint_pair(run):
+    fit = run("docs/spike-and-slab.md")["fit"]
+    assert ("x10", "x20") in set(fit.findings().query("selected")["features"])

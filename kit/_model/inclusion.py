@@ -25,7 +25,7 @@ from kit._model.variables import Variables
 MAINS, PAIRS, TRIPLES, CLASSES = 0, 1, 4, 8
 # A unit is in with probability 1 − exp(−its share), given that one is. Shares add up to 1, so a
 # finding's prior odds do not depend on its width.
-LOG_ANY_UNIT = float(np.log(np.e - 1))
+LOG_ANY_UNIT = float(np.log(np.expm1(1)))
 SQUARE_SHARE = 1 / 3
 CURVE_DECAY = 0.5  # of a curve's share beside that of the next smoother column
 HEREDITY_RARITY = 9.0  # given all of its parents, about one product in ten is expected to be in

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.heredity import heredity_pool
-from kit._mcmc.inclusion.joint_moves import flip, flip_wide, replace_variable
 from kit._mcmc.inclusion.marginal import Marginal
-from kit._mcmc.inclusion.pool import Pool, Pools
-from kit._mcmc.inclusion.scale_moves import draw_slabs, walk
-from kit._mcmc.inclusion.slots import Slots
+from kit._mcmc.inclusion.pool import Pools
+from kit._mcmc.inclusion.schedule import Move, Point, Schedule
 from kit._mcmc.inclusion.tuning import InclusionTuning, Window
 from kit._mcmc.initialise import initial_globals, some_of
 from kit._mcmc.position import Position
@@ -62,17 +58,7 @@ class InclusionState:
         )
 
 
-class Point(NamedTuple):
-    """What a move changes."""
-
-    units: Terms
-    marginal: Marginal
-
-
-Move = Callable[[Point], Point]  # it is reversible for the posterior given the Gaussian data
-
-
-class Swept(NamedTuple):
+class AfterSweep(NamedTuple):
     state: InclusionState
     marginal: Marginal
     latent: Float[np.ndarray, " n+q+k"]  # as in `Marginal.latents`
@@ -164,13 +150,20 @@ class InclusionSampler:
         local = np.full(len(self.inclusion.variable), 1.0 * self.inclusion.has_background)
         for count in range(state.sweeps, state.sweeps + sweeps):
             # Each sweep has random numbers of its own, so where a run is cut changes nothing.
-            rng, acceptance = np.random.default_rng([*state.key, count]), dict[str, float]()
-            moves = self._moves(rng, state, pools, acceptance)
-            swept = self._sweep(rng, state, marginal, moves)
+            rng = np.random.default_rng([*state.key, count])
+            schedule = Schedule(
+                rng=rng,
+                prior=self.prior,
+                pools=pools,
+                tuning=state.tuning,
+                step_sizes=state.step_sizes,
+                is_dense=self._is_dense,
+            )
+            swept = self._sweep(rng, state, marginal, schedule.moves(count))
             if count >= self.warmup:
                 recorder.add(self._draw(rng, swept, local), False, state.tuning.slots)
             else:
-                swept = self._adapt(rng, swept, acceptance)
+                swept = self._adapt(rng, swept, schedule.acceptance)
                 if swept.state.tuning is not state.tuning:
                     pools = Pools(self.inclusion, swept.state.tuning.chances)
             state, marginal = replace(swept.state, sweeps=count + 1), swept.marginal
@@ -178,96 +171,31 @@ class InclusionSampler:
                 break
         return state, recorder.trace()
 
-    def _moves(
-        self,
-        rng: np.random.Generator,
-        state: InclusionState,
-        pools: Pools,
-        acceptance: dict[str, float],
-    ) -> list[Move]:
-        """The schedule of one sweep. It fills `acceptance` for the scales."""
-        tuning, inclusion = state.tuning, self.inclusion
-
-        def within(pool: Pool, slots: int, rounds: int, point: Point) -> Point:
-            """Both kinds of unit, in either order, which makes the whole reversible."""
-            units, marginal = point
-            is_wide = inclusion.widths(pool.units) > 1
-            wide_first = rng.random() < 0.5
-            if wide_first:
-                units = flip_wide(rng, marginal, units, pool)
-            if not is_wide.all():
-                own = Slots(rng, marginal, units, pool)
-                own.redraw(rng, slots, rounds, tuning.mobility(inclusion.keys(own.units)))
-                units = own.included
-            return Point(units if wide_first else flip_wide(rng, marginal, units, pool), marginal)
-
-        def anywhere(point: Point) -> Point:
-            rounds = config.DENSE_ROUNDS if self._is_dense else 1
-            return within(pools.draw(rng, point.units), tuning.slots, rounds, point)
-
-        def by_heredity(order: int, point: Point) -> Point:
-            cold = config.CHILDREN_FACTOR * tuning.chances.cold
-            pool, favoured = heredity_pool(rng, inclusion, point.units, order, cold)
-            wanted = min(favoured // config.FAVOURED_PER_SLOT, config.FAVOURED_IN_POOL)
-            return within(pool, max(wanted, tuning.slots // 2), 1, point)
-
-        def couple(point: Point) -> Point:
-            chosen = inclusion.units(tuning.couples[rng.integers(len(tuning.couples)), :, None])
-            return point._replace(
-                units=flip(rng, point.marginal, point.units, [chosen], np.zeros(1))
-            )
-
-        def stand_in(point: Point) -> Point:
-            units = replace_variable(rng, point.marginal, point.units, tuning.neighbourhoods)
-            return point._replace(units=units)
-
-        def slabs(point: Point) -> Point:
-            return point._replace(marginal=draw_slabs(rng, point.marginal, point.units, self.prior))
-
-        def scales(point: Point) -> Point:
-            steps = 1 if self.problem.rows.random or self._is_dense else config.CHEAP_SCALE_STEPS
-            marginal, rates = walk(
-                rng, point.marginal, point.units, self.prior, state.step_sizes, steps
-            )
-            acceptance.update(rates)
-            return point._replace(marginal=marginal)
-
-        return [
-            anywhere,
-            *[
-                partial(by_heredity, order)
-                for order, every in enumerate(config.HEREDITY_EVERY[: inclusion.order], 1)
-                if (state.sweeps + order) % every == 0 or (self._is_dense and order > 1)
-            ],
-            *[couple] * bool(len(tuning.couples)),
-            *[stand_in] * tuning.replacements,
-            slabs,
-            *[scales] * bool(state.step_sizes),
-        ]
-
     def _sweep(
         self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
-    ) -> Swept:
+    ) -> AfterSweep:
         point = Point(state.units, marginal)
         for move in moves:
             point = move(point)
         state = replace(state, units=point.units, scales=point.marginal.scales)
-        return Swept(state, point.marginal, draw_latent(rng, point))
+        return AfterSweep(state, point.marginal, draw_latent(rng, point))
 
-    def _draw(self, rng: np.random.Generator, swept: Swept, local: np.ndarray) -> Draw:
+    def _draw(self, rng: np.random.Generator, swept: AfterSweep, local: np.ndarray) -> Draw:
         """With a background, every effect has a part in it, so no coefficient is kept."""
         state, rows = swept.state, self.problem.rows
         included = self.inclusion.terms(state.units)
         draw = Draw(scales=state.scales, local=local, included=included)
         if self.inclusion.has_background:
             return draw
-        ends = np.array([0, len(rows.unpenalised)]) + len(swept.latent) - included.size
-        random, unpenalised, effects = np.split(
-            swept.latent[rows.size :], ends - len(rows.unpenalised) - rows.size
+        random, listed = np.split(
+            swept.latent[rows.size :], [-len(rows.unpenalised) - included.size]
         )
+        unpenalised, effects = np.split(listed, [len(rows.unpenalised)])
         return replace(draw, coefficients=np.append(unpenalised, random), effects=effects.copy())
 
-    def _adapt(self, rng: np.random.Generator, swept: Swept, acceptance: dict[str, float]) -> Swept:
+    def _adapt(
+        self, rng: np.random.Generator, swept: AfterSweep, acceptance: dict[str, float]
+    ) -> AfterSweep:
         state, warmup = swept.state, Warmup(swept.state.sweeps + 1, self.warmup)
         step_sizes = {
             name: float(warmup.adapted(size, acceptance[name], config.SCALE_ACCEPTANCE))

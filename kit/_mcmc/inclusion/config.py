@@ -12,10 +12,7 @@ MOST_FACTOR, LEAST_CHANCE = 50.0, 1e-3
 LISTED_IN_POOL, LEAST_LISTED_PER_UNIT = 240, 4  # on average, at most
 WIDE_IN_POOL = 24  # units of several terms, each of which is tried on its own
 POOL_VALUES, LEAST_POOL_SHARE = 2**21, 0.15  # with more rows, the pool shrinks to these values
-SCANNED_FLOOR, FIRST_RANKS = (
-    0.3,
-    50,
-)  # the scan's pair of rank r gains 0.3 / (50 + r) of probability
+SCANNED_FLOOR, FIRST_RANKS = 0.3, 50  # the scan's pair of rank r gains 0.3 / (50 + r)
 FAVOURED_IN_POOL = 96  # in a pool of those that heredity favours
 FAVOURED_PER_SLOT = 2  # the prior includes about one in ten of them
 COLD_IN_POOL = 32  # from each stratum of the unlisted units
@@ -27,9 +24,9 @@ WINDOW = 15  # sweeps between two tunings, each of which costs two passes over t
 FORGETTING = 0.7  # the share of the estimates that a window keeps
 CANDIDATES = 600  # from each source, that get an exact score
 CANDIDATE_VALUES, LEAST_CANDIDATES = 2**23, 300  # over all sources; candidates × rows
-WIDE_CANDIDATES = 96
+WIDE_CANDIDATES = 96  # each is scored on its own
 MOST_HUBS, LEAST_HUBS, SCORING_COST = 64, 8, 1e9  # within that cost, in multiply-adds
-HUB_RATE = 0.1  # a hub is a column or a pair that is in at least this share of the sweeps
+HUB_RATE = 0.1  # a hub, whose products are scored, is in at least this share of the sweeps
 LEAST_CORRELATION = 0.5  # of a stand-in
 STAND_INS, NEIGHBOURS = 96, 24  # of a hub: that are scored, and that may replace it in all terms
 PROBES, MOST_COUPLES = 32, 16  # columns for which a partner is sought, and couples that are kept
@@ -38,7 +35,7 @@ COUPLE_Z = 4.0  # of a probe beside its partner
 # The other moves
 HEREDITY_EVERY = 8, 3, 3  # sweeps between two pools that heredity favours, for each order
 VARIABLES_PER_REPLACEMENT = 4  # a sweep tries one for so many that are in several terms
-SCALE_ACCEPTANCE = 0.4
+SCALE_ACCEPTANCE = 0.4  # about the best for a random walk in one dimension
 CHEAP_SCALE_STEPS = 2  # a sweep, if a step needs no new factorisation
 AUGMENTATION_CYCLES = 3  # a sweep; one, if each costs a factorisation
 ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values

@@ -7,14 +7,13 @@ import numpy as np
 from kit._mcmc import working_data
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.chain import (
+    AfterSweep,
     InclusionSampler,
     InclusionState,
-    Move,
-    Point,
-    Swept,
     draw_latent,
 )
 from kit._mcmc.inclusion.marginal import Marginal
+from kit._mcmc.inclusion.schedule import Move, Point
 from kit._mcmc.position import Position
 from kit._model.families.base import Outcome
 from kit._model.parameters import Globals
@@ -35,7 +34,7 @@ class FamilyInclusionSampler(InclusionSampler):
             return working_data.at_position(position)
         return working_data.first(rng, self.outcome, self.problem.observed, self.problem.rows.size)
 
-    def _draw(self, rng: np.random.Generator, swept: Swept, local: np.ndarray) -> Draw:
+    def _draw(self, rng: np.random.Generator, swept: AfterSweep, local: np.ndarray) -> Draw:
         working = _working(swept.state)
         return replace(
             super()._draw(rng, swept, local),
@@ -52,7 +51,7 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
 
     def _sweep(
         self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
-    ) -> Swept:
+    ) -> AfterSweep:
         state, marginal, latent = super()._sweep(rng, state, marginal, moves)
         working, outcome = _working(state), self.outcome
         first = len(latent) - len(marginal.variances(self.inclusion.terms(state.units)))
@@ -72,7 +71,7 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
                 replace(working, observed=observed),
                 marginal.given(observed, scales),
             )
-        return Swept(replace(state, working=working, scales=marginal.scales), marginal, latent)
+        return AfterSweep(replace(state, working=working, scales=marginal.scales), marginal, latent)
 
 
 class CorrectedInclusionSampler(FamilyInclusionSampler):
@@ -92,7 +91,7 @@ class CorrectedInclusionSampler(FamilyInclusionSampler):
 
     def _sweep(
         self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
-    ) -> Swept:
+    ) -> AfterSweep:
         point, working, normals = Point(state.units, marginal), _working(state), state.normals
         assert normals is not None
 
@@ -110,7 +109,7 @@ class CorrectedInclusionSampler(FamilyInclusionSampler):
         normals, latent, working = self._rotate(rng, point, normals, working)
         scales = point.marginal.scales
         state = replace(state, units=point.units, scales=scales, working=working, normals=normals)
-        return Swept(state, point.marginal, latent)
+        return AfterSweep(state, point.marginal, latent)
 
     def _carried(
         self, rng: np.random.Generator, normals: np.ndarray, old: Terms, new: Terms
@@ -141,15 +140,17 @@ class CorrectedInclusionSampler(FamilyInclusionSampler):
     def _kept_data(self, rng: np.random.Generator, working: LatentState) -> GaussianData:
         return working_data.sharpened(rng, self.outcome, working)
 
-    def _adapt(self, rng: np.random.Generator, swept: Swept, acceptance: dict[str, float]) -> Swept:
+    def _adapt(
+        self, rng: np.random.Generator, swept: AfterSweep, acceptance: dict[str, float]
+    ) -> AfterSweep:
         state, marginal, latent = super()._adapt(rng, swept, acceptance)
         if state.sweeps < self.warmup // 10:
-            return Swept(state, marginal, latent)
+            return AfterSweep(state, marginal, latent)
         working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
         if (state.sweeps + 1) % config.WINDOW == 0:
             working = replace(working, observed=working_data.matching(working))
             marginal = marginal.given(working.observed, state.scales)
-        return Swept(replace(state, working=working), marginal, latent)
+        return AfterSweep(replace(state, working=working), marginal, latent)
 
 
 def _working(state: InclusionState) -> LatentState:
