@@ -9,18 +9,19 @@ import argparse
 import itertools
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import choices
 import numpy as np
 import pandas as pd
 from choices import Choice, Term
-from replicates import Scores, fit, means, run_study, short_fit
+from replicates import RESULTS, Scores, fit, means, run_study, short_fit
 
 import kit
 
 N, HELD_OUT = 200, 500
-FDR = 0.05
+FDR, USABLE_FDR = 0.05, 0.2
 DRAWS = 600  # of the one chain under spike and slab
 MAX_EXPLICIT_FEATURES = 100  # for the peer that needs a column for every pair
 MAINS = [(0,), (10,), (20,), (30,), (40,)]  # far enough apart to correlate little
@@ -104,6 +105,17 @@ def with_pools(rows: pd.DataFrame) -> pd.DataFrame:
     return means(pd.concat([rows, both, signal]))
 
 
+def wins(folder: Path) -> pd.Series:
+    """In how many settings each method has the best F1 for pairs, alone or with others, among those
+    whose false discovery rate there is under `USABLE_FDR`."""
+    paths = (folder / f"selection_{methods}.csv" for methods in METHODS)
+    table = pd.concat(pd.read_csv(path) for path in paths if path.exists())
+    table = table[table["setting"].isin(SETTINGS)]
+    table = table.pivot(index=["setting", "method"], columns="measure", values="mean")
+    f1 = table["F1 for pairs"][table["false discovery rate"] < USABLE_FDR].dropna()
+    return (f1 == f1.groupby("setting").transform("max")).groupby("method").sum()
+
+
 SETTINGS = {}
 for d, (features, correlation) in itertools.product((100, 1_000), CORRELATIONS.items()):
     SETTINGS[f"d{d}_{features}_noise"] = Setting(d, correlation, [], 0.0)
@@ -114,6 +126,7 @@ for d, (features, correlation) in itertools.product((100, 1_000), CORRELATIONS.i
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--out", type=Path, default=RESULTS)
     chosen, others = parser.parse_known_args()
     for methods in chosen.methods:
         replicates = {
@@ -121,4 +134,13 @@ if __name__ == "__main__":
             for name, setting in SETTINGS.items()
             if methods != "susie" or setting.d <= MAX_EXPLICIT_FEATURES
         }
-        run_study(__doc__, f"selection_{methods}", replicates, 20, with_pools, others)
+        run_study(
+            __doc__,
+            f"selection_{methods}",
+            replicates,
+            20,
+            with_pools,
+            [*others, "--out", str(chosen.out)],
+        )
+    if "--quick" not in others:
+        print(wins(chosen.out).to_string())

@@ -14,6 +14,12 @@ SAMPLERS = ("kit", "kernel NUTS", "explicit", "Woodbury")
 COSTS = {"seconds": "Seconds for 1,000 iterations", "peak_gb": "Peak memory (GB)"}
 SWEEPS = {"d": "Features D, at N = 200", "n": "Rows N, at D = 50"}
 LASSOS = ("all-pairs lasso", "two-stage lasso", "hierarchical lasso")
+STUDIES = ("spike_and_slab", "horseshoe", "forward", "lassos")
+SELECTORS = {
+    "spike and slab": "spike and slab, fdr",
+    "horseshoe": "horseshoe, fdr",
+    "forward selection": "forward selection",
+}
 SIGNALS = {
     f"{heredity}_{signal}": f"{heredity}\n{signal}"
     for signal in ("loud", "faint")
@@ -52,12 +58,13 @@ def scaling(quick: bool) -> Figure:
 
 
 def selection(quick: bool) -> Figure:
-    figure, table = style.figure(7.0), _summary("selection")
+    figure, table = style.figure(7.0), _summary(*(f"selection_{name}" for name in STUDIES))
     panels = figure.subplots(len(SELECTION), 2, sharex=True, sharey="row")
     for row, (measure, y_label) in zip(panels, SELECTION.items(), strict=True):
         for ax, d in zip(row, (100, 1_000), strict=True):
             settings = {f"d{d}_{name}": label for name, label in SIGNALS.items()}
-            _beside_lassos(ax, table, settings, measure)
+            methods = SELECTORS | {LASSOS[-1]: _tuned(LASSOS[-1], measure)}
+            _side_by_side(ax, table, settings, measure, methods)
             ax.set(xlabel=f"Heredity and signal, at D = {d:,}", ylabel=y_label)
             ax.label_outer()
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -68,24 +75,35 @@ def noise_columns(quick: bool) -> Figure:
     figure, settings = style.figure(3.2), {f"noise{count}": str(count) for count in (100, 200)}
     table = _summary("noise_columns")
     for ax, (measure, y_label) in zip(figure.subplots(1, len(CARS)), CARS.items(), strict=True):
-        _beside_lassos(ax, table, settings, measure)
+        methods = {"kit": "kit"} | {name: _tuned(name, measure) for name in LASSOS}
+        _side_by_side(ax, table, settings, measure, methods)
         ax.set(xlabel="Columns of noise", ylabel=y_label)
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
-def _summary(study: str) -> pd.DataFrame:
-    table = pd.read_csv(RESULTS / f"{study}.csv")
+def _summary(*studies: str) -> pd.DataFrame:
+    table = pd.concat(pd.read_csv(RESULTS / f"{study}.csv") for study in studies)
     return table.set_index(["measure", "method", "setting"]).sort_index()
 
 
-def _beside_lassos(ax: Axes, table: pd.DataFrame, labels: dict[str, str], measure: str) -> None:
-    """Means and standard errors. A lasso has the penalty that suits the measure."""
+def _tuned(lasso: str, measure: str) -> str:
+    """With the penalty that suits the measure."""
+    return f"{lasso}, {'best' if measure.startswith('held-out') else '1 se'}"
+
+
+def _side_by_side(
+    ax: Axes, table: pd.DataFrame, labels: dict[str, str], measure: str, methods: dict[str, str]
+) -> None:
+    """Means and standard errors. `methods` has each one's name in the table, by its label."""
     places = np.arange(len(labels))
-    rule = "best" if measure.startswith("held-out") else "1 se"
-    for at, name in enumerate(("kit", *LASSOS)):
-        found = table.loc[measure, f"{name}, {rule}" if at else name].loc[list(labels)]
-        points = places + 0.15 * (at - len(LASSOS) / 2), found["mean"], found["standard_error"]
+    for at, (name, method) in enumerate(methods.items()):
+        found = table.loc[measure, method].loc[list(labels)]
+        points = (
+            places + 0.15 * (at - (len(methods) - 1) / 2),
+            found["mean"],
+            found["standard_error"],
+        )
         ax.errorbar(*points, linestyle="", markersize=4, label=name, **style.series(at))
     ax.set_xticks(places, list(labels.values()))
     ax.set_xlim(-0.5, len(labels) - 0.5)

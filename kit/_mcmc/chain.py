@@ -51,16 +51,11 @@ class ChainState:
 
     @property
     def position(self) -> Position:
-        working = self.working
-        return Position(
-            key=self.key,
-            sweeps=self.sweeps,
-            scales=self.point.scales,
-            local=self.point.local,
-            observed=None if working is None else working.observed,
-            parameter=None if working is None else working.parameter,
-            latent=None if working is None else working.latent,
+        point = self.point
+        position = Position(
+            key=self.key, sweeps=self.sweeps, scales=point.scales, local=point.local
         )
+        return position.with_working_data(self.working)
 
     def generator(self, purpose: int = 0) -> np.random.Generator:
         """Each sweep has random numbers of its own, so where a run is cut changes nothing."""

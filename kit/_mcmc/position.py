@@ -1,6 +1,6 @@
 """Where a chain is, which every release can go on from, and the tuning that it may have to drop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Float
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
 from kit._model.terms import Terms
+from kit._solvers.latent import LatentState
 from kit._util.pytree import register_pytrees
 
 if TYPE_CHECKING:
@@ -50,6 +51,13 @@ class Position:
     def position(self) -> "Position":
         """As any state of a chain has."""
         return self
+
+    def with_working_data(self, working: LatentState | None) -> "Position":
+        if working is None:
+            return self
+        return replace(
+            self, observed=working.observed, parameter=working.parameter, latent=working.latent
+        )
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng([*self.key, self.sweeps, _RESTART])

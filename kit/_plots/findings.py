@@ -178,9 +178,9 @@ def _groups_that_matter(findings: list[GroupTerm], count: int) -> tuple[list[tup
         (findings[count:], USUAL_FEATURES),
     ):
         for finding in candidates:
-            if len(wider := groups | set(filter(None, finding))) <= room:
+            if len(wider := groups | set(finding.sides)) <= room:
                 groups = wider
-    return sorted(groups), sum(not groups.issuperset(each) for each in selected_pairs)
+    return sorted(groups), sum(not groups.issuperset(each.sides) for each in selected_pairs)
 
 
 def _exists(fit: Fit, term: GroupTerm) -> bool:

@@ -1,5 +1,6 @@
 """The search of Xᵀ diag(r) X for pairs, tile by tile, so that D² numbers are never stored."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +24,7 @@ SHORT_ROUNDS, ROUNDS = (
     128,
     2_048,
 )  # of the randomised search: before a scan, and beside a partial one
-TASKS_AT_ONCE = 8  # columns of tiles, between two looks at the progress
+TASKS_AT_ONCE = 8  # columns of tiles, whose results are held at once
 
 Watch = Callable[[float], None]  # is told the share of a scan that is done, from 0 to 1; may raise
 
@@ -89,7 +90,8 @@ def _scan_tiles(
 ) -> Scan:
     features, structure = scorer.problem.rows.features, scorer.problem.structure
     order = np.arange(len(features)) if share == 1 else _by_evidence(scorer, residual)
-    found, scanned, done, total = [], 0, 0, structure.pair_count
+    found, scanned, total = [], 0, structure.pair_count
+    tally = _Tally(watch, share * total)
     for a, b in np.argwhere(np.triu(structure.pairs_with)):
         left, right = (order[structure.role[order] == role] for role in (a, b))
         left = left[: int(np.ceil(len(left) * (1 - (1 - share) ** 0.5 if a == b else share)))]
@@ -98,19 +100,34 @@ def _scan_tiles(
         starts = range(0, len(right), TILE_COLUMNS)
         best, partner = np.zeros(len(left), np.float32), left.copy()
         for first in range(0, len(starts), TASKS_AT_ONCE):
-            tasks = {at: partial(tiles.column, at) for at in starts[first : first + TASKS_AT_ONCE]}
+            tasks = {
+                at: partial(tiles.column, at, tally) for at in starts[first : first + TASKS_AT_ONCE]
+            }
             results: dict[int, tuple[np.ndarray, np.ndarray]] = {}
             in_threads(tasks, n_jobs, results)
             for value, other in map(results.__getitem__, tasks):
                 rows = slice(len(value))
                 partner[rows] = np.where(value > best[rows], other, partner[rows])
                 best[rows] = np.maximum(value, best[rows])
-                done += len(value) * min(TILE_COLUMNS, len(right))  # a little too many
-            watch(done / (share * total))
         real = (partner != left) & structure.exists(left, partner)
         found.append((best[real], left[real], partner[real]))
     best, left, partner = map(np.concatenate, zip(*found, strict=True))
     return Scan(Terms.products(left, partner).take(largest(best, count)), min(scanned / total, 1.0))
+
+
+class _Tally:
+    """Tells the watch of the pairs that the threads have done, one thread at a time."""
+
+    def __init__(self, watch: Watch, total: float) -> None:
+        self.watch, self.total, self.done = watch, total, 0
+        self.lock, self.has_raised = threading.Lock(), False
+
+    def add(self, pairs: int) -> None:
+        with self.lock:
+            if not self.has_raised:
+                self.done, self.has_raised = self.done + pairs, True
+                self.watch(self.done / self.total)
+                self.has_raised = False
 
 
 class _Tiles:
@@ -129,7 +146,7 @@ class _Tiles:
         self.weighted = np.vstack([self._unit_columns(left[chunk]) for chunk in parts])
         self.weighted *= residual.astype(np.float32)
 
-    def column(self, start: int) -> tuple[np.ndarray, np.ndarray]:
+    def column(self, start: int, tally: _Tally) -> tuple[np.ndarray, np.ndarray]:
         """For the first so many on the left: the best score in this column of tiles, and where."""
         others = self.right[start : start + TILE_COLUMNS]
         block, values, partners = self._unit_columns(others), [], []
@@ -143,6 +160,7 @@ class _Tiles:
             at = tile.argmax(1)
             values.append(tile[np.arange(len(tile)), at])
             partners.append(others[at])
+            tally.add(tile.size)  # a little too many, since tiles straddle the diagonal
         return np.concatenate(values), np.concatenate(partners)
 
     def _unit_columns(self, index: np.ndarray) -> np.ndarray:

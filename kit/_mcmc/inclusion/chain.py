@@ -45,17 +45,13 @@ class InclusionState:
 
     @property
     def position(self) -> Position:
-        working = self.working
         return Position(
             key=self.key,
             sweeps=self.sweeps,
             scales=self.scales,
             local=np.zeros(0),
             included=self.units,
-            observed=None if working is None else working.observed,
-            parameter=None if working is None else working.parameter,
-            latent=None if working is None else working.latent,
-        )
+        ).with_working_data(self.working)
 
 
 class AfterSweep(NamedTuple):
