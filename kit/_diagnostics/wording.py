@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from kit._data.names import listing, pluralise
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._model.families.base import Family
@@ -318,7 +320,7 @@ def ess_text(ess: float) -> str:
 
 
 def r_hat_text(r_hat: float) -> str:
-    return f"{-(-1000 * r_hat // 1) / 1000:.3f}"
+    return f"{np.ceil(1000 * r_hat) / 1000:.3f}"
 
 
 def _sigma_at_floor(has_copies: bool, has_small_units: bool) -> Wording:
