@@ -1,6 +1,8 @@
 """Bayesian discovery of pairwise interactions in high dimensions."""
 
 from kit import datasets, linear, plots
+from kit._data.genotypes import Genotypes
+from kit._data.plink import read_plink
 from kit._data.random import Kinship, Random
 from kit._data.roles import Between
 from kit._errors import ConvergenceWarning, InputError, Interrupted
@@ -13,6 +15,7 @@ __all__ = [
     "Between",
     "ConvergenceWarning",
     "Fit",
+    "Genotypes",
     "Group",
     "Horseshoe",
     "InputError",
@@ -27,4 +30,5 @@ __all__ = [
     "linear",
     "load",
     "plots",
+    "read_plink",
 ]

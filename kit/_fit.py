@@ -70,10 +70,12 @@ def fit(
     """Find the main effects and the pairs that explain `y`.
 
     Args:
-        X: A 2-D array, a SciPy sparse matrix, or a pandas or Polars frame. An array's columns are
-            named `x0`, `x1`, …. Categories become indicators, as `contrasts` says.
+        X: A 2-D array, a SciPy sparse matrix, a pandas or Polars frame, or `kit.Genotypes`. An
+            array's columns are named `x0`, `x1`, …. Categories become indicators, as `contrasts`
+            says.
         y: The response. It, `precision_weights`, `offset` and `trials` may name a frame's columns.
-        features: The columns to use; by default, all that have no other role.
+            Beside genotypes, a Series is matched by sample id.
+        features: The columns to use; by default, all that have no other role, or all the markers.
         family: The distribution of y: "gaussian"; "student_t", which resists outliers;
             "binomial", with a logit link; or "poisson" or "negative_binomial", with a log link.
         prior: `kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import scipy.sparse
 from jaxtyping import Float, Int
 
-from kit._data.table import Table, read_table
+from kit._data.table import Table
 
 _BLOCK_VALUES = 2**18  # 2 MB, which stays in the cache through several passes
 WHOLE = -1  # in place of a level, for a column that is not an indicator
@@ -42,12 +40,8 @@ class Columns:
         return replace(self, positions=self.positions[index], levels=self.levels[index])
 
     def of_rows(self, rows: slice) -> "Columns":
-        data = self.table.data
-        if scipy.sparse.issparse(data):
-            data = data.tocsr()  # some formats cannot be sliced
-        table = read_table(data.iloc[rows] if isinstance(data, pd.DataFrame) else data[rows])
         converted = {position: values[rows] for position, values in self.converted.items()}
-        return replace(self, table=table, converted=converted)
+        return replace(self, table=self.table.of_rows(rows), converted=converted)
 
     def expand(self, indicated: dict[int, range]) -> "Columns":
         """With each category, given by position, as an indicator for each of these levels."""

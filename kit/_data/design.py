@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 from scipy.linalg import solve_triangular
 
@@ -137,10 +138,11 @@ def prepare(
     table.check_labels()
     roles = request.resolve(table)
     columns, levels = _read_columns(table, np.flatnonzero(roles.main | roles.covariate))
+    matched = table.rows_with(y)
     missing_values = _unusable_rows(
-        columns, roles, response.vectors | grouping_codes(table, asked), missing
+        columns, roles, response.vectors | grouping_codes(table, asked), matched, missing
     )
-    used = ~missing_values.rows
+    used = matched & ~missing_values.rows
     response = response.take(used)
     scaled = response.scale(standardize)
     imputed = count_missing(columns, used) if missing == "impute" else {}
@@ -198,13 +200,14 @@ def prepare(
         event=response.event,
         non_event=response.non_event,
         contrasts=contrasts,
+        markers=_markers_among(lines),
     )
     if curves is not False:
         position_of = {table.labels[p]: p for p in curved.tolist()}
         encoding = replace(encoding, curves=curves_of(encoding, columns, position_of, used))
     if missing_values.total:
         dropped, places = int(missing_values.rows.sum()), missing_values.places
-        warn(f"Dropped {dropped:,} of {len(used):,} rows with missing values in {places}.")
+        warn(f"Dropped {dropped:,} of {matched.sum():,} rows with missing values in {places}.")
     if left_out:
         warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
     rows = encoding.standardise(lines, used)
@@ -277,18 +280,18 @@ def _read_columns(table: Table, positions: np.ndarray) -> tuple[Columns, dict[in
 
 
 def _unusable_rows(
-    columns: Columns, roles: Roles, vectors: dict[str, np.ndarray], missing: str
+    columns: Columns, roles: Roles, vectors: dict[str, np.ndarray], among: np.ndarray, missing: str
 ) -> Missing:
     needed = columns.take(roles.covariate[columns.positions]) if missing == "impute" else columns
-    missing_values, index = find_missing(needed, vectors), columns.table.index
+    missing_values = find_missing(needed, vectors, among)
     if missing_values.total and missing == "raise":
         raise InputError(
-            f'{missing_values.describe(index)} Pass missing="drop" to drop incomplete rows, '
-            'or missing="impute" to fill the features.'
+            f'{missing_values.describe(columns.table)} Pass missing="drop" to drop incomplete '
+            'rows, or missing="impute" to fill the features.'
         )
-    left = int((~missing_values.rows).sum())
+    left = int((among & ~missing_values.rows).sum())
     if left < MIN_ROWS:
-        found = f"X has {pluralise(len(index), 'row')}"
+        found = f"X has {pluralise(int(among.sum()), 'row')}" + " that y has" * (not among.all())
         if missing_values.total:
             found += f", and missing values in {missing_values.places} leave {left}"
         raise InputError(f"a fit needs at least {MIN_ROWS} rows, but {found}.")
@@ -333,6 +336,13 @@ def _structure(
 def _sources(columns: Columns) -> list[Label]:
     """The labels of the table's columns, with each category once."""
     return columns.take(np.diff(columns.positions, prepend=-1) != 0).labels
+
+
+def _markers_among(columns: Columns) -> pd.DataFrame | None:
+    markers = columns.table.markers
+    if markers is None:
+        return None
+    return markers.iloc[pd.unique(columns.positions[columns.positions < len(markers)])]
 
 
 def _layout(table: Table, request: Request, columns: Columns) -> list[Label] | None:

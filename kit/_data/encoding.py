@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from kit._data.alleles import counting_as
 from kit._data.categories import UNSEEN, Category
 from kit._data.columns import Columns
 from kit._data.counts import Event, read_trials
 from kit._data.curves import Curves
+from kit._data.genotypes import Genotypes
 from kit._data.groupings import Grouping, Levels, RandomEffect, with_random_terms
 from kit._data.missing import find_missing
 from kit._data.names import Label, check_option, is_label, listing, pluralise, suggestion, to_python
@@ -84,6 +86,7 @@ class Encoding:
     curves: Curves | None = None  # if any were asked for
     contrasts: str = "treatment"
     random: list[RandomEffect] = field(default_factory=list)
+    markers: pd.DataFrame | None = None  # the rows of `Genotypes.markers` that the fit uses
 
     @property
     def leads_with_findings(self) -> bool:
@@ -164,6 +167,8 @@ class Encoding:
     ) -> NewRows:
         """New rows, matched with the fit's columns and checked."""
         check_option("unseen", unseen, ("raise", "average"))
+        if self.markers is not None and isinstance(X, Genotypes):
+            X = counting_as(self.markers, X)
         table = read_table(X)
         labels = [*self.feature_columns, *self.covariate_columns]
         groupings = [each.by for each in self.random if each.by is not None]
@@ -180,7 +185,7 @@ class Encoding:
         missing_values = find_missing(Columns.of(table, needed, columns.converted), vectors)
         if missing_values.total:
             raise InputError(
-                f"{missing_values.describe(table.index)} Fill or drop those rows. A fit with "
+                f"{missing_values.describe(table)} Fill or drop those rows. A fit with "
                 'missing="impute" fills features, but never a covariate, the offset or the trials.'
             )
         for position, rows in averaged.items():

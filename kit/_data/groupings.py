@@ -245,7 +245,7 @@ def _position(table: Table, by: Label | None) -> int | None:
 def _individuals(table: Table, position: int | None) -> pd.Series:
     if position is not None:
         return table.column(position)
-    if not isinstance(table.data, pd.DataFrame):
+    if not table.has_index:
         raise InputError(
             "a kinship frame is matched with X's index, but only a pandas frame has one. Name a "
             "column with kit.Kinship(matrix, by=...), or give the matrix as an array."

@@ -120,7 +120,7 @@ class Request:
                 "features= and covariates=, or out of random=."
             )
         if self.features is None:
-            main = ~covariate & ~grouping
+            main = table.default_features & ~covariate & ~grouping
             for argument, name in self.vectors.items():
                 main &= ~mask(argument, [name])
         else:

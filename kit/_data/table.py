@@ -12,6 +12,8 @@ import pandas as pd
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
+from kit._data.genotypes import Genotypes
+from kit._data.ids import ABSENT, places_of_ids, warn_of_unmatched
 from kit._data.names import Label, is_label, listing, suggestion, to_python
 from kit._errors import InputError
 
@@ -20,6 +22,9 @@ NUMERIC_KINDS = "biuf"
 
 class Table(ABC):
     is_frame = False
+    has_index = False  # so that its rows have labels of their own
+    gaps = "NaN, inf or blank text"  # what messages say a missing value is
+    markers: pd.DataFrame | None = None  # of genotypes
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -39,6 +44,22 @@ class Table(ABC):
     def numeric(self) -> Bool[np.ndarray, " columns"]:
         """Which columns `block` can read."""
         return np.full(self.shape[1], self.data.dtype.kind in NUMERIC_KINDS)
+
+    @property
+    def default_features(self) -> Bool[np.ndarray, " columns"]:
+        """Which columns are features unless they have another role."""
+        return np.ones(self.shape[1], bool)
+
+    def of_rows(self, rows: slice) -> "Table":
+        return read_table(self.data[rows])
+
+    def in_row_order(self, argument: str, value: Any) -> Any:
+        """An argument with a value for each row, put in their order if it is matched by id."""
+        return value
+
+    def rows_with(self, y: Any) -> Bool[np.ndarray, " rows"]:
+        """The rows that y has an entry for, be it a missing value. Warns of any other."""
+        return np.ones(self.shape[0], bool)
 
     @abstractmethod
     def block(self, positions: Int[np.ndarray, " k"]) -> Float[np.ndarray, "k n"]:
@@ -106,6 +127,9 @@ class _Sparse(Table):
     def _by_column(self) -> Any:
         return scipy.sparse.csc_array(self.data)
 
+    def of_rows(self, rows: slice) -> Table:
+        return _Sparse(self.data.tocsr()[rows])  # some formats cannot be sliced
+
     def block(self, positions: np.ndarray) -> np.ndarray:
         return self._by_column[:, positions].astype(float).T.toarray(order="C")
 
@@ -114,7 +138,7 @@ class _Sparse(Table):
 
 
 class _Pandas(Table):
-    is_frame = True
+    is_frame = has_index = True
 
     def __init__(self, data: pd.DataFrame) -> None:
         swapped = [isinstance(each, np.dtype) and not each.isnative for each in data.dtypes]
@@ -130,6 +154,9 @@ class _Pandas(Table):
     @cached_property
     def index(self) -> pd.Index:
         return self.data.index
+
+    def of_rows(self, rows: slice) -> Table:
+        return _Pandas(self.data.iloc[rows])
 
     @cached_property
     def numeric(self) -> np.ndarray:
@@ -169,7 +196,63 @@ class _Polars(Table):
         return values.astype("category") if column.dtype == polars.Categorical else values
 
 
+class _Genotypes(Table):
+    """The markers, and then any joined columns."""
+
+    is_frame = has_index = True
+    gaps = "a missing call, NaN, inf or blank text"
+
+    def __init__(self, data: Genotypes) -> None:
+        super().__init__(data)
+        self.markers, self.index = data._markers, data._samples.index
+        self._calls, self._joined = data._calls, _Pandas(data._joined)
+        self._marker_count = len(data._markers)
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        return self.data._markers.index.tolist() + self._joined.labels
+
+    @cached_property
+    def numeric(self) -> np.ndarray:
+        return np.concatenate([np.ones(self._marker_count, bool), self._joined.numeric])
+
+    @property
+    def default_features(self) -> np.ndarray:
+        return np.arange(self.shape[1]) < self._marker_count
+
+    def of_rows(self, rows: slice) -> Table:
+        return _Genotypes(self.data._of_samples(rows))
+
+    def in_row_order(self, argument: str, value: Any) -> Any:
+        if not isinstance(value, pd.Series | pd.DataFrame):
+            return value
+        places = places_of_ids(self.index, value.index, argument)
+        return value.reset_index(drop=True).reindex(places).set_axis(self.index)
+
+    def rows_with(self, y: Any) -> np.ndarray:
+        if not isinstance(y, pd.Series | pd.DataFrame):
+            return super().rows_with(y)
+        places = places_of_ids(self.index, y.index, "y")
+        warn_of_unmatched(self.index, y.index, places, "y")
+        return places != ABSENT
+
+    def block(self, positions: np.ndarray) -> np.ndarray:
+        if (is_marker := positions < self._marker_count).all():
+            return self._calls.counts(positions)
+        block = np.empty((len(positions), self.shape[0]))
+        block[is_marker] = self._calls.counts(positions[is_marker])
+        block[~is_marker] = self._joined.block(positions[~is_marker] - self._marker_count)
+        return block
+
+    def column(self, position: int) -> pd.Series:
+        if position < self._marker_count:
+            return pd.Series(self._calls.counts([position])[0], self.index)
+        return self._joined.column(position - self._marker_count)
+
+
 def read_table(X: Any) -> Table:
+    if isinstance(X, Genotypes):
+        return _Genotypes(X)
     table = _frame(X)
     if table is not None:
         return table
@@ -208,7 +291,7 @@ def read_vector(argument: str, value: Any, table: Table) -> pd.Series:
                 f"{argument}={value} is not a column of X. Pass a name, or one value for each row."
             )
         return table.column(int(table.locate(argument, [value])[0])).rename(to_python(value))
-    name = None
+    name, value = None, table.in_row_order(argument, value)
     if isinstance(value, pd.Series) or _is(value, "polars", "Series"):
         name, value = value.name, value.to_frame()
     own = _frame(value)

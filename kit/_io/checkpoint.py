@@ -93,6 +93,7 @@ def _parts(design: Design) -> dict[str, object]:
         "event=": [encoding.event],
         "trials": None if design.outcome is None else design.outcome.trials,
         "feature names": encoding.names,
+        "markers": None if encoding.markers is None else encoding.markers.to_numpy().tolist(),
         "covariates": encoding.covariate_columns,
         "standardize=": bool((encoding.spreads != 1).any() or encoding.response_spread != 1),
         "values of X": (

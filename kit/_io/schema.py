@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from kit._data.categories import Category
 from kit._data.curves import Curves
@@ -214,7 +215,28 @@ def _columns_tree(encoding: Encoding) -> Tree:
         "curves": _optional(_curves_tree, encoding.curves),
         "contrasts": encoding.contrasts,
         "random": list(map(_random_tree, encoding.random)),
+        "markers": _optional(_markers_tree, encoding.markers),
     }
+
+
+def _markers_tree(markers: pd.DataFrame) -> Tree:
+    return {
+        "names": markers.index.tolist(),
+        "chromosomes": markers["chromosome"].tolist(),
+        "positions": markers["position"].to_numpy(),
+        "alleles": markers["allele"].tolist(),
+        "other_alleles": markers["other_allele"].tolist(),
+    }
+
+
+def _markers(tree: Tree) -> pd.DataFrame:
+    columns = {
+        "chromosome": tree["chromosomes"],
+        "position": tree["positions"],
+        "allele": tree["alleles"],
+        "other_allele": tree["other_alleles"],
+    }
+    return pd.DataFrame(columns, pd.Index(tree["names"], name="marker"))
 
 
 def _curves_tree(curves: Curves) -> Tree:
@@ -288,6 +310,7 @@ def _encoding(tree: Tree) -> Encoding:
         curves=_optional(_curves, tree["curves"]),
         contrasts=tree["contrasts"],
         random=list(map(_random, tree["random"])),
+        markers=_optional(_markers, tree.get("markers")),  # which a file may leave out
     )
 
 
