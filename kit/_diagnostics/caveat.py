@@ -66,17 +66,19 @@ NOT_CONVERGED = frozenset(
     }
 )
 
+APPROXIMATIONS = frozenset(
+    {
+        Kind.ACTIVE_APPROXIMATION,
+        Kind.MAP_APPROXIMATION,
+        Kind.WEAK_TERMS_SELECTED,
+        Kind.GAUSSIAN_APPROXIMATION,
+        Kind.PARTIAL_SEARCH,
+        Kind.UNSEARCHED_TRIPLES,
+    }
+)
+
 # These say nothing of the data or the model's assumptions.
-ABOUT_THE_RUN = NOT_CONVERGED | {
-    Kind.UNFINISHED,
-    Kind.ROUGH_FINDING,
-    Kind.ACTIVE_APPROXIMATION,
-    Kind.MAP_APPROXIMATION,
-    Kind.WEAK_TERMS_SELECTED,
-    Kind.GAUSSIAN_APPROXIMATION,
-    Kind.PARTIAL_SEARCH,
-    Kind.UNSEARCHED_TRIPLES,
-}
+ABOUT_THE_RUN = NOT_CONVERGED | APPROXIMATIONS | {Kind.UNFINISHED, Kind.ROUGH_FINDING}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anch
 LEVEL = 0.99  # of the intervals, as in the effect tables
 NAME_WIDTH, UPRIGHT_WIDTH, LINE_WIDTH = 30, 36, 48  # in characters
 LEGEND_ROWS = 14
+UNSIZED = "kit: unsized"  # the label of a figure that takes the size which its plot asks for
 POINTS_AN_INCH, CHARACTER_EMS = 72, 0.55  # the second is a typical character's width
 
 
@@ -40,6 +41,8 @@ def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
         import matplotlib.pyplot as plt  # slow, and `import kit` should choose no backend
 
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    elif ax.figure.get_label() == UNSIZED:
+        ax.figure.set_size_inches(width, height)  # type: ignore[union-attr]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

@@ -34,7 +34,7 @@ from kit._results.contribution import Contribution
 from kit._results.findings_table import FindingRows
 from kit._results.naming import TermNames
 from kit._results.random_effects import groups_of_rows, named_effects, random_effects_table
-from kit._results.report import Report, report
+from kit._results.summary import TextSummary, summarise_fit
 from kit._run import Run, Runner
 from kit._setup import Model, build_sampler
 from kit._util.arrays import padded
@@ -366,8 +366,15 @@ class Fit:
         """Write one netCDF file for `kit.load`. It contains the training data."""
         files.write(as_path("path", path), self._record)
 
+    def report(self, path: str | os.PathLike) -> None:
+        """Write one HTML page that needs no network: the verdict and its caveats, each finding in
+        a sentence and a plot, the checks of fit, and the settings. Its plots show training rows."""
+        from kit._report.page import write_report  # which needs this module, and Matplotlib
+
+        write_report(self, path)
+
     def __repr__(self) -> str:
-        return self._report.text()
+        return self._summary.text()
 
     def __str__(self) -> str:
         """The same, but with escapes for whatever `print` could not encode."""
@@ -375,11 +382,11 @@ class Fit:
         return repr(self).encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
-        return self._report.html()
+        return self._summary.html()
 
     @property
-    def _report(self) -> Report:
-        return report(self._posterior, self._record, self._namer, self._verdict)
+    def _summary(self) -> TextSummary:
+        return summarise_fit(self._posterior, self._record, self._namer, self._verdict)
 
     @property
     def _verdict(self) -> Verdict:

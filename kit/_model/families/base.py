@@ -70,6 +70,7 @@ class Family(ABC):
 
     name: ClassVar[str]
     link: ClassVar[str] = ""  # what η is of y, in words
+    ratio: ClassVar[str] = ""  # what the exponential of an effect is called, if it has a meaning
     has_sigma: ClassVar[bool] = True  # so y is continuous; otherwise σ is 1
     is_conjugate: ClassVar[bool] = False  # the coefficients integrate out with no latent values
     own_parameter: ClassVar[FamilyParameter | None] = None

@@ -16,6 +16,7 @@ MAX_AUGMENTED_TRIALS, MAX_AUGMENTED_ROWS = 16, 5_000
 
 class Binomial(Discrete):
     name, link, arguments, augmentation_cycles = "binomial", "log-odds", ("trials", "event"), 12
+    ratio = "odds ratio"
     advice = Advice(
         instead_of_weights="If a row stands for several trials, pass their number as trials=.",
         for_fractions="For proportions, multiply them by the trials and round.",

@@ -17,7 +17,7 @@ COUNT_ADVICE = Advice(
 
 
 class Poisson(Discrete):
-    name, link = "poisson", "log mean"
+    name, link, ratio = "poisson", "log mean", "rate ratio"
     advice = COUNT_ADVICE._replace(
         for_overdispersion='use family="negative_binomial"',
         for_uneven_noise='family="negative_binomial", or with ',

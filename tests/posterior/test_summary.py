@@ -13,7 +13,7 @@ import pytest
 import kit
 from kit._posterior import posterior
 from kit._posterior.pooling import GroupTerm
-from kit._results.report import _rounded
+from kit._results.summary import rounded
 from tests.posterior import cases
 
 NAMES = {
@@ -103,5 +103,5 @@ def test_a_term_that_a_table_selects_is_never_left_out(monkeypatch):
 
 
 def test_no_number_prints_as_minus_zero():
-    assert _rounded(-1e-9, 0.01) == "0.000" and _rounded(-0.0, 0.0) == "0.000e+00"
+    assert rounded(-1e-9, 0.01) == "0.000" and rounded(-0.0, 0.0) == "0.000e+00"
     assert (cases.wide().variance_explained().loc["covariates"].map(repr) == "0.0").all()

@@ -34,7 +34,7 @@ LEVEL, WIDTH = 0.99, 96
 Block = str | pd.DataFrame
 
 
-class Report(NamedTuple):
+class TextSummary(NamedTuple):
     blocks: list[Block]
 
     def text(self) -> str:
@@ -55,26 +55,23 @@ class Report(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def report(posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict) -> Report:
+def summarise_fit(
+    posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict
+) -> TextSummary:
     design, lines = record.design, _Lines(posterior, namer, verdict)
-    rows, (features, pairs) = design.problem.rows, _counts(design)
     draws = tables.scale_draws(namer, posterior)
-    return Report(
+    return TextSummary(
         [
-            f"Fit of {design.encoding.response_name}: {pluralise(rows.size, 'row')}, "
-            f"{pluralise(features, 'feature')}, {pluralise(pairs, 'pair')}"
-            + f", {pluralise(math.comb(features, 3), 'triple')}"
-            * namer.structure.has_triples,
+            f"Fit of {design.encoding.response_name}: "
+            + size_of(design, by_variable=posterior.leads_with_findings),
             *_family(design),
             "",
             *(lines.findings() if posterior.leads_with_findings else lines.groups()),
             *lines.covariates(),
             "",
-            *design.family.describe_noise({name: values.mean() for name, values in draws.items()}),
-            *_spike_and_slab(record, draws),
-            *_random(design, draws),
-            *_data(design, lines.shown),
-            *_verdict(record, verdict),
+            *scale_notes(record, draws),
+            *data_notes(design, lines.shown),
+            *convergence_notes(record, verdict),
             *verdict.diagnostics.problems,
         ]
     )
@@ -110,7 +107,7 @@ class _Lines:
                 rows.shapes[at],
                 *(("", "") if np.isnan(mean) else _estimate(mean, sd, lower, upper)),
                 f"{rows.shares[at]:.1%}",
-                _probability(rows.p_false[at]),
+                probability(rows.p_false[at]),
                 ", ".join(dict.fromkeys(each.label for each in doubts[at] if each.label)),
             )
 
@@ -202,7 +199,7 @@ class _Lines:
             (
                 self.namer.display(finding),
                 *_estimate(mean, sd, lower, upper),
-                _probability(lfsr),
+                probability(lfsr),
                 ", ".join(dict.fromkeys(self.labels[finding])),
             )
             for finding, (mean, sd, lower, upper), lfsr in zip(
@@ -218,32 +215,45 @@ def _without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _estimate(mean: float, sd: float, lower: float, upper: float) -> tuple[str, str]:
-    return _rounded(mean, sd), f"{_rounded(lower, sd)} to {_rounded(upper, sd)}"
+    return rounded(mean, sd), f"{rounded(lower, sd)} to {rounded(upper, sd)}"
 
 
-def _probability(value: float) -> str:
+def probability(value: float) -> str:
     return f"{value:.3f}" if value >= 0.001 else "<0.001"
 
 
-def _counts(design: Design) -> tuple[int, int]:
-    """Of features and of pairs: the user's columns beside findings, and otherwise the model's."""
+def size_of(design: Design, by_variable: bool) -> str:
+    """It counts the user's columns, as findings do, or else the model's."""
     structure, start = design.problem.structure, design.encoding.variables.start
-    if design.encoding.leads_with_findings:
+    if by_variable:
         own = np.flatnonzero(start[: len(structure.role)] == np.arange(len(structure.role)))
-        blocks = Blocks.of(own)
-        structure = replace(structure, role=structure.role[own], blocks=blocks)
-    return len(structure.main_features), structure.pair_count
+        structure = replace(structure, role=structure.role[own], blocks=Blocks.of(own))
+    counts = {
+        "row": design.problem.rows.size,
+        "feature": len(structure.main_features),
+        "pair": structure.pair_count,
+    }
+    if structure.has_triples:
+        counts["triple"] = math.comb(counts["feature"], 3)
+    return ", ".join(pluralise(count, noun) for noun, count in counts.items())
 
 
-def _spike_and_slab(record: Record, draws: dict[str, np.ndarray]) -> list[Block]:
+def scale_notes(record: Record, draws: dict[str, np.ndarray]) -> list[str]:
+    """The noise, the number of terms and the random effects, from the draws of the scales."""
+    design, means = record.design, {name: values.mean() for name, values in draws.items()}
+    noise = design.family.describe_noise(means)
+    return [*noise, *_spike_and_slab(record, draws), *_random(design, draws)]
+
+
+def _spike_and_slab(record: Record, draws: dict[str, np.ndarray]) -> list[str]:
     if (prior := record.setup.inclusion) is None:
         return []
     beneath = ", over a background of small effects" * prior.has_background
     return [f"Terms in the model: {draws[TERM_COUNT].mean():.1f} on average{beneath}"]
 
 
-def _random(design: Design, draws: dict[str, np.ndarray]) -> list[Block]:
-    blocks: list[Block] = []
+def _random(design: Design, draws: dict[str, np.ndarray]) -> list[str]:
+    blocks = []
     for effect in design.encoding.random:
         sds = [f"{draws[f'sd: {name}'].mean():.3g}" for name in effect.term_names]
         if isinstance(effect, Grouping):
@@ -257,7 +267,7 @@ def _random(design: Design, draws: dict[str, np.ndarray]) -> list[Block]:
     return blocks
 
 
-def _data(design: Design, shown: list[int]) -> list[Block]:
+def data_notes(design: Design, shown: list[int]) -> list[str]:
     """What was done to the data on the way in."""
     encoding, blocks = design.encoding, []
     names = {encoding.names[column] for column in shown}
@@ -291,7 +301,7 @@ def _data(design: Design, shown: list[int]) -> list[Block]:
         )
     if left_out := encoding.left_out:
         blocks.append(f"Left out as constant: {listing(left_out)}.")
-    return list(blocks)
+    return blocks
 
 
 def _family(design: Design) -> list[Block]:
@@ -302,7 +312,7 @@ def _family(design: Design) -> list[Block]:
     return [f"Family: {design.family.name}" + (f". Effects are on the {link}{of}." if link else "")]
 
 
-def _rounded(value: float, sd: float) -> str:
+def rounded(value: float, sd: float) -> str:
     """To the second digit of its sd."""
     if not 0 < sd < math.inf:
         return f"{value:z.3e}"
@@ -316,7 +326,7 @@ def _more(count: int, where: str) -> list[Block]:
     return [f"  ... and {count:,} more, in {where}."] if count else []
 
 
-def _verdict(record: Record, verdict: Verdict) -> list[Block]:
+def convergence_notes(record: Record, verdict: Verdict) -> list[str]:
     if record.settings.chosen_method.finds_mode:
         return ["An approximation, at the mode of the scales."]
     diagnostics, chains = verdict.diagnostics, pluralise(record.settings.chains, "chain")
@@ -329,7 +339,7 @@ def _verdict(record: Record, verdict: Verdict) -> list[Block]:
     ]
 
 
-def _agreement(agreement: Agreement | None) -> list[Block]:
+def _agreement(agreement: Agreement | None) -> list[str]:
     if agreement is None or not agreement.findings:
         return []
     error = r_hat_text(agreement.errors.max())

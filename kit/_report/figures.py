@@ -1,0 +1,73 @@
+"""Plots as images that live inside the page."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
+
+from kit._plots import style
+from kit._plots.partial import Partial
+from kit._plots.surface import draw_partial
+from kit._results.fit import Fit
+
+# The browser draws the text, so names in any script show. The salt makes the file repeatable.
+SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "kit", "font.size": 10.5}
+VECTOR_POINTS = 300  # more take less room as pixels
+DOTS_AN_INCH, CSS_PIXELS_AN_INCH = 130, 96
+MOST_PANELS = 6
+
+
+class Image(NamedTuple):
+    source: str  # a data URI
+    width: int  # in CSS pixels
+    description: str
+
+
+def image(draw: Callable[[Axes], object], description: str) -> Image:
+    """With Matplotlib's own style, and without pyplot, so the user's session is left alone."""
+    with matplotlib.style.context(["default", SETTINGS]):
+        figure = Figure(layout="constrained")
+        figure.set_label(style.UNSIZED)
+        draw(figure.add_subplot())
+        for ax in figure.axes:
+            clouds = [each for each in ax.collections if isinstance(each, PathCollection)]
+            count = sum(np.shape(each.get_offsets())[0] for each in clouds)
+            for cloud in clouds:
+                cloud.set_rasterized(count > VECTOR_POINTS)
+        content = io.BytesIO()
+        metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(content, format="svg", dpi=DOTS_AN_INCH, metadata=metadata)
+    source = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    return Image(source, round(figure.get_figwidth() * CSS_PIXELS_AN_INCH), description)
+
+
+def partial_images(fit: Fit, partial: Partial) -> list[Image]:
+    """One, or for a triple one for each of the third side's commonest levels, on the same axes."""
+    first, *others = partial.sides
+    what = f"{style.link_name(fit)} against {first.name}"
+    what += f", by {others[0].name}" if others else ""
+    if len(others) < 2:
+        return [image(lambda ax: draw_partial(fit, partial, ax), what)]
+    _, labels, nearest = others[1].levels()
+    heights = np.concatenate([partial.points, partial.heights.ravel()])
+
+    def panel(at: int) -> Image:
+        where = f"{others[1].name}: {labels[at]}"
+
+        def draw(ax: Axes) -> None:
+            draw_partial(fit, partial, ax, at)
+            ax.update_datalim(
+                [(first.values.min(), min(heights)), (first.values.max(), max(heights))]
+            )
+            ax.autoscale_view()
+            style.title(ax, [where], "")
+
+        return image(draw, f"{what}, for {where}")
+
+    return list(map(panel, sorted(np.argsort(-np.bincount(nearest), kind="stable")[:MOST_PANELS])))

@@ -1,0 +1,124 @@
+"""A fit as one HTML page that needs no network."""
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jinja2
+
+from kit import plots
+from kit._diagnostics.caveat import APPROXIMATIONS
+from kit._diagnostics.wording import word
+from kit._errors import InputError
+from kit._io.netcdf import as_path, check_destination
+from kit._posterior.false_discovery import FDR
+from kit._posterior.posterior import MIN_CORRELATION
+from kit._report import settings
+from kit._report.figures import Image, image
+from kit._report.findings import MOST_PLOTTED, entries
+from kit._report.sentences import Estimate, Scale
+from kit._results import summary, tables
+from kit._results.findings_table import FindingRows
+from kit._results.fit import Fit
+
+MOST_COVARIATES = 30
+
+
+class Checks(NamedTuple):
+    images: list[Image]
+    warnings: list[str]
+    shares: dict[str, dict[str, float]]  # of the variance, by part
+
+
+def write_report(
+    fit: Fit,
+    path: str | os.PathLike,
+    *,
+    fdr: float = FDR,
+    command: str | None = None,
+    reword: Callable[[str], str] | None = None,
+) -> None:
+    """`command` is a line that repeats the analysis. `reword` is given each text that may name a
+    Python call or argument, so that it can name a command's flags instead."""
+    path = as_path("path", path)
+    check_destination(path)
+    if path.suffix.lower() not in (".html", ".htm", ""):  # which also keeps a saved fit safe
+        raise InputError(f"a report is a web page, but its path is '{path}'. End that in .html.")
+    tables.check_share("fdr", fdr)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kit._report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["advice"] = reword or str
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser has its own
+        contents = _contents(fit, fdr)
+    page = environment.get_template("page.html.jinja").render(contents, command=command)
+    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _contents(fit: Fit, fdr: float) -> dict[str, Any]:
+    record, namer, posterior = fit._record, fit._namer, fit._posterior
+    design, verdict = record.design, fit._verdict_at(fdr, MIN_CORRELATION)
+    rows = FindingRows.of(posterior, posterior.findings(), namer, fdr)
+    found, count = entries(fit, rows, verdict.caveats), int(rows.is_selected.sum())
+    shown = [column for each in rows.findings[:count] for column in each.features]
+    worded = [(each.kind in APPROXIMATIONS, word(each, namer)) for each in verdict.caveats]
+    selection = record.setup.selection
+    return {
+        "response": design.encoding.response_name,
+        "size": summary.size_of(design, by_variable=True),
+        "scale": Scale.of(fit),
+        "link": design.family.link,
+        "fdr": f"{100 * fdr:.10g}%",
+        "diagnostics": verdict.diagnostics,
+        "has_chains": not record.settings.chosen_method.finds_mode,
+        "caveats": [words for _, words in worded],
+        "approximations": [words for is_one, words in worded if is_one],
+        "has_pairs": design.problem.structure.pair_count > 0,
+        "searched_all": selection is None or selection.searched >= 1,
+        "selected": found[:count],
+        "next_best": found[count:],
+        "most_plotted": MOST_PLOTTED,
+        "covariates": _covariates(fit),
+        "most_covariates": MOST_COVARIATES,
+        "has_covariate_curves": design.encoding.variables.is_curve[
+            design.encoding.feature_count :
+        ].any(),
+        "checks": _checks(fit),
+        "convergence": summary.convergence_notes(record, verdict),
+        "scales": summary.scale_notes(record, tables.scale_draws(namer, posterior)),
+        "data": summary.data_notes(design, shown),
+        "options": settings.options(record),
+        "versions": settings.versions(),
+    }
+
+
+def _covariates(fit: Fit) -> list[tuple[Any, str, str]]:
+    table, scale = fit.covariate_effects(), Scale.of(fit)
+    numbers = table[list(Estimate._fields)].to_numpy()
+    return [
+        (name, *scale.numbers(Estimate(*own)))
+        for name, own in zip(table["feature"], numbers, strict=True)
+    ]
+
+
+def _checks(fit: Fit) -> Checks:
+    # What leave-one-out warns of belongs beside its plots, where the page's reader sees it.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", "The leave-one-out")
+        images = [
+            image(lambda ax: plots.predictions(fit, ax=ax), "Predicted against observed"),
+            image(lambda ax: plots.residuals(fit, ax=ax), "Residuals against predictions"),
+        ]
+    shares = fit.variance_explained().query("upper != 0")
+    by_part = {
+        str(name).replace("main_effects", "main effects"): dict(row)
+        for name, row in shares.iterrows()
+    }
+    return Checks(images, list(dict.fromkeys(str(each.message) for each in caught)), by_part)
