@@ -1,8 +1,9 @@
 """A fit as one HTML page that needs no network."""
 
 import os
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -23,6 +24,7 @@ from kit._results.findings_table import FindingRows
 from kit._results.fit import Fit
 
 MOST_COVARIATES = 30
+_ONE_AT_A_TIME = threading.Lock()  # threads share Matplotlib's style and the warning filters
 
 
 class Checks(NamedTuple):
@@ -31,20 +33,33 @@ class Checks(NamedTuple):
     shares: dict[str, dict[str, float]]  # of the variance, by part
 
 
-def write_report(
-    fit: Fit,
-    path: str | os.PathLike,
-    *,
-    fdr: float = FDR,
-    command: str | None = None,
-    reword: Callable[[str], str] | None = None,
-) -> None:
-    """`command` is a line that repeats the analysis. `reword` is given each text that may name a
-    Python call or argument, so that it can name a command's flags instead."""
+def write_report(fit: Fit, path: str | os.PathLike, **options: Any) -> None:
+    """The `options` are those of `render`."""
     path = as_path("path", path)
     check_destination(path)
     if path.suffix.lower() not in (".html", ".htm", ""):  # which also keeps a saved fit safe
         raise InputError(f"a report is a web page, but its path is '{path}'. End that in .html.")
+    path.write_text(render(fit, **options), encoding="utf-8")
+
+
+def render(
+    fit: Fit,
+    *,
+    fdr: float = FDR,
+    command: str | None = None,
+    reword: Callable[[str], str] | None = None,
+    notes: Sequence[str] = (),
+) -> str:
+    """The same fit gives the same text.
+
+    Args:
+        fit: The result of `kit.fit`.
+        fdr: As in `Fit.findings`.
+        command: A line that repeats the analysis.
+        reword: It is given each text that may name a Python call or argument, so that it can
+            name a command's flags instead.
+        notes: What was done to the data before the fit.
+    """
     tables.check_share("fdr", fdr)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kit._report", "."),
@@ -54,11 +69,12 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters["advice"] = reword or str
-    with warnings.catch_warnings():
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser has its own
         contents = _contents(fit, fdr)
-    page = environment.get_template("page.html.jinja").render(contents, command=command)
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return environment.get_template("page.html.jinja").render(
+        contents, command=command, notes=notes
+    )
 
 
 def _contents(fit: Fit, fdr: float) -> dict[str, Any]:

@@ -374,7 +374,7 @@ class Fit:
         write_report(self, path)
 
     def __repr__(self) -> str:
-        return self._summary.text()
+        return self._summary().text()
 
     def __str__(self) -> str:
         """The same, but with escapes for whatever `print` could not encode."""
@@ -382,11 +382,11 @@ class Fit:
         return repr(self).encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
-        return self._summary.html()
+        return self._summary().html()
 
-    @property
-    def _summary(self) -> TextSummary:
-        return summarise_fit(self._posterior, self._record, self._namer, self._verdict)
+    def _summary(self, fdr: float = FDR) -> TextSummary:
+        verdict = self._verdict_at(fdr, MIN_CORRELATION)
+        return summarise_fit(self._posterior, self._record, self._namer, verdict, fdr)
 
     @property
     def _verdict(self) -> Verdict:

@@ -20,7 +20,6 @@ from kit._diagnostics.wording import ess_text, r_hat_text, word
 from kit._io.record import Record
 from kit._model.structure import Blocks
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.false_discovery import FDR
 from kit._posterior.pooling import GroupTerm, leads, singletons
 from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
 from kit._results import tables
@@ -56,7 +55,7 @@ class TextSummary(NamedTuple):
 
 
 def summarise_fit(
-    posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict
+    posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict, fdr: float
 ) -> TextSummary:
     design, lines = record.design, _Lines(posterior, namer, verdict)
     draws = tables.scale_draws(namer, posterior)
@@ -66,7 +65,7 @@ def summarise_fit(
             + size_of(design, by_variable=posterior.leads_with_findings),
             *_family(design),
             "",
-            *(lines.findings() if posterior.leads_with_findings else lines.groups()),
+            *(lines.findings(fdr) if posterior.leads_with_findings else lines.groups()),
             *lines.covariates(),
             "",
             *scale_notes(record, draws),
@@ -89,8 +88,8 @@ class _Lines:
                 for finding in caveat.findings:
                     self.labels[finding].append(label)
 
-    def findings(self) -> list[Block]:
-        rows = FindingRows.of(self.posterior, self.posterior.findings(), self.namer, FDR)
+    def findings(self, fdr: float) -> list[Block]:
+        rows = FindingRows.of(self.posterior, self.posterior.findings(), self.namer, fdr)
         selected = np.flatnonzero(rows.is_selected)
         shown = selected[:SHOWN_FINDINGS]
         is_next = ~rows.is_selected & (rows.p_false <= 2 * CANDIDATE_LFSR)
@@ -115,7 +114,7 @@ class _Lines:
             titles = ["term", "shape", "effect", "99% interval", "share", "p_false", "see below"]
             return _without_empty_columns(pd.DataFrame(map(line, index), columns=titles))
 
-        rule = f"at a false discovery rate of {FDR:.0%}"
+        rule = f"at a false discovery rate of {100 * fdr:.10g}%"
         blocks: list[Block] = [f"Nothing is selected {rule}."]
         if len(selected):
             blocks = [f"Selected ({rule}):", table(shown)]
