@@ -1,15 +1,19 @@
 """Bayesian discovery of pairwise interactions in high dimensions."""
 
-from kit import datasets, linear, plots
-from kit._data.genotypes import Genotypes
-from kit._data.plink import read_plink
-from kit._data.random import Kinship, Random
-from kit._data.roles import Between
-from kit._errors import ConvergenceWarning, InputError, Interrupted
-from kit._fit import fit
-from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
-from kit._results.fit import Fit, load
-from kit._results.naming import Group
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kit import datasets, linear, plots
+    from kit._data.genotypes import Genotypes
+    from kit._data.plink import read_plink
+    from kit._data.random import Kinship, Random
+    from kit._data.roles import Between
+    from kit._errors import ConvergenceWarning, InputError, Interrupted
+    from kit._fit import fit
+    from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
+    from kit._results.fit import Fit, load
+    from kit._results.naming import Group
 
 __all__ = [
     "Between",
@@ -32,3 +36,37 @@ __all__ = [
     "plots",
     "read_plink",
 ]
+
+# pandas and SciPy take seconds to import, which the command's help and first progress bar must not
+# wait for. So each name loads on first use.
+_HOMES = {
+    "Between": "kit._data.roles",
+    "ConvergenceWarning": "kit._errors",
+    "Fit": "kit._results.fit",
+    "Genotypes": "kit._data.genotypes",
+    "Group": "kit._results.naming",
+    "Horseshoe": "kit._model.priors",
+    "InputError": "kit._errors",
+    "Interrupted": "kit._errors",
+    "Kinship": "kit._data.random",
+    "Random": "kit._data.random",
+    "RegularizedHorseshoe": "kit._model.priors",
+    "Ridge": "kit._model.priors",
+    "SpikeAndSlab": "kit._model.priors",
+    "fit": "kit._fit",
+    "load": "kit._results.fit",
+    "read_plink": "kit._data.plink",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'kit' has no attribute {name!r}")
+        if name not in _HOMES:
+            return import_module(f"kit.{name}")
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return list(__all__)

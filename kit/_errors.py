@@ -10,6 +10,10 @@ class InputError(ValueError):
     """The data or an argument cannot be used. The message says what to do about it."""
 
 
+class WarmupUnfinished(InputError):
+    """The time limit came before there were draws. The same call goes on from a checkpoint."""
+
+
 class ConvergenceWarning(UserWarning):
     """The chains have not converged: see `Fit.diagnostics.problems`."""
 

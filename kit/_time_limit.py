@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kit._errors import InputError
+from kit._errors import InputError, WarmupUnfinished
 
 # A scan of the pairs that is this near its end may finish, since a checkpoint cannot keep a part.
 SCAN_GRACE_SECONDS = 5.0
@@ -55,7 +55,7 @@ class TimeLimit:
             remedy = (
                 "The checkpoint keeps the work: repeat the call, with any time_limit, to go on."
             )
-        return InputError(
+        return WarmupUnfinished(
             f"{self._ran_out} with {math.floor(100 * share)}% of warm-up done, so there are no "
             f"draws. Warm-up needs about {_rounded(needed)} more. {remedy}"
         )

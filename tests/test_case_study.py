@@ -11,6 +11,7 @@ from matplotlib.image import imread
 
 import kit
 from experiments import case_study
+from kit._command.outputs import as_text
 
 FORMULA, MARKERS = "=1+1", ["=1+1", "m_größe", "m_$2^$"]
 ARGUMENTS = ["trait", "--features", FORMULA, "--match", "^m_", "--exclude", "m_bad"]
@@ -69,8 +70,8 @@ def test_it_finds_the_effects_and_guards_names_but_not_numbers(out):
 
 @pytest.mark.parametrize("name", ["=a", "+a", "-a", "@a", "\ta", "\ra", " =a"])
 def test_every_start_of_a_formula_is_guarded(name):
-    assert case_study.as_text(name) == f"'{name}"
-    assert case_study.as_text((name, "b")) == f"'{name}; b"
+    assert as_text(name) == f"'{name}"
+    assert as_text((name, "b")) == f"'{name}; b"
 
 
 def test_the_same_command_resumes_and_another_leaves_the_fit_alone(data, out, capsys):

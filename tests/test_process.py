@@ -185,7 +185,7 @@ def test_importing_leaves_the_slow_libraries_for_when_they_are_needed():
     slow = {"arviz_stats", "jax", "matplotlib", "numpyro", "scipy.stats", "xarray"}
     saved = Path(__file__).parent / "posterior" / "saved" / "format-2-binary.nc"
     code = (
-        f"import sys, kit; print(sorted({slow} & set(sys.modules)));"
+        f"import sys, kit; from kit import *; print(sorted({slow} & set(sys.modules)));"
         f"kit.load({str(saved)!r}).interactions(); print('jax' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\nFalse\n"

@@ -10,6 +10,7 @@ QUIET_SECONDS = 0.3  # so that an argument is refused without a bar
 TICK_SECONDS = 0.5
 _FORMATS = {
     "sweep": None,  # tqdm's own
+    "response": "{l_bar}{bar}| {n}/{total} [{elapsed}<{remaining}]",
     "share": "{l_bar}{bar}| [{elapsed}<{remaining}]",
     "none": "{desc} [{elapsed}]",
 }
@@ -19,13 +20,13 @@ class Progress:
     """A thread keeps the bar's clock going while the fit reads, compiles or factorises."""
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled, self._visible_at = enabled, time.monotonic() + QUIET_SECONDS
+        self.is_enabled, self._visible_at = enabled, time.monotonic() + QUIET_SECONDS
         self._bar: Any = None
         self._lock, self._ended = threading.RLock(), threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)
 
     def __enter__(self) -> Self:
-        if self._enabled:
+        if self.is_enabled:
             self._ticker.start()
         return self
 
@@ -37,7 +38,7 @@ class Progress:
 
     def begin(self, phase: str, unit: str = "none", total: float = 1, done: float = 0) -> None:
         """A new bar, since a notebook's keeps the total that it was made with."""
-        if not self._enabled:
+        if not self.is_enabled:
             return
         with self._lock:
             self.end()

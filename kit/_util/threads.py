@@ -15,7 +15,9 @@ from threadpoolctl import ThreadpoolController
 
 @cache
 def _blas() -> ThreadpoolController:
-    """Finding the libraries takes milliseconds. NumPy's and SciPy's are loaded with `kit`."""
+    """Finding the libraries takes milliseconds. Only those that are loaded can be found."""
+    import scipy.linalg  # noqa: F401
+
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -1,0 +1,131 @@
+"""Which of a table's columns are features, and which rows have a response."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kit._command.formats import UNNAMED
+from kit._command.terminal import Note
+from kit._data.names import listing, pluralise, suggestion
+from kit._errors import InputError
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the options say about the columns.
+
+    Attributes:
+        roles: Those with a role other than a response's or a feature's.
+        labels: Those to keep as text, even if they look like numbers.
+        takes_all: Whether all the other columns are features, unless some are named or matched.
+    """
+
+    responses: Sequence[str] = ()
+    features: Sequence[str] = ()
+    match: str | None = None
+    exclude: Sequence[str] = ()
+    roles: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    takes_all: bool = True
+
+    @property
+    def needed(self) -> list[str]:
+        return [*self.responses, *self.roles, *self.features]
+
+    def is_used(self, name: str) -> bool:
+        return name in self._taken or self._is_chosen(name)
+
+    def check(self, names: Collection[str], path: Path) -> None:
+        for name in [*self.needed, *self.exclude, *self.labels]:
+            if name not in names:
+                raise InputError(
+                    f"'{path}' has no column {name!r}. {suggestion(name, list(names))}"
+                )
+        if both := [name for name in self.responses if name in {*self.features, *self.roles}]:
+            raise InputError(
+                f"{both[0]!r} is a response, and an option gives it another role too. Leave it "
+                "out of that option, or fit the responses one at a time."
+            )
+
+    def matching(self, names: Sequence[str]) -> list[str]:
+        """Those that --match allows."""
+        if self._pattern is None:
+            return list(names)
+        if not (found := list(filter(self._pattern.search, names))):
+            raise InputError(f"--match {self.match!r} matches none of {listing(names)}.")
+        return found
+
+    def features_of(self, table: pd.DataFrame, note: Note) -> list[str]:
+        self.matching(names := list(table.columns))
+        features = [name for name in names if self._is_chosen(name) and name not in self._taken]
+        if not self._is_open:
+            return features
+        if unnamed := {name for name in features if re.fullmatch(rf"{UNNAMED}\d+", name)}:
+            count = pluralise(len(unnamed), "column")
+            note(f"Left out {count} without a name, such as row numbers.")
+            features = [name for name in features if name not in unnamed]
+        gaps = table.isna()
+        gaps = gaps[~gaps.all(axis=1)]
+        alike: dict[str, None] = {}
+        for response in self.responses:
+            if gaps[response].any():
+                is_same = gaps[features].eq(gaps[response], axis=0).all()
+                alike |= dict.fromkeys(is_same.index[is_same])
+        if alike:
+            note(
+                f"The features include {listing(list(alike))}, with gaps in the same rows as the "
+                "response. If they are other outcomes, leave them out with --match or --exclude: "
+                "they can hide the effects of their own causes."
+            )
+        return features
+
+    @property
+    def _is_open(self) -> bool:
+        return self.takes_all and not self.features and self.match is None
+
+    def _is_chosen(self, name: str) -> bool:
+        is_matched = self._pattern is not None and self._pattern.search(name) is not None
+        return name not in self.exclude and (self._is_open or is_matched or name in self._named)
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        return {*self.responses, *self.roles}
+
+    @cached_property
+    def _named(self) -> set[str]:
+        return set(self.features)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str] | None:
+        try:
+            return None if self.match is None else re.compile(self.match)
+        except re.error as error:
+            raise InputError(f"--match is not a regular expression: {error}.") from error
+
+
+def given(*names: str | None) -> list[str]:
+    return [name for name in names if name is not None]
+
+
+def rows_with_response(table: pd.DataFrame, response: str, note: Note) -> pd.DataFrame:
+    absent = table[response].isna()
+    if absent.all():
+        raise InputError(f"column {response!r} has no values.")
+    if absent.any():
+        note(f"Dropped {absent.sum():,} of {len(table):,} rows, which have no {response!r}.")
+    return table[~absent]
+
+
+def event_label(response: pd.Series, text: str | None) -> Any:
+    """An option is text, but pandas may have read the labels as numbers or as True and False."""
+    if text is None:
+        return None
+    number = pd.to_numeric(text, errors="coerce")
+    truth = {"true": True, "false": False}.get(text.lower())  # R and Excel write TRUE
+    labels = response.dropna().unique().tolist()
+    return next((each for each in labels if str(each) == text or each in (number, truth)), text)

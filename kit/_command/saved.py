@@ -1,0 +1,80 @@
+"""`kit show`, `kit report` and `kit predict`, which start from a saved fit."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import kit
+from kit._command import results, terminal
+from kit._command.columns import Choice, given
+from kit._command.formats import Source
+from kit._command.outputs import FIT_FILE, check_output
+from kit._command.status import Status
+from kit._command.study import joined, read_genotypes
+from kit._command.table import read_table
+from kit._command.terminal import note
+from kit._data.names import pluralise
+from kit._posterior.false_discovery import FDR
+from kit._util.progress import Progress
+
+
+def show(options: Namespace, progress: Progress) -> Status:
+    fit = _load(options.fit, progress)
+    text = results.summary(fit, options.fdr)
+    progress.end()
+    terminal.show(text, sys.stdout)
+    return results.status_at(fit, options.fdr)
+
+
+def report(options: Namespace, progress: Progress) -> Status:
+    check_output(options.out, (".html", ".htm"), options.fit)
+    fit = _load(options.fit, progress)
+    progress.begin("writing the report")
+    results.save_report(fit, options.out, options.fdr, note)
+    progress.end()
+    note(f"Wrote '{options.out}'.")
+    return _status(fit, options.fdr)
+
+
+def predict(options: Namespace, progress: Progress) -> Status:
+    check_output(options.out, (".csv",), options.fit, options.data)
+    fit = _load(options.fit, progress)
+    progress.begin("reading the files")
+    genotypes, encoding = read_genotypes(options), fit._encoding
+    groups = [each.by for each in encoding.random if each.by is not None]
+    columns = [*encoding.feature_columns, *encoding.covariate_columns, *groups]
+    labels = [str(name) for name in (*encoding.categories, *groups, *given(options.id))]
+    roles = given(options.id, options.offset, options.trials)
+    choice = Choice(features=list(map(str, columns)), roles=roles, labels=labels)
+    table = read_table(Source.of(options), choice, note)
+    # With genotypes, the fit says which markers it lacks.
+    (choice if genotypes is None else Choice(roles=roles)).check(table.columns, options.data)
+    table = table.rename(columns={str(name): name for name in columns})  # Python allows numbers
+
+    progress.begin("predicting")
+    table = table.loc[:, table.columns.isin([*columns, *roles])]
+    predicted = fit.predict(
+        table if genotypes is None else joined(genotypes, table, options.id),
+        level=options.level,
+        offset=options.offset,
+        trials=options.trials,
+        unseen=options.unseen,
+    )
+    names = predicted.index if genotypes is not None or options.id is None else table[options.id]
+    predicted.insert(0, options.id or "row", names.astype(object), allow_duplicates=True)
+    results.save_table(predicted, options.out, note)
+    status = _status(fit, FDR)
+    progress.end()
+    note(f"Wrote the predictions of {pluralise(len(predicted), 'row')} to '{options.out}'.")
+    return status
+
+
+def _load(path: Path, progress: Progress) -> kit.Fit:
+    progress.begin("opening the fit")
+    return kit.load(path / FIT_FILE if path.is_dir() else path)
+
+
+def _status(fit: kit.Fit, fdr: float) -> Status:
+    if (status := results.status_at(fit, fdr)) is not Status.DONE:
+        note("The fit has NOT CONVERGED. 'kit show' says why, and what to do.")
+    return status
