@@ -6,7 +6,17 @@ For the chains' traces, give `fit.to_datatree()` to ArviZ.
 from kit._plots.checks import predictions, shrinkage
 from kit._plots.effect import effect
 from kit._plots.findings import effects, interactions
+from kit._plots.manhattan import manhattan
 from kit._plots.residuals import residuals
 from kit._plots.surface import pair
 
-__all__ = ["effect", "effects", "interactions", "pair", "predictions", "residuals", "shrinkage"]
+__all__ = [
+    "effect",
+    "effects",
+    "interactions",
+    "manhattan",
+    "pair",
+    "predictions",
+    "residuals",
+    "shrinkage",
+]

@@ -46,6 +46,7 @@ class Kind(Enum):
     HEAVY_TAILS = auto()
     OVERDISPERSION = auto()
     # A pair may stand for something else.
+    NEARBY_MARKERS = auto()
     CORRELATED_PAIR = auto()
     UNCHECKED_PAIR = auto()
     RIVAL_MAINS = auto()

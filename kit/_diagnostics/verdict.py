@@ -15,6 +15,7 @@ from kit._diagnostics.convergence import (
 )
 from kit._diagnostics.data import with_findings
 from kit._diagnostics.inclusion import Agreement, runaway_caveats
+from kit._diagnostics.linkage import linkage_caveats
 from kit._diagnostics.misspecification import model_caveats
 from kit._diagnostics.mixing import MIN_DRAWS
 from kit._diagnostics.response import floor_caveats
@@ -106,6 +107,7 @@ def diagnose(
         facts = {"error": type(error).__name__}
         caveats.append(Caveat(kind=Kind.CHECKS_FAILED, findings=tuple(selected), facts=facts))
     caveats += runaway_caveats(posterior.stream, selected)
+    caveats += linkage_caveats(record.design.encoding, selected)
     caveats = in_order(caveats + known + _of_method(posterior, record))
     ess, r_hat = np.hstack([each.mixing for each in judged]) if judged else np.full((2, 1), np.nan)
     diagnostics = Diagnostics(

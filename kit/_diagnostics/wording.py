@@ -239,6 +239,15 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 + " Check too that the offset is a logarithm." * facts["has_offset"],
                 "extra noise",
             )
+        case Kind.NEARBY_MARKERS:
+            return Wording(
+                f"The markers of {found}, or their stand-ins, lie within {facts['within'] / 1e6:g} "
+                "Mb of each other. Such a pair can be the main effect of one untyped variant, "
+                "which the two markers tag better together than alone.",
+                "Do not report it as epistasis until it holds beside the region's sequenced or "
+                "imputed variants.",
+                "nearby markers",
+            )
         case Kind.CORRELATED_PAIR:
             like_curves = listing([namer.display(each) for each in facts["like_curves"]], NAMED)
             curve = f" A curved effect of {causes} can take the place of {like_curves} too."

@@ -94,9 +94,12 @@ class Lines(NamedTuple):
             levels.append(own)
         # A line goes only as far as its own points do.
         present = np.unique(of_row)
-        grids = [np.unique(first.values[of_row == line]) for line in present]
-        if not first.is_discrete:
-            grids = [np.linspace(each[0], each[-1], LINE_POINTS) for each in grids]
+        if first.is_discrete:
+            own, _, nearest = first.levels()
+            grids = [own[np.unique(nearest[of_row == line])] for line in present]
+        else:
+            spans = (first.values[of_row == line] for line in present)
+            grids = [np.linspace(each.min(), each.max(), LINE_POINTS) for each in spans]
         line = np.repeat(present, list(map(len, grids)))
         held = (each.ravel()[line] for each in np.meshgrid(*levels, indexing="ij"))
         return cls([np.concatenate(grids), *held], line, of_row)

@@ -23,6 +23,7 @@ class Side(NamedTuple):
     groups: list[tuple[int, ...]]  # a line and any curves, or a category's indicators
     values: Float[np.ndarray, " n"]  # of the lead in the user's units, or the level's number
     level_names: list[str] | None  # of a category
+    is_imputed: bool = False  # so its mean is among the values, but is no level
 
     @classmethod
     def of(cls, fit: Fit, side: Any) -> "Side":
@@ -45,7 +46,7 @@ class Side(NamedTuple):
         steps = range(1, variables.width[lead] if lead in curved else 1)
         groups = [tuple(found), *(tuple(at + step for at in curved) for step in steps)]
         name = f"{encoding.names[found[0]]}{style.stand_ins(tuple(found))}"
-        return cls(name, groups, values, None)
+        return cls(name, groups, values, None, encoding.names[lead] in (encoding.imputed or {}))
 
     @property
     def is_discrete(self) -> bool:
@@ -54,6 +55,9 @@ class Side(NamedTuple):
     def levels(self) -> tuple[Float[np.ndarray, " k"], list[str], Int[np.ndarray, " n"]]:
         """A few values that stand for all, their labels, and which is nearest to each row."""
         levels = np.unique(self.values)
+        if self.is_imputed:
+            is_mean = np.abs(levels - self.values.mean()) < 1e-9 * np.ptp(levels)
+            levels = levels[~is_mean | (np.abs(levels - levels.round()) < 1e-9)]
         if not self.is_discrete:
             thirds = np.unique(np.quantile(self.values, THIRDS, method="nearest"))
             levels = thirds if len(thirds) > 1 else levels[[0, -1]]

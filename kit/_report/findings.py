@@ -19,6 +19,7 @@ from kit._report.figures import Image, partial_images
 from kit._report.sentences import Estimate, Scale, Step
 from kit._results.findings_table import FindingRows
 from kit._results.fit import Fit
+from kit._results.loci import loci
 from kit._results.naming import Group
 from kit._results.prediction import PREDICTION_DRAWS, draws_for_rows
 from kit._results.summary import probability
@@ -71,7 +72,9 @@ def entries(fit: Fit, rows: FindingRows, caveats: list[Caveat]) -> list[Entry]:
             p_false=probability(rows.p_false[at]),
             doubts=_doubts(fit, finding, caveats),
             sentence=sentence,
-            notes=_stand_ins(fit, finding) + _partners(fit, finding, selected),
+            notes=_places(fit, finding)
+            + _stand_ins(fit, finding)
+            + _partners(fit, finding, selected),
             differences=[],
             images=[],
         )
@@ -121,6 +124,20 @@ def _doubts(fit: Fit, finding: Finding, caveats: list[Caveat]) -> list[Wording]:
                 UNCONVERGED if is_of_draws else word(replace(caveat, findings=own), fit._namer)
             )
     return list(dict.fromkeys(found))
+
+
+def _places(fit: Fit, finding: Finding) -> list[str]:
+    """Of each side that has markers."""
+    notes = []
+    for side in finding.sides:
+        spans = loci(fit._encoding, side).groupby("chromosome", sort=False)["position"]
+        places = [
+            f"chromosome {name}, at {own.min():,}" + f" to {own.max():,}" * (own.nunique() > 1)
+            for name, own in spans
+        ]
+        if places:
+            notes.append(f"{fit._namer.display(Finding(side))} lies on {', and on '.join(places)}.")
+    return [" ".join(notes)] * bool(notes)
 
 
 def _stand_ins(fit: Fit, finding: Finding) -> list[str]:

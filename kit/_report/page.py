@@ -13,6 +13,7 @@ from kit._diagnostics.caveat import APPROXIMATIONS
 from kit._diagnostics.wording import word
 from kit._errors import InputError
 from kit._io.netcdf import as_path, check_destination
+from kit._plots.manhattan import draw_manhattan
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import MIN_CORRELATION
 from kit._report import settings
@@ -97,6 +98,7 @@ def _contents(fit: Fit, fdr: float) -> dict[str, Any]:
         "approximations": [words for is_one, words in worded if is_one],
         "has_pairs": design.problem.structure.pair_count > 0,
         "searched_all": selection is None or selection.searched >= 1,
+        "manhattan": _manhattan(fit, fdr),
         "selected": found[:count],
         "next_best": found[count:],
         "most_plotted": MOST_PLOTTED,
@@ -112,6 +114,12 @@ def _contents(fit: Fit, fdr: float) -> dict[str, Any]:
         "options": settings.options(record),
         "versions": settings.versions(),
     }
+
+
+def _manhattan(fit: Fit, fdr: float) -> Image | None:
+    if (markers := fit._encoding.markers) is None or markers.empty:
+        return None
+    return image(lambda ax: draw_manhattan(fit, fdr, ax), "The evidence along the genome")
 
 
 def _covariates(fit: Fit) -> list[tuple[Any, str, str]]:

@@ -8,6 +8,7 @@ import numpy as np
 from kit._data.values import level_name
 from kit._results.contribution import Axis
 from kit._results.fit import Fit
+from kit._results.loci import loci
 from kit._results.summary import rounded
 
 LARGEST_LOG = 700.0  # whose exponential is finite
@@ -39,6 +40,8 @@ class Step(NamedTuple):
         axis = Axis.of(fit._encoding, fit._stream.problem.rows, column)
         if axis.levels is not None:
             return cls(1.0, f"{axis.name} being {axis.levels[1]} rather than {axis.levels[0]}")
+        for allele in loci(fit._encoding, [column])["allele"]:
+            return cls(1.0, f"one more copy of allele {allele} at {axis.name}")
         distinct = np.unique(axis.values)
         if len(distinct) == 2:
             low, high = map(plain, distinct)
@@ -114,4 +117,8 @@ def plain(value: float) -> str:
 
 def _opening(words: str) -> str:
     """A user's name keeps its case."""
-    return "A" + words[1:] if words.startswith("an increase of ") else words
+    return (
+        words[0].upper() + words[1:]
+        if words.startswith(("an increase of ", "one more copy of "))
+        else words
+    )
