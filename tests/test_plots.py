@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning", "ignor
 
 PRICE, PROFIT = "price $a^$", "profit $b^$"  # as mathtext, each would fail to draw
 LONG = "a very long name for the {} visit of a patient, in milligrams for each litre of blood"
+OF_ANY_FIT = [name for name in plots.__all__ if name != "manhattan"]  # which needs markers
 # With these, a fit compiles fastest.
 QUICK = {"method": "map", "prior": kit.Ridge(), "progress": False}
 
@@ -119,7 +120,7 @@ def assert_same_effects(drawn, table):
         np.testing.assert_allclose(drawn[column], table[column], rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", OF_ANY_FIT)
 @pytest.mark.parametrize("which", ["fit", "adjusted", "noise"])
 def test_a_new_figure_holds_all_its_text_and_changes_no_setting(name, which, request):
     fit, before = request.getfixturevalue(which), dict(plt.rcParams)
@@ -131,7 +132,7 @@ def test_a_new_figure_holds_all_its_text_and_changes_no_setting(name, which, req
     assert dict(plt.rcParams) == before
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", OF_ANY_FIT)
 def test_given_axes_are_used_and_names_stay_text(name, fit):
     ax = Figure().subplots()
     assert getattr(plots, name)(fit, ax=ax) is ax
@@ -143,7 +144,7 @@ def test_given_axes_are_used_and_names_stay_text(name, fit):
         getattr(plots, name)(fit.groups())
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", OF_ANY_FIT)
 @pytest.mark.parametrize("which", ["fit", "adjusted"])
 def test_no_label_goes_through_tex(name, which, request):
     fit = request.getfixturevalue(which)
@@ -154,7 +155,7 @@ def test_no_label_goes_through_tex(name, which, request):
     assert [text for text in texts(found) if text and not text.startswith("$")] == []
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", OF_ANY_FIT)
 def test_a_long_response_and_event_stay_inside_the_figure(name, binary, monkeypatch):
     rename(binary, monkeypatch, response_name=LONG.upper(), event=LONG.upper())
     figure = getattr(plots, name)(binary).figure

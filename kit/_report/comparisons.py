@@ -43,8 +43,8 @@ class Comparisons(NamedTuple):
             for side, (value, _) in zip(others, levels, strict=True):
                 own, _, nearest = side.levels()
                 is_near &= own[nearest] == value
-            seen = first.values[is_near]
-            if len(seen) and (first.level_names is None or np.isin(change[:2], seen).all()):
+            seen = np.unique(first.values[is_near])
+            if len(seen) > 1 and (first.level_names is None or np.isin(change[:2], seen).all()):
                 pairs = zip(others, levels, strict=True)
                 where = " and ".join(f"{side.name} is {label}" for side, (_, label) in pairs)
                 words.append(change.words + (f", where {where}" if where else ""))

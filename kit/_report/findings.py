@@ -72,9 +72,9 @@ def entries(fit: Fit, rows: FindingRows, caveats: list[Caveat]) -> list[Entry]:
             p_false=probability(rows.p_false[at]),
             doubts=_doubts(fit, finding, caveats),
             sentence=sentence,
-            notes=_places(fit, finding)
-            + _stand_ins(fit, finding)
-            + _partners(fit, finding, selected),
+            notes=_partners(fit, finding, selected)
+            + _places(fit, finding)
+            + _stand_ins(fit, finding),
             differences=[],
             images=[],
         )
