@@ -131,10 +131,12 @@ class Settings:
         qr: bool = False,
         has_blocks_or_random: bool = False,
         random: tuple[RandomTerm, ...] = (),
+        is_compact: bool = False,
     ) -> None:
         """Refuse a shape that is past the method's limits or the process's memory."""
+        held = rows * features * (1 if is_compact and not qr else 8)  # bytes, by the features
         if isinstance(self.prior, SpikeAndSlab):
-            self._admit_spike_and_slab(rows, features, qr, random)
+            self._admit_spike_and_slab(rows, features, held, qr, random)
             return
         method = self.chosen_method
         dense = random if method.solver is Solver.EXPLICIT else split_absorbed(random)[0]
@@ -177,11 +179,11 @@ class Settings:
                 f"{MAX_TERMS:,} terms, and this model has {rows:,} rows and {terms:,} terms. "
                 f"Use {instead}."
             )
-        needed = self._working_bytes(rows, features, terms, family, bool(random))
+        needed = 3 * held + self._working_bytes(rows, features, terms, family, bool(random))
         _check_memory(needed, rows, features, '; with many rows, method="active" needs the least')
 
     def _admit_spike_and_slab(
-        self, rows: int, features: int, qr: bool, random: tuple[RandomTerm, ...]
+        self, rows: int, features: int, held: int, qr: bool, random: tuple[RandomTerm, ...]
     ) -> None:
         if qr:
             raise InputError(
@@ -196,14 +198,15 @@ class Settings:
                 "without that."
             )
         of_chain = 8 * rows**2 * is_dense + 1_000 * rows + 40 * features
-        _check_memory(8 * (2 * rows * features + self.chains * of_chain), rows, features)
+        _check_memory(2 * held + 8 * self.chains * of_chain, rows, features)
 
     def _working_bytes(
         self, rows: int, features: int, terms: int, family: str, has_random: bool
     ) -> int:
+        """Besides the features."""
         solver = self.chosen_method.solver_for(rows, terms)
         side = {Solver.KERNEL: rows, Solver.ACTIVE: ACTIVE_TERMS}.get(solver, min(rows, terms))
-        data = 3 * rows * (terms if solver is Solver.EXPLICIT else features)
+        data = 3 * rows * (terms - features) * (solver is Solver.EXPLICIT)
         data += rows * side * has_random  # a matrix of the kernel's, or every term's column
         if not FAMILIES[family].is_conjugate and self.chosen_method.has_latent_values:
             draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)

@@ -30,6 +30,7 @@ from kit._solvers.included import IncludedConditioner, IntegratedConditioner, Ki
 from kit._solvers.remainder import remainder_of
 from kit._solvers.sampled import SampledConditioner
 from kit._solvers.weight_space import WeightSpace
+from kit._util.threads import one_blas_thread
 
 
 class Route(Enum):
@@ -53,6 +54,7 @@ class Setup(NamedTuple):
     inclusion: InclusionPrior | None = None  # under spike and slab
 
     @classmethod
+    @one_blas_thread()  # on a busy machine, BLAS's threads mostly wait for each other
     def decide(
         cls,
         settings: Settings,

@@ -11,7 +11,7 @@ import kit
 from kit._data.counts import read_trials
 from kit._data.names import is_label, listing, warn
 from kit._data.random import parse_random
-from kit._data.table import read_table
+from kit._data.table import read_table, read_vector
 from kit._model.families import FAMILIES
 from kit._model.families.gaussian import Gaussian
 from kit._model.priors import Prior
@@ -68,7 +68,7 @@ class _Estimator(BaseEstimator):
 
     def _read(self, X: Any, y: Any = "no_validation", reset: bool = False) -> Any:
         """A frame is left as it is: scikit-learn's conversion would lose names and categories."""
-        if not hasattr(X, "columns"):
+        if not hasattr(X, "columns") and not isinstance(X, kit.Genotypes):
             X = check_array(
                 X,
                 accept_sparse=("csc", "csr"),
@@ -81,11 +81,24 @@ class _Estimator(BaseEstimator):
         return X
 
 
-class KITRegressor(RegressorMixin, _Estimator):
+class _ScoresById:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², or a classifier's accuracy. Beside genotypes, a Series is matched by sample id."""
+        if isinstance(X, kit.Genotypes):
+            table = read_table(X)
+            kept, y = table.rows_with(y), read_vector("y", y, table)
+            X, y = X.select(kept), y[kept].infer_objects()
+            if sample_weight is not None:
+                sample_weight = read_vector("sample_weight", sample_weight, table)[kept]
+        return super().score(X, y, sample_weight)  # type: ignore[misc]
+
+
+class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
     """Sparse Bayesian regression on main effects and pairs.
 
     X is an array, a sparse matrix, or a frame, which may have category and text columns. Rows are
-    matched with y by position. The arguments are those of `kit.fit`, but for these:
+    matched with y by position. X may also be `kit.Genotypes`, with which a Series is matched by id.
+    The arguments are those of `kit.fit`, but for these:
 
     Args:
         precision_weights: The name of a column of X, so that it follows the rows into each fold.
@@ -173,7 +186,7 @@ class KITRegressor(RegressorMixin, _Estimator):
         return tags
 
 
-class KITClassifier(ClassifierMixin, _Estimator):
+class KITClassifier(_ScoresById, ClassifierMixin, _Estimator):
     """Sparse Bayesian logistic regression on main effects and pairs, for two classes.
 
     The arguments and attributes are those of `KITRegressor`, but for these:
@@ -273,6 +286,8 @@ def _response(X: Any, y: Any, dtype: Any) -> pd.Series:
     values = check_array(y, ensure_2d=False, dtype=dtype, ensure_all_finite=False, input_name="y")
     values, table = column_or_1d(values, warn=True), read_table(X)
     index = table.index if len(values) == table.shape[0] else None
+    if isinstance(X, kit.Genotypes) and isinstance(y, pd.Series | pd.DataFrame):
+        index = y.index
     return pd.Series(values, index, name=getattr(y, "name", None))
 
 

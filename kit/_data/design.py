@@ -128,6 +128,8 @@ def prepare(
     if curves is not False or contrasts == "sum" or asked:
         admit = partial(admit, has_blocks_or_random=True)
     table = read_table(X)
+    if table.is_compact:
+        admit = partial(admit, is_compact=True)
     vectors = {"y": y, "precision_weights": precision_weights, "offset": offset}
     vectors |= {"trials": trials} if names_column(trials, table) else {}
     groupings = tuple(dict.fromkeys(each.by for each in asked if each.by is not None))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kit._data.calls import PER_BYTE, Calls, pack, runs_of_markers
+from kit._data.calls import PER_BYTE, Calls, pack, packed_width, runs_of_markers
 from kit._data.genotypes import Genotypes
 from kit._data.names import listing, pluralise, warn
 from kit._errors import InputError
@@ -41,7 +41,7 @@ def read_plink(prefix: str | os.PathLike) -> Genotypes:
     bed, bim, fam = _paths(prefix)
     samples, markers = _read_fields(fam, _FAM), _read_fields(bim, _BIM)
     n, d = len(samples), len(markers)
-    width = -(-n // PER_BYTE)
+    width = packed_width(n)
     _check_size(bed, n, d, width)
     # The slots that fill up each marker's last byte are read too: they show a wrong .fam.
     with open_bed(bed, iid_count=PER_BYTE * width, sid_count=d, num_threads=1) as reader:

@@ -46,6 +46,11 @@ class Table(ABC):
         return np.full(self.shape[1], self.data.dtype.kind in NUMERIC_KINDS)
 
     @property
+    def is_compact(self) -> bool:
+        """Whether its types show that a fit will hold about one byte a value."""
+        return self.data.dtype.itemsize == 1
+
+    @property
     def default_features(self) -> Bool[np.ndarray, " columns"]:
         """Which columns are features unless they have another role."""
         return np.ones(self.shape[1], bool)
@@ -155,6 +160,10 @@ class _Pandas(Table):
     def index(self) -> pd.Index:
         return self.data.index
 
+    @property
+    def is_compact(self) -> bool:
+        return _mostly([getattr(each, "itemsize", None) == 1 for each in self.data.dtypes])
+
     def of_rows(self, rows: slice) -> Table:
         return _Pandas(self.data.iloc[rows])
 
@@ -181,6 +190,11 @@ class _Polars(Table):
     def numeric(self) -> np.ndarray:
         boolean = sys.modules["polars"].Boolean
         return np.array([t.is_numeric() or t == boolean for t in self.data.dtypes], bool)
+
+    @property
+    def is_compact(self) -> bool:
+        polars = sys.modules["polars"]
+        return _mostly([t in (polars.Int8, polars.UInt8, polars.Boolean) for t in self.data.dtypes])
 
     def block(self, positions: np.ndarray) -> np.ndarray:
         polars = sys.modules["polars"]
@@ -215,6 +229,10 @@ class _Genotypes(Table):
     @cached_property
     def numeric(self) -> np.ndarray:
         return np.concatenate([np.ones(self._marker_count, bool), self._joined.numeric])
+
+    @property
+    def is_compact(self) -> bool:
+        return True
 
     @property
     def default_features(self) -> np.ndarray:
@@ -331,6 +349,10 @@ def _check_aligned(argument: str, own: Table, table: Table) -> None:
                     f"and {argument} has {theirs!r}. Align them with {argument}.loc[X.index], or "
                     f"pass {argument}.to_numpy() to match rows by position."
                 )
+
+
+def _mostly(flags: list[bool]) -> bool:
+    return sum(flags) > 0.9 * len(flags)
 
 
 def _is(value: Any, module: str, name: str) -> bool:

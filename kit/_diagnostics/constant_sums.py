@@ -44,8 +44,7 @@ def constant_sums(
     if d < 3:
         return []
     sds, is_two_valued, units, means = np.empty(d), np.empty(d, bool), units.copy(), means.copy()
-    for chunk in chunks(d, n):
-        block = values[chunk]
+    for chunk, block in values.chunks():
         low, high = block.min(1, keepdims=True), block.max(1, keepdims=True)
         is_two_valued[chunk] = is_two = ((block == low) | (block == high)).all(1)
         units[chunk] = np.where(is_two, 1 / (high - low).ravel(), units[chunk])

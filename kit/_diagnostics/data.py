@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from kit._data.design import Design
 from kit._data.groupings import Relationship
@@ -14,7 +15,6 @@ from kit._diagnostics.response import tidy
 from kit._model.features import Features
 from kit._model.random_effects import Relatives
 from kit._posterior.pooling import GroupTerm
-from kit._util.arrays import chunks
 
 MAX_SETS = 3  # of columns with a constant sum, that each get a caveat
 # A kinship from the features is also a ridge prior on their main effects. If this few directions
@@ -58,15 +58,19 @@ def _narrow_kinship(design: Design) -> list[Caveat]:
 
 def _as_given(design: Design) -> list[tuple[np.ndarray, Features]]:
     """The features and the covariates, each after its columns' numbers. Curves are left out, and
-    so are the levels under sum contrasts, which are meant to sum to a constant."""
-    rows, variables, found = design.problem.rows, design.encoding.variables, []
+    so are the levels under sum contrasts, which are meant to sum to a constant, and a genotype
+    file's markers, which have a code of their own for a gap."""
+    rows, encoding, found = design.problem.rows, design.encoding, []
+    is_left_out = encoding.variables.is_curve | encoding.variables.is_centred
+    if encoding.markers is not None:
+        is_left_out |= pd.Index(encoding.names).isin(encoding.markers.index)
     for first, columns in (
         (0, rows.features),
         (len(rows.features) + 1, Features.of(rows.unpenalised[1:])),
     ):
-        index = first + np.arange(len(columns))
-        kept = ~(variables.is_curve | variables.is_centred)[index]
-        found.append((index[kept], columns if kept.all() else Features.of(columns[kept])))
+        kept = np.flatnonzero(~is_left_out[first : first + len(columns)])
+        is_whole = len(kept) == len(columns)
+        found.append((first + kept, columns if is_whole else columns.of_columns(kept)))
     return found
 
 
@@ -75,9 +79,9 @@ def _missing_codes(design: Design) -> list[Caveat]:
     # By name, as a paired covariate is there twice.
     found: dict[object, tuple[GroupTerm, Code]] = {}
     for numbers, columns in _as_given(design):
-        for chunk in chunks(*columns.shape):
+        for chunk, values in columns.chunks():
             index = numbers[chunk]
-            block = columns[chunk] * encoding.spreads[index, None] + encoding.centers[index, None]
+            block = values * encoding.spreads[index, None] + encoding.centers[index, None]
             for at in np.flatnonzero(may_have_code(block)):
                 if code := find_code(tidy(block[at])):
                     cause = GroupTerm((int(index[at]),))

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from kit._data.calls import pack, packed_width, runs_of_markers, unpack
 from kit._data.categories import Category
 from kit._data.curves import Curves
 from kit._data.design import Design
@@ -35,7 +36,7 @@ from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families import FAMILIES
 from kit._model.families.base import Outcome
 from kit._model.families.student_t import NU_RATE, NU_SHAPE
-from kit._model.features import Coding, Features
+from kit._model.features import MISSING, Coding, Features, Uncoded
 from kit._model.inclusion import SQUARE_SHARE, InclusionPrior
 from kit._model.parameters import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, SLAB_FLOOR, Globals
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
@@ -119,20 +120,40 @@ def _terms(array: np.ndarray) -> Terms:
 
 
 def _features_tree(features: Features) -> Tree:
-    stored, coding = features.storage
+    stored, coding, uncoded = features.storage
+    packed = None if coding is None else _packed(stored)
     return {
-        "stored": stored,
+        "stored": stored if packed is None else None,
+        "packed": None if packed is None else {"calls": packed, "rows": stored.shape[1]},
         "coding": coding
         and {"center": coding.center, "spread": coding.spread, "fill": coding.fill},
+        "uncoded": uncoded and {"place": uncoded.place, "values": uncoded.values},
     }
 
 
+def _packed(codes: np.ndarray) -> np.ndarray | None:
+    """Four to a byte, if all of them are counts of an allele or gaps."""
+    packed = np.empty((len(codes), packed_width(codes.shape[1])), np.uint8)
+    for run in runs_of_markers(*codes.shape):
+        if ((codes[run].view(np.uint8) > 2) & (codes[run] != MISSING)).any():
+            return None
+        packed[run] = pack(codes[run])
+    return packed
+
+
 def _features(tree: Tree) -> Features:
-    coding = tree["coding"]
-    return Features.of(
-        tree["stored"],
-        coding and Coding(center=coding["center"], spread=coding["spread"], fill=coding["fill"]),
+    """A file may leave out `packed` and `uncoded`."""
+    coding, packed, uncoded = tree["coding"], tree.get("packed"), tree.get("uncoded")
+    coding = coding and Coding(
+        center=coding["center"], spread=coding["spread"], fill=coding["fill"]
     )
+    uncoded = uncoded and Uncoded(place=uncoded["place"], values=uncoded["values"])
+    if packed is None:
+        return Features.of(tree["stored"], coding, uncoded)
+    features, codes = Features.blank(len(packed["calls"]), packed["rows"], coding)
+    for run in runs_of_markers(*codes.shape):
+        codes[run] = unpack(packed["calls"][run], np.int8(MISSING))[:, : packed["rows"]]
+    return features.with_uncoded(uncoded)
 
 
 def _data_tree(design: Design) -> Tree:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from kit._util.arrays import Array, namespace, padded
+from kit._util.arrays import PADDING, Array, namespace, padded
 from kit._util.pytree import pytree, static
 
 MISSING = np.iinfo(np.int8).min  # the code of a value that is not known
@@ -39,6 +39,14 @@ class Coding:
 
 
 @pytree
+class Uncoded:
+    """The few columns that no byte can hold, such as an age among genotypes."""
+
+    place: Int[Array, " d"]  # of each column among `values`, or `PADDING` if it is coded
+    values: Float[Array, "k n"]  # which stand in for the codes
+
+
+@pytree
 class Features:
     """d columns of n values, each column stored as one row of a padded array.
 
@@ -48,6 +56,7 @@ class Features:
 
     _stored: Array
     _coding: Coding | None
+    _uncoded: Uncoded | None = None
     _is_row: Bool[Array, " n"] | None = None  # if the padding counts as rows, which codes lack
     shape: tuple[int, int] = static()
 
@@ -62,15 +71,25 @@ class Features:
         return cls(_stored=stored, _coding=coding, shape=(d, n)), stored[:d, :n]
 
     @classmethod
-    def of(cls, stored: np.ndarray, coding: Coding | None = None) -> "Features":
+    def zeros(cls, d: int, n: int) -> "Features":
+        """They take no memory."""
+        return cls(_stored=np.broadcast_to(0.0, (d, n)), _coding=None, shape=(d, n))
+
+    @classmethod
+    def of(
+        cls, stored: np.ndarray, coding: Coding | None = None, uncoded: Uncoded | None = None
+    ) -> "Features":
         features, room = cls.blank(len(stored), stored.shape[1], coding)
         room[...] = stored
-        return features
+        return features.with_uncoded(uncoded)
+
+    def with_uncoded(self, uncoded: Uncoded | None) -> "Features":
+        return replace(self, _uncoded=uncoded)
 
     @property
-    def storage(self) -> tuple[np.ndarray, Coding | None]:
+    def storage(self) -> tuple[np.ndarray, Coding | None, Uncoded | None]:
         """The arguments of `of`, for a file."""
-        return self._visible, self._coding
+        return self._visible, self._coding, self._uncoded
 
     @property
     def _visible(self) -> Array:
@@ -81,45 +100,84 @@ class Features:
 
     def __getitem__(self, columns: Any) -> Float[Array, "... n"]:
         """The values of these columns. Do not write to those of a slice."""
-        stored, coding = self._visible[columns], self._coding
-        if coding is None:
-            return stored
-        xp = namespace(stored)
-        if xp is np and stored.min(initial=0) > MISSING:  # which is several times as quick
-            values = stored.astype(float)
-        else:
-            values = xp.where(stored == MISSING, coding.fill[columns][..., None], stored)
+        if (coding := self._coding) is None:
+            return self._visible[columns]
+        values = self._codes(columns, coding)
         values -= coding.center[columns][..., None]
         values /= coding.spread[columns][..., None]
         return values if self._is_row is None else values * self._is_row
 
-    def chunks(self) -> Iterator[tuple[slice, Float[np.ndarray, "k n"]]]:
-        """All the columns, a few at a time."""
+    def _codes(self, columns: Any, coding: Coding) -> Float[Array, "... n"]:
+        """As a new array, with the gaps filled."""
+        stored, fill = self._visible[columns], coding.fill[columns]
+        if (xp := namespace(stored)) is np:  # several times as quick as `where`, as gaps are few
+            codes, gaps = stored.astype(float, order="C"), np.flatnonzero(stored == MISSING)
+            codes.reshape(-1)[gaps] = np.ravel(fill)[gaps // max(self.shape[1], 1)]
+        else:
+            codes = xp.where(stored == MISSING, fill[..., None], stored)
+        if self._uncoded is not None:
+            place = self._uncoded.place[columns]
+            if xp is not np or (place != PADDING).any():
+                return xp.where((place != PADDING)[..., None], self._uncoded.values[place], codes)
+        return codes
+
+    def _runs(self, least: int = 16) -> Iterator[slice]:
         d, n = self.shape
-        step = max(VALUES_PER_PASS // max(n, 1), 16)
-        for start in range(0, d, step):
-            yield slice(start, start + step), self[start : start + step]
+        step = max(VALUES_PER_PASS // max(n, 1), least)
+        return (slice(start, start + step) for start in range(0, d, step))
+
+    def chunks(self, least: int = 16) -> Iterator[tuple[slice, Float[np.ndarray, "k n"]]]:
+        """All the columns, at `least` so many at a time."""
+        return ((run, self[run]) for run in self._runs(least))
 
     def project(self, vectors: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... d"]:
         """The inner product of each vector with each column."""
-        result = np.empty((*vectors.shape[:-1], len(self)))
-        for chunk, values in self.chunks():
-            result[..., chunk] = vectors @ values.T
+        result, coding = np.empty((*vectors.shape[:-1], len(self))), self._coding
+        if coding is None or self._is_row is not None:
+            for run, values in self.chunks():
+                result[..., run] = vectors @ values.T
+            return result
+        # Standardising the products, and not the codes, saves most of the time.
+        totals = vectors.sum(-1, keepdims=True)
+        for run in self._runs():
+            products = vectors @ self._codes(run, coding).T
+            result[..., run] = (products - totals * coding.center[run]) / coding.spread[run]
         return result
 
     def is_close(self, other: "Features") -> bool:
         """Another processor may round the standardised values differently."""
         return self.shape == other.shape and all(
-            np.allclose(values, other[chunk], rtol=1e-12, atol=1e-12)
+            np.array_equal(values, others := other[chunk])  # which is far quicker
+            or np.allclose(values, others, rtol=1e-12, atol=1e-12)
             for chunk, values in self.chunks()
         )
 
     def of_rows(self, rows: Any) -> "Features":
-        return Features.of(self._visible[:, rows], self._coding)
+        """A slice of coded features shares their bytes."""
+        uncoded = self._uncoded and replace(self._uncoded, values=self._uncoded.values[:, rows])
+        stored = self._visible
+        if isinstance(rows, slice) and (self._coding is not None or not any(stored.strides)):
+            stored = stored[:, rows]
+            return replace(self, _stored=stored, _uncoded=uncoded, shape=stored.shape)
+        rows = np.arange(self.shape[1])[rows]
+        features, room = Features.blank(len(self), len(rows), self._coding)
+        for run in self._runs():
+            room[run] = stored[run, rows]
+        return features.with_uncoded(uncoded)
+
+    def of_columns(self, columns: Int[np.ndarray, " k"]) -> "Features":
+        coding, uncoded = self._coding, self._uncoded
+        coding = coding and Coding(
+            center=coding.center[columns], spread=coding.spread[columns], fill=coding.fill[columns]
+        )
+        features, room = Features.blank(len(columns), self.shape[1], coding)
+        for run in features._runs():
+            room[run] = self._visible[columns[run]]
+        return features.with_uncoded(uncoded and replace(uncoded, place=uncoded.place[columns]))
 
     def with_padding(self) -> "Features":
-        """With the padding as further rows and columns of zeros. It copies no value."""
-        (d, n), coding = self._stored.shape, self._coding
+        """With the padding as further rows and columns of zeros. It copies no code."""
+        (d, n), coding, uncoded = self._stored.shape, self._coding, self._uncoded
         if coding is None:
             return replace(self, shape=(d, n))
         coding = Coding(
@@ -127,4 +185,8 @@ class Features:
             spread=padded(coding.spread, d, 1.0),
             fill=padded(coding.fill, d),
         )
-        return replace(self, _coding=coding, _is_row=np.arange(n) < self.shape[1], shape=(d, n))
+        uncoded = uncoded and Uncoded(
+            place=padded(uncoded.place, d, PADDING), values=padded(uncoded.values, n)
+        )
+        is_row = np.arange(n) < self.shape[1]
+        return replace(self, _coding=coding, _uncoded=uncoded, _is_row=is_row, shape=(d, n))

@@ -33,7 +33,7 @@ class DesignMatrix:
     def with_only(self, random: tuple[RandomTerm, ...]) -> "DesignMatrix":
         """Rows at which these random terms are all there is to the linear predictor."""
         n = len(random[0].level)
-        features, unpenalised = Features.blank(len(self.features), n)[0], len(self.unpenalised)
+        features, unpenalised = Features.zeros(len(self.features), n), len(self.unpenalised)
         return DesignMatrix(
             features=features, unpenalised=np.zeros((unpenalised, n)), random=random
         )

@@ -5,6 +5,7 @@ each. A new row may also have a part that no training row shares, which is `unse
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from scipy.sparse import csr_array
 from kit._model.features import Features
 from kit._util.arrays import padded
 from kit._util.pytree import pytree, static
+
+COLUMNS_PER_PRODUCT = 512  # with fewer, adding to the matrix takes longer than multiplying
 
 
 @pytree
@@ -80,7 +83,7 @@ class Relatives:
         return Relatives(columns=columns, variances=variances, unseen=self.unseen.padded(n))
 
     def blank(self, n: int) -> "Relatives":
-        return replace(self, columns=Features.blank(self.size, n)[0], unseen=self.unseen.blank(n))
+        return replace(self, columns=Features.zeros(self.size, n), unseen=self.unseen.blank(n))
 
     def loadings(self) -> csr_array:
         return csr_array(self.dense_loadings())
@@ -90,9 +93,20 @@ class Relatives:
 
     def covariance(self, other: "Relatives", is_diagonal: bool) -> np.ndarray:
         total = self.unseen.covariance(other.unseen, is_diagonal)
-        for chunk, values in self.columns.chunks():
+        if other is self and not is_diagonal:
+            return total + self._among_own_rows
+        for chunk, values in self.columns.chunks(COLUMNS_PER_PRODUCT):
             weighted, others = values * self.variances[chunk, None], other.columns[chunk]
             total += (weighted * others).sum(0) if is_diagonal else weighted.T @ others
+        return total
+
+    @cached_property
+    def _among_own_rows(self) -> Float[np.ndarray, "n n"]:
+        """It is asked for many times, and costs N²D."""
+        total = np.zeros((len(self.level),) * 2)
+        for chunk, values in self.columns.chunks(COLUMNS_PER_PRODUCT):
+            weighted = values * np.sqrt(self.variances[chunk, None])
+            total += weighted.T @ weighted
         return total
 
 

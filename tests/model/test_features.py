@@ -55,8 +55,27 @@ def test_a_value_that_no_byte_holds_is_kept_whole(value, monkeypatch):
     assert_array_equal(features_of(X, y)[:], expected)
 
 
+def test_a_few_measurements_and_their_curves_leave_the_rest_compact(monkeypatch):
+    X, y = genotypes(21, 90)
+    X[:, 40] = np.random.default_rng(1).normal(size=21)
+    X[4, 40] = np.nan
+    plain = prepare(X, y, missing="impute", curves=True).problem.rows.features[:]
+    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    compact = prepare(X, y, missing="impute", curves=True).problem.rows.features
+    assert compact.storage[0].itemsize == 1 and len(compact) > 90
+    assert_array_equal(compact[:], plain)
+    assert_allclose(compact.project(y), plain @ y, atol=1e-12)
+    for rows in ([4, 3, 0], slice(2, 9)):
+        assert_array_equal(compact.of_rows(rows)[:], plain[:, rows])
+    assert_array_equal(compact.of_columns(np.array([41, 5, 40]))[:], plain[[41, 5, 40]])
+    whole = compact.with_padding()[:]
+    assert_array_equal(whole[: len(plain), :21], plain)
+    assert np.count_nonzero(whole) == np.count_nonzero(plain)
+
+
 def test_a_fit_of_compact_features_is_the_same_and_stays_compact(monkeypatch, tmp_path):
     X, y = genotypes()
+    X[:, 1] += np.random.default_rng(1).normal(size=len(y)) / 10  # which no byte holds
     options = {"missing": "impute", "chains": 1, "warmup": 3, "draws": 3}
     expected = cases.quick(X, y, **options).predict(X)
     monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
