@@ -25,6 +25,7 @@ from kit._command.terminal import show, warnings_as
 
 MODEL_OPTIONS = ("covariates", "family", "trials", "offset", "squares", "missing")
 FIT_OPTIONS = (*MODEL_OPTIONS, "method", "chains", "warmup", "draws", "seed")
+PLOTS = ("effect", "effects", "interactions", "pair", "predictions", "residuals", "shrinkage")
 OWN_ADVICE = {
     r"fit\.(groups|covariate_effects)\(\)": r"\1.csv",
     r"fit\.(findings\(\)|effect\b)|kit\.plots\.\w+": r"\g<0>",  # it writes no report
@@ -92,7 +93,7 @@ def write_results(fit: kit.Fit, folder: Path) -> None:
     }
     for name, table in tables.items():
         write_csv(table, folder / f"{name}.csv")
-    for name in kit.plots.__all__:
+    for name in PLOTS:
         figure = getattr(kit.plots, name)(fit).figure
         figure.savefig(folder / f"{name}.png", dpi=200)
         plt.close(figure)

@@ -55,7 +55,8 @@ def test_the_tables_are_those_of_the_saved_fit(out):
         np.testing.assert_allclose(written[["mean", "lower"]], expected[["mean", "lower"]])
     assert pd.read_csv(out / "variance_explained.csv")["source"].tolist()[2] == "pairs"
     assert (out / "summary.txt").read_text(encoding="utf-8") == f"{fit}\n"
-    assert all(imread(out / f"{name}.png").std() > 0 for name in kit.plots.__all__)
+    plots = set(kit.plots.__all__) - {"manhattan"}  # which needs markers
+    assert all(imread(out / f"{name}.png").std() > 0 for name in plots)
 
 
 def test_it_finds_the_effects_and_guards_names_but_not_numbers(out):

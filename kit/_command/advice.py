@@ -40,7 +40,9 @@ IN_FLAGS = {
     r"(?<=Raise )time_limit|(?<=Give )time_limit": "--time-limit",
     r"\bn_jobs=": "--jobs ",
     # Reading the data.
-    r'Convert it with pandas\.to_numeric\(\.\.\., errors="coerce"\)': "Name them in --na-values",
+    r'Convert it with pandas\.to_numeric\(\.\.\., errors="coerce"\) and pass missing="drop"': (
+        "Name them in --na-values and pass --missing drop if they are gaps, or else correct them"
+    ),
     r"Convert it with pandas\.to_numeric\.": (
         "Save them as numbers. If rows without a response hold text, name it in --na-values."
     ),

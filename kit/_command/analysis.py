@@ -11,7 +11,7 @@ import platformdirs
 import kit
 from kit._command import results
 from kit._command.model import fit_arguments
-from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE, make_folder
+from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE, writing_in
 from kit._command.study import Study
 from kit._command.terminal import Note, warnings_as
 from kit._util.progress import Progress
@@ -40,21 +40,21 @@ class Analysis:
         with warnings_as(remark):
             X, features, event = self.study.observed(response, remark)
         arguments = fit_arguments(options, features, self.study.kinship)
-        make_folder(folder)
         if (folder / FIT_FILE).exists():
             note(f"Found '{folder / FIT_FILE}' from an earlier run.")
         use_compile_cache()
         progress.end()
-        fit = kit.fit(
-            X,
-            response,
-            features=features,
-            event=event,
-            n_jobs=self.jobs,
-            checkpoint=folder / FIT_FILE,  # once the run has finished, this is the saved fit
-            progress=progress.is_enabled,
-            **arguments,
-        )
+        with writing_in(folder):
+            fit = kit.fit(
+                X,
+                response,
+                features=features,
+                event=event,
+                n_jobs=self.jobs,
+                checkpoint=folder / FIT_FILE,  # once the run has finished, this is the saved fit
+                progress=progress.is_enabled,
+                **arguments,
+            )
         progress.begin("writing the report")
         findings = results.findings(fit, options.fdr)
         results.save_table(findings, folder / FINDINGS_FILE, note)

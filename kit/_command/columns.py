@@ -71,6 +71,9 @@ class Choice:
             features = [name for name in features if name not in unnamed]
         gaps = table.isna()
         gaps = gaps[~gaps.all(axis=1)]
+        if empty := list(gaps[features].columns[gaps[features].all()]):
+            note(f"Left out {pluralise(len(empty), 'column')} with no values: {listing(empty)}.")
+            features = [name for name in features if name not in empty]
         alike: dict[str, None] = {}
         for response in self.responses:
             if gaps[response].any():

@@ -12,7 +12,7 @@ import pandas as pd
 from kit._command import batch, results
 from kit._command.analysis import Analysis
 from kit._command.model import check_options
-from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE, folder_names, make_folder
+from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE, folder_names, writing_in
 from kit._command.status import Status, worst
 from kit._command.study import Study
 from kit._command.terminal import note, show
@@ -57,14 +57,13 @@ def _fit_several(analysis: Analysis, client: Any, progress: Progress) -> Status:
     out, responses = options.out or Path("kit-results"), options.responses
     if (out / FIT_FILE).exists():
         raise InputError(f"'{out}' holds the fit of a single response. Give --out a new folder.")
-    make_folder(out)
     folders = {
         response: out.absolute() / name
         for response, name in zip(responses, folder_names(responses), strict=True)
     }
     ended: dict[str, batch.Outcome] = {}
     progress.begin("fitting the responses", "response", len(responses))
-    with closing(batch.outcomes(analysis, folders, client)) as outcomes:
+    with writing_in(out), closing(batch.outcomes(analysis, folders, client)) as outcomes:
         for outcome in outcomes:
             ended[outcome.response] = outcome
             progress.reach(len(ended))

@@ -85,16 +85,20 @@ def load_cells(source: Source, needed: Sequence[str], labels: Collection[str]) -
     with _reading(source, remedy):
         text = _Text(source)
         top, names = text.header(needed)
-        rows = {"skiprows": top + 1, "header": None, "names": range(len(names))}
-        table = text.parse(**rows, **source.number_form).copy()  # a copy is quicker to index
+        form = {"header": None, "names": range(len(names))}
+        table = text.parse(**form, skiprows=top + 1, **source.number_form)
+        table = table.set_axis(table.index + 1).copy()  # a copy is quicker to index
         # The other columns again, as written, since a word for a gap may be a label in them.
         is_text = np.array([dtype.kind not in "biuf" for dtype in table.dtypes])
         is_label = pd.Index(names).isin(labels)
         again = np.flatnonzero(is_text | table.isna().all() | is_label)
         if len(again) and len(table):
-            cells = text.parse(**rows, usecols=again.tolist(), dtype=object, na_filter=False)
+            # From the header on, which may be the only row that reaches the last column.
+            cells = text.parse(
+                **form, skiprows=top, usecols=again.tolist(), dtype=object, na_filter=False
+            )
             table = table.drop(columns=again).join(cells).sort_index(axis=1)
-    return table.set_axis(names, axis=1).set_axis(table.index + top + 2)
+    return table.set_axis(names, axis=1).set_axis(table.index + top + 1)
 
 
 def load_matrix(source: Source) -> pd.DataFrame:
@@ -169,6 +173,13 @@ class _Text:
                     "column of names in --id."
                 )
             cells = ["", *cells]
+        width = max(at for at, name in enumerate(cells) if name) + 1
+        is_short = (len(lower) < width for _, lower in self._rows_from(top + 1))
+        if next(is_short, False) and all(is_short):
+            raise InputError(
+                f"'{path}' has {width:,} names, but its rows have fewer values, so the names may "
+                "be over the wrong columns. Quote any name that holds the separator."
+            )
         return top, _names(cells)
 
     def _rows_from(self, start: int) -> Iterator[tuple[int, list[str]]]:

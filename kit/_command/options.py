@@ -305,7 +305,11 @@ def _add_prior(parser: argparse.ArgumentParser) -> None:
         help="horseshoe (the default for measurements), regularized-horseshoe (the default "
         "otherwise), spike-and-slab (for faint pairs and for many markers) or ridge",
     )
-    add("--expected", **number, help="how many features are expected to matter (5 at most)")
+    add(
+        "--expected",
+        **number,
+        help="how many features are expected to matter (5, or half if fewer)",
+    )
     add(
         "--background",
         action="store_true",

@@ -60,8 +60,11 @@ def check_output(path: Path, suffixes: Sequence[str], *inputs: Path) -> None:
         raise InputError(f"--out must end in {suffixes[0]}, but it is '{path}'.")
 
 
-def make_folder(folder: Path) -> None:
-    """Before the fit, so that minutes of sampling do not end with nowhere to write."""
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """It is made and tried first, so that minutes of sampling do not end with nowhere to write.
+    If it is new and stays empty, it is removed again."""
+    is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -69,6 +72,11 @@ def make_folder(folder: Path) -> None:
         raise InputError(
             f"cannot write in the folder '{folder}': {error.strerror}. Give another --out."
         ) from error
+    try:
+        yield
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def folder_names(responses: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Collection
 
@@ -18,6 +19,7 @@ from kit._errors import InputError
 
 ALWAYS_MISSING = ("", "#N/A", "#NA", "<NA>")  # only programs write these, and never as labels
 MAYBE_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None")  # gaps among numbers
+_TYPESET_MINUS = re.compile(r"^\N{MINUS SIGN}(?=[\d.,]+$)")  # as in a table from a paper
 
 
 def read_table(source: Source, choice: Choice, note: Note) -> pd.DataFrame:
@@ -87,7 +89,7 @@ def _trimmed(text: pd.DataFrame, source: Source) -> pd.DataFrame:
     """Every cell as text without the spaces around it, or as a gap."""
     codes, distinct = pd.factorize(text.to_numpy(object).ravel())
     missing = {*ALWAYS_MISSING, *source.na_values}
-    cells = [str(cell).rstrip("\0").strip() for cell in distinct]
+    cells = [_TYPESET_MINUS.sub("-", str(cell).rstrip("\0").strip()) for cell in distinct]
     kept = np.array([*(None if c in missing or is_blank(c) else c for c in cells), None], object)
     return pd.DataFrame(kept[codes].reshape(text.shape), text.index, text.columns, dtype=object)
 

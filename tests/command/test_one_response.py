@@ -1,0 +1,248 @@
+"""`kit fit` with one response, and the commands that start from its fit."""
+
+import html
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import platformdirs
+import pytest
+from bed_reader import to_bed
+
+import kit
+from kit._command.main import main
+from kit._time_limit import TimeLimit
+from kit._util.progress import Progress
+
+FIT = shlex.split("fit traits.csv y --id id --exclude z/1 flat --categories batch")
+FIT += ["--prior", "spike-and-slab"]
+ENOUGH = shlex.split("--chains 2 --warmup 30 --jobs 1 --fdr 0.01")
+SHORT = shlex.split("--chains 2 --warmup 10 --draws 10 --jobs 1")
+
+
+@pytest.fixture(scope="module")
+def converged(traits, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("converged")
+    traits.to_csv(folder / "traits.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert main([*FIT, *ENOUGH]) == 0
+    return folder / "kit-y"
+
+
+def test_it_writes_the_findings_the_report_and_the_fit(converged):
+    assert {each.name for each in converged.iterdir()} == {"findings.csv", "fit.nc", "report.html"}
+    written, fit = pd.read_csv(converged / "findings.csv"), kit.load(converged / "fit.nc")
+    assert set(written.query("selected")["features"]) == {"'=a", "b", "'=a × b"}
+    assert written["converged"].all()
+    numbers = ["mean", "lower", "p_false"]
+    np.testing.assert_allclose(written[numbers], fit.findings(fdr=0.01)[numbers])
+    page = html.unescape((converged / "report.html").read_text(encoding="utf-8"))
+    assert shlex.join(["kit", *FIT, *ENOUGH]) in page
+    assert "Dropped 2 of 80 rows" in page
+
+
+def test_the_same_command_samples_no_more_and_keeps_what_the_user_added(
+    converged, here, no_report, capsys
+):
+    out = shutil.copytree(converged, here / "kit-y")
+    (out / "findings.csv").write_text("my notes")
+    before = (out / "fit.nc").read_bytes()
+    assert main([*FIT, *ENOUGH]) == 0
+    assert "false discovery rate of 1%" in capsys.readouterr().out
+    assert (out / "findings.1.csv").read_text() == "my notes"
+    assert main([*FIT, *ENOUGH, "--seed", "1"]) == 2
+    assert "for --seed 0, not 1. It is untouched." in capsys.readouterr().err
+    assert (out / "fit.nc").read_bytes() == before
+    assert (out / "findings.csv").read_bytes() == (converged / "findings.csv").read_bytes()
+
+
+def test_show_and_report_start_from_the_saved_fit(converged, here, capsys):
+    assert main(["show", str(converged), "--fdr", "0.2"]) == 0
+    printed = capsys.readouterr().out
+    assert "rate of 20%" in printed and "=a × b" in printed
+    assert main(["report", str(converged / "fit.nc"), "--out", "a.html", "--fdr", "0.123"]) == 0
+    assert "12.3%" in (here / "a.html").read_text(encoding="utf-8")
+
+
+def test_predict_matches_columns_by_name_and_labels_as_written(converged, traits, here, capsys):
+    new = traits.query("batch != 'NA'").iloc[:5, ::-1]  # so that the labels look like numbers
+    new.to_csv("new.csv", index=False)
+    command = ["predict", str(converged), "new.csv", "--level", "0.5"]
+    assert main([*command, "--id", "id"]) == 0
+    expected = kit.load(converged / "fit.nc").predict(new, level=0.5).set_axis(new["id"])
+    pd.testing.assert_frame_equal(pd.read_csv("predictions.csv", index_col="id"), expected)
+
+    new.assign(batch="7").to_csv("new.csv", index=False)
+    assert main(command) == 2
+    assert "Pass --unseen average" in capsys.readouterr().err
+    assert main([*command, "--unseen", "average"]) == 0
+    assert pd.read_csv("predictions.csv")["row"].tolist() == [2, 3, 4, 5, 6]
+    assert main([*command, "--out", "new.csv"]) == 2
+    assert "is an input of this command" in capsys.readouterr().err
+
+
+def test_a_stopped_run_goes_on_to_the_draws_of_an_unbroken_one(
+    here, no_report, monkeypatch, capsys
+):
+    monkeypatch.setattr("kit._run.SLICE_SECONDS", 0)  # a sweep at a time
+    assert main([*FIT, *SHORT, "--out", "whole"]) == 3
+    assert "NOT CONVERGED" in capsys.readouterr().out
+    assert not pd.read_csv("whole/findings.csv")["converged"].any()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TimeLimit, "left", 0.0)
+        assert main([*FIT, *SHORT, "--time-limit", "60"]) == 3
+    assert "repeat the command, with any --time-limit" in capsys.readouterr().err
+
+    def terminate(_, sweeps):
+        if sweeps > 26:
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Progress, "reach", terminate)
+        assert main([*FIT, *SHORT]) == 130
+    assert "The same command resumes" in capsys.readouterr().err
+    assert main(["show", "kit-y"]) == 3
+    assert "2 chains of 4 draws" in capsys.readouterr().out
+
+    assert main([*FIT, *SHORT]) == 3
+    resumed, whole = (pd.read_csv(f"{each}/findings.csv") for each in ("kit-y", "whole"))
+    pd.testing.assert_frame_equal(resumed, whole)
+
+
+def test_genotypes_are_matched_by_id(here, no_report, capsys):
+    rng = np.random.default_rng(1)
+    calls, ids = rng.binomial(2, 0.4, (60, 6)), [f"{n:03}" for n in range(60)]
+    names = [f"rs{n}" for n in range(6)]
+    to_bed("cohort.bed", calls.astype("int8"), {"iid": ids, "sid": names})
+    table = pd.DataFrame({"sample": ids, "y": 3 * calls[:, 2] + rng.normal(0, 0.3, 60), "note": 1})
+    table[:0:-1].to_csv("y.csv", index=False)
+    genotypes = ["--plink", "cohort", "--id", "sample"]
+    options = ["--kinship", "--exclude", "rs5", "--prior", "spike-and-slab", *SHORT]
+    assert main(["fit", "y.csv", "y", *genotypes, *options]) == 3
+    printed = capsys.readouterr()
+    assert "59 rows, 5 features" in printed.out and "Random effect of kinship" in printed.out
+    assert "1 sample only in the genotypes ('000')" in printed.err
+    assert pd.read_csv("kit-y/findings.csv")["features"][0] == "rs2"
+
+    assert main(["predict", "kit-y", "y.csv", *genotypes]) == 3
+    predicted = pd.read_csv("predictions.csv", dtype={"sample": str}).merge(table, on="sample")
+    assert len(predicted) == 59 and predicted["mean"].corr(predicted["y"]) > 0.95
+    assert main(["fit", "traits.csv", "y", "--plink", "cohort", "--id", "id"]) == 2
+    assert "Name the column of ids in --id" in capsys.readouterr().err
+
+
+@pytest.fixture
+def arguments(here, monkeypatch):
+    """What `kit.fit` is given for some flags."""
+
+    def of(flags, response="y"):
+        found = {}
+
+        def fit(X, y, **options):
+            found.update(options, y=X[y])
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(kit, "fit", fit)
+        assert main(["fit", "traits.csv", response, *shlex.split(flags)]) == 130
+        return found
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", {"contrasts": "sum", "prior": kit.Horseshoe(), "curves": False, "pairs": True}),
+        ("--family poisson --slab-df 3", {"prior": kit.RegularizedHorseshoe(slab_df=3)}),
+        ("--prior ridge --sigma 2", {"prior": kit.Ridge(sigma=2)}),
+        (
+            "--prior spike-and-slab --background --expected 2 --triples",
+            {"prior": kit.SpikeAndSlab(background=True, expected=2), "triples": True},
+        ),
+        ("--curves --no-standardize", {"curves": True, "standardize": False}),
+        ("--curves b c --time-limit 9", {"curves": ["b", "c"], "time_limit": 9}),
+        ("--qr --no-pairs", {"qr": True, "pairs": False, "contrasts": "treatment"}),
+        ("--between b --and c", {"pairs": kit.Between("b", "c")}),
+        ("--between b --match ^.$", {"pairs": kit.Between("b", ["b", "c"])}),
+        (
+            "--random id --slopes batch b c --covariates c --precision-weights flat",
+            {
+                "random": [kit.Random("id"), kit.Random("batch", ["b", "c"])],
+                "features": ["=a", "b", "z/1"],
+                "precision_weights": "flat",
+            },
+        ),
+    ],
+)
+def test_flags_become_arguments(flags, expected, arguments):
+    found = arguments(flags)
+    assert {name: found[name] for name in expected} == expected
+
+
+def test_a_kinship_matrix_keeps_its_labels(arguments):
+    Path("k.csv").write_text(",01,1\n01,1,0.5\n1,0.5,2\n")
+    [kinship] = arguments("--kinship k.csv --id batch")["random"]
+    assert kinship.by == "batch"
+    assert kinship.matrix.to_dict() == {"01": {"01": 1, "1": 0.5}, "1": {"01": 0.5, "1": 2}}
+
+
+def test_one_label_of_several_is_compared_with_the_rest(arguments, traits, capsys):
+    found = arguments("--family binomial --event s3", "id")
+    assert (found["y"] == found["event"]).tolist() == (traits["id"] == "s3").tolist()
+    assert "Compared 's3' with all other labels" in capsys.readouterr().err
+    coats = pd.DataFrame({"coat": ["black", "grey", "NA", "Black"], "x": range(4)})
+    coats.to_csv("traits.csv", index=False)
+    assert main(shlex.split("fit traits.csv coat --family binomial --event black")) == 2
+    assert "'Black', 'NA', which would count as not 'black'" in capsys.readouterr().err
+
+
+def test_programs_are_cached_in_the_users_folder_unless_one_is_chosen(arguments, monkeypatch):
+    chosen = os.environ["JAX_COMPILATION_CACHE_DIR"]
+    arguments("")
+    assert os.environ["JAX_COMPILATION_CACHE_DIR"] == chosen
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    arguments("")
+    folder = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
+    assert folder.is_relative_to(platformdirs.user_cache_path())
+
+
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [
+        ("fit none.csv y", "'none.csv': No such file"),
+        ("fit traits.csv y", "looks like an identifier. Leave it out with --exclude"),
+        ("fit traits.csv y --covariates y", "another role"),
+        ("fit traits.csv y --family gausian", "Did you mean 'gaussian'?"),
+        ("fit traits.csv y --chains 0", "--chains 0 is not"),
+        ("fit traits.csv y --time-limit 0", "--time-limit 0.0 is not"),
+        ("fit traits.csv y --triples", "--triples needs --prior spike-and-slab"),
+        ("fit traits.csv y --background", "a setting of --prior spike-and-slab"),
+        ("fit traits.csv y --and b", "other side of --between"),
+        ("fit traits.csv y --min-maf 0.1", "markers of --plink"),
+        ("fit traits.csv y --plink cohort", "--plink needs --id"),
+        ("fit traits.csv y --kinship traits.csv", "needs --id"),
+        ("fit traits.csv y --out traits.csv", "cannot write in the folder 'traits.csv'"),
+        ("show traits.csv", "that 'kit fit' wrote"),
+        ("report fit.nc --out fit.nc", "--out must end in .html"),
+    ],
+)
+def test_bad_input_exits_with_2_and_leaves_nothing(command, error, here, capsys):
+    assert main(command.split()) == 2
+    assert error in capsys.readouterr().err
+    assert os.listdir() == ["traits.csv"]
+
+
+def test_the_help_and_the_first_bar_wait_for_no_slow_library():
+    command = [sys.executable, "-X", "importtime", "-m", "kit", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--plink cohort" in done.stdout
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert "kit._util.progress" in imported and not imported & {"numpy", "pandas", "jax"}
