@@ -6,11 +6,13 @@ from importlib.metadata import requires, version
 import joblib
 import numpy as np
 import pandas as pd
+from bed_reader import to_bed
 from dask.distributed import Client
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 import kit
+from kit._command.main import main
 from kit.sklearn import KITRegressor
 
 # If another package needs a later version, the declared one is never tried.
@@ -33,7 +35,7 @@ for each in (fit.groups(), fit.hyperparameters(), fit.variance_explained()):
 assert np.isfinite(fit.loo().elpd) and "tau1" in fit.to_datatree()["posterior"]
 fit.save("fit.nc")
 pd.testing.assert_frame_equal(kit.load("fit.nc").predict(table), fit.predict(table))
-for name in kit.plots.__all__:
+for name in sorted(set(kit.plots.__all__) - {"manhattan"}):  # which needs markers
     getattr(kit.plots, name)(fit).figure.savefig(f"{name}.png")
 
 random = [kit.Random("id", slopes=["x1"]), kit.Kinship(np.eye(100) + 0.5)]
@@ -46,4 +48,16 @@ assert np.isfinite(mixed.loo_predict("id")).all() and len(mixed.effect(("x0", "s
 kit.fit(table, y, method="explicit", **short | {"chains": 1, "warmup": 10})  # NumPyro
 assert KITRegressor(method="map").fit(table, y).score(table, y) > 0.8
 with Client(processes=False, dashboard_address=None), joblib.parallel_config(backend="dask"):
-    pd.testing.assert_frame_equal(kit.fit(table, y, **short).groups(), fit.groups())
+    on_dask = kit.fit(table, y, **short, checkpoint="dask.nc")
+pd.testing.assert_frame_equal(on_dask.groups(), fit.groups())
+
+# The command: a workbook, PLINK files, two responses in processes, the report, and Parquet.
+ids = [f"s{row}" for row in range(100)]
+to_bed("cohort.bed", np.digitize(X, [-0.5, 0.5]).astype("int8"), {"iid": ids})
+traits = pd.DataFrame({"id": ids, "y": y, "z": X[:, 0] + y, "site": table["site"]})
+traits.to_excel("traits.xlsx", index=False)
+traits.to_parquet("traits.parquet")
+plink, quick = "--plink cohort --id id", "--prior spike-and-slab --warmup 10 --draws 10"
+assert main(f"fit traits.xlsx y z --covariates site {plink} {quick}".split()) == 3
+assert main(f"predict kit-results/z traits.parquet {plink}".split()) == 3
+assert pd.read_csv("predictions.csv")["mean"].corr(traits["z"]) > 0.5

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def parse(arguments: Sequence[str]) -> Namespace:
     options = build_parser().parse_args(arguments or ["--help"])
-    options.line = shlex.join(["kit", *arguments])
+    options.line = shlex.join(["kit", *arguments]).encode(errors="backslashreplace").decode()
     if options.progress is None:
         options.progress = sys.stderr.isatty()
     return options

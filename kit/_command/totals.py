@@ -54,7 +54,8 @@ def total_rows(
                 "data, change that label."
             )
         totals.append(at)
-    if not totals:  # without a label, one column could add up by chance
+    # Without a label, one column could add up by chance, and so could a grid of rows to predict.
+    if responses and not totals:
         ends = dict.fromkeys([len(rows) - 1, 0])
         totals = [at for at in ends if _adds_up(values[at], np.delete(values, at, axis=0), 2)]
     return rows[totals]

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -59,7 +60,11 @@ def write(path: Path, version: int, tree: Tree, private_as: Path | None = None) 
     manifest = json.dumps(_without_arrays(tree, "", variables))
     dataset = xr.Dataset(variables | {"manifest": manifest}, attrs={"kit_format": version})
     # Built in memory, because HDF5 does not recover from a full disk.
-    content = dataset.to_netcdf(engine="h5netcdf")
+    buffer = io.BytesIO()
+    # Beside a Dask client, `to_netcdf` would ask the scheduler for a lock on the buffer, and fail.
+    with xr.backends.H5NetCDFStore.open(buffer, mode="w", lock=False) as store:
+        dataset.dump_to_store(store)
+    content = buffer.getbuffer()
     checksum = hashlib.sha256(content).hexdigest()
     try:
         parts: list[bytes | memoryview] = [content, _CHECKSUM_MARK + checksum.encode()]

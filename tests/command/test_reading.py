@@ -134,6 +134,11 @@ def test_a_last_row_with_one_value_is_data(tmp_path):
     assert len(read_table(Source(tmp_path / "a.csv"), Choice(), print)) == 2
 
 
+def test_a_grid_of_rows_to_predict_has_no_totals(tmp_path):
+    (tmp_path / "a.csv").write_text("dose,age\n1,10\n2,20\n3,30\n")
+    assert len(read_table(Source(tmp_path / "a.csv"), Choice(), print)) == 3
+
+
 def test_numbers_in_parquet_can_be_labels(tmp_path):
     FRAME.assign(batch=[1, 2, 1]).to_parquet(tmp_path / "a.parquet")
     table = read_table(Source(tmp_path / "a.parquet"), Choice(labels=["batch"]), print)

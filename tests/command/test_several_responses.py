@@ -1,0 +1,90 @@
+"""Responses side by side, in processes and on a Dask cluster."""
+
+import os
+import shlex
+from dataclasses import make_dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from dask.distributed import Client, LocalCluster, get_task_stream
+
+import kit
+from kit._command import batch
+from kit._command.main import main
+from kit._command.status import Status
+
+OPTIONS = shlex.split("--id id --prior spike-and-slab --chains 2 --warmup 10 --draws 10")
+OPTIONS += ["--exclude", "batch"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address=None,
+    ) as cluster:
+        yield cluster
+
+
+def tasks_of(cluster, arguments):
+    """The exit code, and the names of what ran on the cluster."""
+    with Client(cluster, set_as_default=False) as client, get_task_stream(client) as stream:
+        status = main([*arguments, "--scheduler", cluster.scheduler_address])
+    return status, [each["key"] for each in stream.data]
+
+
+def test_processes_and_a_cluster_agree_and_a_failure_stops_no_other(
+    here, cluster, no_report, capsys
+):
+    command = ["fit", "traits.csv", "flat", "y", "z/1", *OPTIONS]
+    assert main([*command, "--jobs", "2"]) == Status.BAD_INPUT
+    printed = capsys.readouterr()
+    assert "flat: error: " in printed.err and "y: Dropped 2 of 80 rows" in printed.err
+    assert "z/1: 1 finding, NOT CONVERGED" in printed.out
+    assert sorted(os.listdir("kit-results")) == ["findings.csv", "y", "z_1"]
+    assert sorted(os.listdir("kit-results/z_1")) == ["findings.csv", "fit.nc", "report.html"]
+    table = pd.read_csv("kit-results/findings.csv")
+    selected = table.query("selected").groupby("response")["features"].agg(set).to_dict()
+    assert selected == {"y": {"'=a", "b", "'=a × b"}, "z/1": {"c"}}
+    assert "z/1" not in kit.load("kit-results/y/fit.nc").centers
+
+    status, tasks = tasks_of(cluster, [*command, "--out", "dask"])
+    assert status == Status.BAD_INPUT and sum("attempt" in each for each in tasks) == 3
+    pd.testing.assert_frame_equal(pd.read_csv("dask/findings.csv"), table)
+
+
+def test_the_chains_of_one_response_go_to_the_cluster(here, cluster, no_report):
+    status, tasks = tasks_of(cluster, ["fit", "traits.csv", "y", "--match", "^.$", *OPTIONS])
+    assert status == Status.NOT_CONVERGED and any("advance" in each for each in tasks)
+
+
+def test_an_address_that_is_none_is_bad_input(here, capsys):
+    assert main(["fit", "traits.csv", "y", "--scheduler", "nonsense://127.0.0.1:1"]) == 2
+    assert "Give --scheduler the address" in capsys.readouterr().err
+
+
+def test_a_fault_in_one_response_is_shown_and_stops_no_other(here, no_report, monkeypatch, capsys):
+    fit = kit.fit
+    monkeypatch.setattr(kit, "fit", lambda X, y, **more: 1 / 0 if y == "y" else fit(X, y, **more))
+    assert main(["fit", "traits.csv", "y", "z/1", *OPTIONS, "--jobs", "1"]) == Status.FAILED
+    assert "ZeroDivisionError" in capsys.readouterr().err
+    assert set(pd.read_csv("kit-results/findings.csv")["response"]) == {"z/1"}
+
+
+def test_a_process_that_dies_takes_no_other_response_along(monkeypatch):
+    def attempt(analysis, response, folder):
+        if response == "greedy":
+            os._exit(1)
+        return SimpleNamespace(response=response, status=0)
+
+    monkeypatch.setattr(batch, "_attempt", attempt)
+    folders = dict.fromkeys(["greedy", "a", "b", "c"], Path())
+    outcomes = batch.outcomes(make_dataclass("Analysis", ["jobs"])(2), folders, None)
+    found = sorted((each.response, each.status) for each in outcomes)
+    assert found == [("a", 0), ("b", 0), ("c", 0), ("greedy", Status.FAILED)]
