@@ -93,17 +93,23 @@ def predictions(
         ax: Where to draw; by default, on a new figure.
     """
     style.check_fit(fit)
-    design, is_binary = fit._record.design, fit.event is not None
     if X is not None:
         observed = _new_response(fit, X, y, trials)
         predicted = fit.predict(X, offset=offset, trials=trials)["mean"].to_numpy()
-        predicted, observed = predicted[np.isfinite(observed)], observed[np.isfinite(observed)]
-    elif y is None and offset is None and trials is None:
-        observed = design.response / (1 if design.outcome is None else design.outcome.trials)
-        predicted = fit.loo_predict()
-    else:
+        is_known = np.isfinite(observed)
+        return draw_predictions(fit, predicted[is_known], ax, observed[is_known])
+    if y is not None or offset is not None or trials is not None:
         raise InputError("y, offset and trials describe new rows. Pass X too, or leave them out.")
+    return draw_predictions(fit, fit.loo_predict(), ax)
 
+
+def draw_predictions(
+    fit: Fit, predicted: np.ndarray, ax: "Axes | None", observed: np.ndarray | None = None
+) -> "Axes":
+    """Of the training rows, unless `observed` gives new ones."""
+    design, is_binary, is_left_out = fit._record.design, fit.event is not None, observed is None
+    if observed is None:
+        observed = design.response / (1 if design.outcome is None else design.outcome.trials)
     ax, count = style.axes(ax, 4.4, 4.2), len(observed)
     alpha = float(np.clip(12 / count**0.5, 0.05, 0.7))
     across = observed + is_binary * np.random.default_rng(0).uniform(-0.25, 0.25, count)
@@ -126,7 +132,7 @@ def predictions(
     name = style.response_name(fit)
     ax.set_xlabel(style.folded(f"Observed {name}" + " per trial" * _has_trials(fit)), **PLAIN)
     name = "probability" if "trials" in design.family.arguments else name
-    ax.set_ylabel(style.folded(f"Predicted {name}" + "\n(leave-one-out)" * (X is None)), **PLAIN)
+    ax.set_ylabel(style.folded(f"Predicted {name}" + "\n(leave-one-out)" * is_left_out), **PLAIN)
     return ax
 
 

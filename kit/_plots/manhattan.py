@@ -142,7 +142,7 @@ def _arcs(ax: "Axes", products: list[Peak], length: float) -> list:
             (handles[label],) = ax.plot(x, -depth * np.sin(turn), **looks)
         if others := [n for n, side in zip(each.names, each.sides, strict=True) if not len(side)]:
             text: dict[str, Any] = {"color": VERMILION, "fontsize": "x-small", "va": "top"}
-            ax.text(ends[0], -LEAST_DEPTH, " × ".join(["", *others]), ha="center", **text, **PLAIN)
+            ax.text(ends[0], -LEAST_DEPTH, " × ".join(["", *others]), **text, **PLAIN)
     return list(handles.values())
 
 

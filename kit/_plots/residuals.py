@@ -26,8 +26,12 @@ def residuals(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     differences of probabilities, and for counts they are in standard deviations of the family.
     """
     style.check_fit(fit)
+    return draw_residuals(fit, fit.loo_predict(), ax)
+
+
+def draw_residuals(fit: Fit, predicted: np.ndarray, ax: "Axes | None") -> "Axes":
     design, name = fit._record.design, style.response_name(fit)
-    predicted, outcome = fit.loo_predict(), design.outcome
+    outcome = design.outcome
     values = design.response - predicted * (1 if outcome is None else outcome.trials)
     label, distribution = f"Residual of {name}", fit._stream.distribution()
     if outcome is None:

@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     shape: str
     share: str
     p_false: str
+    is_weak: bool  # its p_false is above the rate, which spike and slab allows
     doubts: list[Wording]
     sentence: str
     notes: list[str]
@@ -49,7 +50,7 @@ class Entry(NamedTuple):
     images: list[Image]
 
 
-def entries(fit: Fit, rows: FindingRows, caveats: list[Caveat]) -> list[Entry]:
+def entries(fit: Fit, rows: FindingRows, caveats: list[Caveat], fdr: float) -> list[Entry]:
     """One for each row. The first of those selected get a plot."""
     scale = Scale.of(fit)
     selected = [each for each, is_in in zip(rows.findings, rows.is_selected, strict=True) if is_in]
@@ -70,6 +71,7 @@ def entries(fit: Fit, rows: FindingRows, caveats: list[Caveat]) -> list[Entry]:
             shape=rows.shapes[at],
             share=f"{rows.shares[at]:.1%}",
             p_false=probability(rows.p_false[at]),
+            is_weak=rows.p_false[at] > fdr,
             doubts=_doubts(fit, finding, caveats),
             sentence=sentence,
             notes=_partners(fit, finding, selected)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from kit import plots
 from kit._diagnostics.caveat import APPROXIMATIONS
 from kit._diagnostics.wording import word
 from kit._errors import InputError
 from kit._io.netcdf import as_path, check_destination
+from kit._plots.checks import draw_predictions
 from kit._plots.manhattan import draw_manhattan
+from kit._plots.residuals import draw_residuals
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import MIN_CORRELATION
 from kit._report import settings
@@ -82,7 +83,7 @@ def _contents(fit: Fit, fdr: float) -> dict[str, Any]:
     record, namer, posterior = fit._record, fit._namer, fit._posterior
     design, verdict = record.design, fit._verdict_at(fdr, MIN_CORRELATION)
     rows = FindingRows.of(posterior, posterior.findings(), namer, fdr)
-    found, count = entries(fit, rows, verdict.caveats), int(rows.is_selected.sum())
+    found, count = entries(fit, rows, verdict.caveats, fdr), int(rows.is_selected.sum())
     shown = [column for each in rows.findings[:count] for column in each.features]
     worded = [(each.kind in APPROXIMATIONS, word(each, namer)) for each in verdict.caveats]
     selection = record.setup.selection
@@ -136,10 +137,11 @@ def _checks(fit: Fit) -> Checks:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", "The leave-one-out")
-        images = [
-            image(lambda ax: plots.predictions(fit, ax=ax), "Predicted against observed"),
-            image(lambda ax: plots.residuals(fit, ax=ax), "Residuals against predictions"),
-        ]
+        predicted = fit.loo_predict()
+    images = [
+        image(lambda ax: draw_predictions(fit, predicted, ax), "Predicted against observed"),
+        image(lambda ax: draw_residuals(fit, predicted, ax), "Residuals against predictions"),
+    ]
     shares = fit.variance_explained().query("upper != 0")
     by_part = {
         str(name).replace("main_effects", "main effects"): dict(row)

@@ -38,7 +38,7 @@ def options(record: Record) -> dict[str, str]:
         "offset": encoding.has_offset and given,
         "precision_weights": (has_weights or encoding.weight_scale != 1) and given,
         "prior": f"kit.{settings.prior!r}",
-        "pairs": _pairs(design),
+        "pairs": pairs_of(design),
         "squares": structure.has_squares,
         "triples": structure.has_triples,
         "curves": listing([encoding.variable_names[at] for at in curved], NAMED),
@@ -62,7 +62,7 @@ def versions() -> str:
     return f"{', '.join(found)} and Python {platform.python_version()}"
 
 
-def _pairs(design: Design) -> str:
+def pairs_of(design: Design) -> str:
     structure, encoding = design.problem.structure, design.encoding
     allowed = np.array(structure.pairs_with)
     if allowed.all() or not allowed.any():
