@@ -121,27 +121,29 @@ class Features:
                 return xp.where((place != PADDING)[..., None], self._uncoded.values[place], codes)
         return codes
 
-    def _runs(self, least: int = 16) -> Iterator[slice]:
-        d, n = self.shape
-        step = max(VALUES_PER_PASS // max(n, 1), least)
-        return (slice(start, start + step) for start in range(0, d, step))
+    def _runs(self, least: int = 16, among: slice = slice(None)) -> Iterator[slice]:
+        first, end, _ = among.indices(len(self))
+        step = max(VALUES_PER_PASS // max(self.shape[1], 1), least)
+        return (slice(start, min(start + step, end)) for start in range(first, end, step))
 
     def chunks(self, least: int = 16) -> Iterator[tuple[slice, Float[np.ndarray, "k n"]]]:
         """All the columns, at `least` so many at a time."""
         return ((run, self[run]) for run in self._runs(least))
 
-    def project(self, vectors: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... d"]:
-        """The inner product of each vector with each column."""
-        result, coding = np.empty((*vectors.shape[:-1], len(self))), self._coding
-        if coding is None or self._is_row is not None:
-            for run, values in self.chunks():
-                result[..., run] = vectors @ values.T
-            return result
-        # Standardising the products, and not the codes, saves most of the time.
+    def project(
+        self, vectors: Float[np.ndarray, "... n"], among: slice = slice(None)
+    ) -> Float[np.ndarray, "... d"]:
+        """The inner product of each vector with each column, or with a run of them."""
+        first, end, _ = among.indices(len(self))
+        result, coding = np.empty((*vectors.shape[:-1], end - first)), self._coding
         totals = vectors.sum(-1, keepdims=True)
-        for run in self._runs():
-            products = vectors @ self._codes(run, coding).T
-            result[..., run] = (products - totals * coding.center[run]) / coding.spread[run]
+        for run in self._runs(among=among):
+            if coding is None or self._is_row is not None:
+                products = vectors @ self[run].T
+            else:  # standardising the products, and not the codes, saves most of the time
+                products = vectors @ self._codes(run, coding).T
+                products = (products - totals * coding.center[run]) / coding.spread[run]
+            result[..., run.start - first : run.stop - first] = products
         return result
 
     def is_close(self, other: "Features") -> bool:

@@ -142,8 +142,7 @@ class _Tiles:
         is_triangle: bool,
     ) -> None:
         self.scorer, self.right, self.is_triangle = scorer, right, is_triangle
-        parts = chunks(len(left), len(residual))
-        self.weighted = np.vstack([self._unit_columns(left[chunk]) for chunk in parts])
+        self.weighted = self._unit_columns(left)
         self.weighted *= residual.astype(np.float32)
 
     def column(self, start: int, tally: _Tally) -> tuple[np.ndarray, np.ndarray]:
@@ -165,7 +164,10 @@ class _Tiles:
 
     def _unit_columns(self, index: np.ndarray) -> np.ndarray:
         features = self.scorer.problem.rows.features
-        return (features[index] / self.scorer.product_size[index, None]).astype(np.float32)
+        columns = np.empty((len(index), features.shape[1]), np.float32)
+        for chunk in chunks(len(index), 32 * features.shape[1]):  # which stay in the cache
+            columns[chunk] = features[index[chunk]] / self.scorer.product_size[index[chunk], None]
+        return columns
 
 
 def _by_evidence(scorer: Scorer, residual: np.ndarray) -> np.ndarray:

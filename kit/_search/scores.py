@@ -9,6 +9,8 @@ from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._util.arrays import chunks
 
+RANKED_AT_ONCE = 2**19  # values, since ranking takes twice their memory
+
 
 class Scorer(NamedTuple):
     """Scores are z statistics, for residuals that are already weighted by their precision."""
@@ -41,7 +43,8 @@ class Scorer(NamedTuple):
         """|z| of every feature alone, then roughly of its product with each partner."""
         features, structure = self.problem.rows.features, self.problem.structure
         factors = np.vstack([np.ones_like(residual), features[partners]])
-        z = np.abs(features.project(factors * self.normalize(residual)))
+        z = features.project(factors * self.normalize(residual))
+        np.abs(z, out=z)
         z[0] *= np.array(structure.has_main)[structure.role] / np.sqrt(self.information)
         z[1:] /= self.product_size * np.sqrt(self.problem.observed.precision.sum())
         z[1:] /= self.product_size[partners, None]
@@ -66,7 +69,7 @@ class Scorer(NamedTuple):
         """|z| of each term."""
         rows, observed = self.problem.rows, self.problem.observed
         residual, z = self.normalize(residual), np.empty(terms.size)
-        for chunk in chunks(terms.size, rows.size):
+        for chunk in chunks(terms.size, 8 * rows.size):  # small, since every chain does this
             columns = rows.columns(terms.take(chunk))
             information = (columns**2 @ observed.precision).clip(min=np.finfo(float).tiny)
             z[chunk] = np.abs(columns @ residual) / np.sqrt(information)
@@ -75,7 +78,9 @@ class Scorer(NamedTuple):
 
 def largest(values: Float[np.ndarray, " t"], count: int) -> Int[np.ndarray, " count"]:
     """Where the `count` largest values are, largest first."""
-    top = np.arange(len(values))
-    if count < len(values):
-        top = np.argpartition(-values, count)[:count]
+    if len(values) > 2 * (step := max(RANKED_AT_ONCE, 2 * count)):
+        starts = range(0, len(values), step)
+        top = np.concatenate([at + largest(values[at : at + step], count) for at in starts])
+        return top[largest(values[top], count)]
+    top = np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
     return top[np.argsort(-values[top], kind="stable")]

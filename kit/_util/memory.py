@@ -1,5 +1,6 @@
-"""How much memory this process may use: the least of the machine's and of every limit on it."""
+"""How much memory this process may use, under every limit on it, and giving back what is free."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,12 @@ class Allowance(NamedTuple):
 def allowance() -> Allowance:
     found = [Allowance(psutil.virtual_memory().total), *_ulimits(), *_cgroups(), *_slurm()]
     return min(found, key=lambda each: each.size)
+
+
+def release_freed() -> None:
+    """glibc keeps what each thread frees for that thread, so the peaks of stages would add up."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _ulimits() -> Iterator[Allowance]:

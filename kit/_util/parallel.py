@@ -2,6 +2,7 @@
 
 import contextvars
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,8 +13,10 @@ from joblib.parallel import get_active_backend
 
 from kit._util import stopping
 from kit._util.jax_settings import callers_settings
+from kit._util.memory import release_freed
 from kit._util.threads import one_blas_thread
 
+RELEASE_SECONDS = 0.5  # of work, beside which giving back its memory takes no time
 WAIT_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 S = TypeVar("S")
 T = TypeVar("T")
@@ -38,13 +41,15 @@ def in_threads(
     threads would be left running, and one that is inside JAX at exit aborts the interpreter.
     BLAS has one thread a task, so that the numbers do not depend on `n_jobs`.
     """
-    count = min(thread_count(n_jobs), len(tasks))
+    count, began = min(thread_count(n_jobs), len(tasks)), time.monotonic()
     with one_blas_thread():
         if count > 1:
             _Threads(tasks, results).run(count)
-            return
-        for at, task in tasks.items():
-            results[at] = task()
+        else:
+            for at, task in tasks.items():
+                results[at] = task()
+    if time.monotonic() - began > RELEASE_SECONDS:
+        release_freed()
 
 
 class _Threads(Generic[T]):

@@ -14,6 +14,7 @@ from kit._data import calls, scaling
 from kit._data.design import prepare
 from kit._data.table import read_table
 from kit._methods import Settings
+from kit._model.features import Features
 from kit._util import memory
 from kit.sklearn import KITClassifier, KITRegressor
 
@@ -283,3 +284,31 @@ def test_the_memory_that_is_asked_for_counts_bytes_as_bytes(monkeypatch):
         prepare(np.broadcast_to(np.int8(0), (5_000, 200_000)), y, admit=admit)
     with pytest.raises(kit.InputError, match="needs about 16"):
         prepare(np.broadcast_to(0.0, (5_000, 200_000)), y, admit=admit)
+
+
+def test_nothing_makes_floats_of_all_the_markers_at_once(tmp_path, monkeypatch):
+    rng, d, widths = np.random.default_rng(4), 6_000, []
+    counts = pd.DataFrame(rng.choice([0, 1, 2, np.nan], (N, d), p=[0.33] * 3 + [0.01]), Y.index)
+    traits = Y.to_frame().assign(age=rng.normal(size=N))
+    genotypes = kit.read_plink(write(tmp_path / "a", counts.add_prefix("rs"))).join(traits)
+    monkeypatch.setattr(scaling, "COMPACT_VALUES", d)
+    monkeypatch.setattr("kit._model.features.VALUES_PER_PASS", 100 * N)
+    monkeypatch.setattr("kit._util.arrays.ELEMENTS_PER_CHUNK", 1_000 * N)
+    blank, decoded = Features.blank, Features.__getitem__
+
+    def watched_blank(d, n, coding=None):
+        widths.append(d * (coding is None))
+        return blank(d, n, coding)
+
+    def watched_columns(features, columns):
+        widths.append(len(np.unique(np.arange(len(features))[columns])))
+        return decoded(features, columns)
+
+    monkeypatch.setattr(Features, "blank", watched_blank)
+    monkeypatch.setattr(Features, "__getitem__", watched_columns)
+    features, path = [*genotypes.markers.index, "age"], tmp_path / "run.nc"
+    options = {"features": features, "random": kit.Kinship(), "missing": "impute"}
+    kit.fit(genotypes, "height", checkpoint=path, **options, **QUICK)
+    fit = kit.load(path)
+    str(fit), fit.predict(genotypes), fit.random_effects("kinship"), fit.variance_explained()
+    assert 0 < max(widths) < 0.8 * d  # a list of candidate pairs has up to 4,096

@@ -12,7 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kit
 from kit._data import scaling
 from kit._data.design import prepare
+from kit._mcmc.moves import swap
 from kit._model.terms import Terms
+from kit._search import scores
 from tests.oracles import quick, random_rows
 from tests.posterior import cases
 
@@ -101,3 +103,21 @@ def test_terms_of_any_order_are_found_and_multiplied_out(seed):
     assert list(terms.take(kept).locate(terms.take(wanted))) == expected
     assert terms.take(wanted).unique().size == len(set(wanted))
     assert list(terms.locate(Terms.products([1], [0]))) == [6]
+
+
+def test_the_nearest_columns_are_the_same_when_sought_in_pieces(monkeypatch):
+    X, y = genotypes()
+    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr("kit._util.arrays.ELEMENTS_PER_CHUNK", 200)
+    problem, hubs = prepare(X, y, missing="impute").problem, np.array([70, 5, 0])
+    near, sizes = swap._nearest(scores.Scorer.build(problem), hubs)
+    expected = np.abs(np.corrcoef(problem.rows.features[:]) - np.eye(X.shape[1]))[hubs]
+    assert_allclose(sizes, -np.sort(-expected)[:, : sizes.shape[1]])
+    assert_allclose(sizes, np.take_along_axis(expected, near, 1))
+
+
+def test_the_largest_of_very_many_values_are_found_in_pieces(monkeypatch):
+    monkeypatch.setattr(scores, "RANKED_AT_ONCE", 8)
+    values = np.random.default_rng(0).normal(size=1_000)
+    for count in (0, 1, 7, 300, 2_000):
+        assert_array_equal(scores.largest(values, count), np.argsort(-values)[:count])

@@ -8,8 +8,8 @@ from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence
 from kit._mcmc.moves.metropolis import MoveState, Proposal, choose
 from kit._mcmc.target import Target
-from kit._search.scores import largest
-from kit._util.arrays import Array, padded
+from kit._search.scores import Scorer, largest
+from kit._util.arrays import Array, chunks, padded
 from kit._util.pytree import pytree
 
 
@@ -23,17 +23,10 @@ class Swap:
     @classmethod
     def tuned(cls, evidence: Evidence) -> "Swap":
         """The nearest columns to each important one."""
-        scorer, history = evidence.scorer, evidence.history
-        features, precision = scorer.problem.rows.features, scorer.problem.observed.precision
-        norms = np.sqrt(scorer.information)
+        history = evidence.history
         hubs = largest(history.flip_weight + history.inclusion_rate, config.SWAP_HUBS)
-        correlation = np.abs(features.project(features[hubs] * precision))
-        correlation /= norms
-        correlation /= norms[hubs, None]
-        correlation[np.arange(len(hubs)), hubs] = 0.0
-        width = min(config.SWAPS_PER_HUB, len(features))
-        near = np.stack([largest(row, width) for row in correlation])
-        weights = np.take_along_axis(correlation, near, 1).ravel() ** config.SWAP_POWER + 1e-12
+        near, correlation = _nearest(evidence.scorer, hubs)
+        weights, width = correlation.ravel() ** config.SWAP_POWER + 1e-12, near.shape[1]
         pairs = evidence.shared.start[np.stack([np.repeat(hubs, width), near.ravel()])]
         weights *= pairs[0] != pairs[1]
         copies = weights @ history.inclusion_rate[pairs[0]]
@@ -59,3 +52,20 @@ class Swap:
         after = weights(jnp.where(pairs == i, j, jnp.where(pairs == j, i, pairs)))
         log_ratio = jnp.log(before.sum() / after.sum())
         return Proposal(changed=index, new=local[index[::-1]], log_ratio=log_ratio)
+
+
+def _nearest(
+    scorer: Scorer, hubs: Int[np.ndarray, " h"]
+) -> tuple[Int[np.ndarray, "h w"], Float[np.ndarray, "h w"]]:
+    """Each hub's most correlated columns, and the sizes of the correlations."""
+    features, norms = scorer.problem.rows.features, np.sqrt(scorer.information)
+    vectors, index = features[hubs] * scorer.problem.observed.precision, np.arange(len(features))
+    near, sizes = np.zeros((len(hubs), 0), int), np.zeros((len(hubs), 0))
+    for chunk in chunks(len(features), 8 * len(hubs)):  # small, since every chain does this
+        own = np.abs(features.project(vectors, chunk)) / norms[chunk] / norms[hubs, None]
+        own[hubs[:, None] == index[chunk]] = 0.0
+        near = np.hstack([near, np.broadcast_to(index[chunk], own.shape)])
+        sizes = np.hstack([sizes, own])
+        best = np.stack([largest(row, config.SWAPS_PER_HUB) for row in sizes])
+        near, sizes = np.take_along_axis(near, best, 1), np.take_along_axis(sizes, best, 1)
+    return near, sizes
