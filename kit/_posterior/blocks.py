@@ -50,7 +50,7 @@ class _Reading(NamedTuple):
 
 
 def block_tests(
-    stream: Stream, blocks: list[Terms], is_wanted: Bool[np.ndarray, " b"] | None = None
+    stream: Stream, blocks: list[Terms], is_wanted: Bool[np.ndarray, " b"]
 ) -> list[BlockTest]:
     """Those whose `p_false` is not wanted get only their size."""
     if not blocks:
@@ -58,8 +58,7 @@ def block_tests(
     stream, variables = stream.gaussian, stream.variables
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
     spreads = [column_covariance(stream.problem.rows, terms) for terms in blocks]
-    is_tested = np.full(len(blocks), True) if is_wanted is None else is_wanted
-    noises = noise_ratios(stream, blocks) if is_tested.any() else []
+    noises = noise_ratios(stream, blocks) if is_wanted.any() else []
     curved = [is_curved(variables, each) for each in blocks]
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
@@ -71,7 +70,7 @@ def block_tests(
             joint, draw = functionals[at].joint(conditional), conditional.draw
             variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
             whole = bent = 1.0, 0.0
-            if is_tested[at]:
+            if is_wanted[at]:
                 prior = np.full(blocks[at].size, np.inf)  # under qr=True, it is on other columns
                 if stream.rotation is None:
                     prior = draw.variances(blocks[at])

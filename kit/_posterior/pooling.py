@@ -87,12 +87,11 @@ def _members(problem: Problem, pooled: GroupTerm) -> tuple[Terms, np.ndarray]:
     structure, first = problem.structure, np.array(pooled.first)
     if first[0] >= len(structure.role):  # the intercept or a covariate
         return Terms.mains(first), np.ones(1)
-    weights = _in_units_of_lead(problem.rows, first)
+    of_sides = [_in_units_of_lead(problem.rows, np.array(side)) for side in pooled.sides]
     if not pooled.second:
         exists = np.array(structure.has_main)[structure.role[first]]
-        return Terms.mains(first[exists]), weights[exists]
+        return Terms.mains(first[exists]), of_sides[0][exists]
     terms, places = structure.products_of(pooled.sides)
-    of_sides = (_in_units_of_lead(problem.rows, np.array(side)) for side in pooled.sides)
     weights = np.prod([own[at] for own, at in zip(of_sides, places, strict=True)], axis=0)
     once = np.unique(terms.keys, return_index=True)[1]  # the groups may overlap
     return terms.take(once), weights[once]

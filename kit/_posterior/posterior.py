@@ -64,21 +64,23 @@ class Posterior:
         return self._pooled[key]
 
     def findings(self, min_correlation: float = MIN_CORRELATION) -> Findings:
-        if min_correlation not in self._findings and self.effects.inclusion is not None:
-            listed = credible_findings(self.effects, min_correlation, MAX_LFSR)
-            self._findings[min_correlation] = Findings(self.effects, listed, self.mixture)
         if min_correlation not in self._findings:
-            effects = self.effects
-            if self.stream.variables.is_curve.any():
-                pooled = choose_groups(effects, effects.is_shrunk, min_correlation, MAX_LFSR)
-                mixture = self.mixture(pooled)
-            else:
-                pooled, mixture = self.groups(min_correlation)
-            lfsr, known = mixture.false_sign_rates()[0], Groups(pooled, mixture)
-            listed = candidates(effects, pooled, lfsr, min_correlation, MAX_LFSR)
-            mixture_of = partial(self._mixture_beside, known)
-            self._findings[min_correlation] = Findings(effects, listed, mixture_of)
+            self._findings[min_correlation] = self._found(min_correlation)
         return self._findings[min_correlation]
+
+    def _found(self, min_correlation: float) -> Findings:
+        effects = self.effects
+        if effects.inclusion is not None:
+            listed = credible_findings(effects, min_correlation, MAX_LFSR)
+            return Findings(effects, listed, self.mixture)
+        if self.stream.variables.is_curve.any():
+            pooled = choose_groups(effects, effects.is_shrunk, min_correlation, MAX_LFSR)
+            mixture = self.mixture(pooled)
+        else:
+            pooled, mixture = self.groups(min_correlation)
+        lfsr, known = mixture.false_sign_rates()[0], Groups(pooled, mixture)
+        listed = candidates(effects, pooled, lfsr, min_correlation, MAX_LFSR)
+        return Findings(effects, listed, partial(self._mixture_beside, known))
 
     def _mixture_beside(self, known: Groups, pooled: list[GroupTerm]) -> Mixture:
         """With no pass over the draws for those that are known."""

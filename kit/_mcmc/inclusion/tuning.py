@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.joint_moves import flip_odds, movable_variables
-from kit._mcmc.inclusion.marginal import Marginal
+from kit._mcmc.inclusion.marginal import Marginal, Regression
 from kit._mcmc.inclusion.pool import Pool, PoolChances
 from kit._mcmc.inclusion.slots import Slots
 from kit._model.inclusion import InclusionPrior
@@ -139,7 +139,7 @@ class Window:
 
     def _wide_probabilities(self, keys: np.ndarray) -> np.ndarray:
         prior, units, odds = self.prior, self.units, []
-        regression, now = self.marginal.regression(units), prior.log_density(units)
+        regression, now = self._regression, prior.log_density(units)
         for key in keys[:, None]:
             flipped = flip_odds(self.marginal, regression, units, prior.of_keys(key))
             assert flipped is not None
@@ -218,9 +218,13 @@ class Window:
         return _distinct([*found, *earlier], 2, config.MOST_COUPLES)
 
     @cached_property
+    def _regression(self) -> Regression:
+        return self.marginal.regression(self.units)
+
+    @cached_property
     def _residual(self) -> Float[np.ndarray, " n"]:
         """Times the inverse of the covariance."""
-        return self.marginal.whitener.solved(self.marginal.regression(self.units).residual)
+        return self.marginal.whitener.solved(self._regression.residual)
 
     @cached_property
     def _most_hubs(self) -> int:
