@@ -22,6 +22,7 @@ from kit._posterior.pooling import GroupTerm, other_levels, unit_columns
 LIKELY = 0.5  # the findings that pooling can take this far choose their members first
 MAX_SEEDS, LEAST_RATE = 400, 0.002  # of each order; a rarer term is tried only to fill the table
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
+NEAR_COPY = 0.9  # the correlation from which two terms' effects can be large and cancel
 
 Sides = list[list[int]]  # a group for each factor
 
@@ -176,8 +177,8 @@ class _Search:
         """Add the term that is most often in when the others are not, and only then, and repeat."""
         sides, draws = self.sides_of(seed), self.draws[near.terms].astype(np.float32)
         leads = zip(sides, near.ends.T, strict=True)
-        worth = np.prod([self._closeness(side[0])[ends] for side, ends in leads], axis=0)
-        worth = worth**CLOSENESS_POWER / self.rates[near.terms]
+        closeness = np.prod([self._closeness(side[0])[ends] for side, ends in leads], axis=0)
+        worth = closeness**CLOSENESS_POWER / self.rates[near.terms]
         masks, path = self._may_join(sides), []
         while True:
             is_member = _all_in([self._mask(side) for side in sides], near.ends)
@@ -186,16 +187,33 @@ class _Search:
             gains = (draws @ is_missing.astype(np.float32)) ** 2 * worth * _all_in(masks, near.ends)
             if is_missing.mean() <= doubt or not gains.any():
                 break
-            for at, end in enumerate(near.ends[gains.argmax()].tolist()):
-                if end not in sides[at]:
-                    sides[at].append(end)
-                    for other, mask in enumerate(masks):
-                        mask[end] &= other == at
-                    masks[at] &= self._closeness(end) >= self.min_correlation
-                    masks[at][sides[at]] = True
+            self._join(near.ends[gains.argmax()], sides, masks)
         least = path[-1][0]
         enough = doubt if least <= doubt else least + min(least, SLACK)
-        return next(each for missing, each in path if missing <= enough)
+        sides = next(each for missing, each in path if missing <= enough)
+        return self._with_offsets(sides, near, closeness >= NEAR_COPY)
+
+    def _with_offsets(self, sides: Sides, near: _Near, is_near_copy: np.ndarray) -> Sides:
+        """A near copy may come in now and then beside a member, with the opposite effect. Left
+        outside the group, it would inflate the group's effect."""
+        draws, masks = self.draws[near.terms].astype(np.float32), self._may_join(sides)
+        is_member = _all_in([self._mask(side) for side in sides], near.ends)
+        is_present = is_member.astype(np.float32) @ draws > 0
+        beside = draws @ is_present.astype(np.float32) / draws.shape[1]
+        for ends in near.ends[is_near_copy & (beside >= LEAST_RATE) & (beside < LIKELY)]:
+            if _all_in(masks, ends[None])[0]:
+                self._join(ends, sides, masks)
+        return sides
+
+    def _join(self, ends: np.ndarray, sides: Sides, masks: list[np.ndarray]) -> None:
+        """Add a term's factors to the sides, and narrow the masks of what else may join."""
+        for at, end in enumerate(ends.tolist()):
+            if end not in sides[at]:
+                sides[at].append(end)
+                for other, mask in enumerate(masks):
+                    mask[end] &= other == at
+                masks[at] &= self._closeness(end) >= self.min_correlation
+                masks[at][sides[at]] = True
 
     def _members(self, side: list[int]) -> tuple[int, ...]:
         """Only chance favours one exact copy over another, so the earliest leads."""
