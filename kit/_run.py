@@ -22,6 +22,8 @@ ROUND_GROWTH = 1.4
 MOST_DRAWS = 32_000
 SLICE_SECONDS = 2.0  # between looks at the progress bar and the checkpoint
 SAVE_SECONDS = 10.0
+PROCESS_SECONDS = 10.0  # a run that has taken so long is worth the start of other processes
+MOST_SENT_VALUES = 2**24  # of the features, which other processes are sent for every slice
 
 
 class Run(NamedTuple):
@@ -66,7 +68,8 @@ def rounds(sampler: Sampler, chains: int) -> list[int]:
 
 class Runner:
     """Chains are threads, so they share the data and the compiled moves, unless joblib is
-    configured otherwise. Slices of time vary from run to run, but never change the draws.
+    configured otherwise. Those that would gain nothing from threads take turns, and move to
+    processes once the run proves long. Neither that nor the slices of time change the draws.
 
     `run` is how far they have come, also after an exception. `save` returns whether it succeeded.
     """
@@ -80,8 +83,9 @@ class Runner:
         save: Callable[[Run], bool] = lambda run: False,
     ) -> None:
         self._warmup, self._workers = sampler.warmup, Workers(sampler, n_jobs)
+        self._idle: Workers | None = None  # the threads, while the chains take turns
         if self._workers.is_local and not sampler.gains_from_threads:
-            self._workers = Workers(sampler, 1)
+            self._workers, self._idle = Workers(sampler, 1), self._workers
         self._progress, self._limit, self._save = progress, limit or TimeLimit(), save
         self._sampler = sampler
         self._slices: list[_Slice] = []
@@ -155,11 +159,19 @@ class Runner:
         while behind := [at for at, done in enumerate(self._sweeps) if done < sweeps]:
             if self._limit.has_passed() and may_stop():
                 return False
+            self._spread_if_long()
             self._slice(behind, sweeps)
             self._progress.reach(self._done(sweeps))
             if time.monotonic() > self._save_at:
                 self._checkpoint()
         return True
+
+    def _spread_if_long(self) -> None:
+        if self._idle is None or sum(each.seconds for each in self._slices) < PROCESS_SECONDS:
+            return
+        if math.prod(self._sampler.problem.rows.features.shape) <= MOST_SENT_VALUES:
+            self._workers = self._idle.in_processes(len(self.run.states)) or self._workers
+        self._idle = None
 
     @property
     def _sweeps(self) -> list[int]:

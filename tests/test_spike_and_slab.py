@@ -13,13 +13,19 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from scipy.sparse import csr_array
 
 import kit
 from kit import _run
+from kit._data.design import prepare
 from kit._diagnostics.caveat import Kind
 from kit._mcmc.inclusion import config
+from kit._model.terms import Terms
+from kit._model.variables import Variables
+from kit._posterior.credible_sets import _credible_sets
 from kit._posterior.false_discovery import Cutoff
 from kit._posterior.mixture import Mixture
+from kit._util import parallel
 from kit.sklearn import KITRegressor
 from tests.oracles import MAX_Z, WIDE_SD
 from tests.spike import SLABS, columns_of
@@ -192,6 +198,16 @@ def test_stand_ins_are_pooled_in_a_main_effect_and_in_its_pair():
     assert (fit.groups().query("selected")["p_included"] == 1).sum() == 3
 
 
+@pytest.mark.parametrize(("beside", "groups"), [(10, [{0, 1, 2}]), (70, [{0, 1}, {2}])])
+def test_a_near_copy_that_is_seldom_in_beside_a_member_joins_its_group(beside, groups):
+    X, rng = frame(100, 3)
+    rows = prepare(0.1 * X + rng.normal(size=(100, 1)), rng.normal(size=100)).problem.rows
+    draw = np.arange(100)
+    is_in = csr_array(np.array([draw < 80, draw >= 80, draw < beside]))
+    found = _credible_sets(rows, Variables.plain(3), Terms.mains(np.arange(3)), is_in, 0.5, 0.01)
+    assert [set(side) for [side] in found] == groups
+
+
 def test_two_columns_that_only_work_together_are_found():
     X, rng = frame(200, 100)
     X["x1"] = X.x0 + 0.15 * X.x1
@@ -266,6 +282,23 @@ def test_the_draws_do_not_depend_on_how_the_run_is_cut_or_spread(family, tmp_pat
     assert_frame_equal(parts.findings(), whole.findings(), check_exact=True)
     with pytest.raises(kit.InputError, match="other triples="):
         short(X, y, **options | {"triples": False}, draws=9, checkpoint=tmp_path / "run.nc")
+
+
+@pytest.mark.parametrize(("backend", "moves"), [({}, True), ({"backend": "threading"}, False)])
+def test_a_long_run_moves_to_processes_with_the_same_draws(backend, moves, monkeypatch):
+    X, y, _ = kit.datasets.simulate(60, 8, mains=2)
+    here, sent = short(X, y, warmup=20, draws=20, n_jobs=1), []
+
+    def spy(*arguments, **options):
+        sent.append(options["prefer"])
+        return joblib.Parallel(*arguments, **options)
+
+    monkeypatch.setattr(_run, "PROCESS_SECONDS", 1e-9)  # so after the first slice
+    monkeypatch.setattr(parallel, "Parallel", spy)
+    with joblib.parallel_config(**backend):
+        there = short(X, y, warmup=20, draws=20, n_jobs=2)
+    assert set(sent) == ({"processes"} if moves else set())
+    assert_frame_equal(there.hyperparameters(), here.hyperparameters(), check_exact=True)
 
 
 def test_chains_run_on_a_dask_cluster():
