@@ -122,8 +122,10 @@ def _by_residual(stream: Stream, found: Selection) -> Terms:
     z[1:, hubs] = np.triu(z[1:, hubs])  # a pair of two hubs is there twice
     # With I = v·φᵀWφ/σ², the posterior z is at most √(I(1 + I)) times the residual's.
     partner = np.append(1.0, scales.rho * scales.tau * local[hubs] * _sizes(rows)[hubs])
-    root = np.outer(partner, scales.tau * local * np.sqrt(model.scorer.information))
-    z *= root * np.sqrt((1 + root**2) * np.mean(residual**2 / precision)) / scales.sigma
+    own = scales.tau * local * np.sqrt(model.scorer.information)
+    for scores, factor in zip(z, partner, strict=True):  # a row at a time, since z is large
+        root = factor * own
+        scores *= root * np.sqrt((1 + root**2) * np.mean(residual**2 / precision)) / scales.sigma
     best = largest(z.ravel(), np.clip((z > NOTABLE_Z).sum(), BY_RESIDUAL, MAX_NOTABLE))
     row, feature = np.divmod(best[z.ravel()[best] > 0], d)
     squared = hubs[structure.squared[hubs]]
