@@ -54,10 +54,11 @@ IN_FLAGS = {
     r"(?<=since a start, or )drop it": "leave it out with --exclude",
     r"Check X and features=": "Check --features, --match and --exclude",
     r"\bas a column name or one value for each row": "with a column's name",
-    r"\bX(?= has | lacks | does not have)": "the table",
+    r"\bX(?= has | lacks | does not have)|(?<=every row of )X\b": "the table",
     r"(?<=values of )X\b": "the features",
     # Genotypes.
     r"\bkit\.read_plink\b": "--plink",
+    r"\bselect\(markers=\.\.\.\)": "--match or --exclude",
     r"\bmin_maf=": "--min-maf ",
     r"\bthe frame\b": "the table",
     r"(?<=in common with the genotypes: )its index": "the column of --id",

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import kit
 from kit._command import results, terminal
@@ -13,7 +14,9 @@ from kit._command.status import Status
 from kit._command.study import joined, read_genotypes
 from kit._command.table import read_table
 from kit._command.terminal import note
+from kit._data.groupings import Relationship
 from kit._data.names import pluralise
+from kit._errors import InputError
 from kit._posterior.false_discovery import FDR
 from kit._util.progress import Progress
 
@@ -41,6 +44,12 @@ def predict(options: Namespace, progress: Progress) -> Status:
     fit = _load(options.fit, progress)
     progress.begin("reading the files")
     genotypes, encoding = read_genotypes(options), fit._encoding
+    is_matched_by_index = any(
+        isinstance(each, Relationship) and each.is_labelled and each.by is None
+        for each in encoding.random
+    )
+    if is_matched_by_index and options.id is None:  # or the rows' numbers would pass for labels
+        raise InputError("the fit has a kinship matrix. Name the column of its labels in --id.")
     groups = [each.by for each in encoding.random if each.by is not None]
     columns = [*encoding.feature_columns, *encoding.covariate_columns, *groups]
     labels = [str(name) for name in (*encoding.categories, *groups, *given(options.id))]
@@ -53,15 +62,15 @@ def predict(options: Namespace, progress: Progress) -> Status:
 
     progress.begin("predicting")
     table = table.loc[:, table.columns.isin([*columns, *roles])]
+    X: Any = table if options.id is None else table.set_axis(table[options.id].to_numpy(object))
     predicted = fit.predict(
-        table if genotypes is None else joined(genotypes, table, options.id),
+        X if genotypes is None else joined(genotypes, table, options.id),
         level=options.level,
         offset=options.offset,
         trials=options.trials,
         unseen=options.unseen,
     )
-    names = predicted.index if genotypes is not None or options.id is None else table[options.id]
-    predicted.insert(0, options.id or "row", names.astype(object), allow_duplicates=True)
+    predicted.insert(0, options.id or "row", predicted.index, allow_duplicates=True)
     results.save_table(predicted, options.out, note)
     status = _status(fit, FDR)
     progress.end()

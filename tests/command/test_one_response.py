@@ -88,6 +88,21 @@ def test_predict_matches_columns_by_name_and_labels_as_written(converged, traits
     assert "is an input of this command" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+def test_rows_are_matched_with_a_kinship_by_id_and_never_by_number(traits, here, capsys):
+    table = traits.iloc[:20].set_index("id")
+    kinship = kit.Kinship(pd.DataFrame(np.eye(20) + 0.5, table.index, table.index))
+    short = {"chains": 1, "warmup": 2, "draws": 2, "progress": False}
+    fit = kit.fit(table[["b"]], table["z/1"], random=kinship, prior=kit.SpikeAndSlab(), **short)
+    fit.save("fit.nc")
+    table[::-1].to_csv("new.csv")
+    assert main(["predict", "fit.nc", "new.csv"]) == 2
+    assert "its labels in --id" in capsys.readouterr().err
+    assert main(["predict", "fit.nc", "new.csv", "--id", "id"]) == 3
+    predicted = pd.read_csv("predictions.csv", index_col="id")
+    pd.testing.assert_frame_equal(predicted[::-1], fit.predict(table))
+
+
 def test_a_stopped_run_goes_on_to_the_draws_of_an_unbroken_one(
     here, no_report, monkeypatch, capsys
 ):
