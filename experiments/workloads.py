@@ -13,7 +13,7 @@ import warnings
 
 def importing() -> dict[str, float]:
     began = time.perf_counter()
-    importlib.import_module("kit")
+    _ = importlib.import_module("kit").fit  # its names load on first use
     return {"seconds": time.perf_counter() - began}
 
 

@@ -117,9 +117,11 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 _MORE_DRAWS,
             )
         case Kind.UNSETTLED_INCLUSION:
+            least, most = (f"{facts[each]:.2f}" for each in ("least", "most"))
+            given = f"the chains give probabilities from {least} to {most}"
             return Wording(
-                f"It is not yet settled whether the model includes {found}. For the first, the "
-                f"chains give probabilities from {facts['least']:.2f} to {facts['most']:.2f}, with "
+                f"It is not yet settled whether the model includes {found}. For the first, "
+                f"{f'the probability is {most}' if least == most else given}, with "
                 f"a standard error of {r_hat_text(facts['error'])}, above {facts['limit']}.",
                 _MORE_DRAWS,
                 "unsettled",
