@@ -192,7 +192,7 @@ class _Fitting:
     ) -> None:
         self.settings, self.n_jobs, self.path, self.limit = settings, n_jobs, path, limit
         self.shows_progress, self.progress = shows_progress, Progress(shows_progress)
-        self.writer = Writer(path)
+        self.writer = Writer(path, self._latest)
         self.runner: Runner | None = None
         self.finished = False
         self.judged: tuple[Run, Posterior] | None = None
@@ -229,16 +229,23 @@ class _Fitting:
         if settings.chosen_method.finds_mode:
             runner.run, self.finished = self._mode(sampler), True
         else:
-            run = saved.run if saved is not None else runner.start(settings.chains, settings.seed)
             targets = [settings.draws] if settings.draws else rounds(sampler, settings.chains)
-            self.finished = runner.sample(run, targets, lambda at: has_mixed(self._posterior(at)))
-        writer.write(self.record(runner.run, self.finished), is_last=True)
+            self.finished = runner.sample(
+                saved.run if saved is not None else runner.start(settings.chains, settings.seed),
+                targets,
+                lambda at: has_mixed(self._posterior(at)),
+            )
+        writer.write(self._latest(), is_last=True)
         return checked(self._fit_of(runner.run), self.progress)
 
     def so_far(self) -> Fit | None:
         if self.runner is None or not self.runner.run.common_draws:
             return None
         return self._fit_of(self.runner.run)
+
+    def _latest(self) -> Record:
+        assert self.runner is not None
+        return self.record(self.runner.run, self.finished)
 
     def _mode(self, sampler: Sampler) -> Run:
         from kit._mcmc.chain import MarginalSampler

@@ -106,6 +106,7 @@ class Runner:
         self.run, self._save_at = run, time.monotonic()
         # A resumed run skips the targets that it has already been judged at.
         targets = [each for each in targets[:-1] if each >= max(run.draws)] + targets[-1:]
+        del run  # or the first states would stay in memory beside the later ones
         try:
             with keeping_programs():
                 self._resume()

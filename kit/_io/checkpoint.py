@@ -1,6 +1,7 @@
 """Keeping a run in a file, and resuming it, but only the very run that was asked for."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +43,20 @@ def resume(path: Path, design: Design, settings: Settings) -> Record | None:
 class Writer:
     """A write that fails must not end the run that it was meant to protect."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path, self._is_failing = path, False
+    def __init__(self, path: Path | None, latest: Callable[[], Record]) -> None:
+        """It asks for the `latest` record, since to keep one would hold old states in memory."""
+        self._path, self._latest, self._is_failing = path, latest, False
         self._checksum: str | None = None  # of the whole file, once this writer has made one
-        self._in_two_files: Record | None = None
+        self._is_in_two_files = False
 
     def __enter__(self) -> "Writer":
         return self
 
     def __exit__(self, *_: object) -> None:
         """Only a process that is killed leaves its checkpoint in two files."""
-        if self._in_two_files is not None:
+        if self._is_in_two_files:
             self._checksum = None
-            self.write(self._in_two_files)
+            self.write(self._latest())
 
     def write(self, record: Record, is_last: bool = False) -> bool:
         """Whether the file now holds the record. Failures in a row warn once, and at the last."""
@@ -78,9 +80,9 @@ class Writer:
         is_large = record.design.problem.rows.features.storage[0].nbytes > LARGE_DATA_BYTES
         if self._checksum is not None and is_large and not is_last and path.exists():
             files.write_chains(path, self._checksum, record)
-            self._in_two_files = record
+            self._is_in_two_files = True
         else:
-            self._in_two_files = None
+            self._is_in_two_files = False
             self._checksum = files.write(path, record)
 
 

@@ -25,6 +25,7 @@ Tree = dict[str, Any]  # of trees, lists of trees, arrays, and what JSON can hol
 _CHECKSUM_MARK = b"\nkit sha256 "
 _CHECKSUM_BYTES = len(_CHECKSUM_MARK) + 64
 _BLOCK_BYTES = 2**20
+_COMPRESSED_BYTES = 2**16  # in a smaller array, compression's own tables take what it saves
 
 
 class Contents(NamedTuple):
@@ -160,6 +161,8 @@ def _without_arrays(value: Any, name: str, variables: dict[str, Any]) -> Any:
     """The value as JSON, with its arrays moved into `variables`."""
     if isinstance(value, np.ndarray | np.generic):
         variables[name] = [f"{name}.axis{axis}" for axis in range(value.ndim)], value
+        if _mostly_repeats(value):
+            variables[name] += {}, {"zlib": True, "complevel": 1}  # no attributes, and an encoding
         return {"variable": name}
     if isinstance(value, dict):
         return {
@@ -169,6 +172,13 @@ def _without_arrays(value: Any, name: str, variables: dict[str, Any]) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], dict | np.ndarray):
         return [_without_arrays(each, f"{name}.{at}", variables) for at, each in enumerate(value)]
     return value
+
+
+def _mostly_repeats(array: np.ndarray | np.generic) -> bool:
+    """As much of a chain's tuning does, over many features. Other arrays hardly compress."""
+    if not isinstance(array, np.ndarray) or array.ndim != 1 or array.nbytes < _COMPRESSED_BYTES:
+        return False
+    return bool(np.mean(array[1:] == array[:-1]) > 0.5)
 
 
 def _with_array(dataset: Any, node: Tree) -> Any:

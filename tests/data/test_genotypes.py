@@ -13,6 +13,7 @@ import kit
 from kit._data import calls, scaling
 from kit._data.design import prepare
 from kit._data.table import read_table
+from kit._io import netcdf
 from kit._methods import Settings
 from kit._model.features import Features
 from kit._util import memory
@@ -270,6 +271,13 @@ def test_large_genotypes_are_saved_at_two_bits_with_their_gaps(tmp_path, monkeyp
     assert (tmp_path / "fit.nc").stat().st_size < 0.75 * X.size
     saved = kit.load(tmp_path / "fit.nc")._stream.problem.rows.features
     assert_array_equal(saved[:], fit._stream.problem.rows.features[:])
+
+
+def test_an_array_that_mostly_repeats_takes_little_room_in_a_file(tmp_path):
+    rare = np.where(np.arange(200_000) % 1_000, 0.0, np.random.default_rng(0).normal(size=200_000))
+    netcdf.write(tmp_path / "a.nc", 1, {"rare": rare})
+    assert (tmp_path / "a.nc").stat().st_size < rare.nbytes / 10
+    assert_array_equal(netcdf.read(tmp_path / "a.nc", 1).tree["rare"], rare)
 
 
 def test_the_memory_that_is_asked_for_counts_bytes_as_bytes(monkeypatch):
