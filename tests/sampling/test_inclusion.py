@@ -7,11 +7,12 @@ from itertools import product
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import softmax
+from scipy.special import log_expit, softmax
 
 from kit._diagnostics.mixing import Mixing
 from kit._mcmc import working_data
 from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.coefficients import Coefficients
 from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
 from kit._mcmc.inclusion.heredity import heredity_pool
 from kit._mcmc.inclusion.odds import PriorOdds
@@ -155,6 +156,26 @@ def test_they_do_with_the_tuning_of_warm_up():
 def test_they_do_not_without_the_weight_of_a_cold_unit(monkeypatch):
     monkeypatch.setattr(Pools, "chance", lambda _, units: np.ones(units.size))
     assert worst_inclusion_z("plain", small_pool=True, sweeps=1_500) > MAX_Z
+
+
+def test_the_coefficients_of_separated_classes_have_the_moments_of_a_quadrature(monkeypatch):
+    monkeypatch.setattr(config, "LEAPFROG_SIZES", (0.5, 1.5))  # so that the correction matters
+    rng = np.random.default_rng(0)
+    X, rest, variances = rng.normal(size=(N, 2)), rng.normal(size=N), np.array([9.0, 1.0])
+    y = 1.0 * (X[:, 0] > 0)
+    outcome = spike_sampler(X, y, family="binomial").outcome
+    given = {"columns": X.T, "variances": variances, "rest": rest}
+    target = Coefficients(outcome=outcome, distribution=outcome.distribution(), **given)
+    draws = [np.zeros(2)]
+    for _ in range(1_000):
+        draws.append(target.moved(rng, draws[-1]))
+    grid = np.array(list(product(np.linspace(-2, 20, 150), np.linspace(-5, 5, 80))))
+    fit = log_expit((2 * y - 1) * (outcome.shift + rest + grid @ X.T)).sum(1)
+    exact = softmax(fit - grid**2 @ (0.5 / variances)) @ np.hstack([grid, grid**2])
+    seen = np.hstack([draws, np.square(draws)])[20:].T
+    ess = Mixing.of(seen[:, None]).ess
+    assert ess.min() > 100
+    assert (np.abs(seen.mean(1) - exact) < MAX_Z * seen.std(1) / np.sqrt(ess)).all()
 
 
 class Joint:

@@ -37,8 +37,12 @@ HEREDITY_EVERY = 8, 3, 3  # sweeps between two pools that heredity favours, for 
 VARIABLES_PER_REPLACEMENT = 4  # a sweep tries one for so many that are in several terms
 SCALE_ACCEPTANCE = 0.4  # about the best for a random walk in one dimension
 CHEAP_SCALE_STEPS = 2  # a sweep, if a step needs no new factorisation
-AUGMENTATION_CYCLES = 3  # a sweep; one, if each costs a factorisation
 ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values
+
+# The coefficients of an augmented family, in units of their posterior sds at the mode
+TRAJECTORIES, LEAPFROG_STEPS, LEAPFROG_SIZES = 2, 5, (0.15, 0.5)  # about a quarter turn each
+NEWTON_STEPS, NEWTON_LENGTHS = 10, (0.25, 1.0, 2.0)  # at most; each takes the best of the lengths
+NEWTON_GAIN = 0.5  # in log density, under which the mode is near enough
 
 # The run. With fewer rows a sweep is mostly Python, and threads would only wait for each other.
 THREAD_ROWS, DENSE_THREAD_ROWS = 3_000, 300

@@ -6,12 +6,8 @@ import numpy as np
 
 from kit._mcmc import working_data
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.chain import (
-    AfterSweep,
-    InclusionSampler,
-    InclusionState,
-    draw_latent,
-)
+from kit._mcmc.inclusion.chain import AfterSweep, InclusionSampler, InclusionState
+from kit._mcmc.inclusion.coefficients import Coefficients
 from kit._mcmc.inclusion.marginal import Marginal
 from kit._mcmc.inclusion.schedule import Move, Point
 from kit._mcmc.position import Position
@@ -53,25 +49,28 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
         self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
     ) -> AfterSweep:
         state, marginal, latent = super()._sweep(rng, state, marginal, moves)
-        working, outcome = _working(state), self.outcome
-        first = len(latent) - len(marginal.variances(self.inclusion.terms(state.units)))
-        for cycle in range(1 if self._is_dense else config.AUGMENTATION_CYCLES):
-            if cycle:
-                latent = draw_latent(rng, Point(state.units, marginal))
-            working = replace(working, latent=latent[: self.problem.rows.size])
-            # The precisions are integrated out of these moves, and so are drawn afresh after them.
-            working = working_data.move_parameter(rng, outcome, working, marginal.scales.sigma)
-            unshrunk = latent[first:][: len(self.problem.rows.unpenalised)]
-            scales, by = working_data.move_globals(
-                rng, outcome, self.prior, working, marginal.scales, unshrunk
-            )
-            working, latent = replace(working, latent=by * working.latent), by * latent
-            observed = working_data.augmented(rng, outcome, working, scales.sigma)
-            working, marginal = (
-                replace(working, observed=observed),
-                marginal.given(observed, scales),
-            )
-        return AfterSweep(replace(state, working=working, scales=marginal.scales), marginal, latent)
+        working, outcome, scales = _working(state), self.outcome, marginal.scales
+        n, terms = self.problem.rows.size, self.inclusion.terms(state.units)
+        columns = marginal.columns(terms)
+        at_rows, random, listed = np.split(latent, [n, -len(columns)])
+        rest = at_rows - listed @ columns
+        # The precisions are integrated out of these moves, and so are drawn afresh after them.
+        listed = Coefficients(
+            outcome=outcome,
+            distribution=outcome.distribution(working.parameter, scales.sigma),
+            columns=columns,
+            variances=marginal.variances(terms),
+            rest=rest,
+        ).moved(rng, listed)
+        latent = np.concatenate([rest + listed @ columns, random, listed])
+        working = replace(working, latent=latent[:n])
+        working = working_data.move_parameter(rng, outcome, working, scales.sigma)
+        unshrunk = listed[: len(self.problem.rows.unpenalised)]
+        scales, by = working_data.move_globals(rng, outcome, self.prior, working, scales, unshrunk)
+        working = replace(working, latent=by * working.latent)
+        observed = working_data.augmented(rng, outcome, working, scales.sigma)
+        state = replace(state, working=replace(working, observed=observed), scales=scales)
+        return AfterSweep(state, marginal.given(observed, scales), by * latent)
 
 
 class CorrectedInclusionSampler(FamilyInclusionSampler):
