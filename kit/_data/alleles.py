@@ -38,5 +38,7 @@ def counting_as(fitted: pd.DataFrame, new: Genotypes) -> Genotypes:
 
 
 def _alleles(markers: pd.DataFrame) -> np.ndarray:
-    both = [markers[name].str.upper().to_numpy(object) for name in ("allele", "other_allele")]
-    return np.column_stack(both)
+    """In capitals, except where only the case tells the two apart, as with A and a."""
+    written = markers[["allele", "other_allele"]]
+    capitals = np.column_stack([written[name].str.upper().to_numpy(object) for name in written])
+    return np.where(capitals[:, :1] == capitals[:, 1:], written.to_numpy(object), capitals)

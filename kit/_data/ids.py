@@ -15,14 +15,15 @@ ABSENT = -1
 def places_of_ids(ids: pd.Index, labels: pd.Index, subject: str) -> Int[np.ndarray, " ids"]:
     """Where each id is among the labels, or `ABSENT`. `subject` names the labels' owner."""
     texts = spelt_as(ids, labels)
-    # Row numbers that happen to be ids too would pair each sample with another's values.
-    is_counter = labels.name is None and labels.equals(pd.RangeIndex(len(labels)))
-    if (is_counter and not texts.equals(ids)) or not texts.isin(ids).any():
+    is_counter = _may_count_rows(labels, texts, ids)
+    if is_counter or not texts.isin(ids).any():
         found = "just counts its rows" if is_counter else f"has {listing(list(labels[:3]))}"
         raise InputError(
             f"{subject} has no sample id in common with the genotypes: its index {found}, and "
             f"their ids are {listing(list(ids))}. Make the ids its index, as with "
             "set_index('sample'). They are in the second column of the .fam file."
+            + " If those numbers are the ids, say so with rename_axis('sample')."
+            * is_counter
         )
     known = np.flatnonzero(texts.isin(ids))
     if len(repeated := texts[known][texts[known].duplicated()].unique()):
@@ -33,6 +34,15 @@ def places_of_ids(ids: pd.Index, labels: pd.Index, subject: str) -> Int[np.ndarr
     places = np.full(len(ids), ABSENT)
     places[ids.get_indexer(texts[known])] = known
     return places
+
+
+def _may_count_rows(labels: pd.Index, texts: pd.Index, ids: pd.Index) -> bool:
+    """Row numbers that happen to be ids too would pair each sample with another's values. A frame
+    keeps its row numbers when it is sorted or filtered."""
+    if labels.name is not None or labels.dtype.kind not in "iu" or texts.equals(ids):
+        return False
+    are_the_ids = set(texts) == set(ids) and 0 not in labels
+    return not are_the_ids and bool((labels[texts.isin(ids)] < max(len(ids), len(labels))).any())
 
 
 def spelt_as(ids: pd.Index, labels: pd.Index) -> pd.Index:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data import calls, scaling
+from kit._data.alleles import counting_as
 from kit._data.design import prepare
 from kit._data.table import read_table
 from kit._io import netcdf
@@ -180,6 +181,24 @@ def test_a_series_is_matched_by_id_and_the_rest_are_counted(tmp_path, kind):
 def test_a_series_that_cannot_be_matched_is_refused(genotypes, y, message):
     with pytest.raises(kit.InputError, match=message):
         kit.fit(genotypes, y)
+
+
+def test_row_numbers_are_not_taken_for_ids_after_a_sort_or_a_filter(tmp_path):
+    numbered = COUNTS.set_axis([str(1 + at) for at in range(N)])
+    genotypes, y = kit.read_plink(write(tmp_path / "a", numbered)), Y.reset_index(drop=True)
+    for each in (y.sort_values(), y[2:]):
+        with pytest.raises(kit.InputError, match="rename_axis"):
+            genotypes.join(each)
+    by_id = y.set_axis(y.index + 1).sort_values()
+    assert_array_equal(values(genotypes.join(by_id))[:, -1], Y)
+
+
+def test_alleles_that_differ_only_in_case_are_flipped(tmp_path):
+    first, swapped = (
+        kit.read_plink(write(tmp_path / name, counts, allele_1=one * D, allele_2=other * D))
+        for name, counts, one, other in [("a", COUNTS, "A", "a"), ("b", 2 - COUNTS, "a", "A")]
+    )
+    assert_array_equal(values(counting_as(first.markers, swapped)), COUNTS)
 
 
 def test_joined_columns_are_matched_by_id_and_have_only_the_roles_named(genotypes):
