@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from pickle import PicklingError
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +86,7 @@ class Runner:
     ) -> None:
         self._warmup, self._workers = sampler.warmup, Workers(sampler, n_jobs)
         self._idle: Workers | None = None  # the threads, while the chains take turns
+        self._in_turns: Workers | None = None  # to return to, once they have moved to processes
         if self._workers.is_local and not sampler.gains_from_threads:
             self._workers, self._idle = Workers(sampler, 1), self._workers
         self._progress, self._limit, self._save = progress, limit or TimeLimit(), save
@@ -170,8 +173,9 @@ class Runner:
     def _spread_if_long(self) -> None:
         if self._idle is None or sum(each.seconds for each in self._slices) < PROCESS_SECONDS:
             return
-        if math.prod(self._sampler.problem.rows.features.shape) <= MOST_SENT_VALUES:
-            self._workers = self._idle.in_processes(len(self.run.states)) or self._workers
+        is_small = math.prod(self._sampler.problem.rows.features.shape) <= MOST_SENT_VALUES
+        if is_small and (processes := self._idle.in_processes(len(self.run.states))):
+            self._workers, self._in_turns = processes, self._workers
         self._idle = None
 
     @property
@@ -196,6 +200,11 @@ class Runner:
         began, before = time.monotonic(), self._done(until)
         try:
             self._workers.run(_advance, arguments, results)
+        except (BrokenExecutor, OSError, PicklingError):
+            if self._in_turns is None:
+                raise
+            # The caller asked for no processes, so their failure must not end the run.
+            self._workers, self._in_turns = self._in_turns, None
         finally:  # Ctrl-C keeps what the chains have made
             took = time.monotonic() - began
             states, traces = list(self.run.states), list(self.run.traces)

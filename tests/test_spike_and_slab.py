@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from functools import cache
+from unittest.mock import Mock
 
 import joblib
 import matplotlib.pyplot as plt
@@ -298,6 +300,16 @@ def test_a_long_run_moves_to_processes_with_the_same_draws(backend, moves, monke
     with joblib.parallel_config(**backend):
         there = short(X, y, warmup=20, draws=20, n_jobs=2)
     assert set(sent) == ({"processes"} if moves else set())
+    assert_frame_equal(there.hyperparameters(), here.hyperparameters(), check_exact=True)
+
+
+def test_a_long_run_goes_on_if_its_processes_fail(monkeypatch):
+    X, y, _ = kit.datasets.simulate(60, 8, mains=2)
+    here, broken = short(X, y, warmup=20, draws=20, n_jobs=1), Mock(side_effect=BrokenExecutor)
+    monkeypatch.setattr(_run, "PROCESS_SECONDS", 1e-9)
+    monkeypatch.setattr(parallel, "Parallel", broken)
+    there = short(X, y, warmup=20, draws=20, n_jobs=2)
+    assert broken.call_count == 1
     assert_frame_equal(there.hyperparameters(), here.hyperparameters(), check_exact=True)
 
 
