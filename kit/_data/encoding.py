@@ -93,6 +93,11 @@ class Encoding:
         """Whether the summary and the stopping rule go by `Fit.findings`."""
         return self.curves is not None or self.contrasts == "sum" or bool(self.random)
 
+    @property
+    def is_standardised(self) -> bool:
+        """The levels of a summed category are centred either way, so they do not tell."""
+        return bool((self.spreads != 1).any() or self.centers[~self.variables.is_centred].any())
+
     @cached_property
     def variable_names(self) -> list[Label]:
         return [*self.feature_columns, INTERCEPT, *self.covariate_columns]

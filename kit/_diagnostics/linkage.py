@@ -11,7 +11,7 @@ import numpy as np
 from kit._data.encoding import Encoding
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._posterior.pooling import GroupTerm
-from kit._results.loci import UNPLACED, loci
+from kit._results.loci import FIRST_POSITION, UNPLACED, loci
 
 # In base pairs. It is generous for an outbred population. In a cross linkage reaches further, but
 # there the two markers correlate, which has a caveat of its own.
@@ -35,4 +35,5 @@ def _are_near(encoding: Encoding, one: tuple[int, ...], other: tuple[int, ...]) 
     """Any of a side's stand-ins may be the marker that acts."""
     both = loci(encoding, one).merge(loci(encoding, other), on="chromosome")
     is_near = np.abs(both["position_x"] - both["position_y"]) <= NEARBY
+    is_near &= both[["position_x", "position_y"]].min(axis=1) >= FIRST_POSITION
     return bool((is_near & (both["chromosome"] != UNPLACED)).any())

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kit._data.names import listing
 from kit._diagnostics.caveat import NOT_CONVERGED, Caveat
@@ -19,7 +20,7 @@ from kit._report.figures import Image, partial_images
 from kit._report.sentences import Estimate, Scale, Step
 from kit._results.findings_table import FindingRows
 from kit._results.fit import Fit
-from kit._results.loci import loci
+from kit._results.loci import FIRST_POSITION, UNPLACED, loci
 from kit._results.naming import Group
 from kit._results.prediction import PREDICTION_DRAWS, draws_for_rows
 from kit._results.summary import probability
@@ -133,13 +134,20 @@ def _places(fit: Fit, finding: Finding) -> list[str]:
     notes = []
     for side in finding.sides:
         spans = loci(fit._encoding, side).groupby("chromosome", sort=False)["position"]
-        places = [
-            f"chromosome {name}, at {own.min():,}" + f" to {own.max():,}" * (own.nunique() > 1)
-            for name, own in spans
-        ]
-        if places:
+        if places := [_place(str(name), own) for name, own in spans]:
             notes.append(f"{fit._namer.display(Finding(side))} lies on {', and on '.join(places)}.")
     return [" ".join(notes)] * bool(notes)
+
+
+def _place(chromosome: str, positions: pd.Series) -> str:
+    if chromosome == UNPLACED:
+        return "an unknown chromosome"
+    known, spans = positions[positions >= FIRST_POSITION], []
+    if len(known):
+        spans.append(f"{known.min():,}" + f" to {known.max():,}" * (known.nunique() > 1))
+    if len(known) < len(positions):
+        spans.append("an unknown position")
+    return f"chromosome {chromosome}, at {' and at '.join(spans)}"
 
 
 def _stand_ins(fit: Fit, finding: Finding) -> list[str]:
@@ -163,5 +171,8 @@ def _partners(fit: Fit, finding: Finding, selected: list[Finding]) -> list[str]:
     wider = [fit._namer.display(each) for each in selected if {*finding.sides} < {*each.sides}]
     if not wider:
         return []
-    where = "its mean" if fit._encoding.centers.any() else "zero"
+    encoding, where = fit._encoding, "its mean"
+    if not encoding.is_standardised:
+        has_centred = encoding.variables.is_centred[: encoding.feature_count].any()
+        where = "zero" + ", or averaged over the rows if it is a category" * bool(has_centred)
     return [f"That is with each other feature at {where}. See also {listing(wider, MOST_PLOTTED)}."]

@@ -104,6 +104,7 @@ def _contents(fit: Fit, fdr: float) -> dict[str, Any]:
         "next_best": found[count:],
         "most_plotted": MOST_PLOTTED,
         "covariates": _covariates(fit),
+        "baseline": summary.covariate_baseline(design),
         "most_covariates": MOST_COVARIATES,
         "has_covariate_curves": design.encoding.variables.is_curve[
             design.encoding.feature_count :

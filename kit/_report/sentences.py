@@ -40,8 +40,13 @@ class Step(NamedTuple):
         axis = Axis.of(fit._encoding, fit._stream.problem.rows, column)
         if axis.levels is not None:
             return cls(1.0, f"{axis.name} being {axis.levels[1]} rather than {axis.levels[0]}")
-        for allele in loci(fit._encoding, [column])["allele"]:
-            return cls(1.0, f"one more copy of allele {allele} at {axis.name}")
+        for marker in loci(fit._encoding, [column]).itertuples():
+            # Haploid and inbred calls are 0 or 2. Only an imputed mean lies between them.
+            between = np.count_nonzero(np.abs(axis.values - 1) < 1 - 1e-6)
+            if between <= (fit._encoding.imputed or {}).get(axis.name, 0):
+                alleles = f"allele {marker.allele} rather than {marker.other_allele}"
+                return cls(2.0, f"{axis.name} having {alleles}")
+            return cls(1.0, f"one more copy of allele {marker.allele} at {axis.name}")
         distinct = np.unique(axis.values)
         if len(distinct) == 2:
             low, high = map(plain, distinct)
@@ -70,7 +75,9 @@ class Scale(NamedTuple):
     def numbers(self, estimate: Estimate) -> tuple[str, str]:
         """The value and its interval."""
         values = estimate.mean, estimate.lower, estimate.upper
-        if self.ratio:
+        if not any(estimate):  # no draw has the term, so there is no sd to round by
+            texts = ["1" if self.ratio else "0"] * 3
+        elif self.ratio:
             ratios = (math.exp(np.clip(each, -LARGEST_LOG, LARGEST_LOG)) for each in values)
             texts = [rounded(each, each * min(estimate.sd, 1.0)) for each in ratios]
         else:

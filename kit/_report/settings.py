@@ -44,8 +44,8 @@ def options(record: Record) -> dict[str, str]:
         "curves": listing([encoding.variable_names[at] for at in curved], NAMED),
         "contrasts": bool(encoding.categories) and repr(encoding.contrasts),
         "random": ", ".join(map(_random, encoding.random)),
-        "missing": "'impute'" if encoding.imputes else not design.rows_used.all() and "'drop'",
-        "standardize": (encoding.spreads == 1).all() and not encoding.centers.any() and "False",
+        "missing": _missing(design),
+        "standardize": not encoding.is_standardised and "False",
         "qr": design.inverse_r is not None,
         "method": repr(settings.method),
     }
@@ -80,6 +80,15 @@ def pairs_of(design: Design) -> str:
         for side in sides
     )
     return f"kit.Between({', '.join(f'[{listing(each, NAMED)}]' for each in names)})"
+
+
+def _missing(design: Design) -> str:
+    if design.encoding.imputes:
+        return "'impute'"
+    if design.rows_used.all():
+        return ""
+    # A sample that y lacks is left out whatever was passed.
+    return "'drop'" if design.encoding.markers is None else "not recorded (the default or 'drop')"
 
 
 def _random(effect: RandomEffect) -> str:

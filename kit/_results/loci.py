@@ -7,6 +7,7 @@ import pandas as pd
 from kit._data.encoding import Encoding
 
 UNPLACED = "0"  # PLINK's chromosome for a marker whose place is not known
+FIRST_POSITION = 1  # PLINK writes 0 for a position that is not known
 
 
 def loci(encoding: Encoding, columns: Iterable[int]) -> pd.DataFrame:

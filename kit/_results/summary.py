@@ -270,8 +270,9 @@ def data_notes(design: Design, shown: list[int]) -> list[str]:
     """What was done to the data on the way in."""
     encoding, blocks = design.encoding, []
     names = {encoding.names[column] for column in shown}
+    is_summed = encoding.contrasts == "sum"
     subject = (
-        "Of two levels, the second's effect" if encoding.contrasts == "sum" else "A level's effect"
+        "In a finding with two levels, the second's effect" if is_summed else "A level's effect"
     )
     factors = sorted(
         encoding.categories.items(), key=lambda each: names.isdisjoint(each[1].names(each[0]))
@@ -279,14 +280,18 @@ def data_notes(design: Design, shown: list[int]) -> list[str]:
     if references := [
         each.names(label)[0]
         for label, each in factors
-        if each.has_reference or len(each.levels) == 2
+        if each.has_reference or (len(each.levels) == 2 and label in encoding.feature_columns)
     ]:
         blocks.append(
             f"{subject} is its difference from the reference level: "
             f"{listing(references, SHOWN_FINDINGS)}."
         )
+    if is_summed:
+        blocks += covariate_baseline(design)
     if dropped := int((~design.rows_used).sum()):
-        blocks.append(f"Dropped {pluralise(dropped, 'row')} with missing values.")
+        # Genotypes are matched with y by id, and a fit does not record why a row is unused.
+        unmatched = "" if encoding.markers is None else " or with no match in the response"
+        blocks.append(f"Dropped {pluralise(dropped, 'row')} with missing values{unmatched}.")
     if encoding.imputed is None:
         blocks += ["Any missing values of the features were imputed."] * encoding.imputes
     elif encoding.imputed:
@@ -301,6 +306,26 @@ def data_notes(design: Design, shown: list[int]) -> list[str]:
     if left_out := encoding.left_out:
         blocks.append(f"Left out as constant: {listing(left_out)}.")
     return blocks
+
+
+def covariate_baseline(design: Design) -> list[str]:
+    """What the levels in the table of covariates are measured from, if it has any."""
+    encoding = design.encoding
+    factors = {
+        label: encoding.categories[label]
+        for label in encoding.covariate_columns
+        if label in encoding.categories
+    }
+    if not factors:
+        return []
+    if encoding.contrasts != "sum":
+        references = listing([each.names(at)[0] for at, each in factors.items()], SHOWN_FINDINGS)
+        return [f"Each level is measured from its reference level: {references}."]
+    return [
+        f"Among the covariates, each level of {listing(list(factors), SHOWN_FINDINGS)} is measured "
+        "from the mean of its category's levels, not from another level. With two levels, each "
+        "effect is half of their difference."
+    ]
 
 
 def _family(design: Design) -> list[Block]:

@@ -189,6 +189,7 @@ def test_saved_fits_of_every_format_say_what_they_are(name, part, said, tmp_path
 def test_a_command_s_options_and_the_limit_on_plots(monkeypatch):
     monkeypatch.setattr(findings, "MOST_PLOTTED", 1)
     options = {"fdr": 0.2, "command": "kit fit <a>.csv y", "notes": ["Left out <2> totals."]}
+    options["notes"] += ["Try fit.extend(draws)."]
     options["reword"] = lambda text: text.replace("fit.extend(draws)", "--draws <n>")
     source = render(study(), **options)
     with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black"}):
