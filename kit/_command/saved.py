@@ -5,6 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import kit
 from kit._command import results, terminal
 from kit._command.columns import Choice, given
@@ -14,11 +16,17 @@ from kit._command.status import Status
 from kit._command.study import joined, read_genotypes
 from kit._command.table import read_table
 from kit._command.terminal import note
-from kit._data.groupings import Relationship
-from kit._data.names import pluralise
+from kit._data.groupings import Grouping, Relationship
+from kit._data.names import listing, pluralise
+from kit._data.values import level_name
 from kit._errors import InputError
 from kit._posterior.false_discovery import FDR
 from kit._util.progress import Progress
+
+NOT_SAVED = (
+    "This page was written from a saved fit, which holds neither the command that made it nor the "
+    "notes on reading the table, such as rows left out. The report of 'kit fit' has both."
+)
 
 
 def show(options: Namespace, progress: Progress) -> Status:
@@ -33,7 +41,7 @@ def report(options: Namespace, progress: Progress) -> Status:
     check_output(options.out, (".html", ".htm"), options.fit)
     fit = _load(options.fit, progress)
     progress.begin("writing the report")
-    results.save_report(fit, options.out, options.fdr, note)
+    results.save_report(fit, options.out, options.fdr, note, None, [NOT_SAVED])
     progress.end()
     note(f"Wrote '{options.out}'.")
     return _status(fit, options.fdr)
@@ -62,20 +70,49 @@ def predict(options: Namespace, progress: Progress) -> Status:
 
     progress.begin("predicting")
     table = table.loc[:, table.columns.isin([*columns, *roles])]
-    X: Any = table if options.id is None else table.set_axis(table[options.id].to_numpy(object))
+    ids = None if options.id is None else table[options.id].copy()  # as written, even if a group
+    for effect in encoding.random:
+        # In Python, pandas may have read an id such as 001 as a number.
+        if effect.by in table and not any(isinstance(each, str) for each in effect.levels):
+            table[effect.by] = table[effect.by].astype(object).map(_as_number)
+    X: Any = table
+    if ids is not None:
+        X = table.set_axis(ids.to_numpy(object))
+        X = X if genotypes is None else joined(genotypes, table, ids)
     predicted = fit.predict(
-        X if genotypes is None else joined(genotypes, table, options.id),
+        X,
         level=options.level,
         offset=options.offset,
         trials=options.trials,
         unseen=options.unseen,
     )
+    if genotypes is not None and ids is not None:
+        table = table[ids.map(level_name).isin(predicted.index)]
+    _note_new_levels(fit, table)
     predicted.insert(0, options.id or "row", predicted.index, allow_duplicates=True)
     results.save_table(predicted, options.out, note)
     status = _status(fit, FDR)
     progress.end()
     note(f"Wrote the predictions of {pluralise(len(predicted), 'row')} to '{options.out}'.")
     return status
+
+
+def _as_number(label: Any) -> Any:
+    """One at a time, so that a new label that is text leaves the others numbers."""
+    number = pd.to_numeric(label, errors="coerce")
+    return label if pd.isna(number) else number
+
+
+def _note_new_levels(fit: kit.Fit, table: pd.DataFrame) -> None:
+    for effect in fit._encoding.random:
+        if isinstance(effect, Grouping):  # a kinship warns by itself
+            known = set(map(level_name, effect.levels))
+            if new := [each for each in map(level_name, table[effect.by]) if each not in known]:
+                note(
+                    f"The fit never saw the level of {effect.by!r} in {len(new):,} of "
+                    f"{pluralise(len(table), 'row')}: {listing(list(dict.fromkeys(new)))}. A new "
+                    "level is predicted as an average one, with a wider interval."
+                )
 
 
 def _load(path: Path, progress: Progress) -> kit.Fit:

@@ -56,6 +56,7 @@ class Study:
             kinship = load_matrix(own)
         features = choice.features_of(table, note)
         used = table.columns.intersection([*choice.needed, *features], sort=False)
+        _check_used(options, table.columns.difference([*used, *markers]))
         return cls(options, table[used], features, genotypes, kinship)
 
     def observed(self, response: str, note: Note) -> Observed:
@@ -66,7 +67,7 @@ class Study:
             event = event_label(table[response], options.event)
         if self.genotypes is None:
             return Observed(table, self.features, event)
-        X = joined(self.genotypes, table, options.id).select(min_maf=options.min_maf)
+        X = joined(self.genotypes, table, table[options.id]).select(min_maf=options.min_maf)
         return Observed(X, [*X.markers.index, *self.features], event)
 
 
@@ -84,13 +85,28 @@ def read_genotypes(options: Namespace) -> "kit.Genotypes | None":
         raise InputError(str(error)) from error
 
 
-def joined(genotypes: "kit.Genotypes", table: pd.DataFrame, ids: str) -> "kit.Genotypes":
-    if (is_absent := table[ids].isna()).any():
+def joined(genotypes: "kit.Genotypes", table: pd.DataFrame, ids: pd.Series) -> "kit.Genotypes":
+    if (is_absent := ids.isna()).any():
         raise InputError(
-            f"row {table.index[is_absent][0]} has no value in {ids!r}, so it cannot be matched "
-            "with the genotypes. Fill it in, or delete the row."
+            f"row {table.index[is_absent][0]} has no value in {ids.name!r}, so it cannot be "
+            "matched with the genotypes. Fill it in, or delete the row."
         )
-    return genotypes.join(table.set_axis([level_name(each) for each in table[ids]]))
+    return genotypes.join(table.set_axis([level_name(each) for each in ids]))
+
+
+def _check_used(options: Namespace, unused: pd.Index) -> None:
+    """`kit.fit` never sees these columns, so it would say that the table lacks them."""
+    named = {"--between": options.between, "--and": options.partners, "--curves": options.curves}
+    for flag, names in named.items():
+        for name in unused.intersection(names or []):
+            remedy = "Add it to --features or --covariates."
+            if name in options.exclude:
+                remedy = "Take it out of --exclude."
+            elif options.plink is not None:
+                remedy = f"With --plink, only the markers are features by default. {remedy}"
+            raise InputError(
+                f"{flag} names {name!r}, which is neither a feature nor a covariate. {remedy}"
+            )
 
 
 def _choice(options: Namespace) -> Choice:

@@ -8,11 +8,9 @@ import pandas as pd
 
 from kit._errors import InputError
 
-SUMMARY_LABEL = re.compile(
-    r"(\S+[ -])?((sub)?totals?|sum|summe|gesamt|totaal|totale)(\W.{0,20})?"
-    r"|(mean|average|median|sd):?",
-    re.IGNORECASE,
-)
+_TOTAL = r"((sub)?totals?|sum|summe|gesamt|totaal|totale)(\W.{0,20})?"
+_SHORT_LABEL = re.compile(rf"(\S+[ -])?{_TOTAL}|(mean|average|median|sd):?", re.IGNORECASE)
+SUMMARY_LABEL = re.compile(rf"{_SHORT_LABEL.pattern}|.{{1,60}}[ -]{_TOTAL}", re.IGNORECASE)
 ROUNDING = 1e-3  # relative: a sheet adds up more digits than it writes
 
 
@@ -22,18 +20,22 @@ def total_rows(
     """The rows that add up others. A label alone could be data, so the sums must be right too."""
     filled = np.flatnonzero(numbers.notna().any(axis=1))  # so not an empty row or a footnote
     rows, values = numbers.index[filled], numbers.to_numpy(float)[filled]
-    labelled = is_label.to_numpy(bool)[filled].any(axis=1)
+    labelled = np.asarray(is_label.to_numpy(bool)[filled].any(axis=1))
+    # Several words that end like "New York Total" may be free text, so they need their own sums.
+    cells = text.to_numpy(object)[filled]
+    is_long = labelled.copy()
+    for at, column in np.argwhere(is_label.to_numpy(bool)[filled]):
+        is_long[at] &= not _SHORT_LABEL.fullmatch(cells[at, column])
+    if is_long.any():
+        is_right = np.array(_sums_are_right(values, labelled))[is_long[labelled]]
+        labelled[is_long] = is_right & (is_right.mean() > 1 / 2)
+        is_label = is_label.copy()
+        is_label.loc[rows[~labelled]] = False
     plain = np.flatnonzero(~labelled)
     if not len(plain):
         return rows[:0]
 
-    # A subtotal adds up the rows since the last one.
-    places, data = np.flatnonzero(labelled), values[plain]
-    starts = np.append(0, places[:-1] + 1)
-    adds_up = [
-        _adds_up(values[at], values[start:at], 1) or _adds_up(values[at], data, 1)
-        for start, at in zip(starts, places, strict=False)
-    ]
+    places, adds_up = np.flatnonzero(labelled), _sums_are_right(values, labelled)
     if sum(adds_up) > len(places) / 2:
         return rows[places]
 
@@ -59,6 +61,16 @@ def total_rows(
         ends = dict.fromkeys([len(rows) - 1, 0])
         totals = [at for at in ends if _adds_up(values[at], np.delete(values, at, axis=0), 2)]
     return rows[totals]
+
+
+def _sums_are_right(values: np.ndarray, labelled: np.ndarray) -> list[bool]:
+    """For each labelled row. A subtotal adds up the rows since the last one."""
+    places, data = np.flatnonzero(labelled), values[~labelled]
+    starts = np.append(0, places[:-1] + 1)
+    return [
+        _adds_up(values[at], values[start:at], 1) or _adds_up(values[at], data, 1)
+        for start, at in zip(starts, places, strict=False)
+    ]
 
 
 def _adds_up(row: np.ndarray, others: np.ndarray, least: int) -> bool:

@@ -68,7 +68,8 @@ def test_show_and_report_start_from_the_saved_fit(converged, here, capsys):
     printed = capsys.readouterr().out
     assert "rate of 20%" in printed and "=a × b" in printed
     assert main(["report", str(converged / "fit.nc"), "--out", "a.html", "--fdr", "0.123"]) == 0
-    assert "12.3%" in (here / "a.html").read_text(encoding="utf-8")
+    page = (here / "a.html").read_text(encoding="utf-8")
+    assert "12.3%" in page and "neither the command that made it nor the notes" in page
 
 
 def test_predict_matches_columns_by_name_and_labels_as_written(converged, traits, here, capsys):
@@ -101,6 +102,29 @@ def test_rows_are_matched_with_a_kinship_by_id_and_never_by_number(traits, here,
     assert main(["predict", "fit.nc", "new.csv", "--id", "id"]) == 3
     predicted = pd.read_csv("predictions.csv", index_col="id")
     pd.testing.assert_frame_equal(predicted[::-1], fit.predict(table))
+
+
+@pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+@pytest.mark.parametrize("flags", [[], ["--id", "pid"]])
+def test_groups_that_python_read_as_numbers_are_known(flags, traits, here, capsys):
+    written = traits[["b", "z/1"]].assign(pid=[f"{at % 8:03}" for at in range(80)])
+    table = written.astype({"pid": int})
+    short = {"chains": 1, "warmup": 2, "draws": 2, "progress": False}
+    fit = kit.fit(table, "z/1", random="pid", prior=kit.SpikeAndSlab(), **short)
+    fit.save("fit.nc")
+    written[:3].assign(pid=["000", "001", "other"]).to_csv("new.csv", index=False)
+    assert main(["predict", "fit.nc", "new.csv", *flags]) == 3
+    assert "level of 'pid' in 1 of 3 rows: 'other'" in capsys.readouterr().err
+    predicted = pd.read_csv("predictions.csv")
+    np.testing.assert_allclose(predicted["mean"][:2], fit.predict(table[:2])["mean"])
+    assert not flags or predicted["pid"].tolist() == ["000", "001", "other"]
+
+
+def test_a_column_that_is_no_feature_is_not_said_to_be_absent(here, capsys):
+    to_bed("cohort.bed", np.eye(4, dtype="int8"), {"iid": ["s2", "s3", "s4", "s5"]})
+    assert main(shlex.split("fit traits.csv y --plink cohort --id id --between b")) == 2
+    error = " ".join(capsys.readouterr().err.split())
+    assert "--between names 'b', which is neither" in error and "Add it to --features" in error
 
 
 def test_a_stopped_run_goes_on_to_the_draws_of_an_unbroken_one(

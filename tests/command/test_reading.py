@@ -143,3 +143,18 @@ def test_numbers_in_parquet_can_be_labels(tmp_path):
     FRAME.assign(batch=[1, 2, 1]).to_parquet(tmp_path / "a.parquet")
     table = read_table(Source(tmp_path / "a.parquet"), Choice(labels=["batch"]), print)
     assert table["batch"].dtype == "category"
+
+
+def test_subtotals_of_several_words_are_left_out_only_if_they_add_up(tmp_path):
+    def kept(rows):
+        pd.DataFrame(rows, columns=["site", "x", "y"]).to_csv(tmp_path / "a.csv", index=False)
+        return read_table(Source(tmp_path / "a.csv"), Choice(responses=["y"]), print)["y"].tolist()
+
+    rows = []
+    for site in ("Site A", "New York", "Rio de Janeiro"):
+        rows += [[site, 1, 10], [site, 2, 20], [f"{site} Total", 3, 30]]
+    assert kept(rows) == [10, 20] * 3
+    assert kept([*rows, ["Hospital of Total Care", 5, 7]]) == [10, 20] * 3 + [7]
+    # One of several that adds up does so by chance.
+    text = [["knee, not total", 4, 9], *rows[:2], ["knee, not total", 3, 30]]
+    assert kept(text) == [9, 10, 20, 30]
