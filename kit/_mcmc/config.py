@@ -87,6 +87,9 @@ REBUILD_INTERVAL = 256  # sweeps between fresh sums, which clear their rounding 
 GRID_POINTS = 12  # that a move along a line chooses among; one pass over the rows scores them all
 CYCLE_OPERATIONS = 1e9  # for all cycles of the latent values after one sweep: about what that costs
 MAX_PARTICLES, PARTICLE_ELEMENTS = 64, 2**19  # in all, they cost about one factorisation
+# The share of its curvature that the Gaussian gives up, times √N. With p effective parameters, that
+# raises the weights' second moment by a factor of about exp(p/N) at most.
+FLATTENING, MOST_FLATTENING = 1.5, 0.3
 ROTATIONS = 2  # of the latent vector a sweep, so that it moves even if no particle is chosen
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
 # them have the posterior's variance to within about 0.25%.

@@ -132,9 +132,13 @@ def averaged(outcome: Outcome, working: LatentState, sweep: int, warmup: int) ->
 
 
 def matching(working: LatentState) -> GaussianData:
-    """The best Gaussian has the likelihood's mean slope and mean curvature."""
+    """The best Gaussian has the likelihood's mean slope and mean curvature. This one is a little
+    flatter, since a chain stalls where the likelihood's tail is heavier than the proposal's."""
     center, slope, curvature = working.averages
-    return GaussianData(center + slope / curvature, curvature)
+    precision = curvature * (
+        1 - min(config.FLATTENING / len(center) ** 0.5, config.MOST_FLATTENING)
+    )
+    return GaussianData(center + slope / precision, precision)
 
 
 def grid_gibbs_step(
