@@ -303,6 +303,12 @@ def test_a_long_run_moves_to_processes_with_the_same_draws(backend, moves, monke
     assert_frame_equal(there.hyperparameters(), here.hyperparameters(), check_exact=True)
 
 
+def test_a_worker_process_starts_no_others(monkeypatch):
+    assert parallel.Workers(None, 2).in_processes(2) is not None
+    monkeypatch.setattr("multiprocessing.parent_process", Mock())
+    assert parallel.Workers(None, 2).in_processes(2) is None
+
+
 def test_a_long_run_goes_on_if_its_processes_fail(monkeypatch):
     X, y, _ = kit.datasets.simulate(60, 8, mains=2)
     here, broken = short(X, y, warmup=20, draws=20, n_jobs=1), Mock(side_effect=BrokenExecutor)

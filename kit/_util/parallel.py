@@ -131,8 +131,9 @@ class Workers(Generic[S]):
         return max(self._backend.effective_n_jobs(self._n_jobs or self._backend.default_n_jobs), 1)
 
     def in_processes(self, tasks: int) -> "Workers[S] | None":
-        """None if the caller has asked for threads, or if this process may start no other."""
-        if multiprocessing.current_process().daemon:
+        """None if the caller has asked for threads, or if this process is itself a worker, which
+        would wait five minutes for its own idle workers before it could exit."""
+        if multiprocessing.parent_process() is not None:
             return None
         others = Workers(self._shared, min(self.count, tasks), "processes")
         return None if others.is_local else others
