@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Raise it when a field of a chain's state changes its meaning or its shape, as with another padding
 # or other surrogates. A change of the fields' names is noticed without that.
-SAMPLER_VERSION = 2
+SAMPLER_VERSION = 3
 _RESTART = 3  # keeps these random numbers apart from those of the chain's sweeps
 
 

@@ -127,13 +127,17 @@ class InclusionPrior:
     def covariates(self) -> list[int]:
         return np.unique(self.variable[self.is_covariate]).tolist()
 
-    def firsts_of(self, variable: int) -> list[int]:
-        end = self.variable.searchsorted(variable, "right")
-        return list(range(variable, end, self.whole.width[variable]))
+    def units_of(self, findings: Int[np.ndarray, "f order"]) -> Int[np.ndarray, "t order"]:
+        """Every product of one of `firsts` from each variable of a finding."""
+        widths = self.whole.width[findings]
+        counts = (self.variable.searchsorted(findings, "right") - findings) // widths
+        which, cells = _cells(counts)
+        return findings[which] + cells * widths[which]
 
     def findings(self, units: Terms) -> set[tuple[int, ...]]:
-        rows = units.of_variables(self.variable).factors.tolist()
-        return {tuple(at for at in each if at != NO_FACTOR) for each in rows}
+        found = units.of_variables(self.variable)
+        rows = zip(found.factors.tolist(), found.order.tolist(), strict=True)
+        return {tuple(factors[:order]) for factors, order in rows}
 
     def keys(self, terms: Terms) -> Int[np.ndarray, " t"]:
         """Unlike `Terms.keys`, these are the same in every list. They sort by order first."""
@@ -166,13 +170,8 @@ class InclusionPrior:
         """Those of each unit in turn."""
         if self.whole.widest == 1:
             return units
-        widths = self.widths(units)
-        factors = units.factors.repeat(widths, axis=0)
-        cell = np.arange(len(factors)) - (widths.cumsum() - widths).repeat(widths)
-        for factor in factors.T:
-            cell, level = np.divmod(cell, _each(self.whole.width, factor, 1))
-            factor += level
-        return Terms(factors=factors)
+        which, cells = _cells(_each(self.whole.width, units.factors, 1))
+        return Terms(factors=units.factors[which] + cells)
 
     def log_odds(self, units: Terms) -> Float[np.ndarray, " u"]:
         """Of each unit, given that its finding is in without it."""
@@ -183,34 +182,33 @@ class InclusionPrior:
         return np.log(np.expm1(share))
 
     def census(self, units: Terms) -> Census:
-        structure, by_role = self.structure, self.variables_by_role
-        found = self.findings(units)
-        pairs, triples = ({each for each in found if len(each) == order} for order in (2, 3))
-        mains = {first for first, *others in found if not others}
-        included, size = np.zeros((2, CLASSES))
-        included[MAINS], size[MAINS] = len(mains), by_role @ structure.has_main
-        for pair in pairs:
-            included[
-                PAIRS + sum(each in mains or bool(self.is_covariate[each]) for each in pair)
-            ] += 1
-        on = np.bincount(structure.role[list(mains)], minlength=len(by_role))
-        on = np.where(structure.has_main, on, by_role)
+        structure, by_role, found = self.structure, self.variables_by_role, self.findings(units)
+        mains = [each[0] for each in found if len(each) == 1]
+        pairs: set[tuple[int, ...]] = {each for each in found if len(each) == 2}
+        parents = {*mains, *self.covariates}
+        classes = [MAINS] * len(mains) + [PAIRS + (a in parents) + (b in parents) for a, b in pairs]
+        on = np.bincount(structure.role[mains], minlength=len(by_role))
+        on, size = np.where(structure.has_main, on, by_role), np.zeros(CLASSES)
+        size[MAINS] = by_role @ structure.has_main
         size[PAIRS] = _pairs(structure, by_role - on)
         size[PAIRS + 1] = on @ np.array(structure.pairs_with) @ (by_role - on)
         size[PAIRS + 2] = _pairs(structure, on)
         if structure.has_triples:
-            for a, b, c in triples:
-                included[TRIPLES + ((a, b) in pairs) + ((a, c) in pairs) + ((b, c) in pairs)] += 1
+            for a, b, c in (each for each in found if len(each) == 3):
+                classes.append(TRIPLES + ((a, b) in pairs) + ((a, c) in pairs) + ((b, c) in pairs))
             size[TRIPLES:] = _triples_by_pairs(pairs, by_role.sum())
-        return Census(included, size)
+        return Census(np.bincount(classes, minlength=CLASSES).astype(float), size)
 
-    def log_density(self, units: Terms) -> float:
-        """Of the set, with the rates integrated out, up to a constant."""
+    def log_density(self, units: Terms, rates: np.ndarray | None = None) -> float:
+        """Of the set, up to a constant: given the rates, or with those integrated out."""
         if units.size > self.most:
             return -np.inf
         included, size = self.census(units)
-        of_findings = betaln(1 + included, self.rarity + size - included) - LOG_ANY_UNIT * included
-        return of_findings.sum() + self.log_odds(units).sum()
+        if rates is None:
+            of_classes = betaln(1 + included, self.rarity + size - included)
+        else:
+            of_classes = included * np.log(rates) + (size - included) * np.log1p(-rates)
+        return (of_classes - LOG_ANY_UNIT * included).sum() + self.log_odds(units).sum()
 
     def draw_rates(self, rng: np.random.Generator, units: Terms) -> Float[np.ndarray, " classes"]:
         included, size = self.census(units)
@@ -220,6 +218,14 @@ class InclusionPrior:
 def ascending(factors: Int[np.ndarray, "... order"]) -> Int[np.ndarray, "... order"]:
     """As `Terms` has them. Unsigned, `NO_FACTOR` is the largest number."""
     return np.sort(factors.astype(np.uint64), axis=-1).astype(np.int64)
+
+
+def _cells(shapes: Int[np.ndarray, "s order"]) -> tuple[np.ndarray, Int[np.ndarray, "c order"]]:
+    """Those of each shape in turn, with the first index fastest: which shape's, and where in it."""
+    sizes = shapes.prod(1)
+    which = np.arange(len(shapes)).repeat(sizes)
+    place = np.arange(len(which)) - (sizes.cumsum() - sizes)[which]
+    return which, place[:, None] // (shapes.cumprod(1) // shapes)[which] % shapes[which]
 
 
 def _each(values: np.ndarray, factors: np.ndarray, otherwise: float) -> np.ndarray:

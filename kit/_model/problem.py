@@ -48,6 +48,16 @@ class DesignMatrix:
         d = len(self.features)
         if terms.size == d and terms.is_main.all() and (terms.first == np.arange(d)).all():
             return self.features[:]  # no copy of what may be gigabytes
+        if not terms.is_main.all():
+            used, places = np.unique(terms.factors, return_inverse=True)
+            if 2 * len(used) <= terms.size:  # then it pays to decode each column only once
+                values = self._single(used.clip(min=0))
+                values[used == NO_FACTOR] = 1
+                first, *others = places.reshape(terms.factors.shape).T
+                columns = values[first]
+                for other in others:
+                    columns *= values[other]
+                return columns
         columns = self._single(terms.first)
         for factor in terms.factors.T[1:]:
             if not len(real := np.flatnonzero(factor != NO_FACTOR)):

@@ -15,8 +15,10 @@ from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.coefficients import Coefficients
 from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
 from kit._mcmc.inclusion.heredity import heredity_pool
+from kit._mcmc.inclusion.hubs import Hubs
 from kit._mcmc.inclusion.odds import PriorOdds
 from kit._mcmc.inclusion.pool import PoolChances, Pools
+from kit._mcmc.inclusion.slots import Slots
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
 from tests.oracles import MAX_Z, WIDE_SD, distribution, mean_z
@@ -44,7 +46,8 @@ def with_small_pool(sampler, state, space):
     tuning = replace(
         state.tuning,
         chances=chances,
-        slots=6,
+        size=config.PAIRS_FOR_HUBS + 2.0,
+        hereditary=config.PAIRS_FOR_HUBS,
         firm=keys[:1],
         replacements=int(are_alike),
         neighbourhoods=np.array([[0, 1, -1], [0, 1, 3 if len(prior.variable) == 4 else -1]]),
@@ -69,7 +72,8 @@ def test_the_odds_of_a_pool_follow_the_prior_as_units_come_and_go(name):
     (sampler, space), rng = case(name), np.random.default_rng(0)
     prior, count, rates = sampler.inclusion, len(space.units), rng.uniform(0.1, 0.6, len(RARITY))
     every = space.as_units([True] * count)
-    odds, is_in = PriorOdds(prior, every, rates), np.full(count, False)
+    odds, is_in = PriorOdds(prior, every), np.full(count, False)
+    odds.set_rates(rates)
     rate_of = dict(zip(RARITY, rates, strict=True))
 
     def given_rates(is_in):
@@ -81,11 +85,11 @@ def test_the_odds_of_a_pool_follow_the_prior_as_units_come_and_go(name):
     for unit in rng.integers(count, size=60):
         is_in[unit] ^= True
         odds.change(unit, 1 if is_in[unit] else -1)
-        out = np.flatnonzero(~is_in)
         expected = [
-            given_rates(is_in | (np.arange(count) == at)) - given_rates(is_in) for at in out
+            given_rates(is_in | own) - given_rates(is_in & ~own)
+            for own in np.eye(count, dtype=bool)
         ]
-        assert_allclose(odds.log_odds()[out], expected, atol=1e-9)
+        assert_allclose(odds.log_odds(), expected, atol=1e-9)
 
 
 @every_design
@@ -101,6 +105,7 @@ def test_a_unit_is_in_the_pool_as_often_as_its_chance_says(name):
 
 @cache
 def enumerated(name):
+    """Every set of units, and its posterior probability."""
     sampler, space = case(name)
     rows, y = sampler.problem.rows, sampler.problem.observed.response
     parts = []
@@ -113,12 +118,12 @@ def enumerated(name):
     K = np.tensordot(sets, parts, 1) + SCALES.sigma**2 * np.eye(N)
     K += WIDE_SD**2 * rows.unpenalised.T @ rows.unpenalised
     likelihood = -(np.linalg.solve(K, y) @ y + np.linalg.slogdet(K)[1]) / 2
-    return softmax(likelihood + list(map(space.log_prior, sets.tolist()))) @ sets
+    return sets, softmax(likelihood + list(map(space.log_prior, sets.tolist())))
 
 
 @every_design
 def test_a_unit_is_in_a_pool_of_heredity_as_often_as_its_chance_says(name, monkeypatch):
-    monkeypatch.setattr(config, "FAVOURED_IN_POOL", 0.5)
+    monkeypatch.setattr(config, "FAVOURED_PER_CHILD", 0.25)
     (sampler, space), rng = case(name), np.random.default_rng(0)
     is_in = np.arange(len(space.units)) % 3 == 0
     for order in range(1, sampler.inclusion.order + 1):
@@ -139,7 +144,8 @@ def worst_inclusion_z(name, small_pool, sweeps=2_500):
     state = with_small_pool(sampler, state, space) if small_pool else state
     trace = sampler.advance(state, sweeps)[1]
     seen = np.array([space.of_terms(draw.included) for draw in trace.draws()]).T
-    ess, exact = Mixing.of(seen[:, None] * 1.0).ess, enumerated(name)
+    sets, probabilities = enumerated(name)
+    ess, exact = Mixing.of(seen[:, None] * 1.0).ess, probabilities @ sets
     assert np.median(ess) > 150 and ((exact > 0.05) & (exact < 0.95)).sum() >= 3
     return np.max(np.abs(seen.mean(1) - exact) / np.sqrt(exact * (1 - exact) / ess))
 
@@ -156,6 +162,48 @@ def test_they_do_with_the_tuning_of_warm_up():
 def test_they_do_not_without_the_weight_of_a_cold_unit(monkeypatch):
     monkeypatch.setattr(Pools, "chance", lambda _, units: np.ones(units.size))
     assert worst_inclusion_z("plain", small_pool=True, sweeps=1_500) > MAX_Z
+
+
+def after_hubs(rng, marginal, units, pool):
+    hubs = Hubs(rng, marginal, units, pool)
+    for _ in range(6):
+        hubs.redraw(rng, np.where(hubs.columns == 0, 0.5, 1.0))
+    return hubs.now.units
+
+
+def after_flips(rng, marginal, units, pool):
+    if (marginal.prior.widths(pool.units) > 1).all():
+        return units
+    slots = Slots(rng, marginal, units, pool)
+    slots.flip_each(rng, 2)
+    return slots.included
+
+
+def worst_z_of_one_move(name, move, replicates=1_500):
+    """From exact draws, since in a whole sweep the other moves would hide much of its error."""
+    (sampler, space), rng = case(name), np.random.default_rng(0)
+    sets, probabilities = enumerated(name)
+    chances = with_small_pool(sampler, sampler.start(rng), space).tuning.chances
+    pools = Pools(sampler.inclusion, replace(chances, cold=3.0))
+    marginal, changes = sampler.marginal(SCALES, None), []
+    orders = np.array([len(unit.finding) for unit in space.units])[:, None] == [1, 2, 3]
+    for is_in in sets[rng.choice(len(sets), replicates, p=probabilities)]:
+        units = space.as_units(is_in)
+        change = space.of_terms(move(rng, marginal, units, pools.draw(rng, units))) - is_in
+        changes.append([*change, *change @ orders])
+    assert np.any(changes, axis=1).mean() > 0.1, "too few moves to tell"
+    return np.abs(mean_z(np.array(changes))).max()
+
+
+@pytest.mark.parametrize("move", [after_hubs, after_flips])
+@pytest.mark.parametrize("name", ["plain", "triples", "summed"])
+def test_one_move_alone_keeps_the_enumerated_posterior(name, move):
+    assert worst_z_of_one_move(name, move) < MAX_Z
+
+
+def test_the_move_of_hubs_does_not_without_the_odds_of_its_proposal(monkeypatch):
+    monkeypatch.setattr("kit._mcmc.inclusion.hubs._Odds.of", lambda *_: 0.0)
+    assert worst_z_of_one_move("plain", after_hubs) > MAX_Z
 
 
 def test_the_coefficients_of_separated_classes_have_the_moments_of_a_quadrature(monkeypatch):

@@ -2,10 +2,11 @@
 
 # Slots
 TAKE_OUT = 0.7  # the chance that a slot starts by taking a unit out
-LEAST_SLOTS, SLOTS_PER_UNIT = 4, 2.0  # so a sweep takes each unit out once or twice
+LEAST_SLOTS, SLOTS_PER_UNIT = 4, 1.2  # so a sweep takes each unit out about once
 DENSE_ROUNDS = 4  # of so many slots, if a sweep costs N³ anyway; the rates hold the count back
-FIRM, FIRM_MOBILITY = 0.9999, 0.1  # a unit this sure to be in is taken out this much less often
+FIRM, LOW_MOBILITY = 0.9999, 0.1  # a unit this sure to be in, or a cold product, has this mobility
 SPARE_ROWS = 8  # of the swept matrix; it is built anew if more terms than these come in
+LEAST_PIVOT = 1e-9  # or if less than this share of a column's square is new to it
 
 # The pool. A listed unit's chance is its estimated inclusion probability times a factor.
 MOST_FACTOR, LEAST_CHANCE = 50.0, 1e-3
@@ -13,10 +14,11 @@ LISTED_IN_POOL, LEAST_LISTED_PER_UNIT = 240, 4  # on average, at most
 WIDE_IN_POOL = 24  # units of several terms, each of which is tried on its own
 POOL_VALUES, LEAST_POOL_SHARE = 2**21, 0.15  # with more rows, the pool shrinks to these values
 SCANNED_FLOOR, FIRST_RANKS = 0.3, 50  # the scan's pair of rank r gains 0.3 / (50 + r)
-FAVOURED_IN_POOL = 96  # in a pool of those that heredity favours
-FAVOURED_PER_SLOT = 2  # the prior includes about one in ten of them
+FAVOURED_PER_ROUND = 24  # of flips in it; the more there are, the more their rate holds them back
+MOST_ROUNDS, UNITS_IN_ROUNDS = 4, 80  # a round costs by the units that are in
 COLD_IN_POOL = 32  # from each stratum of the unlisted units
 CHILDREN_FACTOR = 3  # times as many with one parent in, in a pool that heredity favours
+FAVOURED_PER_CHILD = 4  # and at most so many times that number with two parents in
 MOST_RATE = 4.0  # at which a unit is in 98% of the pools
 
 # What warm-up learns
@@ -33,8 +35,10 @@ PROBES, MOST_COUPLES = 32, 16  # columns for which a partner is sought, and coup
 COUPLE_Z = 4.0  # of a probe beside its partner
 
 # The other moves
-HEREDITY_EVERY = 8, 3, 3  # sweeps between two pools that heredity favours, for each order
+HEREDITY_EVERY = 8, 2, 2  # sweeps between two pools that heredity favours, for each order
 VARIABLES_PER_REPLACEMENT = 4  # a sweep tries one for so many that are in several terms
+HUB_SLOTS, PAIRS_FOR_HUBS = 12, 6  # a sweep, if so many pairs have both their main effects in
+FEWER_REPLACEMENTS = 3  # times fewer then, since a hub can move too
 SCALE_ACCEPTANCE = 0.4  # about the best for a random walk in one dimension
 CHEAP_SCALE_STEPS = 2  # a sweep, if a step needs no new factorisation
 ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values

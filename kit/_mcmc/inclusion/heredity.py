@@ -5,7 +5,7 @@ pool it would then be rare, and once in would stick. These pools hold units of o
 only on the findings of the other orders. A move within one keeps those, and so is exact.
 """
 
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 from jaxtyping import Int
@@ -30,7 +30,7 @@ def heredity_pool(
     joined = ({*one, *other} for one, other in combinations(parents, 2))
     favoured |= {tuple(sorted(each)) for each in joined if len(each) == order}
     listed = np.unique(prior.keys(prior.units(_columns(prior, favoured, order))))
-    share = min(config.FAVOURED_IN_POOL / max(len(listed), 1), 1)
+    share = min(config.FAVOURED_PER_CHILD * cold / max(len(listed), 1), 1)
     stratum = Stratum(_columns(prior, parents, order - 1), [prior.firsts], cold)
 
     children = prior.units(stratum.draw(rng, prior.order))
@@ -42,10 +42,8 @@ def heredity_pool(
     # A square belongs to a main effect, so a move of the pairs must hold it.
     is_movable = candidates.order == order
     is_movable &= candidates.first != candidates.second
-    counts = [
-        sum(each in parents for each in combinations(factors[:order], order - 1))
-        for factors in variables.tolist()
-    ]
+    own_parents = (combinations(factors, order - 1) for factors in variables[:, :order].tolist())
+    counts = [len(parents.intersection(each)) for each in own_parents]
     missed = np.exp(-stratum.rate * np.array(counts) / widths)
     chance = is_movable * (1 - missed * (1 - np.isin(keys, listed) * share / widths**0.5))
     pool = Pool(candidates, -np.log(chance.clip(min=1e-300)), np.searchsorted(keys, own))
@@ -54,6 +52,4 @@ def heredity_pool(
 
 def _columns(prior: InclusionPrior, found: Findings, order: int) -> Int[np.ndarray, "t order"]:
     """The factors of all their units."""
-    columns = {each: prior.firsts_of(each) for finding in found for each in finding}
-    products = [own for each in sorted(found) for own in product(*map(columns.__getitem__, each))]
-    return np.array(products, int).reshape(len(products), order)
+    return prior.units_of(np.array(sorted(found), int).reshape(len(found), order))

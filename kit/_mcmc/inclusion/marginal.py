@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from kit._model.covariance.slab import slab_variances
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
@@ -17,6 +17,12 @@ from kit._solvers import linalg
 from kit._solvers.remainder import Remainder, Whitener
 
 
+def log_bayes_factors(score: np.ndarray, information: np.ndarray, variance: float) -> np.ndarray:
+    """For one more column, from its products with the residual and with itself."""
+    ratio = 1 + information * variance
+    return (score * score * variance / ratio - np.log(ratio)) / 2
+
+
 class Regression:
     """On whitened columns, whose coefficients are independent with these prior variances."""
 
@@ -25,18 +31,39 @@ class Regression:
         columns: Float[np.ndarray, "k m"],
         response: Float[np.ndarray, " m"],
         variances: Float[np.ndarray, " k"],
+        gram: Float[np.ndarray, "k k"] | None = None,
     ) -> None:
-        self.columns, self.variances = columns, variances
-        precision = columns @ columns.T
+        self.columns, self.response, self.variances = columns, response, variances
+        self.gram = columns @ columns.T if gram is None else gram
+        precision = self.gram.copy()
         precision.flat[:: len(columns) + 1] += 1 / variances
         lower, has_failed = dpotrf(precision, lower=1)  # NumPy's checks take longer than this
         if has_failed:
             raise np.linalg.LinAlgError("rounding has left the terms' precision without a factor")
-        self.root = linalg.invert_lower(lower)  # the coefficients' covariance is rootᵀ root
-        self.mean = self.fit(response)
+        self._lower, self.mean = lower, dpotrs(lower, columns @ response, lower=1)[0]
         self.residual = response - self.mean @ columns
         misfit = self.residual @ self.residual + self.mean @ (self.mean / variances)
         self.log_density = -misfit / 2 - np.log(lower.diagonal() * np.sqrt(variances)).sum()
+
+    @cached_property
+    def root(self) -> Float[np.ndarray, "k k"]:
+        """The coefficients' covariance is rootᵀ root."""
+        return linalg.invert_lower(self._lower)
+
+    def without(self, at: Int[np.ndarray, " w"]) -> "Regression":
+        is_kept = np.full(len(self.columns), True)
+        is_kept[at] = False
+        gram = self.gram[is_kept][:, is_kept]
+        return Regression(self.columns[is_kept], self.response, self.variances[is_kept], gram)
+
+    def joined(
+        self, columns: Float[np.ndarray, "w m"], variances: Float[np.ndarray, " w"]
+    ) -> "Regression":
+        both, k = np.concatenate([self.columns, columns]), len(self.columns)
+        gram = np.empty((len(both),) * 2)
+        gram[:k, :k], gram[k:] = self.gram, columns @ both.T
+        gram[:k, k:] = gram[k:, :k].T
+        return Regression(both, self.response, np.append(self.variances, variances), gram)
 
     def fit(self, responses: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... k"]:
         return responses @ self.columns.T @ self.root.T @ self.root

@@ -9,6 +9,7 @@ import numpy as np
 
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.heredity import heredity_pool
+from kit._mcmc.inclusion.hubs import Hubs
 from kit._mcmc.inclusion.joint_moves import flip, flip_wide, replace_variable
 from kit._mcmc.inclusion.marginal import Marginal
 from kit._mcmc.inclusion.pool import Pool, Pools
@@ -27,6 +28,7 @@ class Point(NamedTuple):
 
 
 Move = Callable[[Point], Point]  # it is reversible for the posterior given the Gaussian data
+Step = Callable[[Slots], None]  # of a move within one pool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,7 @@ class Schedule:
                 for order, every in orders
                 if (sweep + order) % every == 0 or (self.is_dense and order > 1)
             ],
+            *[self._hubs] * bool(self.tuning.hub_slots),
             *[self._couple] * bool(len(self.tuning.couples)),
             *[self._stand_in] * self.tuning.replacements,
             self._slabs,
@@ -59,28 +62,43 @@ class Schedule:
         ]
 
     def _anywhere(self, point: Point) -> Point:
-        rounds = config.DENSE_ROUNDS if self.is_dense else 1
-        return self._within(
-            self.pools.draw(self.rng, point.units), self.tuning.slots, rounds, point
-        )
+        rounds, tuning = config.DENSE_ROUNDS if self.is_dense else 1, self.tuning
+
+        steps: list[Step] = [
+            lambda own: own.flip_each(self.rng, rounds),
+            lambda own: own.redraw(
+                self.rng, tuning.slots, rounds, tuning.mobility(own.prior, own.units)
+            ),
+        ]
+        return self._within(self.pools.draw(self.rng, point.units), steps, point)
 
     def _by_heredity(self, order: int, point: Point) -> Point:
         cold = config.CHILDREN_FACTOR * self.tuning.chances.cold
         pool, favoured = heredity_pool(self.rng, self.pools.prior, point.units, order, cold)
-        wanted = min(favoured // config.FAVOURED_PER_SLOT, config.FAVOURED_IN_POOL)
-        return self._within(pool, max(wanted, self.tuning.slots // 2), 1, point)
+        affordable = config.UNITS_IN_ROUNDS // max(self.tuning.size, 1)
+        rounds = min(favoured // config.FAVOURED_PER_ROUND, affordable, config.MOST_ROUNDS)
+        rounds = config.DENSE_ROUNDS if self.is_dense else max(int(rounds), 1)
+        return self._within(pool, [lambda own: own.flip_each(self.rng, rounds)], point)
 
-    def _within(self, pool: Pool, slots: int, rounds: int, point: Point) -> Point:
-        """Both kinds of unit, in either order, which makes the whole reversible."""
+    def _within(self, pool: Pool, steps: list[Step], point: Point) -> Point:
+        """The wide units, then each step of the others, or all backwards: that is reversible."""
         (units, marginal), rng, prior = point, self.rng, self.pools.prior
-        wide_first = rng.random() < 0.5
-        if wide_first:
+        is_forwards = rng.random() < 0.5
+        if is_forwards:
             units = flip_wide(rng, marginal, units, pool)
         if (prior.widths(pool.units) == 1).any():
             own = Slots(rng, marginal, units, pool)
-            own.redraw(rng, slots, rounds, self.tuning.mobility(prior.keys(own.units)))
+            for step in steps if is_forwards else reversed(steps):
+                step(own)
             units = own.included
-        return Point(units if wide_first else flip_wide(rng, marginal, units, pool), marginal)
+        return Point(units if is_forwards else flip_wide(rng, marginal, units, pool), marginal)
+
+    def _hubs(self, point: Point) -> Point:
+        hubs = Hubs(self.rng, point.marginal, point.units, self.pools.draw(self.rng, point.units))
+        mobility = self.tuning.mobility(self.pools.prior, hubs.pool.units)
+        for _ in range(self.tuning.hub_slots):
+            hubs.redraw(self.rng, mobility)
+        return point._replace(units=hubs.now.units)
 
     def _couple(self, point: Point) -> Point:
         couples = self.tuning.couples

@@ -1,7 +1,8 @@
 """Redrawing a slot: take one unit out, or none, and draw one in, or none, from the whole pool.
 
-That adds, drops, and swaps between correlated stand-ins, all as one Gibbs step. It moves the pool's
-units of one term. Any other is held as it is.
+That adds, drops, and swaps between correlated stand-ins, all as one Gibbs step. Flipping each unit
+in turn cannot swap, but adds and drops far more for its cost. Both move the pool's units of one
+term. Any other is held as it is.
 """
 
 import numpy as np
@@ -61,6 +62,15 @@ class Swept:
         scaled = row[:p] / row[p + 1 + at]
         return self.information + scaled * row[:p], self.score + scaled * row[p]
 
+    def gains(self) -> Float[np.ndarray, " p"]:
+        """Each column's log Bayes factor given the others, plus the log of its prior sd."""
+        information = np.maximum(self.information, self.precision)  # as it is, but for rounding
+        score, p = self.score.copy(), self.size
+        inside, rows = (np.fromiter(each, int) for each in (self.row_of, self.row_of.values()))
+        information[inside] = 1 / self.matrix[rows, p + 1 + rows]
+        score[inside] = self.matrix[rows, p] * information[inside]
+        return (score * score / information - np.log(information)) / 2
+
     def drop(self, column: int, information: np.ndarray, score: np.ndarray) -> None:
         """With what `without` gave."""
         self.information, self.score, at = information, score, self.row_of.pop(column)
@@ -70,7 +80,8 @@ class Swept:
         self.free.append(at)
 
     def add(self, column: int) -> None:
-        if not self.free:
+        # Nearly all of a column can lie in those inside, and rounding then swamps the rest.
+        if not self.free or self.information[column] < config.LEAST_PIVOT * self.norms[column]:
             self.rebuild([*self.row_of, column])
             return
         p, at = self.size, self.free.pop()
@@ -99,7 +110,9 @@ class Slots:
         self.units, self.inside, self.most = pool.units, pool.inside.tolist(), prior.most
         self.swept = Swept(marginal, prior.terms(self.held), self.units)
         self.swept.rebuild(self.inside)
-        self.prior = prior
+        self.prior, self.odds = prior, PriorOdds(prior, Terms.join(self.units, self.held))
+        for unit in (*self.inside, *range(self.units.size, self.units.size + self.held.size)):
+            self.odds.change(unit, 1)
         self.draw_rates(rng)
         self.constant = pool.boost - np.log(self.swept.variances) / 2
         self.if_out = self.constant.copy()
@@ -110,10 +123,32 @@ class Slots:
         return Terms.join(self.units.take(np.sort(self.inside).astype(int)), self.held)
 
     def draw_rates(self, rng: np.random.Generator) -> None:
-        every = Terms.join(self.units, self.held)
-        self.odds = PriorOdds(self.prior, every, self.prior.draw_rates(rng, self.included))
-        for unit in (*self.inside, *range(self.units.size, every.size)):
-            self.odds.change(unit, 1)
+        self.odds.set_rates(self.prior.draw_rates(rng, self.included))
+
+    def flip_each(self, rng: np.random.Generator, rounds: int) -> None:
+        """In random order, propose to add or drop every unit. Each round has rates of its own.
+
+        Nothing changes between two accepted proposals, so all the refused ones cost one step.
+        """
+        for turn in range(rounds):
+            if turn:
+                self.draw_rates(rng)
+            order = rng.permutation(self.units.size)
+            thresholds, at = -rng.standard_exponential(len(order)), 0
+            while (skipped := self._first_flip(order[at:], thresholds[at:])) is not None:
+                unit, at = int(order[at + skipped]), at + skipped + 1
+                if self.odds.is_in[unit]:
+                    self._leave(unit)
+                    self.swept.drop(unit, *self.swept.without(unit))
+                elif len(self.inside) + self.held.size < self.most:
+                    self._enter(unit)
+                    self.swept.add(unit)
+
+    def _first_flip(self, units: np.ndarray, thresholds: np.ndarray) -> int | None:
+        odds = self.swept.gains() + self.constant
+        odds = odds[units] + self.odds.log_odds()[units]
+        is_accepted = np.where(self.odds.is_in[units], -odds, odds) > thresholds
+        return int(is_accepted.argmax()) if is_accepted.any() else None
 
     def redraw(
         self, rng: np.random.Generator, count: int, rounds: int, mobility: Float[np.ndarray, " p"]
@@ -124,9 +159,7 @@ class Slots:
         if not self.units.size:
             return
         inside, ratio = self.inside, np.log(config.TAKE_OUT / (1 - config.TAKE_OUT))
-        self.constant, self.if_out = (
-            each + np.log(mobility) for each in (self.constant, self.if_out)
-        )
+        log_mobility = np.log(mobility)
         for slot, (whether, which, moves, choice) in enumerate(
             rng.random((rounds * count, 4)).tolist()
         ):
@@ -143,7 +176,8 @@ class Slots:
             elif len(inside) + self.held.size >= self.most:
                 continue
             information, score = self.swept.without(old)
-            weights, none = self._log_odds(information, score), np.log(len(inside) + 1) - ratio
+            weights = self._log_odds(information, score) + log_mobility
+            none = np.log(len(inside) + 1) - ratio
             top = max(weights.max(), none)
             totals = np.exp(weights - top).cumsum()
             new = int(totals.searchsorted(choice * (totals[-1] + np.exp(none - top)), "right"))

@@ -43,15 +43,30 @@ class Estimates:
 @pytree
 class InclusionTuning:
     chances: PoolChances
-    slots: int
+    size: float  # how many units are in, on average
+    hereditary: float  # and how many of those are pairs with both their main effects
     replacements: int
     neighbourhoods: Int[np.ndarray, "count size"]  # of variables, padded
     couples: Int[np.ndarray, "count 2"]  # of columns whose main effects may only work together
     estimates: Estimates
     firm: Int[np.ndarray, " f"]  # the keys of the units that nothing could replace
 
-    def mobility(self, keys: Int[np.ndarray, " p"]) -> Float[np.ndarray, " p"]:
-        return np.where((keys[:, None] == self.firm).any(1), config.FIRM_MOBILITY, 1.0)
+    @property
+    def slots(self) -> int:
+        """The pools of heredity see to the hereditary pairs."""
+        others = max(self.size - self.hereditary, 0)
+        return int(config.LEAST_SLOTS + config.SLOTS_PER_UNIT * others)
+
+    @property
+    def hub_slots(self) -> int:
+        return config.HUB_SLOTS * (self.hereditary >= config.PAIRS_FOR_HUBS)
+
+    def mobility(self, prior: InclusionPrior, units: Terms) -> Float[np.ndarray, " p"]:
+        """A firm unit would come straight back. So would a cold product, with its weight of 1/q."""
+        keys, listed = prior.keys(units), self.chances.listed
+        is_listed = listed.searchsorted(keys) < listed.searchsorted(keys, "right")
+        is_firm = (keys[:, None] == self.firm).any(1)
+        return np.where(is_firm | ~(is_listed | units.is_main), config.LOW_MOBILITY, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,15 +95,29 @@ class Window:
         estimates, size = Estimates.added(keys, values), len(self.visited) / self.sweeps
         neighbourhoods = self._neighbourhoods()
         movable = np.isin(movable_variables(self.prior, self.units), neighbourhoods).sum()
+        hereditary = self._hereditary()
+        if hereditary >= config.PAIRS_FOR_HUBS:
+            movable /= config.FEWER_REPLACEMENTS
         return InclusionTuning(
             chances=self._chances(self._with_floor(estimates), size),
-            slots=int(config.LEAST_SLOTS + config.SLOTS_PER_UNIT * size),
-            replacements=-(-int(movable) // config.VARIABLES_PER_REPLACEMENT),
+            size=size,
+            hereditary=hereditary,
+            replacements=int(np.ceil(movable / config.VARIABLES_PER_REPLACEMENT)),
             neighbourhoods=neighbourhoods,
             couples=self._couples(),
             estimates=estimates,
             firm=latest.keys[latest.probability >= config.FIRM],
         )
+
+    def _hereditary(self) -> float:
+        """Of variables with one column. Their number wanders, so a low window counts for less."""
+        visited = self.prior.of_keys(self.visited)
+        mains = visited.first[visited.is_main & (self.prior.share[visited.first] == 1)]
+        pairs = visited.factors[(visited.order == 2) & (visited.first != visited.second), :2]
+        sweeps_in = np.bincount(mains, minlength=len(self.prior.variable))[pairs].min(1)
+        latest = sweeps_in.sum() / self.sweeps**2
+        earlier = 0.0 if self.earlier is None else self.earlier.hereditary
+        return float(latest + config.FORGETTING * max(earlier - latest, 0))
 
     def _with_floor(self, estimates: Estimates) -> Estimates:
         """The odds of the scan's best pairs swing widely with what else is in."""
