@@ -92,6 +92,7 @@ MAX_PARTICLES, PARTICLE_ELEMENTS = 64, 2**19  # in all, they cost about one fact
 FLATTENING, MOST_FLATTENING = 1.5, 0.3
 PARAMETER_STEPS, PARAMETER_STEP_SIZES = 3, (0.2, 0.7)  # in posterior sds, if it is a vector
 ROTATIONS = 2  # of the latent vector a sweep, so that it moves even if no particle is chosen
+PARAMETER_MOVES = 2  # a sweep
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
 # them have the posterior's variance to within about 0.25%.
 SHARPNESS = 100.0

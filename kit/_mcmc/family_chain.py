@@ -11,6 +11,7 @@ from kit._mcmc.chain import ChainState, MarginalSampler
 from kit._mcmc.point import Point
 from kit._mcmc.position import Position
 from kit._mcmc.schedule import SweepInfo
+from kit._mcmc.surrogate import excess_misfit
 from kit._model.families.base import Outcome
 from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
@@ -55,6 +56,13 @@ class FamilySampler(MarginalSampler):
     def _rows(self) -> int:
         return self.problem.rows.size
 
+    @property
+    def _affordable_cycles(self) -> float:
+        """How often the working data can change, for about the cost of a sweep."""
+        if self.basis is None:
+            return np.inf
+        return config.CYCLE_OPERATIONS / self._rows / len(self.basis.dense) ** 2
+
     def _kept_data(self, state: ChainState) -> GaussianData:
         return _working(state).observed
 
@@ -66,7 +74,9 @@ class FamilySampler(MarginalSampler):
             likelihood = likelihood.with_data(working.observed)
         else:
             likelihood = replace(likelihood, statistics=working.statistics)
-        surrogates = self.surrogates.with_data_of(likelihood)
+        response, precision = self.problem.observed
+        excess = excess_misfit(working.observed, response - self.selection.residual / precision)
+        surrogates = self.surrogates.with_data_of(likelihood, excess)
         gaussian = replace(self, likelihood=likelihood, surrogates=surrogates)
         return gaussian.move_scales(state, coin)
 
@@ -109,17 +119,12 @@ class AugmentedSampler(FamilySampler):
 
     @property
     def _cycles(self) -> int:
-        most = self.outcome.family.augmentation_cycles
-        if self.basis is None:
-            return most
-        return int(
-            np.clip(config.CYCLE_OPERATIONS / self._rows / len(self.basis.dense) ** 2, 1, most)
-        )
+        return int(np.clip(self._affordable_cycles, 1, self.outcome.family.augmentation_cycles))
 
 
 class CorrectedSampler(FamilySampler):
     """For counts and times: an importance correction (Andrieu, Doucet and Holenstein, 2010). The
-    working data are fixed after warm-up, and their Gaussian model only proposes.
+    working data depend only on warm-up and the family's parameter, and their model only proposes.
 
     A reversible sweep proposes the scales, and each side gets a set of latent vectors from that
     model, the current side's including the current vector. The sets' mean weights, likelihood over
@@ -149,10 +154,30 @@ class CorrectedSampler(FamilySampler):
             _, latent = working_data.rotated(
                 rng, self.outcome, working, posterior.mean, working.latent, other
             )
-            working = working_data.move_parameter(
-                rng, self.outcome, replace(working, latent=latent), 1.0
-            )
-        return replace(moved, working=working), info
+            working = replace(working, latent=latent)
+        # The Gaussian may depend on the parameter, which so moves only after its last use.
+        for _ in range(config.PARAMETER_MOVES):
+            working = working_data.move_parameter(rng, self.outcome, working, 1.0)
+        moved = replace(moved, working=working)
+        return self.matched(moved) if self._follows_parameter else moved, info
+
+    def matched(self, state: ChainState) -> ChainState:
+        """With the Gaussian that best fits the likelihood, by what warm-up has seen so far."""
+        working = _working(state)
+        if not working.averages.size:
+            return state
+        averages = working.averages
+        if self._follows_parameter:
+            averages = working_data.averages_at_parameter(self.outcome, working)
+        working = self.with_data(working, working_data.matching(averages))
+        return replace(state, working=working, log_likelihood=np.nan)
+
+    @property
+    def _follows_parameter(self) -> bool:
+        """A large dispersion asks for smaller effects, and a steep baseline hazard for larger ones,
+        than one Gaussian would ever propose. The chain would stall there."""
+        has_parameter = self.outcome.parameter_name and np.size(self.outcome.parameter)
+        return bool(has_parameter) and self._affordable_cycles >= 1
 
     def _kept_data(self, state: ChainState) -> GaussianData:
         return working_data.sharpened(state.generator(_KEPT_DATA), self.outcome, _working(state))
@@ -161,11 +186,12 @@ class CorrectedSampler(FamilySampler):
         state = super()._adapt(state, info)
         if state.sweeps <= self.warmup // 10:
             return state
-        working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
-        if state.sweeps % config.WINDOW:
-            return replace(state, working=working)
-        working = self.with_data(working, working_data.matching(working))
-        return replace(state, working=working, log_likelihood=np.nan)
+        working = seen = _working(state)
+        if self._follows_parameter:
+            seen = replace(working, parameter=self.outcome.parameter)
+        averages = working_data.averaged(self.outcome, seen, state.sweeps, self.warmup).averages
+        state = replace(state, working=replace(working, averages=averages))
+        return state if state.sweeps % config.WINDOW else self.matched(state)
 
 
 def _working(state: ChainState) -> LatentState:

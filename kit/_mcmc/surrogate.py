@@ -39,6 +39,7 @@ class FromFeatures(ExplicitDensity):
     mean_square: Float[Array, " d"]
     structure: TermStructure
     size: int = static()
+    excess: Array = 0.0  # see `excess_misfit`
 
     @property
     def width(self) -> int:
@@ -80,7 +81,7 @@ class FromFeatures(ExplicitDensity):
         )
         variances = jnp.concatenate([jnp.full(f, UNPENALISED_VARIANCE), variances])
         sigma = jnp.sqrt(scales.sigma**2 + left_out * precision.sum() / n)
-        return Regression(statistics, variances, sigma, memo=memo)
+        return Regression(statistics, variances, sigma, _excused(self.excess, sigma, scales), memo)
 
     def _strongest_terms(
         self, local: Array, scales: Globals
@@ -120,6 +121,7 @@ class FromList(ExplicitDensity):
     statistics: Statistics
     feature_count: int = static()
     size: int = static()
+    excess: Array = 0.0
 
     @property
     def width(self) -> int:
@@ -143,7 +145,8 @@ class FromList(ExplicitDensity):
             random=random and random._replace(with_columns=random.with_columns[..., used]),
         )
         sigma = jnp.sqrt(scales.sigma**2 + strength.at[best].add(-kept).sum())
-        return Regression(statistics, kept / mean_square[best].clip(min=1e-300), sigma)
+        variances = kept / mean_square[best].clip(min=1e-300)
+        return Regression(statistics, variances, sigma, _excused(self.excess, sigma, scales))
 
 
 Surrogate = FromFeatures | FromList
@@ -196,8 +199,26 @@ class Surrogates:
             least_acceptance=config.CHEAP_ACCEPTANCE if is_cheap else config.COSTLY_ACCEPTANCE,
         )
 
-    def with_data_of(self, likelihood: Any) -> "Surrogates":
-        return replace(self, in_turn=tuple(each.with_data_of(likelihood) for each in self.in_turn))
+    def with_data_of(self, likelihood: Any, excess: float = 0.0) -> "Surrogates":
+        in_turn = (replace(each.with_data_of(likelihood), excess=excess) for each in self.in_turn)
+        return replace(self, in_turn=tuple(in_turn))
+
+
+def excess_misfit(observed: GaussianData, fitted: Float[np.ndarray, " n"]) -> float:
+    """The part of the weighted residual sum of squares that the terms left out cannot explain.
+
+    Those terms add the same variance to every row, whereas a surrogate multiplies each row's noise
+    by the same factor. Working data can have vast residuals where their precision is low, and the
+    surrogate would then favour ever more terms.
+    """
+    response, precision = observed
+    excess = (precision * (1 - precision / precision.mean())) @ (response - fitted) ** 2
+    return max(float(excess), 0.0)  # below 0, it is signal that the fit has missed
+
+
+def _excused(excess: Array, sigma: Array, scales: Globals) -> Array:
+    """Takes back what the greater noise `sigma` gains on the excess."""
+    return excess / 2 * (sigma**-2 - scales.sigma**-2)
 
 
 def _terms_of_shared_scales(structure: TermStructure, found: Terms) -> int:

@@ -164,14 +164,24 @@ def averaged(outcome: Outcome, working: LatentState, sweep: int, warmup: int) ->
     return replace(working, averages=(1 - share) * before + share * seen)
 
 
-def matching(working: LatentState) -> GaussianData:
+def matching(averages: Float[np.ndarray, "3 n"]) -> GaussianData:
     """The best Gaussian has the likelihood's mean slope and mean curvature. This one is a little
     flatter, since a chain stalls where the likelihood's tail is heavier than the proposal's."""
-    center, slope, curvature = working.averages
+    center, slope, curvature = averages
     precision = curvature * (
         1 - min(config.FLATTENING / len(center) ** 0.5, config.MOST_FLATTENING)
     )
     return GaussianData(center + slope / precision, precision)
+
+
+def averages_at_parameter(outcome: Outcome, working: LatentState) -> Float[np.ndarray, "3 n"]:
+    """From those at the first fit's parameter. How far the mean slope and curvature lie from those
+    at the mean of f hardly depends on the parameter, in units of the curvature."""
+    center, mean_slope, mean_curvature = working.averages
+    first_slope, first_curvature = outcome.score_and_weight(outcome.distribution(), center)
+    slope, curvature = outcome.score_and_weight(outcome.distribution(working.parameter), center)
+    by = curvature / first_curvature
+    return np.array([center, slope + by * (mean_slope - first_slope), by * mean_curvature])
 
 
 def grid_gibbs_step(

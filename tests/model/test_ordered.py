@@ -104,6 +104,20 @@ def test_both_weights_of_a_time_have_fishers_information_as_their_mean():
         assert abs(mean_z((weight - score**2).sum(1, keepdims=True))) < MAX_Z
 
 
+def test_the_information_on_the_baseline_is_the_curvature_when_most_times_are_tied():
+    rng = np.random.default_rng(0)
+    y = rng.geometric(0.7, 3_000).astype(float)
+    given = {"family": "survival", "censored": y > 3, "standardize": False}
+    outcome = prepare(rng.normal(size=(len(y), 2)), y.clip(max=3), **given).outcome
+
+    def log_posterior(logs):
+        own = outcome.distribution(np.exp(logs))
+        return own.log_density(outcome.values, np.zeros(len(y))).sum() + np.sum(own.log_prior())
+
+    curvature = -slopes(lambda at: slopes(log_posterior, at), np.log(outcome.parameter))
+    assert_allclose(outcome.levels.information, curvature, rtol=0.02)
+
+
 def test_the_test_of_hazards_is_the_score_test_of_a_regression_on_person_periods():
     outcome, _, _, X = case("survival", 300)
     levels, y = outcome.levels, outcome.values

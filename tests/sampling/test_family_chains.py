@@ -6,6 +6,7 @@ All have the shape of `test_methods`, so few programs compile.
 from dataclasses import replace
 from functools import cache
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,13 +14,16 @@ from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
+from kit._mcmc import config
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
-from kit._mcmc.surrogate import Surrogates, surrogate
+from kit._mcmc.surrogate import Surrogates, excess_misfit, surrogate
 from kit._mcmc.working_data import augmented
 from kit._model.families.binomial import Binomial
 from kit._model.problem import GaussianData
+from kit._posterior.loo import LeftOut
 from kit._setup import build_sampler
+from kit._util.arrays import padded
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
     MAX_Z,
@@ -70,6 +74,15 @@ def sampler_of(family, trials, method, warmup=0):
     X, y, arguments = example(family, trials)
     design = prepare(X, y, **arguments)
     return sampler_for(design.problem, prior_of(family), method, warmup, design.outcome)
+
+
+def after_warm_up(sampler, state):
+    """As if it had fitted the state's working data, which then follow the family's parameter."""
+    if isinstance(sampler, AugmentedSampler) or sampler.outcome.parameter_name is None:
+        return state
+    response, precision = state.working.observed
+    averages = np.array([response, 0 * response, precision])
+    return sampler.matched(replace(state, working=replace(state.working, averages=averages)))
 
 
 class Joint:
@@ -163,7 +176,7 @@ class Joint:
             point=Point.fresh(sampler.likelihood, sampler.shared, scales, local, size),
             working=sampler.with_data(working, observed),
         )
-        end = sampler.step(state)[0]
+        end = sampler.step(after_warm_up(sampler, state))[0]
         scales = scales_in(self.draws[0], end.point.scales)
         return scales, end.point.local, end.working.parameter, end.working.latent
 
@@ -195,6 +208,44 @@ def test_a_step_under_a_surrogate_is_invariant(family, trials, monkeypatch):
     assert Joint(family, trials, "kernel", replicates=500, surrogate_size=8).worst_z() < MAX_Z
 
 
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_no_sweep_uses_the_likelihood_of_earlier_working_data(family):
+    sampler = sampler_of(family, 1, "kernel", warmup=30)
+    small = surrogate(sampler.likelihood, sampler.scorer, 8)
+    sampler = replace(sampler, surrogates=Surrogates(in_turn=(small,), least_acceptance=0))
+    state = sampler.start(np.random.default_rng(0))
+    for _ in range(40):
+        forgotten = sampler.advance(replace(state, log_likelihood=np.nan), 1)[0]
+        state = sampler.advance(state, 1)[0]
+        assert state.surrogate_acceptance == pytest.approx(forgotten.surrogate_acceptance)
+
+
+def test_a_surrogate_weighs_the_terms_left_out_rightly_where_precisions_are_uneven():
+    X, y, _ = kit.datasets.simulate(200, 400, family="survival")
+    design = prepare(X, y, family="survival")
+    sampler = sampler_for(design.problem, kit.RegularizedHorseshoe(), "kernel", 0, design.outcome)
+    outcome, (response, precision) = sampler.outcome, sampler.problem.observed
+    fitted = response - sampler.selection.residual / precision
+    slope, curvature = outcome.score_and_weight(outcome.distribution(), fitted)
+    observed = GaussianData(fitted + slope / curvature, curvature)
+    exact = replace(sampler, likelihood=sampler.likelihood.with_data(observed))
+    small = Surrogates(in_turn=(surrogate(exact.likelihood, sampler.scorer, 40),))
+    scales = sampler.start(np.random.default_rng(0)).point.scales.updated(tau1=0.005, rho=0.3)
+
+    def error(excess, tail):
+        local = np.where(np.arange(400) < 5, 150.0, tail)
+        point = Point.fresh(exact.likelihood, exact.shared, scales, local, 8)
+        (density,) = jax.device_put(small.with_data_of(exact.likelihood, excess).in_turn)
+        rough, _ = density.log_density(jax.device_put(padded(local, density.width)), scales, None)
+        return float(rough) - exact._log_likelihood(point)
+
+    with own_settings():
+        ours, plain = (
+            error(each, 2.0) - error(each, 1.0) for each in (excess_misfit(observed, fitted), 0.0)
+        )
+    assert abs(ours) < 1 and abs(plain) > 5
+
+
 def test_the_check_fails_without_the_correction(monkeypatch):
     monkeypatch.setattr(
         "kit._mcmc.working_data.log_weights", lambda _, __, each: np.zeros(len(each))
@@ -202,11 +253,26 @@ def test_the_check_fails_without_the_correction(monkeypatch):
     assert Joint("poisson", 1, "auto", replicates=200).worst_z() > MAX_Z
 
 
+@pytest.mark.parametrize("follows", [True, False])
+def test_the_scales_move_at_a_large_dispersion_only_if_the_gaussian_follows_it(
+    follows, monkeypatch
+):
+    if not follows:
+        monkeypatch.setattr(config, "CYCLE_OPERATIONS", 0)
+    sampler = sampler_of("negative_binomial", 1, "auto", warmup=100)
+    state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 100)
+    monkeypatch.setattr(config, "PARAMETER_MOVES", 0)
+    held = replace(state.working, parameter=6 * np.ones_like(state.working.parameter))
+    _, trace = sampler.advance(replace(state, working=held), 300)
+    share = np.mean(np.diff([draw.scales.tau for draw in trace.draws()][100:]) != 0)
+    assert (share > 0.6) == follows
+
+
 @cache
 def fitted(family, method):
     X, y, arguments = example(family, 1)
     is_count = family in ("poisson", "negative_binomial")
-    draws = 1_500 if is_count else 500  # with so few counts, their chain can stall
+    draws = 1_500 if is_count else 500  # so few counts give predictions long tails
     lengths = {"warmup": 300, "draws": 1_200} if method == "explicit" else {"draws": draws}
     options = {"prior": prior_of(family), "chains": 2, "n_jobs": 1, "progress": False}
     return kit.fit(X, y, method=method, **arguments, **lengths, **options)
@@ -283,6 +349,11 @@ def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, met
     # The error of a weighted mean, by the delta method. After a zero count, large weights go with
     # large means, so the two spreads alone would understate it.
     sd = np.std(weights / weights.mean(0) * (means - expected), 0)
+    if family == "negative_binomial":  # its tail is so long that either sample may lack a rare draw
+        own = LeftOut.of(fit._stream)
+        ratios = np.exp(-own.log_density.reshape(N, -1).T)
+        errors = ratios / ratios.mean(0) * (own.mean.reshape(N, -1).T - expected)
+        sd = np.maximum(sd, errors.std(0))
     assert_allclose(((fit.loo_predict() - expected) / sd)[tame], 0, atol=error)
 
 

@@ -24,7 +24,7 @@ from kit._setup import Model, Setup, build_sampler
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
 from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z
-from tests.sampling.test_family_chains import PARAMETER_PRIORS
+from tests.sampling.test_family_chains import PARAMETER_PRIORS, after_warm_up
 from tests.sampling.test_invariance import each_of, scales_in, stacked, take
 from tests.sampling.test_methods import draws_of, worst_z
 
@@ -113,7 +113,8 @@ class Joint:
         size = self.start.moves.head.size
         point = Point.fresh(sampler.likelihood, sampler.shared, scales, local, size)
         key = np.array([at, 1], np.uint32)
-        end = sampler.step(replace(self.start, key=key, point=point, working=working))[0]
+        state = replace(self.start, key=key, point=point, working=working)
+        end = sampler.step(state if working is None else after_warm_up(sampler, state))[0]
         if working is not None:
             parameter, latent = end.working.parameter, end.working.latent
         return scales_in(self.draws[0], end.point.scales), end.point.local, parameter, latent
@@ -136,6 +137,7 @@ class Joint:
         ("binomial", "weight"),
         ("poisson", "weight"),
         ("negative_binomial", "kernel"),
+        ("negative_binomial", "weight"),
     ],
 )
 def test_a_step_is_invariant(family, space, monkeypatch):

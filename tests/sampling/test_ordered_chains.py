@@ -103,13 +103,14 @@ def test_a_sweep_of_spike_and_slab_is_invariant(name, options, monkeypatch):
 def test_so_is_one_on_the_route_for_the_grades_of_very_many_rows(monkeypatch):
     monkeypatch.setattr("kit._model.families.ordinal.MAX_AUGMENTED_ROWS", 0)
     assert UnderSpikeAndSlab("plain", "ordinal").worst_z(300) < MAX_Z
+    assert UnderHorseshoe("ordinal", 1, "auto", replicates=300).worst_z() < MAX_Z
 
 
 def test_the_check_fails_if_the_cut_points_are_left_behind(monkeypatch):
     monkeypatch.setattr(
         "kit._mcmc.working_data.stretched", lambda _, at, by: replace(at, latent=by * at.latent)
     )
-    assert UnderSpikeAndSlab("plain", "ordinal").worst_z(200) > MAX_Z
+    assert UnderSpikeAndSlab("plain", "ordinal").worst_z() > MAX_Z
 
 
 @cache

@@ -147,7 +147,7 @@ class CorrectedInclusionSampler(FamilyInclusionSampler):
             return AfterSweep(state, marginal, latent)
         working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
         if (state.sweeps + 1) % config.WINDOW == 0:
-            working = replace(working, observed=working_data.matching(working))
+            working = replace(working, observed=working_data.matching(working.averages))
             marginal = marginal.given(working.observed, state.scales)
         return AfterSweep(replace(state, working=working), marginal, latent)
 

@@ -59,7 +59,9 @@ class EventTimes(Levels):
     @property
     def information(self) -> np.ndarray:
         prior = np.eye(self.period[-1]) / LOG_RATIO_SD**2
-        return (self.cumulate * self.centring_weights) @ self.cumulate.T + prior
+        of_event = 1 / (exprel(self.hazards) * exprel(-self.hazards))  # Fisher's, for a tied time
+        of_rates = np.bincount(self.period, self.counts * of_event)
+        return (self.cumulate * of_rates) @ self.cumulate.T + prior
 
 
 class _Exposure(NamedTuple):
