@@ -23,7 +23,7 @@ import kit
 
 QUICK = {"chains": 1, "warmup": 15, "draws": 20}
 YEAST_TRAITS = 46
-TIME_LIMIT = 120  # for the real data on which the chains are slow to agree
+WHEAT_TIME_LIMIT = 120  # for each fold
 
 
 def default_fit(X: Any, y: Any, quick: bool, **options: Any) -> tuple[kit.Fit, Row]:
@@ -90,7 +90,7 @@ def all_traits(folder: Path, time_limit: float | None, quick: bool) -> Iterator[
 def hyper(only_typed: bool, folder: Path, quick: bool) -> Row:
     X = pd.read_csv(folder / "qtl_hyper.csv.gz")
     y, is_typed = X.pop("bp"), (X != 0.5).all()  # a mouse has 0.5 on a chromosome with no marker
-    fit, row = default_fit(X.loc[:, is_typed] if only_typed else X, y, quick, time_limit=TIME_LIMIT)
+    fit, row = default_fit(X.loc[:, is_typed] if only_typed else X, y, quick)
     print(fit, flush=True)
     return row
 
@@ -99,15 +99,16 @@ def poelwijk(folder: Path, quick: bool) -> Row:
     rng = np.random.default_rng(0)
     table = pd.read_csv(folder / "poelwijk.csv.gz").sample(1_000, random_state=rng)
     decoys = pd.DataFrame(rng.integers(2, size=(1_000, 1_000)), table.index).add_prefix("decoy_")
-    fit, row = default_fit(
-        table.iloc[:, 3:].join(decoys),
-        table["brightness"],
-        quick,
-        triples=True,
-        time_limit=TIME_LIMIT,
-    )
+    X = table.iloc[:, 3:].join(decoys)
+    fit, row = default_fit(X, table["brightness"], quick, triples=True)
     print(fit, flush=True)
-    return row
+    found, tables = fit.findings(), (fit.main_effects(), fit.interactions())
+    names = pd.concat(each.query("selected").filter(like="feature").stack() for each in tables)
+    is_decoy = found["features"].map(" ".join).str.contains("decoy")
+    return row | {
+        "least_p_false_of_a_decoy": found.loc[is_decoy, "p_false"].min(),
+        "decoys_in_effect_tables": names.isin(decoys.columns).sum(),
+    }
 
 
 def wheat(folder: Path, quick: bool) -> Row:
@@ -118,9 +119,8 @@ def wheat(folder: Path, quick: bool) -> Row:
     X, y = table.iloc[:, 4:].to_numpy(float), table["yield_1"].to_numpy()
     folds, rows = np.random.default_rng(0).permutation(len(y)) % 5, []
     for new in folds == np.arange(5)[:, None]:
-        fit, row = default_fit(
-            X[~new], y[~new], quick, prior=kit.SpikeAndSlab(background=True), time_limit=TIME_LIMIT
-        )
+        prior = kit.SpikeAndSlab(background=True)
+        fit, row = default_fit(X[~new], y[~new], quick, prior=prior, time_limit=WHEAT_TIME_LIMIT)
         predictions = {"r": fit.predict(X[new])["mean"], "peer_r": gblup(X[~new], y[~new], X[new])}
         rows.append(row | {key: np.corrcoef(own, y[new])[0, 1] for key, own in predictions.items()})
     found = pd.DataFrame(rows)

@@ -1,14 +1,15 @@
 """What the benchmarks share: a fresh process for each measurement, and its CSV row."""
 
 import argparse
+import importlib
 import os
-import platform
-import resource
+import pickle
+import re
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -61,15 +62,21 @@ def isolated(cores: int, work: Callable[..., Row], *arguments: Any) -> Row:
     allowed = process.cpu_affinity()
     process.cpu_affinity(allowed[:cores])  # inherited before any library counts the cores
     try:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            return {"cores": min(cores, len(allowed))} | pool.submit(_run, work, arguments).result()
+        # Not in a pool, since a fit in a worker process starts no processes of its own.
+        with tempfile.NamedTemporaryFile() as file:
+            message = Path(file.name)
+            message.write_bytes(pickle.dumps((work, arguments)))
+            subprocess.run([sys.executable, __file__, Path(sys.argv[0]).stem, message], check=True)
+            return {"cores": min(cores, len(allowed))} | pickle.loads(message.read_bytes())
     finally:
         process.cpu_affinity(allowed)
 
 
-def _run(work: Callable[..., Row], arguments: tuple) -> Row:
+def _run(script: str, message: Path) -> None:
+    sys.modules["__main__"] = importlib.import_module(script)  # where pickle looks for the work
+    work, arguments = pickle.loads(message.read_bytes())
     row = work(*arguments)
-    return {"peak_gb": peak_gb()} | row
+    message.write_bytes(pickle.dumps({"peak_gb": peak_gb()} | row))
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -102,7 +109,11 @@ def _selected(fit: kit.Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def peak_gb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    """The sum over this process and its living workers."""
+    process = psutil.Process()
+    statuses = (Path(f"/proc/{each.pid}/status") for each in (process, *process.children()))
+    peaks = re.findall(r"VmHWM:\s*(\d+) kB", "".join(each.read_text() for each in statuses))
+    return sum(map(int, peaks)) * 1024 / 1e9
 
 
 def sampler_for(problem: Problem, method: str = "auto", warmup: int | None = None) -> Any:
@@ -131,8 +142,13 @@ def record(path: Path, case: str, rows: list[Row]) -> None:
     """Print the rows, and put them in the file in place of the case's old ones."""
     table = pd.DataFrame([{"case": case} | row for row in rows])
     print(table.T.to_string(header=False, float_format="{:.4g}".format), end="\n\n", flush=True)
-    table["machine"] = f"{platform.machine()}, Python {sys.version.split()[0]}"
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
+    table["machine"] = ", ".join([*processor, f"Python {sys.version.split()[0]}"])
     if path.exists():
         table = pd.concat([pd.read_csv(path).query("case != @case"), table])
     path.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(path, index=False, float_format="%.7g")
+
+
+if __name__ == "__main__":
+    _run(sys.argv[1], Path(sys.argv[2]))
