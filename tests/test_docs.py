@@ -144,7 +144,7 @@ def test_the_example_of_a_cross_finds_two_loci_whose_pair_depends_on_the_scale(r
     assert found["classes"]["mean"].idxmax() == (0, 0)
 
     on_logs = finding(logged, *loci)
-    assert not on_logs.selected and on_logs.mean > 0 and not logged.diagnostics.problems
+    assert on_logs.share < pair.share / 3 and on_logs.mean > 0 and not logged.diagnostics.problems
     assert (found["factors"]["upper"].iloc[:2] < 0.6).all()
 
 
