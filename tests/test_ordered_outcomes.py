@@ -125,7 +125,21 @@ def test_a_hazard_ratio_that_fades_is_named(covariates):
     early, late = (rng.exponential(np.exp(-X["a"] - each * treated)) for each in (2, 0))
     y = np.where(early < 0.15, early, 0.15 + late)
     fit = quick(X.assign(c=treated), y, family="survival", covariates=covariates)
-    assert "the hazard ratio of 'c' changes with time" in caveats(fit)[Kind.CHANGING_HAZARD_RATIO]
+    assert "the hazard ratio of 'c' changes with time" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+
+
+@pytest.mark.parametrize(
+    ("family", "mark"), [("ordinal", "changes with grade"), ("survival", "changes with time")]
+)
+def test_a_pair_with_a_feature_that_only_widens_the_spread_is_doubted(family, mark):
+    rng, n = np.random.default_rng(0), 1_000
+    table = pd.DataFrame({"a": rng.normal(size=n), "wide": rng.integers(2, size=n)})
+    hidden = 3 * table["a"] + rng.logistic(size=n) * (1 + 2 * table["wide"])
+    lopsided = [-8, -5, -2, 0]  # with even grades, the spread makes no pair
+    y = np.digitize(hidden, lopsided) if family == "ordinal" else np.exp(hidden)
+    fit = quick(table, y, family=family)
+    assert "'wide' changes with" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+    assert any("a × wide" in line and mark in line for line in str(fit).splitlines())
 
 
 @pytest.mark.parametrize("random", [None, "site"])

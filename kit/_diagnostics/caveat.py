@@ -45,7 +45,7 @@ class Kind(Enum):
     PILE = auto()
     HEAVY_TAILS = auto()
     OVERDISPERSION = auto()
-    CHANGING_HAZARD_RATIO = auto()
+    NOT_PROPORTIONAL = auto()
     # A pair may stand for something else.
     NEARBY_MARKERS = auto()
     CORRELATED_PAIR = auto()

@@ -4,15 +4,15 @@ import numpy as np
 
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.dependence import dependence_caveats, residuals
-from kit._diagnostics.hazards import hazard_caveats
 from kit._diagnostics.pairs import MAX_ELEMENTS, leading_members, pair_caveats
+from kit._diagnostics.proportionality import proportionality_caveats
 from kit._diagnostics.refit import Refit, Response
 from kit._diagnostics.response import noise_caveats, pile_caveats, tidy, with_pile_as_cause
 from kit._diagnostics.slopes import slope_caveats
 from kit._diagnostics.subjects import Subjects
 from kit._io.record import Record
 from kit._model.families.base import Family
-from kit._model.families.survival import Survival
+from kit._model.families.ordered import Ordered
 from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._posterior.pooling import GroupTerm
@@ -57,8 +57,9 @@ def model_caveats(
         caveats += dependence_caveats(problem.rows, y, drawn, left_over, selected)
     if record.setup.initial_fit is not None:
         caveats += noise_caveats(posterior, design, record.setup.initial_fit, refitted, selected)
-    if isinstance(typical := response.distribution, Survival) and design.outcome is not None:
-        caveats += hazard_caveats(problem, design.outcome, typical, latents.mean(0), subjects)
+    if isinstance(typical := response.distribution, Ordered) and design.outcome is not None:
+        latent = latents.mean(0)
+        caveats += proportionality_caveats(problem, design.outcome, typical, latent, subjects)
     return with_pile_as_cause(caveats)
 
 

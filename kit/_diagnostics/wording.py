@@ -7,6 +7,7 @@ import numpy as np
 from kit._data.names import listing, pluralise
 from kit._diagnostics.caveat import Caveat, Kind
 from kit._model.families.base import Family
+from kit._model.families.ordinal import Ordinal
 from kit._results.naming import TermNames
 
 NAMED = 25  # findings or columns in one sentence
@@ -35,7 +36,8 @@ class Wording(NamedTuple):
 def word(caveat: Caveat, namer: TermNames) -> Wording:
     facts = caveat.facts
     found = listing([namer.display(each) for each in caveat.findings], NAMED)
-    causes = listing([namer.display(each) for each in caveat.causes], NAMED)
+    # By name, as a paired covariate is there twice.
+    causes = listing(list(dict.fromkeys(map(namer.display, caveat.causes))), NAMED)
     scales = listing([namer.scale(name) for name in facts.get("scales", [])])
     match caveat.kind:
         case Kind.MISSING_CODE | Kind.MISSING_CODE_IN_Y:
@@ -241,7 +243,17 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 + " Check too that the offset is a logarithm." * facts["has_offset"],
                 "extra noise",
             )
-        case Kind.CHANGING_HAZARD_RATIO:
+        case Kind.NOT_PROPORTIONAL if facts["family"] is Ordinal:
+            return Wording(
+                f"The odds are not proportional: the odds ratio of {causes} changes with the grade "
+                f"(|z| up to {facts['z']:.1f}), as when a feature widens or narrows the spread of "
+                "the grades. Its estimate is then an average over the cut points, and its pairs "
+                "with other effects may be false.",
+                'Fit whether y is above a low grade, and then a high one, with family="binomial". '
+                "If its main effect differs between the two, its pairs may reflect only that.",
+                "changes with grade",
+            )
+        case Kind.NOT_PROPORTIONAL:
             return Wording(
                 f"The hazards are not proportional: the hazard ratio of {causes} changes with time "
                 f"(|z| up to {facts['z']:.1f}). Its estimate is then an average over follow-up, "

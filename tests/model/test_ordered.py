@@ -1,4 +1,4 @@
-"""The likelihoods of grades, times and censored values, and the test of proportional hazards."""
+"""The likelihoods of grades, times and censored values, and the test of proportionality."""
 
 from dataclasses import replace
 
@@ -8,9 +8,10 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from kit._data.design import prepare
-from kit._diagnostics.hazards import trend_scores
+from kit._diagnostics.proportionality import trend_scores
 from tests.oracles import MAX_Z, mean_z, slopes
 from tests.ordered import ORACLES, example
 
@@ -132,7 +133,31 @@ def test_the_test_of_hazards_is_the_score_test_of_a_regression_on_person_periods
     effects, rates = null.params[:2], null.params[2:]
     level = np.average(rates, weights=levels.centring_weights)
     ours = outcome.distribution(np.exp(np.diff(rates)))
-    score, weight = ours.by_period(y, X @ effects + level)
+    by_level = ours.by_level(y, X @ effects + level)
+    weight = by_level.weight
     passed = (weight.sum(0).cumsum() - weight.sum(0) / 2)[levels.period[at]] / weight.sum()
     known = [null.score_test(exog_extra=(each * passed)[:, None]).statistic for each in X[row].T]
-    assert_allclose(trend_scores(X.T, score, weight) ** 2, np.ravel(known), rtol=1e-4)
+    assert_allclose(trend_scores(X.T, by_level) ** 2, np.ravel(known), rtol=1e-4)
+
+
+def test_the_test_of_odds_is_the_score_test_of_a_multinomial_model():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    y = np.digitize(X[:, 0] + rng.logistic(size=300) * np.exp(0.2 * X[:, 1]), [-2.5, -1, 0, 0.5])
+    null = OrderedModel(y, X, distr="logit").fit(method="newton", disp=False)
+    cuts = null.model.transform_threshold_params(null.params)[1:-1]
+
+    def statistic(column):
+        def log_chances(at):
+            *effects, trend = at[len(cuts) :]
+            ends = at[: len(cuts)] - (X @ effects)[:, None] - trend * np.outer(column, cuts)
+            return np.log(np.diff(stats.logistic.cdf(ends), prepend=0, append=1)).ravel()
+
+        at = np.r_[cuts, null.params[:2], 0]
+        of_grades = slopes(log_chances, at).reshape(len(at), -1)
+        score = of_grades.reshape(len(at), len(y), -1)[:, np.arange(len(y)), y].sum(1)
+        return score @ np.linalg.solve((of_grades * np.exp(log_chances(at))) @ of_grades.T, score)
+
+    ours = prepare(X, y, family="ordinal").outcome.distribution(np.diff(cuts))
+    by_level = ours.by_level(y, X @ null.params[:2] + ours.cuts[0] - cuts[0])
+    assert_allclose(trend_scores(X.T, by_level) ** 2, list(map(statistic, X.T)), rtol=1e-3)

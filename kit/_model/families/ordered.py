@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -57,6 +58,26 @@ class Levels(ABC):
         return solve_triangular(factor, np.eye(len(factor)), lower=True) if len(factor) else factor
 
 
+class ByLevel(NamedTuple):
+    """Each row's score and information, if η could differ between the cut points or the periods."""
+
+    score: Float[np.ndarray, "n k"]
+    weight: Float[np.ndarray, "n k"]  # the information's diagonal
+    coupling: Float[np.ndarray, "n k-1"]  # and its entries for neighbouring levels
+    position: Float[np.ndarray, " k"]  # along which an effect would most likely change
+
+    @property
+    def total_information(self) -> Float[np.ndarray, "k k"]:
+        beside = np.diag(self.coupling.sum(0), 1)
+        return np.diag(self.weight.sum(0)) + beside + beside.T
+
+    def information_times(self, vector: Float[np.ndarray, " k"]) -> Float[np.ndarray, "n k"]:
+        product = self.weight * vector
+        product[:, :-1] += self.coupling * vector[1:]
+        product[:, 1:] += self.coupling * vector[:-1]
+        return product
+
+
 class Ordered(Family):
     has_sigma, has_free_variance = False, False
     default_prior = RegularizedHorseshoe()  # one feature may put all the rows in order
@@ -89,6 +110,9 @@ class Ordered(Family):
     @abstractmethod
     def parameter_posterior(self, y: Float[np.ndarray, " n"], eta: np.ndarray) -> LogPosterior:
         """Given η. It is `log_density` and `log_prior` again, with the rows summed beforehand."""
+
+    @abstractmethod
+    def by_level(self, y: Float[np.ndarray, " n"], eta: np.ndarray) -> ByLevel: ...
 
 
 def pick(table: Float[np.ndarray, "... k"], index: Array) -> np.ndarray:

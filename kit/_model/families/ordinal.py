@@ -15,7 +15,7 @@ from scipy.special import expit, logit
 from kit._model.families.base import Advice, Family, FamilyParameter, Given, Outcome, Simulation
 from kit._model.families.binomial import MAX_AUGMENTED_ROWS
 from kit._model.families.discrete import softplus
-from kit._model.families.ordered import Levels, LogPosterior, Ordered, pick
+from kit._model.families.ordered import ByLevel, Levels, LogPosterior, Ordered, pick
 from kit._model.families.polya_gamma import polya_gamma
 from kit._model.problem import GaussianData
 from kit._util.arrays import Array
@@ -131,6 +131,22 @@ class Ordinal(Ordered):
         lower, upper = self._ends(y)
         below, above = expit(lower - eta), expit(eta - upper)
         return below - above, below * (1 - below) + above * (1 - above)
+
+    def by_level(self, y: np.ndarray, eta: np.ndarray) -> ByLevel:
+        """With Fisher's information. An effect that changes in step with the cut points is what a
+        change in the spread of the grades gives (McCullagh, 1980)."""
+        away, grade = eta[:, None] - self.cuts, np.searchsorted(self.grades.values, y)[:, None]
+        log_slope, cut = -softplus(away) - softplus(-away), np.arange(len(self.cuts))
+        log_chance = self.log_density(self.grades.values, eta[:, None])
+        # How fast the log chance of the grade below each cut point falls, and that above it rises.
+        below, above = np.exp(log_slope - log_chance[:, :-1]), np.exp(log_slope - log_chance[:, 1:])
+        slope = np.exp(log_slope)
+        return ByLevel(
+            score=above * (grade == cut + 1) - below * (grade == cut),
+            weight=slope * (below + above),
+            coupling=-slope[:, :-1] * below[:, 1:],
+            position=self.cuts,
+        )
 
     def sample(self, rng: np.random.Generator, eta: Array) -> Array:
         hidden = np.asarray(rng.logistic(eta))

@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from scipy.special import exprel, logsumexp
 
 from kit._model.families.base import Advice, Family, FamilyParameter, Given, Outcome, Simulation
-from kit._model.families.ordered import Levels, LogPosterior, Ordered, pick
+from kit._model.families.ordered import ByLevel, Levels, LogPosterior, Ordered, pick
 from kit._model.families.poisson import MAX_LOG_MEAN
 from kit._util.arrays import Array
 
@@ -159,14 +159,18 @@ class Survival(Ordered):
         slope, curvature = self._of_event(fatal)
         return (curvature + survived + slope * (slope + fatal)) / 2
 
-    def by_period(self, y: np.ndarray, eta: np.ndarray) -> Float[np.ndarray, "2 n periods"]:
-        """The parts of `score_and_weight` that come from each period."""
+    def by_level(self, y: np.ndarray, eta: np.ndarray) -> ByLevel:
+        """The parts of `score_and_weight` that come from each period. A period's position is the
+        share of the events that have passed."""
         own, rows, periods = self._exposure(y), np.arange(len(y)), np.arange(len(self.rates))
         exposure = self.times.of_periods * (periods < own.period[:, None])
         exposure[rows, own.period] = own.survived
         parts = np.multiply.outer([-1.0, 1.0], exposure * self.rates * self.mean(eta)[:, None])
         parts[:, rows, own.period] += self._of_event(self._hazards(y, eta)[1])
-        return parts
+        score, weight = parts
+        totals = weight.sum(0)
+        passed = (totals.cumsum() - totals / 2) / totals.sum()
+        return ByLevel(score, weight, np.zeros_like(weight[:, 1:]), passed)
 
     def sample(self, rng: np.random.Generator, eta: Array) -> Array:
         """Infinite where the event comes after the end of follow-up."""
