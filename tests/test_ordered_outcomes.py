@@ -128,18 +128,47 @@ def test_a_hazard_ratio_that_fades_is_named(covariates):
     assert "the hazard ratio of 'c' changes with time" in caveats(fit)[Kind.NOT_PROPORTIONAL]
 
 
-@pytest.mark.parametrize(
-    ("family", "mark"), [("ordinal", "changes with grade"), ("survival", "changes with time")]
-)
-def test_a_pair_with_a_feature_that_only_widens_the_spread_is_doubted(family, mark):
-    rng, n = np.random.default_rng(0), 1_000
-    table = pd.DataFrame({"a": rng.normal(size=n), "wide": rng.integers(2, size=n)})
-    hidden = 3 * table["a"] + rng.logistic(size=n) * (1 + 2 * table["wide"])
-    lopsided = [-8, -5, -2, 0]  # with even grades, the spread makes no pair
-    y = np.digitize(hidden, lopsided) if family == "ordinal" else np.exp(hidden)
-    fit = quick(table, y, family=family)
-    assert "'wide' changes with" in caveats(fit)[Kind.NOT_PROPORTIONAL]
-    assert any("a × wide" in line and mark in line for line in str(fit).splitlines())
+def of_uneven_spread(table, is_wide, signal, family, **options):
+    """A fit of a y whose noise has three times the sd in the wide rows."""
+    hidden = np.asarray(signal + np.random.default_rng(1).logistic(0, 1 + 2 * is_wide))
+    if family == "ordinal":
+        return quick(table, np.digitize(hidden, [-3, -1, 1, 3]), family=family, **options)
+    return quick(table, np.exp(hidden.clip(max=0)), family=family, censored=hidden > 0, **options)
+
+
+def marks(fit, finding):
+    return next(line for line in str(fit).splitlines() if line.startswith(f"  {finding} "))
+
+
+@pytest.mark.parametrize("is_covariate", [False, True])
+@pytest.mark.parametrize("family", ["ordinal", "survival"])
+def test_a_pair_with_a_feature_that_only_widens_the_spread_is_doubted(family, is_covariate):
+    table = pd.DataFrame({"a": cases.centred(1_000, 1)[:, 0], "wide": np.arange(1_000) % 2})
+    options = {"covariates": "wide", "pairs": kit.Between(["wide"], ["a"])} if is_covariate else {}
+    fit = of_uneven_spread(table, table["wide"], 3 * table["a"], family, **options)
+    assert "ratio of 'wide'" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+    assert "changes with" in marks(fit, "a × wide")
+    assert family == "survival" or ("wide",) not in selected(fit)
+
+
+@pytest.mark.parametrize("contrasts", ["treatment", "sum"])
+def test_so_is_one_with_a_category_whose_other_levels_shift_the_grades(contrasts):
+    site = pd.Series(list("ABCD") * 600)
+    table = pd.DataFrame({"a": cases.centred(len(site), 1)[:, 0], "site": site})
+    signal = 3 * table["a"] + 2.5 * (site == "B") - 2.5 * (site == "D")
+    fit = of_uneven_spread(table, site == "C", signal, "ordinal", contrasts=contrasts)
+    assert "ratio of 'site'" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+    assert "changes with grade" in marks(fit, "a × site")
+
+
+@pytest.mark.parametrize("family", ["ordinal", "survival"])
+def test_a_real_pair_with_a_covariate_is_not_doubted(family):
+    rng, table = np.random.default_rng(1), X.assign(c=X["c"] > 0)
+    signal = (table["a"] + 1.5 * table["a"] * table["c"]).to_numpy()
+    y = rng.exponential(np.exp(-signal))
+    y = y if family == "survival" else np.digitize(rng.logistic(signal), [-2, -0.5, 0, 1])
+    fit = quick(table, y, family=family, covariates="c", pairs=kit.Between(["c"], ["a", "b"]))
+    assert selected(fit) == {("a",), ("a", "c")} and not caveats(fit)
 
 
 @pytest.mark.parametrize("random", [None, "site"])

@@ -17,6 +17,7 @@ from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import Posterior
+from kit._results.naming import TermNames
 from kit._search.whitening import Whitening
 
 RESIDUAL_DRAWS = 16
@@ -58,8 +59,8 @@ def model_caveats(
     if record.setup.initial_fit is not None:
         caveats += noise_caveats(posterior, design, record.setup.initial_fit, refitted, selected)
     if isinstance(typical := response.distribution, Ordered) and design.outcome is not None:
-        latent = latents.mean(0)
-        caveats += proportionality_caveats(problem, design.outcome, typical, latent, subjects)
+        namer, latent = TermNames(design.encoding, problem), latents.mean(0)
+        caveats += proportionality_caveats(namer, design.outcome, typical, latent, subjects)
     return with_pile_as_cause(caveats)
 
 

@@ -1,5 +1,7 @@
 """Whether each hazard ratio stays the same over time, and each odds ratio over the grades."""
 
+from typing import cast
+
 import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
@@ -9,14 +11,17 @@ from kit._diagnostics.pairs import leading_members
 from kit._diagnostics.subjects import Subjects
 from kit._model.families.base import Outcome
 from kit._model.families.ordered import ByLevel, Ordered
-from kit._model.problem import Problem
+from kit._model.terms import Terms
+from kit._posterior.candidates import Finding
 from kit._posterior.pooling import GroupTerm
+from kit._results.naming import TermNames
+from kit._util.arrays import chunks
 
 FALSE_ALARMS = 0.005  # the chance of any, in a fit whose hazards or odds are proportional
 
 
 def proportionality_caveats(
-    problem: Problem,
+    namer: TermNames,
     outcome: Outcome,
     distribution: Ordered,
     latent: Float[np.ndarray, " n"],
@@ -27,58 +32,68 @@ def proportionality_caveats(
     Also for the features of each pair. One that only changes the spread of y may have no main
     effect, and yet seems to weaken every other effect.
     """
-    rows, first = problem.rows, len(problem.rows.features)
-    covariates = [GroupTerm((first + at,)) for at in range(1, len(rows.unpenalised))]
-    parents = {each: _parents(each, subjects) for each in subjects.selected if each.second}
-    features = [each for own in parents.values() for each in own]
-    tested = list(dict.fromkeys(subjects.selected + features))
-    if not tested + covariates or not distribution.parameter.size:
+    problem, blocks = namer.problem, subjects.blocks
+    mains = {each: _main_columns(each, subjects, namer) for each in subjects.selected}
+    covariates = problem.unpenalised_terms.first[1:].tolist()
+    single = sorted({*covariates, *(at for own in mains.values() for at in own)})
+    composite = [each for each in subjects.selected if each.second or each in blocks]
+    if not single + composite or not distribution.parameter.size:
         return []
-    of_tested = [
-        subjects.blocks[each].fitted
-        if each in subjects.blocks
-        else rows.columns(leading_members(problem, each).take(slice(1)))[0]
-        for each in tested
+    of_composite = [
+        blocks[each].fitted
+        if each in blocks
+        else problem.rows.columns(leading_members(problem, each).take(slice(1)))[0]
+        for each in composite
     ]
-    columns = np.vstack([*of_tested, rows.unpenalised[1:]])
-    z = trend_scores(columns, distribution.by_level(outcome.values, outcome.shift + latent))
-    is_clear = np.abs(z) > -ndtri(FALSE_ALARMS / 2 / len(z))
-    clear = [each for each, flag in zip(tested + covariates, is_clear, strict=True) if flag]
-    doubted = (each for each in subjects.selected if {each, *parents.get(each, ())} & set(clear))
+    columns = np.vstack([problem.rows.columns(Terms.mains(single)), *of_composite])
+    z = np.abs(trend_scores(columns, outcome, distribution.parameter, latent))
+    tested: list[int | GroupTerm] = [*single, *composite]
+    clear = [tested[at] for at in np.argsort(-z) if z[at] > -ndtri(FALSE_ALARMS / 2 / len(z))]
+    whole = namer.encoding.variables.whole
     caveat = Caveat(
         kind=Kind.NOT_PROPORTIONAL,
-        findings=tuple(doubted),
-        causes=tuple(clear),
-        facts={"z": np.abs(z).max(), "family": outcome.family},
+        findings=tuple(each for each, own in mains.items() if {each, *own}.intersection(clear)),
+        causes=tuple(Finding(whole([each])) if isinstance(each, int) else each for each in clear),
+        facts={"z": z.max(), "family": outcome.family},
     )
     return [caveat] * bool(clear)
 
 
-def _parents(product: GroupTerm, subjects: Subjects) -> list[GroupTerm]:
-    """The main effect of each of its leading columns, as the finding that holds it if any does."""
-    lead = subjects.blocks[product].lead if product in subjects.blocks else product
-    mains = (GroupTerm(side[:1]) for side in lead.sides)
-    return [next((each for each in subjects.selected if each.holds(own)), own) for own in mains]
+def _main_columns(finding: GroupTerm, subjects: Subjects, namer: TermNames) -> list[int]:
+    """Those that it rests on. For a product, the line or every level of each leading variable."""
+    block, variables = subjects.blocks.get(finding), namer.encoding.variables
+    if not finding.second:
+        return [] if block else [int(finding.first[0])]
+    columns = variables.whole(side[0] for side in (block.lead if block else finding).sides)
+    return [namer.main_column(at) for at in columns if not variables.is_curve[at]]
 
 
-def trend_scores(columns: Float[np.ndarray, "m n"], levels: ByLevel) -> Float[np.ndarray, " m"]:
+def trend_scores(
+    columns: Float[np.ndarray, "m n"],
+    outcome: Outcome,
+    parameter: Float[np.ndarray, " k"],
+    latent: Float[np.ndarray, " n"],
+) -> Float[np.ndarray, " m"]:
     """For each column, the z of the score test that its effect changes steadily over the levels,
-    beside a shift of each level and all the columns' effects (Grambsch and Therneau, 1994)."""
-    columns = columns - columns.mean(1, keepdims=True)
-    total = levels.total_information
-    trend = levels.position - levels.position @ total.sum(0) / total.sum()
-    contrasts = np.array([np.ones_like(trend), trend])
-    weights = np.array([levels.information_times(each) for each in contrasts])
-    with_levels = columns @ weights
-    by_levels = with_levels @ np.linalg.pinv(total, hermitian=True)
-    of_effects, of_trends = contrasts @ (columns @ levels.score).T - by_levels @ levels.score.sum(0)
+    beside all the columns' effects and a shift of each level (Grambsch and Therneau, 1994)."""
+    m, columns = len(columns), columns - columns.mean(1, keepdims=True)
+    score, information = np.zeros((2, 1))
+    for chunk in chunks(len(latent), 8 * len(parameter)):
+        part = outcome.take(chunk)
+        own = cast(Ordered, part.distribution(parameter))
+        added = _summed(columns[:, chunk], own.by_level(part.values, part.shift + latent[chunk]))
+        score, information = score + added[0], information + added[1]
+    shared, whole = information[:m, m:], information.diagonal()[:m]
+    explained = shared @ np.linalg.pinv(information[m:, m:], 1e-12, hermitian=True)
+    variance = (whole - np.sum(explained * shared, 1)).clip(min=1e-6 * whole + 1e-300)
+    return (score[:m] - explained @ score[m:]) / np.sqrt(variance)
 
-    def information(one: int, other: int) -> np.ndarray:
-        whole = (columns * (weights[one] @ contrasts[other])) @ columns.T
-        return whole - by_levels[one] @ with_levels[other].T
 
-    shared = information(1, 0)
-    explained = shared @ np.linalg.pinv(information(0, 0), hermitian=True)
-    variance = np.diag(information(1, 1) - explained @ shared.T)
-    least = 1e-6 * (trend @ total @ trend) * columns.var(1) + 1e-300
-    return (of_trends - explained @ of_effects) / np.sqrt(variance.clip(min=least))
+def _summed(columns: Float[np.ndarray, "m n"], levels: ByLevel) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the information: of the columns' trends, their effects, and the shifts."""
+    contrasts = np.array([levels.position, np.ones_like(levels.position)])
+    weights = [levels.information_times(each) for each in contrasts]
+    own = np.block([[(columns * (w @ each)) @ columns.T for each in contrasts] for w in weights])
+    with_shifts = np.vstack([columns @ each for each in weights])
+    score = np.append(contrasts @ (columns @ levels.score).T, levels.score.sum(0))
+    return score, np.block([[own, with_shifts], [with_shifts.T, levels.total_information]])

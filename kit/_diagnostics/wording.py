@@ -36,7 +36,7 @@ class Wording(NamedTuple):
 def word(caveat: Caveat, namer: TermNames) -> Wording:
     facts = caveat.facts
     found = listing([namer.display(each) for each in caveat.findings], NAMED)
-    # By name, as a paired covariate is there twice.
+    # Once each, though several levels of one category may be causes.
     causes = listing(list(dict.fromkeys(map(namer.display, caveat.causes))), NAMED)
     scales = listing([namer.scale(name) for name in facts.get("scales", [])])
     match caveat.kind:
@@ -246,11 +246,12 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
         case Kind.NOT_PROPORTIONAL if facts["family"] is Ordinal:
             return Wording(
                 f"The odds are not proportional: the odds ratio of {causes} changes with the grade "
-                f"(|z| up to {facts['z']:.1f}), as when a feature widens or narrows the spread of "
-                "the grades. Its estimate is then an average over the cut points, and its pairs "
-                "with other effects may be false.",
-                'Fit whether y is above a low grade, and then a high one, with family="binomial". '
-                "If its main effect differs between the two, its pairs may reflect only that.",
+                f"(|z| up to {facts['z']:.1f}). An estimate is then an average over the cut "
+                "points. A feature that only changes the spread of the grades does this, and can "
+                "make false pairs.",
+                "Fit the rows with a low and a high value of that feature apart. If the effects "
+                "and the gaps between the cut points all shrink by one factor, its pairs reflect "
+                "only the spread.",
                 "changes with grade",
             )
         case Kind.NOT_PROPORTIONAL:

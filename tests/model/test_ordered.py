@@ -18,6 +18,11 @@ from tests.ordered import ORACLES, example
 N, SIGMA = 40, 0.7
 
 
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr("kit._util.arrays.ELEMENTS_PER_CHUNK", 2_000)
+
+
 def case(name, n=N):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, 2))
@@ -119,6 +124,7 @@ def test_the_information_on_the_baseline_is_the_curvature_when_most_times_are_ti
     assert_allclose(outcome.levels.information, curvature, rtol=0.02)
 
 
+@pytest.mark.usefixtures("small_chunks")
 def test_the_test_of_hazards_is_the_score_test_of_a_regression_on_person_periods():
     outcome, _, _, X = case("survival", 300)
     levels, y = outcome.levels, outcome.values
@@ -132,14 +138,14 @@ def test_the_test_of_hazards_is_the_score_test_of_a_regression_on_person_periods
     null = sm.GLM(1.0 * event, np.hstack([X[row], periods]), **options).fit(tol=1e-12)
     effects, rates = null.params[:2], null.params[2:]
     level = np.average(rates, weights=levels.centring_weights)
-    ours = outcome.distribution(np.exp(np.diff(rates)))
-    by_level = ours.by_level(y, X @ effects + level)
-    weight = by_level.weight
-    passed = (weight.sum(0).cumsum() - weight.sum(0) / 2)[levels.period[at]] / weight.sum()
+    ours = trend_scores(X.T, outcome, np.exp(np.diff(rates)), X @ effects + level - outcome.shift)
+    events = levels.centring_weights
+    passed = (events.cumsum() - events / 2)[levels.period[at]] / events.sum()
     known = [null.score_test(exog_extra=(each * passed)[:, None]).statistic for each in X[row].T]
-    assert_allclose(trend_scores(X.T, by_level) ** 2, np.ravel(known), rtol=1e-4)
+    assert_allclose(ours**2, np.ravel(known), rtol=1e-4)
 
 
+@pytest.mark.usefixtures("small_chunks")
 def test_the_test_of_odds_is_the_score_test_of_a_multinomial_model():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 2))
@@ -158,6 +164,8 @@ def test_the_test_of_odds_is_the_score_test_of_a_multinomial_model():
         score = of_grades.reshape(len(at), len(y), -1)[:, np.arange(len(y)), y].sum(1)
         return score @ np.linalg.solve((of_grades * np.exp(log_chances(at))) @ of_grades.T, score)
 
-    ours = prepare(X, y, family="ordinal").outcome.distribution(np.diff(cuts))
-    by_level = ours.by_level(y, X @ null.params[:2] + ours.cuts[0] - cuts[0])
-    assert_allclose(trend_scores(X.T, by_level) ** 2, list(map(statistic, X.T)), rtol=1e-3)
+    outcome, gaps = prepare(X, y, family="ordinal").outcome, np.diff(cuts)
+    latent = X @ null.params[:2] + outcome.distribution(gaps).cuts[0] - cuts[0] - outcome.shift
+    assert_allclose(
+        trend_scores(X.T, outcome, gaps, latent) ** 2, list(map(statistic, X.T)), rtol=1e-3
+    )

@@ -133,8 +133,8 @@ class Ordinal(Ordered):
         return below - above, below * (1 - below) + above * (1 - above)
 
     def by_level(self, y: np.ndarray, eta: np.ndarray) -> ByLevel:
-        """With Fisher's information. An effect that changes in step with the cut points is what a
-        change in the spread of the grades gives (McCullagh, 1980)."""
+        """With Fisher's information. A feature that changes the spread of the grades has an effect
+        that changes in step with the cut points (McCullagh, 1980)."""
         away, grade = eta[:, None] - self.cuts, np.searchsorted(self.grades.values, y)[:, None]
         log_slope, cut = -softplus(away) - softplus(-away), np.arange(len(self.cuts))
         log_chance = self.log_density(self.grades.values, eta[:, None])

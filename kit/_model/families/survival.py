@@ -53,6 +53,12 @@ class EventTimes(Levels):
         return np.bincount(self.period, self.counts / exprel(self.hazards))
 
     @property
+    def passed(self) -> Float[np.ndarray, " periods"]:
+        """The share of the events before the middle of each, less a half."""
+        events = self.centring_weights
+        return (events.cumsum() - events / 2) / events.sum() - 0.5
+
+    @property
     def null_parameter(self) -> np.ndarray:
         return np.ones(self.period[-1])
 
@@ -123,10 +129,9 @@ class Survival(Ordered):
     def own_draws(self) -> dict[str, Array]:
         """The trend of the log rates from the first event to the last. Of all that the parameter
         says, it depends most on the effects, and so mixes most slowly."""
-        events = self.times.centring_weights
+        events, passed = self.times.centring_weights, self.times.passed
         if len(events) == 1:
             return {}
-        passed = (events.cumsum() - events / 2) / events.sum() - 0.5
         return {"baseline_trend": np.log(self.rates) @ (events * passed) / (events @ passed**2)}
 
     def mean(self, eta: Array) -> Array:
@@ -160,17 +165,14 @@ class Survival(Ordered):
         return (curvature + survived + slope * (slope + fatal)) / 2
 
     def by_level(self, y: np.ndarray, eta: np.ndarray) -> ByLevel:
-        """The parts of `score_and_weight` that come from each period. A period's position is the
-        share of the events that have passed."""
+        """The parts of `score_and_weight` that come from each period."""
         own, rows, periods = self._exposure(y), np.arange(len(y)), np.arange(len(self.rates))
         exposure = self.times.of_periods * (periods < own.period[:, None])
         exposure[rows, own.period] = own.survived
         parts = np.multiply.outer([-1.0, 1.0], exposure * self.rates * self.mean(eta)[:, None])
         parts[:, rows, own.period] += self._of_event(self._hazards(y, eta)[1])
         score, weight = parts
-        totals = weight.sum(0)
-        passed = (totals.cumsum() - totals / 2) / totals.sum()
-        return ByLevel(score, weight, np.zeros_like(weight[:, 1:]), passed)
+        return ByLevel(score, weight, np.zeros_like(weight[:, 1:]), self.times.passed)
 
     def sample(self, rng: np.random.Generator, eta: Array) -> Array:
         """Infinite where the event comes after the end of follow-up."""
