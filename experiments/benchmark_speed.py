@@ -192,7 +192,7 @@ CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "d1000_lone_pair": partial(whole_fit, 200, 1_000, signal={"pairs": ((10, 20),)}),
     "d20000_lone_pair": partial(whole_fit, 200, 20_000, signal={"pairs": ((0, 1), (10, 20))}),
     "d100000": partial(whole_fit, 200, 100_000),
-    "d1000000": partial(whole_fit, 200, 1_000_000, time_limit=7_200),
+    "d1000000": partial(whole_fit, 200, 1_000_000),
     "sixty_effects": partial(whole_fit, 300, 200, signal={"mains": 60, "pairs": ()}),
     "n500": partial(whole_fit, 500, 10_000),
     "n1000": partial(whole_fit, 1_000, 10_000, judge_active=True),
