@@ -60,7 +60,9 @@ def model_caveats(
         caveats += noise_caveats(posterior, design, record.setup.initial_fit, refitted, selected)
     if isinstance(typical := response.distribution, Ordered) and design.outcome is not None:
         namer, latent = TermNames(design.encoding, problem), latents.mean(0)
-        caveats += proportionality_caveats(namer, design.outcome, typical, latent, subjects)
+        caveats += proportionality_caveats(
+            namer, design.outcome, typical.parameter, latent, subjects
+        )
     return with_pile_as_cause(caveats)
 
 

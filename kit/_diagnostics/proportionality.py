@@ -23,7 +23,7 @@ FALSE_ALARMS = 0.005  # the chance of any, in a fit whose hazards or odds are pr
 def proportionality_caveats(
     namer: TermNames,
     outcome: Outcome,
-    distribution: Ordered,
+    parameter: Float[np.ndarray, " k"],
     latent: Float[np.ndarray, " n"],
     subjects: Subjects,
 ) -> list[Caveat]:
@@ -37,7 +37,7 @@ def proportionality_caveats(
     covariates = problem.unpenalised_terms.first[1:].tolist()
     single = sorted({*covariates, *(at for own in mains.values() for at in own)})
     composite = [each for each in subjects.selected if each.second or each in blocks]
-    if not single + composite or not distribution.parameter.size:
+    if not single + composite or not parameter.size:
         return []
     of_composite = [
         blocks[each].fitted
@@ -46,14 +46,15 @@ def proportionality_caveats(
         for each in composite
     ]
     columns = np.vstack([problem.rows.columns(Terms.mains(single)), *of_composite])
-    z = np.abs(trend_scores(columns, outcome, distribution.parameter, latent))
+    z = np.abs(trend_scores(columns, outcome, parameter, latent))
     tested: list[int | GroupTerm] = [*single, *composite]
     clear = [tested[at] for at in np.argsort(-z) if z[at] > -ndtri(FALSE_ALARMS / 2 / len(z))]
     whole = namer.encoding.variables.whole
+    causes = (Finding(whole([each])) if isinstance(each, int) else each for each in clear)
     caveat = Caveat(
         kind=Kind.NOT_PROPORTIONAL,
         findings=tuple(each for each, own in mains.items() if {each, *own}.intersection(clear)),
-        causes=tuple(Finding(whole([each])) if isinstance(each, int) else each for each in clear),
+        causes=tuple(dict.fromkeys(causes)),  # several levels of one category may fail
         facts={"z": z.max(), "family": outcome.family},
     )
     return [caveat] * bool(clear)

@@ -36,8 +36,7 @@ class Wording(NamedTuple):
 def word(caveat: Caveat, namer: TermNames) -> Wording:
     facts = caveat.facts
     found = listing([namer.display(each) for each in caveat.findings], NAMED)
-    # Once each, though several levels of one category may be causes.
-    causes = listing(list(dict.fromkeys(map(namer.display, caveat.causes))), NAMED)
+    causes = listing([namer.display(each) for each in caveat.causes], NAMED)
     scales = listing([namer.scale(name) for name in facts.get("scales", [])])
     match caveat.kind:
         case Kind.MISSING_CODE | Kind.MISSING_CODE_IN_Y:

@@ -17,6 +17,11 @@ from kit._model.covariance.slab import slab_variances
 from kit._model.terms import Terms
 
 
+def _gain(information: np.ndarray, score: np.ndarray) -> Float[np.ndarray, " p"]:
+    """A column's log Bayes factor, plus the log of its prior sd."""
+    return (score * score / information - np.log(information)) / 2
+
+
 class Swept:
     """The regression of every column of a pool, and of the response, on those that are inside.
 
@@ -63,13 +68,13 @@ class Swept:
         return self.information + scaled * row[:p], self.score + scaled * row[p]
 
     def gains(self) -> Float[np.ndarray, " p"]:
-        """Each column's log Bayes factor given the others, plus the log of its prior sd."""
+        """The `_gain` of each column given the others, whether it is in or out."""
         information = np.maximum(self.information, self.precision)  # as it is, but for rounding
         score, p = self.score.copy(), self.size
         inside, rows = (np.fromiter(each, int) for each in (self.row_of, self.row_of.values()))
         information[inside] = 1 / self.matrix[rows, p + 1 + rows]
         score[inside] = self.matrix[rows, p] * information[inside]
-        return (score * score / information - np.log(information)) / 2
+        return _gain(information, score)
 
     def drop(self, column: int, information: np.ndarray, score: np.ndarray) -> None:
         """With what `without` gave."""
@@ -201,8 +206,7 @@ class Slots:
 
     def _log_odds(self, information: np.ndarray, score: np.ndarray) -> Float[np.ndarray, " p"]:
         information = np.maximum(information, self.swept.precision)  # as it is, but for rounding
-        likelihood = (score * score / information - np.log(information)) / 2
-        return likelihood + self.if_out + self.odds.log_odds()[: len(score)]
+        return _gain(information, score) + self.if_out + self.odds.log_odds()[: len(score)]
 
     def _leave(self, unit: int) -> None:
         self.inside.remove(unit)
