@@ -113,7 +113,8 @@ class Interactions(Component):
     def empty(self) -> PowerSums:
         """When every local scale is zero."""
         structure, (n, m) = self.structure, (self.left.shape[1], self.right.shape[1])
-        zeros, zero = np.zeros(n if self.is_diagonal else (n, m)), np.zeros(())
+        xp = namespace(structure.role)
+        zeros, zero = xp.zeros(n if self.is_diagonal else (n, m)), xp.zeros(())
         return PowerSums(
             p1=(zeros,) * len(structure.has_main),
             p2=zeros if self._pairs_with_itself.any() else zero,
