@@ -10,15 +10,17 @@ from kit._data.names import check_option
 from kit._errors import InputError
 from kit._model.families import family_named
 from kit._model.families.base import Family
-from kit._model.priors import Prior, SpikeAndSlab
+from kit._model.priors import Prior, Ridge, SpikeAndSlab
 from kit._model.random_effects import RandomTerm, Relatives, split_absorbed
 from kit._run import draw_cap
-from kit._search.active_set import ACTIVE_TERMS
-from kit._util.memory import allowance
+from kit._search.active_set import MOST_ACTIVE
+from kit._util.memory import allowance, device_allowance
 
-# Past these a fit takes days. Factorising is cubic in the kernel's rows and in explicit terms.
-MAX_KERNEL_ROWS = 5_000
-MAX_TERMS = 2_500
+MAX_TERMS = 2_500  # past it a fit takes days, since factorising is cubic in explicit terms
+MATRICES_A_CHAIN = 12  # the kernel's sums at both ends of a move, and a gradient's temporaries
+SMALL_KERNEL = 2**30  # bytes that any device has, so that JAX need not be asked
+MEMBER_COLUMNS = 300  # about the room, in float64 columns, that a run of compiled moves takes
+MAX_ACTIVE_RIDGE_FEATURES = 100_000
 SPIKE_AND_SLAB_WARMUP = 90
 
 
@@ -34,8 +36,7 @@ class Solver(Enum):
 @dataclass(frozen=True, kw_only=True)
 class Method:
     solver: Solver | None = None  # None for the cheaper of the kernel and weight space
-    warmup: int = 150
-    max_rows: float = math.inf
+    warmup: int = 60
     max_features: float = math.inf
     max_terms: float = math.inf
     plain_nuts: bool = False  # over all scales, with no other move
@@ -51,22 +52,20 @@ class Method:
         return self.is_exact and self.solver is not Solver.EXPLICIT
 
     def solver_for(self, rows: int, terms: int) -> Solver:
-        has_few_terms = terms <= min(rows, MAX_TERMS)
-        return self.solver or (Solver.WEIGHT_SPACE if has_few_terms else Solver.KERNEL)
+        return self.solver or (Solver.WEIGHT_SPACE if has_few_terms(rows, terms) else Solver.KERNEL)
+
+
+def has_few_terms(rows: int, terms: int) -> bool:
+    """Whether weight space is the cheaper."""
+    return terms <= min(rows, MAX_TERMS)
 
 
 METHODS = {
     "auto": Method(),
-    "kernel": Method(solver=Solver.KERNEL, max_rows=MAX_KERNEL_ROWS),
-    "nuts": Method(
-        solver=Solver.KERNEL,
-        warmup=400,
-        max_rows=MAX_KERNEL_ROWS,
-        max_features=5_000,
-        plain_nuts=True,
-    ),
+    "kernel": Method(solver=Solver.KERNEL),
+    "nuts": Method(solver=Solver.KERNEL, warmup=400, max_features=5_000, plain_nuts=True),
     "explicit": Method(solver=Solver.EXPLICIT, warmup=1_000, max_terms=MAX_TERMS),
-    "active": Method(solver=Solver.ACTIVE, max_features=100_000),
+    "active": Method(solver=Solver.ACTIVE),
     "map": Method(finds_mode=True),
 }
 
@@ -143,44 +142,25 @@ class Settings:
         method = self.chosen_method
         dense = random if method.solver is Solver.EXPLICIT else split_absorbed(random)[0]
         terms += sum(each.size for each in dense)
-        if qr and method.solver is Solver.ACTIVE:
-            raise InputError(
-                'with qr=True every effect depends on many columns of Q, and method="active" '
-                'takes most of them to be unrelated. Use method="auto".'
-            )
-        if has_blocks_or_random and method.solver is Solver.ACTIVE:
-            raise InputError(
-                'method="active" takes most terms to be unrelated, which those of curves=, '
-                'contrasts="sum" and random= are not. Use method="auto".'
-            )
+        if method.solver is Solver.ACTIVE and isinstance(self.prior, Ridge):
+            _admit_active_ridge(features, qr or has_blocks_or_random)
         if qr and terms > MAX_TERMS:
             raise InputError(
                 f"qr=True takes at most {MAX_TERMS:,} terms, and this model has {terms:,}. Use "
                 "fewer features, or leave qr out."
             )
-        exact = terms <= MAX_TERMS or rows <= MAX_KERNEL_ROWS
-        instead = 'method="auto"' if exact else 'method="active", which is approximate'
-        if has_blocks_or_random and not exact:
-            instead = "fewer rows, features, curves or levels"
         for what, count, limit in (
-            ("rows", rows, method.max_rows),
             ("features", features, method.max_features),
             ("terms", terms, method.max_terms),
         ):
             if count > limit:
-                instead = (
-                    "fewer features" if method.solver is Solver.ACTIVE and not exact else instead
-                )
                 raise InputError(
                     f'method="{self.method}" takes at most {limit:,} {what}, and this model has '
-                    f"{count:,}. Use {instead}."
+                    f'{count:,}. Use method="auto".'
                 )
-        if method.solver is None and not exact:
-            raise InputError(
-                f'method="{self.method}" takes at most {MAX_KERNEL_ROWS:,} rows or at most '
-                f"{MAX_TERMS:,} terms, and this model has {rows:,} rows and {terms:,} terms. "
-                f"Use {instead}."
-            )
+        if method.solver_for(rows, terms) is Solver.KERNEL:
+            instead = 'kit.SpikeAndSlab(), which is exact, or method="active", which is approximate'
+            self._admit_kernel(rows, 'method="auto"' if has_few_terms(rows, terms) else instead)
         needed = 3 * held + self._working_bytes(
             rows, features, terms, family_named(family, is_censored), bool(random)
         )
@@ -195,28 +175,52 @@ class Settings:
                 "in. Leave qr out."
             )
         is_dense = self.solver_for(rows, features, random) is Solver.KERNEL
-        if is_dense and rows > MAX_KERNEL_ROWS:
-            raise InputError(
-                f'with a background, a kinship or method="kernel", kit.SpikeAndSlab takes at most '
-                f"{MAX_KERNEL_ROWS:,} rows, and this model has {rows:,}. Use fewer rows, or do "
-                "without that."
-            )
-        of_chain = 8 * rows**2 * is_dense + 1_000 * rows + 40 * features
+        if is_dense:
+            self._admit_kernel(rows, 'fewer rows, or no background, kinship or method="kernel"')
+        of_chain = 1_000 * rows + 40 * features
         _check_memory(2 * held + 8 * self.chains * of_chain, rows, features)
+
+    def _admit_kernel(self, rows: int, instead: str) -> None:
+        """Its N × N arrays must fit on JAX's device."""
+        chains = 1 if self.chosen_method.finds_mode else self.chains
+        per_entry = 8 * MATRICES_A_CHAIN * chains
+        if (needed := per_entry * rows**2) <= SMALL_KERNEL:
+            return
+        if needed > (available := device_allowance()).size:
+            raise InputError(
+                f"the kernel of {rows:,} rows needs about {needed / 1e9:,.1f} GB, and "
+                f"{available.describe()}, which holds at most "
+                f"{math.isqrt(available.size // per_entry):,} rows. Use {instead}."
+            )
 
     def _working_bytes(
         self, rows: int, features: int, terms: int, family: type[Family], has_random: bool
     ) -> int:
-        """Besides the features."""
+        """Besides the features and the kernel."""
         solver = self.chosen_method.solver_for(rows, terms)
-        side = {Solver.KERNEL: rows, Solver.ACTIVE: ACTIVE_TERMS}.get(solver, min(rows, terms))
+        side = {Solver.KERNEL: 0, Solver.ACTIVE: MOST_ACTIVE}.get(solver, min(rows, terms))
         data = 3 * rows * (terms - features) * (solver is Solver.EXPLICIT)
-        data += rows * side * has_random  # a matrix of the kernel's, or every term's column
+        data += rows * side * has_random  # every term's column
+        data += self.chains * rows * MEMBER_COLUMNS * (solver is Solver.ACTIVE)
         if not family.is_conjugate and self.chosen_method.has_latent_values:
             draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)
             keeps_columns = solver is Solver.WEIGHT_SPACE
             data += 2 * rows * (terms if keeps_columns else 2 * draws)  # else working data
         return 8 * (data + self.chains * (16 * side**2 + 100 * features))
+
+
+def _admit_active_ridge(features: int, has_related_terms: bool) -> None:
+    """No scale marks out its large terms, so forward selection chooses them."""
+    if has_related_terms:
+        raise InputError(
+            'under kit.Ridge, method="active" takes most terms to be unrelated, which those of '
+            'curves=, contrasts="sum", random= and qr=True are not. Use method="auto".'
+        )
+    if features > MAX_ACTIVE_RIDGE_FEATURES:
+        raise InputError(
+            f'under kit.Ridge, method="active" takes at most {MAX_ACTIVE_RIDGE_FEATURES:,} '
+            f"features, and this model has {features:,}. Use fewer features."
+        )
 
 
 def _check_memory(needed: int, rows: int, features: int, advice: str = "") -> None:

@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kit._mcmc.inclusion.chain import InclusionSampler
-from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
 from kit._mcmc.sampler import Sampler
 from kit._mcmc.trace import Trace
-from kit._methods import Settings, Solver
+from kit._methods import Settings, Solver, has_few_terms
 from kit._model.families.base import Outcome
 from kit._model.inclusion import InclusionPrior
 from kit._model.priors import SpikeAndSlab
 from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
 from kit._model.variables import Variables
-from kit._search.active_set import Split, active_likelihood, split_terms
+from kit._search.active_set import Split, active_likelihood, split_by_draws, split_terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.initial_fit import InitialFit, fit_initial
 from kit._search.pair_scan import QUIET, Search
@@ -29,7 +27,7 @@ from kit._solvers.function_space import FunctionSpace
 from kit._solvers.included import IncludedConditioner, IntegratedConditioner, KinshipConditioner
 from kit._solvers.remainder import remainder_of
 from kit._solvers.sampled import SampledConditioner
-from kit._solvers.weight_space import WeightSpace
+from kit._solvers.weight_space import WeightSpace, reduce_rows
 from kit._util.threads import one_blas_thread
 
 
@@ -49,7 +47,7 @@ class Setup(NamedTuple):
     route: Route
     warmup: int
     selection: Selection | None  # the explicit reference makes none
-    split: Split | None  # for the active set
+    split: Split | None  # for method="active", unless its draws decide
     initial_fit: InitialFit | None  # unless y is Gaussian
     inclusion: InclusionPrior | None = None  # under spike and slab
 
@@ -84,7 +82,11 @@ class Setup(NamedTuple):
         else:
             scorer = Scorer.build(_with_working_data(problem, initial_fit))
             found = found or forward_selection(scorer, search=search)
-            split = split_terms(scorer, found) if solver is Solver.ACTIVE else None
+            split = (
+                split_terms(scorer, found)
+                if solver is Solver.ACTIVE and not prior.has_locals
+                else None
+            )
         return cls(
             prior=prior,
             solver=solver,
@@ -104,7 +106,7 @@ class Model:
     setup: Setup
     scorer: Scorer  # of the problem, which for a family has the initial fit's working data
     outcome: Outcome | None
-    likelihood: Likelihood | None  # the explicit reference has its own, and so has spike and slab
+    likelihood: Likelihood | None  # unless the sampler has its own
     basis: Basis | None  # for a family in weight space
 
     @classmethod
@@ -116,7 +118,9 @@ class Model:
         if setup.selection is None or setup.inclusion is not None:
             likelihood = None
         elif setup.split is not None:
-            likelihood = active_likelihood(problem, setup.selection, setup.split)
+            likelihood = active_likelihood(problem, setup.selection.terms, setup.split)
+        elif setup.solver is Solver.ACTIVE:
+            likelihood = None
         elif setup.solver is Solver.KERNEL:
             likelihood = FunctionSpace.build(problem)
         elif setup.route is Route.DIRECT:
@@ -137,6 +141,14 @@ class Model:
     @property
     def prior(self) -> ScalePrior:
         return self.setup.prior
+
+    def for_draws(self, traces: list[Trace]) -> "Model":
+        """Under `method="active"`, they decide which terms are read together."""
+        if self.setup.solver is not Solver.ACTIVE or self.setup.split is not None:
+            return self
+        strong, split = split_by_draws(self.scorer, traces)
+        likelihood = active_likelihood(self.problem, strong, split)
+        return replace(self, setup=self.setup._replace(split=split), likelihood=likelihood)
 
     def with_gaussian_data(self, observed: GaussianData) -> "Model":
         """The same scales and terms, with the coefficients integrated out given these data."""
@@ -170,35 +182,32 @@ class Model:
 
 
 def build_sampler(settings: Settings, model: Model) -> Sampler:
-    """This is where JAX is first imported, unless the prior is spike and slab."""
+    """This is where JAX and numba are first imported."""
     setup = model.setup
     if setup.inclusion is not None:
         return _inclusion_sampler(model, setup.inclusion)
+    if setup.solver is Solver.ACTIVE and model.prior.has_locals:
+        return _active_sampler(model)
     if model.likelihood is None or setup.selection is None:
         from kit._reference.chain import ExplicitSampler
 
         return ExplicitSampler(model.problem, model.prior, setup.warmup, model.outcome)
     from kit._mcmc.chain import MarginalSampler
-    from kit._mcmc.config import HEAD_SLOTS
     from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
-    from kit._mcmc.schedule import SweepConfig
-    from kit._mcmc.surrogate import Surrogates
+    from kit._mcmc.surrogate import Surrogate
 
-    local_moves = model.prior.has_locals and not settings.chosen_method.plain_nuts
-    has_tail = model.problem.structure.scales.is_first.sum() > HEAD_SLOTS[0]
-    informed_flips = bool(local_moves and has_tail and setup.solver is Solver.KERNEL)
-    surrogates = Surrogates()
-    if local_moves:
-        surrogates = Surrogates.worth_trying(model.likelihood, model.scorer, setup.selection.terms)
+    surrogate, likelihood = None, model.likelihood
+    if model.prior.has_locals and not settings.chosen_method.plain_nuts:
+        statistics = likelihood.statistics if isinstance(likelihood, WeightSpace) else None
+        surrogate = Surrogate.build(model.prior, model.scorer, setup.selection.noise, statistics)
     parts: dict[str, Any] = {
         "likelihood": model.likelihood,
         "prior": model.prior,
         "shared": model.problem.structure.scales.padded(model.likelihood.width),
         "scorer": model.scorer,
         "selection": setup.selection,
-        "plan": SweepConfig(local_moves=local_moves, informed_flips=informed_flips),
         "warmup": setup.warmup,
-        "surrogates": surrogates,
+        "surrogate": surrogate,
     }
     if setup.route is Route.DIRECT:
         return MarginalSampler(**parts)
@@ -207,7 +216,29 @@ def build_sampler(settings: Settings, model: Model) -> Sampler:
     return kind(**parts, outcome=model.outcome, basis=model.basis)
 
 
+def _active_sampler(model: Model) -> Sampler:
+    from kit._mcmc.active import ActiveSampler
+    from kit._mcmc.surrogate import Surrogate
+
+    problem, selection, statistics = model.problem, model.setup.selection, None
+    assert selection is not None
+    if has_few_terms(problem.rows.size, problem.term_count) and not problem.rows.random:
+        statistics = reduce_rows(problem, problem.all_terms())
+    return ActiveSampler(
+        surrogate=Surrogate.build(model.prior, model.scorer, selection.noise, statistics),
+        scorer=model.scorer,
+        selection=selection,
+        warmup=model.setup.warmup,
+    )
+
+
 def _inclusion_sampler(model: Model, inclusion: InclusionPrior) -> Sampler:
+    from kit._mcmc.inclusion.chain import InclusionSampler
+    from kit._mcmc.inclusion.family_chain import (
+        AugmentedInclusionSampler,
+        CorrectedInclusionSampler,
+    )
+
     setup = model.setup
     parts: dict[str, Any] = {
         "prior": model.prior,

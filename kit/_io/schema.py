@@ -1,4 +1,4 @@
-"""Format 6: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
+"""Format 7: a `Record` as a tree whose keys are spelt out here. See docs/file-format.md.
 
 No class or field name of the code is part of the format, so they may change freely. To change a
 key or its meaning, raise `FORMAT_VERSION` and add a step to `upgrade`.
@@ -53,7 +53,7 @@ from kit._search.forward_selection import Selection
 from kit._search.initial_fit import InitialFit
 from kit._setup import Route, Setup
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 # Parts of the model that no argument sets. A file holds them, so a release that changes one must
 # first make it a setting, or it could not open any earlier file.
 CONSTANTS = {

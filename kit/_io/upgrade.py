@@ -21,6 +21,7 @@ _PRIORS = {
 
 
 def upgraded(version: int, tree: Tree) -> Tree:
+    """A tree of format 6 is one of format 7 too."""
     if version <= 2:
         tree = _from_format_2(tree)
     if version <= 3:

@@ -3,35 +3,38 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from kit._mcmc import config, schedule
-from kit._mcmc.adaptation import Evidence, History
+from kit._mcmc import config, exact
+from kit._mcmc.adaptation import Evidence
+from kit._mcmc.delayed_acceptance import DelayedAcceptance, Known, Proposed, Redraw
+from kit._mcmc.head_nuts import GradientSums, HeadInfo, HeadNuts
 from kit._mcmc.initialise import initial_scales
-from kit._mcmc.moves.head_nuts import GradientSums
 from kit._mcmc.point import Point
 from kit._mcmc.position import Position
-from kit._mcmc.schedule import Moves, SweepConfig, SweepInfo
-from kit._mcmc.surrogate import Surrogates
-from kit._mcmc.target import Sweep, Target, on_host
+from kit._mcmc.surrogate import Surrogate
+from kit._mcmc.surrogate_run import Run
+from kit._mcmc.surrogate_tuning import SurrogateTuning
+from kit._mcmc.target import Target, on_host
 from kit._mcmc.trace import Recorder, Trace
 from kit._mcmc.warmup import Warmup
 from kit._model.parameters import Globals
-from kit._model.problem import Problem
+from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
 from kit._model.structure import Blocks
 from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer
-from kit._solvers.base import Density, Draw, Factor, Likelihood
+from kit._solvers.base import Draw, Likelihood
 from kit._solvers.latent import LatentState
-from kit._util.arrays import padded
+from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings
 from kit._util.pytree import pytree
 
-_DELAYED_ACCEPTANCE = 4  # keeps these random numbers apart from a sweep's others
+_COMPILED_MOVES = 4  # keeps these random numbers apart from a sweep's others
 
 
 @pytree
@@ -41,12 +44,11 @@ class ChainState:
     key: np.ndarray
     sweeps: int
     point: Point
-    moves: Moves
-    history: History
+    head: HeadNuts
+    tuning: SurrogateTuning | None  # unless NUTS moves every scale
+    inclusion_rate: Float[np.ndarray, " d"]
     gradients: GradientSums
-    surrogate: int = 0  # which one is in use; past the last, none is
-    surrogate_acceptance: float = 1.0  # lately
-    log_likelihood: float = np.nan  # of the point, while a surrogate is in use
+    known: Known = field(default_factory=Known)
     working: LatentState | None = None  # for a family that is sampled exactly
 
     @property
@@ -62,6 +64,20 @@ class ChainState:
         return np.random.default_rng([*self.key, self.sweeps, purpose])
 
 
+class SweepInfo(NamedTuple):
+    """Of the moves that a sweep made."""
+
+    head: HeadInfo | None = None
+    proposed: Proposed | None = None
+
+
+class _Sent(dict):
+    """JAX's copies of a sampler's arrays, by their identity. Another process makes its own."""
+
+    def __reduce__(self) -> tuple:
+        return _Sent, ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class MarginalSampler:
     """A `Sampler` of the scales, with the coefficients integrated out by `likelihood`."""
@@ -71,17 +87,27 @@ class MarginalSampler:
     shared: Blocks  # as in `Target`
     scorer: Scorer
     selection: Selection
-    plan: SweepConfig
     warmup: int
-    surrogates: Surrogates
-    # JAX's copies of the arrays that every sweep uses, by identity, during one `advance`.
-    sent: dict[int, Any] = field(default_factory=dict)
+    surrogate: Surrogate | None  # without one, NUTS moves every scale
+    sent: _Sent = field(default_factory=_Sent)
 
-    gains_from_threads, draw_factor = True, 1
+    draw_factor = 1
 
     @property
     def problem(self) -> Problem:
         return self.scorer.problem
+
+    @property
+    def host(self) -> Target:
+        return Target(likelihood=self.likelihood, prior=self.prior, shared=self.shared)
+
+    @property
+    def device(self) -> Target:
+        """The first call sends the arrays. Those of later working data stay with NumPy."""
+        if not self.sent:
+            leaves = jax.tree.leaves(self.host)
+            self.sent.update({id(each): (each, jax.device_put(each)) for each in leaves})
+        return jax.tree.map(lambda each: self.sent.get(id(each), (each,))[-1], self.host)
 
     def start(self, rng: np.random.Generator) -> ChainState:
         share = rng.uniform(0.5, 1)
@@ -96,27 +122,26 @@ class MarginalSampler:
     def _untuned(self, rng: np.random.Generator, scales: Globals, local: np.ndarray) -> ChainState:
         evidence = self._evidence(scales, local, self.selection.residual, None, 0)
         gradients = GradientSums.blank(self.prior, len(local))
-        moves = Moves.tuned(self.plan, evidence, gradients, None)
+        head = HeadNuts.tuned(evidence, gradients, None, is_alone=self.surrogate is None)
+        with own_settings():
+            point = Point.fresh(self.device.likelihood, self.shared, scales, local, head.size)
         return ChainState(
             key=rng.integers(2**32, size=2, dtype=np.uint32),
             sweeps=0,
-            point=Point.fresh(self.likelihood, self.shared, scales, local, moves.head.size),
-            moves=moves,
-            history=evidence.history,
+            point=point,
+            head=head,
+            tuning=self.surrogate and SurrogateTuning.tuned(evidence, None),
+            inclusion_rate=evidence.inclusion_rate,
             gradients=gradients,
         )
 
     def compilations(self, state: ChainState) -> list[Callable[[], object]]:
-        def first_use(move: schedule.Move) -> None:
-            with own_settings():
-                self._run((move,), state)
+        def first_use(move: Callable[[ChainState], object]) -> None:
+            with own_settings():  # a step of NaN diverges at once
+                move(replace(state, head=replace(state.head, step_size=np.nan)))
 
-        head, local = state.moves.head, state.moves.local
-        if local is None:  # there is only one program
-            return []
-        # The same programs, with next to no work: a step of NaN diverges at once.
-        idle = replace(head, step_size=np.nan), replace(local, refreshes=0)
-        return [partial(first_use, move) for move in idle]
+        moves = [partial(self._compiled_moves, rounds=1.0), self._nuts] if self.surrogate else []
+        return [partial(first_use, move) for move in moves]
 
     def advance(
         self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
@@ -124,22 +149,18 @@ class MarginalSampler:
         recorder = Recorder()
         state = replace(state, gradients=jax.tree.map(np.copy, state.gradients))
         with own_settings():
-            constants = jax.tree.leaves((self.likelihood, self.surrogates, self.prior, self.shared))
-            sampler = replace(self, sent={id(each): jax.device_put(each) for each in constants})
             for count in range(state.sweeps, state.sweeps + sweeps):
-                state, info = sampler.step(state)
+                state, info = self.step(state)
                 if count < self.warmup:
                     state = self._adapt(state, info)
-                    if state.sweeps % config.WINDOW == 0:
-                        state = self._tune(state)
                 else:
-                    recorder.add(self.draw(state), info.diverging, info.steps)
-                    if info.diverging:
-                        moves = replace(state.moves, head=state.moves.head.backed_off())
-                        state = replace(state, moves=moves)
+                    transition = info.head and info.head.transition
+                    diverging = bool(transition and transition.diverging)
+                    recorder.add(self.draw(state), diverging, transition.steps if transition else 0)
+                    state = replace(state, head=state.head.backed_off()) if diverging else state
                 if pause():
                     break
-        return jax.device_get(state), recorder.trace()
+        return state, recorder.trace()
 
     def draw(self, state: ChainState) -> Draw:
         return Draw(scales=state.point.scales, local=state.point.local)
@@ -147,104 +168,118 @@ class MarginalSampler:
     def step(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
         """One sweep, with no adaptation."""
         state, info = self._move(state)
-        point, sweeps, size = state.point, state.sweeps + 1, state.moves.head.size
-        if sweeps % config.REBUILD_INTERVAL == 0 and self.plan.local_moves:
-            point = Point.fresh(self.likelihood, self.shared, point.scales, point.local, size)
+        point, sweeps, size = state.point, state.sweeps + 1, state.head.size
+        if sweeps % config.REBUILD_INTERVAL == 0 and self.surrogate:
+            point = Point.fresh(
+                self.device.likelihood, self.shared, point.scales, point.local, size
+            )
         return replace(state, point=point, sweeps=sweeps), info
 
     def _move(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
         return self.move_scales(state)
 
     def move_scales(
-        self, state: ChainState, coin: np.random.Generator | None = None
+        self, state: ChainState, is_backwards: bool = False, redraw: Redraw | None = None
     ) -> tuple[ChainState, SweepInfo]:
-        """With a `coin`, the sweep is reversible."""
-        if self._has_surrogate(state):
-            return self._delayed_acceptance(state)
-        moves = state.moves.sweep(draws=state.sweeps - self.warmup)
-        point, info = self._run(schedule.reversible(moves, coin) if coin else moves, state)
-        return replace(state, point=point), info
+        """Each move is reversible, so each order is the other's reverse. With a `redraw`,
+        the state's working data move too, and NUTS must come first."""
+        head = proposed = None
+        if not is_backwards:
+            state, head = self._nuts(state, self._nuts_is_due(state))
+        if self.surrogate is not None:
+            state, proposed = self._compiled_moves(state, redraw)
+        if is_backwards:
+            state, head = self._nuts(state, self._nuts_is_due(state))
+        return state, SweepInfo(head, proposed)
 
-    def _delayed_acceptance(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
-        """Many moves under the surrogate, and one exact likelihood to accept or reject them all
-        (Christen and Fox, 2005).
+    @property
+    def _side(self) -> int:
+        """Of the matrix that the exact likelihood factorises."""
+        if isinstance(self.likelihood, WeightSpace):
+            return len(self.likelihood.statistics.gram)
+        return self.problem.rows.size
 
-        The moves are reversible, so the exact gain less the surrogate's is the log acceptance
-        ratio. While the chain is far from the posterior, the surrogate only leads there.
-        """
-        point, current, size = state.point, state.log_likelihood, state.moves.head.size
-        if np.isnan(current):
-            current = self._log_likelihood(point)
-        cycles = self.surrogates.cycles if state.sweeps >= self.warmup else 1
-        rng = state.generator(_DELAYED_ACCEPTANCE)
-        end, info = self._run(schedule.reversible(state.moves.cycles(cycles), rng), state)
-        proposed = point.moved(self.likelihood, self.shared, end.scales, end.local, size)
-        value = self._log_likelihood(proposed)
-        chance = np.exp(np.nan_to_num(np.minimum(value - current - info.gain, 0), nan=-np.inf))
-        is_early = self._is_exploring(state) and np.isfinite(value)
-        if is_early or rng.random() < chance:
-            point, current = proposed, value
-        kept = 1.0 if is_early else config.SURROGATE_FORGETTING
-        rate = float(kept * state.surrogate_acceptance + (1 - kept) * chance)
-        return replace(state, point=point, surrogate_acceptance=rate, log_likelihood=current), info
+    def _nuts_is_due(self, state: ChainState) -> bool:
+        """With many rows it is the costly part, and runs less often while the compiled moves do
+        the work. In weight space they leave the random terms to it."""
+        if state.tuning is None or (self.surrogate and self.surrogate.holds_random_terms):
+            return True
+        period = (self._side / config.NUTS_ROWS * state.head.slots / config.HEAD_SLOTS[0]) ** 2
+        if (
+            state.sweeps >= self.warmup
+            and state.tuning.rounds(self._side) >= state.tuning.enough_rounds
+        ):
+            period = max(period, config.EASY_NUTS_PERIOD)
+        period *= state.tuning.caution
+        return (state.sweeps + 1) % max(round(period), 1) == 0
 
-    def _factor(self, point: Point) -> Factor | None:
-        """None if rounding has left the matrix without one."""
-        try:
-            return self.likelihood.factor(point.cache(self.likelihood), point.scales)
-        except np.linalg.LinAlgError:
-            return None
+    def _nuts(self, state: ChainState, is_due: bool = True) -> tuple[ChainState, HeadInfo | None]:
+        if not is_due:
+            return state, None
+        point, info = state.head.apply(state.generator(), self.host, self.device, state.point)
+        return replace(state, point=point, known=Known()), info
 
-    def _log_likelihood(self, point: Point) -> float:
-        factor = self._factor(point)
-        return np.nan if factor is None else float(factor.log_density)
+    def _compiled_moves(
+        self, state: ChainState, redraw: Redraw | None = None, rounds: float | None = None
+    ) -> tuple[ChainState, Proposed | None]:
+        assert self.surrogate is not None and state.tuning is not None
+        device, size, rng = self.device, state.head.size, state.generator(_COMPILED_MOVES)
 
-    def _has_surrogate(self, state: ChainState) -> bool:
-        return state.surrogate < len(self.surrogates.in_turn)
+        def profile(point: Point, observed: GaussianData) -> exact.Profile:
+            if isinstance(self.likelihood, WeightSpace):
+                return exact.in_weight_space(self.likelihood, point)
+            problem = replace(self.problem, observed=observed)
+            return exact.of_kernel(device, problem, point, state.head.slots)
 
-    def _is_exploring(self, state: ChainState) -> bool:
-        return Warmup(state.sweeps, self.warmup).is_exploring
+        def moved(point: Point, scales: Globals, local: np.ndarray) -> Point:
+            return point.moved(device.likelihood, self.shared, scales, local, size)
 
-    def _run(self, moves: schedule.Schedule, state: ChainState) -> tuple[Point, SweepInfo]:
-        """Under the surrogate, if one is in use. The point that it returns then has its cache."""
-        point, size, density = state.point, state.moves.head.size, cast(Density, self.likelihood)
-        if self._has_surrogate(state):
-            density = self.surrogates.in_turn[state.surrogate]
-            point = replace(point, tail=padded(point.tail_local, density.width))
-        host = Target(likelihood=density, prior=self.prior, shared=self.shared)
-        sweep = Sweep(
-            rng=state.generator(),
-            host=host,
-            device=jax.tree.map(lambda each: self.sent.get(id(each), each), host),
-            head_size=size,
-            memo=density.blank_memo(),
+        move = DelayedAcceptance(
+            surrogate=self.surrogate,
+            tuning=state.tuning,
+            profile=profile,
+            moved=moved,
+            redraw=redraw,
         )
-        return schedule.run(moves, sweep, point)
+        rounds = rounds or state.tuning.rounds(self._side)
+        try:
+            with np.errstate(all="ignore"):
+                proposed = move.propose(rng, state.point, state.known, rounds)
+        except np.linalg.LinAlgError:  # rounding has left one end without a density
+            proposed = None
+        if proposed is None:
+            return state, None
+        # From a poor start, the surrogate only leads to the posterior.
+        is_led = Warmup(state.sweeps, self.warmup).is_led and np.isfinite(proposed.known[0])
+        if not (is_led or rng.random() < proposed.chance):
+            return state, proposed
+        working = state.working and replace(state.working, observed=proposed.observed)
+        return replace(state, point=proposed.point, known=proposed.known, working=working), proposed
 
     def _adapt(self, state: ChainState, info: SweepInfo) -> ChainState:
-        state.gradients.add(info.of_head[-1], state.moves.head, self.prior, self.problem.rows.size)
-        if state.surrogate_acceptance < self.surrogates.least_acceptance:
-            state = replace(
-                state,
-                surrogate=state.surrogate + 1,
-                surrogate_acceptance=1.0,
-                # A poor surrogate's gradients say little about the posterior's curvature.
-                gradients=GradientSums.blank(self.prior, len(state.point.local)),
-            )
-        return replace(state, moves=state.moves.adapted(info, Warmup(state.sweeps, self.warmup)))
+        head, tuning, warmup = state.head, state.tuning, Warmup(state.sweeps, self.warmup)
+        if info.head is not None:
+            state.gradients.add(info.head, head, self.prior, self.problem.rows.size)
+            head = head.adapted(info.head, warmup)
+        if tuning is not None and (proposed := info.proposed) is not None:
+            chance = 1.0 if warmup.is_led else proposed.chance
+            tuning = tuning.adapted(proposed.run.counts(), chance, state.point.scales.tau, warmup)
+        state = replace(state, head=head, tuning=tuning)
+        if state.sweeps % config.WINDOW:
+            return state
+        return self._tune(state, info.proposed.run if info.proposed else None)
 
-    def _tune(self, state: ChainState) -> ChainState:
-        point, residual = state.point, self.selection.residual
-        scales, local = point.scales, point.local
-        if (factor := self._factor(point)) is not None:
-            residual = self.likelihood.residual(self.problem, factor)
-        evidence = self._evidence(scales, local, residual, state.history, state.sweeps)
-        moves = Moves.tuned(self.plan, evidence, state.gradients, state.moves)
+    def _tune(self, state: ChainState, run: Run | None) -> ChainState:
+        scales, local = state.point.scales, state.point.local
+        residual = self.selection.residual if run is None else run.weighted_residual()
+        evidence = self._evidence(scales, local, residual, state.inclusion_rate, state.sweeps)
+        head = HeadNuts.tuned(evidence, state.gradients, state.head, self.surrogate is None)
         return replace(
             state,
-            point=point.moved(self.likelihood, self.shared, scales, local, moves.head.size),
-            moves=moves,
-            history=evidence.history,
+            point=state.point.moved(self.device.likelihood, self.shared, scales, local, head.size),
+            head=head,
+            tuning=state.tuning and SurrogateTuning.tuned(evidence, state.tuning),
+            inclusion_rate=evidence.inclusion_rate,
             gradients=state.gradients.faded(),
         )
 
@@ -253,7 +288,7 @@ class MarginalSampler:
         scales: Globals,
         local: np.ndarray,
         residual: np.ndarray,
-        earlier: History | None,
+        earlier_rate: np.ndarray | None,
         sweeps: int,
     ) -> Evidence:
         return Evidence(
@@ -263,6 +298,6 @@ class MarginalSampler:
             scales=scales,
             local=local,
             residual=residual,
-            earlier=earlier,
+            earlier_rate=earlier_rate,
             warmup=Warmup(sweeps, self.warmup),
         )

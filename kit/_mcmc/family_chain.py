@@ -6,18 +6,15 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import logsumexp
 
-from kit._mcmc import config, working_data
-from kit._mcmc.chain import ChainState, MarginalSampler
-from kit._mcmc.point import Point
+from kit._mcmc import config, exact, working_data
+from kit._mcmc.chain import ChainState, MarginalSampler, SweepInfo
+from kit._mcmc.delayed_acceptance import Known, Redraw
 from kit._mcmc.position import Position
-from kit._mcmc.schedule import SweepInfo
-from kit._mcmc.surrogate import excess_misfit
 from kit._model.families.base import Outcome
 from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
 from kit._solvers.basis import Basis
-from kit._solvers.function_space import FunctionSpace
-from kit._solvers.latent import FunctionPrior, LatentPosterior, LatentState, WeightPrior
+from kit._solvers.latent import FunctionPrior, Latents, LatentState, WeightPrior
 
 _LATENT_VALUES, _KEPT_DATA = 1, 2  # keep these random numbers apart from a sweep's others
 
@@ -67,25 +64,25 @@ class FamilySampler(MarginalSampler):
         return _working(state).observed
 
     def _gaussian_sweep(
-        self, state: ChainState, coin: np.random.Generator | None = None
+        self, state: ChainState, is_backwards: bool = False, redraw: Redraw | None = None
     ) -> tuple[ChainState, SweepInfo]:
         working, likelihood = _working(state), cast(Any, self.likelihood)
         if working.statistics is None:
             likelihood = likelihood.with_data(working.observed)
         else:
             likelihood = replace(likelihood, statistics=working.statistics)
-        response, precision = self.problem.observed
-        excess = excess_misfit(working.observed, response - self.selection.residual / precision)
-        surrogates = self.surrogates.with_data_of(likelihood, excess)
-        gaussian = replace(self, likelihood=likelihood, surrogates=surrogates)
-        return gaussian.move_scales(state, coin)
+        surrogate = self.surrogate and self.surrogate.with_data(
+            working.observed, working.statistics
+        )
+        gaussian = replace(self, likelihood=likelihood, surrogate=surrogate)
+        return gaussian.move_scales(state, is_backwards, redraw)
 
-    def _latent_prior(self, point: Point) -> FunctionPrior | WeightPrior:
-        unpenalised, n = self.problem.rows.unpenalised, self._rows
+    def _latent_prior(self, state: ChainState) -> FunctionPrior | WeightPrior:
+        point = state.point
         if self.basis is None:
-            shrunk = cast(FunctionSpace, self.likelihood).covariance.shrunk()
-            covariance = shrunk.matrix(point.cache(self.likelihood), point.scales)
-            return FunctionPrior.of(unpenalised, covariance[:n, :n])
+            covariance = exact.shrunk_covariance(self.device, point, state.head.slots)
+            noise = point.scales.sigma**2 / self.problem.observed.precision.mean()
+            return FunctionPrior.of(self.problem.rows.unpenalised, covariance, noise)
         return WeightPrior(self.basis, point.local, point.scales)
 
 
@@ -94,15 +91,12 @@ class AugmentedSampler(FamilySampler):
     binomial and for grades, gamma ones for Student's t, and the hidden values of a censored y."""
 
     def _move(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
-        state, info = self._gaussian_sweep(state)
-        # An unchecked surrogate and fresh precisions would drive each other to ever denser fits.
-        if self._is_exploring(state) and self._has_surrogate(state):
-            return state, info
+        state, info = self._gaussian_sweep(state, redraw=self._redraw(_working(state)))
         rng, working = state.generator(_LATENT_VALUES), _working(state)
-        prior, scales = self._latent_prior(state.point), state.point.scales
+        prior, scales = self._latent_prior(state), state.point.scales
         for _ in range(self._cycles):
-            posterior = prior.given(working, float(scales.sigma))
-            working = replace(working, latent=posterior.mean + posterior.noise(rng, 1)[0])
+            mean, noise = prior.given(rng, working, float(scales.sigma), 1)
+            working = replace(working, latent=mean + noise[0])
             # The precisions are integrated out of these moves, and so are drawn afresh after them.
             working = working_data.move_parameter(rng, self.outcome, working, float(scales.sigma))
             if "tau1" in self.prior.sampled:
@@ -115,10 +109,20 @@ class AugmentedSampler(FamilySampler):
             observed = working_data.augmented(rng, self.outcome, working, float(scales.sigma))
             working = self.with_data(working, observed)
         point = replace(state.point, scales=scales)
-        return replace(state, point=point, working=working, log_likelihood=np.nan), info
+        return replace(state, point=point, working=working, known=Known()), info
+
+    def _redraw(self, working: LatentState) -> Redraw | None:
+        """In weight space, new working data would need new inner products."""
+
+        def redraw(rng: np.random.Generator, fitted: np.ndarray, sigma: float) -> GaussianData:
+            return working_data.augmented(rng, self.outcome, replace(working, latent=fitted), sigma)
+
+        return redraw if self.basis is None and self.surrogate else None
 
     @property
     def _cycles(self) -> int:
+        if self.basis is None and self.surrogate:
+            return config.CYCLES_BESIDE_REDRAWS
         return int(np.clip(self._affordable_cycles, 1, self.outcome.family.augmentation_cycles))
 
 
@@ -135,22 +139,23 @@ class CorrectedSampler(FamilySampler):
         rng, working = state.generator(_LATENT_VALUES), _working(state)
         count = int(np.clip(config.PARTICLE_ELEMENTS // self._rows, 4, config.MAX_PARTICLES))
 
-        def particles(point: Point) -> tuple[LatentPosterior, np.ndarray]:
-            posterior = self._latent_prior(point).given(working, 1.0)
-            return posterior, posterior.mean + posterior.noise(rng, count)
+        def particles(at: ChainState) -> tuple[Latents, np.ndarray]:
+            """Also returns further draws, to rotate towards."""
+            mean, noise = self._latent_prior(at).given(rng, working, 1.0, count + config.ROTATIONS)
+            return Latents(mean, noise[count:]), mean + noise[:count]
 
-        moved, info = self._gaussian_sweep(state, coin=rng)
-        posterior, latents = particles(moved.point)
+        moved, info = self._gaussian_sweep(state, is_backwards=rng.random() < 0.5)
+        posterior, latents = particles(moved)
         weights = working_data.log_weights(self.outcome, working, latents)
         if state.sweeps >= self.warmup // 10:  # until then, the Gaussian model leads the way
-            old_posterior, others = particles(state.point)
+            old_posterior, others = particles(state)
             others[0] = working.latent
             old_weights = working_data.log_weights(self.outcome, working, others)
             if not np.log(rng.random()) < logsumexp(weights) - logsumexp(old_weights):
-                moved = replace(state, surrogate_acceptance=moved.surrogate_acceptance)
+                moved = state
                 posterior, latents, weights = old_posterior, others, old_weights
         working = replace(working, latent=latents[working_data.choose(rng, weights)].copy())
-        for other in posterior.noise(rng, config.ROTATIONS):
+        for other in posterior.noise:
             _, latent = working_data.rotated(
                 rng, self.outcome, working, posterior.mean, working.latent, other
             )
@@ -170,7 +175,7 @@ class CorrectedSampler(FamilySampler):
         if self._follows_parameter:
             averages = working_data.averages_at_parameter(self.outcome, working)
         working = self.with_data(working, working_data.matching(averages))
-        return replace(state, working=working, log_likelihood=np.nan)
+        return replace(state, working=working, known=Known())
 
     @property
     def _follows_parameter(self) -> bool:

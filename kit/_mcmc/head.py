@@ -5,8 +5,6 @@ trajectory. Head scales stay above the largest of the tail (the cut) and are ord
 so the move never changes which scales it moves, or how. That makes it an exact conditional update.
 """
 
-from typing import Any
-
 import jax
 import numpy as np
 from jaxtyping import Float, Int
@@ -65,8 +63,8 @@ class HeadSpace:
         log_prior += prior.log_density(scales) + xp.where(is_used, head_density, 0.0).sum()
         return scales, xp.where(is_used, prior.effective(raw, scales), 0.0), log_prior
 
-    def potential(self, target: Target, position: Array, memo: Any) -> tuple[Array, Array, Any]:
-        """The negative log posterior density, its gradient, and the likelihood's next memo."""
+    def potential(self, target: Target, position: Array) -> tuple[Array, Array]:
+        """The negative log posterior density, and its gradient."""
 
         def decoded(position: Array) -> tuple[tuple, Array]:
             scales, head_local, log_prior = self.decode(target, position)
@@ -74,8 +72,6 @@ class HeadSpace:
             return (scales, new, log_prior), columns
 
         (scales, new, log_prior), pull_back, columns = jax.vjp(decoded, position, has_aux=True)
-        fit = target.likelihood.head_gradient(
-            self.tail, self.tail_local, columns, new, scales, memo
-        )
+        fit = target.likelihood.head_gradient(self.tail, self.tail_local, columns, new, scales)
         (gradient,) = pull_back((fit.by_scales, fit.by_head, np.float64(1)))
-        return -fit.value - log_prior, -gradient, fit.memo
+        return -fit.value - log_prior, -gradient

@@ -5,7 +5,7 @@ is chosen after them. That compiles in a fraction of the time that NumPyro's NUT
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -48,28 +48,22 @@ class Trajectory(NamedTuple):
     length: Array
     has_turned: Bool[Array, ""]  # as a whole
     is_cut_short: Bool[Array, ""]  # the last doubling diverged, or turned within itself
-    memo: Any
 
 
 class Transition(NamedTuple):
     position: Float[np.ndarray, " k"]
     gradient: Float[np.ndarray, " k"]
-    potential_change: float
     acceptance: float
     steps: int
     diverging: bool
 
 
 def integrate(
-    potential: Callable[[Array, Any], tuple[Array, Array, Any]],
+    potential: Callable[[Array], tuple[Array, Array]],
     start: Float[Array, " k"],
     tree: Tree,
-    memo: Any = None,
 ) -> Trajectory:
-    """`potential` also returns its gradient, and a memo that its next call is given.
-
-    Step 0 has length 0, so that it is compiled once.
-    """
+    """`potential` also returns its gradient. Step 0 has length 0, so that it is compiled once."""
     count = len(tree.sizes)
     steps, spans = np.arange(count), 2 ** np.arange(1, count.bit_length())
 
@@ -78,7 +72,7 @@ def integrate(
         size, previous = tree.sizes[at], tree.previous[at]
         momentum = so_far.momenta[previous] - size / 2 * so_far.gradients[previous]
         position = so_far.positions[previous] + size * tree.inverse_mass * momentum
-        value, gradient, memo = potential(position, so_far.memo)
+        value, gradient = potential(position)
         momentum -= size / 2 * gradient
         momenta = so_far.momenta.at[at].set(momentum)
         energies = so_far.energies.at[at].set(value + tree.inverse_mass @ momentum**2 / 2)
@@ -98,7 +92,6 @@ def integrate(
             length=at + 1,
             has_turned=turned.any(),
             is_cut_short=(turned & (firsts > 0)).any() | ~_is_stable(energies[at] - energies[0]),
-            memo=memo,
         )
 
     def goes_on(so_far: Trajectory) -> Array:
@@ -113,7 +106,6 @@ def integrate(
         length=jnp.zeros((), int),
         has_turned=jnp.array(False),
         is_cut_short=jnp.array(False),
-        memo=memo,
     )
     return lax.while_loop(goes_on, leapfrog, first)
 
@@ -130,11 +122,9 @@ def choose(rng: np.random.Generator, tree: Tree, trajectory: Trajectory) -> Tran
         own = weights[first : 2 * first].cumsum()
         if rng.random() * totals[first - 1] < own[-1]:
             at = first + np.searchsorted(own, rng.random() * own[-1], side="right")
-    kinetic = np.asarray(trajectory.momenta)[[0, at]] ** 2 @ tree.inverse_mass / 2
     return Transition(
         position=np.asarray(trajectory.positions)[at],
         gradient=np.asarray(trajectory.gradients)[at],
-        potential_change=errors[at] - (kinetic[1] - kinetic[0]),
         acceptance=weights[1:].clip(max=1).sum() / max(length - 1, 1),
         steps=length - 1,
         diverging=not _is_stable(errors[-1]),

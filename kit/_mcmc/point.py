@@ -1,14 +1,16 @@
-"""A chain's scales, split into the head and the tail that a density has cached."""
+"""A chain's scales, split into the head and the tail that a likelihood has cached."""
 
 from dataclasses import replace
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from kit._model.parameters import Globals
 from kit._model.structure import Blocks
 from kit._search.scores import largest
-from kit._solvers.base import Cache, Caching, updated
+from kit._solvers.base import Cache, Likelihood
 from kit._util.pytree import pytree
 
 
@@ -17,11 +19,11 @@ class Point:
     scales: Globals
     local: Float[np.ndarray, " d"]  # columns that share a scale each hold its value
     head: Int[np.ndarray, " k"]  # the columns of the largest scales, in order
-    tail: Cache
+    tail: Cache  # the kernel's stays on JAX's device
 
     @classmethod
     def fresh(
-        cls, density: Caching, shared: Blocks, scales: Globals, local: np.ndarray, head_size: int
+        cls, density: Likelihood, shared: Blocks, scales: Globals, local: np.ndarray, head_size: int
     ) -> "Point":
         """From scratch, which also clears the drift of running sums."""
         zero = cls(scales=scales, local=0 * local, head=np.arange(0), tail=density.empty())
@@ -33,15 +35,20 @@ class Point:
         tail[self.head] = 0.0
         return tail
 
-    def cache(self, density: Caching) -> Cache:
-        """Of all the scales."""
-        return density.add_head(self.tail, self.tail_local, self.head, self.local[self.head])
-
     def moved(
-        self, density: Caching, shared: Blocks, scales: Globals, local: np.ndarray, head_size: int
+        self,
+        density: Likelihood,
+        shared: Blocks,
+        scales: Globals,
+        local: np.ndarray,
+        head_size: int,
     ) -> "Point":
         """With these scales, and with the largest of them in the head."""
         is_first = shared.is_first[: len(local)]
         members = shared.members(largest(local * is_first, min(head_size, is_first.sum())))
         new = Point(scales=scales, local=local, head=np.sort(members[members >= 0]), tail=self.tail)
-        return replace(new, tail=updated(density, self.tail, self.tail_local, new.tail_local))
+        return replace(new, tail=density.moved(self.tail, self.tail_local, new.tail_local))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """JAX would unpickle its arrays in float32."""
+        return vars(self) | {"tail": jax.device_get(self.tail)}

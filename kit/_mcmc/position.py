@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Raise it when a field of a chain's state changes its meaning or its shape, as with another padding
 # or other surrogates. A change of the fields' names is noticed without that.
-SAMPLER_VERSION = 3
+SAMPLER_VERSION = 4
 _RESTART = 3  # keeps these random numbers apart from those of the chain's sweeps
 
 
@@ -83,5 +83,5 @@ def _by_path(state: "State") -> dict[str, Any]:
     import jax
 
     register_pytrees()
-    leaves = jax.tree.leaves_with_path(state)
+    leaves = jax.tree.leaves_with_path(jax.device_get(state))
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

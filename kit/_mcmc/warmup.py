@@ -12,6 +12,10 @@ class Warmup(NamedTuple):
     length: int
 
     @property
+    def is_led(self) -> bool:
+        return self.sweep < int(config.LED * self.length)
+
+    @property
     def is_exploring(self) -> bool:
         return self.sweep < int(config.EXPLORING * self.length)
 

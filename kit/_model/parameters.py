@@ -78,6 +78,11 @@ class Globals:
     def map(self, function: Callable[[Array], Array]) -> "Globals":
         return Globals(values={name: function(value) for name, value in self.values.items()})
 
+    def with_noise(self, sigma: Array) -> "Globals":
+        """With this σ, and every effect's prior size as it was in units of σ."""
+        factor = sigma / self.sigma
+        return self.along_sigma(factor).along_effects(factor).updated(sigma=sigma)
+
     def along_sigma(self, factor: Array) -> "Globals":
         """With σ multiplied by `factor`, and every effect's prior size as it was."""
         return self._carried(factor, lambda declaration: declaration.with_sigma)

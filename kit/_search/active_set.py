@@ -1,17 +1,24 @@
-"""Which terms `method="active"` treats exactly."""
+"""Which terms `method="active"` reads together, and which it reads one by one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from kit._mcmc.trace import Trace
 from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer, largest
+from kit._solvers.base import Draw
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_space import WeightSpace
 
+# Under a horseshoe the draws decide. A term's freedom is 1 − κ.
+LOOKS, COLUMNS_PER_DRAW = 128, 200  # draws that are read, and the strongest columns of each
+LEAST_FREEDOM, MOST_ACTIVE = 0.02, 1_500  # on average; with less, other terms hardly affect it
+# Under the ridge, forward selection decides.
 ACTIVE_TERMS = 256  # one likelihood then costs what the kernel's does at 250 rows
 # Every pair of a hub is kept, active or not. There is room for this many hubs that pair with all
 # features, or for this many pairs if that is more.
@@ -24,10 +31,56 @@ class Split(NamedTuple):
     weak: Terms
 
 
-def active_likelihood(problem: Problem, selection: Selection, split: Split) -> WeightSpace:
-    strong = Terms.join(problem.unpenalised_terms, selection.terms)
-    weak_terms = WeakTerms.build(problem, strong, split.weak)
+def active_likelihood(problem: Problem, strong: Terms, split: Split) -> WeightSpace:
+    """The `strong` terms are projected out of the weak ones."""
+    weak_terms = WeakTerms.build(problem, Terms.join(problem.unpenalised_terms, strong), split.weak)
     return WeightSpace.build(problem, split.active, weak_terms)
+
+
+def split_by_draws(scorer: Scorer, traces: list[Trace]) -> tuple[Terms, Split]:
+    """The strong terms, and a split in which all are active that the prior often leaves free."""
+    problem, draws = scorer.problem, _some_draws(traces)
+    information = problem.observed.precision.sum()
+    mean_square, found, freedom = scorer.information / information, [], []
+    for draw in draws:
+        top = largest(draw.local**2 * mean_square, COLUMNS_PER_DRAW)
+        mains = Terms.mains(np.intersect1d(top, problem.structure.main_features))
+        terms = Terms.join(mains, problem.structure.products_among(top))
+        size = information * _row_variances(terms, draw, mean_square)
+        best = largest(size, min(MOST_ACTIVE, (size > LEAST_FREEDOM).sum()))
+        found.append(terms.take(best))
+        freedom.append(size[best] / (1 + size[best]) / len(draws))
+    terms = Terms.join(*found)
+    _, first, which = np.unique(terms.keys, return_index=True, return_inverse=True)
+    mean = np.bincount(which, np.concatenate(freedom))
+    active = terms.take(first[largest(mean, min(MOST_ACTIVE, (mean > LEAST_FREEDOM).sum()))])
+    strong = active.take(slice(min((mean > 0.5).sum(), problem.rows.size // 4)))
+    return strong, Split(Terms.join(problem.unpenalised_terms, active), active.take(slice(0)))
+
+
+def left_out_variance(scorer: Scorer, traces: list[Trace], active: Terms) -> float:
+    """The prior variance that the other terms add to a row, over the noise's: its median."""
+    structure, found = scorer.problem.structure, []
+    mean_square = scorer.information / scorer.problem.observed.precision.sum()
+    shrunk, allowed = active.take(active.first < len(mean_square)), np.array(structure.pairs_with)
+    for draw in _some_draws(traces):
+        own = (draw.scales.tau * draw.local) ** 2 * mean_square
+        by_role = np.bincount(structure.role, own, len(allowed))
+        within_blocks = structure.blocks.totals(own) ** 2 @ allowed.diagonal()[structure.role]
+        total = by_role @ structure.has_main + draw.scales.square**2 * own**2 @ structure.squared
+        total += draw.scales.rho**2 * (by_role @ allowed @ by_role - within_blocks) / 2
+        found.append(total - _row_variances(shrunk, draw, mean_square).sum())
+    return max(float(np.median(found)), 0.0)
+
+
+def _row_variances(terms: Terms, draw: Draw, mean_square: np.ndarray) -> np.ndarray:
+    return draw.variances(terms) / draw.scales.sigma**2 * terms.product_of(mean_square)
+
+
+def _some_draws(traces: list[Trace]) -> list[Draw]:
+    every = -(-sum(trace.size for trace in traces) // LOOKS)
+    draws = (draw for trace in traces for draw in trace.draws(every))
+    return [replace(draw, local=draw.local.copy()) for draw in draws]
 
 
 def split_terms(scorer: Scorer, selection: Selection) -> Split:

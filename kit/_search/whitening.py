@@ -73,6 +73,15 @@ class Whitening:
         return Whitening(self._precision, self._unit, ratios, self._gram)
 
     @property
+    def sizes(self) -> list[int]:
+        """How many coefficients each random term has."""
+        return self._unit.sizes
+
+    @cached_property
+    def sparse_loadings(self) -> csr_array:
+        return csr_array(self.loadings)
+
+    @property
     def log_determinant(self) -> float:
         return self._factor.log_determinant
 

@@ -1,7 +1,6 @@
 """The marginal likelihood in function space: y ~ N(0, K), at N³ an evaluation whatever D is."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from kit._model.problem import GaussianData, Problem
 from kit._solvers.base import Gradient
 from kit._solvers.factors import KernelFactor
 from kit._solvers.function_conditional import FunctionConditioner
+from kit._solvers.running_sums import empty_sums, moved_sums
 from kit._util.arrays import Array
 from kit._util.pytree import pytree, static
 
@@ -42,10 +42,10 @@ class FunctionSpace:
         return len(self.covariance.interactions.left)
 
     def empty(self) -> PowerSums:
-        return self.covariance.interactions.empty()
+        return empty_sums(self.covariance.interactions)
 
-    def change(self, cache: PowerSums, local: Array, index: Array, new: Array) -> PowerSums:
-        return self.covariance.interactions.change(cache, local, index, new)
+    def moved(self, cache: PowerSums, old: np.ndarray, new: np.ndarray) -> PowerSums:
+        return moved_sums(self.covariance.interactions, cache, old, new)
 
     def add_head(self, tail: PowerSums, local: Array, index: Array, new: Array) -> PowerSums:
         return self.covariance.interactions.add_head(tail, local, index, new)
@@ -53,14 +53,8 @@ class FunctionSpace:
     def factor(self, cache: PowerSums, scales: Globals) -> KernelFactor:
         return KernelFactor(self.covariance.matrix(cache, scales), self.observed, scales.sigma)
 
-    def blank_memo(self) -> None:
-        return None
-
-    def log_density(self, cache: PowerSums, scales: Globals, memo: None) -> tuple[Array, None]:
-        return self.factor(cache, scales).log_density, None
-
     def head_gradient(
-        self, tail: PowerSums, local: Array, head: Array, new: Array, scales: Globals, memo: Any
+        self, tail: PowerSums, local: Array, head: Array, new: Array, scales: Globals
     ) -> Gradient:
         import jax
 
@@ -78,9 +72,6 @@ class FunctionSpace:
             by_scales=jax.grad(along_gradient)(scales),
             by_head=self.covariance.interactions.gradient(sums, scales, grad_K, local, head, new),
         )
-
-    def residual(self, problem: Problem, factor: KernelFactor) -> np.ndarray:
-        return factor.solution[: problem.rows.size]
 
     def conditioner(self, problem: Problem, small: float) -> FunctionConditioner:
         return FunctionConditioner(problem, small)

@@ -4,7 +4,6 @@ A latent vector is the sum of the terms at each row, then some coefficients: the
 columns' in function space, and in weight space all those of the `Basis`, of which these come first.
 """
 
-from collections.abc import Callable
 from dataclasses import field
 from typing import NamedTuple
 
@@ -15,12 +14,15 @@ from kit._model.covariance import prior_variances
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._solvers import linalg
 from kit._solvers.basis import Basis
 from kit._solvers.factors import GramStatistics, KernelFactor
-from kit._solvers.linalg import root_of
 from kit._solvers.mixed import weight_factor
-from kit._util.arrays import Array
+from kit._util.arrays import Array, namespace, padded
+from kit._util.compiled import compiled
 from kit._util.pytree import pytree
+
+JITTER, ROUNDING = 1e-8, 1e-11  # of the noise's variance, and of the largest in the covariance
 
 
 @pytree
@@ -39,40 +41,73 @@ class LatentState:
         return self.latent[: len(self.observed.response)]
 
 
-class LatentPosterior(NamedTuple):
+class Latents(NamedTuple):
+    """Of the posterior, given some working data."""
+
     mean: Float[np.ndarray, " n+p"]
-    noise: Callable[[np.random.Generator, int], Float[np.ndarray, "m n+p"]]  # centred draws
+    noise: Float[np.ndarray, "m n+p"]  # centred draws
 
 
 class FunctionPrior(NamedTuple):
+    """Its matrices are of the padded rows, and on JAX's device."""
+
     unpenalised: Float[np.ndarray, "f n"]
-    covariance: Float[np.ndarray, "n n"]  # of the shrunk terms' sum
-    root: Float[np.ndarray, "n r"]
+    covariance: Float[Array, "padded padded"]  # of the shrunk terms' sum
+    root: Float[Array, "padded padded"]
     stretch: float = 1.0  # of the shrunk terms
 
     @classmethod
-    def of(cls, unpenalised: np.ndarray, covariance: np.ndarray) -> "FunctionPrior":
-        return cls(unpenalised, covariance, root_of(covariance))
+    def of(cls, unpenalised: np.ndarray, covariance: Array, noise: float) -> "FunctionPrior":
+        """`noise` is a row's typical noise variance."""
+        return cls(unpenalised, covariance, _root(covariance, np.float64(noise)))
 
     def stretched(self, by: float) -> "FunctionPrior":
         return self._replace(stretch=self.stretch * by)
 
-    def given(self, working: LatentState, sigma: float) -> LatentPosterior:
-        columns, shrunk = self.unpenalised, self.stretch**2 * self.covariance
-        matrix = np.dot(columns.T, UNPENALISED_VARIANCE * columns)
-        factor = KernelFactor(np.add(matrix, shrunk, out=matrix), working.observed, sigma)
+    def given(
+        self, rng: np.random.Generator, working: LatentState, sigma: float, count: int
+    ) -> Latents:
+        (f, n), size = self.unpenalised.shape, len(self.root)
+        own = self._replace(
+            unpenalised=padded(self.unpenalised, size), stretch=np.float64(self.stretch)
+        )
+        normals = [padded(rng.standard_normal((count, n)), size) for _ in range(2)]
+        coefficients = rng.normal(0, UNPENALISED_VARIANCE**0.5, (count, f))
+        found = _latents(
+            own, working.observed.padded(size), np.float64(sigma), coefficients, *normals
+        )
+        found = np.delete(found, np.s_[n:size], axis=1)
+        if not np.isfinite(found).all():
+            raise np.linalg.LinAlgError("rounding has left the kernel without a factor")
+        return Latents(found[0], found[1:])
 
-        def explained(weights: Float[np.ndarray, "... n"]) -> np.ndarray:
-            coefficients = UNPENALISED_VARIANCE * weights @ columns.T
-            return np.hstack([weights @ shrunk + coefficients @ columns, coefficients])
 
-        def noise(rng: np.random.Generator, count: int) -> np.ndarray:
-            coefficients = rng.normal(0, UNPENALISED_VARIANCE**0.5, (count, len(columns)))
-            total = rng.normal(0, self.stretch, (count, self.root.shape[1])) @ self.root.T
-            total += coefficients @ columns
-            return np.hstack([total, coefficients]) + explained(factor.correction(rng, total))
+@compiled()
+def _root(covariance: Float[Array, "n n"], noise: Array) -> Float[Array, "n n"]:
+    """It may be singular, so it gains a variance that is nothing beside the noise's."""
+    jitter = JITTER * noise + ROUNDING * covariance.diagonal().max()
+    return linalg.cholesky(covariance + jitter * namespace(covariance).eye(len(covariance)))
 
-        return LatentPosterior(explained(factor.solution), noise)
+
+@compiled()
+def _latents(
+    prior: FunctionPrior,
+    observed: GaussianData,
+    sigma: Array,
+    coefficients: Float[Array, "m f"],
+    of_terms: Float[Array, "m n"],
+    of_noise: Float[Array, "m n"],
+) -> Float[Array, "m+1 n+f"]:
+    """The mean, then centred draws from those of the prior, by Matheron's rule."""
+    xp, columns, shrunk = namespace(sigma), prior.unpenalised, prior.stretch**2 * prior.covariance
+    factor = KernelFactor(columns.T @ (UNPENALISED_VARIANCE * columns) + shrunk, observed, sigma)
+    total = prior.stretch * of_terms @ prior.root.T + coefficients @ columns
+    noisy = total + sigma * of_noise / xp.sqrt(observed.precision).clip(min=1e-150)
+    white = factor.whiten(xp.vstack([observed.response, -noisy]))
+    weights = linalg.solve_lower(factor.lower, white, transposed=True).T
+    unshrunk = UNPENALISED_VARIANCE * weights @ columns.T
+    explained = xp.hstack([weights @ shrunk + unshrunk @ columns, unshrunk])
+    return explained.at[1:].add(xp.hstack([total, coefficients]))
 
 
 class WeightPrior(NamedTuple):
@@ -83,14 +118,12 @@ class WeightPrior(NamedTuple):
     def stretched(self, by: float) -> "WeightPrior":
         return self._replace(scales=self.scales.along_effects(by))
 
-    def given(self, working: LatentState, sigma: float) -> LatentPosterior:
+    def given(
+        self, rng: np.random.Generator, working: LatentState, sigma: float, count: int
+    ) -> Latents:
         assert working.statistics is not None
         variances = prior_variances(self.basis.terms, self.local, self.scales)
         factor = weight_factor(working.statistics, variances, self.scales.updated(sigma=sigma))
-
-        def with_rows(coefficients: np.ndarray) -> np.ndarray:
-            return np.hstack([self.basis.combine(coefficients), coefficients])
-
-        return LatentPosterior(
-            with_rows(factor.mean), lambda rng, count: with_rows(factor.centred_draws(rng, count))
-        )
+        found = np.vstack([factor.mean, factor.centred_draws(rng, count)])
+        found = np.hstack([self.basis.combine(found), found])
+        return Latents(found[0], found[1:])

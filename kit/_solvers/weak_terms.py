@@ -13,6 +13,7 @@ from kit._model.covariance import prior_variances
 from kit._model.parameters import Globals
 from kit._model.problem import Problem
 from kit._model.terms import NO_FACTOR, Terms
+from kit._search.whitening import Whitening
 from kit._solvers.base import Draw, Moments
 from kit._util.arrays import Array, chunks, namespace
 
@@ -30,6 +31,8 @@ class WeakTerms(NamedTuple):
     @classmethod
     def build(cls, problem: Problem, strong: Terms, terms: Terms) -> "WeakTerms":
         rows, (response, precision) = problem.rows, problem.observed
+        if rows.random:
+            return cls._beside_random_terms(problem, strong, terms)
         root = np.sqrt(precision)
         basis = np.linalg.qr((rows.columns(strong) * root).T)[0]
         residual = response * root - basis @ ((response * root) @ basis)
@@ -49,6 +52,19 @@ class WeakTerms(NamedTuple):
                 whole = np.square(columns, out=columns) @ (precision * factor**2)
                 information[at] = (whole - (products[:, 1:] ** 2).sum(1)).clip(min=1e-12 * whole)
                 score[at] = products[:, 0]
+        return cls(strong, terms, information, score)
+
+    @classmethod
+    def _beside_random_terms(cls, problem: Problem, strong: Terms, terms: Terms) -> "WeakTerms":
+        """Or differences between clusters would pass for effects."""
+        rows, (information, score) = problem.rows, np.empty((2, terms.size))
+        whitening = Whitening.estimated(problem, strong, unit_noise=False)
+        basis = np.linalg.qr(whitening.apply(rows.columns(strong)).T)[0]
+        response = whitening.apply(problem.observed.response)
+        for chunk in chunks(terms.size, len(response)):
+            white = whitening.apply(rows.columns(terms.take(chunk)))
+            white -= white @ basis @ basis.T
+            information[chunk], score[chunk] = (white**2).sum(1), white @ response
         return cls(strong, terms, information, score)
 
     def take(self, index: np.ndarray) -> "WeakTerms":

@@ -17,15 +17,25 @@ _LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
 class Allowance(NamedTuple):
     size: int  # bytes
     limit: str | None = None  # what sets it, unless the machine does
+    holder: str = "this machine"
 
     def describe(self) -> str:
         under = "" if self.limit is None else f" for this process, under {self.limit}"
-        return f"this machine has {self.size / 1e9:,.1f} GB{under}"
+        return f"{self.holder} has {self.size / 1e9:,.1f} GB{under}"
 
 
 def allowance() -> Allowance:
     found = [Allowance(psutil.virtual_memory().total), *_ulimits(), *_cgroups(), *_slurm()]
     return min(found, key=lambda each: each.size)
+
+
+def device_allowance() -> Allowance:
+    """That of the device on which JAX makes its arrays. A CPU reports none of its own."""
+    import jax
+
+    (device,) = jax.device_put(0).devices()
+    size = (device.memory_stats() or {}).get("bytes_limit")
+    return Allowance(size, holder=f"the device {device.device_kind}") if size else allowance()
 
 
 def release_freed() -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,7 +11,7 @@ from kit._mcmc import config, nuts
 from kit._mcmc.adaptation import Evidence
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.point import Point
-from kit._mcmc.target import Sweep, Target, on_host, program
+from kit._mcmc.target import Target, on_host, program
 from kit._mcmc.warmup import Warmup
 from kit._model.features import padded_columns
 from kit._model.parameters import declared
@@ -23,7 +23,6 @@ from kit._util.pytree import pytree
 class HeadInfo(NamedTuple):
     transition: nuts.Transition
     coordinates: Int[np.ndarray, " g+k"]  # their places among the globals and then the features
-    gain: float  # in log likelihood
 
 
 @pytree
@@ -100,47 +99,44 @@ class HeadNuts:
             return self
         return replace(self, step_size=config.BACKOFF * self.step_size, backoffs=self.backoffs + 1)
 
-    def apply(self, sweep: Sweep, point: Point) -> tuple[Point, HeadInfo]:
-        host, device, tail_local = sweep.host, sweep.device, point.tail_local
+    def apply(
+        self, rng: np.random.Generator, host: Target, device: Target, point: Point
+    ) -> tuple[Point, HeadInfo]:
+        """`device` is `host`, in JAX's arrays."""
+        tail_local = point.tail_local
         used, count = point.head[host.shared.is_first[point.head]], len(host.prior.sampled)
         head, coordinates = padded(used, self.slots, PADDING), np.append(range(count), count + used)
         space = HeadSpace(
             tail=point.tail,
-            tail_local=sweep.padded(tail_local),
+            tail_local=padded(tail_local, host.likelihood.width),
             head=head,
             cut=tail_local.max(),
             centred=self.centred[head],
         )
         coordinates = coordinates.astype(int)
         inverse_mass = padded(self.inverse_mass[coordinates], count + self.slots)
-        tree = nuts.Tree.draw(sweep.rng, self.step_size, inverse_mass, self.max_depth)
+        tree = nuts.Tree.draw(rng, self.step_size, inverse_mass, self.max_depth)
         if self.is_rough:
             device = replace(device, likelihood=device.likelihood.roughly())
         with np.errstate(all="ignore"):  # a start with no density diverges
             start = space.encode(host.prior, point.scales, point.local[head])
-            trajectory = _integrate(device, sweep.memo, space, start, tree)
-            log_prior_before = space.decode(host, start)[2]
-            transition = nuts.choose(sweep.rng, tree, trajectory)
-            scales, head_local, log_prior = space.decode(host, transition.position)
-            gain = -transition.potential_change - (log_prior - log_prior_before)
-        sweep.memo = trajectory.memo
+            transition = nuts.choose(rng, tree, _integrate(device, space, start, tree))
+            scales, head_local, _ = space.decode(host, transition.position)
         local = put(point.local, *host.shared.spread(head, head_local))
-        info = HeadInfo(transition=transition, coordinates=coordinates, gain=gain)
+        info = HeadInfo(transition=transition, coordinates=coordinates)
         return replace(point, scales=on_host(scales), local=local), info
 
 
 @program
-def _integrate(
-    target: Target, memo: Any, space: HeadSpace, start: Array, tree: nuts.Tree
-) -> nuts.Trajectory:
-    return nuts.integrate(partial(space.potential, target), start, tree, memo)
+def _integrate(target: Target, space: HeadSpace, start: Array, tree: nuts.Tree) -> nuts.Trajectory:
+    return nuts.integrate(partial(space.potential, target), start, tree)
 
 
 def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> tuple[int, int]:
     """A feature that is on but outside the head would be dragged along by τ₁, and hold it back."""
-    usually_on = evidence.history.inclusion_rate.sum()
+    usually_on = evidence.inclusion_rate.sum()
     wanted = int(np.ceil(usually_on)) + config.SPARE_HEAD
-    is_too_soon = evidence.warmup.is_exploring or evidence.earlier is None
+    is_too_soon = evidence.warmup.is_exploring or evidence.earlier_rate is None
     needed = max(evidence.is_persistent.sum() + config.SPARE_HEAD, int(usually_on))
     needed = 0 if is_too_soon else needed
     needed = max(min(needed, scale_count), least_slots)
