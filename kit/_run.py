@@ -3,8 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
-from pickle import PicklingError
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +22,6 @@ ROUND_GROWTH = 1.4
 MOST_DRAWS = 32_000
 SLICE_SECONDS = 2.0  # between looks at the progress bar and the checkpoint
 SAVE_SECONDS = 10.0
-PROCESS_SECONDS = 10.0  # a run that has taken so long is worth the start of other processes
-MOST_SENT_VALUES = 2**24  # of the features, which other processes are sent for every slice
 
 
 class Run(NamedTuple):
@@ -70,8 +66,7 @@ def rounds(sampler: Sampler, chains: int) -> list[int]:
 
 class Runner:
     """Chains are threads, so they share the data and the compiled moves, unless joblib is
-    configured otherwise. Those that would gain nothing from threads take turns, and move to
-    processes once the run proves long. Neither that nor the slices of time change the draws.
+    configured otherwise. Neither that nor the slices of time change the draws.
 
     `run` is how far they have come, also after an exception. `save` returns whether it succeeded.
     """
@@ -85,10 +80,6 @@ class Runner:
         save: Callable[[Run], bool] = lambda run: False,
     ) -> None:
         self._warmup, self._workers = sampler.warmup, Workers(sampler, n_jobs)
-        self._idle: Workers | None = None  # the threads, while the chains take turns
-        self._in_turns: Workers | None = None  # to return to, once they have moved to processes
-        if self._workers.is_local and not sampler.gains_from_threads:
-            self._workers, self._idle = Workers(sampler, 1), self._workers
         self._progress, self._limit, self._save = progress, limit or TimeLimit(), save
         self._sampler = sampler
         self._slices: list[_Slice] = []
@@ -163,20 +154,11 @@ class Runner:
         while behind := [at for at, done in enumerate(self._sweeps) if done < sweeps]:
             if self._limit.has_passed() and may_stop():
                 return False
-            self._spread_if_long()
             self._slice(behind, sweeps)
             self._progress.reach(self._done(sweeps))
             if time.monotonic() > self._save_at:
                 self._checkpoint()
         return True
-
-    def _spread_if_long(self) -> None:
-        if self._idle is None or sum(each.seconds for each in self._slices) < PROCESS_SECONDS:
-            return
-        is_small = math.prod(self._sampler.problem.rows.features.shape) <= MOST_SENT_VALUES
-        if is_small and (processes := self._idle.in_processes(len(self.run.states))):
-            self._workers, self._in_turns = processes, self._workers
-        self._idle = None
 
     @property
     def _sweeps(self) -> list[int]:
@@ -200,11 +182,6 @@ class Runner:
         began, before = time.monotonic(), self._done(until)
         try:
             self._workers.run(_advance, arguments, results)
-        except (BrokenExecutor, OSError, PicklingError):
-            if self._in_turns is None:
-                raise
-            # The caller asked for no processes, so their failure must not end the run.
-            self._workers, self._in_turns = self._in_turns, None
         finally:  # Ctrl-C keeps what the chains have made
             took = time.monotonic() - began
             states, traces = list(self.run.states), list(self.run.traces)

@@ -24,12 +24,6 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def chains_stay_in_this_process(monkeypatch):
-    """Or the speed of the machine would decide whether a test's patches reach them."""
-    monkeypatch.setattr("kit._run.PROCESS_SECONDS", float("inf"))
-
-
-@pytest.fixture(autouse=True)
 def optimisation(request):
     """Unoptimised code compiles in half the time, and runs at under half the speed."""
     import jax

@@ -20,9 +20,6 @@ class Sampler(Protocol):
     def warmup(self) -> int: ...
 
     @property
-    def gains_from_threads(self) -> bool: ...
-
-    @property
     def draw_factor(self) -> int:
         """How many times the usual cap on the draws it can afford."""
 

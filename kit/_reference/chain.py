@@ -55,10 +55,6 @@ class ExplicitSampler(NamedTuple):
     outcome: Outcome | None = None
 
     @property
-    def gains_from_threads(self) -> bool:
-        return True
-
-    @property
     def draw_factor(self) -> int:
         return 1
 

@@ -1,7 +1,6 @@
 """Running one task for each chain: in threads, or wherever joblib is configured to."""
 
 import contextvars
-import multiprocessing
 import threading
 import time
 from collections import deque
@@ -115,12 +114,12 @@ class _Threads(Generic[T]):
 class Workers(Generic[S]):
     """Calls functions whose first argument is `shared`, which a Dask cluster is sent only once.
 
-    They run as they `prefer`, unless the caller has named a backend in `joblib.parallel_config`.
+    They run in threads, unless the caller has named a backend in `joblib.parallel_config`.
     """
 
-    def __init__(self, shared: S, n_jobs: int | None, prefer: str = "threads") -> None:
-        self._shared, self._n_jobs, self._prefer = shared, _configured(n_jobs), prefer
-        self._backend, _ = get_active_backend(prefer=prefer)
+    def __init__(self, shared: S, n_jobs: int | None) -> None:
+        self._shared, self._n_jobs = shared, _configured(n_jobs)
+        self._backend, _ = get_active_backend(prefer="threads")
         self.is_local = getattr(self._backend, "supports_sharedmem", False)
         self._scattered: Any = None
 
@@ -129,14 +128,6 @@ class Workers(Generic[S]):
         if self.is_local:
             return thread_count(self._n_jobs)
         return max(self._backend.effective_n_jobs(self._n_jobs or self._backend.default_n_jobs), 1)
-
-    def in_processes(self, tasks: int) -> "Workers[S] | None":
-        """None if the caller has asked for threads, or if this process is itself a worker, which
-        would wait five minutes for its own idle workers before it could exit."""
-        if multiprocessing.parent_process() is not None:
-            return None
-        others = Workers(self._shared, min(self.count, tasks), "processes")
-        return None if others.is_local else others
 
     def run(
         self, function: Callable[..., T], arguments: Mapping[int, tuple], results: dict[int, T]
@@ -149,7 +140,7 @@ class Workers(Generic[S]):
             return
         shared = self._sent()
         calls = (delayed(function)(shared, *own) for own in arguments.values())
-        found = Parallel(self._n_jobs, prefer=self._prefer, batch_size=1)(calls)
+        found = Parallel(self._n_jobs, prefer="threads", batch_size=1)(calls)
         results.update(zip(arguments, found, strict=True))
 
     def _sent(self) -> Any:
