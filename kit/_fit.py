@@ -1,7 +1,9 @@
 """From data to a `Fit`."""
 
+import importlib
 import os
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,14 @@ from kit._data.random import Kinship, parse_random
 from kit._data.roles import Between
 from kit._diagnostics.convergence import has_mixed
 from kit._diagnostics.data import data_caveats
+from kit._diagnostics.shortfall import shortfall
 from kit._diagnostics.wording import word
 from kit._errors import InputError
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
 from kit._io.record import Record
 from kit._mcmc.sampler import Sampler
-from kit._methods import Settings, check_jobs
+from kit._methods import Settings, Solver, check_jobs
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.priors import Prior, SpikeAndSlab
 from kit._posterior.posterior import Posterior
@@ -29,7 +32,7 @@ from kit._results.naming import TermNames
 from kit._run import Run, Runner, rounds
 from kit._search.pair_scan import Search
 from kit._setup import Model, Setup, build_sampler
-from kit._time_limit import TimeLimit
+from kit._time_limit import TimeLimit, WarmupBudget
 from kit._util import stopping
 from kit._util.progress import Progress
 
@@ -108,18 +111,19 @@ def fit(
         method: "auto" is the fastest exact method for the shape. "kernel", "nuts" and "explicit"
             are exact too; "active" (many rows and many features) and "map" (a quick look) are not.
         chains: How many chains, from dispersed starts.
-        warmup: Sweeps a chain that tune the sampler, and are not kept.
+        warmup: Sweeps a chain that tune the sampler, and are not kept. `time_limit` may shorten
+            the default, but not a number that is given.
         draws: Kept draws a chain. By default, as many as convergence takes, up to a cap.
         seed: On one machine, the same seed gives the same result for any `n_jobs`.
         n_jobs: How many chains run at once, as in joblib: -1 is one for each core.
         checkpoint: A file to keep the run in. The same call resumes from it.
-        time_limit: Seconds from the call, after which the draws so far are judged and returned.
+        time_limit: Seconds from the call, within which the draws so far are judged and returned.
             Such a run is unfinished: it may resume from a checkpoint, under any limit.
-        progress: Show a progress bar.
+        progress: Show a progress bar, with the time left.
 
     Raises:
-        kit.InputError: The data or an argument cannot be used, or the time limit came before the
-            end of warm-up.
+        kit.InputError: The data or an argument cannot be used, or the time limit is too short for
+            the search for pairs, or for a warm-up that may not be shortened.
         kit.Interrupted: On Ctrl-C. Its `fit` has the draws so far, or is None.
 
     Warns:
@@ -187,7 +191,10 @@ def _check_prior(prior: Prior, triples: bool, random: Any) -> None:
 
 
 class _Fitting:
-    """One call of `fit`. Whenever it is interrupted, `so_far` has what it has made."""
+    """One call of `fit`. Whenever it is interrupted, `so_far` has what it has made.
+
+    It is the `Judge` of its own run.
+    """
 
     def __init__(
         self,
@@ -220,27 +227,28 @@ class _Fitting:
             if saved
             else Setup.decide(settings, problem, design.outcome, search, variables)
         )
-        self.design, self.record = design, partial(Record, design, settings, setup)
-        self.model = Model.build(setup, problem, design.outcome)
+        self.design, self.model = design, Model.build(setup, problem, design.outcome)
         sampler = build_sampler(settings, self.model)
+        # NumPyro compiles the schedule of its warm-up into the sampler.
+        may_shorten = settings.warmup is None and not saved and setup.solver is not Solver.EXPLICIT
         self.runner = runner = Runner(
             sampler,
             self.n_jobs,
             self.progress,
-            self.limit,
-            lambda run: writer.write(self.record(run, False)),
+            WarmupBudget(self.limit, may_shorten, has_checkpoint=self.path is not None),
+            lambda run: writer.write(self._record(run, False)),
         )
         if saved is not None and saved.finished:
             self.finished, runner.run = True, saved.run
             return checked(self._fit_of(saved.run), self.progress)
         if settings.chosen_method.finds_mode:
-            runner.run, self.finished = self._mode(sampler), True
+            runner.run, self.finished = self._mode(sampler)
         else:
             targets = [settings.draws] if settings.draws else rounds(sampler, settings.chains)
             self.finished = runner.sample(
                 saved.run if saved is not None else runner.start(settings.chains, settings.seed),
                 targets,
-                lambda at: has_mixed(self._posterior(at)),
+                judge=self,
             )
         writer.write(self._latest(), is_last=True)
         return checked(self._fit_of(runner.run), self.progress)
@@ -250,32 +258,52 @@ class _Fitting:
             return None
         return self._fit_of(self.runner.run)
 
+    def is_enough(self, run: Run) -> bool:
+        return has_mixed(self._posterior(run))
+
+    def shortfall(self, run: Run) -> float:
+        return shortfall(self._posterior(run))
+
+    def rehearse(self, run: Run) -> float:
+        importlib.import_module("arviz_stats.base")  # which the later checks will not wait for
+        self.judged, began = None, self.limit.spent
+        _ = self._fit_of(run).diagnostics
+        return self.limit.spent - began
+
+    @property
+    def _setup(self) -> Setup:
+        """With the warm-up that the chains have."""
+        assert self.runner is not None
+        return self.model.setup._replace(warmup=self.runner.warmup)
+
+    def _record(self, run: Run, finished: bool) -> Record:
+        return Record(self.design, self.settings, self._setup, run, finished)
+
     def _latest(self) -> Record:
         assert self.runner is not None
-        return self.record(self.runner.run, self.finished)
+        return self._record(self.runner.run, self.finished)
 
-    def _mode(self, sampler: Sampler) -> Run:
+    def _mode(self, sampler: Sampler) -> tuple[Run, bool]:
+        """And whether the search came to its end."""
         from kit._mcmc.chain import MarginalSampler
         from kit._mcmc.map import find_mode
 
         assert isinstance(sampler, MarginalSampler)
         self.progress.begin("finding the mode")
         began = time.perf_counter()
-        try:
-            with stopping.when(self.limit.has_passed):
-                mode = find_mode(sampler, np.random.default_rng(self.settings.seed))
-        except stopping.Stopped:
-            raise self.limit.before_mode() from None
-        return Run([], [mode], time.perf_counter() - began)
+        with stopping.when(self.limit.has_passed):
+            mode, has_ended = find_mode(sampler, np.random.default_rng(self.settings.seed))
+        return Run([], [mode], time.perf_counter() - began), has_ended
 
     def _fit_of(self, run: Run) -> Fit:
-        record = self.record(run, self.finished)
+        record = self._record(run, self.finished)
         return Fit(record, self._posterior(run), self.shows_progress, self.data_caveats)
 
     def _posterior(self, run: Run) -> Posterior:
         """That of the last run judged is kept, or the `Fit` would compute it again."""
         if self.judged is None or self.judged[0] is not run:
-            self.judged = run, posterior_of(self.design, self.model, run, self.n_jobs)
+            model = replace(self.model, setup=self._setup)  # `Fit.extend` builds its sampler
+            self.judged = run, posterior_of(self.design, model, run, self.n_jobs)
         return self.judged[1]
 
 

@@ -18,10 +18,13 @@ import pytest
 
 import kit
 from kit import _fit, _run, _time_limit
-from kit._io import files
+from kit._io import checkpoint, files
+from kit._mcmc import map as mode
 from kit._mcmc.chain import MarginalSampler
+from kit._methods import Settings
+from kit._results import fit as results
 from kit._search import pair_scan
-from kit._util import stopping
+from kit._util import progress, stopping
 from kit.sklearn import KITClassifier, KITRegressor
 from tests.posterior import cases
 
@@ -114,6 +117,168 @@ def test_a_limit_in_warm_up_says_how_long_it_needs_without_the_compiling(
     assert clock.now == 60 - 4
 
 
+@pytest.fixture
+def usual(monkeypatch):
+    """Options for the default warm-up, which is made 60 sweeps."""
+    sweeps = property(lambda settings: 60 if settings.warmup is None else settings.warmup)
+    monkeypatch.setattr(Settings, "warmup_sweeps", sweeps)
+    return {"warmup": None, "draws": 100}
+
+
+def warmup_of(fit):
+    """Which the fit must own up to, if it is not the usual one."""
+    sweeps = fit._record.setup.warmup
+    said = re.findall(r"shortened warm-up from 60 sweeps to (\d+)", " ".join(repr(fit).split()))
+    assert said == [str(sweeps)] * (sweeps < 60)
+    return sweeps
+
+
+@pytest.mark.parametrize(
+    "limit, wanted, warmup, kept",
+    [(80, 100, 20, 20), (80, 5, 35, 5), (130, 5, 60, 5), (300, 100, 60, 90), (0.5, 100, 2, 1)],
+)
+def test_warm_up_shrinks_to_leave_time_for_draws(limit, wanted, warmup, kept, usual, clock):
+    fit = cases.quick(X, Y, time_limit=limit, **usual | {"draws": wanted})
+    assert (warmup_of(fit), draws(fit).shape) == (warmup, (2, kept))
+    assert clock.now == 2 * (warmup + kept)
+
+
+def test_compiling_is_not_taken_for_the_pace(usual, clock, after_each_sweep):
+    compiling = [10, 0, 20]  # in the first two slices
+    after_each_sweep(lambda _: clock.wait(compiling.pop() if compiling else 0))
+    assert warmup_of(cases.quick(X, Y, time_limit=30 + 240, **usual)) == 60
+
+
+def test_no_draw_comes_from_a_chain_that_adapts(usual, clock, monkeypatch):
+    """One chain is so much the faster that it is past the end of the shortened warm-up."""
+    advance, keys, last_adapted, first_kept = MarginalSampler.advance, [], {}, {}
+
+    def uneven(sampler, state, sweeps, pause):
+        keys.append(key := tuple(state.key))
+        new, trace = advance(sampler, state, sweeps, lambda: key != keys[0] and pause())
+        clock.wait((state.sweeps - new.sweeps + 1) * (key == keys[0]))
+        if state.sweeps < sampler.warmup:
+            assert not first_kept
+            last_adapted[key] = min(new.sweeps, sampler.warmup) - 1
+        if trace is not None:
+            first_kept.setdefault(key, new.sweeps - trace.size)
+        return new, trace
+
+    monkeypatch.setattr(MarginalSampler, "advance", uneven)
+    fit = cases.quick(X, Y, time_limit=12, **usual)
+    assert list(first_kept.values()) == [60, warmup_of(fit)] and warmup_of(fit) < 60
+    assert all(first_kept[key] == last + 1 for key, last in last_adapted.items())
+    assert draws(fit.extend(3)).shape == (2, draws(fit).shape[1] + 3)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_shortened_run_goes_on_alike_by_every_way(large, usual, clock, monkeypatch, tmp_path):
+    path, killed, write = tmp_path / "run.nc", tmp_path / "killed", checkpoint.Writer.write
+
+    def copying(writer, record, **options):
+        is_written = write(writer, record, **options)
+        if record.run.common_draws and not killed.exists():
+            shutil.copytree(tmp_path, killed)
+        return is_written
+
+    options = usual | {"draws": 30}
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "LARGE_DATA_BYTES", 0 if large else np.inf)
+        patch.setattr(checkpoint.Writer, "write", copying)
+        patch.setattr(_run, "SAVE_SECONDS", 10)
+        cut = cases.quick(X, Y, time_limit=90, checkpoint=path, **options)
+    assert (killed / "run.nc.chains").exists() == large
+    more = 30 - draws(cut).shape[1]
+    whole = cut.extend(more)
+    for fit in (
+        kit.load(path).extend(more),
+        cases.quick(X, Y, checkpoint=path, **options),
+        cases.quick(X, Y, checkpoint=killed / "run.nc", time_limit=1000, **options),
+    ):
+        assert warmup_of(fit) == warmup_of(whole) == 22
+        assert np.array_equal(draws(fit), draws(whole))
+        assert [state.sweeps for state in fit._record.run.states] == [22 + 30] * 2
+
+
+def test_a_checkpoint_keeps_the_whole_warm_up_unless_only_a_shorter_one_gives_draws(
+    usual, clock, tmp_path
+):
+    options = usual | {"draws": 20}
+    whole = draws(cases.quick(X, Y, **options))
+    fit = cases.quick(X, Y, time_limit=130, checkpoint=tmp_path / "long.nc", **options)
+    assert np.array_equal(draws(fit), whole[:, :5])
+    for limit in (30, 60):  # too short for the least warm-up; and then resumed
+        clock.now, options["checkpoint"] = 0, tmp_path / "short.nc"
+        with (
+            pytest.warns(UserWarning, match="too short for any draws"),
+            pytest.raises(kit.InputError, match=r"ran out.*keeps the work"),
+        ):
+            cases.quick(X, Y, time_limit=limit, **options)
+        assert clock.now == limit
+    assert np.array_equal(draws(cases.quick(X, Y, **options)), whole)
+
+
+def test_a_given_warm_up_that_cannot_fit_is_refused_in_the_first_tenth(
+    clock, monkeypatch, tmp_path
+):
+    with pytest.raises(kit.InputError, match=r"too short.*above 2,000 seconds.*shorter warmup="):
+        cases.quick(X, Y, warmup=1000, time_limit=100)
+    assert clock.now <= 10
+    clock.now, warned = 0, []
+    monkeypatch.setattr(_time_limit, "warn", lambda _: warned.append(clock.now))
+    with pytest.raises(kit.InputError, match="keeps the work"):
+        cases.quick(X, Y, warmup=1000, time_limit=100, checkpoint=tmp_path / "run.nc")
+    assert len(warned) == 1 and warned[0] <= 10 and clock.now == 100
+
+
+def test_the_final_checks_end_within_the_limit(clock, monkeypatch):
+    diagnose = results.diagnose
+
+    def slow(posterior, record, *rest):
+        clock.wait(record.run.common_draws)
+        return diagnose(posterior, record, *rest)
+
+    monkeypatch.setattr(results, "diagnose", slow)
+    cases.quick(X, Y, warmup=10, draws=1000, time_limit=200)
+    assert 200 - 3 <= clock.now <= 200  # a further draw would take 3 seconds
+
+
+def test_the_bar_tells_the_time_left_of_the_whole_fit(clock, monkeypatch):
+    told = {}
+    monkeypatch.setattr(
+        progress.Progress, "expect", lambda _, *given: told.update({clock.now: given})
+    )
+    monkeypatch.setattr(_fit, "rounds", lambda *_: [10, 20, 30, 40])
+    monkeypatch.setattr(_fit, "has_mixed", lambda found: found.stream.traces[0].size == 30)
+    monkeypatch.setattr(_fit, "shortfall", lambda found: 25 / found.stream.traces[0].size)
+    cases.quick(X, Y, warmup=10, draws=None, progress=True)
+    assert min(told) < 10 and clock.now == 80
+    for now, (seconds, is_lower_bound) in told.items():
+        assert (now + seconds, is_lower_bound) == ((40, True) if now < 40 else (80, False))
+
+
+def test_the_time_left_counts_down_through_the_phases(clock, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "time", clock)
+    bar = progress.Progress(True)
+    clock.wait(1)
+    for is_lower_bound, text in [(True, "ends in 01:05 or more"), (False, "ends in ~01:05")]:
+        bar.expect(75, is_lower_bound)
+        clock.wait(10)
+        bar.begin("checking convergence")
+        assert text in capsys.readouterr().err
+    clock.wait(70)
+    bar.begin("checking the fit")
+    bar.end()
+    assert "ends in" not in capsys.readouterr().err
+
+
+def test_the_shortfall_is_that_of_the_slowest_quantity():
+    fit = cases.quick(X, Y, warmup=10, draws=10)
+    table = fit.hyperparameters().loc[["sigma", "tau1", "tau2"]]
+    slowest = max(100 / table["ess"].min(), (table["r_hat"].max() - 1) / 0.05)
+    assert _fit.shortfall(fit._posterior) == pytest.approx(slowest)
+
+
 @pytest.mark.parametrize("estimator, y", [(KITRegressor, Y), (KITClassifier, Y > 50)])
 @pytest.mark.parametrize("bad", [0, -1, np.nan, "60", True, np.True_, np.timedelta64(5, "m")])
 def test_a_bad_limit_is_refused(estimator, y, bad):
@@ -126,21 +291,22 @@ def test_a_limit_ends_a_long_search_for_pairs(family, clock, monkeypatch):
     monkeypatch.setattr(pair_scan, "TILE_ROWS", 8)
     monkeypatch.setattr(pair_scan, "TILE_COLUMNS", 8)  # so 80 features have 55 tiles
     monkeypatch.setattr(_fit._ScanWatch, "__call__", slowed(_fit._ScanWatch.__call__, clock, 1))
-    with pytest.raises(kit.InputError, match="in the search for pairs") as caught:
-        cases.quick(*cases.wide_data(), family=family, time_limit=10)
-    assert clock.now == 10
+    with pytest.raises(kit.InputError, match="too short for the search for pairs") as caught:
+        cases.quick(*cases.wide_data(), family=family, time_limit=35)
+    assert clock.now <= 3.5
     assert 45 <= int(re.search(r"at least (\d+) seconds", str(caught.value))[1]) <= 56
 
 
-def test_a_limit_ends_the_search_for_the_mode(clock, monkeypatch):
-    def endless(*_):
-        for _ in range(100):
-            clock.wait(1)
-            stopping.check()
-
-    monkeypatch.setattr("kit._mcmc.map.find_mode", endless)
-    with pytest.raises(kit.InputError, match=r"found the mode.*more than 7 seconds"):
-        cases.quick(X, Y, method="map", time_limit=7)
+def test_a_limit_gives_the_best_point_so_far_and_a_later_call_the_mode(
+    clock, monkeypatch, tmp_path
+):
+    whole, options = cases.mode(), {"method": "map", "checkpoint": tmp_path / "run.nc"}
+    monkeypatch.setattr(mode, "CALL_SECONDS", 0)  # an evaluation a call
+    monkeypatch.setattr(mode, "_descend", slowed(mode._descend, clock, 1))
+    cut = cases.quick(X, Y, time_limit=7, **options)
+    assert clock.now == 7 and not cut.diagnostics.converged
+    assert "best point so far" in cut.diagnostics.problems[0] and "extend" not in repr(cut)
+    assert np.array_equal(draws(cases.quick(X, Y, **options)), draws(whole))
 
 
 def press_ctrl_c():

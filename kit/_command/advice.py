@@ -20,7 +20,7 @@ _SUCH_AS = r"Pass(?: true and false instead, such as|, for example,)"
 _STATUS = r"censored=\(frame.*? is the event"
 _SIDES = r'censored=numpy\.where\([^"]*"left", "none"\)'
 # A category's level is written column=level, so a value without quotes counts only before these.
-_JUDGED = r"(?= is not| ran out|, not |, but )"
+_JUDGED = r"(?= is not| ran out| is too short|, not |, but )"
 
 # Where several match at one place, the first wins.
 IN_FLAGS = {

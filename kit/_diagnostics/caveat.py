@@ -21,6 +21,7 @@ class Kind(Enum):
     NO_NOISE = auto()
     # The run.
     UNFINISHED = auto()
+    SHORT_WARMUP = auto()
     NO_MODE = auto()
     TOO_SHORT_TO_JUDGE = auto()
     HIGH_R_HAT = auto()
@@ -80,7 +81,9 @@ APPROXIMATIONS = frozenset(
 )
 
 # These say nothing of the data or the model's assumptions.
-ABOUT_THE_RUN = NOT_CONVERGED | APPROXIMATIONS | {Kind.UNFINISHED, Kind.ROUGH_FINDING}
+ABOUT_THE_RUN = (
+    NOT_CONVERGED | APPROXIMATIONS | {Kind.UNFINISHED, Kind.SHORT_WARMUP, Kind.ROUGH_FINDING}
+)
 
 
 @dataclass(frozen=True, kw_only=True)

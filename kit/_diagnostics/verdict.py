@@ -78,9 +78,11 @@ def diagnose(
     diverging = np.array([trace.diverging for trace in posterior.stream.traces])
     judged: list[Judged] = []
     agreement = None
-    caveats = [Caveat(kind=Kind.UNFINISHED)] * (not record.finished)
+    caveats = [] if method.finds_mode else _of_time(record)
     if method.finds_mode:
-        caveats += [Caveat(kind=Kind.NO_MODE)] * bool(diverging.any())
+        caveats += [Caveat(kind=Kind.NO_MODE, facts={"is_cut": not record.finished})] * bool(
+            diverging.any()
+        )
     elif diverging.shape[1] < MIN_DRAWS:
         caveats.append(Caveat(kind=Kind.TOO_SHORT_TO_JUDGE))
     else:
@@ -120,6 +122,13 @@ def diagnose(
         sampling_seconds=record.run.seconds,
     )
     return Verdict(diagnostics, caveats, judged, agreement)
+
+
+def _of_time(record: Record) -> list[Caveat]:
+    caveats = [Caveat(kind=Kind.UNFINISHED)] * (not record.finished)
+    if (sweeps := record.setup.warmup) < (usual := record.settings.warmup_sweeps):
+        caveats.append(Caveat(kind=Kind.SHORT_WARMUP, facts={"sweeps": sweeps, "usual": usual}))
+    return caveats
 
 
 def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:

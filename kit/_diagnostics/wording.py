@@ -100,6 +100,17 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 "The run was stopped before its end, so these are the draws so far.",
                 "To go on, call fit.extend(draws), or repeat the call with the same checkpoint=.",
             )
+        case Kind.SHORT_WARMUP:
+            return Wording(
+                f"The time limit shortened warm-up from {facts['usual']:,} sweeps to "
+                f"{facts['sweeps']:,}, so the chains may mix slowly, or be near their starts.",
+                "If they have not converged, start a new fit with more time.",
+            )
+        case Kind.NO_MODE if facts.get("is_cut"):
+            return Wording(
+                "The time limit came before the mode was found, so this is the best point so far.",
+                "Raise time_limit, or leave it out.",
+            )
         case Kind.NO_MODE:
             return Wording("The optimiser did not settle on a mode.", 'Use method="auto".')
         case Kind.TOO_SHORT_TO_JUDGE:

@@ -48,6 +48,7 @@ class Writer:
         """It asks for the `latest` record, since to keep one would hold old states in memory."""
         self._path, self._latest, self._is_failing = path, latest, False
         self._checksum: str | None = None  # of the whole file, once this writer has made one
+        self._warmup: int | None = None  # in that file; the file of the chains cannot change it
         self._is_in_two_files = False
 
     def __enter__(self) -> "Writer":
@@ -79,12 +80,13 @@ class Writer:
 
     def _write(self, path: Path, record: Record, is_last: bool) -> None:
         is_large = record.design.problem.rows.features.storage[0].nbytes > LARGE_DATA_BYTES
-        if self._checksum is not None and is_large and not is_last and path.exists():
+        is_sequel = record.setup.warmup == self._warmup and not is_last
+        if self._checksum is not None and is_large and is_sequel and path.exists():
             files.write_chains(path, self._checksum, record)
             self._is_in_two_files = True
         else:
             self._is_in_two_files = False
-            self._checksum = files.write(path, record)
+            self._checksum, self._warmup = files.write(path, record), record.setup.warmup
 
 
 def _parts(design: Design) -> dict[str, object]:

@@ -1,16 +1,17 @@
 """`method="map"`: the mode of the log scales, for a quick look."""
 
 import itertools
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy.optimize import minimize
 
 from kit._mcmc.chain import MarginalSampler
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.initialise import initial_scales
+from kit._mcmc.lbfgs import Descent
 from kit._mcmc.target import Target, on_host, program
 from kit._mcmc.trace import Recorder, Trace
 from kit._model.parameters import Globals
@@ -21,13 +22,13 @@ from kit._util.arrays import PADDING, Array, padded, put
 from kit._util.compiled import keeping_programs
 from kit._util.jax_settings import own_settings
 
-MAX_STEPS = 300
+MAX_EVALUATIONS = 600  # of one climb
 CANDIDATES = 32  # features that are optimised besides those found
 GRADIENT_TOLERANCE = 0.02  # a fiftieth of a posterior sd, or less, along each coordinate
 # Shares of a mode's noise to hand to many small main effects, and to many small pairs.
 MAIN_SHARES, PAIR_SHARES = (0.02, 0.15, 0.45), (0.0, 0.15, 0.45)
 NEARLY_AS_HIGH = 5.0  # in log density; from further below, a climb seldom ends higher
-RESTARTS = 5  # of L-BFGS, whose line search gives up where rounding leaves no density
+CALL_SECONDS = 0.1  # about how long the device works between two looks at Ctrl-C and the clock
 
 
 class _Peak(NamedTuple):
@@ -37,8 +38,9 @@ class _Peak(NamedTuple):
     has_settled: bool
 
 
-def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> Trace | None:
-    """One draw, marked as diverging if the optimiser did not settle.
+def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace | None, bool]:
+    """One draw, marked as diverging if the optimiser did not settle; and whether the search came
+    to its end. If it is asked to stop, the draw is the best point so far.
 
     The features found and the best of the rest are optimised. Every other log λ stays at its
     prior mode, 0, where a feature without evidence would end up anyway.
@@ -69,45 +71,44 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> Trace | Non
     with own_settings(), keeping_programs(), np.errstate(all="ignore"):
         climber = _Climber(space, target)
         peak = climber.climb(scales, local[head])
-        heights = [(climber.potential_at(*each), each) for each in _denser(sampler, peak)]
-        potential, best = min(heights, key=lambda each: each[0])
-        if potential < peak.potential + NEARLY_AS_HIGH:
-            other = climber.climb(*best)
-            peak = other if other.potential < peak.potential - GRADIENT_TOLERANCE else peak
+        if not climber.is_cut:
+            heights = [(climber.potential_at(*each), each) for each in _denser(sampler, peak)]
+            potential, best = min(heights, key=lambda each: each[0])
+            if potential < peak.potential + NEARLY_AS_HIGH:
+                other = climber.climb(*best)
+                peak = other if other.potential < peak.potential - GRADIENT_TOLERANCE else peak
     recorder, local = Recorder(), put(local, *shared.spread(head, peak.head_local))
-    recorder.add(Draw(scales=peak.scales, local=local), not peak.has_settled, 0)
-    return recorder.trace()
+    recorder.add(Draw(scales=peak.scales, local=local), climber.is_cut or not peak.has_settled, 0)
+    return recorder.trace(), not climber.is_cut
 
 
 class _Climber:
     def __init__(self, space: HeadSpace, target: Target) -> None:
-        self.space, self.target = space, target
+        self.space, self.target, self.is_cut = space, target, False
         self.sent_space, self.sent_target = jax.device_put((space, target))
 
     def potential_at(self, scales: Globals, head_local: np.ndarray) -> float:
-        return self._potential(self.space.encode(self.target.prior, scales, head_local))[0]
+        return float(self._begin(scales, head_local).value)
 
     def climb(self, scales: Globals, head_local: np.ndarray) -> _Peak:
-        position = self.space.encode(self.target.prior, scales, head_local)
-        options = {"maxiter": MAX_STEPS, "gtol": GRADIENT_TOLERANCE, "ftol": 0.0}
-        for _ in range(RESTARTS * bool(len(position))):
-            found = minimize(
-                self._potential, position, jac=True, method="L-BFGS-B", options=options
-            )
-            position = found.x
-            if found.nit >= MAX_STEPS or abs(found.jac).max() <= GRADIENT_TOLERANCE:
-                break
-        potential, gradient = self._potential(position)
-        scales, head_local, _ = self.space.decode(self.target, position)
-        has_settled = potential < np.inf and abs(gradient).max(initial=0) <= GRADIENT_TOLERANCE
-        return _Peak(on_host(scales), head_local, potential, has_settled)
+        """Where it is cut into calls changes nothing."""
+        descent, stride = self._begin(scales, head_local), 1
+        while descent.goes_on(GRADIENT_TOLERANCE, MAX_EVALUATIONS) and not self.is_cut:
+            began = time.monotonic()
+            descent = self._advance(descent, min(descent.evaluations + stride, MAX_EVALUATIONS))
+            stride *= 2 if time.monotonic() - began < CALL_SECONDS else 1
+            self.is_cut = stopping.requested()
+        scales, head_local, _ = self.space.decode(self.target, descent.position)
+        has_settled = bool(descent.value < np.inf and descent.steepness <= GRADIENT_TOLERANCE)
+        return _Peak(on_host(scales), head_local, float(descent.value), has_settled)
 
-    def _potential(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        stopping.check()
-        value, gradient = jax.device_get(_potential(self.sent_space, self.sent_target, position))
-        if not np.isfinite(value + gradient.sum()):
-            return np.inf, np.zeros_like(position)
-        return float(value), gradient
+    def _begin(self, scales: Globals, head_local: np.ndarray) -> Descent:
+        position = self.space.encode(self.target.prior, scales, head_local)
+        return self._advance(Descent.at(position), 1)
+
+    def _advance(self, descent: Descent, until: int) -> Descent:
+        descent = _descend(self.sent_space, self.sent_target, descent, np.int64(until))
+        return jax.device_get(descent)
 
 
 def _denser(sampler: MarginalSampler, peak: _Peak) -> Iterator[tuple[Globals, np.ndarray]]:
@@ -128,5 +129,9 @@ def _denser(sampler: MarginalSampler, peak: _Peak) -> Iterator[tuple[Globals, np
 
 
 @program
-def _potential(space: HeadSpace, target: Target, position: Array) -> tuple[Array, Array]:
-    return space.potential(target, position, None)[:2]
+def _descend(space: HeadSpace, target: Target, descent: Descent, until: Array) -> Descent:
+    return jax.lax.while_loop(
+        lambda each: each.goes_on(GRADIENT_TOLERANCE, until),
+        lambda each: each.told(*space.potential(target, each.trial, None)[:2]),
+        descent,
+    )

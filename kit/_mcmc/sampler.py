@@ -17,7 +17,9 @@ class Sampler(Protocol):
     def problem(self) -> Problem: ...
 
     @property
-    def warmup(self) -> int: ...
+    def warmup(self) -> int:
+        """A chain adapts in the sweeps before this one, and in no other. A time limit may lower it
+        with `dataclasses.replace` while the chains warm up, even to below a chain's sweeps."""
 
     @property
     def draw_factor(self) -> int:

@@ -382,7 +382,7 @@ class Fit:
         runner = Runner(build_sampler(record.settings, stream.model), stream.n_jobs, progress)
         try:
             with progress:
-                runner.sample(record.run, [total], lambda _: True)
+                runner.sample(record.run, [total])
                 return checked(fit_of(runner.run), progress)
         except KeyboardInterrupt as interrupt:
             so_far = fit_of(runner.run) if runner.run.common_draws else self

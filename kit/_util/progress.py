@@ -1,5 +1,6 @@
 """What a fit is doing, as one progress bar after another."""
 
+import math
 import threading
 import time
 from typing import Any, Self
@@ -9,10 +10,10 @@ from tqdm.auto import tqdm
 QUIET_SECONDS = 0.3  # so that an argument is refused without a bar
 TICK_SECONDS = 0.5
 _FORMATS = {
-    "sweep": None,  # tqdm's own
+    "sweep": "{l_bar}{bar}| {n}/{total} sweeps [{elapsed}{postfix}]",
     "response": "{l_bar}{bar}| {n}/{total} [{elapsed}<{remaining}]",
     "share": "{l_bar}{bar}| [{elapsed}<{remaining}]",
-    "none": "{desc} [{elapsed}]",
+    "none": "{desc} [{elapsed}{postfix}]",
 }
 
 
@@ -22,6 +23,7 @@ class Progress:
     def __init__(self, enabled: bool) -> None:
         self.is_enabled, self._visible_at = enabled, time.monotonic() + QUIET_SECONDS
         self._bar: Any = None
+        self._ends_at, self._is_lower_bound = -math.inf, False
         self._lock, self._ended = threading.RLock(), threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)
 
@@ -51,19 +53,35 @@ class Progress:
                 leave=False,
                 delay=max(self._visible_at - time.monotonic(), 0),
                 miniters=0,  # or a tick would not redraw it
+                postfix=self._time_left(),
                 smoothing=0,  # ticks would distort a moving average
             )
+
+    def expect(self, seconds: float, is_lower_bound: bool) -> None:
+        """The time that the whole fit still needs. It counts down, through all later phases."""
+        with self._lock:
+            self._ends_at, self._is_lower_bound = time.monotonic() + seconds, is_lower_bound
 
     def reach(self, done: float) -> None:
         with self._lock:
             if self._bar is not None:
-                self._bar.update(done - self._bar.n)
+                self._redraw(done - self._bar.n)
+
+    def _time_left(self) -> str:
+        if (seconds := self._ends_at - time.monotonic()) <= 0:
+            return ""
+        left = tqdm.format_interval(math.ceil(seconds))
+        return f"fit ends in {left} or more" if self._is_lower_bound else f"fit ends in ~{left}"
+
+    def _redraw(self, more: float) -> None:
+        self._bar.set_postfix_str(self._time_left(), refresh=False)
+        self._bar.update(more)
 
     def _tick(self) -> None:
         while not self._ended.wait(TICK_SECONDS):
             with self._lock:
                 if self._bar is not None:
-                    self._bar.update(0)
+                    self._redraw(0)
 
     def end(self) -> None:
         with self._lock:

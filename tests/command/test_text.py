@@ -27,6 +27,7 @@ from kit._diagnostics import wording
         ("or pass random=kit.Kinship().", "or pass --kinship."),
         ("was written for seed=0, not 1.", "was written for --seed 0, not 1."),
         ("time_limit=5 ran out", "--time-limit 5 ran out"),
+        ("time_limit=5 is too short for", "--time-limit 5 is too short for"),
         ("family='gausian' is not one", "--family gausian is not one"),
         ("X's index, in features=, is X's.", "X's index, in --features, is X's."),
     ],
