@@ -261,7 +261,7 @@ def test_the_time_left_counts_down_through_the_phases(clock, monkeypatch, capsys
     monkeypatch.setattr(progress, "time", clock)
     bar = progress.Progress(True)
     clock.wait(1)
-    for is_lower_bound, text in [(True, "ends in 01:05 or more"), (False, "ends in ~01:05")]:
+    for is_lower_bound, text in [(True, "in ~01:05 or later]"), (False, "in ~01:05]")]:
         bar.expect(75, is_lower_bound)
         clock.wait(10)
         bar.begin("checking convergence")

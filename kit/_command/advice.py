@@ -32,6 +32,7 @@ IN_FLAGS = {
     ),
     r"repeat the call to kit\.fit with the same checkpoint=": "repeat the command that wrote it",
     r"repeat the call, with any time_limit": "repeat the command, with any --time-limit",
+    r"start a new fit with more time": "give a larger --time-limit and a new --out",
     r"With checkpoint=, a later call goes on from where this one stops\.": "",
     r"fit\.extend\(draws\)": "a larger --draws and a new --out",
     r"The fit is returned all the same: keep it with fit\.save\(path\)": (

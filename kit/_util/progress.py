@@ -71,7 +71,7 @@ class Progress:
         if (seconds := self._ends_at - time.monotonic()) <= 0:
             return ""
         left = tqdm.format_interval(math.ceil(seconds))
-        return f"fit ends in {left} or more" if self._is_lower_bound else f"fit ends in ~{left}"
+        return f"fit ends in ~{left}" + " or later" * self._is_lower_bound
 
     def _redraw(self, more: float) -> None:
         self._bar.set_postfix_str(self._time_left(), refresh=False)

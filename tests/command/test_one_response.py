@@ -17,6 +17,7 @@ from bed_reader import to_bed
 
 import kit
 from kit._command.main import main
+from kit._pace import Pace
 from kit._time_limit import TimeLimit
 from kit._util.progress import Progress
 
@@ -125,6 +126,24 @@ def test_a_column_that_is_no_feature_is_not_said_to_be_absent(here, capsys):
     assert main(shlex.split("fit traits.csv y --plink cohort --id id --between b")) == 2
     error = " ".join(capsys.readouterr().err.split())
     assert "--between names 'b', which is neither" in error and "Add it to --features" in error
+
+
+def test_a_limit_that_warm_up_would_outlast_still_gives_results(
+    here, no_report, monkeypatch, capsys
+):
+    sweeps, add = [], Pace.add
+
+    def a_second_a_sweep(pace, count, _):
+        sweeps.append(count)
+        add(pace, count, count)
+
+    monkeypatch.setattr("kit._run.SLICE_SECONDS", 0)
+    monkeypatch.setattr(Pace, "add", a_second_a_sweep)
+    monkeypatch.setattr(TimeLimit, "spent", property(lambda _: sum(sweeps)))
+    assert main([*FIT, "--chains", "1", "--time-limit", "44"]) == 3
+    said = " ".join(capsys.readouterr().out.split())
+    assert "sweeps to 22," in said and "a larger --time-limit and a new --out" in said
+    assert kit.load("kit-y/fit.nc")._record.run.draws == [22]
 
 
 def test_a_stopped_run_goes_on_to_the_draws_of_an_unbroken_one(
