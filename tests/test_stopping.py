@@ -302,11 +302,30 @@ def test_a_limit_gives_the_best_point_so_far_and_a_later_call_the_mode(
 ):
     whole, options = cases.mode(), {"method": "map", "checkpoint": tmp_path / "run.nc"}
     monkeypatch.setattr(mode, "CALL_SECONDS", 0)  # an evaluation a call
-    monkeypatch.setattr(mode, "_descend", slowed(mode._descend, clock, 1))
+    monkeypatch.setattr(mode._Climber, "_advance", slowed(mode._Climber._advance, clock, 1))
     cut = cases.quick(X, Y, time_limit=7, **options)
     assert clock.now == 7 and not cut.diagnostics.converged
     assert "best point so far" in cut.diagnostics.problems[0] and "extend" not in repr(cut)
     assert np.array_equal(draws(cases.quick(X, Y, **options)), draws(whole))
+
+
+def test_ctrl_c_stops_the_search_for_the_mode(monkeypatch):
+    advance = mode._Climber._advance
+
+    def interrupted(climber, descent, until):
+        if until > 2:
+            raise KeyboardInterrupt
+        return advance(climber, descent, until)
+
+    monkeypatch.setattr(mode._Climber, "_advance", interrupted)
+    with pytest.raises(kit.Interrupted, match="no draws"):
+        cases.quick(X, Y, method="map")
+
+
+def test_the_program_for_large_matrices_finds_the_same_mode(monkeypatch):
+    small = draws(cases.mode())
+    monkeypatch.setattr(mode, "SMALL_SIDE", 0)
+    np.testing.assert_allclose(draws(cases.quick(X, Y, method="map")), small, rtol=1e-6)
 
 
 def press_ctrl_c():

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import jax
@@ -12,15 +13,16 @@ from kit._mcmc.chain import MarginalSampler
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.initialise import initial_scales
 from kit._mcmc.lbfgs import Descent
-from kit._mcmc.target import Target, on_host, program
+from kit._mcmc.target import QUICK_COMPILE, Target, on_host, program
 from kit._mcmc.trace import Recorder, Trace
 from kit._model.parameters import Globals
 from kit._search.scores import largest
 from kit._solvers.base import Draw, updated
 from kit._util import stopping
 from kit._util.arrays import PADDING, Array, padded, put
-from kit._util.compiled import keeping_programs
+from kit._util.compiled import compiled, keeping_programs
 from kit._util.jax_settings import own_settings
+from kit._util.threads import one_blas_thread
 
 MAX_EVALUATIONS = 600  # of one climb
 CANDIDATES = 32  # features that are optimised besides those found
@@ -28,6 +30,9 @@ GRADIENT_TOLERANCE = 0.02  # a fiftieth of a posterior sd, or less, along each c
 # Shares of a mode's noise to hand to many small main effects, and to many small pairs.
 MAIN_SHARES, PAIR_SHARES = (0.02, 0.15, 0.45), (0.0, 0.15, 0.45)
 NEARLY_AS_HIGH = 5.0  # in log density; from further below, a climb seldom ends higher
+# Up to this side of a matrix, compiling takes longer than the climb, and BLAS's threads mostly
+# wait for each other.
+SMALL_SIDE = 500
 CALL_SECONDS = 0.1  # about how long the device works between two looks at Ctrl-C and the clock
 
 
@@ -68,8 +73,10 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace
         centred=np.ones(len(head)),
     )
     target = Target(likelihood=likelihood, prior=prior, shared=sampler.shared)
-    with own_settings(), keeping_programs(), np.errstate(all="ignore"):
-        climber = _Climber(space, target)
+    is_small = min(sampler.problem.rows.size, sampler.problem.term_count) <= SMALL_SIDE
+    blas = one_blas_thread() if is_small else nullcontext()
+    with own_settings(), keeping_programs(), blas, np.errstate(all="ignore"):
+        climber = _Climber(space, target, is_small)
         peak = climber.climb(scales, local[head])
         if not climber.is_cut:
             heights = [(climber.potential_at(*each), each) for each in _denser(sampler, peak)]
@@ -83,7 +90,8 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace
 
 
 class _Climber:
-    def __init__(self, space: HeadSpace, target: Target) -> None:
+    def __init__(self, space: HeadSpace, target: Target, is_small: bool) -> None:
+        self.descend = _descend_unoptimised if is_small else _descend_optimised
         self.space, self.target, self.is_cut = space, target, False
         self.sent_space, self.sent_target = jax.device_put((space, target))
 
@@ -107,7 +115,7 @@ class _Climber:
         return self._advance(Descent.at(position), 1)
 
     def _advance(self, descent: Descent, until: int) -> Descent:
-        descent = _descend(self.sent_space, self.sent_target, descent, np.int64(until))
+        descent = self.descend(self.sent_space, self.sent_target, descent, np.int64(until))
         return jax.device_get(descent)
 
 
@@ -128,10 +136,15 @@ def _denser(sampler: MarginalSampler, peak: _Peak) -> Iterator[tuple[Globals, np
         yield scales, np.maximum(held, peak.head_local.clip(max=1))
 
 
-@program
 def _descend(space: HeadSpace, target: Target, descent: Descent, until: Array) -> Descent:
     return jax.lax.while_loop(
         lambda each: each.goes_on(GRADIENT_TOLERANCE, until),
         lambda each: each.told(*space.potential(target, each.trial, None)[:2]),
         descent,
     )
+
+
+_descend_optimised = program(_descend)
+# It compiles in a quarter of the time, and runs at half the speed.
+_UNOPTIMISED = {**(QUICK_COMPILE or {}), "xla_backend_optimization_level": 0}
+_descend_unoptimised = compiled(compiler_options=_UNOPTIMISED)(_descend)
