@@ -108,6 +108,7 @@ class Model:
     outcome: Outcome | None
     likelihood: Likelihood | None  # unless the sampler has its own
     basis: Basis | None  # for a family in weight space
+    split: Split | None  # for method="active": the setup's, or that of some draws
 
     @classmethod
     def build(cls, setup: Setup, problem: Problem, outcome: Outcome | None = None) -> "Model":
@@ -132,7 +133,14 @@ class Model:
                 statistics=statistics, feature_count=len(problem.rows.features)
             )
         scorer = Scorer.build(problem)
-        return cls(setup=setup, scorer=scorer, outcome=outcome, likelihood=likelihood, basis=basis)
+        return cls(
+            setup=setup,
+            scorer=scorer,
+            outcome=outcome,
+            likelihood=likelihood,
+            basis=basis,
+            split=setup.split,
+        )
 
     @property
     def problem(self) -> Problem:
@@ -148,7 +156,7 @@ class Model:
             return self
         strong, split = split_by_draws(self.scorer, traces)
         likelihood = active_likelihood(self.problem, strong, split)
-        return replace(self, setup=self.setup._replace(split=split), likelihood=likelihood)
+        return replace(self, split=split, likelihood=likelihood)
 
     def with_gaussian_data(self, observed: GaussianData) -> "Model":
         """The same scales and terms, with the coefficients integrated out given these data."""
@@ -196,8 +204,8 @@ def build_sampler(settings: Settings, model: Model) -> Sampler:
     from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
     from kit._mcmc.surrogate import Surrogate
 
-    surrogate, likelihood = None, model.likelihood
-    if model.prior.has_locals and not settings.chosen_method.plain_nuts:
+    surrogate, likelihood, method = None, model.likelihood, settings.chosen_method
+    if model.prior.has_locals and not (method.plain_nuts or method.finds_mode):
         statistics = likelihood.statistics if isinstance(likelihood, WeightSpace) else None
         surrogate = Surrogate.build(model.prior, model.scorer, setup.selection.noise, statistics)
     parts: dict[str, Any] = {

@@ -26,6 +26,7 @@ from kit._posterior.false_discovery import FDR
 from kit._posterior.pooling import singletons
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._results.naming import TermNames
+from kit._search.active_set import left_out_variance
 from kit._util.threads import one_blas_thread
 
 MAX_DIVERGENT_SHARE = 0.01
@@ -133,13 +134,14 @@ def _of_time(record: Record) -> list[Caveat]:
 
 def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
     method, outcome = record.settings.chosen_method, record.design.outcome
-    selection, split = record.setup.selection, record.setup.split
+    selection, split = record.setup.selection, (stream := posterior.stream).model.split
     caveats = [Caveat(kind=Kind.MAP_APPROXIMATION)] * method.finds_mode
     if outcome is not None and not method.is_exact:
         facts = {"held": "sigma" if outcome.has_hidden_values else outcome.parameter_name}
         caveats.append(Caveat(kind=Kind.GAUSSIAN_APPROXIMATION, facts=facts))
     if split is not None:
-        caveats.append(Caveat(kind=Kind.ACTIVE_APPROXIMATION))
+        left_out = left_out_variance(stream.model.scorer, stream.traces, split.active)
+        caveats.append(Caveat(kind=Kind.ACTIVE_APPROXIMATION, facts={"left_out": left_out}))
         terms = posterior.selected_terms()
         if weak := singletons(terms.take(split.active.locate(terms) < 0)):
             caveats.append(Caveat(kind=Kind.WEAK_TERMS_SELECTED, findings=tuple(weak)))

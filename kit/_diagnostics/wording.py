@@ -151,7 +151,9 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
             )
         case Kind.ACTIVE_APPROXIMATION:
             return Wording(
-                'method="active" is approximate: it takes weak terms to correlate only by chance.',
+                'method="active" is approximate: it takes weak terms to correlate only by chance, '
+                "and leaves them out of predictions. Their prior variance is "
+                f"{caveat.facts['left_out']:.1%} of the noise's.",
                 'Where the shape allows, method="auto" is exact.',
             )
         case Kind.MAP_APPROXIMATION:

@@ -133,6 +133,6 @@ class ActiveSampler:
             scales=scales,
             local=local,
             residual=residual,
-            earlier_rate=earlier and earlier.inclusion_rate,
+            earlier_rate=earlier.inclusion_rate if earlier else None,
             warmup=Warmup(earlier.sweeps if earlier else 0, self.warmup),
         )

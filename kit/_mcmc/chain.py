@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -130,13 +130,13 @@ class MarginalSampler:
             sweeps=0,
             point=point,
             head=head,
-            tuning=self.surrogate and SurrogateTuning.tuned(evidence, None),
+            tuning=SurrogateTuning.tuned(evidence, None) if self.surrogate else None,
             inclusion_rate=evidence.inclusion_rate,
             gradients=gradients,
         )
 
     def compilations(self, state: ChainState) -> list[Callable[[], object]]:
-        def first_use(move: Callable[[ChainState], object]) -> None:
+        def first_use(move: Any) -> None:
             with own_settings():  # a step of NaN diverges at once
                 move(replace(state, head=replace(state.head, step_size=np.nan)))
 

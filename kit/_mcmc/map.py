@@ -17,7 +17,7 @@ from kit._mcmc.target import QUICK_COMPILE, Target, on_host, program
 from kit._mcmc.trace import Recorder, Trace
 from kit._model.parameters import Globals
 from kit._search.scores import largest
-from kit._solvers.base import Draw, updated
+from kit._solvers.base import Draw
 from kit._util import stopping
 from kit._util.arrays import PADDING, Array, padded, put
 from kit._util.compiled import compiled, keeping_programs
@@ -65,18 +65,20 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace
     tail_local = local * ~np.isin(shared.start, head)
     # Padding keeps the shapes, and so the program, the same from one data set to the next.
     head = padded(head, len(head) + -len(head) % (2 * CANDIDATES), PADDING)
+    with own_settings():
+        sent = sampler.device.likelihood
+        tail = sent.moved(sent.empty(), 0 * local, tail_local)
     space = HeadSpace(
-        tail=updated(likelihood, likelihood.empty(), 0 * local, tail_local),
+        tail=tail,
         tail_local=padded(tail_local, likelihood.width),
         head=head,
         cut=np.float64(0),
         centred=np.ones(len(head)),
     )
-    target = Target(likelihood=likelihood, prior=prior, shared=sampler.shared)
     is_small = min(sampler.problem.rows.size, sampler.problem.term_count) <= SMALL_SIDE
     blas = one_blas_thread() if is_small else nullcontext()
     with own_settings(), keeping_programs(), blas, np.errstate(all="ignore"):
-        climber = _Climber(space, target, is_small)
+        climber = _Climber(space, sampler, is_small)
         peak = climber.climb(scales, local[head])
         if not climber.is_cut:
             heights = [(climber.potential_at(*each), each) for each in _denser(sampler, peak)]
@@ -90,10 +92,10 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace
 
 
 class _Climber:
-    def __init__(self, space: HeadSpace, target: Target, is_small: bool) -> None:
+    def __init__(self, space: HeadSpace, sampler: MarginalSampler, is_small: bool) -> None:
         self.descend = _descend_unoptimised if is_small else _descend_optimised
-        self.space, self.target, self.is_cut = space, target, False
-        self.sent_space, self.sent_target = jax.device_put((space, target))
+        self.space, self.target, self.is_cut = space, sampler.host, False
+        self.sent_space, self.sent_target = jax.device_put(space), sampler.device
 
     def potential_at(self, scales: Globals, head_local: np.ndarray) -> float:
         return float(self._begin(scales, head_local).value)
@@ -139,7 +141,7 @@ def _denser(sampler: MarginalSampler, peak: _Peak) -> Iterator[tuple[Globals, np
 def _descend(space: HeadSpace, target: Target, descent: Descent, until: Array) -> Descent:
     return jax.lax.while_loop(
         lambda each: each.goes_on(GRADIENT_TOLERANCE, until),
-        lambda each: each.told(*space.potential(target, each.trial, None)[:2]),
+        lambda each: each.told(*space.potential(target, each.trial)),
         descent,
     )
 

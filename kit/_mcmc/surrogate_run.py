@@ -222,7 +222,7 @@ def _relative(scales: Globals, prior: ScalePrior) -> Float[np.ndarray, " g"]:
     return np.append(first, scales.random_sds / scales.sigma)
 
 
-def _prior_record(prior: ScalePrior) -> np.void:
+def _prior_record(prior: ScalePrior) -> layout.Record:
     return record_of(
         layout.PRIOR,
         tau0=prior.tau0,
@@ -251,7 +251,8 @@ def _first_slots(room: int, d: int, fixed: Float[np.ndarray, " f"]) -> np.ndarra
 
 def _random_effects(whitening: Whitening | None) -> RandomEffects:
     if whitening is None:
-        return RandomEffects(np.zeros(0), *np.zeros((2, 1), int), np.zeros(0, int), np.zeros(0))
+        none = np.zeros(1, int)
+        return RandomEffects(np.zeros(0), none, none, none[:0], np.zeros(0))
     matrix = whitening.sparse_loadings
     return RandomEffects(
         values=np.zeros(matrix.shape[0]),

@@ -493,7 +493,9 @@ def load(path: str | os.PathLike) -> Fit:
 
 
 def posterior_of(design: Design, model: Model, run: Run, n_jobs: int | None) -> Posterior:
-    stream = Stream(model, run.kept, n_jobs, design.encoding.variables, design.rotation)
+    stream = Stream(
+        model.for_draws(run.kept), run.kept, n_jobs, design.encoding.variables, design.rotation
+    )
     return Posterior(
         stream, design.encoding.leads_with_findings or model.setup.inclusion is not None
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.sparse import csr_array
 
 from kit._model.covariance import prior_variances
@@ -12,7 +12,7 @@ from kit._model.covariance.slab import slab_variances
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.terms import Terms
-from kit._util.arrays import Array, put
+from kit._util.arrays import Array
 
 Cache = Any  # of the local scales: a pytree that only its own density reads
 FEATURES_PER_UPDATE = 512  # bounds the temporary copies of columns
@@ -57,7 +57,6 @@ class Gradient(NamedTuple):
     value: Array
     by_scales: Globals
     by_head: Float[Array, " k"]
-    memo: Any = None  # the next one
 
 
 class Sampleable(Protocol):
@@ -96,43 +95,6 @@ class Conditioner(Protocol):
         """The variance over the rows of each part of the linear predictor, then of the whole."""
 
 
-class Caching(Protocol):
-    """Keeps what it needs of the local scales, so that changing a few of them costs little."""
-
-    def empty(self) -> Cache:
-        """The cache when every local scale is zero."""
-
-    def change(self, cache: Cache, local: Array, index: Int[Array, " b"], new: Array) -> Cache:
-        """The cache after `local[index] = new`. The index may be padded."""
-
-    def add_head(self, tail: Cache, local: Array, index: Int[Array, " k"], new: Array) -> Cache:
-        """`change` for the largest scales, which are zero in `local`."""
-
-
-class Density(Caching, Protocol):
-    """What the moves need: a log likelihood of the scales, up to a constant. It is a pytree.
-
-    A `memo` is whatever makes it quicker at scales that are like the last ones.
-    """
-
-    @property
-    def width(self) -> int:
-        """The length to which a program pads the local scales."""
-
-    def blank_memo(self) -> Any: ...
-
-    def log_density(self, cache: Cache, scales: Globals, memo: Any) -> tuple[Array, Any]:
-        """Also returns the next memo."""
-
-    def head_gradient(
-        self, tail: Cache, local: Array, head: Array, new: Array, scales: Globals, memo: Any
-    ) -> Gradient:
-        """At the scales after `add_head`. JAX only."""
-
-    def roughly(self) -> "Density":
-        """With the same values, but perhaps a quicker gradient that has fewer digits."""
-
-
 class Factor(Protocol):
     """The Cholesky factor of a solver's matrix at some scales, and what follows from it."""
 
@@ -140,35 +102,37 @@ class Factor(Protocol):
     def log_density(self) -> Array: ...
 
 
-class Likelihood(Density, Protocol):
-    """The density of the response with the coefficients integrated out."""
+class Likelihood(Protocol):
+    """The density of the response with the coefficients integrated out. It is a pytree.
+
+    Its cache keeps what it needs of the local scales, so that changing some of them costs little.
+    """
+
+    @property
+    def width(self) -> int:
+        """The length to which a program pads the local scales."""
+
+    def empty(self) -> Cache:
+        """The cache when every local scale is zero."""
+
+    def moved(self, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
+        """From the local scales `old` to `new`."""
 
     def factor(self, cache: Cache, scales: Globals) -> Factor: ...
 
-    def residual(self, problem: Problem, factor: Any) -> Float[np.ndarray, " n"]:
-        """The precision-weighted residuals, up to a constant multiple."""
+    def head_gradient(
+        self, tail: Cache, local: Array, head: Array, new: Array, scales: Globals
+    ) -> Gradient:
+        """With the `head`, whose scales are zero in `local` and `tail`, at `new`. JAX only."""
+
+    def roughly(self) -> "Likelihood":
+        """With the same values, but perhaps a quicker gradient that has fewer digits."""
 
     def conditioner(self, problem: Problem, small: float) -> Conditioner:
         """`small` is a local scale below which every draw of the chain has s < 1."""
 
 
-class CachesTheScales:
-    """`Caching` whose cache is the local scales themselves."""
-
-    @property
-    def width(self) -> int:
-        raise NotImplementedError
-
-    def empty(self) -> Float[np.ndarray, " d"]:
-        return np.zeros(self.width)
-
-    def change(self, cache: Array, local: Array, index: Array, new: Array) -> Array:
-        return put(cache, index, new)
-
-    add_head = change
-
-
-def updated(caching: Caching, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
+def updated(caching: Any, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
     """Brings a cache from the local scales `old` to `new`, at a cost set by how many differ."""
     changed, local = np.flatnonzero(old != new), old.copy()
     for start in range(0, len(changed), FEATURES_PER_UPDATE):

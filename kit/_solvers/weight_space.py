@@ -96,8 +96,10 @@ class WeightSpace:
             logs = jax.numpy.log(variances.clip(min=LEAST_VARIANCE))
             return (logs, scales.sigma, jax.numpy.asarray(rest), moving), (statistics, variances)
 
-        (_, _, rest, moving), pull_back, regression = jax.vjp(inputs, scales, new, has_aux=True)
-        factor = WeightFactor(*regression, scales.sigma)
+        (_, _, rest, moving), pull_back, (statistics, variances) = jax.vjp(
+            inputs, scales, new, has_aux=True
+        )
+        factor = WeightFactor(statistics, variances, scales.sigma)
         by_moving = factor.gradient_in_statistics() if moving else ()
         by_scales, by_head = pull_back((*factor.gradient(), jax.numpy.ones_like(rest), by_moving))
         return Gradient(

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kit._mcmc.moves import swap
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data import scaling
 from kit._data.design import prepare
-from kit._mcmc.moves import swap
 from kit._model.terms import Terms
 from kit._search import scores
 from tests.oracles import quick, random_rows

@@ -6,7 +6,6 @@ All have the shape of `test_methods`, so few programs compile.
 from dataclasses import replace
 from functools import cache
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,15 +14,14 @@ from numpy.testing import assert_allclose
 import kit
 from kit._data.design import prepare
 from kit._mcmc import config
+from kit._mcmc.delayed_acceptance import Known
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
-from kit._mcmc.surrogate import Surrogates, excess_misfit, surrogate
 from kit._mcmc.working_data import augmented
 from kit._model.families.binomial import Binomial
 from kit._model.problem import GaussianData
 from kit._posterior.loo import LeftOut
 from kit._setup import build_sampler
-from kit._util.arrays import padded
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
     MAX_Z,
@@ -35,7 +33,7 @@ from tests.oracles import (
     sampler_for,
     values_of,
 )
-from tests.sampling.test_invariance import each_of, scales_in, stacked, take
+from tests.sampling.test_invariance import coarse, each_of, scales_in, stacked, take
 from tests.sampling.test_methods import (
     NAMES,
     PAIRS,
@@ -89,16 +87,15 @@ class Joint:
     """Draws from the prior, with y drawn given them, are draws from the posterior of that y. So no
     statistic of them may change its mean in a step. See `test_invariance`."""
 
-    def __init__(self, family, trials, method, replicates=REPLICATES, surrogate_size=None):
+    def __init__(self, family, trials, method, replicates=REPLICATES, is_coarse=False):
         self.family, self.trials, self.rng = family, trials, np.random.default_rng(0)
         sampler, prior = self.sampler_and_prior(method)
         self.has_sigma = sampler.outcome.family.has_sigma
-        if surrogate_size:  # so small that it is often wrong
-            small = surrogate(sampler.likelihood, sampler.scorer, surrogate_size)
-            sampler = replace(sampler, surrogates=Surrogates(in_turn=(small,)))
         self.sampler = sampler
         self.model = Explicit(Layout.of("plain", D), sampler.problem.rows, sampler.problem.observed)
         self.start = replace(sampler.start(self.rng), sweeps=1)
+        if is_coarse:
+            self.start = replace(self.start, tuning=coarse(self.start.tuning))
         oracle, count = OraclePrior(prior, sampler.prior.information, D), 30 * replicates
         oracle.sigma = oracle.sigma if self.has_sigma else 1.0
         scales, local = oracle.sample(self.rng, count)
@@ -169,11 +166,11 @@ class Joint:
         else:
             observed = self.rough_data(y)
         working = replace(self.start.working, parameter=parameter, latent=latent)
-        size = self.start.moves.head.size
+        size = self.start.head.size
         state = replace(
             self.start,
             key=np.array([at, 1], np.uint32),
-            point=Point.fresh(sampler.likelihood, sampler.shared, scales, local, size),
+            point=Point.fresh(sampler.device.likelihood, sampler.shared, scales, local, size),
             working=sampler.with_data(working, observed),
         )
         end = sampler.step(after_warm_up(sampler, state))[0]
@@ -202,48 +199,28 @@ def test_a_step_is_invariant(family, trials, method, monkeypatch):
     assert Joint(family, trials, method).worst_z() < MAX_Z
 
 
-@pytest.mark.parametrize(("family", "trials"), [("binomial", 3), ("poisson", 1)])
-def test_a_step_under_a_surrogate_is_invariant(family, trials, monkeypatch):
-    monkeypatch.setattr(Binomial, "augmentation_cycles", 1)
-    assert Joint(family, trials, "kernel", replicates=500, surrogate_size=8).worst_z() < MAX_Z
+@pytest.mark.parametrize(("family", "trials"), [("binomial", 3), ("student_t", 1), ("poisson", 1)])
+def test_a_step_under_a_coarse_surrogate_is_invariant(family, trials):
+    assert Joint(family, trials, "kernel", replicates=500, is_coarse=True).worst_z() < MAX_Z
 
 
-@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
-def test_no_sweep_uses_the_likelihood_of_earlier_working_data(family):
+def test_it_is_not_without_the_exact_step(monkeypatch):
+    monkeypatch.setattr("kit._mcmc.warmup.Warmup.is_led", True)
+    assert Joint("student_t", 1, "kernel", replicates=500, is_coarse=True).worst_z() > MAX_Z
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial"])
+def test_no_sweep_uses_the_likelihood_of_earlier_working_data(family, monkeypatch):
+    monkeypatch.setattr(config, "NUTS_ROWS", 5)  # since NUTS also forgets it
     sampler = sampler_of(family, 1, "kernel", warmup=30)
-    small = surrogate(sampler.likelihood, sampler.scorer, 8)
-    sampler = replace(sampler, surrogates=Surrogates(in_turn=(small,), least_acceptance=0))
     state = sampler.start(np.random.default_rng(0))
     for _ in range(40):
-        forgotten = sampler.advance(replace(state, log_likelihood=np.nan), 1)[0]
+        with own_settings():
+            kept, forgotten = (
+                sampler.step(each)[1] for each in (state, replace(state, known=Known()))
+            )
+        assert kept.proposed.chance == pytest.approx(forgotten.proposed.chance)
         state = sampler.advance(state, 1)[0]
-        assert state.surrogate_acceptance == pytest.approx(forgotten.surrogate_acceptance)
-
-
-def test_a_surrogate_weighs_the_terms_left_out_rightly_where_precisions_are_uneven():
-    X, y, _ = kit.datasets.simulate(200, 400, family="survival")
-    design = prepare(X, y, family="survival")
-    sampler = sampler_for(design.problem, kit.RegularizedHorseshoe(), "kernel", 0, design.outcome)
-    outcome, (response, precision) = sampler.outcome, sampler.problem.observed
-    fitted = response - sampler.selection.residual / precision
-    slope, curvature = outcome.score_and_weight(outcome.distribution(), fitted)
-    observed = GaussianData(fitted + slope / curvature, curvature)
-    exact = replace(sampler, likelihood=sampler.likelihood.with_data(observed))
-    small = Surrogates(in_turn=(surrogate(exact.likelihood, sampler.scorer, 40),))
-    scales = sampler.start(np.random.default_rng(0)).point.scales.updated(tau1=0.005, rho=0.3)
-
-    def error(excess, tail):
-        local = np.where(np.arange(400) < 5, 150.0, tail)
-        point = Point.fresh(exact.likelihood, exact.shared, scales, local, 8)
-        (density,) = jax.device_put(small.with_data_of(exact.likelihood, excess).in_turn)
-        rough, _ = density.log_density(jax.device_put(padded(local, density.width)), scales, None)
-        return float(rough) - exact._log_likelihood(point)
-
-    with own_settings():
-        ours, plain = (
-            error(each, 2.0) - error(each, 1.0) for each in (excess_misfit(observed, fitted), 0.0)
-        )
-    assert abs(ours) < 1 and abs(plain) > 5
 
 
 def test_the_check_fails_without_the_correction(monkeypatch):

@@ -6,27 +6,22 @@ Replicates are independent, and all use the tuning of one unrelated pilot data s
 """
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property
 
 import jax
 import numpy as np
 import pytest
-from jax import lax
 
 import kit
-from kit._mcmc import chain, config, schedule
+from kit._mcmc import head_nuts
+from kit._mcmc.compiled import config as compiled
 from kit._mcmc.head import HeadSpace
-from kit._mcmc.moves import head_nuts, informed_flip, prior_refresh
-from kit._mcmc.moves.flip import Flip, PairFlip
-from kit._mcmc.moves.local import PROPOSERS
-from kit._mcmc.moves.metropolis import MoveState, metropolis
-from kit._mcmc.moves.swap import Swap
 from kit._mcmc.point import Point
-from kit._mcmc.surrogate import Surrogates, surrogate
-from kit._mcmc.target import Target, program
+from kit._mcmc.surrogate_run import Run
+from kit._mcmc.target import program
+from kit._mcmc.warmup import Warmup
 from kit._model.parameters import Globals
 from kit._solvers.weight_space import WeightSpace
-from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, mean_z, sampler_for, values_of
 
@@ -35,8 +30,7 @@ pytestmark = pytest.mark.long_run
 HEAD, SLOTS = 4, 6
 WATCHED = 6  # the features that the data say most about, and the tuning favours
 SHARED = [1, 2, 3]
-REPLICATES = 4000
-SWEEP_REPLICATES = 1500  # a sweep costs more than a move, and goes further
+REPLICATES = 1500
 PRIORS = {
     "horseshoe": kit.Horseshoe(expected=12),
     # A narrow slab, so that the scales feel their bound.
@@ -44,10 +38,10 @@ PRIORS = {
     "talk": kit.Horseshoe(expected=12, sigma="inverse_gamma", coupling=1),
 }
 
-
-@pytest.fixture(autouse=True)
-def few_informed_flips(monkeypatch):
-    monkeypatch.setattr(config, "INFORMED_FLIPS", 12)  # one for each candidate
+MOVES = {
+    name: [getattr(compiled, name.upper())]
+    for name in ("refresh", "informed", "rescale", "swap", "pair_flip", "globals")
+} | {"gibbs": [compiled.GIBBS, compiled.REFRESH], "block": [compiled.BLOCK, compiled.RESCALE]}
 
 
 class Replicates:
@@ -66,11 +60,11 @@ class Replicates:
 
         self.sampler = sampler_for(model.problem, prior)
         assert isinstance(self.sampler.likelihood, WeightSpace) == (space == "weight")
-        self.state = self.sampler.start(rng)
-        self.threshold = self.state.moves.local.refresh.threshold
-        self.moves = self.state.moves
-        if not has_shared_scales:  # which each move's own tuning must respect
-            self.moves = lopsided(self.moves, self.threshold)
+        state = self.sampler.start(rng)
+        self.threshold = 2 / np.sqrt(self.sampler.scorer.information)
+        self.state = replace(
+            state, head=short_nuts(state.head), tuning=lopsided(state.tuning, block)
+        )
 
         scales, local = self.oracle.sample(rng, count)
         local = local[:, block]
@@ -79,15 +73,20 @@ class Replicates:
         # Choosing by the response alone keeps the draws exact. The rest are beyond float64.
         tame = np.abs(responses).max(1) < 1e3
         self.scales, self.local, self.responses = take((scales, local, responses), tame)
-        self.likelihoods = [self._likelihood(response) for response in self.responses]
+        self.samplers = [self._sampler(response) for response in self.responses]
         self.before = self.statistics(self.scales, self.local)
 
-    def _likelihood(self, response):
-        problem = self.model.problem
-        problem = replace(problem, observed=problem.observed._replace(response=response))
-        if isinstance(self.sampler.likelihood, WeightSpace):
-            return WeightSpace.build(problem, self.sampler.likelihood.statistics.terms)
-        return self.sampler.likelihood.with_data(problem.observed)
+    def _sampler(self, response):
+        sampler, statistics = self.sampler, None
+        observed = sampler.problem.observed._replace(response=response)
+        if isinstance(sampler.likelihood, WeightSpace):
+            problem = replace(sampler.problem, observed=observed)
+            likelihood = WeightSpace.build(problem, sampler.likelihood.statistics.terms)
+            statistics = likelihood.statistics
+        else:
+            likelihood = sampler.likelihood.with_data(observed)
+        surrogate = sampler.surrogate.with_data(observed, statistics)
+        return replace(sampler, likelihood=likelihood, surrogate=surrogate)
 
     def _fit(self, scales, local):
         """How the scales match each replicate's response: the two halves of the log likelihood."""
@@ -114,24 +113,21 @@ class Replicates:
             + [is_on[:, :WATCHED].sum(1), is_on[:, 0] & is_on[:, 1], is_on[:, 0] & is_on[:, 2]]
         )
 
+    @cached_property
     def points(self):
         """Each replicate's, with only the global scales that the model has."""
-        sampler, size = self.sampler, self.moves.head.size
+        pattern, found = self.state.point.scales, []
+        density, shared = self.sampler.device.likelihood, self.sampler.shared
         for scales, local in zip(each_of(self.scales), self.local, strict=True):
-            scales = scales_in(self.state.point.scales, scales)
-            yield Point.fresh(sampler.likelihood, sampler.shared, scales, local, size)
+            found.append(Point.fresh(density, shared, scales_in(pattern, scales), local, HEAD))
+        return found
 
-    def worst_z(self, step, times=1):
+    def worst_z(self, step, **tuning):
         """Over all statistics, after `step(sampler, state)` has moved each replicate's point."""
-        ends = []
+        state, ends = replace(self.state, tuning=replace(self.state.tuning, **tuning)), []
         with own_settings():
-            for at, point in enumerate(self.points()):
-                sampler = replace(self.sampler, likelihood=self.likelihoods[at])
-                for count in range(times):
-                    key = np.array([at, count], np.uint32)
-                    point = step(
-                        sampler, replace(self.state, moves=self.moves, key=key, point=point)
-                    )
+            for at, (sampler, point) in enumerate(zip(self.samplers, self.points, strict=True)):
+                point = step(sampler, replace(state, key=np.array([at, 0], np.uint32), point=point))
                 ends.append((point.scales, point.local))
         return self.worst_z_after(*stacked(ends))
 
@@ -142,42 +138,30 @@ class Replicates:
         return np.abs(mean_z(self.statistics(scales, local) - self.before)).max()
 
 
-def lopsided(moves, threshold):
+def short_nuts(head):
+    centred = 1.0 * np.isin(np.arange(len(head.centred)), [0, 3])
+    return replace(head, size=HEAD, slots=SLOTS, centred=centred, step_size=np.float64(0.35))
+
+
+def coarse(tuning, **changes):
+    """So few members and terms that the surrogate is often wrong."""
+    return replace(tuning, **{"cut": 1.5, "least_size": 1.0, "caution": 1.0} | changes)
+
+
+def lopsided(tuning, block):
     """Any tuning is valid. This makes each correction matter, and aims at the watched features."""
-    d, twice = len(threshold), np.float64(2)
-    at, held, pairs = np.arange(d), np.array([0, 3, PADDING]), np.array([(0, 1), (0, 2), (3, 4)])
-    cdf, is_held = np.cumsum(np.where(at < WATCHED, 1.0 + at, 0.05)), np.isin(at, held)
-    proposers = (
-        Flip(count=twice, cdf=cdf, threshold=threshold),
-        PairFlip(
-            count=twice, pairs=pairs, cdf=np.cumsum([3.0, 1.0, 2.0]), threshold=threshold[pairs]
-        ),
-        Swap(
-            count=twice,
-            pairs=np.array([(0, 1), (0, 2), (0, 3), (4, 0), (0, 5), (0, 9), (1, 2)]),
-            weights=np.array([1.0, 0.5, 1.0, 0.7, 0.3, 1.0, 0.1]),
-            threshold=threshold[:WATCHED].min(),
-        ),
-    )
-    assert tuple(map(type, proposers)) == PROPOSERS
-    refresh = replace(moves.local.refresh, ceiling=np.where(is_held, 0.25, 5.0))
-    head = replace(
-        moves.head,
-        size=HEAD,
-        slots=SLOTS,
-        centred=1.0 * is_held,
-        step_size=np.float64(0.35),
-        max_depth=3,
-    )
-    return schedule.Moves(
-        head=head,
-        local=replace(moves.local, proposers=proposers, refresh=refresh, refreshes=1),
-        informed=moves.informed
-        and informed_flip.InformedFlips(
-            candidates=np.arange(2 * WATCHED),
-            partners=held,
-            pair_size=0.7 * (held != PADDING),
-        ),
+    promising, chance = np.unique(block[:WATCHED]), np.zeros(len(block), np.float32)
+    chance[promising] = np.linspace(0.2, 0.9, len(promising))
+    return coarse(
+        tuning,
+        least_size=0.3,
+        room=len(block) + 6,
+        boost=2.0,
+        promising=promising,
+        chance=chance,
+        neighbourhoods=np.array([(0, 1, 5, -1), (4, 0, 9, 10), (1, 4, -1, -1)]),
+        pairs=np.array([(0, 1), (0, 1), (0, 5), (1, 4)]),
+        steps=np.full(len(tuning.steps), 0.7),
     )
 
 
@@ -203,117 +187,69 @@ def logs_of(scales):
 
 
 @cache
-def replicates(prior, space="kernel", count=REPLICATES):
-    return Replicates(PRIORS[prior], space, count)
+def replicates(prior, space="kernel", has_shared_scales=False):
+    return Replicates(PRIORS[prior], space, REPLICATES, has_shared_scales)
 
 
-@jax.jit
-def run_proposer(target, each, proposers, which, correction):
-    """Nine steps for each replicate, all in one program."""
-
-    def one(replicate):
-        observed, state, all_uniforms = replicate
-        own = replace(target, likelihood=replace(target.likelihood, observed=observed))
-        value, _ = own.likelihood.log_density(state.cache, state.scales, None)
-
-        def propose(proposer, uniforms, state):
-            return proposer.propose(uniforms, own, state).padded(3)
-
-        def step(state, uniforms):
-            branches = [partial(propose, proposer) for proposer in proposers]
-            proposal = lax.switch(which, branches, uniforms[1:], state)
-            proposal = replace(proposal, log_ratio=correction * proposal.log_ratio)
-            return metropolis(uniforms[0], own, state, proposal)[0], None
-
-        end, _ = lax.scan(step, replace(state, log_likelihood=value), all_uniforms)
-        return end.scales, end.local
-
-    return lax.map(one, each)
+def compiled_moves(sampler, state):
+    """With the exact step."""
+    return sampler._compiled_moves(state, rounds=10)[0].point
 
 
-@cache
-def starts(prior):
-    found = replicates(prior)
-    likelihood = found.sampler.likelihood
-    states = [
-        MoveState(
-            scales=point.scales,
-            local=padded(point.local, likelihood.width),
-            cache=point.cache(likelihood),
-            log_likelihood=0.0,
-            memo=None,
-        )
-        for point in found.points()
-    ]
-    uniforms = np.random.default_rng(1).random((len(states), 9, 4))
-    return stacked([each.observed for each in found.likelihoods]), stacked(states), uniforms
+def unchecked(sampler, state):
+    point, rng = state.point, state.generator()
+    run = Run(sampler.surrogate, state.tuning, point.scales, point.local)
+    run.coefficients = run.marginal().draw(rng, run.sigma)
+    run.move(rng, 10)
+    return replace(point, scales=run.scales, local=run.local(rng))
 
 
-def worst_z_of_proposer(prior, kind, correction):
-    found = replicates(prior)
-    sampler, proposers = found.sampler, found.moves.local.proposers
-    target = Target(likelihood=sampler.likelihood, prior=sampler.prior, shared=sampler.shared)
-    with own_settings():
-        ends = run_proposer(target, starts(prior), proposers, PROPOSERS.index(kind), correction)
-    scales, local = jax.device_get(ends)
-    return found.worst_z_after(scales, local[:, : found.model.d])
+def nuts(sampler, state):
+    return sampler._nuts(replace(sampler._nuts(state)[0], sweeps=1))[0].point
 
 
-def worst_z_of(found, *moves, times=1):
-    return found.worst_z(lambda sampler, state: sampler._run(moves, state)[0], times)
-
-
-def compile_afresh(monkeypatch, module, name):
-    """So that a patch counts, and does not outlive its test."""
-    monkeypatch.setattr(module, name, program(getattr(module, name).__wrapped__))
+def sweeps(sampler, state):
+    return sampler.step(sampler.step(replace(state, sweeps=1))[0])[0].point
 
 
 both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
 
 
 @both_horseshoes
-@pytest.mark.parametrize("kind", PROPOSERS)
-def test_a_metropolis_move_is_invariant(prior, kind):
-    assert worst_z_of_proposer(prior, kind, 1.0) < MAX_Z
+@pytest.mark.parametrize("name", MOVES)
+def test_a_compiled_move_is_invariant(prior, name):
+    assert replicates(prior).worst_z(compiled_moves, round=np.array(MOVES[name])) < MAX_Z
 
 
-@pytest.mark.parametrize("kind", PROPOSERS)
-def test_the_check_fails_without_the_hastings_term(kind):
-    assert worst_z_of_proposer("horseshoe", kind, 0.0) > MAX_Z
+@pytest.mark.parametrize("prior", PRIORS)
+def test_a_surrogate_that_has_every_term_needs_no_exact_step(prior):
+    """So the compiled prior is the model's, as `method="active"` needs."""
+    found = replicates(prior, "weight")
+    assert found.worst_z(unchecked, cut=0.0, least_size=0.0) < MAX_Z
 
 
-def worst_z_of_refresh(found):
-    idle = tuple(replace(each, count=np.float64(0)) for each in found.moves.local.proposers)
-    return worst_z_of(found, replace(found.moves.local, proposers=idle, refreshes=2))
+def test_the_moves_are_invariant_where_the_members_run_out_of_room():
+    assert replicates("horseshoe").worst_z(compiled_moves, room=28) < MAX_Z
 
 
-@both_horseshoes
-def test_refresh_is_invariant(prior):
-    assert worst_z_of_refresh(replicates(prior)) < MAX_Z
+@pytest.mark.parametrize("space", ["kernel", "weight"])
+def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeypatch):
+    found = replicates("horseshoe", space)
+    assert found.worst_z(compiled_moves, least_size=1.0) < MAX_Z
+    monkeypatch.setattr(Warmup, "is_led", True)
+    assert found.worst_z(compiled_moves, least_size=1.0) > MAX_Z
 
 
-def test_refresh_fails_if_its_draws_are_not_the_priors(monkeypatch):
-    monkeypatch.setattr(prior_refresh, "_cauchy_isf", lambda tail: 0.8 / np.tan(np.pi / 2 * tail))
-    assert worst_z_of_refresh(replicates("horseshoe", "kernel", SWEEP_REPLICATES)) > MAX_Z
-
-
-@both_horseshoes
-def test_informed_flips_are_invariant(prior):
-    assert worst_z_of(replicates(prior), replicates(prior).moves.informed) < MAX_Z
-
-
-def test_informed_flips_fail_if_their_choices_are_not_the_ones_accounted_for(monkeypatch):
-    compile_afresh(monkeypatch, informed_flip, "_flip_in_turn")
-    monkeypatch.setattr(
-        informed_flip, "choose", lambda _, total: jax.numpy.diff(total, prepend=0).argmax()
-    )
-    found = replicates("horseshoe", "kernel", SWEEP_REPLICATES)
-    assert worst_z_of(found, found.moves.informed) > MAX_Z
+def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
+    found, tuning = replicates("regularized"), {"cut": 4.0, "round": np.array(MOVES["globals"])}
+    assert found.worst_z(compiled_moves, **tuning) < MAX_Z
+    monkeypatch.setattr(Run, "log_odds_of_others", lambda _: 0.0)
+    assert found.worst_z(compiled_moves, **tuning) > MAX_Z
 
 
 @pytest.mark.parametrize("prior", PRIORS)
 def test_nuts_on_the_head_is_invariant(prior):
-    assert worst_z_of(replicates(prior), replicates(prior).moves.head, times=2) < MAX_Z
+    assert replicates(prior).worst_z(nuts) < MAX_Z
 
 
 def test_nuts_on_the_head_fails_without_its_jacobian(monkeypatch):
@@ -321,46 +257,20 @@ def test_nuts_on_the_head_fails_without_its_jacobian(monkeypatch):
         scales, head_local, log_prior = whole(space, target, position)
         return scales, head_local, log_prior - 0.5 * position[-SLOTS:][:HEAD].sum()
 
-    compile_afresh(monkeypatch, head_nuts, "_integrate")
+    # Compiled afresh, so that the patch counts and does not outlive this test.
+    monkeypatch.setattr(head_nuts, "_integrate", program(head_nuts._integrate.__wrapped__))
     monkeypatch.setattr(HeadSpace, "decode", decode)
-    found = replicates("horseshoe", "kernel", SWEEP_REPLICATES)
-    assert worst_z_of(found, found.moves.head) > MAX_Z
-
-
-def worst_z_of_sweeps(found):
-    return worst_z_of(found, *found.moves.sweep(config.DRAWS_BEFORE_INFORMED_FLIPS), times=2)
+    assert replicates("horseshoe").worst_z(nuts) > MAX_Z
 
 
 @pytest.mark.parametrize(
-    ("prior", "space"),
-    [("horseshoe", "kernel"), ("regularized", "kernel"), ("horseshoe", "weight")],
+    ("prior", "space", "has_shared_scales"),
+    [
+        ("talk", "kernel", False),
+        ("regularized", "kernel", False),
+        ("horseshoe", "weight", False),
+        ("regularized", "kernel", True),
+    ],
 )
-def test_the_whole_sweep_is_invariant(prior, space):
-    assert worst_z_of_sweeps(replicates(prior, space, SWEEP_REPLICATES)) < MAX_Z
-
-
-def test_the_sweep_is_invariant_where_columns_share_a_scale():
-    found = Replicates(PRIORS["regularized"], "kernel", SWEEP_REPLICATES, has_shared_scales=True)
-    assert worst_z_of_sweeps(found) < MAX_Z
-
-
-def worst_z_of_delayed_acceptance(found):
-    """Through the chain's own step, with a surrogate so small that it is often wrong."""
-    small = Surrogates(in_turn=(surrogate(found.sampler.likelihood, found.sampler.scorer, 3),))
-
-    def step(sampler, state):
-        sampler = replace(sampler, surrogates=small.with_data_of(sampler.likelihood))
-        return sampler.step(state)[0].point
-
-    return found.worst_z(step, times=2)
-
-
-@pytest.mark.parametrize("space", ["kernel", "weight"])
-def test_delayed_acceptance_is_invariant(space):
-    assert worst_z_of_delayed_acceptance(replicates("horseshoe", space, SWEEP_REPLICATES)) < MAX_Z
-
-
-def test_delayed_acceptance_fails_without_the_exact_correction(monkeypatch):
-    monkeypatch.setattr(chain.MarginalSampler, "_is_exploring", lambda *_: True)
-    found = replicates("horseshoe", "kernel", SWEEP_REPLICATES)
-    assert worst_z_of_delayed_acceptance(found) > MAX_Z
+def test_the_whole_sweep_is_invariant(prior, space, has_shared_scales):
+    assert replicates(prior, space, has_shared_scales).worst_z(sweeps) < MAX_Z

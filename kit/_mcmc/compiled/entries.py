@@ -3,7 +3,7 @@
 import numpy as np
 
 from kit._mcmc.compiled import config, flips, gibbs, global_prior, members, rows, stretches
-from kit._mcmc.compiled.layout import Chain, Proposals, RandomEffects, Scratch
+from kit._mcmc.compiled.layout import Chain, Proposals, RandomEffects, Record, Scratch
 from kit._util.native import entry
 from kit._util.reference import reference
 
@@ -19,14 +19,14 @@ def seat(chain: Chain, features: np.ndarray, raws: np.ndarray) -> int:
 
 
 @entry
-def log_prior(prior: np.void, scales: np.ndarray) -> float:
+def log_prior(prior: Record, scales: np.ndarray) -> float:
     return global_prior.log_density(prior, scales)
 
 
 @entry
 def run(
     chain: Chain,
-    prior: np.void,
+    prior: Record,
     random: RandomEffects,
     proposals: Proposals,
     scratch: Scratch,

@@ -10,14 +10,14 @@ from math import log, sqrt
 import numpy as np
 
 from kit._mcmc.compiled import members, rows
-from kit._mcmc.compiled.layout import NO_FEATURE, ONES, SIGMA, Chain
+from kit._mcmc.compiled.layout import NO_FEATURE, NO_TERMS, ONES, SIGMA, Chain
 from kit._util.native import inner
 
 
 @inner
 def _list(chain: Chain, one: int, other: int, one_slot: int, other_slot: int) -> int:
     least = chain.status.least_size
-    count = members.list_feature(chain, np.int64(0), one_slot, other, least)
+    count = members.list_feature(chain, NO_TERMS, one_slot, other, least)
     if other_slot != ONES:
         count = members.list_feature(chain, count, other_slot, one, least)
         count = members.list_between(chain, count, other_slot, one_slot)
@@ -48,7 +48,7 @@ def exchange(
     growth = _growth(chain, one, one_raw) + (_growth(chain, other, other_raw) if is_pair else 0)
     if status.free - max(growth, 0) < columns[one].width + is_pair * columns[other].width:
         return
-    old_one, old_other = chain.slot_of[one], chain.slot_of[other] if is_pair else np.int64(ONES)
+    old_one, old_other = chain.slot_of[one], chain.slot_of[other] if is_pair else ONES
     old_count = _list(chain, one, other, old_one, old_other)
     if old_count:
         rows.copy(chain.residual, trial)

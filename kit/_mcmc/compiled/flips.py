@@ -85,7 +85,7 @@ def refresh(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random
         new = 0.0 if old and below else _from_prior(rng, below, 1.0)
         if max(old, new) < _large(chain, feature):
             odds = -log_odds if old else log_odds
-            exchange(chain, rng, feature, new, np.int64(NO_FEATURE), 0.0, odds)
+            exchange(chain, rng, feature, new, NO_FEATURE, 0.0, odds)
 
 
 @inner
@@ -102,7 +102,7 @@ def informed(
     aim, pool, count = proposals.aim, scratch.pool, 0
     for place in range(chain.status.ranked):
         slot = chain.slots[chain.ranking[place]]
-        if slot.column == slot.feature and slot.raw > _on(chain, proposals, np.int64(slot.feature)):
+        if slot.column == slot.feature and slot.raw > _on(chain, proposals, slot.feature):
             scratch.times_on[slot.feature] += 1
             if rng.random() < aim.share:
                 pool[count], count = slot.feature, count + 1
@@ -131,7 +131,7 @@ def informed(
         new = _from_prior(rng, 0.0, off) if old > on else on * exp(span * rng.random())
         log_odds = log_prior(max(old, new)) + log(span / off / chance)
         odds = -log_odds if old > on else log_odds
-        exchange(chain, rng, feature, new, np.int64(NO_FEATURE), 0.0, odds)
+        exchange(chain, rng, feature, new, NO_FEATURE, 0.0, odds)
 
 
 @inner

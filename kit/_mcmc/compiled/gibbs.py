@@ -6,7 +6,7 @@ import numpy as np
 
 from kit._mcmc.compiled import config, global_prior, members, rows
 from kit._mcmc.compiled.flips import pick
-from kit._mcmc.compiled.layout import RANDOM, SIGMA, Chain, RandomEffects, Scratch
+from kit._mcmc.compiled.layout import RANDOM, SIGMA, Chain, RandomEffects, Record, Scratch
 from kit._mcmc.compiled.stretches import accepts, carried
 from kit._util.native import inner
 
@@ -37,7 +37,7 @@ def _effect_products(
 
 
 @inner
-def _prior_odds(chain: Chain, prior: np.void, new: np.ndarray, at: int, value: float) -> float:
+def _prior_odds(chain: Chain, prior: Record, new: np.ndarray, at: int, value: float) -> float:
     """Of one global scale having this value."""
     rows.copy(chain.scales, new)
     new[at] = value
@@ -47,7 +47,7 @@ def _prior_odds(chain: Chain, prior: np.void, new: np.ndarray, at: int, value: f
 @inner
 def _draw_sigma(
     chain: Chain,
-    prior: np.void,
+    prior: Record,
     random: RandomEffects,
     scratch: Scratch,
     rng: np.random.Generator,
@@ -62,14 +62,14 @@ def _draw_sigma(
             total += (random.values[level] / chain.scales[RANDOM + which]) ** 2
     freedom = chain.status.rows + count + len(random.values)
     sigma = sqrt(total / 2 / rng.standard_gamma(freedom / 2))
-    log_odds = _prior_odds(chain, prior, scratch.proposed, np.int64(SIGMA), sigma)
+    log_odds = _prior_odds(chain, prior, scratch.proposed, SIGMA, sigma)
     if log_odds > -rng.standard_exponential():
         chain.scales[SIGMA] = sigma
 
 
 @inner
 def draw_each(
-    chain: Chain, prior: np.void, random: RandomEffects, scratch: Scratch, rng: np.random.Generator
+    chain: Chain, prior: Record, random: RandomEffects, scratch: Scratch, rng: np.random.Generator
 ) -> None:
     """Each coefficient and then σ; or, by a coin, all of that backwards, which is reversible."""
     store, count = chain.store, members.list_all(chain, chain.status.least_size)
@@ -128,7 +128,7 @@ def draw_block(chain: Chain, scratch: Scratch, rng: np.random.Generator) -> None
 
 @inner
 def move_random(
-    chain: Chain, prior: np.void, random: RandomEffects, scratch: Scratch, rng: np.random.Generator
+    chain: Chain, prior: Record, random: RandomEffects, scratch: Scratch, rng: np.random.Generator
 ) -> None:
     """For one random term: draws each coefficient, forwards or backwards, or stretches the sd."""
     which, sigma = pick(rng, len(random.ends) - 1), chain.scales[SIGMA]

@@ -5,24 +5,24 @@ from math import log, log1p
 import numpy as np
 
 from kit._mcmc.compiled.flips import log_prior
-from kit._mcmc.compiled.layout import RANDOM, RHO, SIGMA, SLAB, SQUARE, TAU
+from kit._mcmc.compiled.layout import RANDOM, RHO, SIGMA, SLAB, SQUARE, TAU, Record
 from kit._util.native import inner
 
 
 @inner
-def _of_slab(prior: np.void, value: float) -> float:
+def _of_slab(prior: Record, value: float) -> float:
     return -prior.slab_df * (log(value) + (prior.slab_scale / value) ** 2 / 2)
 
 
 @inner
-def _of_product(prior: np.void, scales: np.ndarray, value: float) -> float:
+def _of_product(prior: Record, scales: np.ndarray, value: float) -> float:
     if prior.regularized:
         return _of_slab(prior, value * scales[SLAB] ** 2 * scales[SIGMA])
     return log_prior(value * scales[TAU] ** (2 - prior.coupling))
 
 
 @inner
-def log_density(prior: np.void, scales: np.ndarray) -> float:
+def log_density(prior: Record, scales: np.ndarray) -> float:
     """Of their logs."""
     sigma, tau = scales[SIGMA], scales[TAU]
     total = log_prior(tau / prior.tau0) - (tau / prior.tau_ceiling) ** 2

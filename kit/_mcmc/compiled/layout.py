@@ -7,22 +7,30 @@ error, is above a least size. The listed terms have coefficients, and make up th
 Every variance and every global scale but σ is in units of σ. A feature goes by its first column.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-ONES = 0  # the slot that a main effect is a product with. It also stands for no slot
-NO_FEATURE = -1
+Record = Any  # a NumPy record, whose fields compiled code reads as attributes
+
+
+def _index(value: int) -> int:
+    """numba would compile a function again for each literal integer that it is passed."""
+    return cast(int, np.int64(value))
+
+
+ONES = _index(0)  # the slot that a main effect is a product with. It also stands for no slot
+NO_FEATURE, NO_TERMS = _index(-1), _index(0)
 NAMES = "sigma", "tau1", "rho", "q", "slab"  # of the global scales, before the random terms'
-SIGMA, TAU, RHO, SQUARE, SLAB, RANDOM = range(6)
+SIGMA, TAU, RHO, SQUARE, SLAB, RANDOM = map(_index, range(6))
 
 
 def _record(**fields: type) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-def record_of(dtype: np.dtype, **values: object) -> np.void:
+def record_of(dtype: np.dtype, **values: object) -> Record:
     """One record, which compiled code can change in place."""
     record = np.zeros(1, dtype)[0]
     for name, value in values.items():
@@ -49,7 +57,7 @@ SLOT = _record(
     proposed=np.float64,  # s², which differs from `variance` only during a move
     mean_square=np.float64,
     column=np.int32,
-    feature=np.int32,
+    feature=np.int64,
     block=np.int32,
     sibling=np.int32,  # the slot of its feature's next column
     role=np.int8,
@@ -108,7 +116,7 @@ class Source(NamedTuple):
 
 class Chain(NamedTuple):
     source: Source
-    status: np.void  # `STATUS`
+    status: Record  # `STATUS`
     scales: Float[np.ndarray, " g"]
     slots: np.ndarray  # of `SLOT`
     slot_of: Int[np.ndarray, " d"]  # each feature's first
@@ -134,7 +142,7 @@ class RandomEffects(NamedTuple):
 class Proposals(NamedTuple):
     """What warm-up has learnt. Any values give exact moves."""
 
-    aim: np.void  # `AIM`
+    aim: Record  # `AIM`
     round: Int[np.ndarray, " moves"]  # the kinds of move, of which one at a time is chosen evenly
     features: Int[np.ndarray, " features"]  # all of them
     promising: Int[np.ndarray, " p"]

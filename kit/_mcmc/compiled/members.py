@@ -6,7 +6,7 @@ the same terms in the same order.
 
 import numpy as np
 
-from kit._mcmc.compiled.layout import ONES, RHO, SLAB, SQUARE, TAU, Chain
+from kit._mcmc.compiled.layout import ONES, RHO, SLAB, SQUARE, TAU, Chain, Record
 from kit._mcmc.compiled.rows import load
 from kit._util.native import inner
 
@@ -19,7 +19,7 @@ def variance_at(raw: float, scales: np.ndarray) -> float:
 
 
 @inner
-def term_variance(term: np.void, one: float, other: float, scales: np.ndarray) -> float:
+def term_variance(term: Record, one: float, other: float, scales: np.ndarray) -> float:
     """From the variances of its two slots."""
     if term.second == ONES:
         return one
@@ -35,7 +35,7 @@ def raw_of(chain: Chain, feature: int) -> float:
 @inner
 def seat(chain: Chain, feature: int, raw: float) -> int:
     """New slots for a feature's columns, of which it returns the first. There must be room."""
-    status, first = chain.status, np.int64(ONES)
+    status, first = chain.status, ONES
     if raw <= status.cut:
         return first
     for at in range(feature + chain.source.columns[feature].width - 1, feature - 1, -1):
@@ -123,7 +123,7 @@ def _list_column(
     own, pairs_with = chain.slots[slot], chain.source.pairs_with
     column = chain.source.columns[own.column]
     if column.has_main:
-        count = _append(chain, count, slot, np.int64(ONES), least)
+        count = _append(chain, count, slot, ONES, least)
     if column.has_square:
         count = _append(chain, count, slot, slot, least)
     size = chain.scales[RHO] ** 2 * own.variance * own.mean_square * chain.status.information
@@ -169,7 +169,7 @@ def list_all(chain: Chain, least: float) -> int:
         term.variance, term.value = chain.slots[slot].variance, chain.coefficients[slot, ONES]
     for place in range(chain.status.ranked):
         slot = chain.ranking[place]
-        count = _list_column(chain, count, slot, place, np.int64(chain.slots[slot].feature), least)
+        count = _list_column(chain, count, slot, place, chain.slots[slot].feature, least)
     return count
 
 

@@ -10,7 +10,18 @@ import numpy as np
 
 from kit._mcmc.compiled import config, global_prior, members, rows
 from kit._mcmc.compiled.flips import log_prior, pick, raw_at
-from kit._mcmc.compiled.layout import ONES, RHO, SIGMA, SQUARE, TAU, Chain, Proposals, Scratch
+from kit._mcmc.compiled.layout import (
+    NO_TERMS,
+    ONES,
+    RHO,
+    SIGMA,
+    SQUARE,
+    TAU,
+    Chain,
+    Proposals,
+    Record,
+    Scratch,
+)
 from kit._util.native import inner
 
 
@@ -66,7 +77,7 @@ def _carry(
 
 
 @inner
-def _settle(slot: np.void, is_accepted: bool) -> None:
+def _settle(slot: Record, is_accepted: bool) -> None:
     if is_accepted:
         slot.raw, slot.variance = slot.proposed_raw, slot.proposed
     slot.proposed_raw, slot.proposed = slot.raw, slot.variance
@@ -80,7 +91,7 @@ def rescale(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> Non
         first = chain.ranking[pick(rng, status.ranked)]
         own = chain.slots[first]
         feature, raw = (
-            np.int64(own.feature),
+            own.feature,
             own.raw * exp(config.RESCALE_STEP * rng.standard_normal()),
         )
         is_off = max(raw, own.raw) < raw_at(chain, feature, proposals.aim.on)
@@ -93,7 +104,7 @@ def rescale(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> Non
         growth = max(variance / own.variance, 1.0)
         if chain.source.columns[feature].has_square or own.sibling != ONES:
             growth *= growth
-        count = members.list_feature(chain, np.int64(0), first, feature, status.least_size / growth)
+        count = members.list_feature(chain, NO_TERMS, first, feature, status.least_size / growth)
         is_accepted = _carry(chain, rng, count, chain.scales, log_prior(raw) - log_prior(own.raw))
         slot = first
         while slot != ONES:
@@ -131,7 +142,7 @@ def _propose_locals(chain: Chain, scales: np.ndarray, knee: float) -> tuple[floa
 
 @inner
 def move_globals(
-    chain: Chain, prior: np.void, proposals: Proposals, scratch: Scratch, rng: np.random.Generator
+    chain: Chain, prior: Record, proposals: Proposals, scratch: Scratch, rng: np.random.Generator
 ) -> None:
     """A random walk of the logs of the global scales, along one direction at a time."""
     old, new, status, count = chain.scales, scratch.proposed, chain.status, len(proposals.steps)
