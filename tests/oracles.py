@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from hypothesis import settings
 from scipy import stats
@@ -15,6 +16,7 @@ from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
+from kit._util.jax_settings import own_settings
 from kit._setup import Model, Setup, build_sampler
 
 WIDE_SD = 10.0
@@ -41,6 +43,11 @@ def rows_of(features, unpenalised=None):
 
 def arrays_of(rows):
     return rows.features[:], rows.unpenalised
+
+
+def cache_of(likelihood, local):
+    with own_settings():
+        return jax.device_get(likelihood.moved(likelihood.empty(), 0 * local, local))
 
 
 def sampler_for(problem, prior=None, method="auto", warmup=0, outcome=None):

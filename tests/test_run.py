@@ -98,9 +98,10 @@ def test_a_stopped_run_resumes_to_the_unbroken_result(name, stall, saved, tmp_pa
             kit.load(path)
     else:
         assert "of 30 draws" in repr(kit.load(path))
+    unbroken = cases.narrow()
     monkeypatch.delattr(_run.Runner, "start")
-    assert_same_fit(cases.quick(X, Y, checkpoint=path), cases.narrow())
-    assert_same_fit(kit.load(path), cases.narrow())
+    assert_same_fit(cases.quick(X, Y, checkpoint=path), unbroken)
+    assert_same_fit(kit.load(path), unbroken)
 
 
 def test_a_run_in_rounds_resumes_to_the_same_stop(tmp_path, monkeypatch):

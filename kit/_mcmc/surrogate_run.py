@@ -37,7 +37,7 @@ class Run:
         raw = surrogate.prior.raw(local, scales)
         self._first_members = old = np.flatnonzero(raw > tuning.cut)
         self.has_room, free = len(old) <= tuning.room, max(len(old), tuning.room)
-        self._prior = _prior_record(surrogate.prior)
+        self._prior = _prior_record(surrogate.prior, len(surrogate.problem.rows.unpenalised))
         rows, source, statistics = surrogate.problem.rows, surrogate.source, surrogate.statistics
         fixed = np.full(len(rows.unpenalised), UNPENALISED_VARIANCE / surrogate.noise**2)
         if statistics is not None and statistics.random is not None:
@@ -222,7 +222,7 @@ def _relative(scales: Globals, prior: ScalePrior) -> Float[np.ndarray, " g"]:
     return np.append(first, scales.random_sds / scales.sigma)
 
 
-def _prior_record(prior: ScalePrior) -> layout.Record:
+def _prior_record(prior: ScalePrior, unpenalised: int) -> layout.Record:
     return record_of(
         layout.PRIOR,
         tau0=prior.tau0,
@@ -233,6 +233,7 @@ def _prior_record(prior: ScalePrior) -> layout.Record:
         noise_floor=NOISE_FLOOR,
         random_df=RANDOM_DF,
         random_scale=RANDOM_SCALE,
+        unpenalised=unpenalised,
         inverse_gamma_noise=prior.inverse_gamma_noise,
         regularized=prior.regularized,
         moves_sigma="sigma" in prior.sampled,

@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _compiled(function: F, is_entry: bool, **options: Any) -> F:
     """Without numba's runtime nothing is reference-counted, so passing many arrays is cheap, and
     none can be made: the caller supplies all the room."""
-    jit = partial(numba.njit, nogil=True, error_model="numpy", _nrt=False, **options)
+    jit: Any = partial(numba.njit, nogil=True, error_model="numpy", _nrt=False, **options)
     if not is_entry:
         return jit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
     # numba's cache notices a change to the entry's own file alone, and is named after the entry.

@@ -37,7 +37,7 @@ reference: Any = _reference
 class _Fields(AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, own: _Reference, name: str) -> Any:
+    def generic_resolve(self, own: _Reference, name: str) -> Any:  # type: ignore[override]
         return own.target[own.target.fields.index(name)]
 
 

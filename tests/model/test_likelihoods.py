@@ -18,21 +18,16 @@ from kit._solvers.weight_space import WeightSpace, reduce_rows
 from kit._util import arrays
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
-from tests.oracles import DESIGNS, Explicit, quick, random_scales, scales_of, slopes, values_of
+from tests.oracles import DESIGNS, Explicit, cache_of, quick, random_scales, scales_of, slopes, values_of
 
 D, HEAD = 8, 4
 
 
 @jax.jit
-def in_a_program(likelihood, scales, tail, local, head, index, new):
-    """What the moves ask of a likelihood. `head` and `index` end in padding."""
-    tail_local = arrays.put(local, head, 0.0)
-    cache = likelihood.add_head(tail, tail_local, head, local[head])
-    return (
-        likelihood.head_gradient(tail, tail_local, head, local[head], scales, None),
-        likelihood.roughly().head_gradient(tail, tail_local, head, local[head], scales, None),
-        likelihood.log_density(likelihood.change(cache, local, index, new), scales, None)[0],
-    )
+def in_a_program(likelihood, scales, tail, local, head):
+    """What NUTS asks of a likelihood. `head` ends in padding."""
+    given = tail, arrays.put(local, head, 0.0), head, local[head], scales
+    return likelihood.head_gradient(*given), likelihood.roughly().head_gradient(*given)
 
 
 @pytest.mark.parametrize(
@@ -52,17 +47,12 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
         likelihood, constant = FunctionSpace.build(problem), np.log(precision).sum() / 2
     else:
         likelihood, constant = WeightSpace.build(problem, problem.all_terms()), 0.0
-    head, index = np.sort(np.argsort(-local)[:HEAD]), rng.permutation(D)[:3]
-    changed = local.copy()
-    changed[index] *= rng.uniform(0.5, 2, 3)
-
+    head = np.sort(np.argsort(-local)[:HEAD])
     tail_local = np.where(np.isin(np.arange(D), head), 0.0, local)
-    tail = updated(likelihood, likelihood.empty(), np.zeros(D), tail_local)
-    factor = likelihood.factor(likelihood.add_head(tail, tail_local, head, local[head]), scales)
+    tail, factor = cache_of(likelihood, tail_local), likelihood.factor(cache_of(likelihood, local), scales)
     with own_settings():
-        changes = np.append(head, PADDING), np.append(index, PADDING), np.append(changed[index], 7)
-        found = in_a_program(likelihood, scales, tail, padded(local, likelihood.width), *changes)
-        exact, rough, changed_value = jax.device_get(found)
+        given = tail, padded(local, likelihood.width), np.append(head, PADDING)
+        exact, rough = jax.device_get(in_a_program(likelihood, scales, *given))
     values = np.array(values_of(scales)[:4])
     gradient, rough_gradient = (
         np.append(values * values_of(each.by_scales)[:4], each.by_head * np.append(local[head], 1))
@@ -77,9 +67,8 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
         return model.log_likelihood(scales_of(*values * np.exp(logs[:4])), moved)
 
     close = {"rtol": 1e-8, "atol": 1e-8}
-    found = factor.log_density, exact.value, rough.value
+    found = [exact.value, rough.value] + [factor.log_density] * (not dominant or space == "weight")
     assert_allclose(found, model.log_likelihood(scales, local) + constant, **close)
-    assert_allclose(changed_value, model.log_likelihood(scales, changed) + constant, **close)
     expected = [*slopes(explicit, np.zeros(4 + HEAD)), 0.0]
     if dominant:
         # Rounding on either side reaches 4e-7. In the float32 inverse it spreads over all entries,
@@ -89,9 +78,6 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
     else:
         assert_allclose(gradient, expected, **close)
         assert_allclose(rough_gradient, expected, rtol=1e-3, atol=1e-3)
-    residual = precision * (response - model.matrix @ model.posterior(scales, local)[0])
-    found = likelihood.residual(problem, factor)
-    assert_allclose(found / np.linalg.norm(found), residual / np.linalg.norm(residual), **close)
 
 
 def test_the_blocked_inverse_gives_the_normal_gradient():

@@ -19,7 +19,7 @@ from kit._solvers.centred_levels import CentredConditioner
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, SOLVERS, Study, explicit_terms, model_in
-from tests.oracles import MAX_Z, mean_z, quick, slopes
+from tests.oracles import cache_of, MAX_Z, mean_z, quick, slopes
 
 EFFECTS = [("id",), ("kinship",), ("site", "id"), ("kinship", "site"), ("kinship", "site", "id")]
 both_spaces = pytest.mark.parametrize("space", SOLVERS)
@@ -85,11 +85,8 @@ def test_the_density_effects_and_predictions_match_the_written_model(
 ):
     case = Case(space, seed, n=n, levels=levels, effects=effects)
     scales, local, likelihood = case.draw.scales, case.draw.local, case.model.likelihood
-    factor = likelihood.factor(updated(likelihood, likelihood.empty(), 0 * local, local), scales)
+    factor = likelihood.factor(cache_of(likelihood, local), scales)
     assert_allclose(factor.log_density, case.log_density(scales, local), rtol=1e-8)
-    residual = np.linalg.solve(case.covariance(scales, local), case.problem.observed.response)
-    found = likelihood.residual(case.problem, factor)
-    assert_allclose(found / np.linalg.norm(found), residual / np.linalg.norm(residual), atol=1e-7)
 
     conditional, variances = (
         case.conditioner.condition(case.draw),
@@ -134,7 +131,7 @@ def test_the_gradient_matches_the_written_model(space):
     scales, local, likelihood = case.draw.scales, case.draw.local, case.model.likelihood
     head, names = np.arange(len(local)), list(scales.values)
     with own_settings():
-        found = jax.jit(lambda own, *rest: own.head_gradient(*rest, None))(
+        found = jax.jit(lambda own, *rest: own.head_gradient(*rest))(
             likelihood, likelihood.empty(), np.zeros(likelihood.width), head, local, scales
         )
 

@@ -8,6 +8,7 @@ from kit._model.problem import GaussianData
 from kit._solvers.base import Draw
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_space import WeightSpace
+from kit._util.jax_settings import own_settings
 from tests.oracles import (
     DESIGNS,
     MAX_Z,
@@ -54,7 +55,9 @@ def split(model, listed):
 
 
 def log_density(likelihood, local, scales):
-    return likelihood.log_density(local, scales, None)[0]
+    with own_settings():
+        none = np.arange(0)
+        return float(likelihood.head_gradient(local, local, none, 1.0 * none, scales).value)
 
 
 def mains_only(features, response):

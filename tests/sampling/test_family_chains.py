@@ -93,7 +93,7 @@ class Joint:
         self.has_sigma = sampler.outcome.family.has_sigma
         self.sampler = sampler
         self.model = Explicit(Layout.of("plain", D), sampler.problem.rows, sampler.problem.observed)
-        self.start = replace(sampler.start(self.rng), sweeps=1)
+        self.start = replace(sampler.start(self.rng), sweeps=2)  # NUTS is then due
         if is_coarse:
             self.start = replace(self.start, tuning=coarse(self.start.tuning))
         oracle, count = OraclePrior(prior, sampler.prior.information, D), 30 * replicates

@@ -75,5 +75,5 @@ def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
         sampler = sampler_for(problem, warmup=150)
         state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 151)
         assert set(range(mains)) <= set(state.point.head)
-        sizes.append(state.moves.head.slots)
+        sizes.append(state.head.slots)
     assert sizes == [2, 5]

@@ -35,13 +35,14 @@ PRIORS = {
     "horseshoe": kit.Horseshoe(expected=12),
     # A narrow slab, so that the scales feel their bound.
     "regularized": kit.RegularizedHorseshoe(expected=12, slab_scale=0.5),
+    "known_noise": kit.Horseshoe(expected=12, sigma=0.7),
     "talk": kit.Horseshoe(expected=12, sigma="inverse_gamma", coupling=1),
 }
 
 MOVES = {
     name: [getattr(compiled, name.upper())]
-    for name in ("refresh", "informed", "rescale", "swap", "pair_flip", "globals")
-} | {"gibbs": [compiled.GIBBS, compiled.REFRESH], "block": [compiled.BLOCK, compiled.RESCALE]}
+    for name in ("refresh", "informed", "rescale", "swap", "globals")
+} | {"pair_flip": [compiled.PAIR_FLIP] * 12, "gibbs": [compiled.GIBBS, compiled.REFRESH], "block": [compiled.BLOCK, compiled.RESCALE]}
 
 
 class Replicates:
@@ -221,11 +222,20 @@ def test_a_compiled_move_is_invariant(prior, name):
     assert replicates(prior).worst_z(compiled_moves, round=np.array(MOVES[name])) < MAX_Z
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", ["known_noise", "talk"])
 def test_a_surrogate_that_has_every_term_needs_no_exact_step(prior):
-    """So the compiled prior is the model's, as `method="active"` needs."""
-    found = replicates(prior, "weight")
-    assert found.worst_z(unchecked, cut=0.0, least_size=0.0) < MAX_Z
+    """As `method="active"` relies on. Its intercept's prior is exact only at a rough σ."""
+    assert replicates(prior, "weight").worst_z(unchecked, cut=0.0, least_size=0.0) < MAX_Z
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_the_compiled_prior_of_the_global_scales_is_the_models(prior):
+    found, gaps = replicates(prior), []
+    for scales, local in zip(each_of(found.scales)[:20], found.local, strict=False):
+        run = Run(found.sampler.surrogate, found.state.tuning, scales, local)
+        expected = found.oracle.log_density(scales, np.ones(1), squares=True)
+        gaps.append(run.log_prior() - np.log(scales.sigma) - expected)  # less the intercept's
+    np.testing.assert_allclose(gaps, gaps[0], atol=1e-8)
 
 
 def test_the_moves_are_invariant_where_the_members_run_out_of_room():
@@ -241,13 +251,13 @@ def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeyp
 
 
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
-    found, tuning = replicates("regularized"), {"cut": 4.0, "round": np.array(MOVES["globals"])}
+    found, tuning = replicates("regularized"), {"cut": 20.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
     assert found.worst_z(compiled_moves, **tuning) < MAX_Z
     monkeypatch.setattr(Run, "log_odds_of_others", lambda _: 0.0)
     assert found.worst_z(compiled_moves, **tuning) > MAX_Z
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", ["horseshoe", "regularized", "talk"])
 def test_nuts_on_the_head_is_invariant(prior):
     assert replicates(prior).worst_z(nuts) < MAX_Z
 

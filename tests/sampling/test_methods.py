@@ -15,6 +15,7 @@ from scipy.stats import multivariate_normal
 import kit
 from kit._data.design import prepare
 from kit._mcmc import config
+from kit._mcmc.compiled import entries
 from kit._mcmc.trace import Trace
 from kit._model.problem import GaussianData
 from kit._model.terms import Terms
@@ -133,27 +134,40 @@ def test_ridge_with_a_category_is_the_same_in_either_space():
     assert worst_z(kernel, weights) < MAX_Z
 
 
-def test_active_is_close_to_exact_and_says_that_it_is_not_exact(monkeypatch):
-    monkeypatch.setattr(active_set, "ACTIVE_TERMS", 5)
+@pytest.mark.parametrize("noise_columns", [0, 30])  # in weight space, and on the rows
+def test_active_is_close_to_exact_and_says_that_it_is_not_exact(noise_columns):
     X, y = data(n=400, noise=2.0)
-    assert sampler_of("active", X, y).likelihood.weak_terms.terms.size >= 5
+    X = np.hstack([X, np.random.default_rng(1).normal(size=(400, noise_columns))])
     rough, exact = run(X, y, "active"), run(X, y, "auto")
     assert not rough.diagnostics.exact
+    assert rough._stream.model.split.active.size < rough._stream.problem.term_count or not noise_columns
 
     found, expected = (
         pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)]) for fit in (rough, exact)
     )
     assert expected["selected"].sum() == 3
     assert_array_equal(found["selected"], expected["selected"])
-    # The method's own error is within 0.2 sd. From one seed to the next, the error found has an sd
+    # The method's own error is within 0.1 sd. From one seed to the next, the error found has an sd
     # of 0.01.
     errors = (found["mean"] - expected["mean"]) / expected["sd"]
-    assert_allclose(errors, 0, atol=0.2 + MAX_Z * 0.01)
+    assert_allclose(errors, 0, atol=0.1 + MAX_Z * 0.01)
     # The sd of a null term rests on its few large draws, so only the selected can be compared.
     assert_allclose(found["sd"][found["selected"]], expected["sd"][found["selected"]], rtol=0.15)
 
 
-def test_active_keeps_every_pair_of_a_treatment():
+def test_active_states_the_prior_variance_of_the_terms_that_it_leaves_out():
+    X, y, _ = kit.datasets.simulate(60, 30, noise=3.0)
+    fit = kit.fit(X, y, method="active", squares=True, chains=1, draws=40, progress=False)
+    model, shares = fit._stream.model, []
+    every = model.problem.all_terms()
+    others = every.take(model.split.active.locate(every) < 0)
+    for draw in fit._stream.traces[0].draws():  # the columns are standardised
+        shares.append(draw.variances(others).sum() / draw.scales.sigma**2)
+    assert np.median(shares) > 0.002
+    assert f"{np.median(shares):.1%} of the noise's" in " ".join(fit.diagnostics.problems)
+
+
+def test_under_the_ridge_active_keeps_every_pair_of_a_treatment():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 3000))
     y = X[:, 1:21].sum(1) + rng.normal(size=400)
@@ -212,7 +226,7 @@ def test_map_leaves_the_priors_peak_where_many_effects_are_small():
 
 
 @pytest.mark.parametrize("method", ["kernel", "auto"])
-def test_each_move_is_compiled_once_and_only_when_it_is_used(method, caplog):
+def test_nothing_is_compiled_after_the_first_sweeps(method, caplog):
     def compiles(state, sweeps):
         caplog.clear()
         with jax.log_compiles():
@@ -220,10 +234,10 @@ def test_each_move_is_compiled_once_and_only_when_it_is_used(method, caplog):
         return state, sum("Compiling jit(" in line for line in caplog.messages)
 
     X, y, _ = kit.datasets.simulate(16, 40)  # shapes that no other test has
-    sampler = sampler_of(method, X if method == "kernel" else X[:, :4], y)
-    state, first = compiles(sampler.start(np.random.default_rng(0)), 1)
-    state, meanwhile = compiles(state, config.DRAWS_BEFORE_INFORMED_FLIPS - 1)
-    assert (first, meanwhile, compiles(state, 5)[1]) == (2, 0, method == "kernel")
+    sampler = sampler_of(method, X if method == "kernel" else X[:, :4], y, warmup=20)
+    state, first = compiles(sampler.start(np.random.default_rng(0)), 2)
+    assert first > 0 and compiles(state, 300)[1] == 0
+    assert len(entries.run.signatures) == 1
 
 
 def test_a_row_or_a_column_more_or_fewer_compiles_nothing(caplog):
@@ -241,12 +255,10 @@ def test_a_row_or_a_column_more_or_fewer_compiles_nothing(caplog):
 def test_divergences_shorten_the_step_a_bounded_number_of_times():
     sampler = sampler_of("kernel", *data())
     start = sampler.start(np.random.default_rng(0))
-    start = replace(
-        start, moves=replace(start.moves, head=replace(start.moves.head, step_size=np.float64(100)))
-    )
-    state, trace = sampler.advance(start, 20)
+    start = replace(start, head=replace(start.head, step_size=np.float64(100)))
+    state, trace = sampler.advance(start, 40)
     assert trace.diverging.sum() > config.MAX_BACKOFFS
-    assert state.moves.head.step_size == pytest.approx(100 * config.BACKOFF**config.MAX_BACKOFFS)
+    assert state.head.step_size == pytest.approx(100 * config.BACKOFF**config.MAX_BACKOFFS)
 
 
 def joined(earlier, later):
@@ -259,7 +271,7 @@ def assert_same_chain(one, other):
     jax.tree.map(assert_array_equal, *leaves)
 
 
-@pytest.mark.parametrize("method", ["kernel", "auto", "explicit"])
+@pytest.mark.parametrize("method", ["kernel", "auto", "active", "explicit"])
 def test_where_a_run_is_cut_changes_nothing(method):
     sampler = sampler_of(method, *data(), warmup=40)
     start = sampler.start(np.random.default_rng(0))

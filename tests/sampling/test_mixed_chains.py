@@ -14,7 +14,6 @@ import kit
 from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
-from kit._mcmc.surrogate import Surrogates, surrogate
 from kit._mcmc.working_data import augmented
 from kit._methods import Settings
 from kit._model.families.binomial import Binomial
@@ -25,7 +24,7 @@ from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
 from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z
 from tests.sampling.test_family_chains import PARAMETER_PRIORS, after_warm_up
-from tests.sampling.test_invariance import each_of, scales_in, stacked, take
+from tests.sampling.test_invariance import coarse, each_of, scales_in, stacked, take
 from tests.sampling.test_methods import draws_of, worst_z
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
@@ -37,7 +36,7 @@ STUDY = Study.of(np.random.default_rng(0), N, effects=("kinship", "id"))
 class Joint:
     """As in `test_family_chains`. `sd_scale` is that of the prior which the truth is drawn from."""
 
-    def __init__(self, family, space, replicates=400, sd_scale=1.0, surrogate_size=None):
+    def __init__(self, family, space, replicates=400, sd_scale=1.0, is_coarse=False):
         self.family, self.rng, count = family, np.random.default_rng(0), 60 * replicates
         has_sigma = family in ("gaussian", "student_t")
         prior = kit.Horseshoe(expected=1) if has_sigma else kit.RegularizedHorseshoe(slab_scale=0.5)
@@ -45,11 +44,9 @@ class Joint:
         design = STUDY.design(self.rng.integers(TRIALS + 1, size=N), family=family, **trials)
         settings, self.model = model_in(space, design, prior)
         self.sampler = sampler = build_sampler(settings, self.model)
-        self.small = Surrogates()
-        if surrogate_size:  # so small that it is often wrong
-            small = surrogate(sampler.likelihood, sampler.scorer, surrogate_size)
-            self.small = Surrogates(in_turn=(small,))
-        self.start = replace(sampler.start(self.rng), sweeps=1)
+        self.start = replace(sampler.start(self.rng), sweeps=2)  # NUTS is then due
+        if is_coarse:
+            self.start = replace(self.start, tuning=coarse(self.start.tuning), sweeps=1)
         self.terms = terms = explicit_terms(design.problem)
 
         oracle = OraclePrior(prior, sampler.prior.information, 4)
@@ -97,7 +94,10 @@ class Joint:
         scales, sampler, working = scales_in(self.start.point.scales, scales), self.sampler, None
         if self.family == "gaussian":
             problem = with_response(sampler.problem, y)
-            sampler = replace(sampler, likelihood=Model.build(self.model.setup, problem).likelihood)
+            likelihood = Model.build(self.model.setup, problem).likelihood
+            statistics = getattr(likelihood, "statistics", None)
+            surrogate = sampler.surrogate.with_data(problem.observed, statistics)
+            sampler = replace(sampler, likelihood=likelihood, surrogate=surrogate)
         else:
             sampler = replace(sampler, outcome=replace(sampler.outcome, values=y))
             if isinstance(sampler, AugmentedSampler):
@@ -109,9 +109,8 @@ class Joint:
                 observed = GaussianData(response, precision)
             working = replace(self.start.working, parameter=parameter, latent=latent)
             working = sampler.with_data(working, observed)
-        sampler = replace(sampler, surrogates=self.small.with_data_of(sampler.likelihood))
-        size = self.start.moves.head.size
-        point = Point.fresh(sampler.likelihood, sampler.shared, scales, local, size)
+        size = self.start.head.size
+        point = Point.fresh(sampler.device.likelihood, sampler.shared, scales, local, size)
         key = np.array([at, 1], np.uint32)
         state = replace(self.start, key=key, point=point, working=working)
         end = sampler.step(state if working is None else after_warm_up(sampler, state))[0]
@@ -145,8 +144,11 @@ def test_a_step_is_invariant(family, space, monkeypatch):
     assert Joint(family, space).worst_z() < MAX_Z
 
 
-def test_a_step_under_a_surrogate_is_invariant():
-    assert Joint("gaussian", "weight", surrogate_size=12).worst_z() < MAX_Z
+@pytest.mark.parametrize(
+    ("family", "space"), [("gaussian", "weight"), ("gaussian", "kernel"), ("student_t", "kernel")]
+)
+def test_a_step_under_a_coarse_surrogate_is_invariant(family, space):
+    assert Joint(family, space, replicates=800, is_coarse=True).worst_z() < MAX_Z
 
 
 def test_the_check_fails_if_the_truth_has_another_prior():
@@ -200,16 +202,21 @@ def test_without_features_that_matter_the_random_effects_are_those_of_statsmodel
     assert not fit.findings()["selected"].any()
 
 
-def test_a_surrogate_without_room_for_the_pairs_of_the_curves_is_not_tried():
-    rng = np.random.default_rng(0)
-    X = rng.uniform(-2, 2, (450, 12))
-
-    def sizes(curved):
-        y = (X[:, :curved] ** 2).sum(1) + rng.normal(size=len(X))
-        problem = prepare(X, y, curves=True).problem
-        settings = Settings(kit.Horseshoe(), "auto", 1, 0, 1, 0)
-        sampler = build_sampler(settings, Model.build(Setup.decide(settings, problem), problem))
-        return [each.size for each in sampler.surrogates.in_turn]
-
-    assert 160 in sizes(curved=2)
-    assert sizes(curved=8) == []  # their curves alone have 28 × 16 products
+def test_active_takes_curves_summed_factors_and_clusters_and_is_close_to_exact():
+    rng, level = np.random.default_rng(0), np.arange(240) // 4
+    X = pd.DataFrame(rng.normal(size=(240, 12))).add_prefix("x")
+    X = X.assign(of_cluster=rng.normal(size=60)[level], g=rng.choice(list("uvw"), 240), id=level)
+    y = 2 * np.sin(X["x0"]) + X["x1"] * (X["g"] == "u") + X["of_cluster"] + rng.normal(size=60)[level]
+    y += 0.5 * rng.normal(size=240)
+    options = {"curves": ["x0"], "contrasts": "sum", "random": "id", "chains": 2, "draws": 300}
+    fits = [kit.fit(X, y, method=name, progress=False, **options) for name in ("active", "kernel")]
+    assert [set(fit.findings().query("selected")["features"]) for fit in fits] == [
+        {("x0",), ("x1",), ("of_cluster",), ("x1", "g")}
+    ] * 2
+    rough, exact = (
+        pd.concat([fit.main_effects(["x0", "x1", "of_cluster"]), fit.hyperparameters().loc[["sigma", "sd: id"]]])
+        for fit in fits
+    )
+    error = MAX_Z * sum(1 / fit.hyperparameters()["ess"][["sigma", "sd: id"]].min() for fit in fits) ** 0.5
+    assert_allclose((rough["mean"] - exact["mean"]) / exact["sd"], 0, atol=0.1 + error)
+    assert_allclose(rough["sd"] / exact["sd"], 1, atol=error)

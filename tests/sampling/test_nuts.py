@@ -13,8 +13,8 @@ from tests.oracles import MAX_Z, mean_z
 SHAPES = np.array([0.7, 2.0, 9.0])  # of gamma variables, whose logs are skewed and unlike in width
 
 
-def log_gamma(position, memo=None):
-    return (jnp.exp(position) - SHAPES * position).sum(), jnp.exp(position) - SHAPES, memo
+def log_gamma(position):
+    return (jnp.exp(position) - SHAPES * position).sum(), jnp.exp(position) - SHAPES
 
 
 def transitions(potential, starts, step_size, inverse_mass, depth=4):
@@ -50,9 +50,9 @@ def test_a_transition_is_invariant(step_size):
 
 def test_a_wrong_gradient_changes_nothing_but_a_wrong_density_does():
     def biased(value_by, gradient_by):
-        def potential(position, memo):
-            value, gradient, _ = log_gamma(position)
-            return value + value_by * position[0], gradient + gradient_by, memo
+        def potential(position):
+            value, gradient = log_gamma(position)
+            return value + value_by * position[0], gradient + gradient_by
 
         return potential
 
@@ -60,16 +60,12 @@ def test_a_wrong_gradient_changes_nothing_but_a_wrong_density_does():
 
 
 def test_a_trajectory_ends_when_it_has_turned():
-    def normal(position, memo):
-        return position @ position / 2, position, memo
+    def normal(position):
+        return position @ position / 2, position
 
     starts = np.random.default_rng(0).normal(size=(20, 200))
     found = transitions(normal, starts, 0.13, np.ones(200), depth=7)
     assert {each.steps for each in found} == {31}  # the first whole tree that lasts longer than π
-    change = [
-        (each.position**2 - start**2).sum() / 2 for each, start in zip(found, starts, strict=True)
-    ]
-    assert_allclose([each.potential_change for each in found], change, atol=1e-9)
 
 
 def test_a_coordinate_without_inverse_mass_stays():
@@ -78,8 +74,8 @@ def test_a_coordinate_without_inverse_mass_stays():
 
 
 def test_it_stays_and_diverges_where_its_start_has_no_density():
-    def potential(position, memo):
-        return jnp.where((position == 1).all(), jnp.nan, position @ position / 2), position, memo
+    def potential(position):
+        return jnp.where((position == 1).all(), jnp.nan, position @ position / 2), position
 
     (found,) = transitions(potential, np.ones((1, 2)), 0.3, np.ones(2))
     assert found.diverging and (found.position == 1).all()

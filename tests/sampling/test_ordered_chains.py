@@ -58,7 +58,9 @@ class UnderHorseshoe(OfOracle, test_family_chains.Joint):
         design, prior = prepare(X, y, **arguments), prior_of(self.family)
         sampler = sampler_for(design.problem, prior, method, 0, design.outcome)
         self.oracle = ORACLES[self.family](design.outcome)
-        return replace(sampler, prior=replace(sampler.prior, tau_ceiling=np.inf)), prior
+        unbounded = replace(sampler.prior, tau_ceiling=np.inf)
+        surrogate = replace(sampler.surrogate, prior=unbounded)
+        return replace(sampler, prior=unbounded, surrogate=surrogate), prior
 
     def sample_y(self, scales, local, parameter, latent):
         given = self.eta(latent), parameter[:, None], scales.sigma[:, None]

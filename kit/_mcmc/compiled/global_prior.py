@@ -26,6 +26,7 @@ def log_density(prior: Record, scales: np.ndarray) -> float:
     """Of their logs."""
     sigma, tau = scales[SIGMA], scales[TAU]
     total = log_prior(tau / prior.tau0) - (tau / prior.tau_ceiling) ** 2
+    total += prior.unpenalised * log(sigma)  # since their wide prior is in units of σ here
     if prior.inverse_gamma_noise:
         total -= 4 * log(sigma) + 2 / sigma**2
     else:

@@ -91,6 +91,7 @@ PRIOR = _record(
     noise_floor=np.float64,
     random_df=np.float64,
     random_scale=np.float64,
+    unpenalised=np.float64,  # how many such columns there are
     inverse_gamma_noise=np.bool_,
     regularized=np.bool_,
     moves_sigma=np.bool_,
