@@ -16,8 +16,8 @@ from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
-from kit._util.jax_settings import own_settings
 from kit._setup import Model, Setup, build_sampler
+from kit._util.jax_settings import own_settings
 
 WIDE_SD = 10.0
 MAX_Z = 4.5  # a correct sampler exceeds it once in 150,000 statistics

@@ -53,6 +53,14 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace
     The start is sparse. Where very many effects are small, the likelihood is flat around it, and
     the prior makes a false peak there. So denser points are tried too.
     """
+    is_small = min(sampler.problem.rows.size, sampler.problem.term_count) <= SMALL_SIDE
+    with one_blas_thread() if is_small else nullcontext():
+        return _search(sampler, rng, is_small)
+
+
+def _search(
+    sampler: MarginalSampler, rng: np.random.Generator, is_small: bool
+) -> tuple[Trace | None, bool]:
     prior, found = sampler.prior, sampler.selection
     scales, start = initial_scales(rng, prior, sampler.scorer, found, share=1.0)
     z = sampler.scorer.best_z(found.residual, found.terms.features[:16])
@@ -75,9 +83,7 @@ def find_mode(sampler: MarginalSampler, rng: np.random.Generator) -> tuple[Trace
         cut=np.float64(0),
         centred=np.ones(len(head)),
     )
-    is_small = min(sampler.problem.rows.size, sampler.problem.term_count) <= SMALL_SIDE
-    blas = one_blas_thread() if is_small else nullcontext()
-    with own_settings(), keeping_programs(), blas, np.errstate(all="ignore"):
+    with own_settings(), keeping_programs(), np.errstate(all="ignore"):
         climber = _Climber(space, sampler, is_small)
         peak = climber.climb(scales, local[head])
         if not climber.is_cut:

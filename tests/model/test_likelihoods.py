@@ -11,14 +11,22 @@ from scipy.stats import multivariate_normal
 from kit._mcmc.config import ROUGH_SIGNAL
 from kit._model.problem import GaussianData
 from kit._solvers import linalg
-from kit._solvers.base import updated
 from kit._solvers.factors import KernelFactor
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.weight_space import WeightSpace, reduce_rows
 from kit._util import arrays
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
-from tests.oracles import DESIGNS, Explicit, cache_of, quick, random_scales, scales_of, slopes, values_of
+from tests.oracles import (
+    DESIGNS,
+    Explicit,
+    cache_of,
+    quick,
+    random_scales,
+    scales_of,
+    slopes,
+    values_of,
+)
 
 D, HEAD = 8, 4
 
@@ -49,7 +57,10 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
         likelihood, constant = WeightSpace.build(problem, problem.all_terms()), 0.0
     head = np.sort(np.argsort(-local)[:HEAD])
     tail_local = np.where(np.isin(np.arange(D), head), 0.0, local)
-    tail, factor = cache_of(likelihood, tail_local), likelihood.factor(cache_of(likelihood, local), scales)
+    tail, factor = (
+        cache_of(likelihood, tail_local),
+        likelihood.factor(cache_of(likelihood, local), scales),
+    )
     with own_settings():
         given = tail, padded(local, likelihood.width), np.append(head, PADDING)
         exact, rough = jax.device_get(in_a_program(likelihood, scales, *given))

@@ -14,12 +14,12 @@ from kit._data.design import prepare
 from kit._model.parameters import Globals, random_names
 from kit._model.structure import Blocks
 from kit._search.whitening import Whitening
-from kit._solvers.base import Draw, updated
+from kit._solvers.base import Draw
 from kit._solvers.centred_levels import CentredConditioner
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, SOLVERS, Study, explicit_terms, model_in
-from tests.oracles import cache_of, MAX_Z, mean_z, quick, slopes
+from tests.oracles import MAX_Z, cache_of, mean_z, quick, slopes
 
 EFFECTS = [("id",), ("kinship",), ("site", "id"), ("kinship", "site"), ("kinship", "site", "id")]
 both_spaces = pytest.mark.parametrize("space", SOLVERS)

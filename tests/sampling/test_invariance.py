@@ -42,7 +42,11 @@ PRIORS = {
 MOVES = {
     name: [getattr(compiled, name.upper())]
     for name in ("refresh", "informed", "rescale", "swap", "globals")
-} | {"pair_flip": [compiled.PAIR_FLIP] * 12, "gibbs": [compiled.GIBBS, compiled.REFRESH], "block": [compiled.BLOCK, compiled.RESCALE]}
+} | {
+    "pair_flip": [compiled.PAIR_FLIP] * 12,
+    "gibbs": [compiled.GIBBS, compiled.REFRESH],
+    "block": [compiled.BLOCK, compiled.RESCALE],
+}
 
 
 class Replicates:
@@ -251,7 +255,10 @@ def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeyp
 
 
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
-    found, tuning = replicates("regularized"), {"cut": 20.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
+    found, tuning = (
+        replicates("regularized"),
+        {"cut": 20.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])},
+    )
     assert found.worst_z(compiled_moves, **tuning) < MAX_Z
     monkeypatch.setattr(Run, "log_odds_of_others", lambda _: 0.0)
     assert found.worst_z(compiled_moves, **tuning) > MAX_Z

@@ -140,7 +140,10 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(noise_columns):
     X = np.hstack([X, np.random.default_rng(1).normal(size=(400, noise_columns))])
     rough, exact = run(X, y, "active"), run(X, y, "auto")
     assert not rough.diagnostics.exact
-    assert rough._stream.model.split.active.size < rough._stream.problem.term_count or not noise_columns
+    assert (
+        rough._stream.model.split.active.size < rough._stream.problem.term_count
+        or not noise_columns
+    )
 
     found, expected = (
         pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)]) for fit in (rough, exact)

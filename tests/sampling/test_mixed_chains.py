@@ -11,15 +11,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kit
-from kit._data.design import prepare
 from kit._mcmc.family_chain import AugmentedSampler
 from kit._mcmc.point import Point
 from kit._mcmc.working_data import augmented
-from kit._methods import Settings
 from kit._model.families.binomial import Binomial
 from kit._model.parameters import random_names
 from kit._model.problem import GaussianData
-from kit._setup import Model, Setup, build_sampler
+from kit._setup import Model, build_sampler
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
 from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z
@@ -206,7 +204,12 @@ def test_active_takes_curves_summed_factors_and_clusters_and_is_close_to_exact()
     rng, level = np.random.default_rng(0), np.arange(240) // 4
     X = pd.DataFrame(rng.normal(size=(240, 12))).add_prefix("x")
     X = X.assign(of_cluster=rng.normal(size=60)[level], g=rng.choice(list("uvw"), 240), id=level)
-    y = 2 * np.sin(X["x0"]) + X["x1"] * (X["g"] == "u") + X["of_cluster"] + rng.normal(size=60)[level]
+    y = (
+        2 * np.sin(X["x0"])
+        + X["x1"] * (X["g"] == "u")
+        + X["of_cluster"]
+        + rng.normal(size=60)[level]
+    )
     y += 0.5 * rng.normal(size=240)
     options = {"curves": ["x0"], "contrasts": "sum", "random": "id", "chains": 2, "draws": 300}
     fits = [kit.fit(X, y, method=name, progress=False, **options) for name in ("active", "kernel")]
@@ -214,9 +217,17 @@ def test_active_takes_curves_summed_factors_and_clusters_and_is_close_to_exact()
         {("x0",), ("x1",), ("of_cluster",), ("x1", "g")}
     ] * 2
     rough, exact = (
-        pd.concat([fit.main_effects(["x0", "x1", "of_cluster"]), fit.hyperparameters().loc[["sigma", "sd: id"]]])
+        pd.concat(
+            [
+                fit.main_effects(["x0", "x1", "of_cluster"]),
+                fit.hyperparameters().loc[["sigma", "sd: id"]],
+            ]
+        )
         for fit in fits
     )
-    error = MAX_Z * sum(1 / fit.hyperparameters()["ess"][["sigma", "sd: id"]].min() for fit in fits) ** 0.5
+    error = (
+        MAX_Z
+        * sum(1 / fit.hyperparameters()["ess"][["sigma", "sd: id"]].min() for fit in fits) ** 0.5
+    )
     assert_allclose((rough["mean"] - exact["mean"]) / exact["sd"], 0, atol=0.1 + error)
     assert_allclose(rough["sd"] / exact["sd"], 1, atol=error)

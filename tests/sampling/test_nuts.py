@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from kit._mcmc import nuts
 from kit._util.jax_settings import own_settings
