@@ -5,6 +5,7 @@ al., 2018). The priors are written out here, so that they share no code with the
 """
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from replicates import Scores, fit, means, run_study, short_fit
 from scipy import special, stats  # a ufunc imported into __main__ would not unpickle in a worker
 
 import kit
+from kit._mcmc import config
+from kit._mcmc.warmup import Warmup
 
 N, D = 30, 100  # the head holds at most 32 of the scales
 RANKS = 20  # the truth among 19 draws
@@ -81,6 +84,13 @@ def ranks(family: str, rng: np.random.Generator, quick: bool) -> Scores:
     return {"rank": {name: each.sum().item() for name, each in below.items()}}
 
 
+def coarse_ranks(is_checked: bool, rng: np.random.Generator, quick: bool) -> Scores:
+    """With a surrogate so coarse that the ranks are uniform only if the exact step is made."""
+    coarse = patch.multiple(config, LEAST_SIZE=3.0, LEAST_MEMBERS=4, MOST_MEMBERS=4)
+    with coarse, patch.object(Warmup, "is_led", Warmup.is_led if is_checked else True):
+        return ranks("gaussian", rng, quick)
+
+
 def coverage(rng: np.random.Generator, quick: bool) -> Scores:
     """The talk's signal at 200 rows and 100 features."""
     X, y, truth = kit.datasets.simulate(400, D, seed=int(rng.integers(2**31)))
@@ -111,6 +121,7 @@ def with_uniformity(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 SETTINGS = {family: partial(ranks, family) for family in THINNING}
+SETTINGS |= {"coarse": partial(coarse_ranks, True), "unchecked": partial(coarse_ranks, False)}
 SETTINGS["coverage"] = coverage
 
 if __name__ == "__main__":

@@ -57,14 +57,14 @@ class SurrogateTuning:
         cls,
         evidence: Evidence,
         earlier: "SurrogateTuning | None",
-        least_size: float = config.LEAST_SIZE,
+        least_size: float | None = None,
     ) -> "SurrogateTuning":
         scorer, scales, d = evidence.scorer, evidence.scales, len(evidence.local)
         information = scorer.problem.observed.precision.sum()
         strength = (scales.tau * evidence.local) ** 2 * scorer.information / information
         boost = 1 + scales.rho**2 * strength.max() * ("rho" in evidence.prior.sampled)
         log_tau, promise = np.log(scales.tau), _promise(evidence, strength, boost)
-        kept = config.FORGETTING
+        least_size, kept = least_size or config.LEAST_SIZE, config.FORGETTING
         if earlier is not None:
             boost, log_tau = np.sqrt(boost * earlier.boost), earlier.log_tau
             seen = earlier.times_on / max(earlier.rounds_seen, 1)

@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 from kit._mcmc.config import ROUGH_SIGNAL
+from kit._mcmc.exact import in_weight_space, of_kernel
+from kit._mcmc.point import Point
+from kit._mcmc.target import Target
 from kit._model.problem import GaussianData
 from kit._solvers import linalg
 from kit._solvers.factors import KernelFactor
@@ -38,6 +41,16 @@ def in_a_program(likelihood, scales, tail, local, head):
     return likelihood.head_gradient(*given), likelihood.roughly().head_gradient(*given)
 
 
+def along_sigma(likelihood, problem, scales, local, head, tail):
+    """As the exact step has it, from a point with another σ."""
+    point = Point(scales=scales.with_noise(3.0), local=local, head=head, tail=tail)
+    if isinstance(likelihood, WeightSpace):
+        return in_weight_space(likelihood, point).log_density(scales.sigma)
+    target = Target(likelihood=likelihood, prior=None, shared=problem.structure.scales)
+    with own_settings():
+        return of_kernel(target, problem, point, HEAD + 1).log_density(scales.sigma)
+
+
 @pytest.mark.parametrize(
     ("space", "design", "n"),
     [("kernel", design, 14) for design in DESIGNS]
@@ -57,10 +70,7 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
         likelihood, constant = WeightSpace.build(problem, problem.all_terms()), 0.0
     head = np.sort(np.argsort(-local)[:HEAD])
     tail_local = np.where(np.isin(np.arange(D), head), 0.0, local)
-    tail, factor = (
-        cache_of(likelihood, tail_local),
-        likelihood.factor(cache_of(likelihood, local), scales),
-    )
+    tail = cache_of(likelihood, tail_local)
     with own_settings():
         given = tail, padded(local, likelihood.width), np.append(head, PADDING)
         exact, rough = jax.device_get(in_a_program(likelihood, scales, *given))
@@ -78,7 +88,7 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
         return model.log_likelihood(scales_of(*values * np.exp(logs[:4])), moved)
 
     close = {"rtol": 1e-8, "atol": 1e-8}
-    found = [exact.value, rough.value] + [factor.log_density] * (not dominant or space == "weight")
+    found = exact.value, rough.value, along_sigma(likelihood, problem, scales, local, head, tail)
     assert_allclose(found, model.log_likelihood(scales, local) + constant, **close)
     expected = [*slopes(explicit, np.zeros(4 + HEAD)), 0.0]
     if dominant:

@@ -1,0 +1,39 @@
+"""The kernel's N × N arrays are JAX's. `tracemalloc` sees NumPy's arrays, and not those."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import kit
+from kit._data.design import prepare
+from kit._mcmc import config
+from kit._methods import Settings
+from kit._model.families import FAMILIES
+from kit._setup import Model, Setup, build_sampler
+
+N = 1_400
+
+
+@pytest.mark.long_run
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_sampling_makes_no_square_array_in_numpy(family, monkeypatch):
+    monkeypatch.setattr(config, "NUTS_ROWS", N)
+    monkeypatch.setattr(config, "HEAD_DEPTH", 1)
+    design = prepare(*kit.datasets.simulate(N, 60, family=family)[:2], family=family)
+    settings = Settings(FAMILIES[family].default_prior, "kernel", 1, 2, 1, 0)
+    setup = Setup.decide(settings, design.problem, design.outcome)
+
+    def sample():
+        sampler = build_sampler(settings, Model.build(setup, design.problem, design.outcome))
+        state = sampler.start(np.random.default_rng(0))
+        return sampler.advance(replace(state, sweeps=1), 2)[1]
+
+    sample()  # which compiles
+    tracemalloc.start()
+    try:
+        trace, (_, peak) = sample(), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert trace.size == 1 and peak < 8 * N**2 / 2
