@@ -17,10 +17,10 @@ from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import Posterior
+from kit._posterior.stream import CHECKED_DRAWS
 from kit._results.naming import TermNames
 from kit._search.whitening import Whitening
 
-RESIDUAL_DRAWS = 16
 FAINT_EFFECTS = 3  # that a refit adds to the findings, or alike rows would seem to share them
 
 
@@ -29,9 +29,9 @@ def model_caveats(
 ) -> list[Caveat]:
     """`known` are the caveats about the data and about σ."""
     stream, design, selected = posterior.stream, record.design, subjects.selected
-    problem, of_draws = stream.problem, stream.distribution(RESIDUAL_DRAWS)
+    problem, of_draws = stream.problem, stream.distribution(CHECKED_DRAWS)
     distributions = [] if of_draws is None else _each(of_draws)
-    latents = stream.fitted(problem.rows, RESIDUAL_DRAWS)
+    latents = stream.at_training_rows.draws
     response = Response(problem.observed, stream.model.outcome)
     given = [response._replace(distribution=each) for each in distributions]
     drawn = np.array(list(map(residuals, given or [response] * len(latents), latents)))

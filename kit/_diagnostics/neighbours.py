@@ -90,7 +90,7 @@ def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"])
     squares, width = np.einsum("nk,nk->n", points, points), min(WIDTH, n - 1)
     searched, rng = np.arange(min(n, MAX_ROWS, MAX_DISTANCES // n + 1)), np.random.default_rng(0)
     found, is_close = np.empty((len(searched), width), int), np.empty((len(searched), width), bool)
-    for chunk in chunks(len(searched), n):
+    for chunk in chunks(len(searched), 32 * n):
         own = searched[chunk]
         distances = squares[own, None] + squares - 2 * points[own] @ points.T
         # Among equals each row picks its own few, or a handful would be everyone's neighbours.

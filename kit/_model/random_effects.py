@@ -13,7 +13,8 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from kit._model.features import Features
-from kit._util.arrays import padded
+from kit._util.arrays import Array, padded
+from kit._util.place import Place, Unsent
 from kit._util.pytree import pytree, static
 
 COLUMNS_PER_PRODUCT = 512  # with fewer, adding to the matrix takes longer than multiplying
@@ -51,11 +52,14 @@ class Clusters:
     def dense_loadings(self) -> Float[np.ndarray, "size n"]:
         return self.loadings().toarray()
 
-    def covariance(self, other: "Clusters", is_diagonal: bool) -> np.ndarray:
+    def covariance(self, other: "Clusters", is_diagonal: bool, place: Place = Place.HOST) -> Array:
         """With the same term at other rows, if its sd is 1."""
         if is_diagonal:
             return (self.level == other.level) * self.weight * other.weight
-        return (self.level[:, None] == other.level) * np.outer(self.weight, other.weight)
+        return place.run(Clusters._with_each_row_of, self, other)
+
+    def _with_each_row_of(self, other: "Clusters") -> Float[Array, "n m"]:
+        return (self.level[:, None] == other.level) * self.weight[:, None] * other.weight
 
 
 @pytree
@@ -91,23 +95,31 @@ class Relatives:
     def dense_loadings(self) -> Float[np.ndarray, "size n"]:
         return np.sqrt(self.variances)[:, None] * self.columns[:]
 
-    def covariance(self, other: "Relatives", is_diagonal: bool) -> np.ndarray:
-        total = self.unseen.covariance(other.unseen, is_diagonal)
-        if other is self and not is_diagonal:
-            return total + self._among_own_rows
+    def covariance(self, other: "Relatives", is_diagonal: bool, place: Place = Place.HOST) -> Array:
+        """Do not write to the result."""
+        is_own = other is self and not is_diagonal
+        if is_own and place in self._among_own_rows:
+            return self._among_own_rows[place]
+        total = self.unseen.covariance(other.unseen, is_diagonal, place)
         for chunk, values in self.columns.chunks(COLUMNS_PER_PRODUCT):
-            weighted, others = values * self.variances[chunk, None], other.columns[chunk]
-            total += (weighted * others).sum(0) if is_diagonal else weighted.T @ others
-        return total
+            sds = np.sqrt(self.variances[chunk, None])
+            left = values * sds
+            right = left if is_own else other.columns[chunk] * sds
+            if is_diagonal:
+                total += (left * right).sum(0)
+            else:
+                total = place.run(_plus_products, total, left, right, reusing=True)
+        return self._among_own_rows.setdefault(place, total) if is_own else total
 
     @cached_property
-    def _among_own_rows(self) -> Float[np.ndarray, "n n"]:
+    def _among_own_rows(self) -> dict[Place, Float[Array, "n n"]]:
         """It is asked for many times, and costs N²D."""
-        total = np.zeros((len(self.level),) * 2)
-        for chunk, values in self.columns.chunks(COLUMNS_PER_PRODUCT):
-            weighted = values * np.sqrt(self.variances[chunk, None])
-            total += weighted.T @ weighted
-        return total
+        return Unsent()
+
+
+def _plus_products(total: Array, left: Float[Array, "k n"], right: Float[Array, "k m"]) -> Array:
+    total += left.T @ right
+    return total
 
 
 RandomTerm = Clusters | Relatives

@@ -21,11 +21,12 @@ from kit._model.terms import Terms
 from kit._model.variables import Variables
 from kit._posterior.chi_square import weighted_tail
 from kit._posterior.stream import Stream, at_rows
-from kit._solvers.base import Conditioner, GaussianFunctional, Joint
+from kit._solvers.base import Conditioner, Draw, GaussianFunctional, Joint
 from kit._util.arrays import chunks
 
 BLOCK_DRAWS, RESIDUAL_DRAWS = 400, 32
 WIDE_BLOCK, LEAST_DRAWS = 200, 8  # a wider block costs its width cubed, so it uses fewer draws
+BATCH_TERMS = 128  # fewer than `WIDE_BLOCK`
 CURVED_P = 0.01  # the evidence from which a finding is called a curve whatever its line does
 
 
@@ -63,11 +64,13 @@ def block_tests(
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
 
-    def reader(conditioner: Conditioner) -> Callable[[int, Any], list[_Reading | None]]:
-        functionals = [cast(GaussianFunctional, conditioner.terms(each)) for each in blocks]
+    batches = _batches([each.size for each in blocks])
 
-        def one(at: int, conditional: Any) -> _Reading:
-            joint, draw = functionals[at].joint(conditional), conditional.draw
+    def reader(conditioner: Conditioner) -> Callable[[int, Any], dict[int, _Reading]]:
+        joined = (Terms.join(*(blocks[at] for at in batch)) for batch in batches)
+        functionals = [cast(GaussianFunctional, conditioner.terms(each)) for each in joined]
+
+        def one(at: int, joint: Joint, draw: Draw) -> _Reading:
             variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
             whole = bent = 1.0, 0.0
             if is_wanted[at]:
@@ -79,14 +82,23 @@ def block_tests(
                 )
             return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean)
 
-        return lambda count, conditional: [
-            None if count % stride else one(at, conditional) for at, stride in enumerate(strides)
-        ]
+        def read(count: int, conditional: Any) -> dict[int, _Reading]:
+            found = {}
+            for batch, functional in zip(batches, functionals, strict=True):
+                if count % strides[batch[0]] == 0:
+                    (mean, covariance), end = functional.joint(conditional), 0
+                    for at in batch:
+                        own = slice(end, end := end + blocks[at].size)
+                        joint = Joint(mean[own], covariance[own, own])
+                        found[at] = one(at, joint, conditional.draw)
+            return found
+
+        return read
 
     chains = stream.read(reader, BLOCK_DRAWS)
     tests = []
     for at, (terms, spread) in enumerate(zip(blocks, spreads, strict=True)):
-        readings = [[own for draw in chain if (own := draw[at]) is not None] for chain in chains]
+        readings = [[draw[at] for draw in chain if at in draw] for chain in chains]
         every = (each for chain in readings for each in chain)
         mean = _Reading(*(np.mean(values, axis=0) for values in zip(*every, strict=True)))
         is_mostly_curved = mean.curved_statistic > mean.statistic / 2
@@ -101,6 +113,19 @@ def block_tests(
             )
         )
     return tests
+
+
+def _batches(sizes: list[int]) -> list[list[int]]:
+    """Runs of blocks that are solved for together. A wide block is alone."""
+    batches, total = [], np.inf
+    for at, size in enumerate(sizes):
+        if total + size > BATCH_TERMS:
+            batches.append([at])
+            total = size
+        else:
+            batches[-1].append(at)
+            total += size
+    return batches
 
 
 def is_curved(variables: Variables, terms: Terms) -> Bool[np.ndarray, " t"]:

@@ -9,12 +9,14 @@ from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._model.variables import Variables
 from kit._posterior.effects import Effects
-from kit._posterior.pooling import GroupTerm, singletons, unit_columns
+from kit._posterior.mixture import Mixture
+from kit._posterior.pooling import GroupTerm, contrast_matrix, leads, singletons, unit_columns
 
 # A number is a candidate if it could be selected at any rate, and a block if a term of it stands
 # out, or the z² of its terms add up to as much. A group counts if pooling takes it that far.
 NUMBER_LFSR, BLOCK_LFSR, BLOCK_SCORE = 0.25, 0.1, 1.64
 MAX_BLOCKS, FURTHER = 300, 8  # and this many of the best other features, and of the other pairs
+RATE_ERRORS = 1.0, 0.7, 0.85, 1.2, 1.5  # by which a rough false sign rate may be off
 COPIES = 0.98  # from this correlation, the product of two columns correlates 0.99 with a square
 ACTIVE_Z, ACTIVE_SHARE, MAX_SHARING = 3.0, 0.05, 50  # an effect of that z, in that share of draws
 
@@ -102,6 +104,30 @@ def candidates(
             blocks += not is_number
             further[is_pair] += not is_likely
     return found
+
+
+def likely_numbers(
+    effects: Effects, pooled: list[GroupTerm], min_correlation: float, max_lfsr: float
+) -> list[GroupTerm]:
+    """The lines of the `candidates` that these groups may have, before their rates are known."""
+    variables, rough = effects.stream.variables, _rough_rates(effects, pooled)
+    # Only which groups are within `BLOCK_LFSR` matters much.
+    guesses = {(each <= BLOCK_LFSR).tobytes(): each for each in np.outer(RATE_ERRORS, rough)}
+    lists = (candidates(effects, pooled, at, min_correlation, max_lfsr) for at in guesses.values())
+    lines = (finding.line(variables) for each in lists for finding in each)
+    return [each for each in dict.fromkeys(lines) if each and not each.is_single]
+
+
+def _rough_rates(effects: Effects, pooled: list[GroupTerm]) -> np.ndarray:
+    """A sum's variance is about its terms' total, until the data fix it to a standard error."""
+    problem = effects.stream.problem
+    terms, weights = contrast_matrix(problem, pooled)
+    weights = weights @ effects.terms.picker(terms)
+    means, variances = (each.reshape(effects.terms.size, -1) for each in effects.mixture)
+    information = problem.rows.columns(leads(pooled)) ** 2 @ problem.observed.precision
+    error = effects.sigma.ravel() ** 2 / information.clip(min=1e-300)[:, None]
+    moments = weights @ means, np.minimum(weights.power(2) @ variances, error)
+    return Mixture(*(each[:, None] for each in moments)).false_sign_rates()[0]
 
 
 def _is_a_curve(problem: Problem, variables: Variables, pair: frozenset[int]) -> bool:

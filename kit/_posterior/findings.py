@@ -8,13 +8,14 @@ from jaxtyping import Bool, Float
 from scipy.sparse import block_diag, csr_array
 
 from kit._model.terms import Terms
-from kit._posterior.blocks import BlockTest, block_tests
+from kit._posterior.blocks import BLOCK_DRAWS, BlockTest, block_tests, column_covariance
 from kit._posterior.candidates import Finding
 from kit._posterior.effects import Effects
 from kit._posterior.false_discovery import FDR, in_two_lists
 from kit._posterior.included_blocks import included_block_tests
 from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import GroupTerm
+from kit._posterior.pooling import Groups, GroupTerm
+from kit._posterior.stream import TABLE_DRAWS
 
 LATENT_DRAWS = 32
 # Two factors with many levels have more cells than any test could use. If the whole has no effect,
@@ -36,6 +37,7 @@ class Findings:
         self.is_pair = np.array([bool(each.second) for each in listed], bool)
         self.is_number = np.array([each.is_number(problem, variables) for each in listed], bool)
         self._unshrunk = effects.unshrunk_count(by_variable=True)
+        self._mixture_of = mixture_of
         self._tests: dict[int, BlockTest] = {}
 
         numbers, blocks = np.flatnonzero(self.is_number), np.flatnonzero(~self.is_number)
@@ -53,11 +55,17 @@ class Findings:
     def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
         return in_two_lists(self.p_false, self.p_zero, self.is_pair, fdr, self._unshrunk)
 
+    def mixture(self, pooled: list[GroupTerm]) -> Mixture:
+        """With no pass over the draws for the findings themselves."""
+        numbers: list[GroupTerm] = [self.listed[at] for at in np.flatnonzero(self.is_number)]
+        return Groups(numbers, self._numbers).reused(self._mixture_of, pooled)
+
     def tests(self, index: np.ndarray) -> list[BlockTest]:
-        new, inclusion = (
-            [at for at in index.tolist() if at not in self._tests],
-            self._effects.inclusion,
-        )
+        inclusion = self._effects.inclusion
+        for at in index.tolist():
+            if at not in self._tests and (test := self._of_single_term(at)) is not None:
+                self._tests[at] = test
+        new = [at for at in index.tolist() if at not in self._tests]
         blocks = [self._terms(at) for at in new]
         if inclusion is not None and self.stream.has_point_mass:
             tests = included_block_tests(self.stream, inclusion, blocks, ~self.is_number[new])
@@ -69,6 +77,24 @@ class Findings:
             )
         self._tests.update(zip(new, tests, strict=True))
         return [self._tests[at] for at in index.tolist()]
+
+    def _of_single_term(self, at: int) -> BlockTest | None:
+        """What `block_tests` would give, if the term's mixture has the draws that it would use."""
+        stream, terms = self.stream, self._terms(at)
+        step, rest = divmod(stream.every(BLOCK_DRAWS), stream.every(TABLE_DRAWS))
+        if rest or not self.is_number[at] or terms.size != 1 or not stream.is_gaussian:
+            return None
+        own = self._numbers.take(self.is_number[:at].sum())
+        means, variances = (each[:, ::step] for each in own)
+        spread, mean = column_covariance(stream.problem.rows, terms)[0], means.mean()
+        return BlockTest(
+            terms=terms,
+            chain_p_false=np.ones(len(means)),
+            is_curved=False,
+            mean=np.array([mean]),
+            direction=spread * mean,
+            variance=spread[0] * np.mean(variances + means**2),
+        )
 
     @cached_property
     def is_included(self) -> Bool[np.ndarray, "f chain draw"]:

@@ -1,5 +1,6 @@
 """Groups of correlated features as terms: the effect of a group is the sum of its members'."""
 
+from collections.abc import Callable
 from itertools import permutations
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from scipy.sparse import csr_array
 
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import NO_FACTOR, Terms
+from kit._posterior.mixture import Mixture
 
 OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 
@@ -28,12 +30,31 @@ class GroupTerm(NamedTuple):
     def features(self) -> tuple[int, ...]:
         return self.first + self.second + self.third
 
+    @property
+    def is_single(self) -> bool:
+        return max(map(len, self)) == 1
+
     def holds(self, term: "GroupTerm") -> bool:
         """Whether a single term is one of those pooled here."""
         return len(term.sides) == len(self.sides) and any(
             all(set(own) <= set(side) for own, side in zip(term.sides, sides, strict=True))
             for sides in permutations(self.sides)
         )
+
+
+class Groups(NamedTuple):
+    pooled: list[GroupTerm]
+    mixture: Mixture
+
+    def reused(
+        self, mixture_of: Callable[[list[GroupTerm]], Mixture], wanted: list[GroupTerm]
+    ) -> Mixture:
+        """`mixture_of(wanted)`, which is asked only for those that are not among these."""
+        place = {each: at for at, each in enumerate(self.pooled)}
+        new = [each for each in wanted if each not in place]
+        place |= {each: at for at, each in enumerate(new, len(self.pooled))}
+        both = Mixture(*map(np.concatenate, zip(self.mixture, mixture_of(new), strict=True)))
+        return both.take(np.array([place[each] for each in wanted], int))
 
 
 def singletons(terms: Terms) -> list[GroupTerm]:

@@ -1,30 +1,24 @@
 """The results of a run as arrays on the standardised scale, each computed once."""
 
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from kit._model.parameters import DECLARED, SLABS, declared, random_names
 from kit._model.terms import Terms
-from kit._posterior.candidates import candidates
+from kit._posterior.candidates import candidates, likely_numbers
 from kit._posterior.credible_sets import credible_findings, credible_groups
 from kit._posterior.effects import Effects
 from kit._posterior.findings import Findings
 from kit._posterior.grouping import choose_groups
 from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import GroupTerm, contrast_matrix, singletons
+from kit._posterior.pooling import Groups, GroupTerm, contrast_matrix, singletons
 from kit._posterior.stream import Stream
 
 MAX_LFSR, MIN_CORRELATION = 0.005, 0.5
 TERM_COUNT = "included_terms"
 SCALE_ELEMENTS = 2**27  # features × draws in a pass over every scale
-
-
-class Groups(NamedTuple):
-    pooled: list[GroupTerm]
-    mixture: Mixture
 
 
 class Posterior:
@@ -33,7 +27,7 @@ class Posterior:
     def __init__(self, stream: Stream, leads_with_findings: bool = False) -> None:
         self.stream, self.leads_with_findings = stream, leads_with_findings
         self._pooled: dict[tuple[float, float], list[GroupTerm]] = {}
-        self._groups: dict[tuple[float, float], Groups] = {}
+        self._groups: dict[tuple, Groups] = {}
         self._findings: dict[float, Findings] = {}
 
     @cached_property
@@ -44,10 +38,19 @@ class Posterior:
         self, min_correlation: float = MIN_CORRELATION, max_lfsr: float = MAX_LFSR
     ) -> Groups:
         """Of single columns, without the curves."""
-        key = min_correlation, max_lfsr
-        if key not in self._groups:
-            pooled = self.pooled(*key)
-            self._groups[key] = Groups(pooled, self.mixture(pooled))
+        pooled = self.pooled(min_correlation, max_lfsr)
+        known = self._known(pooled, min_correlation)
+        return Groups(pooled, known.mixture.take(slice(len(pooled))))
+
+    def _known(self, pooled: list[GroupTerm], min_correlation: float) -> Groups:
+        """These groups, and then the findings that they are likely to lead to. A further sum costs
+        little in a pass over the draws, and a further pass would factorise every draw again."""
+        if (key := (*pooled, min_correlation)) not in self._groups:
+            wanted = pooled
+            if self.effects.inclusion is None and not all(each.is_single for each in pooled):
+                likely = likely_numbers(self.effects, pooled, min_correlation, MAX_LFSR)
+                wanted = pooled + [each for each in likely if each not in pooled]
+            self._groups[key] = Groups(wanted, self.mixture(wanted))
         return self._groups[key]
 
     def pooled(
@@ -75,20 +78,12 @@ class Posterior:
             return Findings(effects, listed, self.mixture)
         if self.stream.variables.is_curve.any():
             pooled = choose_groups(effects, effects.is_shrunk, min_correlation, MAX_LFSR)
-            mixture = self.mixture(pooled)
         else:
-            pooled, mixture = self.groups(min_correlation)
-        lfsr, known = mixture.false_sign_rates()[0], Groups(pooled, mixture)
+            pooled = self.pooled(min_correlation)
+        known = self._known(pooled, min_correlation)
+        lfsr = known.mixture.take(slice(len(pooled))).false_sign_rates()[0]
         listed = candidates(effects, pooled, lfsr, min_correlation, MAX_LFSR)
-        return Findings(effects, listed, partial(self._mixture_beside, known))
-
-    def _mixture_beside(self, known: Groups, pooled: list[GroupTerm]) -> Mixture:
-        """With no pass over the draws for those that are known."""
-        place = {each: at for at, each in enumerate(known.pooled)}
-        new = [each for each in pooled if each not in place]
-        place |= {each: at for at, each in enumerate(new, len(known.pooled))}
-        both = Mixture(*map(np.concatenate, zip(known.mixture, self.mixture(new), strict=True)))
-        return both.take(np.array([place[each] for each in pooled], int))
+        return Findings(effects, listed, partial(known.reused, self.mixture))
 
     def selected(self) -> list[GroupTerm]:
         pooled, mixture = self.groups()
@@ -107,7 +102,7 @@ class Posterior:
         """Groups of one have the very numbers of the effect tables."""
         terms, weights = contrast_matrix(self.stream.problem, pooled)
         at = self.effects.terms.locate(terms)[weights.indices[weights.indptr[:-1]]]
-        known = (at >= 0) & np.array([max(map(len, each)) == 1 for each in pooled], bool)
+        known = (at >= 0) & np.array([each.is_single for each in pooled], bool)
         mixture = self.effects.mixture.take(at)
         if not known.all():
             rest = self.stream.mixture(lambda each: each.terms(terms, weights[~known]))

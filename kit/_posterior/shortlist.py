@@ -9,7 +9,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._posterior.inclusion import Inclusion
-from kit._posterior.stream import Stream
+from kit._posterior.stream import MEAN_DRAWS, Stream
 from kit._search.forward_selection import Selection
 from kit._search.scores import largest
 
@@ -20,7 +20,6 @@ FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each role
 INCLUDED, OFTEN = 100, 0.1
 SCANNED = 32  # of the best pairs of the scan
 LOOKS = 2_000  # draws whose scales are read
-RESIDUAL_DRAWS = 32
 # A dense posterior can select more than BY_RESIDUAL terms, so any that may reach this |z| is kept.
 NOTABLE_Z, MAX_NOTABLE = 2.0, 4_000
 
@@ -35,9 +34,10 @@ def shortlist(stream: Stream, inclusion: Inclusion | None = None) -> Terms:
         return Terms.join(problem.unpenalised_terms, *included, scanned).unique()
     if problem.term_count <= ALL_TERMS or found is None:
         return Terms.join(problem.all_terms(), *included).unique()
-    lists = [problem.unpenalised_terms, found.terms, *included, _by_residual(stream, found)]
+    size = _sizes(problem.rows)
+    lists = [problem.unpenalised_terms, found.terms, *included, _by_residual(stream, found, size)]
     if stream.model.prior.has_locals:
-        seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace))
+        seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace, size))
         terms = Terms.join(*(terms for terms, _ in seen))
         terms, weights = _add_up(terms, np.concatenate([weights for _, weights in seen]))
         for group, count in ((terms.is_main, MAINS), (~terms.is_main, PRODUCTS)):
@@ -53,7 +53,9 @@ def _often_included(inclusion: Inclusion) -> list[Terms]:
     ]
 
 
-def _large_terms(stream: Stream, trace: Trace) -> tuple[Terms, Float[np.ndarray, " t"]]:
+def _large_terms(
+    stream: Stream, trace: Trace, size: Float[np.ndarray, " d"]
+) -> tuple[Terms, Float[np.ndarray, " t"]]:
     """Each draw's terms of largest prior variance, with weights that favour real effects."""
     structure, rows = stream.problem.structure, stream.problem.rows
     members = [np.flatnonzero(structure.role == role) for role in range(len(structure.has_main))]
@@ -62,7 +64,6 @@ def _large_terms(stream: Stream, trace: Trace) -> tuple[Terms, Float[np.ndarray,
     for features in members:
         if len(features) > 8 * FEATURES_PER_DRAW:
             floor[features] = np.sort(trace.before[features])[-8 * FEATURES_PER_DRAW]
-    size = _sizes(rows)
     found, weights = [], []
     for draw in trace.draws(stream.every(LOOKS)):
         scales, local = draw.scales, draw.local
@@ -101,15 +102,14 @@ def _add_up(terms: Terms, weights: np.ndarray) -> tuple[Terms, np.ndarray]:
     return terms.take(first), np.bincount(which, weights)
 
 
-def _by_residual(stream: Stream, found: Selection) -> Terms:
+def _by_residual(stream: Stream, found: Selection, size: Float[np.ndarray, " d"]) -> Terms:
     """For dense posteriors, as under `Ridge`, where the scales do not tell the terms apart."""
     model, rows, structure = stream.model, stream.problem.rows, stream.problem.structure
     d, (response, precision) = len(rows.features), stream.problem.observed
-    fitted = stream.mixture(lambda each: each.rows(rows), RESIDUAL_DRAWS).mean
-    residual = precision * (response - fitted)
-    every = stream.every(RESIDUAL_DRAWS)
+    residual = precision * (response - stream.at_training_rows.mean)
+    every = stream.every(MEAN_DRAWS)
     logs = (np.log(draw.local) for trace in stream.traces for draw in trace.draws(every))
-    local = np.exp(sum(logs) / stream.scales(RESIDUAL_DRAWS).sigma.size)
+    local = np.exp(sum(logs) / stream.scales(MEAN_DRAWS).sigma.size)
     scales = stream.scales().map(np.median)
 
     scanned = found.candidates.take(slice(BY_RESIDUAL))
@@ -121,7 +121,7 @@ def _by_residual(stream: Stream, found: Selection) -> Terms:
     z = model.scorer.features(residual, hubs)
     z[1:, hubs] = np.triu(z[1:, hubs])  # a pair of two hubs is there twice
     # With I = v·φᵀWφ/σ², the posterior z is at most √(I(1 + I)) times the residual's.
-    partner = np.append(1.0, scales.rho * scales.tau * local[hubs] * _sizes(rows)[hubs])
+    partner = np.append(1.0, scales.rho * scales.tau * local[hubs] * size[hubs])
     own = scales.tau * local * np.sqrt(model.scorer.information)
     for scores, factor in zip(z, partner, strict=True):  # a row at a time, since z is large
         root = factor * own

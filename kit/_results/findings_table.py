@@ -45,7 +45,7 @@ class FindingRows(NamedTuple):
             if not test.is_curved and (line := finding.line(variables))
         }
         numbers, terms = np.full((len(Summary._fields), len(index)), np.nan), list(lines.values())
-        numbers[:, list(lines)] = Summary.of(posterior.mixture(terms), LEVEL)
+        numbers[:, list(lines)] = Summary.of(found.mixture(terms), LEVEL)
         numbers[:4, list(lines)] *= namer.encoding.units(leads(terms))
         has_levels = (variables.is_level[list(each.features)].any() for each in findings)
         shapes = [

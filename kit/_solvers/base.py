@@ -77,10 +77,17 @@ class GaussianFunctional(LinearFunctional, Protocol):
     def joint(self, conditional: Any) -> Joint: ...
 
 
-class Conditioner(Protocol):
-    """Conditions on the data at each draw of one chain, in NumPy.
+def mean_of(functional: LinearFunctional, conditional: Any) -> Float[np.ndarray, " t"]:
+    """A functional has its own `mean` if that is much quicker than its variance."""
+    own = getattr(functional, "mean", None)
+    return own(conditional) if own else functional.moments(conditional).mean
 
-    It and its functionals may keep running sums, so each belongs to one pass over one chain.
+
+class Conditioner(Protocol):
+    """Conditions on the data at each draw of one chain. Its functionals give NumPy's arrays.
+
+    It and they may keep running sums, so each belongs to one pass over one chain, and what
+    `condition` returns lasts only until its next call.
     """
 
     def condition(self, draw: Draw) -> Any: ...

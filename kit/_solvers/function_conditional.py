@@ -1,81 +1,44 @@
-"""Effects and predictions given one draw of the scales, from one Cholesky factor of K."""
+"""Effects and predictions given one draw of the scales, from one Cholesky factor of K.
+
+With many rows, every N × N array stays on JAX's device, and only the functions at the end of this
+module read one.
+"""
 
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from kit._model.covariance import ORDER_NAMES, Covariance, part_names
-from kit._model.covariance.base import products
-from kit._model.covariance.interactions import PowerSums
-from kit._model.covariance.slab import slab_variances
-from kit._model.problem import DesignMatrix, Problem
-from kit._model.structure import TermStructure
+from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, Joint, Moments, updated
+from kit._solvers.base import Draw, Joint, LinearFunctional, Moments
 from kit._solvers.factors import KernelFactor
-from kit._solvers.linalg import centred_draw
+from kit._solvers.linalg import centred_draw, coloured, invert_lower, solve_lower
+from kit._solvers.running_covariance import PriorCovariance, RunningCovariance
+from kit._util.arrays import Array, namespace
+from kit._util.place import Place
 
 # A term with v·φᵀWφ/σ² below this keeps its prior variance v, to this relative error.
 NEGLIGIBLE_INFORMATION = 1e-3
+# Below this times σ, float32 gives its variance to six digits, in half the time.
+FAINT_INFORMATION = 1.0
+
+
+class Solved(NamedTuple):
+    """K = upperᵀ upper at one draw. The next draw overwrites it."""
+
+    prior: PriorCovariance
+    upper: Float[Array, "n n"]  # since LAPACK's lower factor is in column order
+    solution: Float[np.ndarray, " n"]  # a = K⁻¹y
+    noise: Float[np.ndarray, " n"]  # each row's variance
+    fitted: Float[np.ndarray, " n"]
 
 
 class Conditional(NamedTuple):
     draw: Draw
-    factor: KernelFactor
-
-
-class RunningCovariance:
-    """The prior covariance of the linear predictor, updated from one draw to the next.
-
-    Only scales below `small` enter the running sums, so no large one leaves rounding error there.
-    """
-
-    def __init__(
-        self,
-        structure: TermStructure,
-        left: DesignMatrix,
-        right: DesignMatrix,
-        is_diagonal: bool,
-        small: float,
-    ) -> None:
-        self.covariance = covariance = Covariance.between(structure, left, right, is_diagonal)
-        self.left, self.right, self.is_diagonal, self.small = left, right, is_diagonal, small
-        self.tail = np.zeros(len(covariance.interactions.left))
-        self.sums = covariance.interactions.empty()
-
-    def at(self, draw: Draw) -> np.ndarray:
-        matrix = self.covariance.matrix(self.sums_at(draw), draw.scales)
-        if draw.included is not None:
-            matrix += self._of_slab(draw.included, draw)
-        return matrix
-
-    def parts_at(self, draw: Draw) -> list[np.ndarray]:
-        """In the order of `part_names`."""
-        parts = self.covariance.parts(self.sums_at(draw), draw.scales)
-        if draw.included is not None:
-            names = part_names(self.left, self.covariance.interactions.structure.has_triples)
-            for order, name in enumerate(ORDER_NAMES, 1):
-                if name in names:
-                    own = self._of_slab(draw.included.take(draw.included.order == order), draw)
-                    at = names.index(name)
-                    parts[at : at + 1] = (
-                        [parts[at] + own] if order < 3 else [own, *parts[at : at + 1]]
-                    )
-        return parts
-
-    def _of_slab(self, terms: Terms, draw: Draw) -> np.ndarray:
-        left, right = self.left.columns(terms), self.right.columns(terms)
-        return products(left, right, slab_variances(terms, draw.scales), self.is_diagonal)
-
-    def sums_at(self, draw: Draw) -> PowerSums:
-        interactions, head = self.covariance.interactions, np.flatnonzero(draw.local >= self.small)
-        tail = draw.local.copy()
-        tail[head] = 0.0
-        self.sums, self.tail = updated(interactions, self.sums, self.tail, tail), tail
-        return interactions.add_head(self.sums, tail, head, draw.local[head])
+    factor: Solved
 
 
 class FunctionConditioner:
@@ -84,6 +47,7 @@ class FunctionConditioner:
     def __init__(self, problem: Problem, small: float) -> None:
         self.problem, self.small = problem, small
         self.training = self.running(problem.rows, problem.rows)
+        self.place, self._upper = self.training.place, None
 
     def running(
         self, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool = False
@@ -91,63 +55,99 @@ class FunctionConditioner:
         return RunningCovariance(self.problem.structure, left, right, is_diagonal, self.small)
 
     def condition(self, draw: Draw) -> Conditional:
-        data = draw.observed or self.problem.observed
-        return Conditional(draw, KernelFactor(self.training.at(draw), data, draw.scales.sigma))
+        data, prior = draw.observed or self.problem.observed, self.training.at(draw)
+        self._upper, solution = self.place.run(_factorised, self._upper, prior, data, reusing=True)
+        solution, noise = np.asarray(solution), draw.scales.sigma**2 / data.precision
+        if np.isnan(solution).any():  # as NumPy would have raised
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        fitted = data.response - noise * solution
+        return Conditional(draw, Solved(prior, self._upper, solution, noise, fitted))
 
-    def terms(self, terms: Terms, weights: csr_array | None = None) -> "TermFunctional":
-        return TermFunctional(self.problem, terms, weights)
+    def terms(self, terms: Terms, weights: csr_array | None = None) -> LinearFunctional:
+        if weights is None:
+            return TermFunctional(self.problem, self.place, terms)
+        return SumFunctional(self.problem, self.place, terms, csr_array(weights))
 
-    def rows(self, rows: DesignMatrix) -> "RowFunctional":
-        return RowFunctional(self, rows)
+    def rows(self, rows: DesignMatrix) -> LinearFunctional:
+        return TrainingRows(self.place) if rows is self.problem.rows else NewRows(self, rows)
 
     def variance_components(self) -> "PartVariances":
-        return PartVariances(self.training)
+        return PartVariances(self.place)
 
 
 class TermFunctional:
-    """With c = Σ w v φ, a weighted sum of terms has mean cᵀa and variance Σ w²v − ‖L⁻¹c‖²."""
+    """A term with prior variance v has the mean v φᵀa and the variance v − v² ‖L⁻¹φ‖²."""
 
-    def __init__(self, problem: Problem, terms: Terms, weights: csr_array | None) -> None:
-        self.terms, self.weights = terms, weights
-        self.columns = problem.rows.columns(terms)
+    def __init__(self, problem: Problem, place: Place, terms: Terms) -> None:
+        self.place, self.terms, self.columns = place, terms, problem.rows.columns(terms)
         self.information = np.einsum("tn,tn,n->t", *[self.columns] * 2, problem.observed.precision)
 
     @cached_property
     def _squares(self) -> Float[np.ndarray, "t n"]:
         return self.columns**2
 
+    @cached_property
+    def _rough_columns(self) -> Float[Array, "t n"]:
+        return self.place.put(self.columns.astype(np.float32))
+
     def moments(self, conditional: Conditional) -> Moments:
-        draw, factor = conditional.draw, conditional.factor
-        prior = draw.variances(self.terms)
-        mean = prior * (self.columns @ factor.solution)
-        if self.weights is not None:
-            white = factor.whiten(self.weights.multiply(prior) @ self.columns)
-            variance = self.weights.power(2) @ prior - (white**2).sum(0)
-            return Moments(self.weights @ mean, variance.clip(min=0))
+        draw, factor, place = conditional.draw, conditional.factor, self.place
+        prior, sigma = draw.variances(self.terms), draw.scales.sigma
         information = self.information
         if draw.observed is not None:
             information = self._squares @ draw.observed.precision
-        informed = prior * information > NEGLIGIBLE_INFORMATION * draw.scales.sigma**2
-        white = factor.whiten(self.columns[informed])
-        prior[informed] -= prior[informed] ** 2 * np.einsum("nt,nt->t", white, white)
-        return Moments(mean, prior.clip(min=0))
+        ratio, norms = prior * information / sigma**2, np.zeros(len(prior))
+        is_strong = ratio > max(FAINT_INFORMATION * min(sigma, 1), NEGLIGIBLE_INFORMATION)
+        if len(at := np.flatnonzero(is_strong)):
+            norms[at] = _norms_of(self.columns[at], factor, place)
+        if len(at := np.flatnonzero(~is_strong & (ratio > NEGLIGIBLE_INFORMATION))):
+            found = place.run(_rough_norms, factor.upper, self._rough_columns, place.padded(at))
+            norms[at] = np.asarray(found)[: len(at)]
+        variance = (prior - prior**2 * norms).clip(min=0)
+        return Moments(prior * (self.columns @ factor.solution), variance)
 
     def joint(self, conditional: Conditional) -> Joint:
         prior = conditional.draw.variances(self.terms)
-        if self.weights is None:
-            return _joint(conditional, prior[:, None] * self.columns, np.diag(prior))
-        scaled = self.weights.multiply(prior)
-        return _joint(conditional, scaled @ self.columns, (scaled @ self.weights.T).toarray())
+        return _joint(prior[:, None] * self.columns, np.diag(prior), conditional.factor, self.place)
 
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
         return _sample(self.joint(conditional), rng)
 
 
-class RowFunctional:
+class SumFunctional:
+    """With c = Σ w v φ, a weighted sum of terms has mean cᵀa and variance Σ w²v − ‖L⁻¹c‖²."""
+
+    def __init__(self, problem: Problem, place: Place, terms: Terms, weights: csr_array) -> None:
+        used = np.unique(weights.indices)
+        self.place, self.terms, self.weights = place, terms.take(used), weights[:, used]
+        self.columns = problem.rows.columns(self.terms)
+        self._squares, self._scaled = self.weights.power(2), self.weights.astype(float)
+
+    def _times(self, prior: Float[np.ndarray, " t"]) -> csr_array:
+        """The weights, in place: making a sparse array takes longer than using it."""
+        self._scaled.data = self.weights.data * prior[self.weights.indices]
+        return self._scaled
+
+    def moments(self, conditional: Conditional) -> Moments:
+        prior, factor = conditional.draw.variances(self.terms), conditional.factor
+        cross = self._times(prior) @ self.columns
+        variance = self._squares @ prior - _norms_of(cross, factor, self.place)
+        return Moments(cross @ factor.solution, variance.clip(min=0))
+
+    def joint(self, conditional: Conditional) -> Joint:
+        scaled = self._times(conditional.draw.variances(self.terms))
+        prior = (scaled @ self.weights.T).toarray()
+        return _joint(scaled @ self.columns, prior, conditional.factor, self.place)
+
+    def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
+        return _sample(self.joint(conditional), rng)
+
+
+class NewRows:
     """The Gaussian-process prediction."""
 
     def __init__(self, conditioner: FunctionConditioner, rows: DesignMatrix) -> None:
-        self.conditioner, self.rows = conditioner, rows
+        self.conditioner, self.rows, self.place = conditioner, rows, conditioner.place
         self.cross = conditioner.running(rows, conditioner.problem.rows)
         self.own = conditioner.running(rows, rows, is_diagonal=True)
 
@@ -156,40 +156,128 @@ class RowFunctional:
         """It is quadratic in the rows."""
         return self.conditioner.running(self.rows, self.rows)
 
+    def _cross(self, draw: Draw) -> Float[Array, "t n"]:
+        return self.cross.place.run(PriorCovariance.matrix, self.cross.at(draw))
+
+    def mean(self, conditional: Conditional) -> Float[np.ndarray, " t"]:
+        given = self.cross.at(conditional.draw), conditional.factor.solution
+        return np.asarray(self.cross.place.run(_times, *given))
+
     def moments(self, conditional: Conditional) -> Moments:
-        cross = self.cross.at(conditional.draw)
-        white = conditional.factor.whiten(cross)
-        variance = self.own.at(conditional.draw) - np.einsum("nt,nt->t", white, white)
-        return Moments(cross @ conditional.factor.solution, variance.clip(min=0))
+        draw, factor = conditional.draw, conditional.factor
+        given = factor.upper, factor.solution, self._cross(draw)
+        mean, norms = map(np.asarray, self.place.run(_mean_and_norms, *given))
+        return Moments(mean, (self.own.at(draw).matrix() - norms).clip(min=0))
+
+    def _joint(self, conditional: Conditional) -> Joint:
+        draw, factor = conditional.draw, conditional.factor
+        among = self.among.place.run(PriorCovariance.matrix, self.among.at(draw))
+        return self.place.run(_conditioned, factor.upper, factor.solution, self._cross(draw), among)
 
     def joint(self, conditional: Conditional) -> Joint:
-        return _joint(conditional, self.cross.at(conditional.draw), self.among.at(conditional.draw))
+        return Joint(*map(np.asarray, self._joint(conditional)))
 
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
-        return _sample(self.joint(conditional), rng)
+        (mean, covariance), place = self._joint(conditional), self.among.place
+        covariance = np.asarray(covariance) if place is Place.HOST else covariance
+        white = rng.standard_normal(self.rows.size)
+        return np.asarray(mean) + np.asarray(place.run(coloured, covariance, white))
+
+
+class TrainingRows(NamedTuple):
+    """With the noise's covariance D, they have the mean y − Da and the covariance D − DK⁻¹D."""
+
+    place: Place
+
+    def mean(self, conditional: Conditional) -> Float[np.ndarray, " n"]:
+        return conditional.factor.fitted
+
+    def moments(self, conditional: Conditional) -> Moments:
+        _, upper, _, noise, fitted = conditional.factor
+        diagonal = np.asarray(self.place.run(_inverse_diagonal, upper))
+        return Moments(fitted, (noise - noise**2 * diagonal).clip(min=0))
+
+    def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
+        factor = conditional.factor
+        white = rng.standard_normal((2, len(factor.noise)))
+        return np.asarray(self.place.run(_drawn_whole, factor, white))
 
 
 class PartVariances(NamedTuple):
-    """Draws each part from its prior, then shares out what the data leave over."""
-
-    training: RunningCovariance
+    place: Place
 
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
-        draw, factor = conditional.draw, conditional.factor
-        covariances = self.training.parts_at(draw)
-        covariances = [np.broadcast_to(each, factor.lower.shape) for each in covariances]
-        from_prior = np.array([centred_draw(each, rng) for each in covariances])
-        left_over = factor.solution + factor.correction(rng, from_prior.sum(0))
-        parts = from_prior + [each @ left_over for each in covariances]
+        factor = conditional.factor
+        white = rng.standard_normal((len(factor.prior.names) + 1, len(factor.noise)))
+        parts = np.asarray(self.place.run(_drawn_parts, factor, white))
         return np.append(parts.var(1), parts.sum(0).var())
 
 
+def _norms_of(columns: Float[np.ndarray, "t n"], factor: Solved, place: Place) -> np.ndarray:
+    return np.asarray(place.run(_norms, factor.upper, place.padded(columns)))[: len(columns)]
+
+
 def _joint(
-    conditional: Conditional, cross: Float[np.ndarray, "t n"], prior: Float[np.ndarray, "t t"]
+    cross: Float[np.ndarray, "t n"], prior: Float[np.ndarray, "t t"], factor: Solved, place: Place
 ) -> Joint:
-    white = conditional.factor.whiten(cross)
-    return Joint(cross @ conditional.factor.solution, prior - white.T @ white)
+    gram, t = np.asarray(place.run(_gram, factor.upper, place.padded(cross))), len(cross)
+    return Joint(cross @ factor.solution, prior - gram[:t, :t])
 
 
 def _sample(joint: Joint, rng: np.random.Generator) -> Float[np.ndarray, " t"]:
     return joint.mean + centred_draw(joint.covariance, rng)
+
+
+def _factorised(room: Array, prior: PriorCovariance, data: GaussianData) -> tuple[Array, Array]:
+    """`room` is the last factor, whose memory this one takes."""
+    factor = KernelFactor(prior.matrix(), data, prior.scales.sigma)
+    return factor.lower.T, factor.solution
+
+
+def _times(prior: PriorCovariance, vector: Float[Array, " n"]) -> Float[Array, " t"]:
+    return prior.matrix() @ vector
+
+
+def _norms(upper: Array, columns: Float[Array, "t n"]) -> Float[Array, " t"]:
+    """‖L⁻¹φ‖² of each."""
+    white = solve_lower(upper.T, columns.T)
+    return namespace(white).einsum("nt,nt->t", white, white)
+
+
+def _rough_norms(upper: Array, columns: Array, index: Int[Array, " k"]) -> Float[Array, " k"]:
+    return _norms(upper.astype(columns.dtype), columns[index])
+
+
+def _gram(upper: Array, columns: Float[Array, "t n"]) -> Float[Array, "t t"]:
+    white = solve_lower(upper.T, columns.T)
+    return white.T @ white
+
+
+def _mean_and_norms(upper: Array, solution: Array, cross: Array) -> tuple[Array, Array]:
+    return cross @ solution, _norms(upper, cross)
+
+
+def _conditioned(upper: Array, solution: Array, cross: Array, prior: Array) -> Joint:
+    return Joint(cross @ solution, prior - _gram(upper, cross))
+
+
+def _inverse_diagonal(upper: Array) -> Float[Array, " n"]:
+    return (invert_lower(upper.T) ** 2).sum(0)
+
+
+def _drawn_whole(factor: Solved, white: Float[Array, "2 n"]) -> Float[Array, " n"]:
+    return _drawn([factor.prior.matrix()], factor, white)[0]
+
+
+def _drawn_parts(factor: Solved, white: Float[Array, "parts+1 n"]) -> Float[Array, "parts n"]:
+    return _drawn(factor.prior.parts(), factor, white)
+
+
+def _drawn(covariances: list[Array], factor: Solved, white: Array) -> Float[Array, "parts n"]:
+    """Draws each part from its prior, then shares out what the data leave over (Matheron)."""
+    xp, lower = namespace(factor.upper), factor.upper.T
+    covariances = [xp.broadcast_to(each, lower.shape) for each in covariances]
+    from_prior = xp.stack([coloured(*each) for each in zip(covariances, white, strict=False)])
+    observed = from_prior.sum(0) + white[-1] * xp.sqrt(factor.noise)
+    left_over = factor.solution - solve_lower(lower, solve_lower(lower, observed), transposed=True)
+    return from_prior + xp.stack([each @ left_over for each in covariances])

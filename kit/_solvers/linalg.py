@@ -70,7 +70,27 @@ def root_of(
     return sd[:, None] * np.tril(factor[:, :rank])[np.argsort(order)]
 
 
+def coloured(covariance: Float[Array, "n n"], white: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Turns standard normal numbers into a draw from N(0, covariance), which may be singular, or a
+    difference with rounding error."""
+    if (xp := namespace(covariance)) is np:
+        root = root_of(covariance, tolerance=1e-10)
+        return root @ white[: root.shape[1]]
+    from jax import lax
+
+    def failed(state: tuple[Array, Array]) -> Array:
+        return xp.isnan(state[1]).any() & (state[0] < len(white)) & (size > 0)
+
+    def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        jitter = 100 * state[0]
+        return jitter, cholesky(covariance + jitter * size * xp.eye(len(white))) @ white
+
+    # JAX has no pivoting, so the diagonal grows until there is a factor.
+    size = xp.abs(covariance).max()
+    drawn = lax.while_loop(failed, again, (1e-14, white * xp.nan))[1]
+    return xp.where(size > 0, drawn, 0.0)
+
+
 def centred_draw(covariance: Float[np.ndarray, "n n"], rng: np.random.Generator) -> np.ndarray:
     """From N(0, covariance). The rank, which rounding can change, shifts no later random number."""
-    root = root_of(covariance, tolerance=1e-10)  # it may be a difference, with rounding error
-    return root @ rng.standard_normal(len(root))[: root.shape[1]]
+    return coloured(covariance, rng.standard_normal(len(covariance)))

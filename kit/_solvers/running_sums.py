@@ -1,6 +1,6 @@
 """The power sums of the local scales, kept on JAX's device from one draw to the next.
 
-Call these inside `own_settings()`, with `Interactions` that are padded and on the device.
+Call these inside `own_settings()`, with `Interactions` that are on the device.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from kit._model.covariance.interactions import Interactions, PowerSums
 from kit._util.arrays import PADDING, Array, padded, put
 from kit._util.compiled import compiled
+from kit._util.place import Place
 
 # Each size of batch is a program. With few rows, one size is quickest. With many, a further pass
 # over the sums costs as much as 100 columns do, so one batch should hold the whole change.
@@ -29,12 +30,15 @@ def moved_sums(
     sums: PowerSums,
     old_local: Float[np.ndarray, " d"],
     new_local: Float[np.ndarray, " d"],
+    reusing: bool = False,
 ) -> PowerSums:
-    """From the sums at `old_local`, which stay valid. The scales need not be padded."""
+    """From the sums at `old_local`, which stay valid unless `reusing` their memory, which is
+    quicker. The scales need not be padded."""
     changed, rows = np.flatnonzero(old_local != new_local), interactions.right.shape[1]
     local = padded(old_local, len(interactions.left))
     for index in _batches(changed, SIZES_FOR_FEW_ROWS if rows <= FEW_ROWS else SIZES_FOR_MANY_ROWS):
-        sums, local = _changed(interactions, sums, local, index, new_local[index])
+        given = sums, interactions, local, index, new_local[index]
+        sums, local = Place.DEVICE.run(_changed, *given, reusing=reusing)
     return sums
 
 
@@ -44,8 +48,7 @@ def _batches(columns: Int[np.ndarray, " k"], sizes: tuple[int, ...]) -> Iterator
         yield padded(batch, next(size for size in sizes if size >= len(batch)), PADDING)
 
 
-@compiled()
 def _changed(
-    interactions: Interactions, sums: PowerSums, local: Array, index: Array, new: Array
+    sums: PowerSums, interactions: Interactions, local: Array, index: Array, new: Array
 ) -> tuple[PowerSums, Array]:
     return interactions.change(sums, local, index, new), put(local, index, new)

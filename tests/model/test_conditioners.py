@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
+from kit._model.covariance import interactions
 from kit._model.terms import Terms
-from kit._solvers import base, function_conditional
-from kit._solvers.base import Draw
+from kit._solvers import function_conditional, running_covariance
+from kit._solvers.base import Draw, mean_of
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.sampled import SampledConditioner
 from kit._solvers.weight_space import WeightSpace
+from kit._util import place
 from tests.oracles import (
     DESIGNS,
     MAX_Z,
@@ -24,6 +26,7 @@ from tests.oracles import (
     random_rows,
     random_scales,
     rows_of,
+    scales_of,
     values_of,
 )
 
@@ -39,7 +42,7 @@ def shapes(draw):
 
 def conditioner_of(space, model, small=2.0):
     problem = model.problem
-    if space == "kernel":
+    if space != "weight":
         return FunctionSpace.build(problem).conditioner(problem, small)
     return WeightSpace.build(problem, problem.all_terms()).conditioner(problem, small)
 
@@ -75,7 +78,8 @@ def test_effects_sums_and_predictions_match_along_a_chain(space, design, shape):
     scales, local = random_scales(rng, d)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(function_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
-        patch.setattr(base, "FEATURES_PER_UPDATE", 3)
+        patch.setattr(function_conditional, "FAINT_INFORMATION", 0.0)
+        patch.setattr(running_covariance, "FEATURES_PER_UPDATE", 3)
         for dominant in (None, 20, None):
             size_before, (scales, fresh) = scales.tau * local, random_scales(rng, d, dominant)
             is_kept = (rng.random(d) < 0.5) & (size_before < 3) & (scales.tau * local < 3)
@@ -94,6 +98,60 @@ def test_the_shortcut_for_tiny_terms_costs_at_most_a_thousandth(design, shape):
     conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, d)
     found = conditioner.terms(model.terms).moments(conditioner.condition(draw_of(scales, local)))
     assert_moments(found, np.eye(model.terms.size), *model.posterior(scales, local), rtol=1e-3)
+
+
+def test_float32_for_faint_terms_keeps_five_digits(monkeypatch):
+    monkeypatch.setattr(function_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, "plain", 40, 10, covariates=1, weighted=True)
+    for sigma in (1.0, 0.1, 0.01):
+        scales, local = scales_of(sigma, 0.1), np.exp(rng.uniform(-4, 2, 10))
+        conditioner = conditioner_of("kernel", model)
+        found = conditioner.terms(model.terms).moments(
+            conditioner.condition(draw_of(scales, local))
+        )
+        expected = model.posterior(scales, local)[1].diagonal()
+        assert_allclose(found.variance, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("design", ["plain", "study"])
+def test_the_device_follows_a_chain(design, monkeypatch):
+    monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)
+    monkeypatch.setattr(interactions, "LEAST_TILED_ROWS", 0)
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, design, 27, 9, covariates=1, weighted=True)  # tiles then overlap
+    conditioner, new = conditioner_of("kernel", model), random_rows(rng, 4, 9, 1)
+    weights = rng.normal(size=(3, model.terms.size))
+    readers = [
+        (conditioner.terms(model.terms), np.eye(model.terms.size), 1e-3),
+        (conditioner.terms(model.terms, csr_array(weights)), weights, 1e-8),
+        (conditioner.rows(new), model.design(new), 1e-8),
+        (conditioner.rows(model.rows), model.matrix, 1e-8),
+    ]
+    for dominant in (None, 20, None):
+        scales, local = random_scales(rng, 9, dominant)
+        conditional = conditioner.condition(draw_of(scales, local))
+        assert not isinstance(conditional.factor.upper, np.ndarray)
+        for reader, matrix, rtol in readers:
+            found = reader.moments(conditional)
+            assert_moments(found, matrix, *model.posterior(scales, local), rtol)
+            assert_allclose(mean_of(reader, conditional), found.mean)
+
+
+@pytest.mark.parametrize("most_host_rows", [0, 100])
+def test_draws_at_rows_have_the_posterior_covariance(most_host_rows, monkeypatch):
+    monkeypatch.setattr(place, "MOST_HOST_ROWS", most_host_rows)
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, "plain", 15, 3, covariates=1, weighted=True)  # a singular prior
+    conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, 3)
+    conditional = conditioner.condition(draw_of(scales, local))
+    mean, covariance = model.posterior(scales, local)
+    for rows in (model.rows, random_rows(rng, 3, 3, 1).take([0, 1, 2, 1])):
+        reader, matrix = conditioner.rows(rows), model.design(rows)
+        center = reader.sample(conditional, UnitNoise(None))
+        root = np.array([reader.sample(conditional, UnitNoise(k)) for k in range(30)]) - center
+        assert_allclose(center, matrix @ mean, atol=1e-8)
+        assert_allclose(root.T @ root, matrix @ covariance @ matrix.T, atol=1e-8)
 
 
 def test_a_huge_scale_leaves_no_trace_in_the_next_draw():
@@ -176,9 +234,11 @@ def explicit_parts(model, coefficients):
     return np.stack([part.var(-1) for part in [*parts, sum(parts)]], -1)
 
 
-@spaces
+@pytest.mark.parametrize("space", ["kernel", "device", "weight"])
 @pytest.mark.parametrize("design", ["mains", "study"])
-def test_the_variance_of_each_part_has_the_posterior_distribution(space, design):
+def test_the_variance_of_each_part_has_the_posterior_distribution(space, design, monkeypatch):
+    if space == "device":
+        monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)
     rng, draws = np.random.default_rng(0), 1500
     model = Explicit.random(rng, design, 12, 8, covariates=2, weighted=True)
     scales, local = random_scales(rng, 8)[0].updated(tau1=0.4, rho=1.0), rng.uniform(0.3, 2, 8)

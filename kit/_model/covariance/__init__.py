@@ -2,6 +2,7 @@
 
 import operator
 from functools import reduce
+from typing import Any
 
 from jaxtyping import Bool, Float
 
@@ -14,6 +15,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._util.arrays import Array
+from kit._util.place import Place
 from kit._util.pytree import pytree
 
 COMPONENTS: list[type[Component]] = [Unpenalised, Interactions]
@@ -21,10 +23,16 @@ ORDER_NAMES = *Interactions.names, "triples"  # of the parts that have the terms
 
 
 @pytree
+class _NoInteractions:
+    def parts(self, sums: None, scales: Globals) -> tuple[float, ...]:
+        return (0.0,) * len(Interactions.names)
+
+
+@pytree
 class Covariance:
     """Between two sets of rows."""
 
-    components: tuple[Component | RandomPart, ...]
+    components: tuple[Component | RandomPart | _NoInteractions, ...]
 
     @classmethod
     def between(
@@ -33,10 +41,12 @@ class Covariance:
         left: DesignMatrix,
         right: DesignMatrix,
         is_diagonal: bool = False,
+        place: Place = Place.HOST,
     ) -> "Covariance":
+        """The random terms' matrices are made at `place`. All else is left in NumPy."""
         made = (each.between(structure, left, right, is_diagonal) for each in COMPONENTS)
         random = (
-            RandomPart(matrix=one.covariance(other, is_diagonal), scale=name)  # type: ignore[arg-type]
+            RandomPart(matrix=one.covariance(other, is_diagonal, place), scale=name)  # type: ignore[arg-type]
             for name, one, other in zip(
                 random_names(len(left.random)), left.random, right.random, strict=True
             )
@@ -53,11 +63,16 @@ class Covariance:
         others = (each for each in self.components if not isinstance(each, Unpenalised))
         return Covariance(components=tuple(others))
 
-    def parts(self, sums: PowerSums, scales: Globals) -> list[Array]:
+    def without_interactions(self) -> "Covariance":
+        """For when their part is zero. It needs no features and no sums."""
+        own, none = self.interactions, _NoInteractions()
+        return Covariance(components=tuple(none if at is own else at for at in self.components))
+
+    def parts(self, sums: Any, scales: Globals) -> list[Array]:
         """In the order of `part_names`."""
         return [part for each in self.components for part in each.parts(sums, scales)]
 
-    def matrix(self, sums: PowerSums, scales: Globals) -> Array:
+    def matrix(self, sums: PowerSums | None, scales: Globals) -> Array:
         """A new array."""
         return reduce(operator.add, self.parts(sums, scales))
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
 from jaxtyping import Bool, Float
 
 from kit._model.parameters import Globals
@@ -10,6 +11,12 @@ from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._util.arrays import Array, materialised
+
+# Tiles on one side of the diagonal make 9/16 of a symmetric product, and stay in the cache.
+TILES, LEAST_TILED_ROWS, LEAST_TILED_COLUMNS = 8, 600, 64
+MOST_FUSED_COLUMNS = (
+    8  # so few are added in the pass that reads the sum
+)
 
 
 class Component(ABC):
@@ -55,3 +62,43 @@ def products(
     if len(weights) == 1:  # XLA can fuse this into the next pass, but no matrix product
         return (weights[0] * left[0])[:, None] * right[0]
     return materialised(left.T * weights) @ right
+
+
+def plus_own_products(
+    matrix: Float[Array, "n n"], columns: Float[Array, "k n"], weights: Float[Array, " k"]
+) -> Float[Array, "n n"]:
+    """`matrix` + the `products` of the columns with themselves, in a program, for many rows."""
+    if len(weights) <= MOST_FUSED_COLUMNS:
+        each = zip(materialised(weights[:, None] * columns), materialised(columns), strict=True)
+        return sum((left[:, None] * right for left, right in each), matrix)
+    if len(weights) < LEAST_TILED_COLUMNS:
+        return matrix + products(columns, columns, weights, False)
+    return _plus_tiles(matrix, columns, weights)
+
+
+def _plus_tiles(
+    matrix: Float[Array, "n n"], columns: Float[Array, "k n"], weights: Float[Array, " k"]
+) -> Float[Array, "n n"]:
+    """In place."""
+    from jax import lax
+    from jax import numpy as jnp
+
+    n, side = len(matrix), -(-len(matrix) // TILES)
+    # The last tile moves back to fit, and has zeros where it overlaps the one before.
+    starts = np.minimum(np.arange(0, n, side), n - side)
+    rows = starts[:, None] + np.arange(side)
+    is_own = rows // side == np.arange(len(starts))[:, None]
+    right = jnp.stack([columns[:, at : at + side] for at in starts]) * is_own[:, None]
+    left, right = materialised(right.mT * weights), materialised(right)
+    pairs = jnp.array(np.transpose(np.triu_indices(len(starts))))
+
+    def plus(matrix: Array, tile: Array, corner: tuple[Array, Array]) -> Array:
+        old = lax.dynamic_slice(matrix, corner, tile.shape)
+        return lax.dynamic_update_slice(matrix, old + tile, corner)
+
+    def step(at: Array, matrix: Array) -> Array:
+        one, other = pairs[at]
+        tile, (row, column) = left[one] @ right[other], jnp.asarray(starts)[pairs[at]]
+        return plus(plus(matrix, tile, (row, column)), tile.T * (one != other), (column, row))
+
+    return lax.fori_loop(0, len(pairs), step, matrix)

@@ -6,13 +6,13 @@ are in units of `local` = s/τ₁, so no global scale changes them, and a local 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._model.covariance.base import Component, products
+from kit._model.covariance.base import LEAST_TILED_ROWS, Component, plus_own_products, products
 from kit._model.features import Features
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
@@ -71,6 +71,7 @@ class Interactions(Component):
     left: Features
     right: Features
     is_diagonal: bool = static()
+    is_symmetric: bool = field(default=False, metadata={"static": True})
 
     names = "main_effects", "pairs"
 
@@ -79,7 +80,11 @@ class Interactions(Component):
         cls, structure: TermStructure, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool
     ) -> "Interactions":
         return cls(
-            structure=structure, left=left.features, right=right.features, is_diagonal=is_diagonal
+            structure=structure,
+            left=left.features,
+            right=right.features,
+            is_diagonal=is_diagonal,
+            is_symmetric=left is right and not is_diagonal,
         )
 
     @classmethod
@@ -138,19 +143,21 @@ class Interactions(Component):
     ) -> PowerSums:
         """After `local[index] = new`. The index may be padded, and has no column twice."""
         structure, xp, role = self.structure, namespace(index, new), self.structure.role[index]
-        left, right = self.left[index], self.right[index]
+        left = self.left[index]
+        right = left if self.is_symmetric else self.right[index]
+        squared = (left**2,) * 2 if self.is_symmetric else (left**2, right**2)
         second, fourth = ((index != PADDING) * (new**k - local[index] ** k) for k in (2, 4))
         is_summed = ~_is_among(index, sums.largest)
         p1 = tuple(
-            old + self._products(left, right, second * (is_summed & (role == which)))
+            self._plus(old, left, right, second * (is_summed & (role == which)))
             for which, old in enumerate(sums.p1)
         )
         p2, squares = sums.p2, sums.squares
         if self._pairs_with_itself.any():
             weights = fourth * is_summed * xp.asarray(self._pairs_with_itself)[role]
-            p2 = p2 + self._products(left**2, right**2, weights)
+            p2 = self._plus(p2, *squared, weights)
         if structure.has_squares:
-            squares = squares + self._products(left**2, right**2, fourth * structure.squared[index])
+            squares = self._plus(squares, *squared, fourth * structure.squared[index])
 
         def with_pairs(pairs: _BlockPairs, p2: Array) -> Array:
             one, other = pairs.one, pairs.other
@@ -159,7 +166,7 @@ class Interactions(Component):
             weights *= pairs.is_real * (2 - pairs.other_changes)
             weights *= is_summed[pairs.owner] | ~_is_among(other, sums.largest)
             on_left, on_right = (side[one] * side[other] for side in (self.left, self.right))
-            return p2 + self._products(on_left, on_right, weights)
+            return self._plus(p2, on_left, on_right, weights)
 
         return PowerSums(
             p1=p1,
@@ -214,6 +221,15 @@ class Interactions(Component):
 
     def _products(self, left: Array, right: Array, weights: Array) -> Array:
         return products(left, right, weights, self.is_diagonal)
+
+    def _plus(self, old: Array, left: Array, right: Array, weights: Array) -> Array:
+        if (
+            self.is_symmetric
+            and left.shape[1] > LEAST_TILED_ROWS
+            and namespace(old, left) is not np
+        ):
+            return plus_own_products(old, left, weights)
+        return old + self._products(left, right, weights)
 
     def _held_out(self, sums: PowerSums) -> list[Array]:
         """The G of the columns that are held out, for each role."""

@@ -11,14 +11,16 @@ from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._util.arrays import Array
-from kit._util.pytree import pytree
+from kit._util.pytree import pytree, static
 
 UNPENALISED_VARIANCE = 100.0
 
 
 @pytree
 class Unpenalised(Component):
-    matrix: Array
+    left: Float[Array, "f n"]
+    right: Float[Array, "f m"]
+    is_diagonal: bool = static()
 
     names = ("covariates",)
 
@@ -26,11 +28,11 @@ class Unpenalised(Component):
     def between(
         cls, structure: TermStructure, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool
     ) -> "Unpenalised":
-        weights = np.full(len(left.unpenalised), UNPENALISED_VARIANCE)
-        return cls(matrix=products(left.unpenalised, right.unpenalised, weights, is_diagonal))
+        return cls(left=left.unpenalised, right=right.unpenalised, is_diagonal=is_diagonal)
 
     def parts(self, sums: Any, scales: Globals) -> tuple[Array, ...]:
-        return (self.matrix,)
+        weights = np.full(len(self.left), UNPENALISED_VARIANCE)
+        return (products(self.left, self.right, weights, self.is_diagonal),)
 
     @classmethod
     def variances(
