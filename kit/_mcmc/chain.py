@@ -32,6 +32,7 @@ from kit._solvers.base import Draw, Likelihood
 from kit._solvers.latent import LatentState
 from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings
+from kit._util.place import Unsent
 from kit._util.pytree import pytree
 
 _COMPILED_MOVES = 4  # keeps these random numbers apart from a sweep's others
@@ -71,13 +72,6 @@ class SweepInfo(NamedTuple):
     proposed: Proposed | None = None
 
 
-class _Sent(dict):
-    """JAX's copies of a sampler's arrays, by their identity. Another process makes its own."""
-
-    def __reduce__(self) -> tuple:
-        return _Sent, ()
-
-
 @dataclass(frozen=True, kw_only=True)
 class MarginalSampler:
     """A `Sampler` of the scales, with the coefficients integrated out by `likelihood`."""
@@ -89,7 +83,7 @@ class MarginalSampler:
     selection: Selection
     warmup: int
     surrogate: Surrogate | None  # without one, NUTS moves every scale
-    sent: _Sent = field(default_factory=_Sent)
+    sent: Unsent = field(default_factory=Unsent)  # JAX's copies of its arrays, by their identity
 
     draw_factor = 1
 
@@ -105,8 +99,8 @@ class MarginalSampler:
     def device(self) -> Target:
         """The first call sends the arrays. Those of later working data stay with NumPy."""
         if not self.sent:
-            leaves = jax.tree.leaves(self.host)
-            self.sent.update({id(each): (each, jax.device_put(each)) for each in leaves})
+            leaves = {id(each): each for each in jax.tree.leaves(self.host)}
+            self.sent.update({at: (each, jax.device_put(each)) for at, each in leaves.items()})
         return jax.tree.map(lambda each: self.sent.get(id(each), (each,))[-1], self.host)
 
     def start(self, rng: np.random.Generator) -> ChainState:

@@ -47,6 +47,7 @@ BLOCK_TERMS = 64  # that are drawn together, which costs about as much as the re
 # The length of a run of compiled moves, in rounds
 LEAST_ROUNDS, ROUNDS_PER_MEMBER = 3, 0.16  # with more, its two ends are independent anyway
 VISIT_COST, ROUND_COST = 250, 150_000  # beside the rows that are read: of a term, and of the pools
+LOADING_COST = 6  # further passes over the rows for a term, if clusters give way to it
 RUN_ACCEPTANCE, LEAST_CAUTION = 0.35, 0.01  # under that rate, runs get shorter
 RUN_FORGETTING = 0.85  # of the running means, a sweep
 # What a run may cost, which is about as much as the rest of a sweep: the factors of 1, of the

@@ -12,7 +12,7 @@ from kit._solvers.ridge import Ridge
 
 class Coefficients(NamedTuple):
     listed: Float[np.ndarray, " t"]  # in the order of the listing
-    random: Float[np.ndarray, " q"]
+    random: Float[np.ndarray, " q"]  # over their sds in units of σ
 
 
 class Marginal:
@@ -51,6 +51,4 @@ class Marginal:
         from_prior = rng.normal(0, sigma, whitening.loadings.shape[0])  # Matheron's rule
         rest = self._response - listed @ self._columns - from_prior @ whitening.loadings
         effects = whitening.effects(whitening.apply(rest - rng.normal(0, sigma / whitening.root)))
-        return Coefficients(
-            listed, (from_prior + effects) * whitening.ratios.repeat(whitening.sizes)
-        )
+        return Coefficients(listed, from_prior + effects)

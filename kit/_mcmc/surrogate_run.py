@@ -6,7 +6,7 @@ from jaxtyping import Float
 from kit._mcmc import config
 from kit._mcmc.compiled import entries, layout
 from kit._mcmc.compiled.config import BLOCK, GIBBS, RANDOM_TERM
-from kit._mcmc.compiled.layout import ONES, Chain, RandomEffects, Scratch, record_of
+from kit._mcmc.compiled.layout import ONES, Chain, RandomTerms, Scratch, record_of
 from kit._mcmc.surrogate import Surrogate
 from kit._mcmc.surrogate_marginal import Coefficients, Marginal
 from kit._mcmc.surrogate_tuning import Counts, SurrogateTuning
@@ -21,6 +21,7 @@ from kit._model.parameters import (
     random_names,
 )
 from kit._model.problem import GaussianData
+from kit._model.random_effects import Relatives
 from kit._model.scale_prior import ScalePrior
 from kit._model.terms import NO_FACTOR, Terms
 from kit._search.whitening import Whitening
@@ -48,6 +49,9 @@ class Run:
             store = np.empty((room, rows.size), np.float32)
         else:
             store, self._response = surrogate.table(scales)
+        kinships = sum(isinstance(each, Relatives) for each in rows.random)
+        random = _random_terms(surrogate.whitening, len(rows.random) > kinships)
+        self._rows, self._loadings = store.shape[1], random.loadings.copy()
         status = record_of(
             layout.STATUS,
             cut=tuning.cut,
@@ -55,11 +59,13 @@ class Run:
             information=surrogate.information,
             rows=rows.size,
             fixed=len(fixed),
+            kinships=kinships,
             free=free,
             missing=MISSING,
         )
         self._chain = Chain(
             source=source,
+            random=random,
             status=status,
             scales=_relative(scales, surrogate.prior),
             slots=_first_slots(room, len(source.columns), fixed),
@@ -69,8 +75,8 @@ class Run:
             store=store,
             coefficients=np.empty((room, room)),
             terms=np.empty(room + (free + 2) ** 2 // 2, layout.TERM),
-            residual=np.empty(store.shape[1]),
-            trial=np.empty(store.shape[1]),
+            residual=np.zeros(self._rows + random.ends[-1]),
+            trial=np.empty(self._rows + random.ends[-1]),
         )
         self._scratch = Scratch(
             pool=np.empty(len(source.columns), int),
@@ -80,7 +86,6 @@ class Run:
             times_on=np.zeros(len(source.columns), np.float32),
             accepted=np.zeros((len(tuning.steps), 2)),
         )
-        self._random = _random_effects(surrogate.whitening)
         self.weigh(surrogate.problem.observed)
         members = old[surrogate.problem.structure.scales.is_first[old]]
         self.size = entries.seat(self._chain, members, raw[members])
@@ -96,6 +101,7 @@ class Run:
             self.surrogate.problem.rows.unpenalised,
         )
         self._response = self._root * observed.response
+        chain.random.loadings[:] = self._loadings * self._root[chain.random.rows]
         chain.store[ONES] = np.sqrt(self._root)
         chain.store[1 : 1 + len(unpenalised)] = unpenalised * chain.store[ONES]
         chain.slots["is_loaded"][1 + ONES :] = False
@@ -109,25 +115,24 @@ class Run:
     def settle(self, rng: np.random.Generator) -> None:
         """Coefficients that are roughly a draw given the scales, with no factorisation."""
         self._chain.terms["value"][: self.size], scales = 0.0, self._chain.scales.copy()
-        kinds = np.array([BLOCK, GIBBS] + [RANDOM_TERM] * 2 * bool(len(self._random.values)))
+        kinds = np.array(
+            [BLOCK, GIBBS] + [RANDOM_TERM] * 2 * len(self.surrogate.problem.rows.random)
+        )
         proposals = self.tuning.proposals(self.surrogate.information, 1.0)._replace(round=kinds)
         for _ in range(config.SETTLING_ROUNDS):
             self._make(rng, proposals, len(kinds))
             self._chain.scales[:] = scales
 
     def _make(self, rng: np.random.Generator, proposals: layout.Proposals, moves: int) -> None:
-        random = self._random
-        if len(random.values):
-            random = random._replace(loadings=random.loadings * self._root[random.rows])
-        self._chain.residual[:] = self._response
+        self._chain.residual[: self._rows] = self._response
         self.size = entries.run(
-            self._chain, self._prior, random, proposals, self._scratch, rng, self.size, moves
+            self._chain, self._prior, proposals, self._scratch, rng, self.size, moves
         )
 
     @property
     def fitted(self) -> Float[np.ndarray, " n"]:
         """After a move, outside weight space."""
-        return (self._response - self._chain.residual) / self._root
+        return (self._response - self._chain.residual[: self._rows]) / self._root
 
     def weighted_residual(self) -> Float[np.ndarray, " n"]:
         """Times the precision. In weight space, it holds any random effects."""
@@ -192,14 +197,21 @@ class Run:
 
     @property
     def coefficients(self) -> Coefficients:
-        return Coefficients(self._chain.terms["value"][: self.size].copy(), self._random.values)
+        return Coefficients(
+            self._chain.terms["value"][: self.size].copy(),
+            self._chain.residual[self._rows :].copy(),
+        )
 
     @coefficients.setter
     def coefficients(self, values: Coefficients) -> None:
-        self._chain.terms["value"][: self.size], self._random.values[:] = values
+        self._chain.terms["value"][: self.size], self._chain.residual[self._rows :] = values
 
     def counts(self) -> Counts:
-        work = self._chain.status["work"] * (self._chain.store.shape[1] + config.VISIT_COST)
+        work = self._chain.status["work"] * (
+            self._rows
+            + config.VISIT_COST
+            + config.LOADING_COST * bool(len(self._chain.random.direction)) * self._rows
+        )
         return Counts(self.rounds, work, self._scratch.times_on, self._scratch.accepted)
 
     def log_prior(self) -> float:
@@ -250,15 +262,15 @@ def _first_slots(room: int, d: int, fixed: Float[np.ndarray, " f"]) -> np.ndarra
     return slots
 
 
-def _random_effects(whitening: Whitening | None) -> RandomEffects:
+def _random_terms(whitening: Whitening | None, has_clusters: bool) -> RandomTerms:
     if whitening is None:
         none = np.zeros(1, int)
-        return RandomEffects(np.zeros(0), none, none, none[:0], np.zeros(0))
+        return RandomTerms(none, none, none[:0], np.zeros(0), np.zeros(0))
     matrix = whitening.sparse_loadings
-    return RandomEffects(
-        values=np.zeros(matrix.shape[0]),
+    return RandomTerms(
         ends=np.cumsum([0, *whitening.sizes]),
         starts=matrix.indptr.astype(int),
         rows=matrix.indices.astype(int),
-        loadings=matrix.data,
+        loadings=matrix.data.copy(),
+        direction=np.empty(sum(matrix.shape) * has_clusters),
     )

@@ -1,6 +1,7 @@
 """The marginal likelihood in function space: y ~ N(0, K), at N³ an evaluation whatever D is."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from kit._solvers.factors import KernelFactor
 from kit._solvers.function_conditional import FunctionConditioner
 from kit._solvers.running_sums import empty_sums, moved_sums
 from kit._util.arrays import Array
-from kit._util.pytree import pytree, static
+from kit._util.place import Place
+from kit._util.pytree import pytree, register_pytrees, static
 
 
 @pytree
@@ -28,8 +30,16 @@ class FunctionSpace:
     @classmethod
     def build(cls, problem: Problem) -> "FunctionSpace":
         padded = problem.padded()
-        covariance = Covariance.between(padded.structure, padded.rows, padded.rows)
+        rows, place = padded.rows, Place.for_rows(problem.rows.size)
+        covariance = Covariance.between(padded.structure, rows, rows, place=place)
         return cls(covariance=covariance, observed=padded.observed, is_rough=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """JAX would unpickle the random terms' matrices in float32."""
+        import jax
+
+        register_pytrees()
+        return vars(jax.device_get(self))
 
     def with_data(self, observed: GaussianData) -> "FunctionSpace":
         return replace(self, observed=observed.padded(len(self.observed.response)))

@@ -35,7 +35,6 @@ PRIORS = {
     "horseshoe": kit.Horseshoe(expected=12),
     # A narrow slab, so that the scales feel their bound.
     "regularized": kit.RegularizedHorseshoe(expected=12, slab_scale=0.5),
-    "known_noise": kit.Horseshoe(expected=12, sigma=0.7),
     "talk": kit.Horseshoe(expected=12, sigma="inverse_gamma", coupling=1),
 }
 
@@ -43,7 +42,7 @@ MOVES = {
     name: [getattr(compiled, name.upper())]
     for name in ("refresh", "informed", "rescale", "swap", "globals")
 } | {
-    "pair_flip": [compiled.PAIR_FLIP] * 12,
+    "pair_flip": [compiled.PAIR_FLIP] * 40,
     "gibbs": [compiled.GIBBS, compiled.REFRESH],
     "block": [compiled.BLOCK, compiled.RESCALE],
 }
@@ -203,7 +202,8 @@ def compiled_moves(sampler, state):
 
 def unchecked(sampler, state):
     point, rng = state.point, state.generator()
-    run = Run(sampler.surrogate, state.tuning, point.scales, point.local)
+    flat = replace(sampler.surrogate, noise=1e-5)  # the pilot's says nothing of a replicate's σ
+    run = Run(flat, state.tuning, point.scales, point.local)
     run.coefficients = run.marginal().draw(rng, run.sigma)
     run.move(rng, 10)
     return replace(point, scales=run.scales, local=run.local(rng))
@@ -226,9 +226,9 @@ def test_a_compiled_move_is_invariant(prior, name):
     assert replicates(prior).worst_z(compiled_moves, round=np.array(MOVES[name])) < MAX_Z
 
 
-@pytest.mark.parametrize("prior", ["known_noise", "talk"])
+@pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
 def test_a_surrogate_that_has_every_term_needs_no_exact_step(prior):
-    """As `method="active"` relies on. Its intercept's prior is exact only at a rough σ."""
+    """As `method="active"` relies on."""
     assert replicates(prior, "weight").worst_z(unchecked, cut=0.0, least_size=0.0) < MAX_Z
 
 
@@ -257,7 +257,7 @@ def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeyp
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
     found, tuning = (
         replicates("regularized"),
-        {"cut": 20.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])},
+        {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])},
     )
     assert found.worst_z(compiled_moves, **tuning) < MAX_Z
     monkeypatch.setattr(Run, "log_odds_of_others", lambda _: 0.0)

@@ -12,3 +12,4 @@ SWAPS = 1  # for each neighbourhood
 DIRECTIONS = 3  # steps of the global scales in one move
 KNEE, KNEE_WIDTH = 2.5, 1.5  # scales above so many `on` stay as τ₁ moves; in logs, the bend below
 BLOCK_SIZE = 2.0  # a term of a smaller size is held by its prior, and hardly by other terms
+RANDOM_STEP = 3.0  # of the log of a random term's sd, times the root of its number of levels

@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from kit._mcmc.compiled import config, flips, gibbs, global_prior, members, rows, stretches
-from kit._mcmc.compiled.layout import Chain, Proposals, RandomEffects, Record, Scratch
+from kit._mcmc.compiled import (
+    config,
+    flips,
+    gibbs,
+    global_prior,
+    members,
+    random_terms,
+    rows,
+    stretches,
+)
+from kit._mcmc.compiled.layout import RANDOM, Chain, Proposals, Record, Scratch
 from kit._util.native import entry
 from kit._util.reference import reference
 
@@ -27,7 +36,6 @@ def log_prior(prior: Record, scales: np.ndarray) -> float:
 def run(
     chain: Chain,
     prior: Record,
-    random: RandomEffects,
     proposals: Proposals,
     scratch: Scratch,
     rng: np.random.Generator,
@@ -39,14 +47,15 @@ def run(
     It starts from the values of the `count` listed terms in `chain.terms`, with the weighted
     response in `chain.residual`. It leaves the new ones there, and returns their number.
     """
-    chain, random = reference(chain), reference(random)
-    proposals, scratch = reference(proposals), reference(scratch)
+    chain, proposals, scratch = reference(chain), reference(proposals), reference(scratch)
     members.keep_values(chain, count)
     for at in range(members.list_all(chain, chain.status.least_size)):  # which loads their columns
         term = chain.terms[at]
         rows.add(chain.store[term.left], chain.store[term.right], -term.value, chain.residual)
-    for level in range(len(random.values)):
-        gibbs.add_effect(random, level, -random.values[level], chain.residual)
+    for which in range(len(chain.random.ends) - 1):
+        for level in range(chain.random.ends[which], chain.random.ends[which + 1]):
+            value = chain.scales[RANDOM + which] * chain.residual[chain.store.shape[1] + level]
+            random_terms.add_level(chain, level, -value, chain.residual)
     for _ in range(moves):
         kind = proposals.round[flips.pick(rng, len(proposals.round))]
         if kind == config.REFRESH:
@@ -62,9 +71,9 @@ def run(
         elif kind == config.GLOBALS:
             stretches.move_globals(chain, prior, proposals, scratch, rng)
         elif kind == config.GIBBS:
-            gibbs.draw_each(chain, prior, random, scratch, rng)
+            gibbs.draw_each(chain, prior, scratch, rng)
         elif kind == config.BLOCK:
             gibbs.draw_block(chain, scratch, rng)
-        elif len(random.values):
-            gibbs.move_random(chain, prior, random, scratch, rng)
+        elif len(chain.random.ends) > 1:
+            gibbs.move_random(chain, prior, scratch, rng)
     return members.list_all(chain, chain.status.least_size)

@@ -9,7 +9,7 @@ from math import log, sqrt
 
 import numpy as np
 
-from kit._mcmc.compiled import members, rows
+from kit._mcmc.compiled import members, random_terms, rows
 from kit._mcmc.compiled.layout import NO_FEATURE, NO_TERMS, ONES, SIGMA, Chain
 from kit._util.native import inner
 
@@ -42,7 +42,7 @@ def exchange(
     log_odds: float,
 ) -> None:
     """`other` may be `NO_FEATURE`, with a λ of 0. The reverse move must name them in this order."""
-    status, store, trial, sigma = chain.status, chain.store, chain.trial, chain.scales[SIGMA]
+    status, trial, sigma = chain.status, chain.trial, chain.scales[SIGMA]
     columns, is_pair = chain.source.columns, other != NO_FEATURE
     # By the greater of the two states, so that a lack of room bars a move and its reverse alike.
     growth = _growth(chain, one, one_raw) + (_growth(chain, other, other_raw) if is_pair else 0)
@@ -54,8 +54,9 @@ def exchange(
         rows.copy(chain.residual, trial)
     for at in range(old_count - 1, -1, -1):
         term = chain.terms[at]
-        rows.add(store[term.left], store[term.right], term.value, trial)
-        score, square = rows.products(store[term.left], store[term.right], trial)
+        random_terms.aim(chain, term)
+        random_terms.add(chain, term, term.value, trial)
+        score, square = random_terms.products(chain, term, trial)
         log_odds -= _log_bayes_factor(score, square, term.variance, sigma)
 
     new_one, new_other = members.seat(chain, one, one_raw), members.seat(chain, other, other_raw)
@@ -64,11 +65,12 @@ def exchange(
         rows.copy(chain.residual, trial)
     for at in range(count):
         term = chain.terms[at]
-        score, square = rows.products(store[term.left], store[term.right], trial)
+        random_terms.aim(chain, term)
+        score, square = random_terms.products(chain, term, trial)
         log_odds += _log_bayes_factor(score, square, term.variance, sigma)
         variance = term.variance / (1 + square * term.variance)
         term.value = score * variance + sigma * sqrt(variance) * rng.standard_normal()
-        rows.add(store[term.left], store[term.right], -term.value, trial)
+        random_terms.add(chain, term, -term.value, trial)
 
     if not log_odds > -rng.standard_exponential():  # NaN rejects
         members.release(chain, new_one)

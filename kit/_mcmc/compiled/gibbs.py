@@ -1,13 +1,13 @@
 """Drawing the coefficients, σ, and the sds of the random terms, given the other scales."""
 
-from math import exp, sqrt
+from math import exp, log, sqrt
 
 import numpy as np
 
-from kit._mcmc.compiled import config, global_prior, members, rows
+from kit._mcmc.compiled import config, global_prior, members, random_terms, rows
 from kit._mcmc.compiled.flips import pick
-from kit._mcmc.compiled.layout import RANDOM, SIGMA, Chain, RandomEffects, Record, Scratch
-from kit._mcmc.compiled.stretches import accepts, carried
+from kit._mcmc.compiled.layout import RANDOM, SIGMA, Chain, Record, Scratch
+from kit._mcmc.compiled.stretches import accepts
 from kit._util.native import inner
 
 
@@ -17,23 +17,6 @@ def _drawn(
 ) -> float:
     variance /= 1 + square * variance
     return (score + square * old) * variance + sigma * sqrt(variance) * rng.standard_normal()
-
-
-@inner
-def add_effect(random: RandomEffects, level: int, by: float, residual: np.ndarray) -> None:
-    for at in range(random.starts[level], random.starts[level + 1]):
-        residual[random.rows[at]] += by * random.loadings[at]
-
-
-@inner
-def _effect_products(
-    random: RandomEffects, level: int, residual: np.ndarray
-) -> tuple[float, float]:
-    score = square = 0.0
-    for at in range(random.starts[level], random.starts[level + 1]):
-        score += random.loadings[at] * residual[random.rows[at]]
-        square += random.loadings[at] ** 2
-    return score, square
 
 
 @inner
@@ -48,7 +31,6 @@ def _prior_odds(chain: Chain, prior: Record, new: np.ndarray, at: int, value: fl
 def _draw_sigma(
     chain: Chain,
     prior: Record,
-    random: RandomEffects,
     scratch: Scratch,
     rng: np.random.Generator,
     count: int,
@@ -57,10 +39,7 @@ def _draw_sigma(
     total = rows.dot(chain.residual, chain.residual)
     for at in range(count):
         total += chain.terms[at].value ** 2 / chain.terms[at].variance
-    for which in range(len(random.ends) - 1):
-        for level in range(random.ends[which], random.ends[which + 1]):
-            total += (random.values[level] / chain.scales[RANDOM + which]) ** 2
-    freedom = chain.status.rows + count + len(random.values)
+    freedom = chain.status.rows + count + chain.random.ends[-1]
     sigma = sqrt(total / 2 / rng.standard_gamma(freedom / 2))
     log_odds = _prior_odds(chain, prior, scratch.proposed, SIGMA, sigma)
     if log_odds > -rng.standard_exponential():
@@ -68,24 +47,23 @@ def _draw_sigma(
 
 
 @inner
-def draw_each(
-    chain: Chain, prior: Record, random: RandomEffects, scratch: Scratch, rng: np.random.Generator
-) -> None:
+def draw_each(chain: Chain, prior: Record, scratch: Scratch, rng: np.random.Generator) -> None:
     """Each coefficient and then σ; or, by a coin, all of that backwards, which is reversible."""
-    store, count = chain.store, members.list_all(chain, chain.status.least_size)
+    count = members.list_all(chain, chain.status.least_size)
     is_backwards = rng.random() < 0.5
     for turn in range(count + 1):
         at = count - turn if is_backwards else turn
         if at < count:
             term, sigma = chain.terms[at], chain.scales[SIGMA]
-            score, square = rows.products(store[term.left], store[term.right], chain.residual)
+            random_terms.aim(chain, term)
+            score, square = random_terms.products(chain, term, chain.residual)
             old, term.value = (
                 term.value,
                 _drawn(rng, term.value, score, square, term.variance, sigma),
             )
-            rows.add(store[term.left], store[term.right], old - term.value, chain.residual)
+            random_terms.add(chain, term, old - term.value, chain.residual)
         elif prior.moves_sigma:
-            _draw_sigma(chain, prior, random, scratch, rng, count)
+            _draw_sigma(chain, prior, scratch, rng, count)
     members.keep_values(chain, count)
     chain.status.work += count
 
@@ -127,34 +105,31 @@ def draw_block(chain: Chain, scratch: Scratch, rng: np.random.Generator) -> None
 
 
 @inner
-def move_random(
-    chain: Chain, prior: Record, random: RandomEffects, scratch: Scratch, rng: np.random.Generator
-) -> None:
+def move_random(chain: Chain, prior: Record, scratch: Scratch, rng: np.random.Generator) -> None:
     """For one random term: draws each coefficient, forwards or backwards, or stretches the sd."""
-    which, sigma = pick(rng, len(random.ends) - 1), chain.scales[SIGMA]
+    random, sigma, residual = chain.random, chain.scales[SIGMA], chain.residual
+    which, n = pick(rng, len(random.ends) - 1), chain.store.shape[1]
     start, end, ratio = random.ends[which], random.ends[which + 1], chain.scales[RANDOM + which]
-    chain.status.work += (random.starts[end] - random.starts[start]) * 4 // len(chain.residual)
+    chain.status.work += (random.starts[end] - random.starts[start]) // n
     if rng.random() < 0.5:
         is_backwards = rng.random() < 0.5
         for turn in range(end - start):
             level = end - 1 - turn if is_backwards else start + turn
-            old = random.values[level]
-            score, square = _effect_products(random, level, chain.residual)
-            random.values[level] = _drawn(rng, old, score, square, ratio**2, sigma)
-            add_effect(random, level, old - random.values[level], chain.residual)
+            old, (score, square) = (
+                residual[n + level],
+                random_terms.level_products(chain, level, residual),
+            )
+            residual[n + level] = _drawn(rng, old, score * ratio, square * ratio**2, 1.0, sigma)
+            random_terms.add_level(chain, level, (old - residual[n + level]) * ratio, residual)
         return
-    step = 2 * rng.standard_normal() / sqrt(end - start) * exp(rng.random())
-    log_odds = _prior_odds(chain, prior, scratch.proposed, RANDOM + which, ratio * exp(step))
-    rows.copy(chain.residual, chain.trial)
-    for is_accepted in (False, True):  # the first pass tries it, and the second makes it
-        for level in range(start, end):
-            old, size = random.values[level], _effect_products(random, level, chain.trial)[1]
-            new, odds = carried(old, ratio**2, size * ratio**2, exp(2 * step), sigma)
-            if is_accepted:
-                random.values[level] = new
-            else:
-                log_odds += odds
-                add_effect(random, level, old - new, chain.trial)
-        if not is_accepted and not accepts(chain, rng, log_odds):
-            return
-    chain.scales[RANDOM + which] = ratio * exp(step)
+    new = ratio * exp(config.RANDOM_STEP * rng.standard_normal() / sqrt(end - start))
+    log_odds = _prior_odds(chain, prior, scratch.proposed, RANDOM + which, new)
+    rows.copy(residual, chain.trial)
+    for level in range(start, end):  # as in `stretches`
+        old, square = residual[n + level], random_terms.level_products(chain, level, residual)[1]
+        held = sqrt((1 + square * ratio**2) / (1 + square * new**2))
+        chain.trial[n + level] = old * held
+        random_terms.add_level(chain, level, old * (ratio - held * new), chain.trial)
+        log_odds += log(held)
+    if accepts(chain, rng, log_odds):
+        chain.scales[RANDOM + which] = new

@@ -77,6 +77,7 @@ STATUS = _record(
     information=np.float64,  # of a standardised column
     rows=np.int64,
     fixed=np.int64,  # how many slots after `ONES` hold columns that are always in
+    kinships=np.int64,  # the random terms before the clusters; a pass over one costs N²
     ranked=np.int64,
     free=np.int64,
     work=np.int64,  # how many terms the moves have visited
@@ -115,8 +116,19 @@ class Source(NamedTuple):
     term_rows: Int[np.ndarray, "d+1 d+1"]  # column d is `ONES`
 
 
+class RandomTerms(NamedTuple):
+    """Each coefficient's weighted loadings are a row of a sparse matrix."""
+
+    ends: Int[np.ndarray, " terms+1"]  # of each term's coefficients
+    starts: Int[np.ndarray, " q+1"]
+    rows: Int[np.ndarray, " entries"]
+    loadings: Float[np.ndarray, " entries"]
+    direction: Float[np.ndarray, " n+q"]  # of the term that is moving; empty without clusters
+
+
 class Chain(NamedTuple):
     source: Source
+    random: RandomTerms
     status: Record  # `STATUS`
     scales: Float[np.ndarray, " g"]
     slots: np.ndarray  # of `SLOT`
@@ -126,18 +138,8 @@ class Chain(NamedTuple):
     store: Float[np.ndarray, "room n"]  # each slot's column, times the fourth root of the weights
     coefficients: Float[np.ndarray, "room room"]  # only those of listed terms mean anything
     terms: np.ndarray  # of `TERM`: those that a move is working on
-    residual: Float[np.ndarray, " n"]  # weighted
-    trial: Float[np.ndarray, " n"]
-
-
-class RandomEffects(NamedTuple):
-    """The coefficients of the random terms. Their weighted loadings are a sparse matrix's rows."""
-
-    values: Float[np.ndarray, " q"]
-    ends: Int[np.ndarray, " terms+1"]  # of each term's coefficients
-    starts: Int[np.ndarray, " q+1"]
-    rows: Int[np.ndarray, " entries"]
-    loadings: Float[np.ndarray, " entries"]
+    residual: Float[np.ndarray, " n+q"]  # weighted; then the random coefficients over their sds
+    trial: Float[np.ndarray, " n+q"]
 
 
 class Proposals(NamedTuple):

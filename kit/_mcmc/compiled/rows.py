@@ -10,7 +10,7 @@ from kit._util.native import vectorised
 def products(left: np.ndarray, right: np.ndarray, residual: np.ndarray) -> tuple[float, float]:
     """Of a term's column with the residual, and with itself."""
     score = square = 0.0
-    for row in range(len(residual)):
+    for row in range(len(left)):
         value = np.float64(left[row] * right[row])
         score += value * residual[row]
         square += value * value
@@ -19,7 +19,7 @@ def products(left: np.ndarray, right: np.ndarray, residual: np.ndarray) -> tuple
 
 @vectorised
 def add(left: np.ndarray, right: np.ndarray, by: float, residual: np.ndarray) -> None:
-    for row in range(len(residual)):
+    for row in range(len(left)):
         residual[row] += by * np.float64(left[row] * right[row])
 
 

@@ -26,17 +26,6 @@ from kit._util.native import inner
 
 
 @inner
-def carried(
-    value: float, variance: float, size: float, growth: float, sigma: float
-) -> tuple[float, float]:
-    """A coefficient whose variance grows so, and the log of its prior odds times the Jacobian."""
-    held = (1 + size) / (1 + size * growth)
-    return value * sqrt(held * growth), (
-        (value / sigma) ** 2 / variance * (1 - held) + log(held)
-    ) / 2
-
-
-@inner
 def accepts(chain: Chain, rng: np.random.Generator, log_odds: float) -> bool:
     """If so, the trial residual becomes the residual."""
     gain = rows.dot(chain.residual, chain.residual) - rows.dot(chain.trial, chain.trial)
@@ -66,8 +55,9 @@ def _carry(
         elif size <= status.least_size:
             term.value = sigma * sqrt(variance) * rng.standard_normal()
         elif growth != 1:
-            term.value, odds = carried(old, term.variance, size, growth, sigma)
-            log_odds += odds
+            held = (1 + size) / (1 + size * growth)
+            term.value *= sqrt(held * growth)
+            log_odds += ((old / sigma) ** 2 / term.variance * (1 - held) + log(held)) / 2
         if term.value != old:
             rows.add(store[term.left], store[term.right], old - term.value, chain.trial)
     is_accepted = accepts(chain, rng, log_odds)
