@@ -141,9 +141,16 @@ class Likelihood(Protocol):
 
 def updated(caching: Any, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
     """Brings a cache from the local scales `old` to `new`, at a cost set by how many differ."""
-    changed, local = np.flatnonzero(old != new), old.copy()
-    for start in range(0, len(changed), FEATURES_PER_UPDATE):
-        index = changed[start : start + FEATURES_PER_UPDATE]
-        cache = caching.change(cache, local, index, new[index])
-        local[index] = new[index]
+    changed = np.flatnonzero(old != new)
+    return changed_in_batches(caching, cache, old.copy(), changed, new[changed])
+
+
+def changed_in_batches(
+    caching: Any, cache: Cache, local: np.ndarray, index: np.ndarray, new: np.ndarray
+) -> Cache:
+    """The cache after `local[index] = new`, which this also does."""
+    for start in range(0, len(index), FEATURES_PER_UPDATE):
+        batch = slice(start, start + FEATURES_PER_UPDATE)
+        cache = caching.change(cache, local, index[batch], new[batch])
+        local[index[batch]] = new[batch]
     return cache

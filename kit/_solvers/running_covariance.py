@@ -13,10 +13,9 @@ from kit._model.covariance.slab import slab_variances
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
-from kit._solvers.base import FEATURES_PER_UPDATE, Draw
+from kit._solvers.base import Draw, changed_in_batches
 from kit._solvers.running_sums import moved_sums
 from kit._util.arrays import PADDING, Array, padded
-from kit._util.jax_settings import own_settings
 from kit._util.place import Place
 from kit._util.pytree import pytree, static
 
@@ -177,16 +176,11 @@ class RunningCovariance:
     def _moved(self, sums: PowerSums, index: Int[np.ndarray, " k"], new: np.ndarray) -> PowerSums:
         """After `_tail[index] = new`."""
         interactions = self._covariance.interactions
-        if self.place is Place.DEVICE:
-            old = self._tail.copy()
-            self._tail[index] = new
-            with own_settings():
-                return moved_sums(interactions, sums, old, self._tail, reusing=True)
-        for start in range(0, len(index), FEATURES_PER_UPDATE):
-            batch = slice(start, start + FEATURES_PER_UPDATE)
-            sums = interactions.change(sums, self._tail, index[batch], new[batch])
-            self._tail[index[batch]] = new[batch]
-        return sums
+        if self.place is Place.HOST:
+            return changed_in_batches(interactions, sums, self._tail, index, new)
+        old = self._tail.copy()
+        self._tail[index] = new
+        return moved_sums(interactions, sums, old, self._tail, reusing=True)
 
 
 def _copied(sums: PowerSums) -> PowerSums:

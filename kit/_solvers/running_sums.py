@@ -1,6 +1,6 @@
 """The power sums of the local scales, kept on JAX's device from one draw to the next.
 
-Call these inside `own_settings()`, with `Interactions` that are on the device.
+The `Interactions` must be on the device.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from jaxtyping import Float, Int
 
 from kit._model.covariance.interactions import Interactions, PowerSums
 from kit._util.arrays import PADDING, Array, padded, put
-from kit._util.compiled import compiled
 from kit._util.place import Place
 
 # Each size of batch is a program. With few rows, one size is quickest. With many, a further pass
@@ -19,10 +18,9 @@ FEW_ROWS = 600
 SIZES_FOR_FEW_ROWS, SIZES_FOR_MANY_ROWS = (64,), (32, 128, 192, 256, 320, 384, 512)
 
 
-@compiled()
 def empty_sums(interactions: Interactions) -> PowerSums:
     """When every local scale is zero."""
-    return interactions.empty()
+    return Place.DEVICE.run(Interactions.empty, interactions)
 
 
 def moved_sums(

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from kit._model.covariance import interactions
 from kit._model.terms import Terms
-from kit._solvers import function_conditional, running_covariance
+from kit._solvers import base, function_conditional
 from kit._solvers.base import Draw, mean_of
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.sampled import SampledConditioner
@@ -59,8 +59,14 @@ def assert_moments(found, matrix, mean, covariance, rtol=1e-8):
     assert_allclose(found.variance, variance, rtol=rtol)
 
 
+@pytest.fixture
+def in_float64(monkeypatch):
+    monkeypatch.setattr(function_conditional, "FAINT_INFORMATION", 0.0)
+
+
 @spaces
 @designs
+@pytest.mark.usefixtures("in_float64")
 @quick
 @given(shape=shapes())
 def test_effects_sums_and_predictions_match_along_a_chain(space, design, shape):
@@ -78,8 +84,7 @@ def test_effects_sums_and_predictions_match_along_a_chain(space, design, shape):
     scales, local = random_scales(rng, d)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(function_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
-        patch.setattr(function_conditional, "FAINT_INFORMATION", 0.0)
-        patch.setattr(running_covariance, "FEATURES_PER_UPDATE", 3)
+        patch.setattr(base, "FEATURES_PER_UPDATE", 3)
         for dominant in (None, 20, None):
             size_before, (scales, fresh) = scales.tau * local, random_scales(rng, d, dominant)
             is_kept = (rng.random(d) < 0.5) & (size_before < 3) & (scales.tau * local < 3)

@@ -14,7 +14,9 @@ from kit._util.arrays import Array, materialised
 
 # Tiles on one side of the diagonal make 9/16 of a symmetric product, and stay in the cache.
 TILES, LEAST_TILED_ROWS, LEAST_TILED_COLUMNS = 8, 600, 64
-MOST_FUSED_COLUMNS = 8  # so few are added in the pass that reads the sum
+MOST_FUSED_COLUMNS = (
+    8  # so few are added in the pass that reads the sum
+)
 
 
 class Component(ABC):
