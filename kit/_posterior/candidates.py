@@ -16,7 +16,8 @@ from kit._posterior.pooling import GroupTerm, contrast_matrix, leads, singletons
 # out, or the z² of its terms add up to as much. A group counts if pooling takes it that far.
 NUMBER_LFSR, BLOCK_LFSR, BLOCK_SCORE = 0.25, 0.1, 1.64
 MAX_BLOCKS, FURTHER = 300, 8  # and this many of the best other features, and of the other pairs
-RATE_ERRORS = 1.0, 0.7, 0.85, 1.2, 1.5  # by which a rough false sign rate may be off
+# A rough rate between these may be `BLOCK_LFSR` in truth. It errs mostly on the low side.
+ROUGH_CUTS, MAX_GUESSES = (0.065, 0.11), 8
 COPIES = 0.98  # from this correlation, the product of two columns correlates 0.99 with a square
 ACTIVE_Z, ACTIVE_SHARE, MAX_SHARING = 3.0, 0.05, 50  # an effect of that z, in that share of draws
 
@@ -111,9 +112,11 @@ def likely_numbers(
 ) -> list[GroupTerm]:
     """The lines of the `candidates` that these groups may have, before their rates are known."""
     variables, rough = effects.stream.variables, _rough_rates(effects, pooled)
-    # Only which groups are within `BLOCK_LFSR` matters much.
-    guesses = {(each <= BLOCK_LFSR).tobytes(): each for each in np.outer(RATE_ERRORS, rough)}
-    lists = (candidates(effects, pooled, at, min_correlation, max_lfsr) for at in guesses.values())
+    # What matters is which groups are within `BLOCK_LFSR`.
+    least, most = ROUGH_CUTS
+    cuts = np.append(least, np.sort(rough[(least < rough) & (rough < most)])[:MAX_GUESSES])
+    guesses = (rough / cut * BLOCK_LFSR for cut in cuts)
+    lists = (candidates(effects, pooled, each, min_correlation, max_lfsr) for each in guesses)
     lines = (finding.line(variables) for each in lists for finding in each)
     return [each for each in dict.fromkeys(lines) if each and not each.is_single]
 

@@ -40,7 +40,6 @@ class Reading(NamedTuple):
 
     start: Callable[[int, Conditioner], Callable[[Any], Any]]
     limit: int | None
-    first: int = 0
 
 
 class Fitted(NamedTuple):
@@ -150,13 +149,12 @@ class Stream:
             *np.array([each[:: self.every(limit)] for each in kept]).transpose(2, 3, 0, 1)
         )
 
-    def mixture(self, ask: Ask, limit: int = TABLE_DRAWS, first: int = 0) -> Mixture:
-        """Of each chain's draws from the `first` on."""
-        (chains,) = self.together(Reading(lambda _, each: ask(each).moments, limit, first))
+    def mixture(self, ask: Ask, limit: int = TABLE_DRAWS) -> Mixture:
+        (chains,) = self.together(Reading(lambda _, each: ask(each).moments, limit))
         return Mixture.of_chains(chains)
 
     def mean(self, ask: Ask, limit: int) -> Float[np.ndarray, " t"]:
-        return np.mean(self.together(_means(ask, limit))[0], axis=(0, 1))
+        return _overall(self.together(_means(ask, limit))[0])
 
     def sample(
         self, ask: Callable[[Conditioner], Sampleable], seed: Any, limit: int | None = None
@@ -183,11 +181,7 @@ class Stream:
             readers = [each.start(at, conditioner) for each in readings]
             found: list[list] = [[] for _ in readings]
             for draw in trace.draws(math.gcd(*strides)):
-                due = [
-                    which
-                    for which, stride in enumerate(strides)
-                    if draw.number % stride == 0 and draw.number >= readings[which].first
-                ]
+                due = [which for which, each in enumerate(strides) if draw.number % each == 0]
                 conditional = conditioner.condition(draw) if due else None
                 for which in due:
                     found[which].append(readers[which](conditional))
@@ -203,7 +197,7 @@ class Stream:
         if not self._takes_all_rows(self.problem.rows):
             return Fitted(self.mean(ask, MEAN_DRAWS), self.fitted(self.problem.rows, CHECKED_DRAWS))
         means, draws = self.together(_means(ask, MEAN_DRAWS), self._samples(ask, 0, CHECKED_DRAWS))
-        return Fitted(np.mean(means, axis=(0, 1)), np.concatenate(draws))
+        return Fitted(_overall(means), np.concatenate(draws))
 
     def fitted(self, rows: DesignMatrix, limit: int) -> Float[np.ndarray, "draws n"]:
         """Draws of the terms' sum. In weight space, one seed gives each pass the same
@@ -245,6 +239,11 @@ class Stream:
 
 def _means(ask: Ask, limit: int) -> Reading:
     return Reading(lambda _, each: partial(mean_of, ask(each)), limit)
+
+
+def _overall(means: list[list[np.ndarray]]) -> Float[np.ndarray, " t"]:
+    """Added in the order of `Mixture.mean`, so that it has the same digits."""
+    return np.moveaxis(np.array(means), 2, 0).copy().mean((1, 2))
 
 
 def at_rows(rows: DesignMatrix, conditioner: Conditioner) -> LinearFunctional:

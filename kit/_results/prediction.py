@@ -46,11 +46,12 @@ def expected(stream: Stream, encoding: Encoding, new: NewRows) -> Float[np.ndarr
         _of_new_rows(stream, encoding, draws_for_rows(stream)),
         np.empty(new.size),
     )
+    if distribution.has_sigma:  # then it needs no variances
+        for chunk in _row_chunks(stream, new.size):
+            result[chunk] = stream.mean(partial(at_rows, new.take(chunk)), draws_for_rows(stream))
+        return result * encoding.response_spread + _shift(encoding, new, is_relative=False)
     for chunk, link, shift in _links(stream, encoding, new, distribution.is_relative):
-        if distribution.has_sigma:
-            result[chunk] = link.mean * encoding.response_spread + shift
-        else:
-            result[chunk] = predictive.expected(distribution.mean, _plus(link, shift)).mean((1, 2))
+        result[chunk] = predictive.expected(distribution.mean, _plus(link, shift)).mean((1, 2))
     return result
 
 
@@ -197,8 +198,12 @@ def mixtures_at(
     stream: Stream, count: int, take: Callable[[slice], DesignMatrix]
 ) -> Iterator[tuple[slice, Mixture]]:
     """The posterior of the terms' sum at `count` rows, a chunk at a time."""
-    limit, problem = draws_for_rows(stream), stream.problem
-    draws = stream.scales(limit).sigma.size
+    for chunk in _row_chunks(stream, count):
+        yield chunk, stream.mixture(partial(at_rows, take(chunk)), draws_for_rows(stream))
+
+
+def _row_chunks(stream: Stream, count: int) -> list[slice]:
+    problem, draws = stream.problem, stream.scales(draws_for_rows(stream)).sigma.size
     points = 0 if (outcome := stream.model.outcome) is None else 4 * predictive.POINTS
     if outcome is not None and outcome.family is Ordinal:
         points *= len(outcome.parameter) + 1  # a probability for each cut point
@@ -206,5 +211,4 @@ def mixtures_at(
     side = min(problem.rows.size, problem.term_count + problem.rows.dense_random_count)
     if stream.model.setup.solver is Solver.KERNEL:
         side = problem.rows.size
-    for chunk in chunks(count, max(draws, points, side, dense)):
-        yield chunk, stream.mixture(partial(at_rows, take(chunk)), limit)
+    return chunks(count, max(draws, points, side, dense))

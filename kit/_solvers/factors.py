@@ -124,9 +124,16 @@ class WeightFactor:
         return -self._misfit / 2 - volume
 
     @cached_property
-    def root(self) -> Float[np.ndarray, "p p"]:
-        """The coefficients' covariance is root rootᵀ."""
-        return (self.sigma * self._u)[:, None] * linalg.invert_lower(self.lower).T
+    def variances(self) -> Float[np.ndarray, " p"]:
+        inverse = linalg.invert_lower(self.lower)
+        return (self.sigma * self._u) ** 2 * np.einsum("qp,qp->p", inverse, inverse)
+
+    def spread(self, matrix: Float[Array, "t p"]) -> Float[np.ndarray, "t p"]:
+        """A root of the covariance of `matrix @ coefficients`. The inverse costs p/3 solves."""
+        if isinstance(matrix, np.ndarray) or 3 * matrix.shape[0] < len(self._u):
+            dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+            return linalg.solve_lower(self.lower, (dense * (self.sigma * self._u)).T).T
+        return (matrix * (self.sigma * self._u)) @ linalg.invert_lower(self.lower).T
 
     def gradient(self) -> tuple[Float[Array, " p"], Array]:
         """Of the log density: in the logs of the variances, and in σ while they stay."""

@@ -4,6 +4,7 @@ With many rows, every N × N array stays on JAX's device, and only the functions
 module read one.
 """
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,11 +27,21 @@ NEGLIGIBLE_INFORMATION = 1e-3
 FAINT_INFORMATION = 1.0
 
 
+class Triangle(NamedTuple):
+    """L, in LAPACK's order. XLA would transpose a matrix on its way in and out of a program."""
+
+    by_columns: Float[Array, " n*n"]
+
+    @property
+    def lower(self) -> Float[Array, "n n"]:
+        return self.by_columns.reshape(math.isqrt(self.by_columns.size), -1).T
+
+
 class Solved(NamedTuple):
-    """K = upperᵀ upper at one draw. The next draw overwrites it."""
+    """K = LLᵀ at one draw. The next draw overwrites it."""
 
     prior: PriorCovariance
-    upper: Float[Array, "n n"]  # since LAPACK's lower factor is in column order
+    triangle: Triangle
     solution: Float[np.ndarray, " n"]  # a = K⁻¹y
     noise: Float[np.ndarray, " n"]  # each row's variance
     fitted: Float[np.ndarray, " n"]
@@ -47,7 +58,8 @@ class FunctionConditioner:
     def __init__(self, problem: Problem, small: float) -> None:
         self.problem, self.small = problem, small
         self.training = self.running(problem.rows, problem.rows)
-        self.place, self._upper = self.training.place, None
+        self.place = self.training.place
+        self._triangle: Triangle | None = None
 
     def running(
         self, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool = False
@@ -56,12 +68,14 @@ class FunctionConditioner:
 
     def condition(self, draw: Draw) -> Conditional:
         data, prior = draw.observed or self.problem.observed, self.training.at(draw)
-        self._upper, solution = self.place.run(_factorised, self._upper, prior, data, reusing=True)
+        self._triangle, solution = self.place.run(
+            _factorised, self._triangle, prior, data, reusing=True
+        )
         solution, noise = np.asarray(solution), draw.scales.sigma**2 / data.precision
         if np.isnan(solution).any():  # as NumPy would have raised
             raise np.linalg.LinAlgError("Matrix is not positive definite")
         fitted = data.response - noise * solution
-        return Conditional(draw, Solved(prior, self._upper, solution, noise, fitted))
+        return Conditional(draw, Solved(prior, self._triangle, solution, noise, fitted))
 
     def terms(self, terms: Terms, weights: csr_array | None = None) -> LinearFunctional:
         if weights is None:
@@ -101,7 +115,7 @@ class TermFunctional:
         if len(at := np.flatnonzero(is_strong)):
             norms[at] = _norms_of(self.columns[at], factor, place)
         if len(at := np.flatnonzero(~is_strong & (ratio > NEGLIGIBLE_INFORMATION))):
-            found = place.run(_rough_norms, factor.upper, self._rough_columns, place.padded(at))
+            found = place.run(_rough_norms, factor.triangle, self._rough_columns, place.padded(at))
             norms[at] = np.asarray(found)[: len(at)]
         variance = (prior - prior**2 * norms).clip(min=0)
         return Moments(prior * (self.columns @ factor.solution), variance)
@@ -165,14 +179,16 @@ class NewRows:
 
     def moments(self, conditional: Conditional) -> Moments:
         draw, factor = conditional.draw, conditional.factor
-        given = factor.upper, factor.solution, self._cross(draw)
+        given = factor.triangle, factor.solution, self._cross(draw)
         mean, norms = map(np.asarray, self.place.run(_mean_and_norms, *given))
         return Moments(mean, (self.own.at(draw).matrix() - norms).clip(min=0))
 
     def _joint(self, conditional: Conditional) -> Joint:
         draw, factor = conditional.draw, conditional.factor
         among = self.among.place.run(PriorCovariance.matrix, self.among.at(draw))
-        return self.place.run(_conditioned, factor.upper, factor.solution, self._cross(draw), among)
+        return self.place.run(
+            _conditioned, factor.triangle, factor.solution, self._cross(draw), among
+        )
 
     def joint(self, conditional: Conditional) -> Joint:
         return Joint(*map(np.asarray, self._joint(conditional)))
@@ -193,8 +209,8 @@ class TrainingRows(NamedTuple):
         return conditional.factor.fitted
 
     def moments(self, conditional: Conditional) -> Moments:
-        _, upper, _, noise, fitted = conditional.factor
-        diagonal = np.asarray(self.place.run(_inverse_diagonal, upper))
+        _, triangle, _, noise, fitted = conditional.factor
+        diagonal = np.asarray(self.place.run(_inverse_diagonal, triangle))
         return Moments(fitted, (noise - noise**2 * diagonal).clip(min=0))
 
     def sample(self, conditional: Conditional, rng: np.random.Generator) -> np.ndarray:
@@ -214,13 +230,13 @@ class PartVariances(NamedTuple):
 
 
 def _norms_of(columns: Float[np.ndarray, "t n"], factor: Solved, place: Place) -> np.ndarray:
-    return np.asarray(place.run(_norms, factor.upper, place.padded(columns)))[: len(columns)]
+    return np.asarray(place.run(_norms, factor.triangle, place.padded(columns)))[: len(columns)]
 
 
 def _joint(
     cross: Float[np.ndarray, "t n"], prior: Float[np.ndarray, "t t"], factor: Solved, place: Place
 ) -> Joint:
-    gram, t = np.asarray(place.run(_gram, factor.upper, place.padded(cross))), len(cross)
+    gram, t = np.asarray(place.run(_gram, factor.triangle, place.padded(cross))), len(cross)
     return Joint(cross @ factor.solution, prior - gram[:t, :t])
 
 
@@ -228,41 +244,43 @@ def _sample(joint: Joint, rng: np.random.Generator) -> Float[np.ndarray, " t"]:
     return joint.mean + centred_draw(joint.covariance, rng)
 
 
-def _factorised(room: Array, prior: PriorCovariance, data: GaussianData) -> tuple[Array, Array]:
+def _factorised(
+    room: Triangle | None, prior: PriorCovariance, data: GaussianData
+) -> tuple[Triangle, Array]:
     """`room` is the last factor, whose memory this one takes."""
     factor = KernelFactor(prior.matrix(), data, prior.scales.sigma)
-    return factor.lower.T, factor.solution
+    return Triangle(factor.lower.T.ravel()), factor.solution
 
 
 def _times(prior: PriorCovariance, vector: Float[Array, " n"]) -> Float[Array, " t"]:
     return prior.matrix() @ vector
 
 
-def _norms(upper: Array, columns: Float[Array, "t n"]) -> Float[Array, " t"]:
+def _norms(triangle: Triangle, columns: Float[Array, "t n"]) -> Float[Array, " t"]:
     """‖L⁻¹φ‖² of each."""
-    white = solve_lower(upper.T, columns.T)
+    white = solve_lower(triangle.lower, columns.T)
     return namespace(white).einsum("nt,nt->t", white, white)
 
 
-def _rough_norms(upper: Array, columns: Array, index: Int[Array, " k"]) -> Float[Array, " k"]:
-    return _norms(upper.astype(columns.dtype), columns[index])
+def _rough_norms(triangle: Triangle, columns: Array, index: Int[Array, " k"]) -> Float[Array, " k"]:
+    return _norms(Triangle(triangle.by_columns.astype(columns.dtype)), columns[index])
 
 
-def _gram(upper: Array, columns: Float[Array, "t n"]) -> Float[Array, "t t"]:
-    white = solve_lower(upper.T, columns.T)
+def _gram(triangle: Triangle, columns: Float[Array, "t n"]) -> Float[Array, "t t"]:
+    white = solve_lower(triangle.lower, columns.T)
     return white.T @ white
 
 
-def _mean_and_norms(upper: Array, solution: Array, cross: Array) -> tuple[Array, Array]:
-    return cross @ solution, _norms(upper, cross)
+def _mean_and_norms(triangle: Triangle, solution: Array, cross: Array) -> tuple[Array, Array]:
+    return cross @ solution, _norms(triangle, cross)
 
 
-def _conditioned(upper: Array, solution: Array, cross: Array, prior: Array) -> Joint:
-    return Joint(cross @ solution, prior - _gram(upper, cross))
+def _conditioned(triangle: Triangle, solution: Array, cross: Array, prior: Array) -> Joint:
+    return Joint(cross @ solution, prior - _gram(triangle, cross))
 
 
-def _inverse_diagonal(upper: Array) -> Float[Array, " n"]:
-    return (invert_lower(upper.T) ** 2).sum(0)
+def _inverse_diagonal(triangle: Triangle) -> Float[Array, " n"]:
+    return (invert_lower(triangle.lower) ** 2).sum(0)
 
 
 def _drawn_whole(factor: Solved, white: Float[Array, "2 n"]) -> Float[Array, " n"]:
@@ -275,7 +293,7 @@ def _drawn_parts(factor: Solved, white: Float[Array, "parts+1 n"]) -> Float[Arra
 
 def _drawn(covariances: list[Array], factor: Solved, white: Array) -> Float[Array, "parts n"]:
     """Draws each part from its prior, then shares out what the data leave over (Matheron)."""
-    xp, lower = namespace(factor.upper), factor.upper.T
+    xp, lower = namespace(factor.triangle.by_columns), factor.triangle.lower
     covariances = [xp.broadcast_to(each, lower.shape) for each in covariances]
     from_prior = xp.stack([coloured(*each) for each in zip(covariances, white, strict=False)])
     observed = from_prior.sum(0) + white[-1] * xp.sqrt(factor.noise)

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
+from kit._solvers import lapack
 from kit._util.arrays import Array, materialised, namespace
 
 # JAX has no potri. Halving blocks skips the zeros that a plain solve multiplies; each level
@@ -22,16 +23,17 @@ def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 
 def solve_lower(lower: Float[Array, "n n"], right: Array, transposed: bool = False) -> Array:
-    solve = scipy.linalg.solve_triangular
-    if namespace(lower) is not np:
-        from jax.scipy.linalg import solve_triangular as solve
-    return solve(lower, right, trans=int(transposed), lower=True, check_finite=False)
+    if namespace(lower) is np:
+        return lapack.solve(lower, np.asarray(right), transposed)
+    from jax.scipy.linalg import solve_triangular
+
+    return solve_triangular(lower, right, trans=int(transposed), lower=True)
 
 
 def invert_lower(lower: Float[Array, "n n"], depth: int = MAX_DEPTH) -> Float[Array, "n n"]:
     xp, n, half = namespace(lower), len(lower), len(lower) // 2
     if xp is np:
-        return scipy.linalg.lapack.dtrtri(lower, lower=1)[0]
+        return lapack.invert(lower)
     if n <= LEAF_SIZE or depth == 0:
         return solve_lower(lower, xp.eye(n, dtype=lower.dtype))
     top = invert_lower(lower[:half, :half], depth - 1)

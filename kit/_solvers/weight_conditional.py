@@ -89,9 +89,12 @@ class ClusteredRows(NamedTuple):
             matrix = matrix - own[-1][:, None] * columns[level]
         return (
             self.basis.combine(whole.mean),
-            matrix @ whole.dense.root,
+            whole.dense.spread(matrix),
             whole.sigma * np.array(own),
         )
+
+    def mean(self, conditional: WeightConditional) -> np.ndarray:
+        return self.basis.combine(conditional.whole.mean)
 
     def moments(self, conditional: WeightConditional) -> Moments:
         mean, root, own = self._parts(conditional)
@@ -112,21 +115,25 @@ class WeightFunctional(NamedTuple):
     weak: WeakTerms | None = None
     weak_weights: Array = None
 
-    def moments(self, conditional: WeightConditional) -> Moments:
-        mean, variance = self.matrix @ conditional.factor.mean, np.zeros(self.matrix.shape[0])
-        used = slice(None) if self.weak is None else np.flatnonzero(np.diff(self.matrix.indptr))
-        spread = self.matrix[used] @ conditional.factor.root
-        variance[used] = np.einsum("tp,tp->t", spread, spread)
+    def mean(self, conditional: WeightConditional) -> np.ndarray:
+        mean = self.matrix @ conditional.factor.mean
         if self.weak is not None:
-            weak = self.weak.moments(conditional.draw)
-            mean += self.weak_weights @ weak.mean
-            variance += self.weak_weights.power(2) @ weak.variance
-        return Moments(mean, variance)
+            mean += self.weak_weights @ self.weak.moments(conditional.draw).mean
+        return mean
+
+    def moments(self, conditional: WeightConditional) -> Moments:
+        matrix, factor = self.matrix, conditional.factor
+        if isinstance(matrix, csr_array) and np.diff(matrix.indptr).max(initial=0) <= 1:
+            variance = matrix.power(2) @ factor.variances  # single terms need no covariance
+        else:
+            spread = factor.spread(matrix)
+            variance = np.einsum("tp,tp->t", spread, spread)
+        if self.weak is not None:
+            variance += self.weak_weights.power(2) @ self.weak.moments(conditional.draw).variance
+        return Moments(self.mean(conditional), variance)
 
     def joint(self, conditional: WeightConditional) -> Joint:
-        mean, spread = (
-            self.matrix @ each for each in (conditional.factor.mean, conditional.factor.root)
-        )
+        mean, spread = self.matrix @ conditional.factor.mean, conditional.factor.spread(self.matrix)
         if self.weak is not None:
             weak = self.weak.moments(conditional.draw)
             mean = mean + self.weak_weights @ weak.mean

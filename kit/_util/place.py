@@ -60,4 +60,9 @@ class Unsent(dict):
 
 @cache
 def _program(function: Callable[..., T], reusing: bool) -> Callable[..., T]:
-    return compiled(donate_argnums=(0,) * reusing, keep_unused=reusing)(function)
+    import jax
+
+    # Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
+    quick = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+    options = {"donate_argnums": (0,) * reusing, "keep_unused": reusing}
+    return compiled(compiler_options=quick, **options)(function)

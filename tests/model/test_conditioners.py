@@ -136,7 +136,7 @@ def test_the_device_follows_a_chain(design, monkeypatch):
     for dominant in (None, 20, None):
         scales, local = random_scales(rng, 9, dominant)
         conditional = conditioner.condition(draw_of(scales, local))
-        assert not isinstance(conditional.factor.upper, np.ndarray)
+        assert not isinstance(conditional.factor.triangle.by_columns, np.ndarray)
         for reader, matrix, rtol in readers:
             found = reader.moments(conditional)
             assert_moments(found, matrix, *model.posterior(scales, local), rtol)

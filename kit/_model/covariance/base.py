@@ -1,6 +1,7 @@
 """What a part of the linear predictor's prior covariance must supply."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,9 +15,7 @@ from kit._util.arrays import Array, materialised
 
 # Tiles on one side of the diagonal make 9/16 of a symmetric product, and stay in the cache.
 TILES, LEAST_TILED_ROWS, LEAST_TILED_COLUMNS = 8, 600, 64
-MOST_FUSED_COLUMNS = (
-    8  # so few are added in the pass that reads the sum
-)
+MOST_FUSED_COLUMNS = 8  # so few are added in the pass that reads the sum
 
 
 class Component(ABC):
@@ -80,7 +79,7 @@ def _plus_tiles(
     matrix: Float[Array, "n n"], columns: Float[Array, "k n"], weights: Float[Array, " k"]
 ) -> Float[Array, "n n"]:
     """In place."""
-    from jax import lax
+    from jax import lax, vmap
     from jax import numpy as jnp
 
     n, side = len(matrix), -(-len(matrix) // TILES)
@@ -88,7 +87,8 @@ def _plus_tiles(
     starts = np.minimum(np.arange(0, n, side), n - side)
     rows = starts[:, None] + np.arange(side)
     is_own = rows // side == np.arange(len(starts))[:, None]
-    right = jnp.stack([columns[:, at : at + side] for at in starts]) * is_own[:, None]
+    tile_at = partial(lax.dynamic_slice_in_dim, materialised(columns), slice_size=side, axis=1)
+    right = vmap(tile_at)(starts) * is_own[:, None]
     left, right = materialised(right.mT * weights), materialised(right)
     pairs = jnp.array(np.transpose(np.triu_indices(len(starts))))
 

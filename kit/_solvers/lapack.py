@@ -1,0 +1,62 @@
+"""SciPy's triangular routines, called so that other threads run meanwhile.
+
+Its Python wrappers hold the GIL, and the chains would take turns. Those for Cython do not.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.linalg import cython_blas, cython_lapack
+
+
+def solve(lower: Float[np.ndarray, "n n"], right: np.ndarray, transposed: bool) -> np.ndarray:
+    """lower⁻¹ right, or lower⁻ᵀ right, for a vector or a matrix."""
+    n = len(lower)
+    if lower.shape != (n, n) or right.shape[:1] != (n,):
+        raise ValueError(f"a triangle of shape {lower.shape} cannot solve for {right.shape}")
+    dtype = np.float32 if lower.dtype == right.dtype == np.float32 else np.float64
+    is_flipped = not lower.flags.f_contiguous  # in column order, it is then its own transpose
+    matrix = np.asfortranarray(lower.T if is_flipped else lower, dtype)
+    result = np.array(right, dtype, order="F")
+    if result.size:
+        layout = (
+            b"L",
+            b"U" if is_flipped else b"L",
+            b"N" if transposed == is_flipped else b"T",
+            b"N",
+        )
+        name = "strsm" if dtype is np.float32 else "dtrsm"
+        _call(name, *layout, n, result.size // n, np.ones(1, dtype), matrix, n, result, n)
+    return result
+
+
+def invert(lower: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
+    """It must be zero above its diagonal."""
+    result = np.array(lower, float, order="K").reshape(len(lower), len(lower))
+    if n := len(result):
+        _call("dtrtri", b"L" if result.flags.f_contiguous else b"U", b"N", n, result, n, 0)
+    return result
+
+
+def _call(name: str, *arguments: bytes | int | np.ndarray) -> None:
+    """Fortran takes each by its address."""
+
+    def address(value: bytes | int | np.ndarray) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.ctypes.data
+        return ctypes.byref(ctypes.c_int(value)) if isinstance(value, int) else value
+
+    _routine(name, len(arguments))(*map(address, arguments))
+
+
+@cache
+def _routine(name: str, count: int) -> Callable[..., None]:
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+    api, given = ctypes.pythonapi, (ctypes.py_object, ctypes.c_char_p)
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, *given)(("PyCapsule_GetPointer", api))
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(pointer_of(capsule, name_of(capsule)))
