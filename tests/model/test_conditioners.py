@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from kit._model.covariance import interactions
 from kit._model.terms import Terms
 from kit._solvers import base, function_conditional
 from kit._solvers.base import Draw, mean_of
@@ -122,7 +121,7 @@ def test_float32_for_faint_terms_keeps_five_digits(monkeypatch):
 @pytest.mark.parametrize("design", ["plain", "study"])
 def test_the_device_follows_a_chain(design, monkeypatch):
     monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)
-    monkeypatch.setattr(interactions, "LEAST_TILED_ROWS", 0)
+    monkeypatch.setattr("kit._model.covariance.base.LEAST_TILED_ROWS", 0)
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, design, 27, 9, covariates=1, weighted=True)  # tiles then overlap
     conditioner, new = conditioner_of("kernel", model), random_rows(rng, 4, 9, 1)

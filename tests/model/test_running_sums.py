@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from kit._model.covariance.base import plus_own_products
 from kit._model.covariance.interactions import Interactions
 from kit._solvers import running_sums
 from kit._solvers.running_sums import empty_sums, moved_sums
 from kit._util.jax_settings import own_settings
+from kit._util.place import Place
 from tests.oracles import Explicit, random_scales
 
 
@@ -28,3 +30,14 @@ def test_moved_sums_give_the_covariance_of_explicit_features(design, monkeypatch
             expected = model.matrix * variances @ model.matrix.T
             found = sum(kernel.parts(sums, scales))[:n, :n]
             assert_allclose(found, expected, rtol=0, atol=1e-9 * expected.max())
+
+
+@pytest.mark.parametrize("k", [3, 20, 70])
+def test_a_symmetric_update_is_the_plain_product(k):
+    rng, n = np.random.default_rng(0), 603  # which no tile divides
+    matrix, columns = rng.normal(size=(n, n)), rng.normal(size=(k, n))
+    weights = rng.normal(size=k) * (np.arange(k) > 0)
+    expected = matrix + np.einsum("k,ka,kb->ab", weights, columns, columns)
+    for place in Place:
+        found = place.run(plus_own_products, matrix, columns, weights)
+        assert_allclose(np.asarray(found), expected, rtol=0, atol=1e-11)

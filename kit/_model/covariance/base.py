@@ -11,10 +11,11 @@ from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
-from kit._util.arrays import Array, materialised
+from kit._util.arrays import Array, materialised, namespace
 
 # Tiles on one side of the diagonal make 9/16 of a symmetric product, and stay in the cache.
-TILES, LEAST_TILED_ROWS, LEAST_TILED_COLUMNS = 8, 600, 64
+TILES, LEAST_TILED_ROWS = 8, 600
+LEAST_HALVED_COLUMNS = 64  # with fewer, mirroring a half takes longer than multiplying it
 MOST_FUSED_COLUMNS = 8  # so few are added in the pass that reads the sum
 
 
@@ -66,13 +67,21 @@ def products(
 def plus_own_products(
     matrix: Float[Array, "n n"], columns: Float[Array, "k n"], weights: Float[Array, " k"]
 ) -> Float[Array, "n n"]:
-    """`matrix` + the `products` of the columns with themselves, in a program, for many rows."""
-    if len(weights) <= MOST_FUSED_COLUMNS:
-        each = zip(materialised(weights[:, None] * columns), materialised(columns), strict=True)
-        return sum((left[:, None] * right for left, right in each), matrix)
-    if len(weights) < LEAST_TILED_COLUMNS:
-        return matrix + products(columns, columns, weights, False)
-    return _plus_tiles(matrix, columns, weights)
+    """`matrix` + the `products` of the columns with themselves, which takes about half the work."""
+    (k, n), is_compiled = columns.shape, namespace(matrix, columns, weights) is not np
+    if k >= LEAST_HALVED_COLUMNS and not is_compiled:
+        for sign, combine in ((1, np.add), (-1, np.subtract)):
+            if len(at := np.flatnonzero(sign * weights > 0)):
+                root = columns[at] * np.sqrt(sign * weights[at, None])
+                matrix = combine(matrix, root.T @ root)  # NumPy sees that this is symmetric
+        return matrix
+    if is_compiled and n > LEAST_TILED_ROWS:
+        if k >= LEAST_HALVED_COLUMNS:
+            return _plus_tiles(matrix, columns, weights)
+        if k <= MOST_FUSED_COLUMNS:
+            each = zip(materialised(weights[:, None] * columns), materialised(columns), strict=True)
+            return sum((left[:, None] * right for left, right in each), matrix)
+    return matrix + products(columns, columns, weights, False)
 
 
 def _plus_tiles(

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._model.covariance.base import LEAST_TILED_ROWS, Component, plus_own_products, products
+from kit._model.covariance.base import Component, plus_own_products, products
 from kit._model.features import Features
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
@@ -223,11 +223,7 @@ class Interactions(Component):
         return products(left, right, weights, self.is_diagonal)
 
     def _plus(self, old: Array, left: Array, right: Array, weights: Array) -> Array:
-        if (
-            self.is_symmetric
-            and left.shape[1] > LEAST_TILED_ROWS
-            and namespace(old, left) is not np
-        ):
+        if self.is_symmetric:
             return plus_own_products(old, left, weights)
         return old + self._products(left, right, weights)
 
