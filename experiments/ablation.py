@@ -7,7 +7,6 @@ Chains start without any pair, and `found` is the share of the true features' dr
 """
 
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
@@ -18,52 +17,46 @@ from replicates import Scores, run_study
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config
-from kit._mcmc.moves import local
+from kit._mcmc import config, surrogate_tuning
+from kit._mcmc.compiled import config as compiled
 from kit._util.threads import one_blas_thread
 
 CHAINS, DRAWS = 2, 400
 DATA = {
     "sparse": {"n": 200, "d": 1_000},
-    "narrow": {"n": 200, "d": 50},
     "faint": {"n": 100, "d": 1_000, "noise": 4.0},
     "lone_pair": {"n": 100, "d": 1_000, "mains": 3, "pairs": ((3, 4),), "noise": 0.5},
     "correlated": {"n": 100, "d": 300, "correlation": 0.99, "noise": 2.0},
     "dense": {"n": 150, "d": 100, "mains": 50, "pairs": ()},
 }
-# Each lists the kinds of proposal to leave out, and the constants to change.
+# The kinds of compiled move that each leaves out.
 VARIANTS = {
-    "default": ([], {}),
-    "no_flip": (["Flip"], {}),
-    "no_pair_flip": (["PairFlip"], {}),
-    "no_swap": (["Swap"], {}),
-    "no_refresh": ([], {"REFRESHES": 0}),
-    "no_surrogate": ([], {"FEW_FEATURES": 0}),
-    "informed_flips": ([], {"DRAWS_BEFORE_INFORMED_FLIPS": 0}),
-    "small_head": ([], {"HEAD_SLOTS": (32,)}),
+    "default": (),
+    "no_refresh": (compiled.REFRESH,),
+    "no_informed_flip": (compiled.INFORMED,),
+    "no_pair_flip": (compiled.PAIR_FLIP,),
+    "no_swap": (compiled.SWAP,),
+    "no_globals": (compiled.GLOBALS,),
+    "no_rescale": (compiled.RESCALE,),
 }
 COMPARED = {
-    "sparse": ["no_refresh"],
-    "narrow": ["no_surrogate"],
-    "faint": ["no_flip", "informed_flips"],
+    "sparse": ["no_refresh", "no_globals"],
+    "faint": ["no_informed_flip"],
     "lone_pair": ["no_pair_flip"],
     "correlated": ["no_swap"],
-    "dense": ["small_head"],
+    "dense": ["no_rescale"],
 }
 
 
 def measure(data: str, variant: str, rng: np.random.Generator, quick: bool) -> Scores:
-    (X, y, _), (left_out, constants) = kit.datasets.simulate(**DATA[data]), VARIANTS[variant]
-    proposers = tuple(each for each in local.PROPOSERS if each.__name__ not in left_out)
-    with ExitStack() as stack, one_blas_thread():
-        stack.enter_context(patch.object(local, "PROPOSERS", proposers))
-        for name, value in ({"DRAWS_BEFORE_INFORMED_FLIPS": np.inf} | constants).items():
-            stack.enter_context(patch.object(config, name, value))
+    X, y, _ = kit.datasets.simulate(**DATA[data])
+    kinds = tuple(each for each in compiled.ROUND if each not in VARIANTS[variant])
+    with patch.object(surrogate_tuning, "ROUND", kinds), one_blas_thread():
         sampler = sampler_for(prepare(X, y).problem, warmup=10 if quick else None)
         found, is_main = sampler.selection, sampler.selection.terms.is_main
         found = found._replace(terms=found.terms.take(is_main), effects=found.effects[is_main])
         sampler = replace(sampler, selection=found)
-        states = [sampler.advance(sampler.start(rng), sampler.warmup + 1)[0] for _ in range(CHAINS)]
+        states = [sampler.advance(sampler.start(rng), sampler.warmup + 3)[0] for _ in range(CHAINS)]
         began = time.process_time()
         traces = [sampler.advance(state, 20 if quick else DRAWS)[1] for state in states]
         seconds = time.process_time() - began

@@ -39,10 +39,10 @@ MIN_PEER_DRAWS = 100  # fewer give no usable effective sample size
 
 
 def default_fit(n: int, d: int, signal: dict, arguments: dict, judge_active: bool = False) -> Row:
-    """The time covers compiling, warm-up, the convergence checks and both effect tables."""
+    """The time covers compiling, warm-up, the convergence checks and the tables."""
     X, y, truth = kit.datasets.simulate(n, d, **signal, family=arguments.get("family", "gaussian"))
     fit, fit_seconds = timed(lambda: kit.fit(X, y, progress=False, **arguments))
-    found_truth, table_seconds = timed(lambda: selects_only(fit, truth))
+    found_truth, table_seconds = timed(lambda: (fit.findings(), selects_only(fit, truth))[1])
     watched = [watched_logs(trace) for trace in fit._stream.traces]
     row = {
         "sampler": f"kit {arguments.get('method', 'auto')}",
@@ -155,7 +155,7 @@ def head_gradient(n: int) -> Row:
         @jax.jit
         def descend(space: HeadSpace, target: Target, start: jax.Array) -> jax.Array:
             def step(_: int, at: jax.Array) -> jax.Array:
-                return at - 1e-9 * space.potential(target, at, None)[1]
+                return at - 1e-9 * space.potential(target, at)[1]
 
             return jax.lax.fori_loop(0, repeats, step, start)
 
@@ -196,6 +196,8 @@ CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "sixty_effects": partial(whole_fit, 300, 200, signal={"mains": 60, "pairs": ()}),
     "n500": partial(whole_fit, 500, 10_000),
     "n1000": partial(whole_fit, 1_000, 10_000, judge_active=True),
+    "n2000": partial(whole_fit, 2_000, 1_000, judge_active=True),
+    "n3000": partial(whole_fit, 3_000, 2_000),
     "n100000": partial(whole_fit, 100_000, 30),
     "active": partial(whole_fit, 50_000, 1_000, method="active"),
     "map": partial(whole_fit, 200, 10_000, method="map"),

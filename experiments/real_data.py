@@ -28,6 +28,7 @@ class Study(NamedTuple):
     decoys: int = 0  # added columns of random zeros and ones
     family: str = "gaussian"
     time_limit: float | None = None
+    missing: str = "raise"
 
 
 def _loci(a: str, b: str) -> tuple[tuple[str, ...], ...]:
@@ -44,7 +45,8 @@ STUDIES = {
         "qtl_multitrait", "X3.Hydroxypropyl", 24, _loci("c4_GH.250C", "c5_GH.117C")
     ),
     "hyper": Study("qtl_hyper", "bp", 1, _PRESSURE),
-    "ames": Study("ames", "log_price", 1, rows=300, time_limit=600),
+    "ames": Study("ames", "log_price", 1, rows=300),
+    "loans": Study("loans", "interest_rate", 1, rows=3_000, missing="impute"),
     "wheat": Study("wheat", "yield_1", 4, rows=492, time_limit=900),
     "yeast": Study("yeast_bloom2013", "Maltose", 46, _loci("chrVII_1074154", "chrXI_643300")),
 }
@@ -94,7 +96,9 @@ def analyse(study: Study, folder: Path, quick: bool) -> Row:
     X, y = read(study, folder)
     began = time.perf_counter()
     arguments = {"family": study.family, "time_limit": study.time_limit, "progress": False}
+    arguments["missing"] = study.missing
     fit = kit.fit(X, y, method="map" if quick else "auto", **arguments)
+    fit.findings()
     groups, seconds = fit.groups(), time.perf_counter() - began
     print(fit, flush=True)
     selected = groups.query("selected")

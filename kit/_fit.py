@@ -303,7 +303,10 @@ class _Fitting:
         """That of the last run judged is kept, or the `Fit` would compute it again."""
         if self.judged is None or self.judged[0] is not run:
             model = replace(self.model, setup=self._setup)  # `Fit.extend` builds its sampler
-            self.judged = run, posterior_of(self.design, model, run, self.n_jobs)
+            posterior = posterior_of(self.design, model, run, self.n_jobs)
+            if self.judged is not None:  # each chain's first sums cost N²D
+                posterior.stream.starts.update(self.judged[1].stream.starts)
+            self.judged = run, posterior
         return self.judged[1]
 
 

@@ -23,7 +23,7 @@ HEAD_SLOTS = (32, 64, 128)  # each is a program to compile, and only dense data 
 SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
 HEAD_DEPTH, WHOLE_DEPTH = 3, 8  # of the tree: beside other moves, and as the only one
 NUTS_ROWS = 450  # with k times as many rows, or slots, it runs in one sweep of k²
-EASY_NUTS_PERIOD = 3  # sweeps, where a run of compiled moves can afford all the rounds it needs
+NUTS_PERIOD = 3  # sweeps, at least, after warm-up: the compiled moves give more for their cost
 FIRST_STEP_SIZE = 0.2
 # Below this ratio of the response's variance to the noise's, float32 gives the kernel's gradient to
 # about three digits of its largest entry, in half the time.
@@ -52,7 +52,7 @@ RUN_ACCEPTANCE, LEAST_CAUTION = 0.35, 0.01  # under that rate, runs get shorter
 RUN_FORGETTING = 0.85  # of the running means, a sweep
 # What a run may cost, which is about as much as the rest of a sweep: the factors of 1, of the
 # square and the cube of the exact matrix's side, and of the number of columns.
-RUN_BUDGET = 2e7, 600, 0.1, 200
+RUN_BUDGET = 8e7, 1_500, 0.1, 200
 
 # Without the exact likelihood. With more rows a term costs more, and the small ones add less noise.
 ACTIVE_ROWS, ACTIVE_LEAST_SIZES = (2_000, 20_000), (0.01, LEAST_SIZE)

@@ -258,7 +258,7 @@ def _first_slots(room: int, d: int, fixed: Float[np.ndarray, " f"]) -> np.ndarra
     slots = np.zeros(room, layout.SLOT)
     slots["column"][ONES], slots["mean_square"][ONES], slots["is_loaded"][ONES] = d, 1.0, True
     own = slots[1 : 1 + len(fixed)]
-    own["variance"], own["proposed"], own["mean_square"] = fixed, fixed, np.inf  # always listed
+    own["variance"], own["proposed"], own["mean_square"] = fixed, fixed, 1e30  # always listed
     return slots
 
 

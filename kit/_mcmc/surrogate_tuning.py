@@ -43,6 +43,7 @@ class SurrogateTuning:
     promising: Int[np.ndarray, " p"]
     chance: Float[np.ndarray, " d"]
     neighbourhoods: Int[np.ndarray, "count size"]
+    signs: Float[np.ndarray, "count size"]
     pairs: Int[np.ndarray, "pairs 2"]
     directions: Float[np.ndarray, "k g+1"]
     steps: Float[np.ndarray, " k"]
@@ -73,6 +74,7 @@ class SurrogateTuning:
         features = np.flatnonzero(evidence.shared.is_first)
         cut = _cut(np.sqrt(least_size / information / boost) / np.exp(log_tau), len(features), d)
         promising, chance = _chances(promise, len(features))
+        neighbourhoods, signs = _neighbourhoods(scorer, promise + evidence.inclusion_rate)
         random_terms = len(scorer.problem.rows.random)
         directions = _directions(evidence.prior, random_terms)
         return cls(
@@ -86,7 +88,8 @@ class SurrogateTuning:
             promise=promise.astype(np.float32),
             promising=promising,
             chance=chance,
-            neighbourhoods=_neighbourhoods(scorer, promise + evidence.inclusion_rate),
+            neighbourhoods=neighbourhoods,
+            signs=signs,
             pairs=_pairs(evidence),
             directions=directions,
             steps=earlier.steps if earlier else np.full(len(directions), config.FIRST_GLOBAL_STEP),
@@ -134,6 +137,7 @@ class SurrogateTuning:
             promising=self.promising,
             chance=self.chance,
             neighbourhoods=self.neighbourhoods,
+            signs=self.signs,
             pairs=self.pairs,
             directions=self.directions,
             steps=self.steps,
@@ -181,24 +185,31 @@ def _chances(promise: np.ndarray, features: int) -> tuple[np.ndarray, np.ndarray
     return best[is_kept], chance
 
 
-def _neighbourhoods(scorer: Scorer, importance: np.ndarray) -> Int[np.ndarray, "count size"]:
-    """The features nearest to each important one: a few, and also many if there are many."""
+def _neighbourhoods(scorer: Scorer, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features nearest to each important one: a few, and also many if there are many. Also
+    returns the signs of their correlations."""
     features, norms = scorer.problem.rows.features, np.sqrt(scorer.information)
     affordable = int(config.SWAP_COST / np.prod(features.shape, dtype=float))
     hubs = largest(importance, int(np.clip(affordable, *config.SWAP_HUBS)))
     hubs, found = hubs[importance[hubs] > config.LEAST_IMPORTANCE], []
     vectors = features[hubs] * scorer.problem.observed.precision / norms[hubs, None]
     for chunk in chunks(len(features), 8 * len(hubs)):  # small, since every chain does this
-        sizes = np.abs(features.project(vectors, chunk)) / norms[chunk]
-        hub, column = np.nonzero(sizes > config.LEAST_CORRELATION)
-        found.append((hub, column + chunk.start, sizes[hub, column]))
-    hub, column, size = map(np.concatenate, zip(*found, strict=True))
-    start, width, sets = scorer.problem.structure.scales.start, max(config.NEIGHBOURS), {}
+        correlations = features.project(vectors, chunk) / norms[chunk]
+        hub, column = np.nonzero(np.abs(correlations) > config.LEAST_CORRELATION)
+        found.append((hub, column + chunk.start, correlations[hub, column]))
+    hub, column, correlation = map(np.concatenate, zip(*found, strict=True))
+    is_first, width, sets = scorer.problem.structure.scales.is_first, max(config.NEIGHBOURS), {}
     for at in range(len(hubs)):
-        near = list(dict.fromkeys(start[column[hub == at][np.argsort(-size[hub == at])]].tolist()))
-        for count in config.NEIGHBOURS if len(near) > 1 else ():
-            sets[frozenset(near[:count])] = padded(np.array(near[:count]), width, NO_FEATURE)
-    return np.array(list(sets.values()), int).reshape(-1, width)
+        own = np.flatnonzero((hub == at) & is_first[column])
+        for count in config.NEIGHBOURS if len(own) > 1 else ():
+            near = own[largest(np.abs(correlation[own]), count)]
+            both = (
+                padded(column[near], width, NO_FEATURE),
+                padded(np.sign(correlation[near]), width),
+            )
+            sets[frozenset(column[near])] = both
+    near, signs = np.reshape(list(sets.values()), (-1, 2, width)).transpose(1, 0, 2)
+    return near.astype(int, order="C"), signs.astype(float, order="C")
 
 
 def _pairs(evidence: Evidence) -> Int[np.ndarray, "pairs 2"]:
@@ -214,11 +225,12 @@ def _pairs(evidence: Evidence) -> Int[np.ndarray, "pairs 2"]:
 
 
 def _directions(prior: ScalePrior, random_terms: int) -> Float[np.ndarray, "k g+1"]:
-    """Of the logs of τ₁, ρ, q and the slab, and whether the large s stay as τ₁ moves."""
+    """Of the logs of the global scales, and whether the large s stay as τ₁ moves."""
     choices = [
         ({"tau1": 1}, True),
         ({"tau1": 1, "rho": -1, "q": -1}, True),  # the pairs of a large and a small s stay too
         ({"tau1": 1, "rho": -2, "q": -2}, False),  # τ₂ stays
+        ({"sigma": 1, "tau1": -1, "rho": 1, "q": 1, "slab": -1}, False),  # all prior sds stay
         ({"rho": 1}, False),
         ({"q": 1}, False),
         ({"slab": 1, "rho": -2, "q": -2}, False),  # the products' own slabs stay

@@ -164,6 +164,7 @@ def lopsided(tuning, block):
         promising=promising,
         chance=chance,
         neighbourhoods=np.array([(0, 1, 5, -1), (4, 0, 9, 10), (1, 4, -1, -1)]),
+        signs=np.array([(1.0, 1, -1, 0), (1, -1, 1, 1), (1, 1, 0, 0)]),
         pairs=np.array([(0, 1), (0, 1), (0, 5), (1, 4)]),
         steps=np.full(len(tuning.steps), 0.7),
     )

@@ -9,6 +9,7 @@ LARGE = 12.0  # standard errors; a scale above it has too many terms to leave in
 RESCALE_STEP = 0.8  # about the posterior sd of the log of a scale that a few terms share
 PAIR_Z, PAIR_SPREAD = 5.0, 0.6  # a pair flip aims at this z, and scatters its two log scales so
 SWAPS = 1  # for each neighbourhood
+TRADE_SHARE = 0.75  # of the swaps; the others draw new coefficients, which suits a looser tie
 DIRECTIONS = 3  # steps of the global scales in one move
 KNEE, KNEE_WIDTH = 2.5, 1.5  # scales above so many `on` stay as τ₁ moves; in logs, the bend below
 BLOCK_SIZE = 2.0  # a term of a smaller size is held by its prior, and hardly by other terms

@@ -15,7 +15,7 @@ from kit._util.native import inner
 
 
 @inner
-def _list(chain: Chain, one: int, other: int, one_slot: int, other_slot: int) -> int:
+def list_both(chain: Chain, one: int, other: int, one_slot: int, other_slot: int) -> int:
     least = chain.status.least_size
     count = members.list_feature(chain, NO_TERMS, one_slot, other, least)
     if other_slot != ONES:
@@ -42,14 +42,12 @@ def exchange(
     log_odds: float,
 ) -> None:
     """`other` may be `NO_FEATURE`, with a λ of 0. The reverse move must name them in this order."""
-    status, trial, sigma = chain.status, chain.trial, chain.scales[SIGMA]
-    columns, is_pair = chain.source.columns, other != NO_FEATURE
-    # By the greater of the two states, so that a lack of room bars a move and its reverse alike.
-    growth = _growth(chain, one, one_raw) + (_growth(chain, other, other_raw) if is_pair else 0)
-    if status.free - max(growth, 0) < columns[one].width + is_pair * columns[other].width:
+    trial, sigma = chain.trial, chain.scales[SIGMA]
+    is_pair = other != NO_FEATURE
+    if not has_room(chain, one, one_raw, other, other_raw):
         return
     old_one, old_other = chain.slot_of[one], chain.slot_of[other] if is_pair else ONES
-    old_count = _list(chain, one, other, old_one, old_other)
+    old_count = list_both(chain, one, other, old_one, old_other)
     if old_count:
         rows.copy(chain.residual, trial)
     for at in range(old_count - 1, -1, -1):
@@ -60,7 +58,7 @@ def exchange(
         log_odds -= _log_bayes_factor(score, square, term.variance, sigma)
 
     new_one, new_other = members.seat(chain, one, one_raw), members.seat(chain, other, other_raw)
-    count = _list(chain, one, other, new_one, new_other)
+    count = list_both(chain, one, other, new_one, new_other)
     if count and not old_count:
         rows.copy(chain.residual, trial)
     for at in range(count):
@@ -79,9 +77,19 @@ def exchange(
     members.keep_values(chain, count)
     if count or old_count:
         rows.copy(trial, chain.residual)
-    _reseat(chain, one, new_one)
+    reseat(chain, one, new_one)
     if is_pair:
-        _reseat(chain, other, new_other)
+        reseat(chain, other, new_other)
+
+
+@inner
+def has_room(chain: Chain, one: int, one_raw: float, other: int, other_raw: float) -> bool:
+    """By the greater of the two states, so that a lack of it bars a move and its reverse alike."""
+    growth, needed = _growth(chain, one, one_raw), chain.source.columns[one].width
+    if other != NO_FEATURE:
+        growth += _growth(chain, other, other_raw)
+        needed += chain.source.columns[other].width
+    return chain.status.free - max(growth, 0) >= needed
 
 
 @inner
@@ -91,7 +99,7 @@ def _growth(chain: Chain, feature: int, raw: float) -> int:
 
 
 @inner
-def _reseat(chain: Chain, feature: int, slot: int) -> None:
+def reseat(chain: Chain, feature: int, slot: int) -> None:
     members.unrank(chain, chain.slot_of[feature])
     members.release(chain, chain.slot_of[feature])
     members.rank(chain, slot)

@@ -12,6 +12,7 @@ from kit._mcmc.compiled import config
 from kit._mcmc.compiled.exchange import exchange
 from kit._mcmc.compiled.layout import NO_FEATURE, ONES, RHO, TAU, Chain, Proposals, Scratch
 from kit._mcmc.compiled.members import raw_of
+from kit._mcmc.compiled.trade import trade
 from kit._util.native import inner
 
 
@@ -173,17 +174,22 @@ def flip_pair(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> N
 def swap(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator) -> None:
     """A feature that is on trades scales with another of a neighbourhood. As many are on after
     that, so the proposal is symmetric."""
-    neighbourhoods, pool = proposals.neighbourhoods, scratch.pool
+    neighbourhoods, pool, columns = proposals.neighbourhoods, scratch.pool, chain.source.columns
     for _ in range(int(config.SWAPS * proposals.aim.share * len(neighbourhoods) + rng.random())):
-        near, size, count = neighbourhoods[pick(rng, len(neighbourhoods))], 0, 0
+        which, size, count = pick(rng, len(neighbourhoods)), 0, 0
+        near, signs = neighbourhoods[which], proposals.signs[which]
         on = _on(chain, proposals, near[0])
         while size < len(near) and near[size] != NO_FEATURE:
             if raw_of(chain, near[size]) > on:
-                pool[count], count = near[size], count + 1
+                pool[count], count = size, count + 1
             size += 1
         if not count:
             continue
-        chosen, partner = pool[pick(rng, count)], near[pick(rng, size)]
-        one, other = min(chosen, partner), max(chosen, partner)
-        if one != other:
+        chosen, partner = pool[pick(rng, count)], pick(rng, size)
+        one, other = min(near[chosen], near[partner]), max(near[chosen], near[partner])
+        if one == other:
+            continue
+        if columns[one].width * columns[other].width == 1 and rng.random() < config.TRADE_SHARE:
+            trade(chain, rng, one, other, signs[chosen] * signs[partner])
+        else:
             exchange(chain, rng, one, raw_of(chain, other), other, raw_of(chain, one), 0.0)

@@ -7,7 +7,6 @@ import numpy as np
 from kit._mcmc.compiled import config, global_prior, members, random_terms, rows
 from kit._mcmc.compiled.flips import pick
 from kit._mcmc.compiled.layout import RANDOM, SIGMA, Chain, Record, Scratch
-from kit._mcmc.compiled.stretches import accepts
 from kit._util.native import inner
 
 
@@ -131,5 +130,5 @@ def move_random(chain: Chain, prior: Record, scratch: Scratch, rng: np.random.Ge
         chain.trial[n + level] = old * held
         random_terms.add_level(chain, level, old * (ratio - held * new), chain.trial)
         log_odds += log(held)
-    if accepts(chain, rng, log_odds):
+    if rows.accepts(chain, rng, sigma, log_odds):
         chain.scales[RANDOM + which] = new

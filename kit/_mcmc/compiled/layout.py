@@ -151,6 +151,7 @@ class Proposals(NamedTuple):
     promising: Int[np.ndarray, " p"]
     chance: Float[np.ndarray, " d"]  # of being in an informed pool, and 0 unless promising
     neighbourhoods: Int[np.ndarray, "count size"]  # of correlated features, padded
+    signs: Float[np.ndarray, "count size"]  # of their correlations with the first
     pairs: Int[np.ndarray, "pairs 2"]  # one is chosen evenly, so a good one is there many times
     directions: Float[np.ndarray, "k g+1"]  # of the logs of the scales, then 1 if large λ stay
     steps: Float[np.ndarray, " k"]

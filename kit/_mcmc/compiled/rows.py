@@ -1,9 +1,11 @@
 """The passes over the rows, in which the moves spend most of their time."""
 
+from math import log
+
 import numpy as np
 
-from kit._mcmc.compiled.layout import ONES, Chain
-from kit._util.native import vectorised
+from kit._mcmc.compiled.layout import ONES, SIGMA, Chain
+from kit._util.native import inner, vectorised
 
 
 @vectorised
@@ -35,6 +37,17 @@ def dot(one: np.ndarray, other: np.ndarray) -> float:
 def copy(values: np.ndarray, target: np.ndarray) -> None:
     for row in range(len(target)):
         target[row] = values[row]
+
+
+@inner
+def accepts(chain: Chain, rng: np.random.Generator, sigma: float, log_odds: float) -> bool:
+    """Metropolis on the trial residual, under this σ. If so, it becomes the residual."""
+    old, count = chain.scales[SIGMA], chain.status.rows + chain.random.ends[-1]
+    gain = dot(chain.residual, chain.residual) / old**2 - dot(chain.trial, chain.trial) / sigma**2
+    if log_odds + gain / 2 - count * log(sigma / old) > -rng.standard_exponential():
+        copy(chain.trial, chain.residual)
+        return True
+    return False
 
 
 @vectorised

@@ -26,21 +26,12 @@ from kit._util.native import inner
 
 
 @inner
-def accepts(chain: Chain, rng: np.random.Generator, log_odds: float) -> bool:
-    """If so, the trial residual becomes the residual."""
-    gain = rows.dot(chain.residual, chain.residual) - rows.dot(chain.trial, chain.trial)
-    if log_odds + gain / chain.scales[SIGMA] ** 2 / 2 > -rng.standard_exponential():
-        rows.copy(chain.trial, chain.residual)
-        return True
-    return False
-
-
-@inner
 def _carry(
     chain: Chain, rng: np.random.Generator, count: int, scales: np.ndarray, log_odds: float
 ) -> bool:
     """To these scales and the slots' proposed ones. `chain.terms` has all that either lists."""
     status, store, sigma = chain.status, chain.store, scales[SIGMA]
+    louder = sigma / chain.scales[SIGMA]
     rows.copy(chain.residual, chain.trial)
     status.work += count
     for at in range(count):
@@ -48,19 +39,21 @@ def _carry(
         one, other = chain.slots[term.first], chain.slots[term.second]
         variance = members.term_variance(term, one.proposed, other.proposed, scales)
         information = one.mean_square * other.mean_square * status.information
-        size, growth = term.variance * information, variance / term.variance
+        size, growth = term.variance * information, variance / term.variance * louder**2
         old = term.value if size > status.least_size else 0.0
         if variance * information <= status.least_size:
             term.value = 0.0
         elif size <= status.least_size:
             term.value = sigma * sqrt(variance) * rng.standard_normal()
-        elif growth != 1:
-            held = (1 + size) / (1 + size * growth)
+        elif abs(growth - 1) > 1e-12:
+            held = (louder + size) / (louder + size * growth)  # with sizes at the mean of log σ
             term.value *= sqrt(held * growth)
-            log_odds += ((old / sigma) ** 2 / term.variance * (1 - held) + log(held)) / 2
+            log_odds += (
+                (old / chain.scales[SIGMA]) ** 2 / term.variance * (1 - held) + log(held)
+            ) / 2
         if term.value != old:
             rows.add(store[term.left], store[term.right], old - term.value, chain.trial)
-    is_accepted = accepts(chain, rng, log_odds)
+    is_accepted = rows.accepts(chain, rng, sigma, log_odds)
     if is_accepted:
         members.keep_values(chain, count)
     return is_accepted

@@ -9,12 +9,9 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-import kit
 from kit._io.schema import FORMAT_VERSION
-from tests.ordered import example
 from tests.posterior import cases
 
 SHORT = {"chains": 1, "warmup": 30, "draws": 10}
@@ -55,15 +52,7 @@ def samples():
     """By name: X, y and the options. They cover what is new in this version."""
     X, y = cases.wide_data()
     wide = pd.DataFrame(X).add_prefix("x")
-    prior, rng = {"prior": kit.SpikeAndSlab()}, np.random.default_rng(0)
-    grades = pd.qcut(y, 3, labels=["low", "mid", "high"]).add_categories("unused")
-    times, of_times = example("survival", rng, y / y.std())
-    limited, of_limits = example("censored", rng, y / y.std())
-    return {
-        "ordinal": (wide, grades, prior | {"family": "ordinal"}),
-        "survival": (wide, times, of_times),
-        "censored": (wide, limited, prior | of_limits),
-    }
+    return {"active": (wide, y, {"method": "active", "squares": True}), "kernel": (wide, y, {})}
 
 
 def main(folder):
