@@ -199,11 +199,8 @@ class MarginalSampler:
         if state.tuning is None or (self.surrogate and self.surrogate.holds_random_terms):
             return True
         period = (self._side / config.NUTS_ROWS * state.head.slots / config.HEAD_SLOTS[0]) ** 2
-        if (
-            state.sweeps >= self.warmup
-            and state.tuning.rounds(self._side) >= state.tuning.enough_rounds
-        ):
-            period = max(period, config.EASY_NUTS_PERIOD)
+        if state.sweeps >= self.warmup:
+            period = max(period, config.NUTS_PERIOD)
         period *= state.tuning.caution
         return (state.sweeps + 1) % max(round(period), 1) == 0
 

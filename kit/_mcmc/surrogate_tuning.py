@@ -120,13 +120,10 @@ class SurrogateTuning:
     def rounds(self, side: int) -> float:
         """Of a run, beside an exact likelihood whose matrix has this side."""
         budget = np.dot(config.RUN_BUDGET, [1, side**2, side**3, len(self.chance)])
-        affordable = min(np.nan_to_num(budget / self.round_cost), self.enough_rounds)
-        return float(self.caution * max(affordable, config.LEAST_ROUNDS))
-
-    @property
-    def enough_rounds(self) -> float:
         members = len(self.features) * (1 - 2 / np.pi * np.arctan(self.cut))
-        return config.ROUNDS_PER_MEMBER * max(members, config.LEAST_MEMBERS)
+        enough = config.ROUNDS_PER_MEMBER * max(members, config.LEAST_MEMBERS)
+        affordable = min(np.nan_to_num(budget / self.round_cost), enough)
+        return float(self.caution * max(affordable, config.LEAST_ROUNDS))
 
     def proposals(self, information: float, share: float) -> Proposals:
         cold, on = _cold(len(self.features)), (information * self.boost) ** -0.5
