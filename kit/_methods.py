@@ -36,7 +36,7 @@ class Solver(Enum):
 @dataclass(frozen=True, kw_only=True)
 class Method:
     solver: Solver | None = None  # None for the cheaper of the kernel and weight space
-    warmup: int = 60
+    warmup: int = 50
     max_features: float = math.inf
     max_terms: float = math.inf
     plain_nuts: bool = False  # over all scales, with no other move

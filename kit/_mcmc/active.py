@@ -103,7 +103,7 @@ class ActiveSampler:
             run.coefficients = state.coefficients
         else:
             run.settle(rng)
-        side = min(self.problem.rows.size, config.NUTS_ROWS)
+        side = min(self.problem.rows.size, config.ACTIVE_SIDE)
         run.move(rng, state.tuning.rounds(side))
         moved = replace(
             state, scales=run.scales, local=run.local(rng), coefficients=run.coefficients

@@ -22,7 +22,7 @@ LAST_GAIN, FIRST_GAIN = 0.03, 1.5  # of a size's log: high after a poor start, l
 HEAD_SLOTS = (32, 64, 128)  # each is a program to compile, and only dense data need the larger
 SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
 HEAD_DEPTH, WHOLE_DEPTH = 3, 8  # of the tree: beside other moves, and as the only one
-NUTS_ROWS = 450  # with k times as many rows, or slots, it runs in one sweep of k²
+NUTS_ROWS = 300  # with k times as many rows, or slots, it runs in one sweep of k²
 NUTS_PERIOD = 3  # sweeps, at least, after warm-up: the compiled moves give more for their cost
 FIRST_STEP_SIZE = 0.2
 # Below this ratio of the response's variance to the noise's, float32 gives the kernel's gradient to
@@ -56,6 +56,7 @@ RUN_BUDGET = 8e7, 1_500, 0.1, 200
 
 # Without the exact likelihood. With more rows a term costs more, and the small ones add less noise.
 ACTIVE_ROWS, ACTIVE_LEAST_SIZES = (2_000, 20_000), (0.01, LEAST_SIZE)
+ACTIVE_SIDE = 200  # a run may cost what it would beside a kernel of so many rows
 SETTLING_ROUNDS = 8  # that draw the coefficients, where none are known
 
 # Its proposals

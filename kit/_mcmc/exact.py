@@ -12,6 +12,7 @@ from kit._mcmc.target import Target, on_host, program
 from kit._model.covariance import Covariance
 from kit._model.covariance.interactions import PowerSums
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.features import padded_rows
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData, Problem
 from kit._solvers.factors import KernelFactor
@@ -38,11 +39,10 @@ def in_weight_space(likelihood: WeightSpace, point: Point) -> Profile:
 def of_kernel(device: Target, problem: Problem, point: Point, slots: int) -> Profile:
     """One factor serves every σ, since all but the unpenalised columns' prior grows with it."""
     relative = replace(point, scales=point.scales.with_noise(1.0))
-    covariance, n = shrunk_covariance(device, relative, slots), problem.rows.size
-    columns = padded(
-        np.vstack([problem.rows.unpenalised, problem.observed.response]), len(covariance)
-    )
-    white, diagonal = _whitened(covariance, problem.observed.padded(len(covariance)), columns)
+    n, size = problem.rows.size, padded_rows(problem.rows.size)
+    columns = padded(np.vstack([problem.rows.unpenalised, problem.observed.response]), size)
+    kernel = _Kernel.at(device, relative, slots)
+    white, diagonal = _whitened(kernel, problem.observed.padded(size), columns)
     white, volume = np.asarray(white).T, np.log(np.asarray(diagonal)).sum()
     if not np.isfinite(volume):
         raise np.linalg.LinAlgError("rounding has left the kernel without a factor")
@@ -60,21 +60,42 @@ def of_kernel(device: Target, problem: Problem, point: Point, slots: int) -> Pro
 
 def shrunk_covariance(device: Target, point: Point, slots: int) -> Float[Array, "padded padded"]:
     """Of all but the unpenalised columns and the noise. The head has at most so many scales."""
-    shared, likelihood = device.shared, cast(FunctionSpace, device.likelihood)
-    head = padded(point.head, min(slots * shared.widest, slots + shared.further), PADDING)
-    tail_local, scales = padded(point.tail_local, likelihood.width), on_host(point.scales)
-    return _shrunk(likelihood.covariance, point.tail, tail_local, head, point.local[head], scales)
+    return _shrunk(_Kernel.at(device, point, slots))
+
+
+class _Kernel(NamedTuple):
+    """A point, as a program needs it."""
+
+    covariance: Covariance
+    tail: PowerSums
+    tail_local: Array
+    head: Array
+    head_local: Array
+    scales: Globals
+
+    @classmethod
+    def at(cls, device: Target, point: Point, slots: int) -> "_Kernel":
+        shared, likelihood = device.shared, cast(FunctionSpace, device.likelihood)
+        head = padded(point.head, min(slots * shared.widest, slots + shared.further), PADDING)
+        return cls(
+            covariance=likelihood.covariance,
+            tail=point.tail,
+            tail_local=padded(point.tail_local, likelihood.width),
+            head=head,
+            head_local=point.local[head],
+            scales=on_host(point.scales),
+        )
+
+    def shrunk(self) -> Float[Array, "n n"]:
+        interactions = self.covariance.interactions
+        sums = interactions.add_head(self.tail, self.tail_local, self.head, self.head_local)
+        return self.covariance.shrunk().matrix(sums, self.scales)
+
+
+_shrunk = program(_Kernel.shrunk)
 
 
 @program
-def _shrunk(
-    covariance: Covariance, tail: PowerSums, local: Array, head: Array, new: Array, scales: Globals
-) -> Array:
-    sums = covariance.interactions.add_head(tail, local, head, new)
-    return covariance.shrunk().matrix(sums, scales)
-
-
-@program
-def _whitened(covariance: Array, observed: GaussianData, columns: Array) -> tuple[Array, Array]:
-    factor = KernelFactor(covariance, observed, 1.0)
+def _whitened(kernel: _Kernel, observed: GaussianData, columns: Array) -> tuple[Array, Array]:
+    factor = KernelFactor(kernel.shrunk(), observed, 1.0)
     return factor.whiten(columns), factor.lower.diagonal()
