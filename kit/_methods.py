@@ -14,7 +14,7 @@ from kit._model.priors import Prior, Ridge, SpikeAndSlab
 from kit._model.random_effects import RandomTerm, Relatives, split_absorbed
 from kit._run import draw_cap
 from kit._search.active_set import MOST_ACTIVE
-from kit._util.memory import allowance, device_allowance
+from kit._util.memory import HOST, allowance, device_allowance
 
 MAX_TERMS = 2_500  # past it a fit takes days, since factorising is cubic in explicit terms
 MATRICES_A_CHAIN = 12  # the kernel's sums at both ends of a move, and a gradient's temporaries
@@ -158,11 +158,21 @@ class Settings:
                     f'method="{self.method}" takes at most {limit:,} {what}, and this model has '
                     f'{count:,}. Use method="auto".'
                 )
+        on_host = 0
         if method.solver_for(rows, terms) is Solver.KERNEL:
-            instead = 'kit.SpikeAndSlab(), which is exact, or method="active", which is approximate'
-            self._admit_kernel(rows, 'method="auto"' if has_few_terms(rows, terms) else instead)
-        needed = 3 * held + self._working_bytes(
-            rows, features, terms, family_named(family, is_censored), bool(random)
+            remedy = 'Use method="auto".'
+            if not has_few_terms(rows, terms):
+                remedy = (
+                    f"Any number of rows may have up to {MAX_TERMS:,} terms, and this model has "
+                    f'{terms:,}. Use kit.SpikeAndSlab(), which is exact, or method="active".'
+                )
+            on_host = self._admit_kernel(rows, remedy)
+        needed = (
+            on_host
+            + 3 * held
+            + self._working_bytes(
+                rows, features, terms, family_named(family, is_censored), bool(random)
+            )
         )
         _check_memory(needed, rows, features, '; with many rows, method="active" needs the least')
 
@@ -175,23 +185,24 @@ class Settings:
                 "in. Leave qr out."
             )
         is_dense = self.solver_for(rows, features, random) is Solver.KERNEL
-        if is_dense:
-            self._admit_kernel(rows, 'fewer rows, or no background, kinship or method="kernel"')
+        remedy = 'Use fewer rows, or do without a background, a kinship or method="kernel".'
+        on_host = self._admit_kernel(rows, remedy) if is_dense else 0
         of_chain = 1_000 * rows + 40 * features
-        _check_memory(2 * held + 8 * self.chains * of_chain, rows, features)
+        _check_memory(on_host + 2 * held + 8 * self.chains * of_chain, rows, features)
 
-    def _admit_kernel(self, rows: int, instead: str) -> None:
-        """Its N × N arrays must fit on JAX's device."""
+    def _admit_kernel(self, rows: int, remedy: str) -> int:
+        """Its N × N arrays must fit on JAX's device. Returns the bytes that they may take here."""
         chains = 1 if self.chosen_method.finds_mode else self.chains
         per_entry = 8 * MATRICES_A_CHAIN * chains
         if (needed := per_entry * rows**2) <= SMALL_KERNEL:
-            return
+            return needed
         if needed > (available := device_allowance()).size:
             raise InputError(
                 f"the kernel of {rows:,} rows needs about {needed / 1e9:,.1f} GB, and "
                 f"{available.describe()}, which holds at most "
-                f"{math.isqrt(available.size // per_entry):,} rows. Use {instead}."
+                f"{math.isqrt(available.size // per_entry):,} rows. {remedy}"
             )
+        return needed if available.holder == HOST else 0
 
     def _working_bytes(
         self, rows: int, features: int, terms: int, family: type[Family], has_random: bool

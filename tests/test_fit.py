@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import scipy.sparse
 
 import kit
+from kit._methods import Settings
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -118,10 +120,9 @@ def test_bad_arguments_are_refused_before_compiling(options, remedy, compilation
     [
         ((200, 1000), "explicit", '2,500 terms.* 500,501.*method="auto"'),
         ((200, 6000), "nuts", '5,000 features.* 6,000.*method="auto"'),
-        ((6000, 10), "kernel", '5,000 rows.* 6,000.*method="auto"'),
-        ((6000, 100), "auto", '6,000 rows and 5,051 terms.*method="active"'),
-        ((6000, 100), "map", 'method="active"'),
-        ((6000, 200_000), "active", "100,000 features.*fewer features"),
+        ((10**6, 10), "kernel", 'kernel of 1,000,000 rows.*holds at most.*method="auto"'),
+        ((10**6, 100), "auto", 'kernel of 1,000,000 rows.* 5,051.*SpikeAndSlab.*method="active"'),
+        ((10**6, 100), "map", 'method="active"'),
         ((10**6, 100_000), "active", "needs about .* GB, and this machine has"),
     ],
 )
@@ -129,3 +130,12 @@ def test_shapes_past_the_limits_are_refused_before_compiling(shape, method, mess
     with pytest.raises(kit.InputError, match=message):
         kit.fit(scipy.sparse.csr_array(shape), cases.noise(shape[0]), method=method)
     assert not compilations()
+
+
+def test_the_limit_on_rows_is_what_the_device_can_hold(monkeypatch):
+    card = SimpleNamespace(device_kind="H100", memory_stats=lambda: {"bytes_limit": 60 * 10**9})
+    monkeypatch.setattr("jax.device_put", lambda _: SimpleNamespace(devices=lambda: [card]))
+    settings = Settings(kit.Horseshoe(), "auto", 4, None, None, 0)
+    settings.admit(12_500, 100, 5_051)
+    with pytest.raises(kit.InputError, match=r"H100 has 60.0 GB, which holds at most 12,500 rows"):
+        settings.admit(12_501, 100, 5_051)

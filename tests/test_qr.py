@@ -65,7 +65,7 @@ def test_it_is_saved_and_extended_and_a_checkpoint_knows_it(tmp_path):
         (X, {"pairs": True}, "Pass pairs=False"),
         (X, {"pairs": kit.Between(["a"], ["b"])}, "Pass pairs=False"),
         (X, {"squares": True}, "no squares"),
-        (X, {"method": "active"}, 'Use method="auto"'),
+        (X, {"method": "active", "prior": kit.Ridge()}, 'Use method="auto"'),
         (X, {"qr": "yes"}, "qr='yes'"),
         (X.assign(total=X["a"] + X["b"]), {}, "'total' is a combination"),
         (cases.centred(N, N), {}, "more rows than features"),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+HOST = "this machine"
 PROC = Path("/proc/self")
 # By the type of the file system: version 1 of Linux's control groups, and version 2.
 _LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
@@ -17,7 +18,7 @@ _LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
 class Allowance(NamedTuple):
     size: int  # bytes
     limit: str | None = None  # what sets it, unless the machine does
-    holder: str = "this machine"
+    holder: str = HOST
 
     def describe(self) -> str:
         under = "" if self.limit is None else f" for this process, under {self.limit}"

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
+from kit._util.memory import Allowance
 from tests.oracles import quick
 
 N = 60
@@ -118,7 +119,7 @@ def test_a_named_column_with_few_values_stays_a_line_and_says_so():
         ({"curves": ["aa"]}, "Did you mean 'a'"),
         ({"curves": ["b"], "features": ["a"]}, "neither a feature nor a covariate"),
         ({"curves": True, "pairs": False, "qr": True}, "qr=True mixes"),
-        ({"curves": True, "method": "active"}, 'Use method="auto"'),
+        ({"curves": True, "method": "active", "prior": kit.Ridge()}, 'Use method="auto"'),
         ({"contrasts": "Sum"}, "Did you mean 'sum'"),
     ],
 )
@@ -127,7 +128,8 @@ def test_what_cannot_work_is_refused(options, message):
         kit.fit(FRAME, "y", progress=False, **options)
 
 
-def test_curves_count_towards_the_limit_on_terms():
+def test_curves_count_towards_the_limit_on_terms(monkeypatch):
+    monkeypatch.setattr("kit._methods.device_allowance", lambda: Allowance(8 * 10**9))
     X = np.random.default_rng(0).normal(size=(5_001, 20))
-    with pytest.raises(kit.InputError, match=r"6,961 terms\. Use fewer rows, features, curves"):
+    with pytest.raises(kit.InputError, match=r"this model has 6,961\. Use kit.SpikeAndSlab"):
         kit.fit(X, X[:, 0] ** 2, curves=True, progress=False)
