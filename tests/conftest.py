@@ -10,7 +10,7 @@ import pytest
 def pytest_configure(config):
     # JAX reads these variables when it is imported, so that must come later.
     flags = "--xla_backend_optimization_level=1"  # most of the suite's time is compiling
-    if version("jaxlib").startswith("0.10."):  # see QUICK_COMPILE in kit/_mcmc/target.py
+    if version("jaxlib").startswith("0.10."):  # see `quick_compile`
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
     for threads in ("PJRT_NPROC", "OPENBLAS_NUM_THREADS"):  # the workers already fill the cores

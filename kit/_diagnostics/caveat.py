@@ -28,6 +28,7 @@ class Kind(Enum):
     LOW_ESS = auto()
     UNSETTLED_INCLUSION = auto()
     DIVERGENCES = auto()
+    FROZEN_SCALES = auto()
     ROUGH_FINDING = auto()
     # The method.
     ACTIVE_APPROXIMATION = auto()
@@ -66,6 +67,7 @@ NOT_CONVERGED = frozenset(
         Kind.LOW_ESS,
         Kind.UNSETTLED_INCLUSION,
         Kind.DIVERGENCES,
+        Kind.FROZEN_SCALES,
     }
 )
 

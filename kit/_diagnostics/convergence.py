@@ -8,11 +8,13 @@ from kit._diagnostics.caveat import Caveat, Kind
 from kit._diagnostics.inclusion import Agreement, runaway_caveats
 from kit._diagnostics.mixing import Mixing
 from kit._diagnostics.subjects import concerns
+from kit._mcmc.trace import Trace
 from kit._model.parameters import declared
 from kit._posterior.false_discovery import FDR
 from kit._posterior.findings import Findings
 from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
+from kit._posterior.stream import Stream
 
 
 class Limits(NamedTuple):
@@ -20,6 +22,7 @@ class Limits(NamedTuple):
     ess: int
 
 
+FROZEN_DRAWS = 50  # a chain; a shorter one may leave a scale alone by chance
 FINDING_LIMITS, SCALE_LIMITS = Limits(r_hat=1.01, ess=400), Limits(r_hat=1.05, ess=100)
 
 
@@ -60,6 +63,18 @@ def has_mixed(posterior: Posterior) -> bool:
     if posterior.effects.inclusion is not None and Agreement.of(posterior.findings()).caveats():
         return False
     return not any(each.caveats() for each in judge_findings(posterior.findings(), FDR))
+
+
+def frozen_caveats(stream: Stream) -> list[Caveat]:
+    """If no run of compiled moves is accepted, NUTS still moves the head, and the global scales
+    can seem to have mixed. Every sweep then changes the same few local scales."""
+
+    def is_frozen(trace: Trace) -> bool:
+        moved = len(np.unique(trace.changed))
+        return moved < len(trace.before) and moved <= trace.change_counts.max()
+
+    is_judged = stream.model.prior.has_locals and stream.traces[0].size >= FROZEN_DRAWS
+    return [Caveat(kind=Kind.FROZEN_SCALES)] * (is_judged and any(map(is_frozen, stream.traces)))
 
 
 def judge_scales(posterior: Posterior) -> Judged:

@@ -8,6 +8,7 @@ import numpy as np
 from kit._diagnostics.caveat import NOT_CONVERGED, Caveat, Kind, in_order
 from kit._diagnostics.convergence import (
     Judged,
+    frozen_caveats,
     judge_findings,
     judge_further_findings,
     judge_groups,
@@ -98,6 +99,7 @@ def diagnose(
         if record.setup.inclusion is not None:
             agreement = Agreement.of(findings)
             caveats += agreement.caveats()
+        caveats += frozen_caveats(posterior.stream)
         if diverging.mean() >= MAX_DIVERGENT_SHARE:
             caveats.append(Caveat(kind=Kind.DIVERGENCES, facts={"share": diverging.mean()}))
     has_copies = any(each.kind is Kind.IDENTICAL_ROWS for each in of_data)

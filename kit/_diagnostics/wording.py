@@ -138,6 +138,12 @@ def word(caveat: Caveat, namer: TermNames) -> Wording:
                 _MORE_DRAWS,
                 "unsettled",
             )
+        case Kind.FROZEN_SCALES:
+            return Wording(
+                "A chain never moved the scales of most features, as can happen when very many of "
+                "them matter. More draws will not mend that.",
+                "Fit again with prior=kit.Ridge(), or with fewer features.",
+            )
         case Kind.DIVERGENCES:
             return Wording(
                 f"{facts['share']:.1%} of transitions diverged, so the draws may be biased.",

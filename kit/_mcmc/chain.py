@@ -241,7 +241,7 @@ class MarginalSampler:
         if proposed is None:
             return state, None
         # From a poor start, the surrogate only leads to the posterior.
-        is_led = Warmup(state.sweeps, self.warmup).is_led and np.isfinite(proposed.known[0])
+        is_led = Warmup(state.sweeps, self.warmup).is_led and proposed.log_odds > -np.inf
         if not (is_led or rng.random() < proposed.chance):
             return state, proposed
         working = state.working and replace(state.working, observed=proposed.observed)

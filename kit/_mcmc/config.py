@@ -12,7 +12,7 @@ SURE_Z = 50  # every start has a term with this z, or warm-up would be spent on 
 WINDOW = 10  # sweeps between two tunings, each of which costs a pass over the features
 FORGETTING = 0.7  # the share of the history that a window keeps: about the last 30 sweeps count
 THRESHOLD_Z = 2.0  # a scale is on above this many standard errors of its main effect
-PERSISTENT = 0.85  # the inclusion rate that takes six windows in a row to reach
+PERSISTENT = 0.85  # the inclusion rate that takes six windows to reach, if a feature starts off
 SETTLING = 0.7  # the share of warm-up after which the head is held, so its step size can settle
 LED = 0.1  # the share of warm-up in which the exact likelihood checks no run of compiled moves
 EXPLORING = 0.25  # the share of warm-up spent far from the posterior
@@ -41,6 +41,9 @@ BACKOFF, MAX_BACKOFFS = 0.85, 6
 LEAST_SIZE = 0.05  # of a listed term; a smaller one changes the log likelihood by about 0.03
 TAU_RANGE = 2.5  # the cut leaves out no such term until τ₁ is so many times its typical value
 LEAST_MEMBERS, MOST_MEMBERS = 40, 400  # on average; each that is renewed costs the kernel N²
+MOST_WITHOUT_CUT = 2_500  # columns, that are all members if most of them matter
+DWARFING = 9.0  # times the typical mean square, above which a feature is always a member
+MOST_LISTED = 6_000  # terms; with more, warm-up raises the least size, to bound time and memory
 SPARE_SDS = 6  # of the number of the members' columns, that there is room for
 BLOCK_TERMS = 64  # that are drawn together, which costs about as much as the rest of a round
 
@@ -59,7 +62,7 @@ ACTIVE_ROWS, ACTIVE_LEAST_SIZES = (2_000, 20_000), (0.01, LEAST_SIZE)
 ACTIVE_SIDE = 200  # a run may cost what it would beside a kernel of so many rows
 SETTLING_ROUNDS = 8  # that draw the coefficients, where none are known
 
-# Its proposals
+# The compiled moves' proposals
 SCORED_PARTNERS = 8  # the strongest features, whose pairs with every other feature are scored
 TYPICAL_SIZE = 12.0  # of a feature's largest term, when an informed flip turns it on
 PROMISING_IN_POOL, COLD_IN_POOL, MOST_COLD = 100, 100, 0.3  # on average; and as a share

@@ -35,8 +35,12 @@ class Proposed(NamedTuple):
     point: Point
     observed: GaussianData
     known: Known
-    chance: float  # of accepting it
+    log_odds: float  # of accepting it
     run: Run
+
+    @property
+    def chance(self) -> float:
+        return float(np.exp(min(self.log_odds, 0)))
 
 
 # A family's hidden variables, given the fitted values and σ. They are redrawn after each round.
@@ -86,5 +90,5 @@ class DelayedAcceptance:
         known = Known(profile.log_density(sigma), profile.noise)
         after = known.log_likelihood + prior.log_density(end.scales) + run.log_odds_of_others()
         after -= rough.log_density(run.sigma) + run.log_prior()
-        chance = np.exp(np.nan_to_num(np.minimum(after - before, 0), nan=-np.inf))
-        return Proposed(end, observed, known, float(chance), run)
+        log_odds = after - before if np.isfinite(after - before) else -np.inf
+        return Proposed(end, observed, known, float(log_odds), run)

@@ -55,7 +55,7 @@ def of_kernel(device: Target, problem: Problem, point: Point, slots: int) -> Pro
         own = ridge(sigma)
         return -own.misfit / sigma**2 / 2 - own.log_volume - volume - n * np.log(sigma)
 
-    return Profile(log_density, np.sqrt(ridge(1.0).misfit / n))
+    return Profile(log_density, ridge(1.0).noise(n))
 
 
 def shrunk_covariance(device: Target, point: Point, slots: int) -> Float[Array, "padded padded"]:

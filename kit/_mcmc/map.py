@@ -13,14 +13,14 @@ from kit._mcmc.chain import MarginalSampler
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.initialise import initial_scales
 from kit._mcmc.lbfgs import Descent
-from kit._mcmc.target import QUICK_COMPILE, Target, on_host, program
+from kit._mcmc.target import Target, on_host, program
 from kit._mcmc.trace import Recorder, Trace
 from kit._model.parameters import Globals
 from kit._search.scores import largest
 from kit._solvers.base import Draw
 from kit._util import stopping
 from kit._util.arrays import PADDING, Array, padded, put
-from kit._util.compiled import compiled, keeping_programs
+from kit._util.compiled import compiled, keeping_programs, quick_compile
 from kit._util.jax_settings import own_settings
 from kit._util.threads import one_blas_thread
 
@@ -154,5 +154,5 @@ def _descend(space: HeadSpace, target: Target, descent: Descent, until: Array) -
 
 _descend_optimised = program(_descend)
 # It compiles in a quarter of the time, and runs at half the speed.
-_UNOPTIMISED = {**(QUICK_COMPILE or {}), "xla_backend_optimization_level": 0}
+_UNOPTIMISED = quick_compile() | {"xla_backend_optimization_level": 0}
 _descend_unoptimised = compiled(compiler_options=_UNOPTIMISED)(_descend)

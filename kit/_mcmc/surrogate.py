@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from kit._mcmc.compiled import layout
 from kit._mcmc.compiled.layout import Source
+from kit._mcmc.surrogate_tuning import typical_mean_square
 from kit._model.parameters import NOISE_FLOOR, Globals
 from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
@@ -31,6 +32,7 @@ class Surrogate:
     prior: ScalePrior
     problem: Problem
     source: Source
+    is_always_in: Bool[np.ndarray, " d"]  # as in the source
     information: float
     noise: float  # a rough σ, to put the unpenalised columns' wide prior in units of σ
     statistics: Statistics | None
@@ -44,10 +46,12 @@ class Surrogate:
         rows, precision = problem.rows, problem.observed.precision
         if rows.random and statistics is None:
             whitening = Whitening.of(rows, precision, np.ones(len(rows.random)))
+        source = _source(scorer, statistics)
         return cls(
             prior=prior,
             problem=problem,
-            source=_source(scorer, statistics),
+            source=source,
+            is_always_in=source.columns["is_always_in"].copy(),
             information=float(precision.sum()),
             noise=prior.fixed.get("sigma", max(noise, NOISE_FLOOR)),
             statistics=statistics,
@@ -84,6 +88,7 @@ def _source(scorer: Scorer, statistics: Statistics | None) -> Source:
     columns["mean_square"] = scorer.information / problem.observed.precision.sum()
     columns["width"], columns["block"] = structure.scales.width, structure.blocks.start
     columns["role"], columns["has_square"] = structure.role, structure.squared
+    columns["is_always_in"] = typical_mean_square(scorer)[1]
     columns["has_main"] = np.array(structure.has_main)[structure.role]
     values, codes, term_rows = (
         np.zeros((0, 0)),

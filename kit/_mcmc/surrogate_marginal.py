@@ -37,8 +37,7 @@ class Marginal:
 
     @property
     def noise(self) -> float:
-        """The σ of greatest likelihood."""
-        return np.sqrt(self._ridge.misfit / self._rows)
+        return self._ridge.noise(self._rows)
 
     def log_density(self, sigma: float) -> float:
         volume = self._log_volume + self._ridge.log_volume + self._rows * np.log(sigma)

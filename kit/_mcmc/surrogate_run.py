@@ -36,7 +36,7 @@ class Run:
         self.surrogate, self.tuning = surrogate, tuning
         self._first_scales, self._first_local = scales, local
         raw = surrogate.prior.raw(local, scales)
-        self._first_members = old = np.flatnonzero(raw > tuning.cut)
+        self._first_members = old = np.flatnonzero((raw > tuning.cut) | surrogate.is_always_in)
         self.has_room, free = len(old) <= tuning.room, max(len(old), tuning.room)
         self._prior = _prior_record(surrogate.prior, len(surrogate.problem.rows.unpenalised))
         rows, source, statistics = surrogate.problem.rows, surrogate.source, surrogate.statistics
@@ -96,10 +96,8 @@ class Run:
         self.observed, chain = observed, self._chain
         if self.surrogate.statistics is not None:
             return
-        self._root, unpenalised = (
-            np.sqrt(observed.precision),
-            self.surrogate.problem.rows.unpenalised,
-        )
+        self._root = np.sqrt(observed.precision)
+        unpenalised = self.surrogate.problem.rows.unpenalised
         self._response = self._root * observed.response
         chain.random.loadings[:] = self._loadings * self._root[chain.random.rows]
         chain.store[ONES] = np.sqrt(self._root)
@@ -166,12 +164,8 @@ class Run:
     def local(self, rng: np.random.Generator) -> Float[np.ndarray, " d"]:
         """A feature that has left draws a λ from the prior below the cut. One that is a member at
         neither end keeps its `local`, so that the kernel's sums need no change for it."""
-        prior, scales, old, members = (
-            self.surrogate.prior,
-            self.scales,
-            self._first_members,
-            self._members,
-        )
+        prior, scales = self.surrogate.prior, self.scales
+        old, members = self._first_members, self._members
         local, start = self._first_local.copy(), self.surrogate.problem.structure.scales.start
         fresh = np.tan(np.arctan(self.tuning.cut) * (1 - rng.random(len(old))))
         local[old] = prior.effective(fresh[np.searchsorted(old, start[old])], scales)
@@ -207,12 +201,9 @@ class Run:
         self._chain.terms["value"][: self.size], self._chain.residual[self._rows :] = values
 
     def counts(self) -> Counts:
-        work = self._chain.status["work"] * (
-            self._rows
-            + config.VISIT_COST
-            + config.LOADING_COST * bool(len(self._chain.random.direction)) * self._rows
-        )
-        return Counts(self.rounds, work, self._scratch.times_on, self._scratch.accepted)
+        passes = 1 + config.LOADING_COST * bool(len(self._chain.random.direction))
+        work = self._chain.status["work"] * (passes * self._rows + config.VISIT_COST)
+        return Counts(self.rounds, work, self.size, self._scratch.times_on, self._scratch.accepted)
 
     def log_prior(self) -> float:
         return entries.log_prior(self._prior, self._chain.scales)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from kit._mcmc import config
 from kit._mcmc.adaptation import Evidence
@@ -26,6 +26,7 @@ class Counts(NamedTuple):
 
     rounds: float
     work: int  # in multiply-adds
+    terms: int  # that are listed at its end
     times_on: Float[np.ndarray, " d"]
     accepted: Float[np.ndarray, "k 2"]
 
@@ -34,6 +35,7 @@ class Counts(NamedTuple):
 class SurrogateTuning:
     cut: float
     least_size: float
+    finest: float  # the least size, unless that lists too many terms
     room: int  # for the members' columns
     boost: float  # how much more a feature's strongest pair says of its scale than its main effect
     log_tau: float
@@ -72,7 +74,9 @@ class SurrogateTuning:
             promise = kept * earlier.promise + (1 - kept) * np.maximum(promise, seen)
             least_size = earlier.least_size
         features = np.flatnonzero(evidence.shared.is_first)
-        cut = _cut(np.sqrt(least_size / information / boost) / np.exp(log_tau), len(features), d)
+        typical, is_always_in = typical_mean_square(scorer)
+        listed = np.sqrt(least_size / information / boost / typical) / np.exp(log_tau)
+        cut = _cut(listed, len(features), d)
         promising, chance = _chances(promise, len(features))
         neighbourhoods, signs = _neighbourhoods(scorer, promise + evidence.inclusion_rate)
         random_terms = len(scorer.problem.rows.random)
@@ -80,7 +84,8 @@ class SurrogateTuning:
         return cls(
             cut=cut,
             least_size=least_size,
-            room=_room(evidence, cut),
+            finest=earlier.finest if earlier else least_size,
+            room=_room(evidence, cut, is_always_in),
             boost=float(boost),
             log_tau=float(log_tau),
             round=np.array([*ROUND, *[RANDOM_TERM] * RANDOM_TURNS * random_terms]),
@@ -109,6 +114,9 @@ class SurrogateTuning:
         caution = warmup.adapted(self.caution, chance, config.RUN_ACCEPTANCE)
         return replace(
             self,
+            least_size=max(
+                self.least_size * (counts.terms / config.MOST_LISTED) ** 0.5, self.finest
+            ),
             log_tau=kept * self.log_tau + (1 - kept) * float(np.log(tau)),
             steps=np.minimum(self.steps * np.exp(surplus), config.MOST_GLOBAL_STEP),
             times_on=self.times_on + counts.times_on,
@@ -141,6 +149,17 @@ class SurrogateTuning:
         )
 
 
+def typical_mean_square(scorer: Scorer) -> tuple[float, Bool[np.ndarray, " d"]]:
+    """That which the cut is meant for, and the columns whose features dwarf it. Only features that
+    are not standardised can, and they would have large terms at any λ."""
+    shared = scorer.problem.structure.scales
+    own = scorer.information[shared.start] / scorer.problem.observed.precision.sum()
+    of_features = own[shared.is_first]
+    count = min(config.MOST_MEMBERS, len(of_features)) // 2 + 1
+    typical = float(of_features[largest(of_features, count)[-1]])
+    return typical, own > config.DWARFING * typical
+
+
 def _cold(features: int) -> float:
     return min(config.COLD_IN_POOL / features, config.MOST_COLD)
 
@@ -148,13 +167,16 @@ def _cold(features: int) -> float:
 def _cut(listed: float, features: int, columns: int) -> float:
     """`listed` is the λ at which a typical draw lists a feature's first term."""
     share = 2 / np.pi * np.arctan(config.TAU_RANGE / listed)
-    share = np.clip(share, config.LEAST_MEMBERS / features, config.MOST_MEMBERS / features)
+    if share < 0.5 or columns > config.MOST_WITHOUT_CUT:
+        share = min(share, config.MOST_MEMBERS / features)
+    share = max(share, config.LEAST_MEMBERS / features)
     return 0.0 if share > 0.5 else float(1 / np.tan(np.pi / 2 * share))
 
 
-def _room(evidence: Evidence, cut: float) -> int:
+def _room(evidence: Evidence, cut: float, is_always_in: np.ndarray) -> int:
     shared, raw = evidence.shared, evidence.prior.raw(evidence.local, evidence.scales)
     expected = max(len(raw) * (1 - 2 / np.pi * np.arctan(cut)), (raw > cut).sum())
+    expected += is_always_in.sum()
     spare = config.SPARE_SDS * np.sqrt(expected * shared.widest) + config.SPARE_HEAD * shared.widest
     return int(min(expected + spare, len(raw))) + 2 * shared.widest
 

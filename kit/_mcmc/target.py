@@ -1,18 +1,15 @@
 """The density that the chains keep, and how the programs that evaluate it are compiled."""
 
-import jax
 import numpy as np
 
 from kit._model.parameters import Globals
 from kit._model.scale_prior import ScalePrior
 from kit._model.structure import Blocks
 from kit._solvers.base import Likelihood
-from kit._util.compiled import compiled
+from kit._util.compiled import compiled, quick_compile
 from kit._util.pytree import pytree
 
-# Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
-QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-program = compiled(compiler_options=QUICK_COMPILE)
+program = compiled(compiler_options=quick_compile())
 
 
 @pytree

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
+from kit._model.parameters import NOISE_FLOOR
 from kit._solvers import linalg
 
 
@@ -26,6 +27,10 @@ class Ridge:
         mean = self._fit(response)
         residual = response - mean @ scaled
         self.misfit = residual @ residual + mean @ mean  # an error in the mean counts only squared
+
+    def noise(self, rows: int) -> float:
+        """The σ that it favours. Where the fit is perfect, that is where the prior fades out."""
+        return np.sqrt((self.misfit + 2 * NOISE_FLOOR**2) / rows)
 
     def draw(self, rng: np.random.Generator, sigma: float) -> Float[np.ndarray, " t"]:
         """If the noise and the priors are `sigma` times as wide. By Matheron's rule."""

@@ -39,6 +39,13 @@ def compiled(**options: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
+def quick_compile() -> dict[str, Any]:
+    """Options that halve the time to compile, at no cost in speed. Later XLAs do not have them."""
+    import jax
+
+    return {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
 @contextmanager
 def keeping_programs() -> Iterator[None]:
     """Those used inside last until its end, however many other fits run meanwhile."""

@@ -28,7 +28,8 @@ def _compiled(function: F, is_entry: bool, **options: Any) -> F:
 
 @cache
 def _checksum(folder: Path) -> int:
-    return zlib.crc32(b"".join(each.read_bytes() for each in sorted(folder.glob("*.py"))))
+    files = *sorted(folder.glob("*.py")), Path(__file__), Path(__file__).with_name("reference.py")
+    return zlib.crc32(b"".join(each.read_bytes() for each in files))
 
 
 def entry(function: F) -> F:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kit._util.compiled import compiled
+from kit._util.compiled import compiled, quick_compile
 from kit._util.jax_settings import own_settings
 
 # Up to this many rows, a pass over the draws gains less from JAX than it takes to compile.
@@ -60,9 +60,5 @@ class Unsent(dict):
 
 @cache
 def _program(function: Callable[..., T], reusing: bool) -> Callable[..., T]:
-    import jax
-
-    # Halves the time to compile, at no cost in speed. Later versions of XLA do not have the option.
-    quick = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
     options = {"donate_argnums": (0,) * reusing, "keep_unused": reusing}
-    return compiled(compiler_options=quick, **options)(function)
+    return compiled(compiler_options=quick_compile(), **options)(function)

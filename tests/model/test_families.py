@@ -8,6 +8,7 @@ from scipy import stats
 from kit._model.families import FAMILIES
 from kit._solvers.basis import Basis
 from kit._solvers.latent import FunctionPrior, LatentState, WeightPrior
+from kit._util.jax_settings import own_settings
 from tests.oracles import MAX_Z, Explicit, distribution, mean_z, random_scales, slopes
 
 DISCRETE = ["binomial", "poisson", "negative_binomial"]
@@ -50,6 +51,7 @@ def test_a_vanishing_dispersion_gives_the_poisson():
 
 
 @pytest.mark.parametrize(("space", "n"), [("function", 9), ("function", 30), ("weight", 30)])
+@own_settings()
 def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "plain", n, 4, covariates=1, weighted=True)
@@ -60,14 +62,14 @@ def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
         prior, kept = WeightPrior(basis, local, scales.along_effects(0.5)), len(columns)
     else:
         root = (columns * half[:, None])[len(fixed) :]
-        prior, kept = FunctionPrior.of(fixed, root.T @ root), len(fixed)
+        prior, kept = FunctionPrior.of(fixed, root.T @ root, scales.sigma**2), len(fixed)
     products = basis.inner_products(model.observed)
     working = LatentState(observed=model.observed, statistics=products, parameter=1.0, latent=None)
-    found = prior.stretched(2).given(working, scales.sigma)
+    found = prior.stretched(2).given(rng, working, scales.sigma, 20_000)
 
     mean, covariance = model.posterior(scales, local)
     read = np.vstack([model.matrix, np.eye(len(columns))[:kept]])
     assert_allclose(found.mean, read @ mean, atol=1e-8)
     probes = np.vstack([np.eye(len(read)), rng.normal(size=(10, len(read)))])
     variances = np.diag(probes @ read @ covariance @ read.T @ probes.T)
-    assert np.abs(mean_z((found.noise(rng, 20_000) @ probes.T) ** 2 / variances - 1)).max() < MAX_Z
+    assert np.abs(mean_z((found.noise @ probes.T) ** 2 / variances - 1)).max() < MAX_Z

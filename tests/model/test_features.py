@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit._mcmc.moves import swap
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data import scaling
 from kit._data.design import prepare
+from kit._mcmc.surrogate_tuning import _neighbourhoods
 from kit._model.terms import Terms
 from kit._search import scores
 from tests.oracles import quick, random_rows
@@ -109,11 +109,11 @@ def test_the_nearest_columns_are_the_same_when_sought_in_pieces(monkeypatch):
     X, y = genotypes()
     monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
     monkeypatch.setattr("kit._util.arrays.ELEMENTS_PER_CHUNK", 200)
-    problem, hubs = prepare(X, y, missing="impute").problem, np.array([70, 5, 0])
-    near, sizes = swap._nearest(scores.Scorer.build(problem), hubs)
-    expected = np.abs(np.corrcoef(problem.rows.features[:]) - np.eye(X.shape[1]))[hubs]
-    assert_allclose(sizes, -np.sort(-expected)[:, : sizes.shape[1]])
-    assert_allclose(sizes, np.take_along_axis(expected, near, 1))
+    X[10:, 3], X[4:, 41] = 2 - X[10:, 70], X[4:, 70]
+    problem = prepare(X, y, missing="impute").problem
+    near, signs = _neighbourhoods(scores.Scorer.build(problem), np.eye(X.shape[1])[70])
+    assert_array_equal(near[0, :3], [70, 41, 3])
+    assert_array_equal(signs[0, :3], [1, 1, -1])
 
 
 def test_the_largest_of_very_many_values_are_found_in_pieces(monkeypatch):

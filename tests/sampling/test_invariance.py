@@ -7,13 +7,14 @@ Replicates are independent, and all use the tuning of one unrelated pilot data s
 
 from dataclasses import replace
 from functools import cache, cached_property
+from unittest.mock import patch
 
 import jax
 import numpy as np
 import pytest
 
 import kit
-from kit._mcmc import head_nuts
+from kit._mcmc import config, head_nuts
 from kit._mcmc.compiled import config as compiled
 from kit._mcmc.head import HeadSpace
 from kit._mcmc.point import Point
@@ -62,7 +63,8 @@ class Replicates:
         self.model = model = Explicit(layout, base.rows, base.observed).with_features(features)
         self.oracle = OraclePrior(prior, n, d)
 
-        self.sampler = sampler_for(model.problem, prior)
+        with patch.object(config, "DWARFING", np.inf):  # or the watched features would have no cut
+            self.sampler = sampler_for(model.problem, prior)
         assert isinstance(self.sampler.likelihood, WeightSpace) == (space == "weight")
         state = self.sampler.start(rng)
         self.threshold = 2 / np.sqrt(self.sampler.scorer.information)
@@ -241,6 +243,20 @@ def test_the_compiled_prior_of_the_global_scales_is_the_models(prior):
         expected = found.oracle.log_density(scales, np.ones(1), squares=True)
         gaps.append(run.log_prior() - np.log(scales.sigma) - expected)  # less the intercept's
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-8)
+
+
+def test_the_moves_are_invariant_with_members_that_have_a_cut_and_members_that_have_none():
+    found = replicates("horseshoe")
+    is_always_in = np.isin(np.arange(found.model.d), [0, 9])
+    columns = found.sampler.surrogate.source.columns.copy()
+    columns["is_always_in"] = is_always_in
+
+    def step(sampler, state):
+        source = sampler.surrogate.source._replace(columns=columns)
+        surrogate = replace(sampler.surrogate, source=source, is_always_in=is_always_in)
+        return compiled_moves(replace(sampler, surrogate=surrogate), state)
+
+    assert found.worst_z(step) < MAX_Z
 
 
 def test_the_moves_are_invariant_where_the_members_run_out_of_room():

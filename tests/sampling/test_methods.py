@@ -289,3 +289,35 @@ def test_where_a_run_is_cut_changes_nothing(method):
     assert whole[1].size == 260
     assert len(np.unique(whole[1].scales.sigma)) > 200
     assert_same_chain((state, so_far), whole)
+
+
+def one_chain(X, y, draws=100, **options):
+    return kit.fit(X, y, chains=1, draws=draws, progress=False, **options)
+
+
+def test_the_scale_of_a_column_that_dwarfs_the_others_moves():
+    X, y, _ = kit.datasets.simulate(60, 300)
+    X[:, 10:13] *= 3_000
+    (trace,) = one_chain(X, y, standardize=False)._stream.traces
+    assert np.bincount(trace.changed, minlength=13)[10:13].min() > 20
+
+
+def test_the_compiled_moves_are_accepted_where_the_fit_is_perfect():
+    X = np.random.default_rng(0).normal(size=(60, 300))
+    (trace,) = one_chain(X, X[:, 0] * X[:, 1] + X[:, 2] + X[:, 0])._stream.traces
+    assert np.mean(trace.change_counts > config.HEAD_SLOTS[0]) > 0.3
+
+
+def test_every_scale_moves_where_more_features_matter_than_are_usually_members(monkeypatch):
+    monkeypatch.setattr(config, "MOST_MEMBERS", 40)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000, 200))
+    fit = one_chain(X, X @ rng.normal(0, 0.2, 200) + rng.normal(size=1_000), pairs=False)
+    assert len(np.unique(fit._stream.traces[0].changed)) == 200
+    assert "never moved" not in " ".join(fit.diagnostics.problems)
+
+
+def test_a_chain_whose_compiled_moves_are_all_refused_has_not_converged(monkeypatch):
+    monkeypatch.setattr("kit._mcmc.delayed_acceptance.Proposed.chance", 0.0)
+    fit = one_chain(*kit.datasets.simulate(60, 300)[:2])
+    assert not fit.diagnostics.converged and "never moved" in " ".join(fit.diagnostics.problems)

@@ -6,6 +6,7 @@ ROUND = (REFRESH, INFORMED, RESCALE, SWAP, PAIR_FLIP, *[GIBBS] * 2, *[BLOCK] * 2
 RANDOM_TURNS = 4  # a round, for each random term
 
 LARGE = 12.0  # standard errors; a scale above it has too many terms to leave in one flip
+LARGE_OVER_CUT = 4.0  # at least, in λ: three quarters of the prior above the cut
 RESCALE_STEP = 0.8  # about the posterior sd of the log of a scale that a few terms share
 PAIR_Z, PAIR_SPREAD = 5.0, 0.6  # a pair flip aims at this z, and scatters its two log scales so
 SWAPS = 1  # for each neighbourhood

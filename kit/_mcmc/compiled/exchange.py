@@ -94,7 +94,7 @@ def has_room(chain: Chain, one: int, one_raw: float, other: int, other_raw: floa
 
 @inner
 def _growth(chain: Chain, feature: int, raw: float) -> int:
-    change = int(raw > chain.status.cut) - int(chain.slot_of[feature] != ONES)
+    change = int(raw > members.cut_of(chain, feature)) - int(chain.slot_of[feature] != ONES)
     return change * chain.source.columns[feature].width
 
 

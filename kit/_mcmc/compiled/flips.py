@@ -11,7 +11,7 @@ import numpy as np
 from kit._mcmc.compiled import config
 from kit._mcmc.compiled.exchange import exchange
 from kit._mcmc.compiled.layout import NO_FEATURE, ONES, RHO, TAU, Chain, Proposals, Scratch
-from kit._mcmc.compiled.members import raw_of
+from kit._mcmc.compiled.members import cut_of, raw_of
 from kit._mcmc.compiled.trade import trade
 from kit._util.native import inner
 
@@ -60,13 +60,15 @@ def raw_at(chain: Chain, feature: int, scale: float) -> float:
 
 @inner
 def _large(chain: Chain, feature: int) -> float:
-    return raw_at(chain, feature, config.LARGE / sqrt(chain.status.information))
+    """It leaves room above the cut, or a feature could never cross that."""
+    large = raw_at(chain, feature, config.LARGE / sqrt(chain.status.information))
+    return max(large, config.LARGE_OVER_CUT * chain.status.cut)
 
 
 @inner
 def refresh(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator) -> None:
-    """Every member proposes to leave, and as many others to enter with a λ from the prior. If there
-    is no cut, each proposes a new λ from the prior instead."""
+    """Every member proposes to leave, and as many others to enter with a λ from the prior. One
+    that has no cut proposes a new λ from the prior instead."""
     status, pool, share, count = chain.status, scratch.pool, proposals.aim.share, 0
     for place in range(status.ranked):
         slot = chain.slots[chain.ranking[place]]
@@ -79,20 +81,24 @@ def refresh(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random
         if chain.slot_of[proposals.features[at]] == ONES:
             pool[count], count = proposals.features[at], count + 1
         at += _skip(rng, share * chance)
-    log_odds = log((1 - below) / below / chance) if below else 0.0
+    log_odds = log((1 - below) / below / chance)
     for at in range(count):
         feature = _next_of(rng, pool, at, count)
         old = raw_of(chain, feature)
-        new = 0.0 if old and below else _from_prior(rng, below, 1.0)
+        if not cut_of(chain, feature):
+            new, odds = _from_prior(rng, 0.0, 1.0), 0.0
+        elif old:
+            new, odds = 0.0, -log_odds
+        else:
+            new, odds = _from_prior(rng, below, 1.0), log_odds
         if max(old, new) < _large(chain, feature):
-            odds = -log_odds if old else log_odds
             exchange(chain, rng, feature, new, NO_FEATURE, 0.0, odds)
 
 
 @inner
 def _on(chain: Chain, proposals: Proposals, feature: int) -> float:
     """The λ above which it is on."""
-    return max(raw_at(chain, feature, proposals.aim.on), chain.status.cut)
+    return max(raw_at(chain, feature, proposals.aim.on), cut_of(chain, feature))
 
 
 @inner
@@ -187,7 +193,7 @@ def swap(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Ge
             continue
         chosen, partner = pool[pick(rng, count)], pick(rng, size)
         one, other = min(near[chosen], near[partner]), max(near[chosen], near[partner])
-        if one == other:
+        if one == other or cut_of(chain, one) != cut_of(chain, other):
             continue
         if columns[one].width * columns[other].width == 1 and rng.random() < config.TRADE_SHARE:
             trade(chain, rng, one, other, signs[chosen] * signs[partner])

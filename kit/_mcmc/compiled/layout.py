@@ -49,6 +49,7 @@ COLUMN = _record(
     role=np.int8,
     has_main=np.bool_,
     has_square=np.bool_,
+    is_always_in=np.bool_,  # its cut is 0, since its column dwarfs the others
 )
 SLOT = _record(
     raw=np.float64,  # λ

@@ -33,10 +33,15 @@ def raw_of(chain: Chain, feature: int) -> float:
 
 
 @inner
+def cut_of(chain: Chain, feature: int) -> float:
+    return 0.0 if chain.source.columns[feature].is_always_in else chain.status.cut
+
+
+@inner
 def seat(chain: Chain, feature: int, raw: float) -> int:
     """New slots for a feature's columns, of which it returns the first. There must be room."""
     status, first = chain.status, ONES
-    if raw <= status.cut:
+    if raw <= cut_of(chain, feature):
         return first
     for at in range(feature + chain.source.columns[feature].width - 1, feature - 1, -1):
         status.free -= 1

@@ -78,7 +78,7 @@ def rescale(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> Non
             own.raw * exp(config.RESCALE_STEP * rng.standard_normal()),
         )
         is_off = max(raw, own.raw) < raw_at(chain, feature, proposals.aim.on)
-        if own.column != feature or raw <= status.cut or is_off:
+        if own.column != feature or raw <= members.cut_of(chain, feature) or is_off:
             continue
         variance, slot = members.variance_at(raw, chain.scales), first
         while slot != ONES:
