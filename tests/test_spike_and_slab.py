@@ -2,10 +2,8 @@
 
 import subprocess
 import sys
-from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from functools import cache
-from unittest.mock import Mock
 
 import joblib
 import matplotlib.pyplot as plt
@@ -21,13 +19,11 @@ import kit
 from kit import _run
 from kit._data.design import prepare
 from kit._diagnostics.caveat import Kind
-from kit._mcmc.inclusion import config
 from kit._model.terms import Terms
 from kit._model.variables import Variables
 from kit._posterior.credible_sets import _credible_sets
 from kit._posterior.false_discovery import Cutoff
 from kit._posterior.mixture import Mixture
-from kit._util import parallel
 from kit.sklearn import KITRegressor
 from tests.oracles import MAX_Z, WIDE_SD
 from tests.spike import SLABS, columns_of
@@ -277,46 +273,12 @@ def test_the_draws_do_not_depend_on_how_the_run_is_cut_or_spread(family, tmp_pat
     options = {"family": family, "warmup": 20, "triples": True}
     whole = short(X, y, **options, draws=16, n_jobs=1)
     monkeypatch.setattr(_run, "SLICE_SECONDS", 0.0)
-    monkeypatch.setattr(config, "THREAD_ROWS", 0)
     short(X, y, **options, draws=9, checkpoint=tmp_path / "run.nc")
     parts = kit.load(tmp_path / "run.nc").extend(7)
     assert_frame_equal(parts.hyperparameters(), whole.hyperparameters(), check_exact=True)
     assert_frame_equal(parts.findings(), whole.findings(), check_exact=True)
     with pytest.raises(kit.InputError, match="other triples="):
         short(X, y, **options | {"triples": False}, draws=9, checkpoint=tmp_path / "run.nc")
-
-
-@pytest.mark.parametrize(("backend", "moves"), [({}, True), ({"backend": "threading"}, False)])
-def test_a_long_run_moves_to_processes_with_the_same_draws(backend, moves, monkeypatch):
-    X, y, _ = kit.datasets.simulate(60, 8, mains=2)
-    here, sent = short(X, y, warmup=20, draws=20, n_jobs=1), []
-
-    def spy(*arguments, **options):
-        sent.append(options["prefer"])
-        return joblib.Parallel(*arguments, **options)
-
-    monkeypatch.setattr(_run, "PROCESS_SECONDS", 1e-9)  # so after the first slice
-    monkeypatch.setattr(parallel, "Parallel", spy)
-    with joblib.parallel_config(**backend):
-        there = short(X, y, warmup=20, draws=20, n_jobs=2)
-    assert set(sent) == ({"processes"} if moves else set())
-    assert_frame_equal(there.hyperparameters(), here.hyperparameters(), check_exact=True)
-
-
-def test_a_worker_process_starts_no_others(monkeypatch):
-    assert parallel.Workers(None, 2).in_processes(2) is not None
-    monkeypatch.setattr("multiprocessing.parent_process", Mock())
-    assert parallel.Workers(None, 2).in_processes(2) is None
-
-
-def test_a_long_run_goes_on_if_its_processes_fail(monkeypatch):
-    X, y, _ = kit.datasets.simulate(60, 8, mains=2)
-    here, broken = short(X, y, warmup=20, draws=20, n_jobs=1), Mock(side_effect=BrokenExecutor)
-    monkeypatch.setattr(_run, "PROCESS_SECONDS", 1e-9)
-    monkeypatch.setattr(parallel, "Parallel", broken)
-    there = short(X, y, warmup=20, draws=20, n_jobs=2)
-    assert broken.call_count == 1
-    assert_frame_equal(there.hyperparameters(), here.hyperparameters(), check_exact=True)
 
 
 def test_chains_run_on_a_dask_cluster():

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import betaln
 
 from kit._errors import InputError
 from kit._model.structure import Blocks, TermStructure
@@ -127,13 +126,6 @@ class InclusionPrior:
     def covariates(self) -> list[int]:
         return np.unique(self.variable[self.is_covariate]).tolist()
 
-    def units_of(self, findings: Int[np.ndarray, "f order"]) -> Int[np.ndarray, "t order"]:
-        """Every product of one of `firsts` from each variable of a finding."""
-        widths = self.whole.width[findings]
-        counts = (self.variable.searchsorted(findings, "right") - findings) // widths
-        which, cells = _cells(counts)
-        return findings[which] + cells * widths[which]
-
     def findings(self, units: Terms) -> set[tuple[int, ...]]:
         found = units.of_variables(self.variable)
         rows = zip(found.factors.tolist(), found.order.tolist(), strict=True)
@@ -150,9 +142,14 @@ class InclusionPrior:
     def units(self, columns: Int[np.ndarray, "t order"]) -> Terms:
         """Those that hold these products of columns, in any order. Any that the model lacks is
         left out, and repeats are kept."""
+        units, exists = self.holding(columns)
+        return units.take(exists)
+
+    def holding(self, columns: Int[np.ndarray, "t order"]) -> tuple[Terms, Bool[np.ndarray, " t"]]:
+        """The unit of each of these products, and whether the model has it."""
         factors = np.full((len(columns), self.order), NO_FACTOR)
         factors[:, : columns.shape[1]] = _each(self.whole.start, columns, NO_FACTOR)
-        units, structure = Terms(factors=ascending(factors)), self.structure
+        units, structure = Terms(factors=_ascending(factors)), self.structure
         first, second = units.first, units.second
         exists = np.where(
             units.is_main, ~self.is_covariate[first] & (first >= 0), structure.exists(first, second)
@@ -161,7 +158,7 @@ class InclusionPrior:
             third = units.factors[:, 2]
             are_apart = (first != second) & (second != third) & structure.exists(second, third)
             exists &= (third == NO_FACTOR) | are_apart
-        return units.take(exists)
+        return units, exists
 
     def widths(self, units: Terms) -> Int[np.ndarray, " u"]:
         return _each(self.whole.width, units.factors, 1).prod(1)
@@ -172,14 +169,6 @@ class InclusionPrior:
             return units
         which, cells = _cells(_each(self.whole.width, units.factors, 1))
         return Terms(factors=units.factors[which] + cells)
-
-    def log_odds(self, units: Terms) -> Float[np.ndarray, " u"]:
-        """Of each unit, given that its finding is in without it."""
-        share = _each(self.share, units.factors, 1.0).prod(1)
-        if self.structure.has_squares:
-            share[units.is_main & self.structure.squared[units.first]] *= 1 - SQUARE_SHARE
-            share[units.first == units.second] *= SQUARE_SHARE
-        return np.log(np.expm1(share))
 
     def census(self, units: Terms) -> Census:
         structure, by_role, found = self.structure, self.variables_by_role, self.findings(units)
@@ -199,23 +188,8 @@ class InclusionPrior:
             size[TRIPLES:] = _triples_by_pairs(pairs, by_role.sum())
         return Census(np.bincount(classes, minlength=CLASSES).astype(float), size)
 
-    def log_density(self, units: Terms, rates: np.ndarray | None = None) -> float:
-        """Of the set, up to a constant: given the rates, or with those integrated out."""
-        if units.size > self.most:
-            return -np.inf
-        included, size = self.census(units)
-        if rates is None:
-            of_classes = betaln(1 + included, self.rarity + size - included)
-        else:
-            of_classes = included * np.log(rates) + (size - included) * np.log1p(-rates)
-        return (of_classes - LOG_ANY_UNIT * included).sum() + self.log_odds(units).sum()
 
-    def draw_rates(self, rng: np.random.Generator, units: Terms) -> Float[np.ndarray, " classes"]:
-        included, size = self.census(units)
-        return rng.beta(1 + included, self.rarity + size - included)
-
-
-def ascending(factors: Int[np.ndarray, "... order"]) -> Int[np.ndarray, "... order"]:
+def _ascending(factors: Int[np.ndarray, "... order"]) -> Int[np.ndarray, "... order"]:
     """As `Terms` has them. Unsigned, `NO_FACTOR` is the largest number."""
     return np.sort(factors.astype(np.uint64), axis=-1).astype(np.int64)
 

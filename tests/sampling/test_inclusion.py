@@ -1,28 +1,36 @@
 """The spike-and-slab sampler against a full enumeration, and the joint-distribution test."""
 
+import pickle
+import tracemalloc
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
+from types import FunctionType
 
+import numba
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_expit, softmax
 
+import kit
 from kit._diagnostics.mixing import Mixing
 from kit._mcmc import working_data
-from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion import config, term_moves
 from kit._mcmc.inclusion.coefficients import Coefficients
+from kit._mcmc.inclusion.compiled import births, proposals
+from kit._mcmc.inclusion.compiled import run as compiled_run
 from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
-from kit._mcmc.inclusion.heredity import heredity_pool
-from kit._mcmc.inclusion.hubs import Hubs
-from kit._mcmc.inclusion.odds import PriorOdds
-from kit._mcmc.inclusion.pool import PoolChances, Pools
-from kit._mcmc.inclusion.slots import Slots
+from kit._mcmc.inclusion.marginal import Point
+from kit._mcmc.inclusion.tuning import Weighted
+from kit._model.features import MISSING, Coding, Features, Uncoded
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._solvers import remainder
+from kit._util.native import inner
 from tests.oracles import MAX_Z, WIDE_SD, distribution, mean_z
-from tests.spike import RARITY, SLABS, columns_of, example, spike_sampler
+from tests.spike import SLABS, columns_of, example, spike_sampler
 
 N = 30
 every_design = pytest.mark.parametrize("name", ["plain", "triples", "summed", "between", "curves"])
@@ -37,70 +45,32 @@ def case(name):
     return spike_sampler(X, y, **options), space
 
 
-def with_small_pool(sampler, state, space):
-    """Most units are cold, and every move has something to do."""
+def with_every_move(sampler, state, space):
+    """A lopsided tuning, under which every move and source has something to do."""
     prior, every = sampler.inclusion, space.as_units([True] * len(space.units))
-    keys = np.sort(prior.keys(every))
-    chances = PoolChances(listed=keys[:2], chance=np.array([0.9, 0.3]), cold=0.7)
-    are_alike = prior.variable[1] == 1
+    keys, variables = np.sort(prior.keys(every))[::2], np.unique(prior.variable)
+    hub, d = variables[-1] if len(prior.variable) == 4 else 0, len(prior.variable)
+    links = [(hub, other) for other in variables if other != hub] + [(0, variables[1])]
+    sources = np.arange(1.0, 1 + births.SOURCES)
+    sources[[births.COLD + 2, births.CHILD + 1, births.JOINED + 1]] *= prior.order == 3
     tuning = replace(
         state.tuning,
-        chances=chances,
-        size=config.PAIRS_FOR_HUBS + 2.0,
-        hereditary=config.PAIRS_FOR_HUBS,
-        firm=keys[:1],
-        replacements=int(are_alike),
-        neighbourhoods=np.array([[0, 1, -1], [0, 1, 3 if len(prior.variable) == 4 else -1]]),
+        steps=60,
+        moves=np.full(proposals.MOVES, 1 / proposals.MOVES),
+        sources=sources / sources.sum(),
+        listed=Weighted(keys=keys, weights=1.0 + 3 * (np.arange(len(keys)) % 3)),
+        partners=Weighted(keys=variables[:2], weights=np.array([4.0, 1.0])),
+        stand_ins=np.unique([[a * d + b, b * d + a] for a, b in links]),
         couples=np.array([[0, 1]]),
+        reach=3,
     )
-    if len(prior.variable) == 4:
-        tuning.neighbourhoods[0] = [1, 2, 3]
     return replace(state, tuning=tuning)
 
 
-@every_design
-def test_the_prior_is_the_one_that_lists_every_finding(name):
-    (sampler, space), rng = case(name), np.random.default_rng(0)
-    sets = [rng.random(len(space.units)) < share for share in np.linspace(0, 1, 40)]
-    own = np.array([sampler.inclusion.log_density(space.as_units(each)) for each in sets])
-    expected = np.array(list(map(space.log_prior, sets)))
-    assert_allclose(own - own[0], expected - expected[0], atol=1e-9)
-
-
-@every_design
-def test_the_odds_of_a_pool_follow_the_prior_as_units_come_and_go(name):
-    (sampler, space), rng = case(name), np.random.default_rng(0)
-    prior, count, rates = sampler.inclusion, len(space.units), rng.uniform(0.1, 0.6, len(RARITY))
-    every = space.as_units([True] * count)
-    odds, is_in = PriorOdds(prior, every), np.full(count, False)
-    odds.set_rates(rates)
-    rate_of = dict(zip(RARITY, rates, strict=True))
-
-    def given_rates(is_in):
-        found = {unit.finding for unit, own in zip(space.units, is_in, strict=True) if own}
-        each = ((rate_of[space.class_of(f, found)], f in found) for f in space.findings)
-        own = np.log(np.expm1([unit.share for unit in space.units])) @ is_in
-        return sum(np.log(p / (np.e - 1) if inside else 1 - p) for p, inside in each) + own
-
-    for unit in rng.integers(count, size=60):
-        is_in[unit] ^= True
-        odds.change(unit, 1 if is_in[unit] else -1)
-        expected = [
-            given_rates(is_in | own) - given_rates(is_in & ~own)
-            for own in np.eye(count, dtype=bool)
-        ]
-        assert_allclose(odds.log_odds(), expected, atol=1e-9)
-
-
-@every_design
-def test_a_unit_is_in_the_pool_as_often_as_its_chance_says(name):
-    (sampler, space), rng = case(name), np.random.default_rng(0)
-    state = with_small_pool(sampler, sampler.start(rng), space)
-    pools, none = Pools(sampler.inclusion, state.tuning.chances), state.units.take(slice(0))
-    seen = np.array([space.of_terms(pools.draw(rng, none).units) for _ in range(2_000)])
-    chance = pools.chance(space.as_units([True] * len(space.units)))
-    assert np.abs(mean_z(seen - chance)).max() < MAX_Z
-    assert np.median(chance) < 0.5
+@pytest.fixture(autouse=True)
+def holding_coefficients(monkeypatch):
+    """These models are so small that no move would otherwise hold any."""
+    monkeypatch.setattr(config, "ALL_FREE", 1.0)
 
 
 @cache
@@ -121,89 +91,186 @@ def enumerated(name):
     return sets, softmax(likelihood + list(map(space.log_prior, sets.tolist())))
 
 
-@every_design
-def test_a_unit_is_in_a_pool_of_heredity_as_often_as_its_chance_says(name, monkeypatch):
-    monkeypatch.setattr(config, "FAVOURED_PER_CHILD", 0.25)
-    (sampler, space), rng = case(name), np.random.default_rng(0)
-    is_in = np.arange(len(space.units)) % 3 == 0
-    for order in range(1, sampler.inclusion.order + 1):
-        weights = np.zeros((400, len(is_in)))
-        for row in weights:
-            pool, _ = heredity_pool(rng, sampler.inclusion, space.as_units(is_in), order, 2.0)
-            row[space.as_units(is_in | True).locate(pool.units)] = np.exp(pool.boost)
-        is_drawn = weights.any(0) & ~is_in
-        assert np.abs(mean_z(weights[:, is_drawn] - 1)).max(initial=0) < MAX_Z
-        assert all(len(space.units[at].finding) == order for at in np.flatnonzero(weights.any(0)))
-
-
-def worst_inclusion_z(name, small_pool, sweeps=2_500):
+def at_fixed_scales(name):
     sampler, space = case(name)
-    sampler = replace(sampler, prior=replace(sampler.prior, sampled=(), fixed=SCALES.values))
-    sampler = replace(sampler, warmup=0 if small_pool else 2 * config.WINDOW)
+    return replace(sampler, prior=replace(sampler.prior, sampled=(), fixed=SCALES.values)), space
+
+
+def worst_inclusion_z(name, is_tuned, sweeps=2_000):
+    sampler, space = at_fixed_scales(name)
+    sampler = replace(sampler, warmup=2 * config.WINDOW * is_tuned)
     state = sampler.start(np.random.default_rng(0))
-    state = with_small_pool(sampler, state, space) if small_pool else state
+    if not is_tuned:
+        state = with_every_move(sampler, state, space)
+        state = replace(state, tuning=replace(state.tuning, steps=600))
     trace = sampler.advance(state, sweeps)[1]
     seen = np.array([space.of_terms(draw.included) for draw in trace.draws()]).T
     sets, probabilities = enumerated(name)
     ess, exact = Mixing.of(seen[:, None] * 1.0).ess, probabilities @ sets
-    assert np.median(ess) > 150 and ((exact > 0.05) & (exact < 0.95)).sum() >= 3
+    assert np.median(ess) > 500 and ((exact > 0.05) & (exact < 0.95)).sum() >= 3
     return np.max(np.abs(seen.mean(1) - exact) / np.sqrt(exact * (1 - exact) / ess))
 
 
 @every_design
-def test_inclusion_probabilities_equal_an_enumeration_with_most_units_cold(name):
-    assert worst_inclusion_z(name, small_pool=True) < MAX_Z
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_inclusion_probabilities_equal_an_enumeration(name, is_tuned):
+    assert worst_inclusion_z(name, is_tuned) < MAX_Z
 
 
-def test_they_do_with_the_tuning_of_warm_up():
-    assert worst_inclusion_z("triples", small_pool=False, sweeps=1_500) < MAX_Z
-
-
-def test_they_do_not_without_the_weight_of_a_cold_unit(monkeypatch):
-    monkeypatch.setattr(Pools, "chance", lambda _, units: np.ones(units.size))
-    assert worst_inclusion_z("plain", small_pool=True, sweeps=1_500) > MAX_Z
-
-
-def after_hubs(rng, marginal, units, pool):
-    hubs = Hubs(rng, marginal, units, pool)
-    for _ in range(6):
-        hubs.redraw(rng, np.where(hubs.columns == 0, 0.5, 1.0))
-    return hubs.now.units
-
-
-def after_flips(rng, marginal, units, pool):
-    if (marginal.prior.widths(pool.units) > 1).all():
-        return units
-    slots = Slots(rng, marginal, units, pool)
-    slots.flip_each(rng, 2)
-    return slots.included
-
-
-def worst_z_of_one_move(name, move, replicates=1_500):
+def worst_z_of_one_move(name, move, source=None, replicates=2_500):
     """From exact draws, since in a whole sweep the other moves would hide much of its error."""
-    (sampler, space), rng = case(name), np.random.default_rng(0)
+    (sampler, space), rng = at_fixed_scales(name), np.random.default_rng(0)
     sets, probabilities = enumerated(name)
-    chances = with_small_pool(sampler, sampler.start(rng), space).tuning.chances
-    pools = Pools(sampler.inclusion, replace(chances, cold=3.0))
+    tuning = with_every_move(sampler, sampler.start(rng), space).tuning
+    tuning = replace(tuning, moves=np.eye(proposals.MOVES)[getattr(proposals, move)])
+    if source is not None:
+        tuning = replace(tuning, sources=np.eye(births.SOURCES)[source])
     marginal, changes = sampler.marginal(SCALES, None), []
     orders = np.array([len(unit.finding) for unit in space.units])[:, None] == [1, 2, 3]
     for is_in in sets[rng.choice(len(sets), replicates, p=probabilities)]:
-        units = space.as_units(is_in)
-        change = space.of_terms(move(rng, marginal, units, pools.draw(rng, units))) - is_in
+        end = sampler.term_moves.moved(rng, Point(space.as_units(is_in), marginal), tuning, 99)
+        change = space.of_terms(end.units) - is_in
         changes.append([*change, *change @ orders])
-    assert np.any(changes, axis=1).mean() > 0.1, "too few moves to tell"
+    assert np.any(changes, axis=1).sum() > 100, "too few moves to tell"
     return np.abs(mean_z(np.array(changes))).max()
 
 
-@pytest.mark.parametrize("move", [after_hubs, after_flips])
-@pytest.mark.parametrize("name", ["plain", "triples", "summed"])
+MOVES = ["FLIP", "EXCHANGE", "BRANCH", "COUPLE", "STAND_IN", "SLIDE", "SPLIT"]
+
+
+@pytest.mark.parametrize("move", MOVES)
+@pytest.mark.parametrize("name", ["triples", "summed"])
 def test_one_move_alone_keeps_the_enumerated_posterior(name, move):
     assert worst_z_of_one_move(name, move) < MAX_Z
 
 
-def test_the_move_of_hubs_does_not_without_the_odds_of_its_proposal(monkeypatch):
-    monkeypatch.setattr("kit._mcmc.inclusion.hubs._Odds.of", lambda *_: 0.0)
-    assert worst_z_of_one_move("plain", after_hubs) > MAX_Z
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        *(("triples", each) for each in range(births.SOURCES) if each != births.AGAIN),
+        *(("between", each) for each in (births.COLD + 1, births.CHILD, births.JOINED)),
+        *((name, births.AGAIN) for name in ("curves", "summed")),
+    ],
+)
+def test_one_source_of_units_alone_keeps_it(name, source):
+    assert worst_z_of_one_move(name, "FLIP", source) < MAX_Z
+
+
+@cache
+def run_without_hastings_ratios():
+    propose, refused = proposals.propose, proposals.REFUSED
+
+    def with_names(compiled, **names):
+        return FunctionType(compiled.py_func.__code__, vars(compiled_run) | names)
+
+    @inner
+    def careless(chain, space, sources, links, move):
+        return refused if propose(chain, space, sources, links, move) == refused else 0.0
+
+    steps = inner(with_names(compiled_run._run, propose=careless))
+    return numba.njit(_nrt=False)(with_names(compiled_run.run, _run=steps))
+
+
+@pytest.mark.parametrize("move", ["FLIP", "EXCHANGE", "BRANCH", "STAND_IN", "SPLIT"])
+def test_a_move_does_not_without_its_hastings_ratio(move, monkeypatch):
+    """The other two are their own way back, and have none."""
+    monkeypatch.setattr(term_moves, "run", run_without_hastings_ratios())
+    assert worst_z_of_one_move("triples", move) > MAX_Z
+
+
+def test_the_slabs_have_the_moments_of_a_quadrature():
+    (sampler, space), rng = case("plain"), np.random.default_rng(0)
+    tuning = with_every_move(sampler, sampler.start(rng), space).tuning
+    shares = np.eye(proposals.MOVES)[[proposals.SLAB, proposals.RENEW]].mean(0)
+    is_in = [len(unit.finding) == 1 for unit in space.units]
+    point, seen = Point(space.as_units(is_in), sampler.marginal(SCALES, None)), []
+    for _ in range(2_000):
+        point = sampler.term_moves.moved(rng, point, replace(tuning, moves=shares), 200)
+        seen.append([np.log(point.marginal.scales[name] * N**0.5 / 3) for name in SLABS[:2]])
+    X, y = sampler.problem.rows.features[:], sampler.problem.observed.response
+    logs = (np.arange(2_000) + 0.5) / 200  # of the slab over its floor, whose prior is exponential
+    K = np.eye(N) + np.multiply.outer(np.exp(2 * logs) * 9 / N, X.T @ X)
+    K = SCALES.sigma**2 * K + WIDE_SD**2
+    density = softmax(-logs - (np.linalg.solve(K, y) @ y + np.linalg.slogdet(K)[1]) / 2)
+    seen = np.transpose(seen)
+    error = seen.std(1) / np.sqrt(Mixing.of(seen[:, None]).ess)
+    assert (np.abs(seen.mean(1) - [density @ logs, 1]) < MAX_Z * error).all()
+
+
+def units_after_a_run(sampler, space, features=None):
+    rng = np.random.default_rng(0)
+    moves = term_moves.TermMoves(
+        sampler.inclusion, sampler.prior, features or sampler.problem.rows.features
+    )
+    tuning = with_every_move(sampler, sampler.start(rng), space).tuning
+    none = Point(space.as_units([False] * len(space.units)), sampler.marginal(SCALES, None))
+    return [moves.moved(rng, none, tuning, 500).units.factors.tolist() for _ in range(20)]
+
+
+def test_running_out_of_seats_changes_no_draw(monkeypatch):
+    roomy = units_after_a_run(*case("summed"))
+    monkeypatch.setattr(config, "SPARE_SEATS", 0)
+    assert units_after_a_run(*case("summed")) == roomy
+
+
+def test_coded_features_give_the_draws_of_their_values():
+    rng = np.random.default_rng(0)
+    coding = Coding(center=rng.random(4), spread=0.5 + rng.random(4), fill=rng.random(4))
+    uncoded = Uncoded(place=np.array([-1, 1, -1, 0]), values=rng.normal(size=(2, 2 * N)))
+    every = Features.of(rng.choice([0, 1, 2, MISSING], (4, 2 * N)), coding, uncoded)
+    for rows in (slice(N, None), slice(None, None, 2)):
+        coded = every.of_rows(rows)
+        expected = units_after_a_run(*case("triples"), Features.of(coded[:]))
+        assert units_after_a_run(*case("triples"), coded) == expected
+
+
+def with_remainder(kind, n=N):
+    """A sampler, and its remainder's covariance if every scale is 1, by explicit columns."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
+    groups = {"g": np.arange(n) % 5, "h": rng.integers(n // 2, size=n)}
+    groups = {"crossed": groups, "few": {"g": groups["g"]}, "dense": groups}[kind]
+    y, options = rng.normal(size=n), {"random": list(groups)}
+    sampler = spike_sampler(X.assign(**groups), y, kind == "dense", **options)
+    loadings = [np.equal.outer(np.unique(each), each) for each in groups.values()]
+    if kind == "dense":
+        terms = [(a, b)[: 1 + (a != b)] for a in range(4) for b in range(a, 4)]
+        loadings.append(columns_of(sampler.problem.rows.features[:], terms))
+    return sampler, 1.0 * np.vstack(loadings)
+
+
+@pytest.mark.parametrize("kind", ["crossed", "few", "dense"])
+def test_the_compiled_metric_is_the_inverse_of_the_remainder(kind, monkeypatch):
+    monkeypatch.setattr(remainder, "ROWS_PER_LEADING", 1)  # so that no direction is held
+    monkeypatch.setattr(remainder, "LEAST_INFORMATION", 0.0)
+    (sampler, loadings), precision = with_remainder(kind, 60), np.linspace(0.5, 2, 60)
+    scales = sampler.start(np.random.default_rng(0)).scales.map(lambda _: 1.0)
+    scales = scales.updated(sigma=0.5, **({"tau1": 2.0, "rho": 0.5} if kind == "dense" else {}))
+    own = pickle.loads(pickle.dumps(sampler.remainder))
+    root, starts, places, weights = own.whitener(scales, precision).woodbury()
+    values = list(np.diag(root))
+    for start, end in pairwise(starts):
+        earlier = places[start:end] if len(places) else range(len(root))
+        values.append(weights[start:end] @ [values[at] for at in earlier])
+    B = np.array(values[len(root) :])
+    expected = np.linalg.inv(np.diag(0.25 / precision) + loadings.T @ loadings)
+    assert_allclose(np.diag(root**2) - B.T @ B, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{"background": True}, {"random": kit.Kinship()}])
+def test_no_array_of_a_dense_remainder_is_numpys(options):
+    n, rng = 1_600, np.random.default_rng(0)
+    X = rng.normal(size=(n, 5))
+    small = spike_sampler(X[:40], X[:40, 0] + rng.normal(size=40), method="kernel", **options)
+    small.advance(small.start(rng), 1)  # what is imported or compiled once is no array
+    sampler = spike_sampler(X, X[:, 0] + rng.normal(size=n), method="kernel", **options)
+    tracemalloc.start()
+    dense = remainder.remainder_of(sampler.problem, True, "background" in options)
+    sampler = replace(sampler, remainder=dense, warmup=0)
+    sampler.advance(sampler.start(rng), 2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * n**2 / 2
 
 
 def test_the_coefficients_of_separated_classes_have_the_moments_of_a_quadrature(monkeypatch):
@@ -238,7 +305,7 @@ class Joint:
             X, options = X.assign(g=np.arange(N) % 5), options | {"random": "g"}
         y, arguments = self.first_y()
         self.sampler = sampler = spike_sampler(X, y, background, **options, **arguments)
-        self.start = with_small_pool(sampler, sampler.start(self.rng), self.space)
+        self.start = with_every_move(sampler, sampler.start(self.rng), self.space)
         self.features, self.has_sigma = (
             sampler.problem.rows.features[:],
             "sigma" in sampler.prior.sampled,
@@ -395,6 +462,7 @@ class Joint:
     [
         ("summed", "gaussian", {"random": True}),
         ("plain", "gaussian", {"background": True}),
+        ("plain", "gaussian", {"background": True, "random": True}),
         ("triples", "student_t", {}),
         ("plain", "binomial", {"trials": 3, "background": True}),
         ("plain", "binomial", {"trials": 20}),

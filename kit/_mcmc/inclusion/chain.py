@@ -1,16 +1,17 @@
-"""One chain of the spike-and-slab sampler, as a pure function of its state. It needs no JAX."""
+"""One chain of the spike-and-slab sampler, as a pure function of its state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.marginal import Marginal
-from kit._mcmc.inclusion.pool import Pools
-from kit._mcmc.inclusion.schedule import Move, Point, Schedule
+from kit._mcmc.inclusion.marginal import Marginal, Point
+from kit._mcmc.inclusion.scale_moves import walk
+from kit._mcmc.inclusion.term_moves import TermMoves
 from kit._mcmc.inclusion.tuning import InclusionTuning, Window
 from kit._mcmc.initialise import initial_globals, some_of
 from kit._mcmc.position import Position
@@ -27,6 +28,8 @@ from kit._solvers.base import Draw
 from kit._solvers.latent import LatentState
 from kit._solvers.remainder import DenseRemainder, Remainder
 from kit._util.pytree import pytree
+
+Move = Callable[[Point], Point]  # it is reversible for the posterior given the Gaussian data
 
 
 @pytree
@@ -71,15 +74,12 @@ class InclusionSampler:
     selection: Selection
     warmup: int
 
+    gains_from_threads = True
+    runs = 1  # of the compiled moves, which share a sweep's steps
+
     @property
     def problem(self) -> Problem:
         return self.scorer.problem
-
-    @property
-    def gains_from_threads(self) -> bool:
-        return self.problem.rows.size >= (
-            config.DENSE_THREAD_ROWS if self._is_dense else config.THREAD_ROWS
-        )
 
     @property
     def draw_factor(self) -> int:
@@ -88,6 +88,10 @@ class InclusionSampler:
     @property
     def _is_dense(self) -> bool:
         return isinstance(self.remainder, DenseRemainder)
+
+    @cached_property
+    def term_moves(self) -> TermMoves:
+        return TermMoves(self.inclusion, self.prior, self.problem.rows.features)
 
     def start(self, rng: np.random.Generator) -> InclusionState:
         kept = some_of(rng, self.problem.rows, self.selection, rng.uniform(0.5, 1))
@@ -110,7 +114,7 @@ class InclusionSampler:
             sweeps=0,
             units=units,
             scales=scales,
-            tuning=self._tuned(rng, point, self.inclusion.keys(units), 1, None),
+            tuning=self._tuned(point, self.inclusion.keys(units), 1, None),
             step_sizes={
                 name: 2 / declared(name).curvature(self.problem.rows.size, 0) ** 0.5
                 for name in walking
@@ -142,30 +146,36 @@ class InclusionSampler:
         self, state: InclusionState, sweeps: int, pause: Callable[[], bool] = lambda: False
     ) -> tuple[InclusionState, Trace | None]:
         recorder, marginal = Recorder(), self.marginal(state.scales, state.working)
-        pools = Pools(self.inclusion, state.tuning.chances)
         local = np.full(len(self.inclusion.variable), 1.0 * self.inclusion.has_background)
         for count in range(state.sweeps, state.sweeps + sweeps):
             # Each sweep has random numbers of its own, so where a run is cut changes nothing.
             rng = np.random.default_rng([*state.key, count])
-            schedule = Schedule(
-                rng=rng,
-                prior=self.prior,
-                pools=pools,
-                tuning=state.tuning,
-                step_sizes=state.step_sizes,
-                is_dense=self._is_dense,
-            )
-            swept = self._sweep(rng, state, marginal, schedule.moves(count))
+            acceptance: dict[str, float] = {}
+            swept = self._sweep(rng, state, marginal, self._moves(rng, state, acceptance))
             if count >= self.warmup:
-                recorder.add(self._draw(rng, swept, local), False, state.tuning.slots)
+                recorder.add(self._draw(rng, swept, local), False, state.tuning.steps)
             else:
-                swept = self._adapt(rng, swept, schedule.acceptance)
-                if swept.state.tuning is not state.tuning:
-                    pools = Pools(self.inclusion, swept.state.tuning.chances)
+                swept = self._adapt(rng, swept, acceptance)
             state, marginal = replace(swept.state, sweeps=count + 1), swept.marginal
             if pause():
                 break
         return state, recorder.trace()
+
+    def _moves(
+        self, rng: np.random.Generator, state: InclusionState, acceptance: dict[str, float]
+    ) -> list[Move]:
+        """Those of a sweep. The scales' walks leave their `acceptance`."""
+
+        def scales(point: Point) -> Point:
+            units, marginal = point
+            steps = 1 if marginal.rows.random or self._is_dense else config.CHEAP_SCALE_STEPS
+            marginal, latest = walk(rng, marginal, units, self.prior, state.step_sizes, steps)
+            acceptance.update(latest)
+            return Point(units, marginal)
+
+        tuning = state.tuning
+        terms = partial(self.term_moves.moved, rng, tuning=tuning, steps=tuning.steps // self.runs)
+        return [*[terms] * self.runs, *[scales] * bool(state.step_sizes)]
 
     def _sweep(
         self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
@@ -201,13 +211,12 @@ class InclusionSampler:
         state = replace(state, step_sizes=step_sizes, visited=visited)
         if warmup.sweep % config.WINDOW == 0:
             point = Point(state.units, swept.marginal)
-            tuning = self._tuned(rng, point, visited, config.WINDOW, state.tuning)
+            tuning = self._tuned(point, visited, config.WINDOW, state.tuning)
             state = replace(state, tuning=tuning, visited=np.arange(0))
         return swept._replace(state=state)
 
     def _tuned(
         self,
-        rng: np.random.Generator,
         point: Point,
         visited: np.ndarray,
         sweeps: int,
@@ -216,12 +225,11 @@ class InclusionSampler:
         return Window(
             scorer=self.scorer,
             scanned=self.selection.candidates,
-            marginal=point.marginal,
-            units=point.units,
+            point=point,
             visited=visited,
             sweeps=sweeps,
             earlier=earlier,
-        ).tuning(rng)
+        ).tuning()
 
 
 def draw_latent(rng: np.random.Generator, point: Point) -> Float[np.ndarray, " n+q+k"]:

@@ -6,10 +6,9 @@ import numpy as np
 
 from kit._mcmc import working_data
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.chain import AfterSweep, InclusionSampler, InclusionState
+from kit._mcmc.inclusion.chain import AfterSweep, InclusionSampler, InclusionState, Move
 from kit._mcmc.inclusion.coefficients import Coefficients
-from kit._mcmc.inclusion.marginal import Marginal
-from kit._mcmc.inclusion.schedule import Move, Point
+from kit._mcmc.inclusion.marginal import Marginal, Point
 from kit._mcmc.position import Position
 from kit._model.families.base import Outcome
 from kit._model.parameters import Globals
@@ -80,6 +79,8 @@ class CorrectedInclusionSampler(FamilyInclusionSampler):
     and Adams (2010). A move then shifts the latent values only as far as it must, and is accepted
     by the change in their weight: the likelihood over the Gaussian one.
     """
+
+    runs = config.CORRECTED_RUNS
 
     def _untuned(
         self, rng: np.random.Generator, units: Terms, scales: Globals, position: Position | None

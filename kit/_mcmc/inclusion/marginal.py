@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from kit._model.covariance.slab import slab_variances
@@ -14,13 +15,7 @@ from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData
 from kit._model.terms import Terms
 from kit._solvers import linalg
-from kit._solvers.remainder import Remainder, Whitener
-
-
-def log_bayes_factors(score: np.ndarray, information: np.ndarray, variance: float) -> np.ndarray:
-    """For one more column, from its products with the residual and with itself."""
-    ratio = 1 + information * variance
-    return (score * score * variance / ratio - np.log(ratio)) / 2
+from kit._solvers.remainder import DenseWhitener, Remainder, Whitener
 
 
 class Regression:
@@ -31,11 +26,8 @@ class Regression:
         columns: Float[np.ndarray, "k m"],
         response: Float[np.ndarray, " m"],
         variances: Float[np.ndarray, " k"],
-        gram: Float[np.ndarray, "k k"] | None = None,
     ) -> None:
-        self.columns, self.response, self.variances = columns, response, variances
-        self.gram = columns @ columns.T if gram is None else gram
-        precision = self.gram.copy()
+        self.columns, self.variances, precision = columns, variances, columns @ columns.T
         precision.flat[:: len(columns) + 1] += 1 / variances
         lower, has_failed = dpotrf(precision, lower=1)  # NumPy's checks take longer than this
         if has_failed:
@@ -50,40 +42,8 @@ class Regression:
         """The coefficients' covariance is rootᵀ root."""
         return linalg.invert_lower(self._lower)
 
-    def without(self, at: Int[np.ndarray, " w"]) -> "Regression":
-        is_kept = np.full(len(self.columns), True)
-        is_kept[at] = False
-        gram = self.gram[is_kept][:, is_kept]
-        return Regression(self.columns[is_kept], self.response, self.variances[is_kept], gram)
-
-    def joined(
-        self, columns: Float[np.ndarray, "w m"], variances: Float[np.ndarray, " w"]
-    ) -> "Regression":
-        both, k = np.concatenate([self.columns, columns]), len(self.columns)
-        gram = np.empty((len(both),) * 2)
-        gram[:k, :k], gram[k:] = self.gram, columns @ both.T
-        gram[:k, k:] = gram[k:, :k].T
-        return Regression(both, self.response, np.append(self.variances, variances), gram)
-
     def fit(self, responses: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... k"]:
         return responses @ self.columns.T @ self.root.T @ self.root
-
-    def gains(
-        self, columns: Float[np.ndarray, "choices w m"], variances: Float[np.ndarray, " w"]
-    ) -> Float[np.ndarray, " choices"]:
-        """In log density, from adding the w columns of each choice."""
-        flat = columns.reshape(-1, columns.shape[2])  # one product is far quicker than a stack
-        shared = (flat @ self.columns.T @ self.root.T).reshape(*columns.shape[:2], -1)
-        precision = columns @ columns.mT - shared @ shared.mT + np.diag(1 / variances)
-        cross = (flat @ self.residual).reshape(len(columns), -1, 1)
-        explained = (cross * np.linalg.solve(precision, cross)).sum((1, 2))
-        return (explained - np.linalg.slogdet(precision)[1] - np.log(variances).sum()) / 2
-
-    def loss(self, at: Int[np.ndarray, " w"]) -> float:
-        """In log density, from dropping these columns: the Savage-Dickey ratio."""
-        covariance, mean = self.root[:, at].T @ self.root[:, at], self.mean[at]
-        volume = np.linalg.slogdet(covariance)[1] - np.log(self.variances[at]).sum()
-        return (mean @ np.linalg.solve(covariance, mean) + volume) / 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +60,9 @@ class Marginal:
     def at(self, scales: Globals) -> "Marginal":
         return replace(self, scales=scales, whitener=self.whitener.at(scales))
 
+    def with_slabs(self, slabs: dict[str, float]) -> "Marginal":
+        return replace(self, scales=self.scales.updated(**slabs))
+
     def given(self, observed: GaussianData, scales: Globals) -> "Marginal":
         whitener = self.remainder.whitener(scales, observed.precision)
         return replace(self, observed=observed, scales=scales, whitener=whitener)
@@ -107,9 +70,6 @@ class Marginal:
     @cached_property
     def response(self) -> Float[np.ndarray, " m"]:
         return self.whitener.apply(self.observed.response)
-
-    def white(self, terms: Terms) -> Float[np.ndarray, "t m"]:
-        return self.whitener.apply(self.rows.columns(terms))
 
     def columns(self, terms: Terms) -> Float[np.ndarray, "k n"]:
         """The unpenalised ones, then those of the terms."""
@@ -136,6 +96,22 @@ class Marginal:
         """Posterior draws of the sum of all the terms at each row, of the random coefficients that
         are kept, and of those of `columns`. By Matheron's rule they are linear in the `normals`,
         which are those of the noise, of the remainder and of the columns, in that order."""
+        n, size = self.rows.size, self.remainder.size
+        at_rows, solved, listed = self._conditioned(units, normals)
+        random = self.remainder.coefficients(self.scales, normals[:, n : n + size], solved)
+        return np.concatenate([at_rows, random, listed], axis=1)
+
+    def unheld_response(self, rng: np.random.Generator, units: Terms) -> Float[np.ndarray, " n"]:
+        """Less a posterior draw of the part of the remainder that its `Woodbury` leaves out."""
+        if not isinstance(whitener := self.whitener, DenseWhitener):
+            return self.observed.response
+        n, normals = self.rows.size, rng.standard_normal((1, self.normals_needed(units)))
+        _, solved, _ = self._conditioned(units, normals)
+        held = whitener.held(normals[0, n : n + self.remainder.size], solved[0])
+        return self.observed.response - held
+
+    def _conditioned(self, units: Terms, normals: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The sums at the rows, the weighted residuals, and the listed coefficients."""
         (response, precision), scales = self.observed, self.scales
         n, columns = self.rows.size, self.columns(self.prior.terms(units))
         regression, sd = self.regression(units, columns), scales.sigma / np.sqrt(precision)
@@ -147,5 +123,11 @@ class Marginal:
         )
         correction = regression.fit(white)
         solved = self.whitener.solved(white - correction @ regression.columns)
-        random = self.remainder.coefficients(scales, of_remainder, solved)
-        return np.concatenate([noisy - sd**2 * solved, random, from_prior + correction], axis=1)
+        return noisy - sd**2 * solved, solved, from_prior + correction
+
+
+class Point(NamedTuple):
+    """What a move changes."""
+
+    units: Terms
+    marginal: Marginal

@@ -1,37 +1,11 @@
-"""The moves of the global scales, given the units."""
-
-from dataclasses import replace
+"""The moves of the global scales but the slabs, given the units."""
 
 import numpy as np
-from scipy.special import gammainc, gammaincinv
 
 from kit._mcmc.inclusion.marginal import Marginal
-from kit._model.parameters import SLABS, Globals, declared, slab_floor
+from kit._model.parameters import Globals, declared
 from kit._model.scale_prior import ScalePrior
 from kit._model.terms import Terms
-
-
-def draw_slabs(
-    rng: np.random.Generator, marginal: Marginal, units: Terms, prior: ScalePrior
-) -> Marginal:
-    """Given a draw of the coefficients, 1/slab² is a truncated gamma but for any light tail, which
-    a Metropolis step then accounts for."""
-    regression, scales = marginal.regression(units), marginal.scales
-    drawn = regression.mean + rng.standard_normal(len(regression.mean)) @ regression.root
-    squares = (drawn[len(marginal.rows.unpenalised) :] / scales.sigma) ** 2
-    orders, most = marginal.prior.terms(units).order, slab_floor(prior) ** -2
-    for order, name in enumerate(SLABS, 1):
-        if name not in prior.sampled:
-            continue
-        own, rank = squares[orders == order], 1 - rng.random()
-        shape, rate = (1 + len(own)) / 2, own.sum() / 2
-        below = gammainc(shape, rate * most)
-        precision = gammaincinv(shape, rank * below) / rate if below else most * rank ** (1 / shape)
-        proposed = scales.updated(**{name: min(precision, most) ** -0.5 * (1 + 1e-12)})
-        tail = [declared(name).log_prior(prior, at) + np.log(at[name]) for at in (scales, proposed)]
-        if np.log(rng.random()) < tail[1] - tail[0]:
-            scales = proposed
-    return replace(marginal, scales=scales)
 
 
 def walk(

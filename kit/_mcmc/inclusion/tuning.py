@@ -8,65 +8,47 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import expit
 
 from kit._mcmc.inclusion import config
-from kit._mcmc.inclusion.joint_moves import flip_odds, movable_variables
-from kit._mcmc.inclusion.marginal import Marginal, Regression
-from kit._mcmc.inclusion.pool import Pool, PoolChances
-from kit._mcmc.inclusion.slots import Slots
-from kit._model.inclusion import InclusionPrior
+from kit._mcmc.inclusion.compiled import births, proposals
+from kit._mcmc.inclusion.marginal import Point
+from kit._model.inclusion import MAINS, PAIRS, TRIPLES, InclusionPrior
 from kit._model.terms import NO_FACTOR, Terms
 from kit._search.scores import Scorer, largest
-from kit._util.arrays import PADDING, padded
 from kit._util.pytree import pytree
 
 
 @pytree
-class Estimates:
-    """Running means over the windows, of the inclusion probabilities."""
-
+class Weighted:
     keys: Int[np.ndarray, " u"]  # in order
-    probability: Float[np.ndarray, " u"]
+    weights: Float[np.ndarray, " u"]
 
     @classmethod
-    def added(cls, keys: list[np.ndarray], values: list[np.ndarray]) -> "Estimates":
-        distinct, which = np.unique(np.concatenate(keys), return_inverse=True)
-        total = np.bincount(which, np.concatenate(values), len(distinct))
-        is_kept = total * config.MOST_FACTOR >= config.LEAST_CHANCE
-        return cls(keys=distinct[is_kept], probability=total[is_kept])
+    def mixed(cls, *parts: tuple[float, "Weighted"]) -> "Weighted":
+        """Each part has this share of the weight. Their keys may repeat, and be in any order."""
+        keys, which = np.unique(np.concatenate([p.keys for _, p in parts]), return_inverse=True)
+        each = [share * p.weights / max(p.weights.sum(), 1e-300) for share, p in parts]
+        weights = np.bincount(which, np.concatenate(each), len(keys)).astype(float)
+        kept = np.sort(largest(weights, config.MOST_LISTED))
+        return cls(keys=keys[kept], weights=weights[kept])
 
-    def best(self, count: int) -> Int[np.ndarray, " count"]:
-        return self.keys[largest(self.probability, count)]
+    def after(self, earlier: "Weighted | None") -> "Weighted":
+        if earlier is None:
+            return self
+        return Weighted.mixed((config.FORGETTING, earlier), (1 - config.FORGETTING, self))
 
 
 @pytree
 class InclusionTuning:
-    chances: PoolChances
-    size: float  # how many units are in, on average
-    hereditary: float  # and how many of those are pairs with both their main effects
-    replacements: int
-    neighbourhoods: Int[np.ndarray, "count size"]  # of variables, padded
-    couples: Int[np.ndarray, "count 2"]  # of columns whose main effects may only work together
-    estimates: Estimates
-    firm: Int[np.ndarray, " f"]  # the keys of the units that nothing could replace
-
-    @property
-    def slots(self) -> int:
-        """The pools of heredity see to the hereditary pairs."""
-        others = max(self.size - self.hereditary, 0)
-        return int(config.LEAST_SLOTS + config.SLOTS_PER_UNIT * others)
-
-    @property
-    def hub_slots(self) -> int:
-        return config.HUB_SLOTS * (self.hereditary >= config.PAIRS_FOR_HUBS)
-
-    def mobility(self, prior: InclusionPrior, units: Terms) -> Float[np.ndarray, " p"]:
-        """A firm unit would come straight back. So would a cold product, with its weight of 1/q."""
-        keys, listed = prior.keys(units), self.chances.listed
-        is_listed = listed.searchsorted(keys) < listed.searchsorted(keys, "right")
-        is_firm = (keys[:, None] == self.firm).any(1)
-        return np.where(is_firm | ~(is_listed | units.is_main), config.LOW_MOBILITY, 1.0)
+    steps: int  # a sweep
+    moves: Float[np.ndarray, " moves"]  # their shares of the steps
+    sources: Float[np.ndarray, " sources"]  # their shares of the units that are proposed
+    listed: Weighted  # units
+    partners: Weighted  # variables, for products with a finding that is in
+    stand_ins: Int[np.ndarray, " links"]  # these three are the `Links`
+    couples: Int[np.ndarray, "count 2"]
+    reach: int
+    included: Float[np.ndarray, " classes"]  # how many findings of each, as a running mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,165 +57,162 @@ class Window:
 
     scorer: Scorer
     scanned: Terms  # the best pairs of the scan
-    marginal: Marginal
-    units: Terms
+    point: Point
     visited: Int[np.ndarray, " v"]  # the keys of each sweep's units
     sweeps: int
     earlier: InclusionTuning | None
 
     @property
     def prior(self) -> InclusionPrior:
-        return self.marginal.prior
+        return self.point.marginal.prior
 
-    def tuning(self, rng: np.random.Generator) -> InclusionTuning:
-        keys, values = self._estimated(rng)
-        latest = Estimates.added(keys, values)
-        if self.earlier is not None:
-            old, kept = self.earlier.estimates, config.FORGETTING
-            keys = [old.keys, *keys]
-            values = [kept * old.probability, *((1 - kept) * each for each in values)]
-        estimates, size = Estimates.added(keys, values), len(self.visited) / self.sweeps
-        neighbourhoods = self._neighbourhoods()
-        movable = np.isin(movable_variables(self.prior, self.units), neighbourhoods).sum()
-        hereditary = self._hereditary()
-        if hereditary >= config.PAIRS_FOR_HUBS:
-            movable /= config.FEWER_REPLACEMENTS
+    def tuning(self) -> InclusionTuning:
+        earlier, included = self.earlier, self.prior.census(self.point.units).included
+        if earlier is not None:
+            included = (included + earlier.included) / 2
+        mains, products = 2 + included[MAINS], 1 + included[PAIRS:].sum() / 3
+        listed = Weighted.mixed((mains, self._mains), (products, self._products))
+        listed = listed.after(earlier and earlier.listed)
+        stand_ins, couples = self._stand_ins(), self._couples()
+        steps = max(config.STEPS_PER_UNIT * len(self.visited) // self.sweeps, config.LEAST_STEPS)
+        affordable = config.STEP_VALUES // self.scorer.problem.rows.size
         return InclusionTuning(
-            chances=self._chances(self._with_floor(estimates), size),
-            size=size,
-            hereditary=hereditary,
-            replacements=int(np.ceil(movable / config.VARIABLES_PER_REPLACEMENT)),
-            neighbourhoods=neighbourhoods,
-            couples=self._couples(),
-            estimates=estimates,
-            firm=latest.keys[latest.probability >= config.FIRM],
+            steps=min(steps, max(affordable, config.LEAST_STEPS_WITH_MANY_ROWS)),
+            moves=self._moves(len(listed.keys) > 0, len(stand_ins) > 0, len(couples) > 0),
+            sources=self._sources(included, (mains + products) * (len(listed.keys) > 0)),
+            listed=listed,
+            partners=self._partners().after(earlier and earlier.partners),
+            stand_ins=stand_ins,
+            couples=couples,
+            reach=self._reach,
+            included=included,
         )
 
-    def _hereditary(self) -> float:
-        """Of variables with one column. Their number wanders, so a low window counts for less."""
-        visited = self.prior.of_keys(self.visited)
-        mains = visited.first[visited.is_main & (self.prior.share[visited.first] == 1)]
-        pairs = visited.factors[(visited.order == 2) & (visited.first != visited.second), :2]
-        sweeps_in = np.bincount(mains, minlength=len(self.prior.variable))[pairs].min(1)
-        latest = sweeps_in.sum() / self.sweeps**2
-        earlier = 0.0 if self.earlier is None else self.earlier.hereditary
-        return float(latest + config.FORGETTING * max(earlier - latest, 0))
+    def _moves(self, has_list: bool, has_stand_ins: bool, has_couples: bool) -> np.ndarray:
+        shares, is_linked = np.zeros(proposals.MOVES), self._reach > 0
+        shares[proposals.FLIP] = config.FLIPS
+        shares[proposals.EXCHANGE] = config.EXCHANGES * has_list
+        shares[proposals.BRANCH] = config.BRANCHES * self._has_pairs
+        shares[proposals.COUPLE] = config.COUPLES * has_couples
+        stand_in = config.STAND_INS_OF_LINKED if is_linked else config.STAND_IN_MOVES
+        shares[proposals.STAND_IN] = stand_in * has_stand_ins
+        shares[proposals.SLIDE] = config.SLIDES * is_linked
+        shares[proposals.SPLIT] = config.SPLITS * is_linked
+        shares[proposals.RENEW], shares[proposals.SLAB] = config.RENEWALS, config.SLAB_MOVES
+        return shares / shares.sum()
 
-    def _with_floor(self, estimates: Estimates) -> Estimates:
-        """The odds of the scan's best pairs swing widely with what else is in."""
-        scanned = self.prior.units(self.scanned.factors).unique()
-        floor = config.SCANNED_FLOOR / (config.FIRST_RANKS + np.arange(scanned.size))
-        return Estimates.added(
-            [estimates.keys, self.prior.keys(scanned)], [estimates.probability, floor]
+    def _sources(self, included: np.ndarray, listed: float) -> np.ndarray:
+        """A class is proposed about as often as one of its findings is chosen to leave."""
+        prior, shares, rates = self.prior, np.zeros(births.SOURCES), included + 0.5
+        shares[births.LISTED] = listed
+        has_siblings = prior.structure.has_squares or (prior.share[prior.firsts] < 1).any()
+        shares[births.AGAIN] = has_siblings * (1 + self.point.units.size / 2)
+        shares[births.COLD] = 1 + config.COLD_MAINS * included[MAINS]
+        sources = np.array([births.COLD + 1, births.CHILD, births.JOINED])
+        shares[sources] = self._has_pairs * rates[PAIRS:TRIPLES]
+        if prior.structure.has_triples:
+            shares[sources + 1] = np.add.reduceat(rates[TRIPLES:], [0, 1, 2])
+        return shares / shares.sum()
+
+    @property
+    def _has_pairs(self) -> bool:
+        return bool(np.any(self.prior.structure.pairs_with))
+
+    def _weighted(self, factors: Int[np.ndarray, "t order"], weights: np.ndarray) -> Weighted:
+        """The units of those products of columns that the model has."""
+        units, exists = self.prior.holding(factors)
+        return Weighted(keys=self.prior.keys(units)[exists], weights=weights[exists])
+
+    def _best(self, z: np.ndarray) -> tuple[Int[np.ndarray, " c"], Float[np.ndarray, " c"]]:
+        """The places of the highest scores, and roughly their Bayes factors."""
+        at = largest(z, config.CANDIDATES)
+        return at, np.exp(np.minimum(z[at], config.MOST_Z) ** 2 / 2)
+
+    @cached_property
+    def _visits(self) -> tuple[Terms, Float[np.ndarray, " u"]]:
+        keys, counts = np.unique(self.visited, return_counts=True)
+        return self.prior.of_keys(keys), np.minimum(counts / self.sweeps, config.MOST_VISITS)
+
+    def _smoothed(self, columns: np.ndarray, weights: np.ndarray) -> Weighted:
+        steps = np.arange(-(side := self._reach // config.SMOOTHING), side + 1)
+        near = (columns[:, None] + steps).clip(0, len(self.prior.variable) - 1)
+        return Weighted(keys=near.ravel(), weights=weights.repeat(len(steps)))
+
+    @cached_property
+    def _mains(self) -> Weighted:
+        (units, visits), (best, odds) = self._visits, self._best(self._scores[0])
+        seen = self._smoothed(units.first[units.is_main], visits[units.is_main])
+        return Weighted.mixed(
+            (1, self._weighted(best[:, None], odds)),
+            (1, self._weighted(seen.keys[:, None], seen.weights)),
         )
 
-    def _chances(self, estimates: Estimates, size: float) -> PoolChances:
-        """A unit with high odds and a small chance would seldom come, and then stick."""
-        prior, probability = self.prior, estimates.probability
-        share = config.POOL_VALUES / config.LISTED_IN_POOL / self.marginal.rows.size
-        share = float(np.clip(share, config.LEAST_POOL_SHARE, 1))
-        room = max(share * config.LISTED_IN_POOL, config.LEAST_LISTED_PER_UNIT * size)
-        chance, is_wide = (
-            np.empty(len(probability)),
-            prior.widths(prior.of_keys(estimates.keys)) > 1,
-        )
-        for part, count in ((~is_wide, room), (is_wide, max(config.WIDE_IN_POOL, size))):
-            factors = np.geomspace(config.MOST_FACTOR, 1, 16)[:, None]
-            options = np.minimum(factors * probability[part], 1)
-            chance[part] = options[min((options.sum(1) > count).sum(), len(options) - 1)]
-        return PoolChances(listed=estimates.keys, chance=chance, cold=share * config.COLD_IN_POOL)
-
-    def _estimated(self, rng: np.random.Generator) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Keys and parts of their estimates: from the window's visits, and from exact odds now."""
-        prior, own = self.prior, self.prior.keys(self.units)
-        sources = [prior.keys(prior.units(each)) for each in self._candidates()]
-        if self.earlier is not None:
-            sources.append(self.earlier.estimates.best(2 * config.CANDIDATES))
-        # The best of every source come first.
-        ranks = np.concatenate([np.arange(len(each)) / max(len(each), 1) for each in sources])
-        keys = np.concatenate([own, np.concatenate(sources)[np.argsort(ranks, kind="stable")]])
-        keys = keys[np.sort(np.unique(keys, return_index=True)[1])]
-        is_wide = prior.widths(prior.of_keys(keys)) > 1
-        most = max(config.CANDIDATE_VALUES // self.marginal.rows.size, config.LEAST_CANDIDATES)
-        wide = keys[is_wide][: len(own) + config.WIDE_CANDIDATES]
-        narrow = np.sort(keys[~is_wide][: len(own) + most])
-        keys = np.union1d(narrow, own)
-        pool = Pool(prior.of_keys(keys), np.zeros(len(keys)), np.searchsorted(keys, own))
-        exact = (
-            Slots(rng, self.marginal, self.units, pool).probabilities(),
-            self._wide_probabilities(wide),
-        )
-        visits = np.full(len(self.visited), 1 / self.sweeps)
-        return [narrow, wide, self.visited], [each / 2 for each in (*exact, visits)]
-
-    def _wide_probabilities(self, keys: np.ndarray) -> np.ndarray:
-        prior, units, odds = self.prior, self.units, []
-        regression, now = self._regression, prior.log_density(units)
-        for key in keys[:, None]:
-            flipped = flip_odds(self.marginal, regression, units, prior.of_keys(key))
-            assert flipped is not None
-            change = flipped[1] + prior.log_density(flipped[0]) - now
-            odds.append(change * (flipped[0].size - units.size))
-        return expit(np.array(odds))
-
-    def _candidates(self) -> list[Int[np.ndarray, "t order"]]:
-        """Lists of products of columns, each with its best first."""
-        prior, hubs, count = self.prior, self._hubs, config.CANDIDATES
-        d, z = len(prior.variable), self._scores[1:].ravel()
-        hub, partner = np.divmod(largest(z, count), d)
-        variables = np.isin(prior.variable[prior.firsts], prior.variable[hubs])
-        near = np.append(hubs, prior.firsts[variables])[: int(count**0.5) * 2]
-        a, b = np.tril_indices(len(near))
-        found = [
-            largest(self._scores[0], count)[:, None],
-            np.column_stack([hubs[hub], partner]),
-            self.scanned.factors[:count],
-            np.append(hubs, prior.firsts[variables])[:, None],
-            np.column_stack([near[a], near[b]]),
-            self._stand_in_products(),
+    @cached_property
+    def _products(self) -> Weighted:
+        (units, visits), hubs, d = self._visits, self._hubs, len(self.prior.variable)
+        best, odds = self._best(self._scores[1:].ravel())
+        scanned = self.scanned.take(slice(config.CANDIDATES))
+        scanned_best, scanned_odds = self._best(self.scorer.terms(self._residual, scanned))
+        parts = [
+            self._weighted(units.factors[~units.is_main], visits[~units.is_main]),
+            self._weighted(np.column_stack([hubs[best // d], best % d]), odds),
+            self._weighted(scanned.factors[scanned_best], scanned_odds),
+            # The odds of the scan's best pairs swing widely with what else is in.
+            self._weighted(scanned.factors, 1 / (config.FIRST_RANKS + np.arange(scanned.size))),
         ]
-        if prior.structure.has_squares:
-            squared = largest(self.scorer.squares(self._residual), count)
-            found.append(np.column_stack([squared, squared]))
+        if self.prior.structure.has_squares:
+            best, odds = self._best(self.scorer.squares(self._residual))
+            parts.append(self._weighted(np.column_stack([best, best]), odds))
         if (pairs := self._hub_pairs).size:
-            rows = self.marginal.rows
-            z = (
-                rows.features.project(rows.columns(pairs) * self._residual)
-                / self.scorer.product_size
+            rows, residual = self.scorer.problem.rows, self.scorer.normalize(self._residual)
+            columns = rows.columns(pairs)
+            lengths = np.sqrt(columns**2 @ self.scorer.problem.observed.precision).clip(min=1e-9)
+            z = rows.features.project(columns * residual / lengths[:, None])
+            best, odds = self._best(np.abs(z / self.scorer.product_size).ravel())
+            triples = np.column_stack([pairs.factors[best // d, :2], best % d])
+            parts.append(self._weighted(triples, odds))
+        return Weighted.mixed(*((1, each) for each in parts))
+
+    def _partners(self) -> Weighted:
+        """The variables of the products that have been in, or that score well with a hub."""
+        (units, visits), variable = self._visits, self.prior.variable
+        best, odds = self._best(self._scores.max(0))
+        unit, place = np.nonzero((units.factors != NO_FACTOR) & ~units.is_main[:, None])
+        seen = self._smoothed(units.factors[unit, place], visits[unit])
+        return Weighted.mixed(
+            (1, Weighted(keys=variable[best], weights=odds)),
+            (1, Weighted(keys=variable[seen.keys], weights=seen.weights)),
+        )
+
+    def _stand_ins(self) -> Int[np.ndarray, " links"]:
+        variable = self.prior.variable
+        found = [np.arange(0) if self.earlier is None else self.earlier.stand_ins]
+        for correlation in np.abs(self._correlations[: len(self._hubs)]):
+            near = np.flatnonzero(correlation >= config.LEAST_CORRELATION)
+            near = np.unique(variable[near[largest(correlation[near], config.NEIGHBOURS)]])
+            found.append((near[:, None] * len(variable) + near)[near[:, None] != near])
+        return np.unique(np.concatenate(found))
+
+    @cached_property
+    def _reach(self) -> int:
+        """How many of a hub's neighbours on one side are stand-ins for it, in the median."""
+        variable, runs = self.prior.variable, []
+        for hub, correlation in zip(
+            np.append(self._hubs, self._probes), self._correlations, strict=True
+        ):
+            is_near = (np.abs(correlation) >= config.LEAST_CORRELATION) | (
+                variable == variable[hub]
             )
-            pair, third = np.divmod(largest(np.abs(z).ravel(), count), d)
-            found.append(np.column_stack([pairs.factors[pair, :2], third]))
-            pair, third = np.divmod(np.arange(pairs.size * len(hubs)), len(hubs))
-            found.append(np.column_stack([pairs.factors[pair, :2], hubs[third]]))
-        return found
-
-    def _stand_in_products(self) -> Int[np.ndarray, "t order"]:
-        """Each unit with each of its columns replaced by each of its stand-ins, nearest first."""
-        found, ranks = [np.zeros((0, self.prior.order), int)], [np.arange(0)]
-        for factors in self.units.factors:
-            for at, column in enumerate(factors.tolist()):
-                if len(others := self._stand_ins.get(column, ())):
-                    found.append(np.tile(factors, (len(others), 1)))
-                    found[-1][:, at] = others
-                    ranks.append(np.arange(len(others)))
-        return np.concatenate(found)[np.argsort(np.concatenate(ranks), kind="stable")]
-
-    def _neighbourhoods(self) -> Int[np.ndarray, "count size"]:
-        prior, structure = self.prior, self.prior.structure
-        width = np.bincount(prior.variable)
-        found = []
-        for hub, others in self._stand_ins.items():
-            variables = np.array(list(dict.fromkeys(prior.variable[np.append(hub, others)])))
-            kinds = structure.role, structure.squared, width, prior.whole.width, prior.share
-            is_alike = np.all([each[variables] == each[variables[0]] for each in kinds], axis=0)
-            if len(alike := variables[is_alike][: config.NEIGHBOURS]) > 1:
-                found.append(padded(np.sort(alike), config.NEIGHBOURS, PADDING))
-        earlier = [] if self.earlier is None else list(self.earlier.neighbourhoods)
-        return _distinct([*found, *earlier], config.NEIGHBOURS, 2 * config.MOST_HUBS)
+            sides = variable[hub:], variable[hub::-1]
+            ends = (np.append(each, False).argmin() for each in (is_near[hub:], is_near[hub::-1]))
+            runs.append(
+                max(abs(own[end - 1] - own[0]) for own, end in zip(sides, ends, strict=True))
+            )
+        return int(np.median(runs))
 
     def _couples(self) -> Int[np.ndarray, "count 2"]:
         """Two correlated columns with opposite effects each match the residual little alone."""
-        prior, z, found = self.prior, self._signed_scores, []
+        prior, z, found = self.prior, self._projections[-1], []
         for probe, correlation in zip(
             self._probes, self._correlations[len(self._hubs) :], strict=True
         ):
@@ -243,21 +222,21 @@ class Window:
             if beside.max(initial=0) >= config.COUPLE_Z > abs(z[probe]):
                 couple = prior.units(np.array([[probe], [near[beside.argmax()]]])).unique()
                 found += [np.sort(couple.first)] * (couple.size == 2)
-        earlier = [] if self.earlier is None else list(self.earlier.couples)
-        return _distinct([*found, *earlier], 2, config.MOST_COUPLES)
-
-    @cached_property
-    def _regression(self) -> Regression:
-        return self.marginal.regression(self.units)
+        found += [] if self.earlier is None else list(self.earlier.couples)
+        distinct = list(dict.fromkeys(map(tuple, found)))
+        return np.array(distinct[: config.MOST_COUPLES], int).reshape(-1, 2)
 
     @cached_property
     def _residual(self) -> Float[np.ndarray, " n"]:
         """Times the inverse of the covariance."""
-        return self.marginal.whitener.solved(self._regression.residual)
+        units, marginal = self.point
+        return marginal.whitener.solved(marginal.regression(units).residual)
 
     @cached_property
     def _most_hubs(self) -> int:
-        affordable = config.SCORING_COST / np.prod(self.marginal.rows.features.shape, dtype=float)
+        affordable = config.SCORING_COST / np.prod(
+            self.scorer.problem.rows.features.shape, dtype=float
+        )
         return int(np.clip(affordable, config.LEAST_HUBS, config.MOST_HUBS))
 
     def _often(self, values: np.ndarray) -> np.ndarray:
@@ -271,7 +250,9 @@ class Window:
         visited = self.prior.of_keys(self.visited).factors
         covariates = np.flatnonzero(self.prior.is_covariate)[: config.LEAST_HUBS]
         often = self._often(visited[visited != NO_FACTOR])
-        columns = dict.fromkeys(np.concatenate([self.units.features, covariates, often]).tolist())
+        columns = dict.fromkeys(
+            np.concatenate([self.point.units.features, covariates, often]).tolist()
+        )
         return np.array(list(columns)[: self._most_hubs], int)
 
     @cached_property
@@ -295,7 +276,7 @@ class Window:
     @cached_property
     def _projections(self) -> Float[np.ndarray, "h+p+1 d"]:
         """Of the unit-length hubs and probes, and of the residual, on each unit-length column."""
-        features, scorer = self.marginal.rows.features, self.scorer
+        features, scorer = self.scorer.problem.rows.features, self.scorer
         precision, lengths = scorer.problem.observed.precision, np.sqrt(scorer.information)
         own = np.append(self._hubs, self._probes)
         vectors = features[own] * precision / lengths[own, None]
@@ -304,22 +285,3 @@ class Window:
     @property
     def _correlations(self) -> Float[np.ndarray, "h+p d"]:
         return self._projections[:-1]
-
-    @property
-    def _signed_scores(self) -> Float[np.ndarray, " d"]:
-        return self._projections[-1]
-
-    @cached_property
-    def _stand_ins(self) -> dict[int, Int[np.ndarray, " s"]]:
-        """Of each hub, nearest first."""
-        found = {}
-        for hub, correlation in zip(self._hubs.tolist(), self._correlations, strict=False):
-            near = np.flatnonzero(np.abs(correlation) >= config.LEAST_CORRELATION)
-            near = near[near != hub]
-            found[hub] = near[largest(np.abs(correlation[near]), config.STAND_INS)]
-        return found
-
-
-def _distinct(rows: list[np.ndarray], width: int, count: int) -> Int[np.ndarray, "count width"]:
-    """The first so many."""
-    return np.array(list(dict.fromkeys(map(tuple, rows)))[:count], int).reshape(-1, width)

@@ -1,0 +1,1 @@
+"""The moves of the terms, in numba. They read no constant from outside this folder."""

@@ -1,0 +1,114 @@
+"""The whitened column of a term, and the passes over the rows.
+
+A column has a value for each row, and then one for each random coefficient that is integrated out.
+By Woodbury's identity, an inner product is that of the first part less that of the second.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kit._util.native import inner, vectorised
+
+MISSING = -128  # as in `Features`
+WORDS, BITS = 8, 64  # of a column's signs: 512 rows tell a correlation to within 0.05
+
+STORED = np.dtype(
+    [("start", "i8"), ("is_coded", "?"), ("center", "f8"), ("scale", "f8"), ("fill", "f8")],
+    align=True,
+)
+
+
+class Stored(NamedTuple):
+    """`Features`, as numba can read them."""
+
+    columns: np.ndarray  # of `STORED`, each with its start in one of these
+    values: np.ndarray
+    codes: np.ndarray
+
+
+class Metric(NamedTuple):
+    """The fields of a `Woodbury`."""
+
+    root: np.ndarray
+    starts: np.ndarray
+    places: np.ndarray
+    weights: np.ndarray
+
+
+@vectorised
+def dot(one: np.ndarray, other: np.ndarray) -> float:
+    total = 0.0
+    for at in range(len(one)):
+        total += one[at] * other[at]
+    return total
+
+
+@inner
+def inner_product(one: np.ndarray, other: np.ndarray, rows: int) -> float:
+    return dot(one[:rows], other) - dot(one[rows:], other[rows:])
+
+
+@vectorised
+def subtract(total: np.ndarray, times: float, column: np.ndarray) -> None:
+    for at in range(len(total)):
+        total[at] -= times * column[at]
+
+
+@vectorised
+def multiply(product: np.ndarray, stored: Stored, column: int) -> None:
+    own = stored.columns[column]
+    center, scale, fill = own.center, own.scale, own.fill
+    if own.is_coded:
+        codes = stored.codes[own.start :]
+        for at in range(len(product)):
+            product[at] *= ((fill if codes[at] == MISSING else codes[at]) - center) * scale
+    else:
+        values = stored.values[own.start :]
+        for at in range(len(product)):
+            product[at] *= (values[at] - center) * scale
+
+
+@inner
+def complete(column: np.ndarray, metric: Metric) -> None:
+    """Its second part, from its first."""
+    rows = len(metric.root)
+    for at in range(len(metric.starts) - 1):
+        start, end, total = metric.starts[at], metric.starts[at + 1], 0.0
+        if len(metric.places):
+            for entry in range(start, end):
+                total += metric.weights[entry] * column[metric.places[entry]]
+        else:
+            total = dot(metric.weights[start:end], column)
+        column[rows + at] = total
+
+
+@inner
+def take_signs(signs: np.ndarray, column: np.ndarray, rows: int) -> float:
+    """Of rows from all along it. Returns the share that are positive."""
+    positive, words = 0, min(WORDS, rows)
+    for word in range(WORDS):
+        bits, own = np.uint64(0), column[word % words :]
+        for bit in range(BITS):
+            bits |= np.uint64(own[np.uint64(bit * (rows - words) // BITS)] > 0) << np.uint64(bit)
+        signs[word] = bits
+        positive += _ones(bits)
+    return positive / (WORDS * BITS)
+
+
+@inner
+def both_positive(signs: np.ndarray, one: int, other: int) -> float:
+    count = 0
+    for word in range(WORDS):
+        count += _ones(signs[one, word] & signs[other, word])
+    return count / (WORDS * BITS)
+
+
+@inner
+def _ones(bits: np.uint64) -> int:
+    """The compiler knows this idiom, and makes it one instruction."""
+    bits -= bits >> np.uint64(1) & np.uint64(0x5555555555555555)
+    twos = np.uint64(0x3333333333333333)
+    bits = (bits & twos) + (bits >> np.uint64(2) & twos)
+    bits = (bits + (bits >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return int(np.int64(bits * np.uint64(0x0101010101010101) >> np.uint64(56)))

@@ -1,0 +1,172 @@
+"""The likelihood of a proposal, given most of the coefficients.
+
+A proposal integrates out the coefficients of the terms that it changes, and of those that stay and
+correlate with one of them. The others are held, so its cost hardly grows with their number. The way
+back chooses the same terms, and an accepted proposal draws their coefficients afresh. So this is a
+Metropolis step for the units and the coefficients together.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kit._mcmc.inclusion.compiled.chance import normal
+from kit._mcmc.inclusion.compiled.columns import (
+    both_positive,
+    dot,
+    inner_product,
+    subtract,
+    take_signs,
+)
+from kit._mcmc.inclusion.compiled.units import Record
+from kit._util.native import inner
+
+EMPTY, STAYING, LEAVING, COMING = range(4)
+RELATED = 0.17  # the correlation of two columns' signs; chance seldom gives that much
+
+SEAT = np.dtype(
+    [
+        ("status", "i8"),
+        ("owner", "i8"),  # its unit's key
+        ("order", "i8"),  # 0 if it is unpenalised
+        ("serial", "i8"),  # larger for a later column
+        ("positive", "f8"),  # the share of its signs
+        ("coefficient", "f8"),
+        ("projection", "f8"),  # on the residual, when that was at this version
+        ("version", "i8"),
+    ]
+)
+TALLY = np.dtype(
+    [
+        ("rows", "i8"),
+        ("variances", "f8", (4,)),  # by order
+        ("top", "i8"),  # every seat from here on is empty
+        ("serial", "i8"),
+        ("version", "i8"),
+        ("changed", "i8"),  # how many seats are leaving or coming
+        ("related", "i8"),
+        ("free", "i8"),  # those related, and those coming
+    ]
+)
+
+
+class Fitted(NamedTuple):
+    """Each term has a seat. The first is the intercept's."""
+
+    tally: Record
+    seats: np.ndarray  # of `SEAT`
+    columns: np.ndarray
+    signs: np.ndarray
+    residual: np.ndarray
+    gram: np.ndarray  # in the row of the later column, or NaN until it is needed
+    changed: np.ndarray  # seats
+    free: np.ndarray  # the seats whose coefficients are integrated out
+    lower: np.ndarray  # the Cholesky factor of their precision
+    scores: np.ndarray  # its inverse, times their products with the response
+
+
+@inner
+def empty_seat(tally: Record, seats: np.ndarray) -> int:
+    for seat in range(tally.top):
+        if seats[seat].status == EMPTY:
+            return seat
+    tally.top += 1
+    return tally.top - 1
+
+
+@inner
+def take_seat(fitted: Fitted, seat: int, owner: int, order: int) -> None:
+    """Its column is in place, and is coming."""
+    tally, own = fitted.tally, fitted.seats[seat]
+    tally.serial += 1
+    own.status, own.owner, own.order, own.serial = COMING, owner, order, tally.serial
+    own.coefficient, own.version = 0.0, -1
+    own.positive = take_signs(fitted.signs[seat], fitted.columns[seat], tally.rows)
+    for other in range(tally.top):
+        fitted.gram[seat, other] = math.nan
+    fitted.changed[tally.changed] = seat
+    tally.changed += 1
+
+
+@inner
+def mark_leaving(fitted: Fitted, owner: int) -> None:
+    for seat in range(fitted.tally.top):
+        if fitted.seats[seat].owner == owner and fitted.seats[seat].status == STAYING:
+            fitted.seats[seat].status = LEAVING
+            fitted.changed[fitted.tally.changed] = seat
+            fitted.tally.changed += 1
+
+
+@inner
+def gain(fitted: Fitted, frees_all: bool) -> float:
+    """In log likelihood, from the change."""
+    tally, seats, signs, changed = fitted.tally, fitted.seats, fitted.signs, fitted.changed
+    tally.related = 0
+    for seat in range(tally.top):
+        if seats[seat].status != STAYING:
+            continue
+        is_free, own = frees_all or seat == 0, seats[seat].positive
+        for at in range(0 if is_free else tally.changed):
+            other = seats[changed[at]].positive
+            covariance = both_positive(signs, seat, changed[at]) - own * other
+            is_free |= covariance**2 >= RELATED**2 * own * (1 - own) * other * (1 - other)
+        fitted.free[tally.related] = seat
+        tally.related += is_free
+    for at in range(tally.related):
+        _factorise(fitted, at)
+    total = 0.0
+    for status in range(LEAVING, COMING + 1):  # the second overwrites the first's rows
+        tally.free = tally.related
+        for at in range(tally.changed):
+            if seats[changed[at]].status == status:
+                fitted.free[tally.free] = changed[at]
+                pivot = _factorise(fitted, tally.free)
+                spread = pivot * tally.variances[seats[changed[at]].order]
+                evidence = (fitted.scores[tally.free] ** 2 - math.log(spread)) / 2
+                total += evidence if status == COMING else -evidence
+                tally.free += 1
+    return total
+
+
+@inner
+def _factorise(fitted: Fitted, at: int) -> float:
+    """This row of `lower` and of `scores`. Returns the pivot. The diagonal holds inverses."""
+    tally, seats, seat, row = fitted.tally, fitted.seats, fitted.free[at], fitted.lower[at]
+    own, columns, gram, rows = seats[seat], fitted.columns, fitted.gram, tally.rows
+    if own.version != tally.version:
+        own.projection = inner_product(columns[seat], fitted.residual, rows)
+        own.version = tally.version
+    score = own.projection
+    for each in range(tally.related + tally.changed):  # the response has their parts put back
+        other = fitted.free[each] if each < tally.related else fitted.changed[each - tally.related]
+        later, earlier = (seat, other) if own.serial > seats[other].serial else (other, seat)
+        if math.isnan(gram[later, earlier]):
+            gram[later, earlier] = inner_product(columns[later], columns[earlier], rows)
+        score += gram[later, earlier] * seats[other].coefficient
+    for each in range(at):
+        other, above = fitted.free[each], fitted.lower[each]
+        product = gram[seat, other] if own.serial > seats[other].serial else gram[other, seat]
+        row[each] = (product - dot(row[:each], above)) * above[each]
+    # The data's part is not negative, but for rounding.
+    pivot = max(gram[seat, seat] - dot(row[:at], row), 0.0) + 1 / tally.variances[own.order]
+    row[at] = 1 / math.sqrt(pivot)
+    fitted.scores[at] = (score - dot(row[:at], fitted.scores)) * row[at]
+    return pivot
+
+
+@inner
+def settle(stream: np.ndarray, fitted: Fitted, is_accepted: bool) -> None:
+    """After `gain`."""
+    tally, seats, scores = fitted.tally, fitted.seats, fitted.scores
+    for at in range(tally.changed):
+        own = seats[fitted.changed[at]]
+        if is_accepted and own.status == LEAVING:
+            subtract(fitted.residual, -own.coefficient, fitted.columns[fitted.changed[at]])
+        own.status = STAYING if is_accepted == (own.status == COMING) else EMPTY
+    tally.changed, tally.version = 0, tally.version + is_accepted
+    for at in range(tally.free - 1 if is_accepted else -1, -1, -1):
+        seat, drawn = fitted.free[at], (scores[at] + normal(stream)) * fitted.lower[at, at]
+        subtract(scores[:at], drawn, fitted.lower[at])
+        subtract(fitted.residual, drawn - seats[seat].coefficient, fitted.columns[seat])
+        seats[seat].coefficient = drawn

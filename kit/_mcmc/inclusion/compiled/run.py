@@ -1,0 +1,194 @@
+"""A run of Metropolis steps. Each is chosen at random, so the whole run is reversible."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kit._mcmc.inclusion.compiled.births import Births
+from kit._mcmc.inclusion.compiled.census import CENSUS, count_unit, log_classes
+from kit._mcmc.inclusion.compiled.chance import below, normal, pick, uniform
+from kit._mcmc.inclusion.compiled.columns import Metric, Stored, complete, multiply
+from kit._mcmc.inclusion.compiled.proposals import MOVES, REFUSED, SLAB, Links, propose
+from kit._mcmc.inclusion.compiled.regression import (
+    STAYING,
+    Fitted,
+    empty_seat,
+    gain,
+    mark_leaving,
+    settle,
+    take_seat,
+)
+from kit._mcmc.inclusion.compiled.units import (
+    NONE,
+    ROSTER,
+    Factors,
+    Record,
+    Space,
+    enrol,
+    exists,
+    member,
+    order_of,
+    place_of,
+    strike,
+    width_of,
+)
+from kit._util.native import entry, inner
+from kit._util.reference import reference
+
+SLAB_STEP = 1.7  # over the root of the number of terms: 2.4 posterior sds of the slab's log
+
+CHAIN = np.dtype(
+    [
+        ("stream", "u8", (1,)),
+        ("units", ROSTER),
+        ("leaving", ROSTER),
+        ("coming", ROSTER),
+        ("census", CENSUS),
+        ("terms", "i8"),  # of the units, and the unpenalised ones
+        ("steps", "i8"),
+        ("shares", "f8", (MOVES,)),
+        ("tried", "i8", (MOVES,)),
+        ("accepted", "i8", (MOVES,)),
+        ("all_free", "f8"),  # with up to so many terms that stay, none of the coefficients is held
+        ("slab_is_sampled", "i8", (4,)),  # by order
+        ("slab_floor", "f8"),  # as variances of a coefficient
+        ("slab_tail", "f8"),
+    ]
+)
+
+
+class Data(NamedTuple):
+    stored: Stored
+    metric: Metric
+    given: np.ndarray  # the unpenalised columns and then the response, times the metric's root
+
+
+@entry
+def run(
+    chain: Record, space: Space, data: Data, births: Births, links: Links, fitted: Fitted
+) -> bool:
+    """From the units that are `coming`. Returns False if it ran out of seats."""
+    return _run(
+        chain,
+        reference(space),
+        reference(data),
+        reference(births),
+        reference(links),
+        reference(fitted),
+    )
+
+
+@inner
+def _run(
+    chain: Record, space: Space, data: Data, births: Births, links: Links, fitted: Fitted
+) -> bool:
+    stream, rules, columns, tally = chain.stream, space.rules, space.columns, fitted.tally
+    for at in range(len(data.given)):
+        is_response = at == len(data.given) - 1
+        column = fitted.residual if is_response else fitted.columns[empty_seat(tally, fitted.seats)]
+        for row in range(tally.rows):
+            column[row] = data.given[at, row]
+        complete(column, data.metric)
+        if not is_response:
+            take_seat(fitted, at, np.int64(NONE), np.int64(0))
+    chain.terms, classes = len(data.given) - 1, 0.0
+    for step in range(-1, chain.steps):
+        ratio, move = math.inf, 0  # the first step brings in the units, and draws all coefficients
+        if step >= 0:
+            move = pick(stream, chain.shares)
+            if move == SLAB:
+                _move_slab(chain, tally, fitted.seats)
+                continue
+            ratio = propose(chain, space, births, links, move)
+            if ratio == REFUSED or not _is_possible(chain, rules, columns):
+                continue
+        coming, leaving = _width(chain.coming, columns), _width(chain.leaving, columns)
+        # A unit costs by its width, so it is tried that much more seldom, in either direction.
+        changed = chain.coming.count + chain.leaving.count
+        if step >= 0 and uniform(stream) * (coming + leaving) > changed:
+            continue
+        if chain.terms + coming > len(fitted.seats):
+            return False
+        for at in range(chain.leaving.count):
+            mark_leaving(fitted, chain.leaving.keys[at])
+        for at in range(chain.coming.count):
+            _seat(fitted, data, columns, member(chain.coming, at), chain.coming.keys[at])
+        # Freeing all is dear, but sees what the signs miss.
+        ratio += gain(fitted, uniform(stream) * (chain.terms - leaving) ** 2 < chain.all_free**2)
+        ratio += _count(chain.census, rules, columns, chain.leaving, chain.coming)
+        proposed = log_classes(chain.census, rules)
+        is_accepted = step < 0 or math.log(uniform(stream)) < ratio + proposed - classes
+        settle(stream, fitted, is_accepted)
+        chain.tried[move] += 1
+        chain.accepted[move] += is_accepted
+        if not is_accepted:
+            _count(chain.census, rules, columns, chain.coming, chain.leaving)
+            continue
+        classes, chain.terms = proposed, chain.terms + coming - leaving
+        for at in range(chain.leaving.count):
+            strike(chain.units, place_of(chain.units, chain.leaving.keys[at]))
+        for at in range(chain.coming.count):
+            enrol(chain.units, chain.coming.keys[at], member(chain.coming, at))
+    return True
+
+
+@inner
+def _is_possible(chain: Record, rules: Record, columns: np.ndarray) -> bool:
+    for at in range(chain.coming.count):
+        is_in = place_of(chain.units, chain.coming.keys[at]) != NONE
+        if is_in or not exists(rules, columns, member(chain.coming, at)):
+            return False
+    return chain.units.count + chain.coming.count - chain.leaving.count <= rules.most
+
+
+@inner
+def _width(roster: Record, columns: np.ndarray) -> int:
+    total = 0
+    for at in range(roster.count):
+        total += width_of(columns, member(roster, at))
+    return total
+
+
+@inner
+def _count(
+    census: Record, rules: Record, columns: np.ndarray, leaving: Record, coming: Record
+) -> float:
+    total = 0.0
+    for by in range(-1, 2, 2):
+        roster = leaving if by < 0 else coming
+        for at in range(roster.count):
+            total += count_unit(census, rules, columns, member(roster, at), by)
+    return total
+
+
+@inner
+def _seat(fitted: Fitted, data: Data, columns: np.ndarray, unit: Factors, key: int) -> None:
+    root = data.metric.root
+    for cell in range(width_of(columns, unit)):
+        seat, left = empty_seat(fitted.tally, fitted.seats), cell
+        column = fitted.columns[seat]
+        for row in range(len(root)):
+            column[row] = root[row]
+        for at in range(order_of(unit)):
+            width = columns[unit[at]].width
+            multiply(column[: len(root)], data.stored, unit[at] + left % width)
+            left //= width
+        complete(column, data.metric)
+        take_seat(fitted, seat, key, order_of(unit))
+
+
+@inner
+def _move_slab(chain: Record, tally: Record, seats: np.ndarray) -> None:
+    """A random walk on the log of one order's slab, given the coefficients."""
+    order, count, squares = 1 + below(chain.stream, 3), 1, 0.0  # the prior counts as one term
+    if not chain.slab_is_sampled[order]:
+        return
+    for seat in range(tally.top):
+        if seats[seat].status == STAYING and seats[seat].order == order:
+            count, squares = count + 1, squares + seats[seat].coefficient ** 2
+    old, step = tally.variances[order], SLAB_STEP * normal(chain.stream) / math.sqrt(count)
+    new = old * math.exp(2 * step)
+    ratio = -count * step - squares * (1 / new - 1 / old) / 2 - (new - old) / chain.slab_tail / 2
+    if new >= chain.slab_floor and math.log(uniform(chain.stream)) < ratio:
+        tally.variances[order] = new

@@ -1,0 +1,155 @@
+"""Runs of the compiled moves of the units and the slabs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kit._mcmc.inclusion import config
+from kit._mcmc.inclusion.compiled.births import Births
+from kit._mcmc.inclusion.compiled.chance import Menu
+from kit._mcmc.inclusion.compiled.columns import STORED, WORDS, Metric, Stored
+from kit._mcmc.inclusion.compiled.proposals import Links
+from kit._mcmc.inclusion.compiled.regression import SEAT, TALLY, Fitted
+from kit._mcmc.inclusion.compiled.run import CHAIN, Data, run
+from kit._mcmc.inclusion.compiled.units import COLUMN, RULES, Record, Space
+from kit._mcmc.inclusion.marginal import Point
+from kit._mcmc.inclusion.tuning import InclusionTuning
+from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.features import ALIGNMENT, Features
+from kit._model.inclusion import LOG_ANY_UNIT, SQUARE_SHARE, InclusionPrior
+from kit._model.parameters import SLABS, slab_floor
+from kit._model.scale_prior import ScalePrior
+from kit._model.terms import NO_FACTOR
+from kit._util.arrays import PADDING, padded
+
+
+class TermMoves:
+    """All chains share it, and none writes to it."""
+
+    def __init__(self, inclusion: InclusionPrior, prior: ScalePrior, features: Features) -> None:
+        self.inclusion, self.prior = inclusion, prior
+        self.space, self.stored = _space(inclusion), _stored(features)
+        self.empty = _empty_chain(inclusion)
+        self.empty["slab_is_sampled"][0, 1:4] = [name in prior.sampled for name in SLABS]
+
+    def moved(
+        self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
+    ) -> Point:
+        """It is reversible for the posterior given the Gaussian data."""
+        (units, marginal), inclusion, scales = point, self.inclusion, point.marginal.scales
+        metric = Metric(*marginal.whitener.woodbury())
+        given = np.vstack([marginal.rows.unpenalised, marginal.unheld_response(rng, units)])
+        data = Data(self.stored, metric, given * metric.root)
+        births = Births(
+            tuning.sources,
+            Menu.of(tuning.listed.keys, tuning.listed.weights),
+            Menu.of(tuning.partners.keys, tuning.partners.weights),
+        )
+        links = Links(tuning.stand_ins, tuning.couples, int(tuning.reach))
+        start = self._chain(rng, point, tuning, steps)
+        slabs = np.array([scales[name] for name in SLABS])
+        variances = np.append(UNPENALISED_VARIANCE, (scales.sigma * slabs) ** 2)
+        seats = len(given) + int(inclusion.widths(units).sum()) + config.SPARE_SEATS
+        while True:  # the seats change no random number
+            chain, fitted = start.copy()[0], _fitted(seats, metric, variances)
+            if run(chain, self.space, data, births, links, fitted):
+                break
+            seats *= 2
+        drawn = fitted.tally["variances"]
+        slabs = np.maximum(drawn[1:] ** 0.5 / scales.sigma, slab_floor(self.prior))
+        changed = {SLABS[at]: slabs[at] for at in np.flatnonzero((drawn != variances)[1:])}
+        keys = np.sort(chain["units"]["keys"][: chain["units"]["count"]])
+        self.last = chain
+        return Point(inclusion.of_keys(keys), marginal.with_slabs(changed))
+
+    def _chain(
+        self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
+    ) -> np.ndarray:
+        chain, units, sigma = self.empty.copy(), point.units, point.marginal.scales.sigma
+        chain["stream"] = rng.integers(2**64, dtype=np.uint64)
+        chain["steps"], chain["shares"], chain["all_free"] = steps, tuning.moves, config.ALL_FREE
+        chain["slab_floor"] = (sigma * slab_floor(self.prior)) ** 2
+        has_sigma = "sigma" in self.prior.sampled
+        chain["slab_tail"] = np.inf if has_sigma else (sigma * self.prior.slab_scale) ** 2
+        coming = chain[0]["coming"]
+        coming["count"], coming["keys"][: units.size] = units.size, self.inclusion.keys(units)
+        coming["factors"][: units.size] = padded(units.factors, 3, NO_FACTOR)
+        return chain
+
+
+def _space(prior: InclusionPrior) -> Space:
+    structure, roles = prior.structure, len(prior.structure.has_main)
+    columns = np.zeros(len(prior.variable), COLUMN)
+    columns["variable"], columns["block"] = prior.variable, structure.blocks.start
+    columns["width"], columns["share"] = prior.whole.width * prior.whole.is_first, prior.share
+    columns["role"], columns["is_squared"] = structure.role, structure.squared
+    rules: Record = np.zeros(1, RULES)[0]
+    rules["has_main"][:roles] = structure.has_main
+    rules["pairs_with"][:roles, :roles] = structure.pairs_with
+    rules["has_triples"], rules["roles"] = structure.has_triples, roles
+    rules["role_starts"][1 : roles + 1] = prior.variables_by_role.cumsum()
+    rules["most"], rules["rarity"] = prior.most, prior.rarity
+    rules["square_share"], rules["log_any_unit"] = SQUARE_SHARE, LOG_ANY_UNIT
+    variables = np.flatnonzero(prior.variable == np.arange(len(columns)))
+    by_role = variables[np.argsort(structure.role[variables], kind="stable")]
+    return Space(rules, columns, by_role, variables[prior.is_covariate[variables]])
+
+
+def _empty_chain(prior: InclusionPrior) -> np.ndarray:
+    chain, allowed = np.zeros(1, CHAIN), np.array(prior.structure.pairs_with, float)
+    census, by_role = chain[0]["census"], prior.variables_by_role
+    census["size"] = prior.census(prior.of_keys(np.arange(0))).size
+    census["partners"][: len(by_role)] = allowed @ by_role - allowed.diagonal()
+    census["partners_in"][: len(by_role)] = allowed @ (
+        by_role * ~np.array(prior.structure.has_main)
+    )
+    return chain
+
+
+def _stored(features: Features) -> Stored:
+    """It copies no feature."""
+    (array, coding, uncoded), columns = features.storage, np.zeros(len(features), STORED)
+    flat, stride = _flat(array)
+    columns["start"], columns["scale"] = np.arange(len(features)) * stride, 1.0
+    if coding is None:
+        return Stored(columns, flat, _flat(np.zeros((1, 1), np.int8))[0])
+    columns["center"], columns["scale"] = coding.center, 1 / coding.spread
+    columns["fill"], columns["is_coded"] = coding.fill, True
+    values, stride = _flat(np.zeros((1, 1)) if uncoded is None else uncoded.values)
+    if uncoded is not None:
+        columns["is_coded"] = is_coded = uncoded.place == PADDING
+        columns["start"][~is_coded] = uncoded.place[~is_coded] * stride
+    return Stored(columns, values, flat)
+
+
+def _flat(array: np.ndarray) -> tuple[np.ndarray, int]:
+    """Its memory with the padding, and how far apart its rows start. numba would not know that a
+    row of a slice is contiguous."""
+    if array.strides[1] != array.itemsize:
+        array = np.ascontiguousarray(array)
+    stride = array.strides[0] // array.itemsize
+    size = (len(array) - 1) * stride + array.shape[1]
+    return as_strided(array, (size,), (array.itemsize,), writeable=False), stride
+
+
+def _fitted(seats: int, metric: Metric, variances: np.ndarray) -> Fitted:
+    tally: Any = np.zeros(1, TALLY)[0]
+    tally["rows"], tally["variances"] = len(metric.root), variances
+    # Each column starts a cache line, and ends in zeros.
+    line, length = ALIGNMENT // 8, len(metric.root) + len(metric.starts) - 1
+    room = np.empty((seats + 1) * (width := length + -length % line) + line)
+    columns = room[-room.ctypes.data % ALIGNMENT // 8 :][: (seats + 1) * width].reshape(-1, width)
+    columns[:, length:] = 0
+    return Fitted(
+        tally=tally,
+        seats=np.zeros(seats, SEAT),
+        columns=columns[:-1],
+        signs=np.empty((seats, WORDS), np.uint64),
+        residual=columns[-1],
+        gram=np.empty((seats, seats)),
+        changed=np.empty(seats, np.int64),
+        free=np.empty(seats, np.int64),
+        lower=np.empty((seats, seats)),
+        scores=np.empty(seats),
+    )
