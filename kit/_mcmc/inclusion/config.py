@@ -10,6 +10,7 @@ SPARE_SEATS = 24  # for terms that come in; a run that needs more starts again w
 ALL_FREE = (
     8.0  # terms; with k more, (8/k)² of the steps hold no coefficient, in a third of the time
 )
+BINOMIAL_STEPS = 4  # times as many, under the true likelihood
 CORRECTED_RUNS = 3  # share a sweep's steps, since each is accepted or refused as a whole
 
 # The moves' shares of the steps, where there is anything for them to do

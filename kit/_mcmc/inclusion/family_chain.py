@@ -11,6 +11,7 @@ from kit._mcmc.inclusion.coefficients import Coefficients
 from kit._mcmc.inclusion.marginal import Marginal, Point
 from kit._mcmc.position import Position
 from kit._model.families.base import Outcome
+from kit._model.families.binomial import Binomial
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
 from kit._model.terms import Terms
@@ -48,11 +49,21 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
         self, rng: np.random.Generator, state: InclusionState, marginal: Marginal, moves: list[Move]
     ) -> AfterSweep:
         state, marginal, latent = super()._sweep(rng, state, marginal, moves)
-        working, outcome, scales = _working(state), self.outcome, marginal.scales
-        n, terms = self.problem.rows.size, self.inclusion.terms(state.units)
-        columns = marginal.columns(terms)
+        working, outcome, n = _working(state), self.outcome, self.problem.rows.size
+        columns = marginal.columns(terms := self.inclusion.terms(state.units))
         at_rows, random, listed = np.split(latent, [n, -len(columns)])
         rest = at_rows - listed @ columns
+        if outcome.family is Binomial:
+            has_averages, point = working.averages.size, Point(state.units, marginal)
+            proposing = (
+                working_data.matching(working.averages) if has_averages else self.problem.observed
+            )
+            (units, marginal), listed = self.term_moves.moved_as_binomial(
+                rng, point, state.tuning, outcome, proposing, rest, listed
+            )
+            columns = marginal.columns(terms := self.inclusion.terms(units))
+            state = replace(state, units=units)
+        scales = marginal.scales
         # The precisions are integrated out of these moves, and so are drawn afresh after them.
         listed = Coefficients(
             outcome=outcome,
@@ -70,6 +81,15 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
         observed = working_data.augmented(rng, outcome, working, scales.sigma)
         state = replace(state, working=replace(working, observed=observed), scales=scales)
         return AfterSweep(state, marginal.given(observed, scales), by * latent)
+
+    def _adapt(
+        self, rng: np.random.Generator, swept: AfterSweep, acceptance: dict[str, float]
+    ) -> AfterSweep:
+        state, marginal, latent = super()._adapt(rng, swept, acceptance)
+        if self.outcome.family is Binomial:
+            working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
+            state = replace(state, working=working)
+        return AfterSweep(state, marginal, latent)
 
 
 class CorrectedInclusionSampler(FamilyInclusionSampler):

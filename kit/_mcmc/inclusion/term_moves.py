@@ -3,24 +3,29 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from numpy.lib.stride_tricks import as_strided
 
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.compiled.births import Births
 from kit._mcmc.inclusion.compiled.chance import Menu
 from kit._mcmc.inclusion.compiled.columns import STORED, WORDS, Metric, Stored
+from kit._mcmc.inclusion.compiled.logistic import ROW
 from kit._mcmc.inclusion.compiled.proposals import Links
-from kit._mcmc.inclusion.compiled.regression import SEAT, TALLY, Fitted
+from kit._mcmc.inclusion.compiled.regression import SEAT, STAYING, TALLY, Fitted
 from kit._mcmc.inclusion.compiled.run import CHAIN, Data, run
 from kit._mcmc.inclusion.compiled.units import COLUMN, RULES, Record, Space
 from kit._mcmc.inclusion.marginal import Point
 from kit._mcmc.inclusion.tuning import InclusionTuning
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.families.base import Outcome
 from kit._model.features import ALIGNMENT, Features
 from kit._model.inclusion import LOG_ANY_UNIT, SQUARE_SHARE, InclusionPrior
 from kit._model.parameters import SLABS, slab_floor
+from kit._model.problem import GaussianData
 from kit._model.scale_prior import ScalePrior
 from kit._model.terms import NO_FACTOR
+from kit._solvers.remainder import Woodbury
 from kit._util.arrays import PADDING, padded
 
 
@@ -37,10 +42,36 @@ class TermMoves:
         self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
     ) -> Point:
         """It is reversible for the posterior given the Gaussian data."""
+        response = point.marginal.unheld_response(rng, point.units)
+        metric, nothing = Metric(*point.marginal.whitener.woodbury()), np.zeros(0)
+        given = np.vstack([point.marginal.rows.unpenalised, response]) * metric.root
+        data = Data(self.stored, metric, given, np.zeros(0, ROW), nothing)
+        return self._run(rng, point, data, tuning, steps)[0]
+
+    def moved_as_binomial(
+        self,
+        rng: np.random.Generator,
+        point: Point,
+        tuning: InclusionTuning,
+        outcome: Outcome,
+        proposing: GaussianData,
+        rest: Float[np.ndarray, " n"],
+        coefficients: Float[np.ndarray, " k"],
+    ) -> tuple[Point, Float[np.ndarray, " k"]]:
+        """With the coefficients of `Marginal.columns`, under the true likelihood, given the `rest`
+        of the linear predictor. Any `proposing` data that do not depend on those will do."""
+        root, rows = np.sqrt(proposing.precision), np.zeros(len(rest), ROW)
+        rows["successes"], rows["trials"] = outcome.values, outcome.trials
+        rows["level"], rows["sd"] = outcome.shift + proposing.response, 1 / root
+        given = np.vstack([point.marginal.rows.unpenalised, proposing.response - rest]) * root
+        metric = Metric(*Woodbury.of(root, np.zeros((0, len(root)))))
+        data = Data(self.stored, metric, given, rows, coefficients)
+        return self._run(rng, point, data, tuning, tuning.steps * config.BINOMIAL_STEPS)
+
+    def _run(
+        self, rng: np.random.Generator, point: Point, data: Data, tuning: InclusionTuning, steps: int
+    ) -> tuple[Point, Float[np.ndarray, " k"]]:
         (units, marginal), inclusion, scales = point, self.inclusion, point.marginal.scales
-        metric = Metric(*marginal.whitener.woodbury())
-        given = np.vstack([marginal.rows.unpenalised, marginal.unheld_response(rng, units)])
-        data = Data(self.stored, metric, given * metric.root)
         births = Births(
             tuning.sources,
             Menu.of(tuning.listed.keys, tuning.listed.weights),
@@ -50,9 +81,9 @@ class TermMoves:
         start = self._chain(rng, point, tuning, steps)
         slabs = np.array([scales[name] for name in SLABS])
         variances = np.append(UNPENALISED_VARIANCE, (scales.sigma * slabs) ** 2)
-        seats = len(given) + int(inclusion.widths(units).sum()) + config.SPARE_SEATS
+        seats = len(data.given) + int(inclusion.widths(units).sum()) + config.SPARE_SEATS
         while True:  # the seats change no random number
-            chain, fitted = start.copy()[0], _fitted(seats, metric, variances)
+            chain, fitted = start.copy()[0], _fitted(seats, data.metric, variances)
             if run(chain, self.space, data, births, links, fitted):
                 break
             seats *= 2
@@ -60,8 +91,9 @@ class TermMoves:
         slabs = np.maximum(drawn[1:] ** 0.5 / scales.sigma, slab_floor(self.prior))
         changed = {SLABS[at]: slabs[at] for at in np.flatnonzero((drawn != variances)[1:])}
         keys = np.sort(chain["units"]["keys"][: chain["units"]["count"]])
-        self.last = chain
-        return Point(inclusion.of_keys(keys), marginal.with_slabs(changed))
+        taken = fitted.seats[fitted.seats["status"] == STAYING]
+        coefficients = taken["coefficient"][np.lexsort([taken["serial"], taken["owner"]])]
+        return Point(inclusion.of_keys(keys), marginal.with_slabs(changed)), coefficients
 
     def _chain(
         self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
@@ -138,15 +170,16 @@ def _fitted(seats: int, metric: Metric, variances: np.ndarray) -> Fitted:
     tally["rows"], tally["variances"] = len(metric.root), variances
     # Each column starts a cache line, and ends in zeros.
     line, length = ALIGNMENT // 8, len(metric.root) + len(metric.starts) - 1
-    room = np.empty((seats + 1) * (width := length + -length % line) + line)
-    columns = room[-room.ctypes.data % ALIGNMENT // 8 :][: (seats + 1) * width].reshape(-1, width)
+    room = np.empty((seats + 2) * (width := length + -length % line) + line)
+    columns = room[-room.ctypes.data % ALIGNMENT // 8 :][: (seats + 2) * width].reshape(-1, width)
     columns[:, length:] = 0
     return Fitted(
         tally=tally,
         seats=np.zeros(seats, SEAT),
-        columns=columns[:-1],
+        columns=columns[:-2],
         signs=np.empty((seats, WORDS), np.uint64),
         residual=columns[-1],
+        proposed=columns[-2],
         gram=np.empty((seats, seats)),
         changed=np.empty(seats, np.int64),
         free=np.empty(seats, np.int64),

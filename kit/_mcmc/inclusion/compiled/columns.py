@@ -49,6 +49,12 @@ def inner_product(one: np.ndarray, other: np.ndarray, rows: int) -> float:
     return dot(one[:rows], other) - dot(one[rows:], other[rows:])
 
 
+@inner
+def copy(target: np.ndarray, source: np.ndarray) -> None:
+    for at in range(len(source)):
+        target[at] = source[at]
+
+
 @vectorised
 def subtract(total: np.ndarray, times: float, column: np.ndarray) -> None:
     for at in range(len(total)):

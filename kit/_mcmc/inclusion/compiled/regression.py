@@ -14,6 +14,7 @@ import numpy as np
 from kit._mcmc.inclusion.compiled.chance import normal
 from kit._mcmc.inclusion.compiled.columns import (
     both_positive,
+    copy,
     dot,
     inner_product,
     subtract,
@@ -59,6 +60,7 @@ class Fitted(NamedTuple):
     columns: np.ndarray
     signs: np.ndarray
     residual: np.ndarray
+    proposed: np.ndarray  # the residual, if the change is accepted
     gram: np.ndarray  # in the row of the later column, or NaN until it is needed
     changed: np.ndarray  # seats
     free: np.ndarray  # the seats whose coefficients are integrated out
@@ -156,17 +158,30 @@ def _factorise(fitted: Fitted, at: int) -> float:
 
 
 @inner
-def settle(stream: np.ndarray, fitted: Fitted, is_accepted: bool) -> None:
-    """After `gain`."""
-    tally, seats, scores = fitted.tally, fitted.seats, fitted.scores
+def draw_free(stream: np.ndarray, fitted: Fitted, given: np.ndarray) -> None:
+    """After `gain`: the `proposed` residual, with the free coefficients in place of the `scores`.
+    They are drawn, unless they are `given` by seat."""
+    tally, seats, scores, proposed = fitted.tally, fitted.seats, fitted.scores, fitted.proposed
+    copy(proposed, fitted.residual)
+    for at in range(tally.changed):
+        seat = fitted.changed[at]
+        if seats[seat].status == LEAVING:
+            subtract(proposed, -seats[seat].coefficient, fitted.columns[seat])
+    for at in range(tally.free - 1, -1, -1):
+        seat, drawn = fitted.free[at], (scores[at] + normal(stream)) * fitted.lower[at, at]
+        scores[at] = given[seat] if len(given) else drawn
+        subtract(scores[:at], drawn, fitted.lower[at])
+        subtract(proposed, scores[at] - seats[seat].coefficient, fitted.columns[seat])
+
+
+@inner
+def settle(fitted: Fitted, is_accepted: bool) -> None:
+    tally, seats = fitted.tally, fitted.seats
     for at in range(tally.changed):
         own = seats[fitted.changed[at]]
-        if is_accepted and own.status == LEAVING:
-            subtract(fitted.residual, -own.coefficient, fitted.columns[fitted.changed[at]])
         own.status = STAYING if is_accepted == (own.status == COMING) else EMPTY
     tally.changed, tally.version = 0, tally.version + is_accepted
-    for at in range(tally.free - 1 if is_accepted else -1, -1, -1):
-        seat, drawn = fitted.free[at], (scores[at] + normal(stream)) * fitted.lower[at, at]
-        subtract(scores[:at], drawn, fitted.lower[at])
-        subtract(fitted.residual, drawn - seats[seat].coefficient, fitted.columns[seat])
-        seats[seat].coefficient = drawn
+    if is_accepted:
+        copy(fitted.residual, fitted.proposed)
+        for at in range(tally.free):
+            seats[fitted.free[at]].coefficient = fitted.scores[at]

@@ -8,11 +8,13 @@ import numpy as np
 from kit._mcmc.inclusion.compiled.births import Births
 from kit._mcmc.inclusion.compiled.census import CENSUS, count_unit, log_classes
 from kit._mcmc.inclusion.compiled.chance import below, normal, pick, uniform
-from kit._mcmc.inclusion.compiled.columns import Metric, Stored, complete, multiply
+from kit._mcmc.inclusion.compiled.columns import Metric, Stored, complete, copy, multiply
+from kit._mcmc.inclusion.compiled.logistic import log_weight, screened
 from kit._mcmc.inclusion.compiled.proposals import MOVES, REFUSED, SLAB, Links, propose
 from kit._mcmc.inclusion.compiled.regression import (
     STAYING,
     Fitted,
+    draw_free,
     empty_seat,
     gain,
     mark_leaving,
@@ -62,6 +64,8 @@ class Data(NamedTuple):
     stored: Stored
     metric: Metric
     given: np.ndarray  # the unpenalised columns and then the response, times the metric's root
+    binomial: np.ndarray  # of `ROW`, or empty if the Gaussian data are the likelihood
+    coefficients: np.ndarray  # to start from, or empty if they are to be drawn
 
 
 @entry
@@ -87,12 +91,11 @@ def _run(
     for at in range(len(data.given)):
         is_response = at == len(data.given) - 1
         column = fitted.residual if is_response else fitted.columns[empty_seat(tally, fitted.seats)]
-        for row in range(tally.rows):
-            column[row] = data.given[at, row]
+        copy(column, data.given[at])
         complete(column, data.metric)
         if not is_response:
             take_seat(fitted, at, np.int64(NONE), np.int64(0))
-    chain.terms, classes = len(data.given) - 1, 0.0
+    chain.terms, classes, weight = len(data.given) - 1, 0.0, 0.0
     for step in range(-1, chain.steps):
         ratio, move = math.inf, 0  # the first step brings in the units, and draws all coefficients
         if step >= 0:
@@ -118,14 +121,21 @@ def _run(
         ratio += gain(fitted, uniform(stream) * (chain.terms - leaving) ** 2 < chain.all_free**2)
         ratio += _count(chain.census, rules, columns, chain.leaving, chain.coming)
         proposed = log_classes(chain.census, rules)
-        is_accepted = step < 0 or math.log(uniform(stream)) < ratio + proposed - classes
-        settle(stream, fitted, is_accepted)
+        ratio, new_weight = ratio + proposed - classes, 0.0
+        first = screened(ratio) if len(data.binomial) else ratio
+        is_accepted = step < 0 or math.log(uniform(stream)) < first
+        if is_accepted:
+            draw_free(stream, fitted, data.coefficients[: len(fitted.seats) * (step < 0)])
+            new_weight = log_weight(data.binomial, fitted.proposed)
+        if is_accepted and step >= 0 and len(data.binomial):
+            is_accepted = math.log(uniform(stream)) < ratio - first + new_weight - weight
+        settle(fitted, is_accepted)
         chain.tried[move] += 1
         chain.accepted[move] += is_accepted
         if not is_accepted:
             _count(chain.census, rules, columns, chain.coming, chain.leaving)
             continue
-        classes, chain.terms = proposed, chain.terms + coming - leaving
+        classes, weight, chain.terms = proposed, new_weight, chain.terms + coming - leaving
         for at in range(chain.leaving.count):
             strike(chain.units, place_of(chain.units, chain.leaving.keys[at]))
         for at in range(chain.coming.count):
@@ -168,8 +178,7 @@ def _seat(fitted: Fitted, data: Data, columns: np.ndarray, unit: Factors, key: i
     for cell in range(width_of(columns, unit)):
         seat, left = empty_seat(fitted.tally, fitted.seats), cell
         column = fitted.columns[seat]
-        for row in range(len(root)):
-            column[row] = root[row]
+        copy(column, root)
         for at in range(order_of(unit)):
             width = columns[unit[at]].width
             multiply(column[: len(root)], data.stored, unit[at] + left % width)
