@@ -16,6 +16,7 @@ CORRECTED_RUNS = 3  # share a sweep's steps, since each is accepted or refused a
 # The moves' shares of the steps, where there is anything for them to do
 FLIPS, EXCHANGES, BRANCHES, SPLITS = 1.0, 0.05, 0.15, 0.15
 SLIDES, STAND_INS_OF_LINKED, STAND_IN_MOVES = 0.3, 0.05, 0.2
+HUBS, HUBS_WITH_TRIPLES = 0.01, 0.05
 COUPLES, RENEWALS, SLAB_MOVES = 0.01, 0.01, 0.03
 
 # What warm-up learns
@@ -23,6 +24,7 @@ WINDOW = 15  # sweeps between two tunings, each of which costs two passes over t
 FORGETTING = 0.7  # the share of the weights that a window keeps
 CANDIDATES, MOST_LISTED = 1_000, 8_192  # from each source, and in all; a list must fit the cache
 MOST_Z = 5.0  # a score counts as no higher, or one unit would take all the proposals
+FAINT_Z = 2.0  # what a variable's scores have beyond this adds up to its promise as a hub
 MOST_VISITS = 0.2  # nor does a share of the sweeps, since a unit that is in cannot be added
 FIRST_RANKS = 50  # the scan's pair of rank r has the weight 1 / (50 + r), whatever its score
 COLD_MAINS = 0.2  # the share of the proposed main effects that ignores the list

@@ -9,11 +9,12 @@ from numpy.lib.stride_tricks import as_strided
 from kit._mcmc.inclusion import config
 from kit._mcmc.inclusion.compiled.births import Births
 from kit._mcmc.inclusion.compiled.chance import Menu
-from kit._mcmc.inclusion.compiled.columns import STORED, WORDS, Metric, Stored
+from kit._mcmc.inclusion.compiled.columns import STORED, WORDS, Data, Metric, Stored
+from kit._mcmc.inclusion.compiled.hubs import PRODUCT
 from kit._mcmc.inclusion.compiled.logistic import ROW
 from kit._mcmc.inclusion.compiled.proposals import Links
 from kit._mcmc.inclusion.compiled.regression import SEAT, STAYING, TALLY, Fitted
-from kit._mcmc.inclusion.compiled.run import CHAIN, Data, run
+from kit._mcmc.inclusion.compiled.run import CHAIN, run
 from kit._mcmc.inclusion.compiled.units import COLUMN, RULES, Record, Space
 from kit._mcmc.inclusion.marginal import Point
 from kit._mcmc.inclusion.tuning import InclusionTuning
@@ -101,6 +102,7 @@ class TermMoves:
         chain, units, sigma = self.empty.copy(), point.units, point.marginal.scales.sigma
         chain["stream"] = rng.integers(2**64, dtype=np.uint64)
         chain["steps"], chain["shares"], chain["all_free"] = steps, tuning.moves, config.ALL_FREE
+        chain["class_odds"] = tuning.class_odds
         chain["slab_floor"] = (sigma * slab_floor(self.prior)) ** 2
         has_sigma = "sigma" in self.prior.sampled
         chain["slab_tail"] = np.inf if has_sigma else (sigma * self.prior.slab_scale) ** 2
@@ -170,16 +172,18 @@ def _fitted(seats: int, metric: Metric, variances: np.ndarray) -> Fitted:
     tally["rows"], tally["variances"] = len(metric.root), variances
     # Each column starts a cache line, and ends in zeros.
     line, length = ALIGNMENT // 8, len(metric.root) + len(metric.starts) - 1
-    room = np.empty((seats + 2) * (width := length + -length % line) + line)
-    columns = room[-room.ctypes.data % ALIGNMENT // 8 :][: (seats + 2) * width].reshape(-1, width)
+    room = np.empty((seats + 3) * (width := length + -length % line) + line)
+    columns = room[-room.ctypes.data % ALIGNMENT // 8 :][: (seats + 3) * width].reshape(-1, width)
     columns[:, length:] = 0
     return Fitted(
         tally=tally,
         seats=np.zeros(seats, SEAT),
-        columns=columns[:-2],
+        columns=columns[:-3],
         signs=np.empty((seats, WORDS), np.uint64),
         residual=columns[-1],
         proposed=columns[-2],
+        spare=columns[-3],
+        products=np.empty(seats, PRODUCT),
         gram=np.empty((seats, seats)),
         changed=np.empty(seats, np.int64),
         free=np.empty(seats, np.int64),

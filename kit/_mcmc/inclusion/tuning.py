@@ -49,6 +49,7 @@ class InclusionTuning:
     couples: Int[np.ndarray, "count 2"]
     reach: int
     included: Float[np.ndarray, " classes"]  # how many findings of each, as a running mean
+    class_odds: Float[np.ndarray, " classes"]  # the logs, of their rates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +68,7 @@ class Window:
         return self.point.marginal.prior
 
     def tuning(self) -> InclusionTuning:
-        earlier, included = self.earlier, self.prior.census(self.point.units).included
+        earlier, (included, size) = self.earlier, self.prior.census(self.point.units)
         if earlier is not None:
             included = (included + earlier.included) / 2
         mains, products = 2 + included[MAINS], 1 + included[PAIRS:].sum() / 3
@@ -86,6 +87,7 @@ class Window:
             couples=couples,
             reach=self._reach,
             included=included,
+            class_odds=np.log((1 + included) / (self.prior.rarity + (size - included).clip(min=0))),
         )
 
     def _moves(self, has_list: bool, has_stand_ins: bool, has_couples: bool) -> np.ndarray:
@@ -93,6 +95,8 @@ class Window:
         shares[proposals.FLIP] = config.FLIPS
         shares[proposals.EXCHANGE] = config.EXCHANGES * has_list
         shares[proposals.BRANCH] = config.BRANCHES * self._has_pairs
+        hubs = config.HUBS_WITH_TRIPLES if self.prior.structure.has_triples else config.HUBS
+        shares[proposals.HUB] = hubs * self._has_pairs
         shares[proposals.COUPLE] = config.COUPLES * has_couples
         stand_in = config.STAND_INS_OF_LINKED if is_linked else config.STAND_IN_MOVES
         shares[proposals.STAND_IN] = stand_in * has_stand_ins
@@ -163,24 +167,35 @@ class Window:
         if self.prior.structure.has_squares:
             best, odds = self._best(self.scorer.squares(self._residual))
             parts.append(self._weighted(np.column_stack([best, best]), odds))
-        if (pairs := self._hub_pairs).size:
-            rows, residual = self.scorer.problem.rows, self.scorer.normalize(self._residual)
-            columns = rows.columns(pairs)
-            lengths = np.sqrt(columns**2 @ self.scorer.problem.observed.precision).clip(min=1e-9)
-            z = rows.features.project(columns * residual / lengths[:, None])
-            best, odds = self._best(np.abs(z / self.scorer.product_size).ravel())
-            triples = np.column_stack([pairs.factors[best // d, :2], best % d])
-            parts.append(self._weighted(triples, odds))
+        best, odds = self._best(self._triple_scores.ravel())
+        triples = np.column_stack([self._hub_pairs.factors[best // d, :2], best % d])
+        parts += [self._weighted(triples, odds)] if len(best) else []
         return Weighted.mixed(*((1, each) for each in parts))
 
+    @cached_property
+    def _triple_scores(self) -> Float[np.ndarray, "pairs d"]:
+        rows, residual = self.scorer.problem.rows, self.scorer.normalize(self._residual)
+        if not self._hub_pairs.size:
+            return np.zeros((0, len(rows.features)))
+        columns = rows.columns(self._hub_pairs)
+        lengths = np.sqrt(columns**2 @ self.scorer.problem.observed.precision).clip(min=1e-9)
+        z = rows.features.project(columns * residual / lengths[:, None])
+        return np.abs(z / self.scorer.product_size)
+
     def _partners(self) -> Weighted:
-        """The variables of the products that have been in, or that score well with a hub."""
+        """The variables of the products that have been in, or that score well with the hubs."""
         (units, visits), variable = self._visits, self.prior.variable
         best, odds = self._best(self._scores.max(0))
+        excess = sum(
+            (each**2 - config.FAINT_Z**2).clip(min=0).sum(0)
+            for each in (self._scores, self._triple_scores)
+        )
+        many = largest(excess, config.MOST_HUBS // 4)
         unit, place = np.nonzero((units.factors != NO_FACTOR) & ~units.is_main[:, None])
         seen = self._smoothed(units.factors[unit, place], visits[unit])
         return Weighted.mixed(
             (1, Weighted(keys=variable[best], weights=odds)),
+            (1, Weighted(keys=variable[many], weights=excess[many] ** 2 + 1e-9)),
             (1, Weighted(keys=variable[seen.keys], weights=seen.weights)),
         )
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kit._mcmc.inclusion.compiled.units import Factors, order_of
 from kit._util.native import inner, vectorised
 
 MISSING = -128  # as in `Features`
@@ -36,6 +37,14 @@ class Metric(NamedTuple):
     weights: np.ndarray
 
 
+class Data(NamedTuple):
+    stored: Stored
+    metric: Metric
+    given: np.ndarray  # the unpenalised columns and then the response, times the metric's root
+    binomial: np.ndarray  # of `ROW`, or empty if the Gaussian data are the likelihood
+    coefficients: np.ndarray  # to start from, or empty if they are to be drawn
+
+
 @vectorised
 def dot(one: np.ndarray, other: np.ndarray) -> float:
     total = 0.0
@@ -62,17 +71,29 @@ def subtract(total: np.ndarray, times: float, column: np.ndarray) -> None:
 
 
 @vectorised
-def multiply(product: np.ndarray, stored: Stored, column: int) -> None:
+def _multiply(product: np.ndarray, stored: Stored, column: int) -> None:
     own = stored.columns[column]
-    center, scale, fill = own.center, own.scale, own.fill
+    center, scale, gap = own.center, own.scale, own.fill
     if own.is_coded:
         codes = stored.codes[own.start :]
         for at in range(len(product)):
-            product[at] *= ((fill if codes[at] == MISSING else codes[at]) - center) * scale
+            product[at] *= ((gap if codes[at] == MISSING else codes[at]) - center) * scale
     else:
         values = stored.values[own.start :]
         for at in range(len(product)):
             product[at] *= (values[at] - center) * scale
+
+
+@inner
+def fill(column: np.ndarray, data: Data, columns: np.ndarray, unit: Factors, cell: int) -> None:
+    """With one of the unit's terms, in the order of `InclusionPrior.terms`."""
+    root = data.metric.root
+    copy(column, root)
+    for at in range(order_of(unit)):
+        width = columns[unit[at]].width
+        _multiply(column[: len(root)], data.stored, unit[at] + cell % width)
+        cell //= width
+    complete(column, data.metric)
 
 
 @inner

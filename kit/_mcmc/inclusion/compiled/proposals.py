@@ -30,7 +30,7 @@ from kit._mcmc.inclusion.compiled.units import (
 )
 from kit._util.native import inner
 
-FLIP, EXCHANGE, BRANCH, COUPLE, STAND_IN, SLIDE, SPLIT, RENEW, SLAB, MOVES = range(10)
+FLIP, EXCHANGE, BRANCH, COUPLE, STAND_IN, SLIDE, SPLIT, HUB, RENEW, SLAB, MOVES = range(11)
 REFUSED = -math.inf
 IN_ALL_UNITS = 0.7  # the share of replacements; heredity ties a pair to its main effects' columns
 

@@ -61,6 +61,8 @@ class Fitted(NamedTuple):
     signs: np.ndarray
     residual: np.ndarray
     proposed: np.ndarray  # the residual, if the change is accepted
+    spare: np.ndarray  # a column
+    products: np.ndarray  # of a hub
     gram: np.ndarray  # in the row of the later column, or NaN until it is needed
     changed: np.ndarray  # seats
     free: np.ndarray  # the seats whose coefficients are integrated out
@@ -101,11 +103,11 @@ def mark_leaving(fitted: Fitted, owner: int) -> None:
 
 
 @inner
-def gain(fitted: Fitted, frees_all: bool) -> float:
+def gain(fitted: Fitted, frees_all: bool, frees_none: bool) -> float:
     """In log likelihood, from the change."""
     tally, seats, signs, changed = fitted.tally, fitted.seats, fitted.signs, fitted.changed
     tally.related = 0
-    for seat in range(tally.top):
+    for seat in range(0 if frees_none else tally.top):
         if seats[seat].status != STAYING:
             continue
         is_free, own = frees_all or seat == 0, seats[seat].positive

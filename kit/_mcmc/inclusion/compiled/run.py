@@ -1,16 +1,16 @@
 """A run of Metropolis steps. Each is chosen at random, so the whole run is reversible."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from kit._mcmc.inclusion.compiled.births import Births
+from kit._mcmc.inclusion.compiled.births import Births, draw_partner
 from kit._mcmc.inclusion.compiled.census import CENSUS, count_unit, log_classes
 from kit._mcmc.inclusion.compiled.chance import below, normal, pick, uniform
-from kit._mcmc.inclusion.compiled.columns import Metric, Stored, complete, copy, multiply
+from kit._mcmc.inclusion.compiled.columns import Data, complete, copy, fill
+from kit._mcmc.inclusion.compiled.hubs import propose_hub
 from kit._mcmc.inclusion.compiled.logistic import log_weight, screened
-from kit._mcmc.inclusion.compiled.proposals import MOVES, REFUSED, SLAB, Links, propose
+from kit._mcmc.inclusion.compiled.proposals import HUB, MOVES, REFUSED, SLAB, Links, propose
 from kit._mcmc.inclusion.compiled.regression import (
     STAYING,
     Fitted,
@@ -22,9 +22,9 @@ from kit._mcmc.inclusion.compiled.regression import (
     take_seat,
 )
 from kit._mcmc.inclusion.compiled.units import (
+    CLASSES,
     NONE,
     ROSTER,
-    Factors,
     Record,
     Space,
     enrol,
@@ -50,6 +50,7 @@ CHAIN = np.dtype(
         ("terms", "i8"),  # of the units, and the unpenalised ones
         ("steps", "i8"),
         ("shares", "f8", (MOVES,)),
+        ("class_odds", "f8", (CLASSES,)),  # roughly the log odds of each class's rate
         ("tried", "i8", (MOVES,)),
         ("accepted", "i8", (MOVES,)),
         ("all_free", "f8"),  # with up to so many terms that stay, none of the coefficients is held
@@ -58,14 +59,6 @@ CHAIN = np.dtype(
         ("slab_tail", "f8"),
     ]
 )
-
-
-class Data(NamedTuple):
-    stored: Stored
-    metric: Metric
-    given: np.ndarray  # the unpenalised columns and then the response, times the metric's root
-    binomial: np.ndarray  # of `ROW`, or empty if the Gaussian data are the likelihood
-    coefficients: np.ndarray  # to start from, or empty if they are to be drawn
 
 
 @entry
@@ -103,7 +96,11 @@ def _run(
             if move == SLAB:
                 _move_slab(chain, tally, fitted.seats)
                 continue
-            ratio = propose(chain, space, births, links, move)
+            if move == HUB:
+                hub = draw_partner(stream, space, births.partners)
+                ratio = propose_hub(chain, space, data, fitted, hub)
+            else:
+                ratio = propose(chain, space, births, links, move)
             if ratio == REFUSED or not _is_possible(chain, rules, columns):
                 continue
         coming, leaving = _width(chain.coming, columns), _width(chain.leaving, columns)
@@ -116,9 +113,14 @@ def _run(
         for at in range(chain.leaving.count):
             mark_leaving(fitted, chain.leaving.keys[at])
         for at in range(chain.coming.count):
-            _seat(fitted, data, columns, member(chain.coming, at), chain.coming.keys[at])
+            unit = member(chain.coming, at)
+            for cell in range(width_of(columns, unit)):
+                seat = empty_seat(tally, fitted.seats)
+                fill(fitted.columns[seat], data, columns, unit, cell)
+                take_seat(fitted, seat, chain.coming.keys[at], order_of(unit))
         # Freeing all is dear, but sees what the signs miss.
-        ratio += gain(fitted, uniform(stream) * (chain.terms - leaving) ** 2 < chain.all_free**2)
+        frees_all = uniform(stream) * (chain.terms - leaving) ** 2 < chain.all_free**2
+        ratio += gain(fitted, frees_all, move == HUB)
         ratio += _count(chain.census, rules, columns, chain.leaving, chain.coming)
         proposed = log_classes(chain.census, rules)
         ratio, new_weight = ratio + proposed - classes, 0.0
@@ -170,21 +172,6 @@ def _count(
         for at in range(roster.count):
             total += count_unit(census, rules, columns, member(roster, at), by)
     return total
-
-
-@inner
-def _seat(fitted: Fitted, data: Data, columns: np.ndarray, unit: Factors, key: int) -> None:
-    root = data.metric.root
-    for cell in range(width_of(columns, unit)):
-        seat, left = empty_seat(fitted.tally, fitted.seats), cell
-        column = fitted.columns[seat]
-        copy(column, root)
-        for at in range(order_of(unit)):
-            width = columns[unit[at]].width
-            multiply(column[: len(root)], data.stored, unit[at] + left % width)
-            left //= width
-        complete(column, data.metric)
-        take_seat(fitted, seat, key, order_of(unit))
 
 
 @inner
