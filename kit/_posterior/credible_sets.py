@@ -24,6 +24,7 @@ MAX_SEEDS, LEAST_RATE = 400, 0.002  # of each order; a rarer term is tried only 
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
 NEAR_COPY = 0.9  # the correlation from which two terms' effects can be large and cancel
 COMPARED_TOGETHER = 32  # variables; one pass over the columns costs little more for so many
+ROUNDING = 1e-3  # more than float32 can move a correlation by
 
 Sides = list[list[int]]  # a group for each factor
 
@@ -147,8 +148,10 @@ class _Search:
         columns = np.array(variables.whole(self.starts))
         columns = columns[~variables.is_curve[columns]]
         self.columns = unit_columns(rows, columns)[0]
-        self.first = np.searchsorted(columns, self.starts)  # of each variable's `columns`
+        self.edges = np.append(np.searchsorted(columns, self.starts), len(columns))  # by variable
         self.min_correlation = min_correlation - 1e-12
+        self.rough = self.columns.astype(np.float32)
+        self.screened: dict[int, Int[np.ndarray, " c"]] = {}  # columns that may be close
         self.close: dict[int, _Close] = {}
         self.group_of: dict[int, list[int]] = {}
         self.is_free = np.full(len(self.starts), True)
@@ -256,24 +259,30 @@ class _Search:
         """The largest correlation of one of its columns with one of each variable's, or zero if
         that is too small for pooling."""
         if variable not in self.close:
-            self._compare(variable - variable % COMPARED_TOGETHER)
+            self.close[variable] = self._compare(variable)
         close, closeness = self.close[variable], np.zeros(len(self.starts))
         closeness[close.variables] = close.correlations
         return closeness
 
-    def _compare(self, start: int) -> None:
+    def _compare(self, variable: int) -> _Close:
+        if variable not in self.screened:
+            self._screen(variable - variable % COMPARED_TOGETHER)
+        near, (first, end) = self.screened.pop(variable), self.edges[variable : variable + 2]
+        correlations = np.abs((columns := self.columns[near]) @ self.columns[first:end].T).max(1)
+        if not (is_close := correlations >= self.min_correlation).all():
+            near, correlations, columns = near[is_close], correlations[is_close], columns[is_close]
+        if end - first == 1:
+            correlations[other_levels(columns, int(np.searchsorted(near, first)))] = 0.0
+        variables, starts = np.unique(self.edges.searchsorted(near, "right") - 1, return_index=True)
+        return _Close(variables, np.maximum.reduceat(correlations, starts))
+
+    def _screen(self, start: int) -> None:
         """A run of variables with all. Markers that stand in for each other lie side by side."""
-        edges = np.append(self.first, len(self.columns))[start : start + COMPARED_TOGETHER + 1]
-        products = np.abs(self.columns[edges[0] : edges[-1]] @ self.columns.T)
-        for variable, (first, end) in enumerate(pairwise(edges), start):
-            correlations = products[first - edges[0] : end - edges[0]].max(0)
-            if end - first == 1:
-                near = np.flatnonzero(correlations >= self.min_correlation)
-                at = int(np.searchsorted(near, first))
-                correlations[near[other_levels(self.columns[near], at)]] = 0.0
-            closeness = np.maximum.reduceat(correlations, self.first)
-            kept = np.flatnonzero(closeness >= self.min_correlation)
-            self.close[variable] = _Close(kept, closeness[kept])
+        edges = self.edges[start : start + COMPARED_TOGETHER + 1]
+        products = np.abs(self.rough @ self.rough[edges[0] : edges[-1]].T)
+        may_be_close = (products >= self.min_correlation - ROUNDING).T.copy()
+        for variable, (first, end) in enumerate(pairwise(edges - edges[0]), start):
+            self.screened[variable] = np.flatnonzero(may_be_close[first:end].any(0))
 
 
 def _all_in(masks: list[np.ndarray], ends: Int[np.ndarray, "t sides"]) -> Bool[np.ndarray, " t"]:

@@ -30,7 +30,7 @@ from kit._model.problem import GaussianData
 from kit._solvers import remainder
 from kit._util.native import inner
 from tests.oracles import MAX_Z, WIDE_SD, distribution, mean_z
-from tests.spike import SLABS, columns_of, example, spike_sampler
+from tests.spike import RARITY, SLABS, columns_of, example, spike_sampler
 
 N = 30
 every_design = pytest.mark.parametrize("name", ["plain", "triples", "summed", "between", "curves"])
@@ -63,6 +63,7 @@ def with_every_move(sampler, state, space):
         stand_ins=np.unique([[a * d + b, b * d + a] for a, b in links]),
         couples=np.array([[0, 1]]),
         reach=3,
+        class_odds=np.linspace(-1.5, 0.5, len(RARITY)),
     )
     return replace(state, tuning=tuning)
 
@@ -135,11 +136,13 @@ def worst_z_of_one_move(name, move, source=None, replicates=2_500):
     return np.abs(mean_z(np.array(changes))).max()
 
 
-MOVES = ["FLIP", "EXCHANGE", "BRANCH", "COUPLE", "STAND_IN", "SLIDE", "SPLIT"]
+MOVES = ["FLIP", "EXCHANGE", "BRANCH", "STAND_IN", "SLIDE", "SPLIT", "HUB"]
 
 
-@pytest.mark.parametrize("move", MOVES)
-@pytest.mark.parametrize("name", ["triples", "summed"])
+@pytest.mark.parametrize(
+    ("name", "move"),
+    [*product(["triples", "summed"], MOVES), ("triples", "COUPLE"), ("between", "HUB")],
+)
 def test_one_move_alone_keeps_the_enumerated_posterior(name, move):
     assert worst_z_of_one_move(name, move) < MAX_Z
 
@@ -156,52 +159,110 @@ def test_one_source_of_units_alone_keeps_it(name, source):
     assert worst_z_of_one_move(name, "FLIP", source) < MAX_Z
 
 
-@cache
-def run_without_hastings_ratios():
-    propose, refused = proposals.propose, proposals.REFUSED
+def run_with(**replaced):
+    """Compiled anew, with other functions under some of the names that its loop calls."""
 
     def with_names(compiled, **names):
         return FunctionType(compiled.py_func.__code__, vars(compiled_run) | names)
+
+    steps = inner(with_names(compiled_run._run, **replaced))
+    return numba.njit(_nrt=False)(with_names(compiled_run.run, _run=steps))
+
+
+@cache
+def run_without_hastings_ratios():
+    propose, propose_hub, refused = proposals.propose, compiled_run.propose_hub, proposals.REFUSED
 
     @inner
     def careless(chain, space, sources, links, move):
         return refused if propose(chain, space, sources, links, move) == refused else 0.0
 
-    steps = inner(with_names(compiled_run._run, propose=careless))
-    return numba.njit(_nrt=False)(with_names(compiled_run.run, _run=steps))
+    @inner
+    def careless_hub(chain, space, data, fitted, hub):
+        return refused if propose_hub(chain, space, data, fitted, hub) == refused else 0.0
+
+    return run_with(propose=careless, propose_hub=careless_hub)
 
 
-@pytest.mark.parametrize("move", ["FLIP", "EXCHANGE", "BRANCH", "STAND_IN", "SPLIT"])
+@pytest.mark.parametrize("move", ["FLIP", "EXCHANGE", "BRANCH", "STAND_IN", "SPLIT", "HUB"])
 def test_a_move_does_not_without_its_hastings_ratio(move, monkeypatch):
     """The other two are their own way back, and have none."""
     monkeypatch.setattr(term_moves, "run", run_without_hastings_ratios())
     assert worst_z_of_one_move("triples", move) > MAX_Z
 
 
-def test_the_slabs_have_the_moments_of_a_quadrature():
+def test_sigma_and_the_slabs_have_the_moments_of_a_quadrature():
     (sampler, space), rng = case("plain"), np.random.default_rng(0)
     tuning = with_every_move(sampler, sampler.start(rng), space).tuning
-    shares = np.eye(proposals.MOVES)[[proposals.SLAB, proposals.RENEW]].mean(0)
+    shares = np.eye(proposals.MOVES)[[proposals.SCALE, proposals.RENEW]].mean(0)
     is_in = [len(unit.finding) == 1 for unit in space.units]
     point, seen = Point(space.as_units(is_in), sampler.marginal(SCALES, None)), []
     for _ in range(2_000):
         point = sampler.term_moves.moved(rng, point, replace(tuning, moves=shares), 200)
-        seen.append([np.log(point.marginal.scales[name] * N**0.5 / 3) for name in SLABS[:2]])
+        scales = point.marginal.scales
+        seen.append(np.log([scales.sigma, *(scales[name] * N**0.5 / 3 for name in SLABS[:2])]))
     X, y = sampler.problem.rows.features[:], sampler.problem.observed.response
-    logs = (np.arange(2_000) + 0.5) / 200  # of the slab over its floor, whose prior is exponential
-    K = np.eye(N) + np.multiply.outer(np.exp(2 * logs) * 9 / N, X.T @ X)
-    K = SCALES.sigma**2 * K + WIDE_SD**2
-    density = softmax(-logs - (np.linalg.solve(K, y) @ y + np.linalg.slogdet(K)[1]) / 2)
+    # The log of a slab over its floor has an exponential prior.
+    grid = np.array(list(product(np.linspace(-1.2, 0.8, 40), (np.arange(150) + 0.5) / 25)))
+    variances, K = np.exp(2 * grid), np.multiply.outer(np.exp(2 * grid[:, 1]) * 9 / N, X.T @ X)
+    K = variances[:, 0, None, None] * (np.eye(N) + K) + WIDE_SD**2
+    likelihood = -(np.linalg.solve(K, y) @ y + np.linalg.slogdet(K)[1]) / 2
+    exact = softmax(likelihood + grid[:, 0] - variances[:, 0] / 2 - grid[:, 1]) @ grid
     seen = np.transpose(seen)
     error = seen.std(1) / np.sqrt(Mixing.of(seen[:, None]).ess)
-    assert (np.abs(seen.mean(1) - [density @ logs, 1]) < MAX_Z * error).all()
+    assert (np.abs(seen.mean(1) - [*exact, 1]) < MAX_Z * error).all()
+
+
+def worst_z_of_binomial_moves(replicates=1_500):
+    """Units and coefficients from the prior, with y drawn given them, are exact draws."""
+    joint, changes = Joint("triples", "binomial", trials=1), []
+    sampler, space, rng = joint.sampler, joint.space, joint.rng
+    scales = SCALES.updated(sigma=1.0)
+    moves = term_moves.TermMoves(
+        sampler.inclusion, sampler.prior, sampler.problem.rows.features, []
+    )
+    marginal, rest = sampler.marginal(scales, joint.start.working), rng.normal(size=N)
+
+    def statistics(units, coefficients, outcome):
+        latent = rest + coefficients @ marginal.columns(sampler.inclusion.terms(units))
+        fit = log_expit((2 * outcome.values - 1) * (outcome.shift + latent)).sum()
+        return [*space.of_terms(units), units.size, fit, np.sum(coefficients[1:] ** 2)]
+
+    while len(changes) < replicates:
+        units = space.as_units(space.sample(rng))
+        before = rng.normal(0, marginal.variances(units) ** 0.5)
+        y = 1.0 * (rng.logistic(size=N) < joint.shift + rest + before @ marginal.columns(units))
+        if 0.2 < y.mean() < 0.8:
+            outcome, rough = joint.outcome_with(y), GaussianData(3 * y - 1, np.full(N, 0.15))
+            end, after = moves.moved_as_binomial(
+                rng, Point(units, marginal), joint.start.tuning, outcome, rough, rest, before
+            )
+            changes.append(
+                np.subtract(
+                    statistics(end.units, after, outcome), statistics(units, before, outcome)
+                )
+            )
+    assert np.array(changes)[:, : len(space.units)].any(1).mean() > 0.2, "too few moves to tell"
+    return np.abs(mean_z(np.array(changes))).max()
+
+
+def test_the_moves_under_the_binomial_likelihood_are_invariant():
+    assert worst_z_of_binomial_moves() < MAX_Z
+
+
+def test_they_are_not_without_the_weights(monkeypatch):
+    @inner
+    def even(rows, residual):
+        return 0.0
+
+    monkeypatch.setattr(term_moves, "run", run_with(log_weight=even))
+    assert worst_z_of_binomial_moves(500) > MAX_Z
 
 
 def units_after_a_run(sampler, space, features=None):
     rng = np.random.default_rng(0)
-    moves = term_moves.TermMoves(
-        sampler.inclusion, sampler.prior, features or sampler.problem.rows.features
-    )
+    features = features or sampler.problem.rows.features
+    moves = term_moves.TermMoves(sampler.inclusion, sampler.prior, features, [])
     tuning = with_every_move(sampler, sampler.start(rng), space).tuning
     none = Point(space.as_units([False] * len(space.units)), sampler.marginal(SCALES, None))
     return [moves.moved(rng, none, tuning, 500).units.factors.tolist() for _ in range(20)]

@@ -91,7 +91,10 @@ class InclusionSampler:
 
     @cached_property
     def term_moves(self) -> TermMoves:
-        return TermMoves(self.inclusion, self.prior, self.problem.rows.features)
+        """Beside random terms or a background, a step of σ needs a new factorisation."""
+        names = *SLABS, *["sigma"] * (not self.remainder.size)
+        moving = [name for name in names if name in self.prior.sampled]
+        return TermMoves(self.inclusion, self.prior, self.problem.rows.features, moving)
 
     def start(self, rng: np.random.Generator) -> InclusionState:
         kept = some_of(rng, self.problem.rows, self.selection, rng.uniform(0.5, 1))
@@ -108,7 +111,7 @@ class InclusionSampler:
     ) -> InclusionState:
         working = self._first_working_data(rng, position)
         point = Point(units, self.marginal(scales, working))
-        walking = (name for name in self.prior.sampled if name not in SLABS)
+        walking = (name for name in self.prior.sampled if name not in self.term_moves.moving)
         return InclusionState(
             key=rng.integers(2**32, size=2, dtype=np.uint32),
             sweeps=0,
@@ -168,8 +171,7 @@ class InclusionSampler:
 
         def scales(point: Point) -> Point:
             units, marginal = point
-            steps = 1 if marginal.rows.random or self._is_dense else config.CHEAP_SCALE_STEPS
-            marginal, latest = walk(rng, marginal, units, self.prior, state.step_sizes, steps)
+            marginal, latest = walk(rng, marginal, units, self.prior, state.step_sizes)
             acceptance.update(latest)
             return Point(units, marginal)
 

@@ -7,17 +7,17 @@ Those that the compiled moves read are in their own folder.
 STEPS_PER_UNIT, LEAST_STEPS = 80, 1_000  # so it takes a few times as long as the sweep's Python
 STEP_VALUES, LEAST_STEPS_WITH_MANY_ROWS = 10**7, 200  # steps × rows, at most
 SPARE_SEATS = 24  # for terms that come in; a run that needs more starts again with twice as many
-ALL_FREE = (
-    8.0  # terms; with k more, (8/k)² of the steps hold no coefficient, in a third of the time
-)
-BINOMIAL_STEPS = 4  # times as many, under the true likelihood
+ALL_FREE = 8.0  # terms; with k of them, (8/k)³ of the steps hold no coefficient, at a cost of k³
+UNROLLED = 32  # values that a vectorised loop takes at once; any left over cost as much as the rest
+BINOMIAL_STEPS = 3  # times as many under the true likelihood, which mix the most for their cost
 CORRECTED_RUNS = 3  # share a sweep's steps, since each is accepted or refused as a whole
 
 # The moves' shares of the steps, where there is anything for them to do
 FLIPS, EXCHANGES, BRANCHES, SPLITS = 1.0, 0.05, 0.15, 0.15
 SLIDES, STAND_INS_OF_LINKED, STAND_IN_MOVES = 0.3, 0.05, 0.2
-HUBS, HUBS_WITH_TRIPLES = 0.01, 0.05
-COUPLES, RENEWALS, SLAB_MOVES = 0.01, 0.01, 0.03
+PRODUCT_HASTE = 5.0  # times as many flips as a main effect; their number wanders further
+HUBS, HUBS_WITH_TRIPLES = 0.005, 0.05  # each costs as much as ten others
+COUPLES, RENEWALS, SCALE_MOVES = 0.01, 0.01, 0.2
 
 # What warm-up learns
 WINDOW = 15  # sweeps between two tunings, each of which costs two passes over the features
@@ -38,7 +38,6 @@ COUPLE_Z = 4.0  # of a probe beside its partner
 
 # The other moves
 SCALE_ACCEPTANCE = 0.4  # about the best for a random walk in one dimension
-CHEAP_SCALE_STEPS = 2  # a sweep, if a step needs no new factorisation
 ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values
 
 # The coefficients of an augmented family, in units of their posterior sds at the mode

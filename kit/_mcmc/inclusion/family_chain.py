@@ -87,7 +87,9 @@ class AugmentedInclusionSampler(FamilyInclusionSampler):
     ) -> AfterSweep:
         state, marginal, latent = super()._adapt(rng, swept, acceptance)
         if self.outcome.family is Binomial:
-            working = working_data.averaged(self.outcome, _working(state), state.sweeps, self.warmup)
+            working = working_data.averaged(
+                self.outcome, _working(state), state.sweeps, self.warmup
+            )
             state = replace(state, working=working)
         return AfterSweep(state, marginal, latent)
 

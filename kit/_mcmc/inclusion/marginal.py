@@ -60,8 +60,10 @@ class Marginal:
     def at(self, scales: Globals) -> "Marginal":
         return replace(self, scales=scales, whitener=self.whitener.at(scales))
 
-    def with_slabs(self, slabs: dict[str, float]) -> "Marginal":
-        return replace(self, scales=self.scales.updated(**slabs))
+    def with_moved(self, moved: dict[str, float]) -> "Marginal":
+        """The slabs are no part of the remainder, so they need no new whitener."""
+        scales = self.scales.updated(**moved)
+        return self.at(scales) if "sigma" in moved else replace(self, scales=scales)
 
     def given(self, observed: GaussianData, scales: Globals) -> "Marginal":
         whitener = self.remainder.whitener(scales, observed.precision)

@@ -1,4 +1,4 @@
-"""The moves of the global scales but the slabs, given the units."""
+"""The moves of the scales of a remainder, given the units."""
 
 import numpy as np
 
@@ -14,10 +14,9 @@ def walk(
     units: Terms,
     prior: ScalePrior,
     step_sizes: dict[str, float],
-    steps: int,
 ) -> tuple[Marginal, dict[str, float]]:
-    """Random-walk Metropolis on the logs of these scales: so many steps of each, in random order.
-    Also returns each one's last acceptance probability."""
+    """Random-walk Metropolis on the logs of these scales: a step of each, in random order.
+    Also returns each one's acceptance probability."""
     columns = marginal.columns(marginal.prior.terms(units))
 
     def log_density(at: Marginal) -> float:
@@ -25,7 +24,7 @@ def walk(
         return likelihood + prior.log_density(at.scales)
 
     now, names, acceptance = log_density(marginal), sorted(step_sizes), {}
-    for name in (names[at] for at in rng.permutation(steps * len(names)) % len(names)):
+    for name in (names[at] for at in rng.permutation(len(names))):
         factor, threshold = np.exp(step_sizes[name] * rng.standard_normal()), rng.random()
         try:
             proposed = marginal.at(_stretched(marginal.scales, name, factor))

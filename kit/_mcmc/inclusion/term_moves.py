@@ -1,4 +1,4 @@
-"""Runs of the compiled moves of the units and the slabs."""
+"""Runs of the compiled moves of the units, the slabs and σ."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
 from kit._model.features import ALIGNMENT, Features
 from kit._model.inclusion import LOG_ANY_UNIT, SQUARE_SHARE, InclusionPrior
-from kit._model.parameters import SLABS, slab_floor
+from kit._model.parameters import NOISE_FLOOR, SLABS, slab_floor
 from kit._model.problem import GaussianData
 from kit._model.scale_prior import ScalePrior
 from kit._model.terms import NO_FACTOR
@@ -33,11 +33,17 @@ from kit._util.arrays import PADDING, padded
 class TermMoves:
     """All chains share it, and none writes to it."""
 
-    def __init__(self, inclusion: InclusionPrior, prior: ScalePrior, features: Features) -> None:
-        self.inclusion, self.prior = inclusion, prior
+    def __init__(
+        self, inclusion: InclusionPrior, prior: ScalePrior, features: Features, moving: list[str]
+    ) -> None:
+        """`moving` names the scales that move with the units."""
+        self.inclusion, self.prior, self.moving = inclusion, prior, moving
         self.space, self.stored = _space(inclusion), _stored(features)
         self.empty = _empty_chain(inclusion)
-        self.empty["slab_is_sampled"][0, 1:4] = [name in prior.sampled for name in SLABS]
+        scales = self.empty[0]["scales"]
+        scales["moves"] = [name in moving for name in ("sigma", *SLABS)]
+        scales["noise_floor"], scales["slab_floor"] = NOISE_FLOOR, slab_floor(prior)
+        scales["slab_tail"] = np.inf if "sigma" in prior.sampled else prior.slab_scale
 
     def moved(
         self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
@@ -70,7 +76,12 @@ class TermMoves:
         return self._run(rng, point, data, tuning, tuning.steps * config.BINOMIAL_STEPS)
 
     def _run(
-        self, rng: np.random.Generator, point: Point, data: Data, tuning: InclusionTuning, steps: int
+        self,
+        rng: np.random.Generator,
+        point: Point,
+        data: Data,
+        tuning: InclusionTuning,
+        steps: int,
     ) -> tuple[Point, Float[np.ndarray, " k"]]:
         (units, marginal), inclusion, scales = point, self.inclusion, point.marginal.scales
         births = Births(
@@ -88,13 +99,14 @@ class TermMoves:
             if run(chain, self.space, data, births, links, fitted):
                 break
             seats *= 2
-        drawn = fitted.tally["variances"]
-        slabs = np.maximum(drawn[1:] ** 0.5 / scales.sigma, slab_floor(self.prior))
-        changed = {SLABS[at]: slabs[at] for at in np.flatnonzero((drawn != variances)[1:])}
+        sigma = chain["scales"]["sigma"]
+        slabs = np.maximum(fitted.tally["variances"][1:] ** 0.5 / sigma, slab_floor(self.prior))
+        drawn = dict(zip(SLABS, slabs, strict=True), sigma=sigma)
+        marginal = marginal.with_moved({name: drawn[name] for name in self.moving})
         keys = np.sort(chain["units"]["keys"][: chain["units"]["count"]])
         taken = fitted.seats[fitted.seats["status"] == STAYING]
         coefficients = taken["coefficient"][np.lexsort([taken["serial"], taken["owner"]])]
-        return Point(inclusion.of_keys(keys), marginal.with_slabs(changed)), coefficients
+        return Point(inclusion.of_keys(keys), marginal), coefficients
 
     def _chain(
         self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
@@ -102,10 +114,9 @@ class TermMoves:
         chain, units, sigma = self.empty.copy(), point.units, point.marginal.scales.sigma
         chain["stream"] = rng.integers(2**64, dtype=np.uint64)
         chain["steps"], chain["shares"], chain["all_free"] = steps, tuning.moves, config.ALL_FREE
+        chain["product_haste"] = config.PRODUCT_HASTE
         chain["class_odds"] = tuning.class_odds
-        chain["slab_floor"] = (sigma * slab_floor(self.prior)) ** 2
-        has_sigma = "sigma" in self.prior.sampled
-        chain["slab_tail"] = np.inf if has_sigma else (sigma * self.prior.slab_scale) ** 2
+        chain["scales"]["sigma"] = sigma
         coming = chain[0]["coming"]
         coming["count"], coming["keys"][: units.size] = units.size, self.inclusion.keys(units)
         coming["factors"][: units.size] = padded(units.factors, 3, NO_FACTOR)
@@ -169,17 +180,20 @@ def _flat(array: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _fitted(seats: int, metric: Metric, variances: np.ndarray) -> Fitted:
     tally: Any = np.zeros(1, TALLY)[0]
-    tally["rows"], tally["variances"] = len(metric.root), variances
+    tally["rows"], tally["variances"], tally["precision"] = len(metric.root), variances, 1.0
     # Each column starts a cache line, and ends in zeros.
-    line, length = ALIGNMENT // 8, len(metric.root) + len(metric.starts) - 1
-    room = np.empty((seats + 3) * (width := length + -length % line) + line)
+    length = len(metric.root) + len(metric.starts) - 1
+    width = length + -length % config.UNROLLED
+    tally["split"] = width if length == len(metric.root) else len(metric.root)
+    room = np.empty((seats + 3) * width + ALIGNMENT)
     columns = room[-room.ctypes.data % ALIGNMENT // 8 :][: (seats + 3) * width].reshape(-1, width)
     columns[:, length:] = 0
     return Fitted(
         tally=tally,
         seats=np.zeros(seats, SEAT),
         columns=columns[:-3],
-        signs=np.empty((seats, WORDS), np.uint64),
+        signs=np.empty((WORDS, seats), np.uint64),
+        positive=np.empty(seats),
         residual=columns[-1],
         proposed=columns[-2],
         spare=columns[-3],

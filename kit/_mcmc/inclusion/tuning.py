@@ -102,7 +102,7 @@ class Window:
         shares[proposals.STAND_IN] = stand_in * has_stand_ins
         shares[proposals.SLIDE] = config.SLIDES * is_linked
         shares[proposals.SPLIT] = config.SPLITS * is_linked
-        shares[proposals.RENEW], shares[proposals.SLAB] = config.RENEWALS, config.SLAB_MOVES
+        shares[proposals.RENEW], shares[proposals.SCALE] = config.RENEWALS, config.SCALE_MOVES
         return shares / shares.sum()
 
     def _sources(self, included: np.ndarray, listed: float) -> np.ndarray:
@@ -113,9 +113,9 @@ class Window:
         shares[births.AGAIN] = has_siblings * (1 + self.point.units.size / 2)
         shares[births.COLD] = 1 + config.COLD_MAINS * included[MAINS]
         sources = np.array([births.COLD + 1, births.CHILD, births.JOINED])
-        shares[sources] = self._has_pairs * rates[PAIRS:TRIPLES]
+        shares[sources] = self._has_pairs * config.PRODUCT_HASTE * rates[PAIRS:TRIPLES]
         if prior.structure.has_triples:
-            shares[sources + 1] = np.add.reduceat(rates[TRIPLES:], [0, 1, 2])
+            shares[sources + 1] = config.PRODUCT_HASTE * np.add.reduceat(rates[TRIPLES:], [0, 1, 2])
         return shares / shares.sum()
 
     @property

@@ -13,6 +13,7 @@ from kit._util.native import inner, vectorised
 
 MISSING = -128  # as in `Features`
 WORDS, BITS = 8, 64  # of a column's signs: 512 rows tell a correlation to within 0.05
+RELATED = 0.17  # the correlation of two columns' signs; chance seldom gives that much
 
 STORED = np.dtype(
     [("start", "i8"), ("is_coded", "?"), ("center", "f8"), ("scale", "f8"), ("fill", "f8")],
@@ -54,8 +55,10 @@ def dot(one: np.ndarray, other: np.ndarray) -> float:
 
 
 @inner
-def inner_product(one: np.ndarray, other: np.ndarray, rows: int) -> float:
-    return dot(one[:rows], other) - dot(one[rows:], other[rows:])
+def inner_product(one: np.ndarray, other: np.ndarray, split: int) -> float:
+    if split == len(one):
+        return dot(one, other)
+    return dot(one[:split], other) - dot(one[split:], other[split:])
 
 
 @inner
@@ -111,24 +114,31 @@ def complete(column: np.ndarray, metric: Metric) -> None:
 
 
 @inner
-def take_signs(signs: np.ndarray, column: np.ndarray, rows: int) -> float:
-    """Of rows from all along it. Returns the share that are positive."""
-    positive, words = 0, min(WORDS, rows)
+def take_signs(signs: np.ndarray, seat: int, column: np.ndarray, rows: int) -> float:
+    """Of stretches of rows from all along it. Returns the share that are positive."""
+    positive, length = 0, min(BITS, rows)
     for word in range(WORDS):
-        bits, own = np.uint64(0), column[word % words :]
-        for bit in range(BITS):
-            bits |= np.uint64(own[np.uint64(bit * (rows - words) // BITS)] > 0) << np.uint64(bit)
-        signs[word] = bits
+        bits, own = np.uint64(0), column[word * (rows - length) // (WORDS - 1) :]
+        for bit in range(length):
+            bits |= np.uint64(own[bit] > 0) << np.uint64(bit)
+        signs[word, seat] = bits
         positive += _ones(bits)
-    return positive / (WORDS * BITS)
+    return positive / (WORDS * length)
 
 
-@inner
-def both_positive(signs: np.ndarray, one: int, other: int) -> float:
-    count = 0
-    for word in range(WORDS):
-        count += _ones(signs[one, word] & signs[other, word])
-    return count / (WORDS * BITS)
+@vectorised
+def mark_related(
+    marks: np.ndarray, signs: np.ndarray, positive: np.ndarray, seat: int, rows: int
+) -> None:
+    """The seats whose signs correlate with this one's. `positive` is from `take_signs`."""
+    own, each = positive[seat], 1 / (WORDS * min(BITS, rows))
+    least = RELATED**2 * own * (1 - own)
+    for other in range(len(marks)):
+        both = 0
+        for word in range(WORDS):
+            both += _ones(signs[word, other] & signs[word, np.uint64(seat)])
+        covariance = both * each - own * positive[other]
+        marks[other] |= covariance * covariance >= least * positive[other] * (1 - positive[other])
 
 
 @inner

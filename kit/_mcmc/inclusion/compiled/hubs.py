@@ -105,7 +105,7 @@ def _expit(odds: float) -> float:
 
 @inner
 def _score(chain: Record, columns: np.ndarray, data: Data, fitted: Fitted, hub: int) -> None:
-    residual, column, rows = fitted.proposed, fitted.spare, fitted.tally.rows
+    residual, column, split = fitted.proposed, fitted.spare, fitted.tally.split
     copy(residual, fitted.residual)
     for seat in range(fitted.tally.top):
         own = fitted.seats[seat]
@@ -115,10 +115,10 @@ def _score(chain: Record, columns: np.ndarray, data: Data, fitted: Fitted, hub: 
         product = fitted.products[at]
         if product.order:
             fill(column, data, columns, _times(chain, at, hub), np.int64(0))
-            variance = fitted.tally.variances[product.order]
-            spread = 1 + variance * max(inner_product(column, column, rows), 0.0)
-            explained = inner_product(column, residual, rows) ** 2 * variance / spread
-            product.evidence = (explained - math.log(spread)) / 2
+            variance = fitted.tally.precision * fitted.tally.variances[product.order]
+            spread = 1 + variance * max(inner_product(column, column, split), 0.0)
+            explained = inner_product(column, residual, split) ** 2 * variance / spread
+            product.evidence = (fitted.tally.precision * explained - math.log(spread)) / 2
 
 
 @inner
@@ -139,7 +139,10 @@ def _weigh_pairs(chain: Record, products: np.ndarray, pair_class: int) -> None:
                 own.odds = own.evidence + chain.class_odds[pair_class]
         for at in range(chain.units.count):
             for side in range(2 * (products[at].order == 3)):
-                pair, other = _pair_of(chain, products, at, side), _pair_of(chain, products, at, 1 - side)
+                pair, other = (
+                    _pair_of(chain, products, at, side),
+                    _pair_of(chain, products, at, 1 - side),
+                )
                 if pair != NONE:
                     beside = 0.0 if other == NONE else products[other].chance
                     products[pair].odds += beside * _raised(chain, products[at], TRIPLES + 2)

@@ -16,6 +16,7 @@ from kit._mcmc.inclusion.compiled.births import (
 from kit._mcmc.inclusion.compiled.chance import below, chance_in, count_under, draw_from, uniform
 from kit._mcmc.inclusion.compiled.units import (
     NONE,
+    NOTHING,
     Factors,
     Record,
     Space,
@@ -30,7 +31,7 @@ from kit._mcmc.inclusion.compiled.units import (
 )
 from kit._util.native import inner
 
-FLIP, EXCHANGE, BRANCH, COUPLE, STAND_IN, SLIDE, SPLIT, HUB, RENEW, SLAB, MOVES = range(11)
+FLIP, EXCHANGE, BRANCH, COUPLE, STAND_IN, SLIDE, SPLIT, HUB, RENEW, SCALE, MOVES = range(11)
 REFUSED = -math.inf
 IN_ALL_UNITS = 0.7  # the share of replacements; heredity ties a pair to its main effects' columns
 
@@ -53,18 +54,11 @@ def propose(chain: Record, space: Space, births: Births, links: Links, move: int
         return 0.0
     if move == COUPLE:
         return _couple(chain, columns, links.couples)
-    if move == FLIP and grows:
-        unit = draw_unit(chain, space, births)
-        if unit[0] == NONE:
-            return REFUSED
-        _list(chain.coming, columns, unit)
-        return -math.log(unit_chance(chain, space, births, unit, not grows) * (count + 1))
+    if move == FLIP:
+        return _flip(chain, space, births, grows)
     if not count:
         return REFUSED
     unit = member(chain.units, below(stream, count))
-    if move == FLIP:
-        _list(chain.leaving, columns, unit)
-        return math.log(unit_chance(chain, space, births, unit, not grows) * count)
     if move == EXCHANGE:
         key = draw_from(stream, births.listed)
         _list(chain.leaving, columns, unit)
@@ -84,6 +78,29 @@ def _list(roster: Record, columns: np.ndarray, unit: Factors) -> None:
 @inner
 def _has_main(chain: Record, column: int) -> bool:
     return place_of(chain.units, column + 1) != NONE
+
+
+@inner
+def _flip(chain: Record, space: Space, births: Births, grows: bool) -> float:
+    """One unit comes or leaves."""
+    units, haste, products = chain.units, chain.product_haste, 0
+    for at in range(units.count):
+        products += units.factors[at, 1] != NONE
+    if grows:
+        unit = draw_unit(chain, space, births)
+    else:
+        unit = NOTHING
+        while units.count:
+            unit = member(units, below(chain.stream, units.count))
+            if unit[1] != NONE or uniform(chain.stream) * haste < 1:
+                break
+    if unit[0] == NONE:
+        return REFUSED
+    _list(chain.coming if grows else chain.leaving, space.columns, unit)
+    own = 1.0 if unit[1] == NONE else haste
+    leaving = own / (units.count + (haste - 1) * products + own * grows)
+    growing = math.log(unit_chance(chain, space, births, unit, not grows) / leaving)
+    return -growing if grows else growing
 
 
 @inner

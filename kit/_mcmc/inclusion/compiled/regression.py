@@ -13,10 +13,10 @@ import numpy as np
 
 from kit._mcmc.inclusion.compiled.chance import normal
 from kit._mcmc.inclusion.compiled.columns import (
-    both_positive,
     copy,
     dot,
     inner_product,
+    mark_related,
     subtract,
     take_signs,
 )
@@ -24,7 +24,6 @@ from kit._mcmc.inclusion.compiled.units import Record
 from kit._util.native import inner
 
 EMPTY, STAYING, LEAVING, COMING = range(4)
-RELATED = 0.17  # the correlation of two columns' signs; chance seldom gives that much
 
 SEAT = np.dtype(
     [
@@ -32,7 +31,6 @@ SEAT = np.dtype(
         ("owner", "i8"),  # its unit's key
         ("order", "i8"),  # 0 if it is unpenalised
         ("serial", "i8"),  # larger for a later column
-        ("positive", "f8"),  # the share of its signs
         ("coefficient", "f8"),
         ("projection", "f8"),  # on the residual, when that was at this version
         ("version", "i8"),
@@ -41,6 +39,8 @@ SEAT = np.dtype(
 TALLY = np.dtype(
     [
         ("rows", "i8"),
+        ("split", "i8"),  # where a column's second part starts, or its end if it has none
+        ("precision", "f8"),  # of the noise, beside that by which the columns were whitened
         ("variances", "f8", (4,)),  # by order
         ("top", "i8"),  # every seat from here on is empty
         ("serial", "i8"),
@@ -58,7 +58,8 @@ class Fitted(NamedTuple):
     tally: Record
     seats: np.ndarray  # of `SEAT`
     columns: np.ndarray
-    signs: np.ndarray
+    signs: np.ndarray  # (words, seats)
+    positive: np.ndarray  # the share of those
     residual: np.ndarray
     proposed: np.ndarray  # the residual, if the change is accepted
     spare: np.ndarray  # a column
@@ -86,7 +87,7 @@ def take_seat(fitted: Fitted, seat: int, owner: int, order: int) -> None:
     tally.serial += 1
     own.status, own.owner, own.order, own.serial = COMING, owner, order, tally.serial
     own.coefficient, own.version = 0.0, -1
-    own.positive = take_signs(fitted.signs[seat], fitted.columns[seat], tally.rows)
+    fitted.positive[seat] = take_signs(fitted.signs, seat, fitted.columns[seat], tally.rows)
     for other in range(tally.top):
         fitted.gram[seat, other] = math.nan
     fitted.changed[tally.changed] = seat
@@ -106,16 +107,14 @@ def mark_leaving(fitted: Fitted, owner: int) -> None:
 def gain(fitted: Fitted, frees_all: bool, frees_none: bool) -> float:
     """In log likelihood, from the change."""
     tally, seats, signs, changed = fitted.tally, fitted.seats, fitted.signs, fitted.changed
-    tally.related = 0
+    tally.related, free = 0, fitted.free[: tally.top]
+    for seat in range(tally.top):  # `free` holds marks at first, and then the seats with one
+        free[seat] = frees_all or seat == 0
+    for at in range(0 if frees_all or frees_none else tally.changed):
+        mark_related(free, signs, fitted.positive, changed[at], tally.rows)
     for seat in range(0 if frees_none else tally.top):
-        if seats[seat].status != STAYING:
-            continue
-        is_free, own = frees_all or seat == 0, seats[seat].positive
-        for at in range(0 if is_free else tally.changed):
-            other = seats[changed[at]].positive
-            covariance = both_positive(signs, seat, changed[at]) - own * other
-            is_free |= covariance**2 >= RELATED**2 * own * (1 - own) * other * (1 - other)
-        fitted.free[tally.related] = seat
+        is_free = free[seat] * (seats[seat].status == STAYING)
+        free[tally.related] = seat
         tally.related += is_free
     for at in range(tally.related):
         _factorise(fitted, at)
@@ -137,25 +136,28 @@ def gain(fitted: Fitted, frees_all: bool, frees_none: bool) -> float:
 def _factorise(fitted: Fitted, at: int) -> float:
     """This row of `lower` and of `scores`. Returns the pivot. The diagonal holds inverses."""
     tally, seats, seat, row = fitted.tally, fitted.seats, fitted.free[at], fitted.lower[at]
-    own, columns, gram, rows = seats[seat], fitted.columns, fitted.gram, tally.rows
+    own, columns, gram, split = seats[seat], fitted.columns, fitted.gram, tally.split
     if own.version != tally.version:
-        own.projection = inner_product(columns[seat], fitted.residual, rows)
+        own.projection = inner_product(columns[seat], fitted.residual, split)
         own.version = tally.version
     score = own.projection
     for each in range(tally.related + tally.changed):  # the response has their parts put back
         other = fitted.free[each] if each < tally.related else fitted.changed[each - tally.related]
         later, earlier = (seat, other) if own.serial > seats[other].serial else (other, seat)
         if math.isnan(gram[later, earlier]):
-            gram[later, earlier] = inner_product(columns[later], columns[earlier], rows)
+            gram[later, earlier] = inner_product(columns[later], columns[earlier], split)
         score += gram[later, earlier] * seats[other].coefficient
     for each in range(at):
         other, above = fitted.free[each], fitted.lower[each]
         product = gram[seat, other] if own.serial > seats[other].serial else gram[other, seat]
-        row[each] = (product - dot(row[:each], above)) * above[each]
+        row[each] = (tally.precision * product - dot(row[:each], above)) * above[each]
     # The data's part is not negative, but for rounding.
-    pivot = max(gram[seat, seat] - dot(row[:at], row), 0.0) + 1 / tally.variances[own.order]
+    pivot = (
+        max(tally.precision * gram[seat, seat] - dot(row[:at], row), 0.0)
+        + 1 / tally.variances[own.order]
+    )
     row[at] = 1 / math.sqrt(pivot)
-    fitted.scores[at] = (score - dot(row[:at], fitted.scores)) * row[at]
+    fitted.scores[at] = (tally.precision * score - dot(row[:at], fitted.scores)) * row[at]
     return pivot
 
 

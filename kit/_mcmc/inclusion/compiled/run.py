@@ -6,13 +6,12 @@ import numpy as np
 
 from kit._mcmc.inclusion.compiled.births import Births, draw_partner
 from kit._mcmc.inclusion.compiled.census import CENSUS, count_unit, log_classes
-from kit._mcmc.inclusion.compiled.chance import below, normal, pick, uniform
+from kit._mcmc.inclusion.compiled.chance import pick, uniform
 from kit._mcmc.inclusion.compiled.columns import Data, complete, copy, fill
 from kit._mcmc.inclusion.compiled.hubs import propose_hub
 from kit._mcmc.inclusion.compiled.logistic import log_weight, screened
-from kit._mcmc.inclusion.compiled.proposals import HUB, MOVES, REFUSED, SLAB, Links, propose
+from kit._mcmc.inclusion.compiled.proposals import HUB, MOVES, REFUSED, SCALE, Links, propose
 from kit._mcmc.inclusion.compiled.regression import (
-    STAYING,
     Fitted,
     draw_free,
     empty_seat,
@@ -21,6 +20,7 @@ from kit._mcmc.inclusion.compiled.regression import (
     settle,
     take_seat,
 )
+from kit._mcmc.inclusion.compiled.scales import SCALES, move_scale
 from kit._mcmc.inclusion.compiled.units import (
     CLASSES,
     NONE,
@@ -38,8 +38,6 @@ from kit._mcmc.inclusion.compiled.units import (
 from kit._util.native import entry, inner
 from kit._util.reference import reference
 
-SLAB_STEP = 1.7  # over the root of the number of terms: 2.4 posterior sds of the slab's log
-
 CHAIN = np.dtype(
     [
         ("stream", "u8", (1,)),
@@ -51,12 +49,9 @@ CHAIN = np.dtype(
         ("steps", "i8"),
         ("shares", "f8", (MOVES,)),
         ("class_odds", "f8", (CLASSES,)),  # roughly the log odds of each class's rate
-        ("tried", "i8", (MOVES,)),
-        ("accepted", "i8", (MOVES,)),
+        ("product_haste", "f8"),  # how much more often than a main effect a product is to leave
         ("all_free", "f8"),  # with up to so many terms that stay, none of the coefficients is held
-        ("slab_is_sampled", "i8", (4,)),  # by order
-        ("slab_floor", "f8"),  # as variances of a coefficient
-        ("slab_tail", "f8"),
+        ("scales", SCALES),
     ]
 )
 
@@ -93,8 +88,8 @@ def _run(
         ratio, move = math.inf, 0  # the first step brings in the units, and draws all coefficients
         if step >= 0:
             move = pick(stream, chain.shares)
-            if move == SLAB:
-                _move_slab(chain, tally, fitted.seats)
+            if move == SCALE:
+                move_scale(stream, chain.scales, fitted)
                 continue
             if move == HUB:
                 hub = draw_partner(stream, space, births.partners)
@@ -119,7 +114,7 @@ def _run(
                 fill(fitted.columns[seat], data, columns, unit, cell)
                 take_seat(fitted, seat, chain.coming.keys[at], order_of(unit))
         # Freeing all is dear, but sees what the signs miss.
-        frees_all = uniform(stream) * (chain.terms - leaving) ** 2 < chain.all_free**2
+        frees_all = uniform(stream) * (chain.terms - leaving) ** 3 < chain.all_free**3
         ratio += gain(fitted, frees_all, move == HUB)
         ratio += _count(chain.census, rules, columns, chain.leaving, chain.coming)
         proposed = log_classes(chain.census, rules)
@@ -132,8 +127,6 @@ def _run(
         if is_accepted and step >= 0 and len(data.binomial):
             is_accepted = math.log(uniform(stream)) < ratio - first + new_weight - weight
         settle(fitted, is_accepted)
-        chain.tried[move] += 1
-        chain.accepted[move] += is_accepted
         if not is_accepted:
             _count(chain.census, rules, columns, chain.coming, chain.leaving)
             continue
@@ -172,19 +165,3 @@ def _count(
         for at in range(roster.count):
             total += count_unit(census, rules, columns, member(roster, at), by)
     return total
-
-
-@inner
-def _move_slab(chain: Record, tally: Record, seats: np.ndarray) -> None:
-    """A random walk on the log of one order's slab, given the coefficients."""
-    order, count, squares = 1 + below(chain.stream, 3), 1, 0.0  # the prior counts as one term
-    if not chain.slab_is_sampled[order]:
-        return
-    for seat in range(tally.top):
-        if seats[seat].status == STAYING and seats[seat].order == order:
-            count, squares = count + 1, squares + seats[seat].coefficient ** 2
-    old, step = tally.variances[order], SLAB_STEP * normal(chain.stream) / math.sqrt(count)
-    new = old * math.exp(2 * step)
-    ratio = -count * step - squares * (1 / new - 1 / old) / 2 - (new - old) / chain.slab_tail / 2
-    if new >= chain.slab_floor and math.log(uniform(chain.stream)) < ratio:
-        tally.variances[order] = new
