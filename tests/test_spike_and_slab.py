@@ -222,7 +222,7 @@ def test_heredity_alone_does_not_make_a_factor_a_finding():
         levels = np.arange(300) % 12
         slopes = rng.normal(size=(12, 4))
         y = (X.iloc[:, :4] * (slopes - slopes.mean(0))[levels]).sum(axis=1) + rng.normal(size=300)
-        fit = short(X.assign(g=pd.Categorical(levels)), y, contrasts="sum", chains=1, draws=40)
+        fit = short(X.assign(g=pd.Categorical(levels)), y, contrasts="sum", chains=1, draws=800)
         found = fit._posterior.findings()
         (at,) = (
             at for at, each in enumerate(found.listed) if each.features == tuple(range(60, 72))

@@ -17,7 +17,7 @@ from kit._mcmc.inclusion.compiled.regression import SEAT, STAYING, TALLY, Fitted
 from kit._mcmc.inclusion.compiled.run import CHAIN, run
 from kit._mcmc.inclusion.compiled.units import COLUMN, RULES, Record, Space
 from kit._mcmc.inclusion.marginal import Point
-from kit._mcmc.inclusion.tuning import InclusionTuning
+from kit._mcmc.inclusion.tuning import InclusionTuning, Weighted
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
 from kit._model.features import ALIGNMENT, Features
@@ -84,12 +84,8 @@ class TermMoves:
         steps: int,
     ) -> tuple[Point, Float[np.ndarray, " k"]]:
         (units, marginal), inclusion, scales = point, self.inclusion, point.marginal.scales
-        births = Births(
-            tuning.sources,
-            Menu.of(tuning.listed.keys, tuning.listed.weights),
-            Menu.of(tuning.partners.keys, tuning.partners.weights),
-        )
-        links = Links(tuning.stand_ins, tuning.couples, int(tuning.reach))
+        births = Births(_plain(tuning.sources), _menu(tuning.listed), _menu(tuning.partners))
+        links = Links(_plain(tuning.stand_ins), _plain(tuning.couples), int(tuning.reach))
         start = self._chain(rng, point, tuning, steps)
         slabs = np.array([scales[name] for name in SLABS])
         variances = np.append(UNPENALISED_VARIANCE, (scales.sigma * slabs) ** 2)
@@ -121,6 +117,15 @@ class TermMoves:
         coming["count"], coming["keys"][: units.size] = units.size, self.inclusion.keys(units)
         coming["factors"][: units.size] = padded(units.factors, 3, NO_FACTOR)
         return chain
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """numba would compile everything again for one that is strided, or was read from a file."""
+    return np.require(array, requirements="CW")
+
+
+def _menu(weighted: Weighted) -> Menu:
+    return Menu.of(_plain(weighted.keys), weighted.weights)
 
 
 def _space(prior: InclusionPrior) -> Space:

@@ -73,7 +73,7 @@ class Window:
             included = (included + earlier.included) / 2
         mains, products = 2 + included[MAINS], 1 + included[PAIRS:].sum() / 3
         listed = Weighted.mixed((mains, self._mains), (products, self._products))
-        listed = listed.after(earlier and earlier.listed)
+        listed = listed.after(earlier.listed if earlier else None)
         stand_ins, couples = self._stand_ins(), self._couples()
         steps = max(config.STEPS_PER_UNIT * len(self.visited) // self.sweeps, config.LEAST_STEPS)
         affordable = config.STEP_VALUES // self.scorer.problem.rows.size
@@ -82,7 +82,7 @@ class Window:
             moves=self._moves(len(listed.keys) > 0, len(stand_ins) > 0, len(couples) > 0),
             sources=self._sources(included, (mains + products) * (len(listed.keys) > 0)),
             listed=listed,
-            partners=self._partners().after(earlier and earlier.partners),
+            partners=self._partners().after(earlier.partners if earlier else None),
             stand_ins=stand_ins,
             couples=couples,
             reach=self._reach,
@@ -186,10 +186,8 @@ class Window:
         """The variables of the products that have been in, or that score well with the hubs."""
         (units, visits), variable = self._visits, self.prior.variable
         best, odds = self._best(self._scores.max(0))
-        excess = sum(
-            (each**2 - config.FAINT_Z**2).clip(min=0).sum(0)
-            for each in (self._scores, self._triple_scores)
-        )
+        scores = self._scores, self._triple_scores
+        excess = np.sum([np.maximum(z**2 - config.FAINT_Z**2, 0).sum(0) for z in scores], 0)
         many = largest(excess, config.MOST_HUBS // 4)
         unit, place = np.nonzero((units.factors != NO_FACTOR) & ~units.is_main[:, None])
         seen = self._smoothed(units.factors[unit, place], visits[unit])

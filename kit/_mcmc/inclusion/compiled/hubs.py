@@ -114,7 +114,7 @@ def _score(chain: Record, columns: np.ndarray, data: Data, fitted: Fitted, hub: 
     for at in range(chain.units.count):
         product = fitted.products[at]
         if product.order:
-            fill(column, data, columns, _times(chain, at, hub), np.int64(0))
+            fill(column, data, columns, _times(chain, at, hub), 0)
             variance = fitted.tally.precision * fitted.tally.variances[product.order]
             spread = 1 + variance * max(inner_product(column, column, split), 0.0)
             explained = inner_product(column, residual, split) ** 2 * variance / spread

@@ -82,7 +82,7 @@ def _run(
         copy(column, data.given[at])
         complete(column, data.metric)
         if not is_response:
-            take_seat(fitted, at, np.int64(NONE), np.int64(0))
+            take_seat(fitted, at, NONE, 0)
     chain.terms, classes, weight = len(data.given) - 1, 0.0, 0.0
     for step in range(-1, chain.steps):
         ratio, move = math.inf, 0  # the first step brings in the units, and draws all coefficients
