@@ -9,7 +9,7 @@ STEP_VALUES, LEAST_STEPS_WITH_MANY_ROWS = 10**7, 200  # steps × rows, at most
 SPARE_SEATS = 24  # for terms that come in; a run that needs more starts again with twice as many
 ALL_FREE = 8.0  # terms; with k of them, (8/k)³ of the steps hold no coefficient, at a cost of k³
 UNROLLED = 32  # values that a vectorised loop takes at once; any left over cost as much as the rest
-BINOMIAL_STEPS = 3  # times as many under the true likelihood, which mix the most for their cost
+BINOMIAL_STEPS = 5  # times as many under the true likelihood, which mix the most for their cost
 CORRECTED_RUNS = 3  # share a sweep's steps, since each is accepted or refused as a whole
 
 # The moves' shares of the steps, where there is anything for them to do
@@ -27,6 +27,9 @@ MOST_Z = 5.0  # a score counts as no higher, or one unit would take all the prop
 FAINT_Z = 2.0  # what a variable's scores have beyond this adds up to its promise as a hub
 MOST_VISITS = 0.2  # nor does a share of the sweeps, since a unit that is in cannot be added
 FIRST_RANKS = 50  # the scan's pair of rank r has the weight 1 / (50 + r), whatever its score
+# The list counts as so many more units than are in, since a few doubtful products can mix slowest.
+LISTED_MAINS, LISTED_PRODUCTS = 2, 18
+SEEN_PRODUCTS = 1.5  # the weight of those that have been in, beside each source of scores
 COLD_MAINS = 0.2  # the share of the proposed main effects that ignores the list
 MOST_HUBS, LEAST_HUBS, SCORING_COST = 64, 8, 1e9  # within that cost, in multiply-adds
 HUB_RATE = 0.1  # a hub, whose products are scored, is in at least this share of the sweeps

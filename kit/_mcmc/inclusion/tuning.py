@@ -71,7 +71,8 @@ class Window:
         earlier, (included, size) = self.earlier, self.prior.census(self.point.units)
         if earlier is not None:
             included = (included + earlier.included) / 2
-        mains, products = 2 + included[MAINS], 1 + included[PAIRS:].sum() / 3
+        mains = config.LISTED_MAINS + included[MAINS]
+        products = config.LISTED_PRODUCTS + included[PAIRS:].sum()
         listed = Weighted.mixed((mains, self._mains), (products, self._products))
         listed = listed.after(earlier.listed if earlier else None)
         stand_ins, couples = self._stand_ins(), self._couples()
@@ -158,7 +159,6 @@ class Window:
         scanned = self.scanned.take(slice(config.CANDIDATES))
         scanned_best, scanned_odds = self._best(self.scorer.terms(self._residual, scanned))
         parts = [
-            self._weighted(units.factors[~units.is_main], visits[~units.is_main]),
             self._weighted(np.column_stack([hubs[best // d], best % d]), odds),
             self._weighted(scanned.factors[scanned_best], scanned_odds),
             # The odds of the scan's best pairs swing widely with what else is in.
@@ -170,7 +170,8 @@ class Window:
         best, odds = self._best(self._triple_scores.ravel())
         triples = np.column_stack([self._hub_pairs.factors[best // d, :2], best % d])
         parts += [self._weighted(triples, odds)] if len(best) else []
-        return Weighted.mixed(*((1, each) for each in parts))
+        seen = self._weighted(units.factors[~units.is_main], visits[~units.is_main])
+        return Weighted.mixed((config.SEEN_PRODUCTS, seen), *((1, each) for each in parts))
 
     @cached_property
     def _triple_scores(self) -> Float[np.ndarray, "pairs d"]:
