@@ -121,7 +121,7 @@ class TermMoves:
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """numba would compile everything again for one that is strided, or was read from a file."""
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=("C", "W"))
 
 
 def _menu(weighted: Weighted) -> Menu:
