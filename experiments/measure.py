@@ -62,7 +62,6 @@ def isolated(cores: int, work: Callable[..., Row], *arguments: Any) -> Row:
     allowed = process.cpu_affinity()
     process.cpu_affinity(allowed[:cores])  # inherited before any library counts the cores
     try:
-        # Not in a pool, since a fit in a worker process starts no processes of its own.
         with tempfile.NamedTemporaryFile() as file:
             message = Path(file.name)
             message.write_bytes(pickle.dumps((work, arguments)))

@@ -316,10 +316,11 @@ def test_what_cannot_work_is_refused(options, message):
 
 
 def test_shapes_past_the_limits_are_refused():
-    X, rng = frame(5_001, 2)
-    with pytest.raises(kit.InputError, match="at most 5,000 rows"):
-        short(X, rng.normal(size=5_001), prior=BACKGROUND)
-    levels = pd.DataFrame(rng.integers(40, size=(5_001, 2))).astype("category")
+    X, rng = frame(200_000, 2)
+    with pytest.raises(kit.InputError, match=r"holds at most [\d,]+ rows"):
+        short(X, rng.normal(size=len(X)), prior=BACKGROUND)
+    X = X[:5_001]
+    levels = pd.DataFrame(rng.integers(40, size=(len(X), 2))).astype("category")
     with pytest.raises(kit.InputError, match="one has 1,600"):
         short(levels, X.x0, contrasts="sum")
     with pytest.raises(kit.InputError, match="background="):

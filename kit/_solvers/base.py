@@ -139,12 +139,6 @@ class Likelihood(Protocol):
         """`small` is a local scale below which every draw of the chain has s < 1."""
 
 
-def updated(caching: Any, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
-    """Brings a cache from the local scales `old` to `new`, at a cost set by how many differ."""
-    changed = np.flatnonzero(old != new)
-    return changed_in_batches(caching, cache, old.copy(), changed, new[changed])
-
-
 def changed_in_batches(
     caching: Any, cache: Cache, local: np.ndarray, index: np.ndarray, new: np.ndarray
 ) -> Cache:

@@ -74,7 +74,6 @@ class InclusionSampler:
     selection: Selection
     warmup: int
 
-    gains_from_threads = True
     runs = 1  # of the compiled moves, which share a sweep's steps
 
     @property
