@@ -8,6 +8,7 @@ from typing import Any
 
 from kit._data.names import check_option
 from kit._errors import InputError
+from kit._mcmc.config import MOST_WITHOUT_CUT
 from kit._model.families import family_named
 from kit._model.families.base import Family
 from kit._model.priors import Prior, Ridge, SpikeAndSlab
@@ -212,7 +213,8 @@ class Settings:
         side = {Solver.KERNEL: 0, Solver.ACTIVE: MOST_ACTIVE}.get(solver, min(rows, terms))
         data = 3 * rows * (terms - features) * (solver is Solver.EXPLICIT)
         data += rows * side * has_random  # every term's column
-        data += self.chains * rows * MEMBER_COLUMNS * (solver is Solver.ACTIVE)
+        members = max(MEMBER_COLUMNS, features // 2 * (features <= MOST_WITHOUT_CUT))
+        data += self.chains * rows * members * (solver is Solver.ACTIVE)
         if not family.is_conjugate and self.chosen_method.has_latent_values:
             draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)
             keeps_columns = solver is Solver.WEIGHT_SPACE

@@ -91,6 +91,7 @@ class ActiveSampler:
                 state = self._adapt(state, run)
             else:
                 recorder.add(Draw(scales=state.scales, local=state.local), False, 0)
+            del run  # its columns may take gigabytes
             if pause():
                 break
         return state, recorder.trace()

@@ -215,12 +215,13 @@ class MarginalSampler:
     ) -> tuple[ChainState, Proposed | None]:
         assert self.surrogate is not None and state.tuning is not None
         device, size, rng = self.device, state.head.size, state.generator(_COMPILED_MOVES)
+        noise = self.surrogate.noise
 
         def profile(point: Point, observed: GaussianData) -> exact.Profile:
             if isinstance(self.likelihood, WeightSpace):
                 return exact.in_weight_space(self.likelihood, point)
             problem = replace(self.problem, observed=observed)
-            return exact.of_kernel(device, problem, point, state.head.slots)
+            return exact.of_kernel(device, problem, point, state.head.slots, noise)
 
         def moved(point: Point, scales: Globals, local: np.ndarray) -> Point:
             return point.moved(device.likelihood, self.shared, scales, local, size)

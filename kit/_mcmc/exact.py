@@ -36,8 +36,9 @@ def in_weight_space(likelihood: WeightSpace, point: Point) -> Profile:
     return Profile(log_density, np.nan)
 
 
-def of_kernel(device: Target, problem: Problem, point: Point, slots: int) -> Profile:
-    """One factor serves every σ, since all but the unpenalised columns' prior grows with it."""
+def of_kernel(device: Target, problem: Problem, point: Point, slots: int, noise: float) -> Profile:
+    """One factor serves every σ, since all but the unpenalised columns' prior grows with it.
+    `noise` is the surrogate's rough σ, so that both judge the best σ under the same prior."""
     relative = replace(point, scales=point.scales.with_noise(1.0))
     n, size = problem.rows.size, padded_rows(problem.rows.size)
     columns = padded(np.vstack([problem.rows.unpenalised, problem.observed.response]), size)
@@ -55,7 +56,7 @@ def of_kernel(device: Target, problem: Problem, point: Point, slots: int) -> Pro
         own = ridge(sigma)
         return -own.misfit / sigma**2 / 2 - own.log_volume - volume - n * np.log(sigma)
 
-    return Profile(log_density, ridge(1.0).noise(n))
+    return Profile(log_density, ridge(noise).noise(n))
 
 
 def shrunk_covariance(device: Target, point: Point, slots: int) -> Float[Array, "padded padded"]:

@@ -13,7 +13,7 @@ from kit._methods import Settings
 from kit._model.families import FAMILIES
 from kit._setup import Model, Setup, build_sampler
 
-N = 1_400
+N = 2_200  # enough for a square array to outweigh the 64 draws that weigh a sweep of counts
 
 
 @pytest.mark.long_run

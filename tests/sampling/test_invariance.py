@@ -272,10 +272,8 @@ def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeyp
 
 
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
-    found, tuning = (
-        replicates("regularized"),
-        {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])},
-    )
+    found = replicates("regularized")
+    tuning = {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"] * 3)}
     assert found.worst_z(compiled_moves, **tuning) < MAX_Z
     monkeypatch.setattr(Run, "log_odds_of_others", lambda _: 0.0)
     assert found.worst_z(compiled_moves, **tuning) > MAX_Z
