@@ -13,7 +13,7 @@ from kit._model.parameters import declared
 from kit._posterior.false_discovery import FDR
 from kit._posterior.findings import Findings
 from kit._posterior.pooling import GroupTerm
-from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
+from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Groups, Posterior
 from kit._posterior.stream import Stream
 
 
@@ -59,7 +59,7 @@ def has_mixed(posterior: Posterior) -> bool:
     if judge_scales(posterior).caveats():
         return False
     if not posterior.leads_with_findings:
-        return not judge_groups(posterior).caveats()
+        return not judge_groups_cheaply(posterior).caveats()
     if posterior.effects.inclusion is not None and Agreement.of(posterior.findings()).caveats():
         return False
     return not any(each.caveats() for each in judge_findings(posterior.findings(), FDR))
@@ -92,9 +92,19 @@ def judge_scales(posterior: Posterior) -> Judged:
     return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
 
 
-def judge_groups(posterior: Posterior) -> Judged:
+def judge_groups_cheaply(posterior: Posterior) -> Judged:
+    """Only the groups of one term, if they fail: the others need a further pass over the draws."""
+    singles = [each for each in posterior.pooled() if each.is_single]
+    if singles:
+        judged = judge_groups(posterior, Groups(singles, posterior.mixture(singles)))
+        if judged.caveats():
+            return judged
+    return judge_groups(posterior)
+
+
+def judge_groups(posterior: Posterior, groups: Groups | None = None) -> Judged:
     """Those that any one chain would select."""
-    pooled, mixture = posterior.groups()
+    pooled, mixture = groups or posterior.groups()
     judged = np.flatnonzero(mixture.false_sign_rates()[1].min(1) <= MAX_LFSR)
     mixing, chains = Mixing.of(mixture.take(judged).draws()), len(posterior.stream.traces)
     return Judged("Findings", [pooled[at] for at in judged], mixing, FINDING_LIMITS, chains)

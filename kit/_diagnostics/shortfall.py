@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kit._diagnostics.convergence import Judged, judge_findings, judge_groups, judge_scales
+from kit._diagnostics.convergence import Judged, judge_findings, judge_groups_cheaply, judge_scales
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import Posterior
 
@@ -15,7 +15,7 @@ def shortfall(posterior: Posterior) -> float:
         if posterior.leads_with_findings:
             judged += judge_findings(posterior.findings(), FDR)
         else:
-            judged.append(judge_groups(posterior))
+            judged.append(judge_groups_cheaply(posterior))
     return max(map(_factor, judged))
 
 

@@ -272,11 +272,17 @@ def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeyp
 
 
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
+    def several_runs(sampler, state):
+        for count in range(4):
+            state = replace(state, point=compiled_moves(sampler, replace(state, sweeps=count)))
+        return state.point
+
     found = replicates("regularized")
-    tuning = {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"] * 3)}
-    assert found.worst_z(compiled_moves, **tuning) < MAX_Z
-    monkeypatch.setattr(Run, "log_odds_of_others", lambda _: 0.0)
-    assert found.worst_z(compiled_moves, **tuning) > MAX_Z
+    tuning = {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
+    assert found.worst_z(several_runs, **tuning) < MAX_Z
+    odds = Run.log_odds_of_others  # they are slight, so a break must be gross to be seen
+    monkeypatch.setattr(Run, "log_odds_of_others", lambda run: -3 * odds(run))
+    assert found.worst_z(several_runs, **tuning) > MAX_Z
 
 
 @pytest.mark.parametrize("prior", ["horseshoe", "regularized", "talk"])

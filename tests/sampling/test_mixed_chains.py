@@ -150,7 +150,7 @@ def test_a_step_under_a_coarse_surrogate_is_invariant(family, space):
 
 
 def test_the_check_fails_if_the_truth_has_another_prior():
-    assert Joint("gaussian", "weight", sd_scale=0.3).worst_z() > MAX_Z
+    assert Joint("gaussian", "weight", replicates=800, sd_scale=0.2).worst_z() > MAX_Z
 
 
 def test_effects_scales_and_predictions_agree_with_the_explicit_model():

@@ -22,6 +22,7 @@ from kit._util.arrays import PADDING, Array, namespace, repeat
 from kit._util.pytree import pytree, static
 
 PAIRS_PER_BATCH = 64  # within blocks; one update costs about as much as a pass over the matrix
+PAIRS_PER_HOST_BATCH = 1_024  # NumPy needs no padding
 T = TypeVar("T")
 
 
@@ -60,7 +61,7 @@ class _BlockPairs(NamedTuple):
     owner: Int[Array, " p"]  # the changed column's place in the change
     one: Int[Array, " p"]
     other: Int[Array, " p"]
-    other_changes: Bool[Array, " p"]
+    is_met_twice: Bool[Array, " p"]  # once from each end
     other_new: Float[Array, " p"]
     is_real: Bool[Array, " p"]
 
@@ -162,15 +163,14 @@ class Interactions(Component):
         def with_pairs(pairs: _BlockPairs, p2: Array) -> Array:
             one, other = pairs.one, pairs.other
             weights = (new[pairs.owner] * pairs.other_new) ** 2 - (local[one] * local[other]) ** 2
-            # G∘G has each pair twice. One whose columns both change is met from each end.
-            weights *= pairs.is_real * (2 - pairs.other_changes)
+            weights *= pairs.is_real * (2 - pairs.is_met_twice)  # G∘G has each pair twice
             weights *= is_summed[pairs.owner] | ~_is_among(other, sums.largest)
             on_left, on_right = (side[one] * side[other] for side in (self.left, self.right))
             return self._plus(p2, on_left, on_right, weights)
 
         return PowerSums(
             p1=p1,
-            p2=self._over_block_pairs(local, index, new, with_pairs, p2),
+            p2=self._over_block_pairs(local, index, new, with_pairs, p2, may_halve=True),
             squares=squares,
             largest=sums.largest,
             largest_local=_after(sums.largest, sums.largest_local, index, new),
@@ -240,16 +240,22 @@ class Interactions(Component):
         new: Float[Array, " b"],
         visit: Callable[[_BlockPairs, T], T],
         start: T,
+        may_halve: bool = False,
     ) -> T:
-        """In batches, so that the cost follows the blocks that change and not the widest."""
+        """In batches, so that the cost follows the blocks that change and not the widest. With
+        `may_halve`, most pairs of a block that changes whole are met from one end only."""
         blocks = self.structure.blocks
         if blocks.widest == 1 or not len(index):
             return start
-        counts = (blocks.width[index] - 1) * (index != PADDING)
+        width, first = blocks.width[index], blocks.start[index]
+        changing = ((first[:, None] == first) & (index != PADDING)).sum(1)
+        xp, is_halved = namespace(width, new), may_halve & (changing == width)
+        counts = xp.where(is_halved, width // 2, width - 1) * (index != PADDING)
         ends = counts.cumsum()
+        size = int(np.clip(ends[-1], 1, PAIRS_PER_HOST_BATCH)) if xp is np else PAIRS_PER_BATCH
 
         def batch(count: Array, so_far: T) -> T:
-            at = count * PAIRS_PER_BATCH + np.arange(PAIRS_PER_BATCH)
+            at = count * size + np.arange(size)
             owner = (at[:, None] >= ends).sum(1).clip(max=len(index) - 1)
             one, step = index[owner], 1 + at - (ends - counts)[owner]
             other = blocks.start[one] + (one - blocks.start[one] + step) % blocks.width[one]
@@ -257,13 +263,15 @@ class Interactions(Component):
                 owner=owner,
                 one=one,
                 other=other,
-                other_changes=_is_among(other, index),
+                is_met_twice=xp.where(
+                    is_halved[owner], 2 * step == width[owner], _is_among(other, index)
+                ),
                 other_new=_after(other, local[other], index, new),
                 is_real=at < ends[-1],
             )
             return visit(pairs, so_far)
 
-        return repeat(-(-ends[-1] // PAIRS_PER_BATCH), batch, start)
+        return repeat(-(-ends[-1] // size), batch, start)
 
 
 def _matches(columns: Int[Array, " m"], index: Int[Array, " b"]) -> Bool[Array, "m b"]:
