@@ -203,6 +203,13 @@ def compiled_moves(sampler, state):
     return sampler._compiled_moves(state, rounds=10)[0].point
 
 
+def several_runs(sampler, state):
+    """Over which a slight bias adds up."""
+    for count in range(4):
+        state = replace(state, point=compiled_moves(sampler, replace(state, sweeps=count)))
+    return state.point
+
+
 def unchecked(sampler, state):
     point, rng = state.point, state.generator()
     flat = replace(sampler.surrogate, noise=1e-5)  # the pilot's says nothing of a replicate's σ
@@ -263,20 +270,16 @@ def test_the_moves_are_invariant_where_the_members_run_out_of_room():
     assert replicates("horseshoe").worst_z(compiled_moves, room=28) < MAX_Z
 
 
-@pytest.mark.parametrize("space", ["kernel", "weight"])
-def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, monkeypatch):
+@pytest.mark.parametrize(("space", "least_size"), [("kernel", 300.0), ("weight", 1.0)])
+def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, least_size, monkeypatch):
+    """The kernel's five rows say so little that large terms must be left out for it to matter."""
     found = replicates("horseshoe", space)
-    assert found.worst_z(compiled_moves, least_size=1.0) < MAX_Z
+    assert found.worst_z(compiled_moves, least_size=least_size) < MAX_Z
     monkeypatch.setattr(Warmup, "is_led", True)
-    assert found.worst_z(compiled_moves, least_size=1.0) > MAX_Z
+    assert found.worst_z(compiled_moves, least_size=least_size) > MAX_Z
 
 
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
-    def several_runs(sampler, state):
-        for count in range(4):
-            state = replace(state, point=compiled_moves(sampler, replace(state, sweeps=count)))
-        return state.point
-
     found = replicates("regularized")
     tuning = {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
     assert found.worst_z(several_runs, **tuning) < MAX_Z
