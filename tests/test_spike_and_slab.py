@@ -206,6 +206,14 @@ def test_a_near_copy_that_is_seldom_in_beside_a_member_joins_its_group(beside, g
     assert [set(side) for [side] in found] == groups
 
 
+def test_a_firm_pair_is_not_hidden_by_pooling_its_correlated_features():
+    X, rng = frame(100, 2)
+    rows = prepare(0.4 * X + rng.normal(size=(100, 1)), rng.normal(size=100)).problem.rows
+    draw, terms = np.arange(100), Terms.join(Terms.mains(np.arange(2)), Terms.products([0], [1]))
+    is_in = csr_array(np.array([draw < 55, draw >= 65, draw < 98]))
+    assert [[0], [1]] in _credible_sets(rows, Variables.plain(2), terms, is_in, 0.5, 0.0025)
+
+
 def test_two_columns_that_only_work_together_are_found():
     X, rng = frame(200, 100)
     X["x1"] = X.x0 + 0.15 * X.x1

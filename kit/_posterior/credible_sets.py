@@ -23,6 +23,7 @@ LIKELY = 0.5  # the findings that pooling can take this far choose their members
 MAX_SEEDS, LEAST_RATE = 400, 0.002  # of each order; a rarer term is tried only to fill the table
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
 NEAR_COPY = 0.9  # the correlation from which two terms' effects can be large and cancel
+KEPT_APART = 0.9  # from this rate, the factors of a product are not pooled, which would hide it
 COMPARED_TOGETHER = 32  # variables; one pass over the columns costs little more for so many
 ROUNDING = 1e-3  # more than float32 can move a correlation by
 
@@ -145,6 +146,7 @@ class _Search:
         self.rates = np.diff(self.draws.indptr) / draws.shape[1]
         self.starts = np.sort(distinct.features)
         self.factors, self.order = distinct.among(self.starts).factors, distinct.order
+        self.firm = self.factors[(self.rates >= KEPT_APART) & (self.order > 1)]
         columns = np.array(variables.whole(self.starts))
         columns = columns[~variables.is_curve[columns]]
         self.columns = unit_columns(rows, columns)[0]
@@ -257,11 +259,13 @@ class _Search:
 
     def _closeness(self, variable: int) -> Float[np.ndarray, " variables"]:
         """The largest correlation of one of its columns with one of each variable's, or zero if
-        that is too small for pooling."""
+        they may not be pooled."""
         if variable not in self.close:
             self.close[variable] = self._compare(variable)
         close, closeness = self.close[variable], np.zeros(len(self.starts))
         closeness[close.variables] = close.correlations
+        partners = self.firm[(self.firm == variable).any(1)]
+        closeness[partners[(partners != NO_FACTOR) & (partners != variable)]] = 0.0
         return closeness
 
     def _compare(self, variable: int) -> _Close:
