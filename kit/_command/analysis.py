@@ -16,8 +16,6 @@ from kit._command.study import Study
 from kit._command.terminal import Note, warnings_as
 from kit._util.progress import Progress
 
-CACHED_SECONDS = 0.2  # JAX's default of 1 would leave out most of a fit's programs
-
 
 @dataclass(frozen=True)
 class Analysis:
@@ -67,4 +65,5 @@ def use_compile_cache() -> None:
     """JAX reads these when it is imported. A folder that the user has chosen stays."""
     folder = platformdirs.user_cache_path("kit", appauthor=False) / "jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(CACHED_SECONDS))
+    # Keep them all: a fit has many small programs, and JAX's default keeps only the slow ones.
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
