@@ -17,8 +17,8 @@ from replicates import Scores, run_study
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config, surrogate_tuning
-from kit._mcmc.compiled import config as compiled
+from kit._engines.horseshoe import config, surrogate_tuning
+from kit._engines.horseshoe.compiled import config as compiled
 from kit._util.threads import one_blas_thread
 
 CHAINS, DRAWS = 2, 400

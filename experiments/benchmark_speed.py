@@ -27,9 +27,9 @@ from scipy.linalg import lapack
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc.config import HEAD_SLOTS
-from kit._mcmc.head import HeadSpace
-from kit._mcmc.target import Target
+from kit._engines.horseshoe.config import HEAD_SLOTS
+from kit._engines.horseshoe.head import HeadSpace
+from kit._engines.horseshoe.target import Target
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 

@@ -13,8 +13,8 @@ from replicates import Scores, fit, means, run_study, short_fit
 from scipy import special, stats  # a ufunc imported into __main__ would not unpickle in a worker
 
 import kit
-from kit._mcmc import config
-from kit._mcmc.warmup import Warmup
+from kit._engines.horseshoe import config
+from kit._engines.warmup import Warmup
 
 N, D = 30, 100  # the head holds at most 32 of the scales
 RANKS = 20  # the truth among 19 draws

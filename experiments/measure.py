@@ -19,11 +19,11 @@ import psutil
 from arviz_stats.base import array_stats
 
 import kit
-from kit._mcmc.trace import Trace
-from kit._methods import Settings
+from kit._engines.choice import build_sampler
 from kit._model.problem import Problem
-from kit._setup import Model, Setup, build_sampler
-from kit._solvers.base import Draw
+from kit._model.trace import Draw, Trace
+from kit._options import Settings
+from kit._setup import Model, Setup
 
 RESULTS = Path(__file__).parent / "results"
 Row = dict[str, Any]

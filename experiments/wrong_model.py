@@ -17,7 +17,7 @@ import pandas as pd
 from replicates import Scores, means, run_study, short_fit
 
 import kit
-from kit._diagnostics.caveat import ABOUT_THE_RUN, Caveat, Kind
+from kit._checks.caveat import ABOUT_THE_RUN, Caveat, Kind
 from kit._model.families import FAMILY_NAMES
 
 N, D = 100, 50

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from kit._errors import ConvergenceWarning, InputError, Interrupted
     from kit._fit import fit
     from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
+    from kit._naming import Group
     from kit._results.fit import Fit, load
-    from kit._results.naming import Group
 
 __all__ = [
     "Between",
@@ -44,7 +44,7 @@ _HOMES = {
     "ConvergenceWarning": "kit._errors",
     "Fit": "kit._results.fit",
     "Genotypes": "kit._data.genotypes",
-    "Group": "kit._results.naming",
+    "Group": "kit._naming",
     "Horseshoe": "kit._model.priors",
     "InputError": "kit._errors",
     "Interrupted": "kit._errors",

@@ -10,29 +10,30 @@ from typing import Any
 
 import numpy as np
 
+from kit._checks.convergence import has_mixed
+from kit._checks.data import data_caveats
+from kit._checks.shortfall import shortfall
+from kit._checks.wording import word
 from kit._data.design import Design, prepare
 from kit._data.names import check_option, to_python, warn
 from kit._data.random import Kinship, parse_random
 from kit._data.roles import Between
-from kit._diagnostics.convergence import has_mixed
-from kit._diagnostics.data import data_caveats
-from kit._diagnostics.shortfall import shortfall
-from kit._diagnostics.wording import word
+from kit._engines.base import Sampler
+from kit._engines.choice import build_sampler
 from kit._errors import InputError
+from kit._fitting.record import Record
+from kit._fitting.run import Run, Runner, rounds
+from kit._fitting.time_limit import TimeLimit, WarmupBudget
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
-from kit._io.record import Record
-from kit._mcmc.sampler import Sampler
-from kit._methods import Settings, Solver, check_jobs
 from kit._model.families import FAMILIES, FAMILY_NAMES
 from kit._model.priors import Prior, SpikeAndSlab
+from kit._naming import TermNames
+from kit._options import Settings, Solver, check_jobs
 from kit._posterior.posterior import Posterior
 from kit._results.fit import Fit, checked, interrupted, posterior_of
-from kit._results.naming import TermNames
-from kit._run import Run, Runner, rounds
 from kit._search.pair_scan import Search
-from kit._setup import Model, Setup, build_sampler
-from kit._time_limit import TimeLimit, WarmupBudget
+from kit._setup import Model, Setup
 from kit._util import stopping
 from kit._util.progress import Progress
 
@@ -285,8 +286,8 @@ class _Fitting:
 
     def _mode(self, sampler: Sampler) -> tuple[Run, bool]:
         """And whether the search came to its end."""
-        from kit._mcmc.chain import MarginalSampler
-        from kit._mcmc.map import find_mode
+        from kit._engines.horseshoe.chain import MarginalSampler
+        from kit._engines.horseshoe.map import find_mode
 
         assert isinstance(sampler, MarginalSampler)
         self.progress.begin("finding the mode")

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from kit._mcmc.sampler import Sampler
-from kit._mcmc.trace import Trace
-from kit._methods import Settings, Solver, has_few_terms
 from kit._model.families.base import Outcome
 from kit._model.inclusion import InclusionPrior
 from kit._model.priors import SpikeAndSlab
 from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
+from kit._model.trace import Trace
 from kit._model.variables import Variables
+from kit._options import Settings, Solver
 from kit._search.active_set import Split, active_likelihood, split_by_draws, split_terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.initial_fit import InitialFit, fit_initial
@@ -25,9 +24,8 @@ from kit._solvers.basis import Basis
 from kit._solvers.function_conditional import FunctionConditioner
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.included import IncludedConditioner, IntegratedConditioner, KinshipConditioner
-from kit._solvers.remainder import remainder_of
 from kit._solvers.sampled import SampledConditioner
-from kit._solvers.weight_space import WeightSpace, reduce_rows
+from kit._solvers.weight_space import WeightSpace
 from kit._util.threads import one_blas_thread
 
 
@@ -187,84 +185,6 @@ class Model:
             return SampledConditioner(self.problem)
         small = 1 / trace.scales.tau.max() if self.prior.has_locals else np.inf
         return self.likelihood.conditioner(self.problem, small)
-
-
-def build_sampler(settings: Settings, model: Model) -> Sampler:
-    """This is where JAX and numba are first imported."""
-    setup = model.setup
-    if setup.inclusion is not None:
-        return _inclusion_sampler(model, setup.inclusion)
-    if setup.solver is Solver.ACTIVE and model.prior.has_locals:
-        return _active_sampler(model)
-    if model.likelihood is None or setup.selection is None:
-        from kit._reference.chain import ExplicitSampler
-
-        return ExplicitSampler(model.problem, model.prior, setup.warmup, model.outcome)
-    from kit._mcmc.chain import MarginalSampler
-    from kit._mcmc.family_chain import AugmentedSampler, CorrectedSampler
-    from kit._mcmc.surrogate import Surrogate
-
-    surrogate, likelihood, method = None, model.likelihood, settings.chosen_method
-    if model.prior.has_locals and not (method.plain_nuts or method.finds_mode):
-        statistics = likelihood.statistics if isinstance(likelihood, WeightSpace) else None
-        surrogate = Surrogate.build(model.prior, model.scorer, setup.selection.noise, statistics)
-    parts: dict[str, Any] = {
-        "likelihood": model.likelihood,
-        "prior": model.prior,
-        "shared": model.problem.structure.scales.padded(model.likelihood.width),
-        "scorer": model.scorer,
-        "selection": setup.selection,
-        "warmup": setup.warmup,
-        "surrogate": surrogate,
-    }
-    if setup.route is Route.DIRECT:
-        return MarginalSampler(**parts)
-    assert model.outcome is not None
-    kind = AugmentedSampler if setup.route is Route.AUGMENTED else CorrectedSampler
-    return kind(**parts, outcome=model.outcome, basis=model.basis)
-
-
-def _active_sampler(model: Model) -> Sampler:
-    from kit._mcmc.active import ActiveSampler
-    from kit._mcmc.surrogate import Surrogate
-
-    problem, selection, statistics = model.problem, model.setup.selection, None
-    assert selection is not None
-    if has_few_terms(problem.rows.size, problem.term_count) and not problem.rows.random:
-        statistics = reduce_rows(problem, problem.all_terms())
-    return ActiveSampler(
-        surrogate=Surrogate.build(model.prior, model.scorer, selection.noise, statistics),
-        scorer=model.scorer,
-        selection=selection,
-        warmup=model.setup.warmup,
-    )
-
-
-def _inclusion_sampler(model: Model, inclusion: InclusionPrior) -> Sampler:
-    from kit._mcmc.inclusion.chain import InclusionSampler
-    from kit._mcmc.inclusion.family_chain import (
-        AugmentedInclusionSampler,
-        CorrectedInclusionSampler,
-    )
-
-    setup = model.setup
-    parts: dict[str, Any] = {
-        "prior": model.prior,
-        "inclusion": inclusion,
-        "remainder": remainder_of(
-            model.problem, setup.solver is Solver.KERNEL, inclusion.has_background
-        ),
-        "scorer": model.scorer,
-        "selection": setup.selection,
-        "warmup": setup.warmup,
-    }
-    if setup.route is Route.DIRECT:
-        return InclusionSampler(**parts)
-    assert model.outcome is not None
-    kind = (
-        AugmentedInclusionSampler if setup.route is Route.AUGMENTED else CorrectedInclusionSampler
-    )
-    return kind(**parts, outcome=model.outcome)
 
 
 def _with_working_data(problem: Problem, initial_fit: InitialFit | None) -> Problem:

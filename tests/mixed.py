@@ -9,8 +9,8 @@ import pandas as pd
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings, Solver
 from kit._model.parameters import random_names
+from kit._options import Settings, Solver
 from kit._setup import Model, Setup
 from tests.oracles import Explicit, Layout
 

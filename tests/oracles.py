@@ -10,13 +10,14 @@ from hypothesis import settings
 from scipy import stats
 
 import kit
-from kit._methods import Settings
+from kit._engines.choice import build_sampler
 from kit._model.features import Features
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
-from kit._setup import Model, Setup, build_sampler
+from kit._options import Settings
+from kit._setup import Model, Setup
 from kit._util.jax_settings import own_settings
 
 WIDE_SD = 10.0

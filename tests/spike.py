@@ -9,9 +9,10 @@ import pandas as pd
 
 import kit
 from kit._data.design import prepare
-from kit._methods import Settings
+from kit._engines.choice import build_sampler
 from kit._model.terms import NO_FACTOR, Terms
-from kit._setup import Model, Setup, build_sampler
+from kit._options import Settings
+from kit._setup import Model, Setup
 
 # Far more lenient than the defaults, so that every class has members.
 RARITY = {(1, 0): 2, (2, 0): 6, (2, 1): 3, (2, 2): 1, (3, 0): 8, (3, 1): 4, (3, 2): 2, (3, 3): 1}

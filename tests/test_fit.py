@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse
 
 import kit
-from kit._methods import Settings
+from kit._options import Settings
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import kit
-from kit._diagnostics.caveat import ABOUT_THE_RUN, Kind
+from kit._checks.caveat import ABOUT_THE_RUN, Kind
 from tests.oracles import MAX_Z
 from tests.ordered import ORACLES, example
 from tests.posterior import cases

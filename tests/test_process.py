@@ -21,7 +21,8 @@ from jax.extend.backend import get_backend
 from threadpoolctl import ThreadpoolController
 
 import kit
-from kit import _fit, _run
+from kit import _fit
+from kit._fitting import run as _run
 from kit._results import prediction
 from kit._util import compiled, memory, parallel, progress, threads
 from kit.sklearn import KITRegressor

@@ -12,9 +12,9 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 import kit
-from kit import _run
+from kit._engines.horseshoe.chain import MarginalSampler
+from kit._fitting import run as _run
 from kit._io import files
-from kit._mcmc.chain import MarginalSampler
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -60,7 +60,7 @@ def test_a_dask_cluster_is_sent_the_data_once_and_gives_the_local_result(monkeyp
 CHILD = """
 import signal, sys, time
 import kit
-from kit import _run
+from kit._fitting import run as _run
 from tests.posterior import cases
 signal.signal(signal.SIGINT, signal.default_int_handler)
 _run.SLICE_SECONDS, _run.SAVE_SECONDS = 0.0, 1e9

@@ -16,9 +16,9 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import kit
-from kit import _run
+from kit._checks.caveat import Kind
 from kit._data.design import prepare
-from kit._diagnostics.caveat import Kind
+from kit._fitting import run as _run
 from kit._model.terms import Terms
 from kit._model.variables import Variables
 from kit._posterior.credible_sets import _credible_sets

@@ -17,11 +17,13 @@ import pandas as pd
 import pytest
 
 import kit
-from kit import _fit, _run, _time_limit
+from kit import _fit
+from kit._engines.horseshoe import map as mode
+from kit._engines.horseshoe.chain import MarginalSampler
+from kit._fitting import run as _run
+from kit._fitting import time_limit as _time_limit
 from kit._io import checkpoint, files
-from kit._mcmc import map as mode
-from kit._mcmc.chain import MarginalSampler
-from kit._methods import Settings
+from kit._options import Settings
 from kit._results import fit as results
 from kit._search import pair_scan
 from kit._util import progress, stopping

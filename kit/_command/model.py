@@ -11,10 +11,10 @@ import kit
 from kit._command.options import PRIORS
 from kit._data.names import check_option
 from kit._errors import InputError
-from kit._methods import Settings, check_jobs
+from kit._fitting.time_limit import TimeLimit
 from kit._model.families import FAMILIES
 from kit._model.priors import Prior
-from kit._time_limit import TimeLimit
+from kit._options import Settings, check_jobs
 
 AS_GIVEN = (
     *("family", "covariates", "trials", "offset", "precision_weights", "censored", "missing"),

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from kit._checks.verdict import Diagnostics
 from kit._command.advice import in_flags
 from kit._command.outputs import keeping, write_csv
 from kit._command.status import Status
 from kit._command.terminal import Note
-from kit._diagnostics.verdict import Diagnostics
 from kit._posterior.posterior import MIN_CORRELATION
 from kit._results.fit import Fit
 

@@ -11,11 +11,11 @@ from kit._data.design import Design
 from kit._data.groupings import RandomEffect, Relationship, levels_of
 from kit._data.names import warn
 from kit._errors import InputError
+from kit._fitting.record import Record
 from kit._io import files, netcdf
-from kit._io.record import Record
-from kit._methods import Settings
 from kit._model.families.ordinal import Grades
 from kit._model.features import Features
+from kit._options import Settings
 
 LARGE_DATA_BYTES = 2**22  # less is cheaper to write again than a second file is to explain
 

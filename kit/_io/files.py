@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kit._data.names import warn
 from kit._errors import InputError
+from kit._fitting.record import Record
 from kit._io import netcdf, schema
-from kit._io.record import Record
 from kit._io.schema import FORMAT_VERSION
 from kit._io.upgrade import upgraded, upgraded_run
 

@@ -26,12 +26,11 @@ from kit._data.groupings import (
     with_random_terms,
 )
 from kit._data.names import to_python
+from kit._engines.base import State
+from kit._engines.position import Position, Tuning
+from kit._fitting.record import Record
+from kit._fitting.run import Run
 from kit._io.netcdf import Tree
-from kit._io.record import Record
-from kit._mcmc.position import Position, Tuning
-from kit._mcmc.sampler import State
-from kit._mcmc.trace import IncludedTerms, Trace
-from kit._methods import Settings, Solver
 from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
 from kit._model.families import family_named
 from kit._model.families.base import Outcome
@@ -47,7 +46,8 @@ from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
 from kit._model.structure import Blocks, TermStructure
 from kit._model.terms import Terms
-from kit._run import Run
+from kit._model.trace import IncludedTerms, Trace
+from kit._options import Settings, Solver
 from kit._search.active_set import Split
 from kit._search.forward_selection import Selection
 from kit._search.initial_fit import InitialFit

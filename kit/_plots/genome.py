@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._results.loci import UNPLACED
+from kit._data.loci import UNPLACED
 
 LAST = ("X", "Y", "XY", "Z", "W", "M", "MT", UNPLACED)  # after the autosomes
 LEAST_WIDTH = 0.015  # of the genome, so that the mitochondrion's peak does not hide in another's

@@ -8,9 +8,9 @@ from jaxtyping import Float, Int
 
 from kit._data.names import is_label, to_python
 from kit._errors import InputError
+from kit._naming import Group
 from kit._plots import style
 from kit._results.fit import Fit
-from kit._results.naming import Group
 
 FEW_VALUES = 5  # a column with no more is drawn level by level
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which any other second feature gets a line

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kit._errors import InputError
+from kit._naming import Group
 from kit._plots import limits, style
 from kit._plots.effect import verdict
 from kit._plots.findings import Estimates, ranked_findings
@@ -17,7 +18,6 @@ from kit._posterior.false_discovery import FDR
 from kit._posterior.pooling import GroupTerm
 from kit._posterior.stream import TABLE_DRAWS
 from kit._results.fit import Fit
-from kit._results.naming import Group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -18,10 +18,11 @@ from scipy.special import chdtrc, chdtri
 
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
+from kit._model.trace import Draw
 from kit._model.variables import Variables
 from kit._posterior.chi_square import weighted_tail
 from kit._posterior.stream import Stream, at_rows
-from kit._solvers.base import Conditioner, Draw, GaussianFunctional, Joint
+from kit._solvers.base import Conditioner, GaussianFunctional, Joint
 from kit._util.arrays import chunks
 
 BLOCK_DRAWS, RESIDUAL_DRAWS = 400, 32

@@ -15,11 +15,12 @@ from scipy.special import logsumexp
 from kit._errors import InputError
 from kit._model.families.base import Outcome
 from kit._model.problem import GaussianData
+from kit._model.trace import Draw
 from kit._posterior import predictive
 from kit._posterior.loo import LOO_ELEMENTS, MIN_LOO_DRAWS, LeftOut, total_density
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import Stream
-from kit._solvers.base import Conditioner, Draw, GaussianFunctional, Joint
+from kit._solvers.base import Conditioner, GaussianFunctional, Joint
 
 GROUP_DRAWS, PARTICLES = 400, 64
 BATCH_ROWS, MAX_GROUP_ROWS = 256, 2_000  # a batch's rows get their joint covariance at each draw

@@ -3,11 +3,11 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._mcmc.trace import Trace
 from kit._model.covariance import prior_variances
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
+from kit._model.trace import Trace
 from kit._posterior.inclusion import Inclusion
 from kit._posterior.stream import MEAN_DRAWS, Stream
 from kit._search.forward_selection import Selection

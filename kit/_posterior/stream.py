@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from kit._mcmc.trace import Trace
-from kit._methods import Solver
 from kit._model.families.base import Family
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.trace import Trace
 from kit._model.variables import Variables
+from kit._options import Solver
 from kit._posterior.mixture import Mixture
 from kit._setup import Model, Route
 from kit._solvers.base import Conditioner, LinearFunctional, Sampleable, mean_of

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from kit._checks.caveat import NOT_CONVERGED, Caveat
+from kit._checks.subjects import concerns
+from kit._checks.wording import Wording, word
+from kit._data.loci import FIRST_POSITION, UNPLACED, loci
 from kit._data.names import listing
-from kit._diagnostics.caveat import NOT_CONVERGED, Caveat
-from kit._diagnostics.subjects import concerns
-from kit._diagnostics.wording import Wording, word
+from kit._naming import Group
 from kit._plots.partial import Surface, mixtures, partials
 from kit._plots.sides import Side
 from kit._plots.style import LEVEL
@@ -20,8 +22,6 @@ from kit._report.figures import Image, partial_images
 from kit._report.sentences import Estimate, Scale, Step
 from kit._results.findings_table import FindingRows
 from kit._results.fit import Fit
-from kit._results.loci import FIRST_POSITION, UNPLACED, loci
-from kit._results.naming import Group
 from kit._results.prediction import PREDICTION_DRAWS, draws_for_rows
 from kit._results.summary import probability
 

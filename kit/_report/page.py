@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
-from kit._diagnostics.caveat import APPROXIMATIONS
-from kit._diagnostics.wording import word
+from kit._checks.caveat import APPROXIMATIONS
+from kit._checks.wording import word
 from kit._errors import InputError
 from kit._io.netcdf import as_path, check_destination
 from kit._plots.manhattan import draw_manhattan

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kit._data.loci import loci
 from kit._data.values import level_name
 from kit._model.families.base import Family
 from kit._model.families.censored import CensoredGaussian
@@ -12,7 +13,6 @@ from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._results.contribution import Axis
 from kit._results.fit import Fit
-from kit._results.loci import loci
 from kit._results.summary import rounded
 
 LARGEST_LOG = 700.0  # whose exponential is finite

@@ -8,7 +8,7 @@ import numpy as np
 from kit._data.design import Design
 from kit._data.groupings import Grouping, RandomEffect
 from kit._data.names import listing
-from kit._io.record import Record
+from kit._fitting.record import Record
 
 NAMED = 50  # columns in one setting
 DISTRIBUTIONS = {

@@ -9,17 +9,17 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from kit._checks.response import tidy
 from kit._data.encoding import Encoding
 from kit._data.names import Label, is_label, listing, to_python
 from kit._data.table import read_table
 from kit._data.values import level_name, read_numbers
-from kit._diagnostics.response import tidy
 from kit._errors import InputError
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
+from kit._naming import TermNames
 from kit._posterior.stream import Stream
-from kit._results.naming import TermNames
 from kit._results.prediction import WORKING_DRAWS, draws_for_rows
 from kit._solvers.base import Conditioner, LinearFunctional
 from kit._util.arrays import chunks

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kit._diagnostics.caveat import Caveat
-from kit._diagnostics.subjects import concerns
-from kit._diagnostics.wording import Wording, word
+from kit._checks.caveat import Caveat
+from kit._checks.subjects import concerns
+from kit._checks.wording import Wording, word
+from kit._naming import TermNames
 from kit._posterior.candidates import Finding
 from kit._posterior.effects import Summary
 from kit._posterior.findings import Findings
 from kit._posterior.pooling import leads
 from kit._posterior.posterior import Posterior
-from kit._results.naming import TermNames
 
 FURTHER_ROWS, LEVEL = 10, 0.99
 

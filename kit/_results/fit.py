@@ -8,20 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from kit._checks.caveat import Caveat
+from kit._checks.data import data_caveats
+from kit._checks.verdict import Diagnostics, Verdict, diagnose
 from kit._data.counts import Event
 from kit._data.design import Design
 from kit._data.encoding import NewRows
 from kit._data.names import check_option, pluralise, warn
-from kit._diagnostics.caveat import Caveat
-from kit._diagnostics.data import data_caveats
-from kit._diagnostics.verdict import Diagnostics, Verdict, diagnose
+from kit._engines.choice import build_sampler
 from kit._errors import ConvergenceWarning, InputError, Interrupted
+from kit._fitting.record import Record
+from kit._fitting.run import Run, Runner
 from kit._io import files
 from kit._io.netcdf import as_path
-from kit._io.record import Record
-from kit._methods import check_count
 from kit._model.families.survival import Survival
 from kit._model.terms import NO_FACTOR, Terms
+from kit._naming import TermNames
+from kit._options import check_count
 from kit._posterior.effects import Summary
 from kit._posterior.false_discovery import FDR
 from kit._posterior.loo import LeftOut
@@ -33,11 +36,9 @@ from kit._posterior.variance import variance_shares
 from kit._results import prediction, tables
 from kit._results.contribution import Contribution
 from kit._results.findings_table import FindingRows
-from kit._results.naming import TermNames
 from kit._results.random_effects import groups_of_rows, named_effects, random_effects_table
 from kit._results.summary import TextSummary, summarise_fit
-from kit._run import Run, Runner
-from kit._setup import Model, build_sampler
+from kit._setup import Model
 from kit._util.arrays import padded
 from kit._util.progress import Progress
 

@@ -13,13 +13,13 @@ from kit._data.encoding import Encoding, NewRows
 from kit._data.names import listing, warn
 from kit._data.values import read_numbers
 from kit._errors import InputError
-from kit._methods import Solver
 from kit._model.families.base import Family
 from kit._model.families.discrete import Discrete
 from kit._model.families.gaussian import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._model.problem import DesignMatrix
+from kit._options import Solver
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream, at_rows

@@ -10,24 +10,24 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from kit._checks.convergence import Judged
+from kit._checks.inclusion import MAX_ERROR, Agreement
+from kit._checks.verdict import Verdict
+from kit._checks.wording import ess_text, r_hat_text, word
 from kit._data.censoring import LEFT, RIGHT
 from kit._data.design import Design
 from kit._data.groupings import Grouping
 from kit._data.names import listing, pluralise
-from kit._diagnostics.convergence import Judged
-from kit._diagnostics.inclusion import MAX_ERROR, Agreement
-from kit._diagnostics.verdict import Verdict
-from kit._diagnostics.wording import ess_text, r_hat_text, word
-from kit._io.record import Record
+from kit._fitting.record import Record
 from kit._model.families.ordinal import Grades
 from kit._model.families.survival import EventTimes
 from kit._model.structure import Blocks
+from kit._naming import TermNames
 from kit._posterior.effects import Summary, by_evidence
 from kit._posterior.pooling import GroupTerm, leads, singletons
 from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
 from kit._results import tables
 from kit._results.findings_table import FindingRows
-from kit._results.naming import TermNames
 
 SHOWN_FINDINGS, SHOWN_CANDIDATES, SHOWN_COVARIATES, SHOWN_GRADES = 25, 3, 10, 12
 CANDIDATE_LFSR = 0.1  # a finding that is not selected is worth a mention below this

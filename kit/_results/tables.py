@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kit._diagnostics.mixing import Mixing
+from kit._checks.mixing import Mixing
 from kit._errors import InputError
 from kit._model.parameters import random_names
 from kit._model.terms import Terms
+from kit._naming import TermNames
 from kit._posterior.effects import Effects, Summary, by_evidence
 from kit._posterior.false_discovery import in_two_lists
 from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
 from kit._posterior.posterior import Posterior
-from kit._results.naming import TermNames
 
 
 def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False) -> None:

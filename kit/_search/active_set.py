@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from kit._mcmc.trace import Trace
 from kit._model.problem import Problem
 from kit._model.terms import Terms
+from kit._model.trace import Draw, Trace
 from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer, largest
-from kit._solvers.base import Draw
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_space import WeightSpace
 

@@ -13,7 +13,7 @@ from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
 from kit._search.scores import Scorer, largest
-from kit._search.whitening import Whitening
+from kit._solvers.whitening import Whitening
 
 MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one

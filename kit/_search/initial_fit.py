@@ -21,7 +21,7 @@ from kit._model.terms import Terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.pair_scan import QUIET, Search
 from kit._search.scores import Scorer
-from kit._search.whitening import Whitening
+from kit._solvers.whitening import Whitening
 
 MAX_ROUNDS = 4  # of choosing terms on the working data, and fitting them
 MAX_STEPS, TOLERANCE = 100, 1e-4  # of Newton's method, and of the log density that it gains

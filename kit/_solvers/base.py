@@ -1,44 +1,19 @@
 """What the sampler and the results need from a solver: function space, or weight space."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._model.covariance import prior_variances
-from kit._model.covariance.slab import slab_variances
 from kit._model.parameters import Globals
-from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
+from kit._model.trace import Draw
 from kit._util.arrays import Array
 
 Cache = Any  # of the local scales: a pytree that only its own density reads
 FEATURES_PER_UPDATE = 512  # bounds the temporary copies of columns
-
-
-@dataclass(frozen=True, kw_only=True)
-class Draw:
-    """One state of a chain."""
-
-    scales: Globals
-    local: Float[np.ndarray, " d"]
-    coefficients: Float[np.ndarray, " p"] = field(default_factory=lambda: np.zeros(0))  # if sampled
-    observed: GaussianData | None = None  # working data, in place of the problem's
-    parameter: float | np.ndarray | None = None  # of the family
-    # Under spike and slab: the terms that are in, and their coefficients if those are sampled.
-    included: Terms | None = None
-    effects: Float[np.ndarray, " t"] = field(default_factory=lambda: np.zeros(0))
-    number: int = 0  # in its trace
-
-    def variances(self, terms: Terms) -> Float[np.ndarray, " t"]:
-        """Of each term's coefficient, before the data."""
-        variances = prior_variances(terms, self.local, self.scales)
-        if self.included is not None:
-            is_in = np.flatnonzero(self.included.locate(terms) >= 0)
-            variances[is_in] += slab_variances(terms.take(is_in), self.scales)
-        return variances
 
 
 class Moments(NamedTuple):

@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from kit._model.problem import DesignMatrix
 from kit._model.terms import NO_FACTOR, Terms
+from kit._model.trace import Draw
 from kit._model.variables import Variables
-from kit._solvers.base import Conditioner, Draw, LinearFunctional, Sampleable
+from kit._solvers.base import Conditioner, LinearFunctional, Sampleable
 
 
 class CentredConditioner(NamedTuple):

@@ -14,7 +14,8 @@ from scipy.sparse import csr_array
 
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, Joint, LinearFunctional, Moments
+from kit._model.trace import Draw
+from kit._solvers.base import Joint, LinearFunctional, Moments
 from kit._solvers.factors import KernelFactor
 from kit._solvers.linalg import centred_draw, coloured, invert_lower, solve_lower
 from kit._solvers.running_covariance import PriorCovariance, RunningCovariance

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from kit._mcmc.trace import Trace
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, Joint, LinearFunctional, Moments, Sampleable
+from kit._model.trace import Draw, Trace
+from kit._solvers.base import Joint, LinearFunctional, Moments, Sampleable
 from kit._solvers.basis import Basis
 from kit._solvers.function_conditional import FunctionConditioner
 from kit._solvers.new_levels import with_new_levels

@@ -10,7 +10,8 @@ from scipy.sparse import block_diag, csr_array, eye_array
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
-from kit._solvers.base import Conditioner, Draw, LinearFunctional, Sampleable
+from kit._model.trace import Draw
+from kit._solvers.base import Conditioner, LinearFunctional, Sampleable
 
 DEPENDENT = 1e-7  # of a column's length; with less of its own, R⁻¹ would be mostly rounding
 

@@ -15,8 +15,8 @@ from scipy.sparse.linalg import splu
 from kit._model.covariance.interactions import Weights
 from kit._model.parameters import Globals
 from kit._model.problem import Problem
-from kit._search.whitening import Whitening
 from kit._solvers import dense_parts, linalg
+from kit._solvers.whitening import Whitening
 from kit._util.arrays import Array, padded
 from kit._util.jax_settings import own_settings
 

@@ -13,7 +13,8 @@ from kit._model.covariance.slab import slab_variances
 from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
-from kit._solvers.base import Draw, changed_in_batches
+from kit._model.trace import Draw
+from kit._solvers.base import changed_in_batches
 from kit._solvers.running_sums import moved_sums
 from kit._util.arrays import PADDING, Array, padded
 from kit._util.place import Place

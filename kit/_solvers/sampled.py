@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, LinearFunctional, Moments, Sampleable
+from kit._model.trace import Draw
+from kit._solvers.base import LinearFunctional, Moments, Sampleable
 from kit._solvers.basis import Basis
 from kit._solvers.new_levels import with_new_levels
 from kit._solvers.variance_components import part_variances

@@ -13,8 +13,9 @@ from kit._model.covariance import prior_variances
 from kit._model.parameters import Globals
 from kit._model.problem import Problem
 from kit._model.terms import NO_FACTOR, Terms
-from kit._search.whitening import Whitening
-from kit._solvers.base import Draw, Moments
+from kit._model.trace import Draw
+from kit._solvers.base import Moments
+from kit._solvers.whitening import Whitening
 from kit._util.arrays import Array, chunks, namespace
 
 # Correlated weak terms count one effect many times. Without a cap they could seem to explain more

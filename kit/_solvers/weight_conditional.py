@@ -7,7 +7,8 @@ from scipy.sparse import csr_array, eye_array
 
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import Terms
-from kit._solvers.base import Draw, Joint, LinearFunctional, Moments, Sampleable
+from kit._model.trace import Draw
+from kit._solvers.base import Joint, LinearFunctional, Moments, Sampleable
 from kit._solvers.basis import Basis, known_part
 from kit._solvers.factors import Statistics, WeightFactor
 from kit._solvers.mixed import MixedFactor, weight_factor

@@ -17,8 +17,8 @@ from bed_reader import to_bed
 
 import kit
 from kit._command.main import main
-from kit._pace import Pace
-from kit._time_limit import TimeLimit
+from kit._fitting.pace import Pace
+from kit._fitting.time_limit import TimeLimit
 from kit._util.progress import Progress
 
 FIT = shlex.split("fit traits.csv y --id id --exclude z/1 flat --categories batch")
@@ -137,7 +137,7 @@ def test_a_limit_that_warm_up_would_outlast_still_gives_results(
         sweeps.append(count)
         add(pace, count, count)
 
-    monkeypatch.setattr("kit._run.SLICE_SECONDS", 0)
+    monkeypatch.setattr("kit._fitting.run.SLICE_SECONDS", 0)
     monkeypatch.setattr(Pace, "add", a_second_a_sweep)
     monkeypatch.setattr(TimeLimit, "spent", property(lambda _: sum(sweeps)))
     assert main([*FIT, "--chains", "1", "--time-limit", "44"]) == 3
@@ -149,7 +149,7 @@ def test_a_limit_that_warm_up_would_outlast_still_gives_results(
 def test_a_stopped_run_goes_on_to_the_draws_of_an_unbroken_one(
     here, no_report, monkeypatch, capsys
 ):
-    monkeypatch.setattr("kit._run.SLICE_SECONDS", 0)  # a sweep at a time
+    monkeypatch.setattr("kit._fitting.run.SLICE_SECONDS", 0)  # a sweep at a time
     assert main([*FIT, *SHORT, "--out", "whole"]) == 3
     assert "NOT CONVERGED" in capsys.readouterr().out
     assert not pd.read_csv("whole/findings.csv")["converged"].any()

@@ -8,11 +8,11 @@ import re
 import pandas as pd
 import pytest
 
+from kit._checks import wording
 from kit._command.advice import IN_FLAGS, Advice, flags_in, in_flags
 from kit._command.main import main
 from kit._command.outputs import folder_names, keeping, write_csv
 from kit._command.terminal import show
-from kit._diagnostics import wording
 
 
 @pytest.mark.parametrize(

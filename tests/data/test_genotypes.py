@@ -15,8 +15,8 @@ from kit._data.alleles import counting_as
 from kit._data.design import prepare
 from kit._data.table import read_table
 from kit._io import netcdf
-from kit._methods import Settings
 from kit._model.features import Features
+from kit._options import Settings
 from kit._util import memory
 from kit.sklearn import KITClassifier, KITRegressor
 
@@ -300,7 +300,7 @@ def test_an_array_that_mostly_repeats_takes_little_room_in_a_file(tmp_path):
 
 
 def test_the_memory_that_is_asked_for_counts_bytes_as_bytes(monkeypatch):
-    monkeypatch.setattr("kit._methods.allowance", lambda: memory.Allowance(4 * 10**9))
+    monkeypatch.setattr("kit._options.allowance", lambda: memory.Allowance(4 * 10**9))
     settings, y = Settings(kit.SpikeAndSlab(), "auto", 4, None, None, 0), np.arange(5_000)
 
     def admit(*shape, **options):

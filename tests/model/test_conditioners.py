@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from kit._model.terms import Terms
+from kit._model.trace import Draw
 from kit._solvers import base, function_conditional
-from kit._solvers.base import Draw, mean_of
+from kit._solvers.base import mean_of
 from kit._solvers.function_space import FunctionSpace
 from kit._solvers.sampled import SampledConditioner
 from kit._solvers.weight_space import WeightSpace

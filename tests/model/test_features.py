@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kit
 from kit._data import scaling
 from kit._data.design import prepare
-from kit._mcmc.surrogate_tuning import _neighbourhoods
+from kit._engines.horseshoe.surrogate_tuning import _neighbourhoods
 from kit._model.terms import Terms
 from kit._search import scores
 from tests.oracles import quick, random_rows

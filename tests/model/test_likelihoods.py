@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from kit._mcmc.config import ROUGH_SIGNAL
-from kit._mcmc.exact import in_weight_space, of_kernel
-from kit._mcmc.point import Point
-from kit._mcmc.target import Target
+from kit._engines.horseshoe.config import ROUGH_SIGNAL
+from kit._engines.horseshoe.exact import in_weight_space, of_kernel
+from kit._engines.horseshoe.point import Point
+from kit._engines.horseshoe.target import Target
 from kit._model.problem import GaussianData
 from kit._solvers import linalg
 from kit._solvers.factors import KernelFactor

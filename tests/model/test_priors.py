@@ -4,11 +4,11 @@ from numpyro.infer.util import log_density
 from scipy import optimize, stats
 
 from kit._data.design import prepare
+from kit._engines.reference.model import explicit_model
 from kit._errors import InputError
 from kit._model.parameters import Globals
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
 from kit._model.scale_prior import ScalePrior
-from kit._reference.model import explicit_model
 from kit._util.jax_settings import own_settings
 
 

@@ -13,9 +13,9 @@ import kit
 from kit._data.design import prepare
 from kit._model.parameters import Globals, random_names
 from kit._model.structure import Blocks
-from kit._search.whitening import Whitening
-from kit._solvers.base import Draw
+from kit._model.trace import Draw
 from kit._solvers.centred_levels import CentredConditioner
+from kit._solvers.whitening import Whitening
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, SOLVERS, Study, explicit_terms, model_in

@@ -5,7 +5,7 @@ from scipy.linalg import hadamard
 from scipy.sparse import csr_array
 
 from kit._model.problem import GaussianData
-from kit._solvers.base import Draw
+from kit._model.trace import Draw
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings

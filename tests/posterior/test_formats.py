@@ -10,10 +10,11 @@ import pytest
 import xarray as xr
 
 import kit
-from kit import _methods, _run
+from kit import _options as _methods
+from kit._engines import position
+from kit._fitting import run as _run
 from kit._io import checkpoint, files, schema
 from kit._io.schema import FORMAT_VERSION
-from kit._mcmc import position
 from kit._model import scale_prior
 from kit._model.families import binomial
 from tests.oracles import MAX_Z

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import kit
-from kit._mcmc.trace import Recorder
+from kit._model.trace import Recorder
 from kit._posterior.posterior import Posterior
 from kit._posterior.stream import Stream
 from tests.posterior import cases

@@ -8,7 +8,7 @@ import pytest
 from bed_reader import to_bed
 
 import kit
-from kit._diagnostics.linkage import linkage_caveats
+from kit._checks.linkage import linkage_caveats
 from kit._posterior.pooling import GroupTerm
 from kit._report import findings, page
 from kit._report.sentences import Estimate, Scale

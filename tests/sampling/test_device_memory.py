@@ -8,10 +8,11 @@ import pytest
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config
-from kit._methods import Settings
+from kit._engines.choice import build_sampler
+from kit._engines.horseshoe import config
 from kit._model.families import FAMILIES
-from kit._setup import Model, Setup, build_sampler
+from kit._options import Settings
+from kit._setup import Model, Setup
 
 N = 2_200  # enough for a square array to outweigh the 64 draws that weigh a sweep of counts
 

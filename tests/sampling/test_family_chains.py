@@ -13,15 +13,15 @@ from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config
-from kit._mcmc.delayed_acceptance import Known
-from kit._mcmc.family_chain import AugmentedSampler
-from kit._mcmc.point import Point
-from kit._mcmc.working_data import augmented
+from kit._engines.choice import build_sampler
+from kit._engines.horseshoe import config
+from kit._engines.horseshoe.delayed_acceptance import Known
+from kit._engines.horseshoe.family_chain import AugmentedSampler
+from kit._engines.horseshoe.point import Point
+from kit._engines.working_data import augmented
 from kit._model.families.binomial import Binomial
 from kit._model.problem import GaussianData
 from kit._posterior.loo import LeftOut
-from kit._setup import build_sampler
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
     MAX_Z,
@@ -205,7 +205,7 @@ def test_a_step_under_a_coarse_surrogate_is_invariant(family, trials):
 
 
 def test_it_is_not_without_the_exact_step(monkeypatch):
-    monkeypatch.setattr("kit._mcmc.warmup.Warmup.is_led", True)
+    monkeypatch.setattr("kit._engines.warmup.Warmup.is_led", True)
     assert Joint("student_t", 1, "kernel", replicates=500, is_coarse=True).worst_z() > MAX_Z
 
 
@@ -225,7 +225,7 @@ def test_no_sweep_uses_the_likelihood_of_earlier_working_data(family, monkeypatc
 
 def test_the_check_fails_without_the_correction(monkeypatch):
     monkeypatch.setattr(
-        "kit._mcmc.working_data.log_weights", lambda _, __, each: np.zeros(len(each))
+        "kit._engines.working_data.log_weights", lambda _, __, each: np.zeros(len(each))
     )
     assert Joint("poisson", 1, "auto", replicates=200).worst_z() > MAX_Z
 

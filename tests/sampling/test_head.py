@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config
-from kit._mcmc.head import HeadSpace
-from kit._mcmc.target import Target
+from kit._engines.horseshoe import config
+from kit._engines.horseshoe.head import HeadSpace
+from kit._engines.horseshoe.target import Target
 from kit._util.arrays import PADDING
 from tests.oracles import Explicit, OraclePrior, sampler_for, slopes
 

@@ -15,15 +15,15 @@ from numpy.testing import assert_allclose
 from scipy.special import log_expit, softmax
 
 import kit
-from kit._diagnostics.mixing import Mixing
-from kit._mcmc import working_data
-from kit._mcmc.inclusion import config, term_moves
-from kit._mcmc.inclusion.coefficients import Coefficients
-from kit._mcmc.inclusion.compiled import births, proposals
-from kit._mcmc.inclusion.compiled import run as compiled_run
-from kit._mcmc.inclusion.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
-from kit._mcmc.inclusion.marginal import Point
-from kit._mcmc.inclusion.tuning import Weighted
+from kit._checks.mixing import Mixing
+from kit._engines import working_data
+from kit._engines.spike import config, term_moves
+from kit._engines.spike.coefficients import Coefficients
+from kit._engines.spike.compiled import births, proposals
+from kit._engines.spike.compiled import run as compiled_run
+from kit._engines.spike.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
+from kit._engines.spike.marginal import Point
+from kit._engines.spike.tuning import Weighted
 from kit._model.features import MISSING, Coding, Features, Uncoded
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData

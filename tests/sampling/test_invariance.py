@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 
 import kit
-from kit._mcmc import config, head_nuts
-from kit._mcmc.compiled import config as compiled
-from kit._mcmc.head import HeadSpace
-from kit._mcmc.point import Point
-from kit._mcmc.surrogate_run import Run
-from kit._mcmc.target import program
-from kit._mcmc.warmup import Warmup
+from kit._engines.horseshoe import config, head_nuts
+from kit._engines.horseshoe.compiled import config as compiled
+from kit._engines.horseshoe.head import HeadSpace
+from kit._engines.horseshoe.point import Point
+from kit._engines.horseshoe.surrogate_run import Run
+from kit._engines.horseshoe.target import program
+from kit._engines.warmup import Warmup
 from kit._model.parameters import Globals
 from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings

@@ -14,11 +14,11 @@ from scipy.stats import multivariate_normal
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config
-from kit._mcmc.compiled import entries
-from kit._mcmc.trace import Trace
+from kit._engines.horseshoe import config
+from kit._engines.horseshoe.compiled import entries
 from kit._model.problem import GaussianData
 from kit._model.terms import Terms
+from kit._model.trace import Trace
 from kit._search import active_set
 from kit._search.forward_selection import forward_selection
 from kit._search.scores import Scorer
@@ -318,6 +318,6 @@ def test_every_scale_moves_where_more_features_matter_than_are_usually_members(m
 
 
 def test_a_chain_whose_compiled_moves_are_all_refused_has_not_converged(monkeypatch):
-    monkeypatch.setattr("kit._mcmc.delayed_acceptance.Proposed.chance", 0.0)
+    monkeypatch.setattr("kit._engines.horseshoe.delayed_acceptance.Proposed.chance", 0.0)
     fit = one_chain(*kit.datasets.simulate(60, 300)[:2])
     assert not fit.diagnostics.converged and "never moved" in " ".join(fit.diagnostics.problems)

@@ -11,13 +11,14 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kit
-from kit._mcmc.family_chain import AugmentedSampler
-from kit._mcmc.point import Point
-from kit._mcmc.working_data import augmented
+from kit._engines.choice import build_sampler
+from kit._engines.horseshoe.family_chain import AugmentedSampler
+from kit._engines.horseshoe.point import Point
+from kit._engines.working_data import augmented
 from kit._model.families.binomial import Binomial
 from kit._model.parameters import random_names
 from kit._model.problem import GaussianData
-from kit._setup import Model, build_sampler
+from kit._setup import Model
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
 from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from kit._mcmc import nuts
+from kit._engines.horseshoe import nuts
 from kit._util.jax_settings import own_settings
 from tests.oracles import MAX_Z, mean_z
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import kit
 from kit._data.design import prepare
-from kit._mcmc import config
+from kit._engines.horseshoe import config
 from kit._model.families.ordinal import Ordinal
 from kit._model.problem import GaussianData
 from tests import ordered
@@ -110,7 +110,7 @@ def test_so_is_one_on_the_route_for_the_grades_of_very_many_rows(monkeypatch):
 
 def test_the_check_fails_if_the_cut_points_are_left_behind(monkeypatch):
     monkeypatch.setattr(
-        "kit._mcmc.working_data.stretched", lambda _, at, by: replace(at, latent=by * at.latent)
+        "kit._engines.working_data.stretched", lambda _, at, by: replace(at, latent=by * at.latent)
     )
     assert UnderSpikeAndSlab("plain", "ordinal").worst_z() > MAX_Z
 

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from kit._mcmc.trace import Recorder, Trace
-from kit._solvers.base import Draw
+from kit._model.trace import Draw, Recorder, Trace
 from tests.oracles import quick, scales_of, values_of
 
 

@@ -1,0 +1,151 @@
+"""Fits of any subset of a few hundred columns, with no shrinkage: least squares, or a family's
+maximum likelihood by iteratively reweighted least squares."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from kit._model.families.base import Family, Outcome
+from kit._model.problem import GaussianData
+from kit._solvers.whitening import Whitening
+
+RIDGE = 1e-9  # so that a column which others can replace gets a t near zero
+WIDEST_EFFECT = 4.0  # a prior sd on the link scale, which keeps a separating column finite
+MAX_STEPS, TOLERANCE = 30, 1e-3  # of Newton's method, and of the deviance that it gains
+SURE_T = 6.0  # a Wald statistic above this needs no likelihood ratio to confirm it
+
+
+class Response(NamedTuple):
+    """For a family, `observed` is working data that the search starts from. Without a
+    `distribution` the fit is least squares, and with a `whitening` generalised least squares."""
+
+    observed: GaussianData
+    outcome: Outcome | None = None
+    distribution: Family | None = None
+    whitening: Whitening | None = None
+
+    def given(self, known: Float[np.ndarray, " n"]) -> "Response":
+        """With this part of the linear predictor taken as an offset."""
+        observed = self.observed._replace(response=self.observed.response - known)
+        outcome = self.outcome and replace(self.outcome, shift=self.outcome.shift + known)
+        return self._replace(observed=observed, outcome=outcome)
+
+    def score_and_weight(self, latent: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score and information. A Gaussian's are in units of σ²."""
+        if self.outcome is None or self.distribution is None:
+            response, precision = self.observed
+            return precision * (response - latent), precision
+        return self.outcome.score_and_weight(self.distribution, latent)
+
+
+class Solution(NamedTuple):
+    coefficients: Float[np.ndarray, " k"]
+    inverse: Float[np.ndarray, "k k"]  # of the information matrix
+    score: Float[np.ndarray, " n"]
+    information: Float[np.ndarray, " n"]
+    deviance: float  # for a Gaussian, the residual sum of squares
+    dispersion: float
+
+
+class Refit:
+    """A model is a list of the columns' numbers."""
+
+    def __init__(self, columns: Float[np.ndarray, "m n"], response: Response) -> None:
+        sizes = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
+        self.columns = self.at_rows = columns / np.where(sizes > 0, sizes, 1)
+        if response.whitening is not None:
+            self.columns, white = map(
+                response.whitening.apply, (self.at_rows, response.observed.response)
+            )
+            response = response._replace(observed=GaussianData(white, np.ones(len(white))))
+        self.response = response
+        self._solved: dict[tuple[int, ...], Solution] = {}
+
+    def fitted(self, model: list[int], part: list[int]) -> Float[np.ndarray, " n"]:
+        """What the columns in `part` contribute."""
+        coefficients = self._solve(model).coefficients
+        return coefficients[[model.index(at) for at in part]] @ self.at_rows[part]
+
+    def advantage(self, model: list[int], other: list[int]) -> float:
+        """Twice the log likelihood ratio of two models."""
+        one, two = self._solve(model), self._solve(other)
+        return (two.deviance - one.deviance) / min(one.dispersion, two.dispersion)
+
+    def t(self, model: list[int], column: int) -> float:
+        """For a family, the root of the likelihood ratio: Wald's statistic fades where a fit
+        nearly separates the classes (Hauck and Donner, 1977)."""
+        wald = self._wald(model, column)
+        if self.response.outcome is None or wald > SURE_T:
+            return wald
+        return max(self.advantage(model, [at for at in model if at != column]), 0) ** 0.5
+
+    def robust_t(self, model: list[int], column: int) -> float:
+        """With each row's variance from its own leave-one-out residual (HC3). A row that alone
+        sets a coefficient has none, and counts as very noisy."""
+        fit, columns, at = self._solve(model), self.columns[model], model.index(column)
+        weights = fit.inverse @ columns
+        free_share = (1 - fit.information * np.einsum("kn,kn->n", columns, weights)).clip(min=RIDGE)
+        variances = (fit.score**2 + 1e-6 * fit.dispersion * fit.information) / free_share**2
+        ratio = fit.dispersion * fit.inverse[at, at] / max(weights[at] ** 2 @ variances, 1e-300)
+        return self.t(model, column) * ratio**0.5
+
+    def best_to_add(self, model: list[int], candidates: list[int]) -> int:
+        """By the score test."""
+        fit, columns = self._solve(model), self.columns[candidates]
+        weighted = columns * fit.information
+        shared, own = weighted @ self.columns[model].T, np.einsum("cn,cn->c", weighted, columns)
+        outside = own - ((shared @ fit.inverse) * shared).sum(1)
+        gains = (columns @ fit.score) ** 2 / outside.clip(min=1e-6 * fit.information.sum())
+        return candidates[gains.argmax()]
+
+    def _wald(self, model: list[int], column: int) -> float:
+        fit, at = self._solve(model), model.index(column)
+        return abs(fit.coefficients[at]) / np.sqrt(fit.dispersion * fit.inverse[at, at])
+
+    def _solve(self, model: list[int]) -> Solution:
+        if (key := tuple(model)) not in self._solved:
+            self._solved[key] = _solve(self.columns[model], self.response, self.at_rows.shape[1])
+        return self._solved[key]
+
+
+def _solve(columns: Float[np.ndarray, "k n"], response: Response, rows: int) -> Solution:
+    (values, precision), outcome, distribution, _ = response
+    spare = rows - len(columns)
+
+    def invert(information: np.ndarray, penalty: float = 0.0) -> np.ndarray:
+        ridge = (penalty + RIDGE * information.sum()) * np.eye(len(columns))
+        return np.linalg.inv((columns * information) @ columns.T + ridge)
+
+    inverse = invert(precision)
+    coefficients = inverse @ (columns @ (precision * values))
+    if outcome is None or distribution is None:
+        score = response.score_and_weight(coefficients @ columns)[0]
+        rss = score @ (score / precision) + 1e-6 * precision.sum() * values.var()  # above rounding
+        is_fixed = outcome is not None and not outcome.family.has_free_variance
+        return Solution(
+            coefficients, inverse, score, precision, rss, 1.0 if is_fixed else rss / spare
+        )
+
+    penalty = 0.0 if distribution.has_sigma else WIDEST_EFFECT**-2
+
+    def deviance(at: np.ndarray) -> float:
+        return penalty * at @ at - 2 * outcome.log_likelihood(distribution, at @ columns)
+
+    now, last = deviance(coefficients), np.inf
+    for _ in range(MAX_STEPS):
+        score, information = response.score_and_weight(coefficients @ columns)
+        inverse = invert(information, penalty)
+        if now > last - TOLERANCE:
+            break
+        step, last = inverse @ (columns @ score - penalty * coefficients), now
+        tries = (coefficients + step / 2**halvings for halvings in range(20))
+        coefficients = next((each for each in tries if deviance(each) <= last), coefficients)
+        now = deviance(coefficients)
+    # A yes or no, a grade or a rank cannot vary more than the model says.
+    is_fixed = outcome.is_zero_or_one or not distribution.has_free_variance
+    # No single row can make the ratio large.
+    pearson = np.minimum(score**2 / information, 25).sum() / spare
+    dispersion = 1.0 if is_fixed else max(pearson, 1.0)
+    return Solution(coefficients, inverse, score, information, now, dispersion)

@@ -1,0 +1,209 @@
+"""The moves that propose whole new scales: from the prior, from what warm-up saw, or by a swap.
+
+A **pool** holds each feature that is on, and each that is off with a chance q. Given the pool, the
+odds of being on are divided by q. Its features then propose in random order, which is reversible.
+"""
+
+from math import atan, exp, inf, log, log1p, pi, sqrt, tan
+
+import numpy as np
+
+from kit._engines.horseshoe.compiled import config
+from kit._engines.horseshoe.compiled.exchange import exchange
+from kit._engines.horseshoe.compiled.layout import (
+    NO_FEATURE,
+    ONES,
+    RHO,
+    TAU,
+    Chain,
+    Proposals,
+    Scratch,
+)
+from kit._engines.horseshoe.compiled.members import cut_of, raw_of
+from kit._engines.horseshoe.compiled.trade import trade
+from kit._util.native import inner
+
+
+@inner
+def pick(rng: np.random.Generator, count: int) -> int:
+    return int(rng.random() * count)
+
+
+@inner
+def log_prior(raw: float) -> float:
+    """The half-Cauchy density of log λ."""
+    return log(2 / pi * raw / (1 + raw * raw))
+
+
+@inner
+def _mass_below(raw: float) -> float:
+    return 2 / pi * atan(raw)
+
+
+@inner
+def _from_prior(rng: np.random.Generator, least: float, most: float) -> float:
+    """λ, between two quantiles."""
+    return tan(pi / 2 * (most - (most - least) * rng.random()))
+
+
+@inner
+def _skip(rng: np.random.Generator, chance: float) -> int:
+    """How far it is to the next of many features that each have this chance."""
+    return 1 + int(min(rng.standard_exponential() / -log1p(-chance), 2.0**40))
+
+
+@inner
+def _next_of(rng: np.random.Generator, pool: np.ndarray, at: int, count: int) -> int:
+    """One step of a shuffle."""
+    other = at + pick(rng, count - at)
+    feature, pool[other] = pool[other], pool[at]
+    return feature
+
+
+@inner
+def raw_at(chain: Chain, feature: int, scale: float) -> float:
+    """The λ at which a feature counts for as much as a standardised one does at this s."""
+    return scale / chain.scales[TAU] / sqrt(chain.source.columns[feature].mean_square)
+
+
+@inner
+def _large(chain: Chain, feature: int) -> float:
+    """It leaves room above the cut, or a feature could never cross that."""
+    large = raw_at(chain, feature, config.LARGE / sqrt(chain.status.information))
+    return max(large, config.LARGE_OVER_CUT * chain.status.cut)
+
+
+@inner
+def refresh(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator) -> None:
+    """Every member proposes to leave, and as many others to enter with a λ from the prior. One
+    that has no cut proposes a new λ from the prior instead."""
+    status, pool, share, count = chain.status, scratch.pool, proposals.aim.share, 0
+    for place in range(status.ranked):
+        slot = chain.slots[chain.ranking[place]]
+        if slot.column == slot.feature and rng.random() < share:
+            pool[count], count = slot.feature, count + 1
+    below = _mass_below(status.cut)
+    chance = min((1 - below) / below, 1.0)
+    at = _skip(rng, share * chance) - 1
+    while below and at < len(proposals.features):
+        if chain.slot_of[proposals.features[at]] == ONES:
+            pool[count], count = proposals.features[at], count + 1
+        at += _skip(rng, share * chance)
+    log_odds = log((1 - below) / below / chance)
+    for at in range(count):
+        feature = _next_of(rng, pool, at, count)
+        old = raw_of(chain, feature)
+        if not cut_of(chain, feature):
+            new, odds = _from_prior(rng, 0.0, 1.0), 0.0
+        elif old:
+            new, odds = 0.0, -log_odds
+        else:
+            new, odds = _from_prior(rng, below, 1.0), log_odds
+        if max(old, new) < _large(chain, feature):
+            exchange(chain, rng, feature, new, NO_FEATURE, 0.0, odds)
+
+
+@inner
+def _on(chain: Chain, proposals: Proposals, feature: int) -> float:
+    """The λ above which it is on."""
+    return max(raw_at(chain, feature, proposals.aim.on), cut_of(chain, feature))
+
+
+@inner
+def informed(
+    chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator
+) -> None:
+    """Between off, with a λ from the prior, and on, with a log λ that is even up to a large one."""
+    aim, pool, count = proposals.aim, scratch.pool, 0
+    for place in range(chain.status.ranked):
+        slot = chain.slots[chain.ranking[place]]
+        if slot.column == slot.feature and slot.raw > _on(chain, proposals, slot.feature):
+            scratch.times_on[slot.feature] += 1
+            if rng.random() < aim.share:
+                pool[count], count = slot.feature, count + 1
+    for feature in proposals.promising:
+        is_drawn = rng.random() < aim.share * proposals.chance[feature]
+        if is_drawn and raw_of(chain, feature) <= _on(chain, proposals, feature):
+            pool[count], count = feature, count + 1
+    at = _skip(rng, aim.share * aim.cold) - 1
+    while at < len(proposals.features):
+        feature = proposals.features[at]
+        at += _skip(rng, aim.share * aim.cold)
+        is_cold = not proposals.chance[feature]
+        if is_cold and raw_of(chain, feature) <= _on(chain, proposals, feature):
+            pool[count], count = feature, count + 1
+    for at in range(count):
+        feature = _next_of(rng, pool, at, count)
+        old, on, large = (
+            raw_of(chain, feature),
+            _on(chain, proposals, feature),
+            _large(chain, feature),
+        )
+        if max(old, on) >= large:
+            continue
+        span, off = log(large / on), _mass_below(on)
+        chance = proposals.chance[feature] or aim.cold
+        new = _from_prior(rng, 0.0, off) if old > on else on * exp(span * rng.random())
+        log_odds = log_prior(max(old, new)) + log(span / off / chance)
+        odds = -log_odds if old > on else log_odds
+        exchange(chain, rng, feature, new, NO_FEATURE, 0.0, odds)
+
+
+@inner
+def _flip_half(
+    chain: Chain, proposals: Proposals, rng: np.random.Generator, feature: int
+) -> tuple[float, float]:
+    """One feature's part in a pair flip: its new λ, and the log odds."""
+    old, on = raw_of(chain, feature), _on(chain, proposals, feature)
+    scale = sqrt(config.PAIR_Z / sqrt(chain.status.information) / chain.scales[RHO])
+    typical, off = raw_at(chain, feature, scale), _mass_below(on)
+    if old > on:
+        new = _from_prior(rng, 0.0, off)
+    else:
+        new = typical * exp(config.PAIR_SPREAD * rng.standard_normal())
+    if max(old, new) <= on:
+        return new, -inf
+    away = log(max(old, new) / typical) / config.PAIR_SPREAD
+    log_odds = log_prior(max(old, new)) + away**2 / 2 + log(sqrt(2 * pi) * config.PAIR_SPREAD / off)
+    return new, -log_odds if old > on else log_odds
+
+
+@inner
+def flip_pair(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> None:
+    """A pair without main effects gains nothing from either feature alone. So both turn on, or
+    both turn off."""
+    if not len(proposals.pairs):
+        return
+    at = pick(rng, len(proposals.pairs))
+    one, other = proposals.pairs[at, 0], proposals.pairs[at, 1]
+    is_on = raw_of(chain, one) > _on(chain, proposals, one)
+    if is_on == (raw_of(chain, other) > _on(chain, proposals, other)):
+        one_raw, one_odds = _flip_half(chain, proposals, rng, one)
+        other_raw, other_odds = _flip_half(chain, proposals, rng, other)
+        if one_odds + other_odds > -inf:
+            exchange(chain, rng, one, one_raw, other, other_raw, one_odds + other_odds)
+
+
+@inner
+def swap(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator) -> None:
+    """A feature that is on trades scales with another of a neighbourhood. As many are on after
+    that, so the proposal is symmetric."""
+    neighbourhoods, pool, columns = proposals.neighbourhoods, scratch.pool, chain.source.columns
+    for _ in range(int(config.SWAPS * proposals.aim.share * len(neighbourhoods) + rng.random())):
+        which, size, count = pick(rng, len(neighbourhoods)), 0, 0
+        near, signs = neighbourhoods[which], proposals.signs[which]
+        on = _on(chain, proposals, near[0])
+        while size < len(near) and near[size] != NO_FEATURE:
+            if raw_of(chain, near[size]) > on:
+                pool[count], count = size, count + 1
+            size += 1
+        if not count:
+            continue
+        chosen, partner = pool[pick(rng, count)], pick(rng, size)
+        one, other = min(near[chosen], near[partner]), max(near[chosen], near[partner])
+        if one == other or cut_of(chain, one) != cut_of(chain, other):
+            continue
+        if columns[one].width * columns[other].width == 1 and rng.random() < config.TRADE_SHARE:
+            trade(chain, rng, one, other, signs[chosen] * signs[partner])
+        else:
+            exchange(chain, rng, one, raw_of(chain, other), other, raw_of(chain, one), 0.0)
