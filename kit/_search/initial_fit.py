@@ -5,6 +5,7 @@ place of the likelihood.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +22,12 @@ from kit._model.terms import Terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.pair_scan import QUIET, Search
 from kit._search.scores import Scorer
+from kit._solvers.glm import STEP_SIZES, find_mode
 from kit._solvers.whitening import Whitening
 
 MAX_ROUNDS = 4  # of choosing terms on the working data, and fitting them
-MAX_STEPS, TOLERANCE = 100, 1e-4  # of Newton's method, and of the log density that it gains
+TOLERANCE = 1e-4  # of the log density that a step of Newton's method gains
 RANDOM_ROUNDS = 3  # of estimating the random terms' sds, and fitting the effects given those
-STEP_SIZES = 0.5 ** np.arange(20)
 
 
 class InitialFit(NamedTuple):
@@ -93,86 +94,43 @@ def _fit(
 
     The search begins at the least-squares fit of `start`.
     """
-    columns = problem.rows.columns(Terms.join(terms, problem.unpenalised_terms))
+    with_fixed = Terms.join(terms, problem.unpenalised_terms)
+    columns = problem.rows.columns(with_fixed)
     penalty = 1 / np.where(
         np.arange(len(columns)) < terms.size, SLAB_SCALE**2, UNPENALISED_VARIANCE
     )
     if distribution.has_sigma:
         penalty *= 1e-8  # y may have any scale
 
-    def height(at: np.ndarray) -> float:
-        return (
-            outcome.log_likelihood(distribution, at @ columns)
-            + distribution.log_prior()
-            - penalty @ at**2 / 2
-        )
-
+    refitted = partial(_best_distribution, outcome)
     root = np.sqrt(start.precision)
-    coefficients, last = np.linalg.lstsq((columns * root).T, start.response * root)[0], -np.inf
+    coefficients = np.linalg.lstsq((columns * root).T, start.response * root)[0]
     if distribution.has_sigma:
-        distribution = _best_distribution(outcome, distribution, coefficients @ columns)
-    for _ in range(MAX_STEPS):
-        slope, curvature = outcome.score_and_weight(distribution, coefficients @ columns)
-        hessian = (columns * curvature) @ columns.T + np.diag(penalty)
-        step = np.linalg.lstsq(hessian, columns @ slope - penalty * coefficients)[0]
-        here, tries = height(coefficients), (coefficients + size * step for size in STEP_SIZES)
-        coefficients = next((each for each in tries if height(each) >= here), coefficients)
-        distribution = _best_distribution(outcome, distribution, coefficients @ columns)
-        if (now := height(coefficients)) < last + TOLERANCE:
-            break
-        last = now
-    latent = coefficients @ columns
-    if problem.rows.random:
-        coefficients, latent, distribution = _with_random_terms(
-            problem, outcome, terms, distribution, coefficients, penalty
-        )
-    initial_fit = InitialFit(
-        latent, outcome.working_data(distribution, latent), distribution.parameter
+        distribution = refitted(distribution, coefficients @ columns)
+    mode = find_mode(
+        outcome, distribution, columns, penalty, coefficients, TOLERANCE, refitted=refitted
     )
     price = np.log(len(problem.rows.features) + 10) * (terms.size + (~terms.is_main).sum())
-    return _Candidate(initial_fit, distribution, terms, coefficients[: terms.size], now - price)
-
-
-def _with_random_terms(
-    problem: Problem,
-    outcome: Outcome,
-    terms: Terms,
-    distribution: Family,
-    coefficients: np.ndarray,
-    penalty: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, Family]:
-    """The coefficients, the latent values and the family, by penalised quasi-likelihood (Breslow
-    and Clayton, 1993), from a fit without the random terms."""
-    terms = Terms.join(terms, problem.unpenalised_terms)
-    columns = problem.rows.columns(terms)
-    latent, count = coefficients @ columns, len(coefficients)
-    for _ in range(RANDOM_ROUNDS):
-        working = replace(problem, observed=outcome.working_data(distribution, latent))
-        whitening = Whitening.estimated(working, terms, not distribution.has_sigma)
+    merit = mode.log_density - price
+    # Penalised quasi-likelihood (Breslow and Clayton, 1993): estimate the random terms' sds on the
+    # working data, and fit the effects given those.
+    for _ in range(RANDOM_ROUNDS if problem.rows.random else 0):
+        distribution = mode.distribution
+        working = replace(problem, observed=outcome.working_data(distribution, mode.latent))
+        whitening = Whitening.estimated(working, with_fixed, not distribution.has_sigma)
         if distribution.has_sigma:
             white = whitening.least_squares(columns, working.observed.response)[1]
-            sigma = np.sqrt(white @ white / max(len(latent) - count, 1))
+            sigma = np.sqrt(white @ white / max(problem.rows.size - len(columns), 1))
             distribution = replace(distribution, sigma=max(sigma, NOISE_FLOOR))
-        loadings, variance = whitening.loadings, distribution.sigma**2
-        weights = np.append(penalty, np.full(loadings.shape[0], 1 / variance))
-        at, last = np.append(coefficients, np.zeros(loadings.shape[0])), -np.inf
-        latent = coefficients @ columns
-        for _ in range(MAX_STEPS):
-            response, precision = outcome.working_data(distribution, latent)
-            found = whitening.with_precision(precision)
-            best, white = found.least_squares(columns, response, penalty * variance)
-            tries = at + np.outer(STEP_SIZES, np.append(best, found.effects(white)) - at)
-            latents = tries[:, :count] @ columns + tries[:, count:] @ loadings
-            heights = outcome.log_likelihood(distribution, latents) - tries**2 @ weights / 2
-            chosen = np.nanargmax(heights)
-            at, latent = tries[chosen], latents[chosen]
-            if heights[chosen] < last + TOLERANCE:
-                break
-            last = heights[chosen]
-        coefficients = at[:count]
+        random = whitening.with_ratios(whitening.ratios * distribution.sigma)
+        mode = find_mode(
+            outcome, distribution, columns, penalty, mode.coefficients, TOLERANCE, random
+        )
         if not distribution.has_sigma:
-            distribution = _best_distribution(outcome, distribution, latent)
-    return coefficients, latent, distribution
+            mode = mode._replace(distribution=refitted(distribution, mode.latent))
+    observed = outcome.working_data(mode.distribution, mode.latent)
+    initial_fit = InitialFit(mode.latent, observed, mode.distribution.parameter)
+    return _Candidate(initial_fit, mode.distribution, terms, mode.coefficients[: terms.size], merit)
 
 
 def _best_distribution(outcome: Outcome, distribution: Family, latent: np.ndarray) -> Family:

@@ -33,6 +33,11 @@ class Scorer(NamedTuple):
         size = np.sqrt(second / precision.sum()) * np.maximum(kurtosis / 3, 1) ** 0.25
         return cls(problem, second, size, fourth - second**2 / precision.sum())
 
+    @property
+    def mean_square(self) -> Float[np.ndarray, " d"]:
+        """Of each column, weighted by the rows' precisions. It is 1 for a standardised one."""
+        return self.information / self.problem.observed.precision.sum()
+
     def normalize(self, residual: np.ndarray) -> np.ndarray:
         spread = np.sqrt(np.mean(residual**2 / self.problem.observed.precision))
         return residual / max(spread, np.finfo(float).tiny)
