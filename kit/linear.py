@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.linalg import solve_triangular
 
 from kit._errors import InputError
-from kit._solvers.qr import first_dependent, scaled_qr
+from kit._model.qr import first_dependent, scaled_qr
 
 __all__ = ["conjugate_posterior", "effective_nonzeros", "global_scale", "qr", "shrinkage_factor"]
 

@@ -56,7 +56,7 @@ class NewRows(NamedTuple):
         return part.rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Encoding:
     """`names` and the arrays follow `Terms`: the features, the intercept, the covariates.
 
@@ -68,25 +68,26 @@ class Encoding:
     spreads: Float[np.ndarray, " k"]
     means: Float[np.ndarray, " k"]  # unlike the centers, also without standardising
     feature_count: int
-    response_name: Label
-    response_center: float
-    response_spread: float
-    weight_scale: float  # the user's weights are this times the model's precisions
     feature_columns: list[Label]  # the input's columns, before categories are expanded
     covariate_columns: list[Label]
     categories: dict[Label, Category]
     left_out: list[Label]  # constant columns
     layout: list[Label] | None  # what the columns of an array stand for, if that is clear
     from_frame: bool
-    has_offset: bool
     imputes: bool
     imputed: dict[Label, int] | None  # gaps filled, by column; older files did not count them
-    event: Event | None
-    non_event: str | None  # the other label of a binary y; older files did not keep it
     curves: Curves | None = None  # if any were asked for
     contrasts: str = "treatment"
     random: list[RandomEffect] = field(default_factory=list)
     markers: pd.DataFrame | None = None  # the rows of `Genotypes.markers` that the fit uses
+    # SHIM: these are `Data.y`'s.
+    response_name: Label = "y"
+    response_center: float = 0.0
+    response_spread: float = 1.0
+    weight_scale: float = 1.0
+    has_offset: bool = False
+    event: Event | None = None
+    non_event: str | None = None
 
     @property
     def leads_with_findings(self) -> bool:
