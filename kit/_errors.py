@@ -1,8 +1,9 @@
 """What users can catch, and the options that a message names, which each front door words."""
 
-from collections.abc import Callable
+import difflib
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 
@@ -17,10 +18,33 @@ class Option:
     def __str__(self) -> str:
         if (as_flag := AS_FLAG.get()) is not None:
             return as_flag(self)
-        if self.value is ...:
-            return f"{self.name}="
-        is_word = isinstance(self.value, str) and self.value.isidentifier()
-        return f'{self.name}="{self.value}"' if is_word else f"{self.name}={self.value!r:.80}"
+        return f"{self.name}={'' if self.value is ... else as_python(self.value):.120}"
+
+
+def as_python(value: Any) -> str:
+    """As one would type it, with "…" for an array."""
+    if isinstance(value, str) and value.isidentifier():
+        return f'"{value}"'
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_python, value))}]"
+    if is_dataclass(value) and not isinstance(value, type):  # a prior, Between, Random or Kinship
+        given = (f"{name}={as_python(each)}" for name, each in changed_fields(value).items())
+        return f"kit.{type(value).__name__}({', '.join(given)})"
+    return "…" if getattr(value, "shape", ()) else repr(value)
+
+
+def changed_fields(record: Any) -> dict[str, Any]:
+    """Those of a dataclass that are neither empty nor at their default."""
+    return {
+        each.name: value
+        for each in fields(record)
+        if not _is_among(value := getattr(record, each.name), (each.default, None, ()))
+    }
+
+
+def _is_among(value: Any, choices: Iterable[Any]) -> bool:
+    """Safe for an array, and 1 is not True."""
+    return any(isinstance(value, type(choice)) and value == choice for choice in choices)
 
 
 # The command sets it for as long as it runs.
@@ -58,3 +82,16 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str = "", fit: Any = None) -> None:
         super().__init__(message)
         self.fit = fit
+
+
+def check_option(name: str, value: Any, valid: Iterable[Any]) -> None:
+    """Refuse a value that is not one of the valid choices."""
+    choices = list(valid)
+    if _is_among(value.item() if getattr(value, "shape", None) == () else value, choices):
+        return
+    words = [choice for choice in choices if isinstance(choice, str)]
+    nearest = difflib.get_close_matches(str(value).casefold(), words, n=1)
+    raise InputError(
+        f"{Option(name, value)} is not one of {', '.join(map(repr, choices))}."
+        + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+    )

@@ -1,12 +1,12 @@
 """From data to a `Fit`."""
 
 import importlib
-import os
+import inspect
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, Protocol
 
 import numpy as np
 
@@ -15,21 +15,19 @@ from kit._checks.data import data_caveats
 from kit._checks.shortfall import shortfall
 from kit._checks.wording import word
 from kit._data.design import Design, prepare
-from kit._data.names import check_option, to_python, warn
+from kit._data.names import warn
 from kit._data.random import Kinship, parse_random
-from kit._data.roles import Between
 from kit._engines.base import Sampler
 from kit._engines.choice import build_sampler
-from kit._errors import InputError
+from kit._errors import InputError, Option
+from kit._fitting.limits import admit
 from kit._fitting.record import Record
 from kit._fitting.run import Run, Runner, rounds
 from kit._fitting.time_limit import TimeLimit, WarmupBudget
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
-from kit._model.families import FAMILIES, FAMILY_NAMES
-from kit._model.priors import Prior, SpikeAndSlab
 from kit._naming import TermNames
-from kit._options import Settings, Solver, check_jobs
+from kit._options import ABOUT, NOT_KEPT, Options, Solver, describe
 from kit._posterior.posterior import Posterior
 from kit._results.fit import Fit, checked, interrupted, posterior_of
 from kit._search.pair_scan import Search
@@ -40,87 +38,45 @@ from kit._util.progress import Progress
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
 
 
-def fit(
-    X: Any,
-    y: Any,
-    *,
-    features: Any = None,
-    family: str = "gaussian",
-    prior: Prior | None = None,
-    pairs: bool | Between = True,
-    squares: bool = False,
-    triples: bool = False,
-    curves: Any = False,
-    contrasts: str = "treatment",
-    random: Any = None,
-    covariates: Any = (),
-    precision_weights: Any = None,
-    offset: Any = None,
-    trials: Any = None,
-    event: Any = None,
-    censored: Any = None,
-    missing: str = "raise",
-    standardize: bool = True,
-    qr: bool = False,
-    method: str = "auto",
-    chains: int = 4,
-    warmup: int | None = None,
-    draws: int | None = None,
-    seed: int = 0,
-    n_jobs: int | None = -1,
-    checkpoint: str | os.PathLike | None = None,
-    time_limit: float | None = None,
-    progress: bool = True,
-) -> Fit:
+Keywords = ParamSpec("Keywords")
+
+
+class _FitFunction(Protocol[Keywords]):
+    def __call__(self, X: Any, y: Any, *args: Keywords.args, **kwargs: Keywords.kwargs) -> Fit: ...
+
+
+def _with_keywords_of(
+    record: Callable[Keywords, Options],
+) -> Callable[[Callable[..., Fit]], _FitFunction[Keywords]]:
+    """Shows the record's fields in place of `**keywords`: to editors by the annotation, and to
+    `help` by the signature and the docstring."""
+
+    def decorate(function: Any) -> Any:
+        own = inspect.signature(function)
+        X, y, _ = own.parameters.values()
+        keywords = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for each in inspect.signature(record).parameters.values()
+        ]
+        function.__signature__ = own.replace(parameters=[X, y, *keywords])
+        function.__doc__ = inspect.cleandoc(function.__doc__ or "").format(keywords=describe(ABOUT))
+        return function
+
+    return decorate
+
+
+@_with_keywords_of(Options)
+def fit(X: Any, y: Any, **keywords: Any) -> Fit:
     """Find the main effects and the pairs that explain `y`.
 
     Args:
         X: A 2-D array, a SciPy sparse matrix, a pandas or Polars frame, or `kit.Genotypes`. An
             array's columns are named `x0`, `x1`, …. Categories become indicators, as `contrasts`
             says.
-        y: The response. It, `precision_weights`, `offset` and `trials` may name a frame's columns.
+        y: The response: a value for each row, or the name of a frame's column. So are `trials`,
+            `offset`, `censored` and `precision_weights`, and `trials` may be one number for all.
             Beside genotypes, a Series is matched by sample id.
-        features: The columns to use; by default, all that have no other role, or all the markers.
-        family: The distribution of y: "gaussian"; "student_t", which resists outliers;
-            "binomial", with a logit link; "poisson" or "negative_binomial", with a log link;
-            "ordinal", for an ordered category or whole numbers, where a positive effect means
-            higher grades; or "survival", for a time, where effects are log hazard ratios.
-        prior: `kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the
-            default otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`.
-        pairs: False for main effects only; `kit.Between(left, right)` for only those pairs.
-        squares: Also each feature's square.
-        triples: Also the products of three features. It needs `kit.SpikeAndSlab`.
-        curves: True lets every feature with at least 8 distinct values have a curved effect, alone
-            and in pairs. A list allows only those named, and gives a named covariate an unshrunk
-            curve. Beyond the training range, a curve goes on as a straight line.
-        contrasts: "treatment" measures a category's levels from the first. "sum" gives every level
-            an effect, around their mean and under one scale, so that their order does not matter.
-        random: For related rows: a column's name, for an intercept for each of its levels; a
-            `kit.Random`; a `kit.Kinship`; or a list of these.
-        covariates: Columns whose main effects are always in, and never shrunk.
-        precision_weights: A row of weight w has noise variance σ²/w. Gaussian only.
-        offset: Added to the linear predictor. For counts, the log of each row's exposure.
-        trials: For a binomial y that counts successes: out of how many, in each row or in all.
-        event: For a binary y, the label whose probability is modelled; by default 1 or True.
-        censored: A column's name, or a value for each row. For survival: true where the event had
-            not happened by the time y. For a Gaussian y: "left" where the true value lies below y,
-            "right" or true where it lies above, and otherwise "none" or false.
-        missing: "raise"; "drop" incomplete rows; or "impute" the features' gaps.
-        standardize: False to centre and scale nothing. The priors then apply in the data's units.
-        qr: With `pairs=False`: put the prior on the coefficients of Q, where X = QR. Effects are
-            still those of X's columns, but the prior no longer makes them sparse.
-        method: "auto" is the fastest exact method for the shape. "kernel", "nuts" and "explicit"
-            are exact too; "active" (many rows and many features) and "map" (a quick look) are not.
-        chains: How many chains, from dispersed starts.
-        warmup: Sweeps a chain that tune the sampler, and are not kept. `time_limit` may shorten
-            the default, but not a number that is given.
-        draws: Kept draws a chain. By default, as many as convergence takes, up to a cap.
-        seed: On one machine, the same seed gives the same result for any `n_jobs`.
-        n_jobs: How many chains run at once, as in joblib: -1 is one for each core.
-        checkpoint: A file to keep the run in. The same call resumes from it.
-        time_limit: Seconds from the call, within which the draws so far are judged and returned.
-            Such a run is unfinished: it may resume from a checkpoint, under any limit.
-        progress: Show a progress bar, with the time left.
+    {keywords}
 
     Raises:
         kit.InputError: The data or an argument cannot be used, or the time limit is too short for
@@ -131,59 +87,37 @@ def fit(
         UserWarning: The data look wrong, as with a code for missing values or copied rows.
         kit.ConvergenceWarning: The chains have not converged. The fit is still returned.
     """
-    limit = TimeLimit(time_limit)
-    check_option("family", family, FAMILY_NAMES)
-    check_option("progress", progress, (True, False))
-    check_jobs(n_jobs)
-    # NumPy's integers can overflow.
-    chains, warmup, draws, seed = map(to_python, (chains, warmup, draws, seed))
-    if prior is None:
-        prior = FAMILIES[family].default_prior
-    settings = Settings(prior, method, chains, warmup, draws, seed)
-    _check_prior(prior, triples, random)
-    path = None if checkpoint is None else as_path("checkpoint", checkpoint)
-    read = partial(
-        prepare,
-        X,
-        y,
-        features=features,
-        family=family,
-        pairs=pairs,
-        squares=squares,
-        triples=triples,
-        curves=curves,
-        contrasts=contrasts,
-        random=random,
-        covariates=covariates,
-        precision_weights=precision_weights,
-        offset=offset,
-        trials=trials,
-        event=event,
-        censored=censored,
-        missing=missing,
-        standardize=standardize,
-        qr=qr,
-        admit=partial(settings.admit, family=family, qr=qr, is_censored=censored is not None),
-    )
-    fitting = _Fitting(settings, n_jobs, path, limit, progress)
+    for name, value in keywords.items():
+        if name not in ABOUT:
+            raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
+        if value is NOT_KEPT:
+            raise InputError(f"the saved fit did not keep its {Option(name)}. Give it again.")
+    options = Options(**keywords)
+    limit = TimeLimit(options.time_limit)
+    _check_background(options)
+    path = None if options.checkpoint is None else as_path("checkpoint", options.checkpoint)
+    # SHIM for files: pass `options` itself, once the checkpoint holds all of it.
+    names = "prior", "method", "chains", "warmup", "draws", "seed"
+    settings = Options(**{name: getattr(options, name) for name in names})
+    fitting = _Fitting(settings, options.n_jobs, path, limit, options.progress)
     try:
         with fitting.progress, fitting.writer:
             fitting.progress.begin("reading the data")
-            return fitting.fit(read())
+            design = _read(X, y, options)
+            admit(design.problem, options)
+            return fitting.fit(design)
     except KeyboardInterrupt as interrupt:
         raise interrupted(fitting.so_far()) from interrupt
 
 
-def _check_prior(prior: Prior, triples: bool, random: Any) -> None:
-    check_option("triples", triples, (True, False))
-    if not isinstance(prior, SpikeAndSlab):
-        if triples:
-            raise InputError(
-                "triples=True needs prior=kit.SpikeAndSlab(): the other priors have no term of "
-                "three features. Pass that prior, or leave triples out."
-            )
-    elif prior.background and any(
-        isinstance(each, Kinship) and each.matrix is None for each in parse_random(random)
+def _read(X: Any, y: Any, options: Options) -> Design:  # SHIM for data: prepare(X, y, options)
+    taken = inspect.signature(prepare).parameters
+    return prepare(X, y, **{key: each for key, each in options.arguments().items() if key in taken})
+
+
+def _check_background(options: Options) -> None:  # SHIM for data: it goes beside Kinship()'s check
+    if getattr(options.prior, "background", False) and any(
+        isinstance(each, Kinship) and each.matrix is None for each in parse_random(options.random)
     ):
         raise InputError(
             "the background already holds the kinship that kit.Kinship() builds from the features. "
@@ -199,7 +133,7 @@ class _Fitting:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Options,
         n_jobs: int | None,
         path: Path | None,
         limit: TimeLimit,

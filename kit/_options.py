@@ -1,27 +1,25 @@
-"""The methods, each as one record, and the shapes that each accepts."""
+"""The keywords of `kit.fit`, each with its default, its help and its allowed values.
+
+The signature of `kit.fit`, the command's flags, the estimators' parameters, the saved file and the
+report all derive from `Options`. The command's help reads it, so it imports nothing slow.
+"""
+# ruff: noqa: RUF009 (`_option` makes a field)
 
 import math
-from dataclasses import dataclass
+import os
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from enum import Enum
-from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kit._data.names import check_option
-from kit._engines.horseshoe.config import MOST_WITHOUT_CUT
-from kit._errors import InputError
-from kit._fitting.run import draw_cap
-from kit._model.families import family_named
-from kit._model.families.base import Family
+from kit._errors import InputError, Option, check_option
 from kit._model.priors import Prior, Ridge, SpikeAndSlab
-from kit._model.random_effects import RandomTerm, Relatives, split_absorbed
-from kit._search.active_set import MOST_ACTIVE
-from kit._util.memory import HOST, allowance, device_allowance
+
+if TYPE_CHECKING:
+    from kit._model.random_effects import RandomTerm
 
 MAX_TERMS = 2_500  # past it a fit takes days, since factorising is cubic in explicit terms
-MATRICES_A_CHAIN = 12  # the kernel's sums at both ends of a move, and a gradient's temporaries
-SMALL_KERNEL = 2**30  # bytes that any device has, so that JAX need not be asked
-MEMBER_COLUMNS = 300  # about the room, in float64 columns, that a run of compiled moves takes
-MAX_ACTIVE_RIDGE_FEATURES = 100_000
 SPIKE_AND_SLAB_WARMUP = 90
 
 
@@ -71,188 +69,414 @@ METHODS = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The arguments of `kit.fit` that decide the draws, besides the data."""
+class Takes(Enum):
+    """What kind of value an option takes, which decides its check and the form of its flag."""
 
-    prior: Prior
-    method: str
-    chains: int
-    warmup: int | None
-    draws: int | None
-    seed: int
+    SWITCH = "True or False"
+    CHOICE = "one of its choices"
+    COUNT = "a whole number"
+    SECONDS = "a time"
+    LABEL = "one of the values of y"
+    ROWS = "a column's name, or a value for each row"
+    COLUMNS = "a column's name, or several"
+    SOME_COLUMNS = "True for all columns, False for none, or their names"
+    OBJECT = "something that the command builds from flags of its own"
+
+
+class Topic(Enum):
+    """The headings of the command's help."""
+
+    COLUMNS = "columns"
+    RESPONSE = "response"
+    TERMS = "effects to look for"
+    PRIOR = "prior"
+    RELATED = "related rows"
+    SAMPLER = "sampling"
+    RUNNING = "running"  # these change no draw, so they are no part of a fit
+
+
+class About(NamedTuple):
+    help: str  # in words that suit both Python and the command, unless it takes an OBJECT
+    takes: Takes
+    topic: Topic
+    choices: tuple[str, ...]
+    least: int | None
+
+
+def _option(
+    default: Any,
+    takes: Takes,
+    topic: Topic,
+    help: str,
+    choices: Iterable[str] = (),
+    least: int | None = None,
+) -> Any:
+    about = About(help, takes, topic, tuple(choices), least)
+    is_old = topic in (Topic.PRIOR, Topic.SAMPLER)  # SHIM: Settings took these by position
+    return field(default=default, metadata={"about": about}, kw_only=not is_old)
+
+
+class NotKept(Enum):
+    """In a loaded fit's options, it stands for a value that the file does not hold."""
+
+    NOT_KEPT = "not kept"
+
+    def __repr__(self) -> str:
+        return "<not kept>"
+
+
+NOT_KEPT = NotKept.NOT_KEPT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Once made, it is checked and resolved: it has a prior and contrasts, NumPy's scalars are
+    Python's, and lists of columns are tuples. Whether the columns exist is for the data to say."""
+
+    features: Any = _option(
+        None,
+        Takes.COLUMNS,
+        Topic.COLUMNS,
+        "The columns to use; by default, all that have no other role, or all the markers.",
+    )
+    covariates: Any = _option(
+        (),
+        Takes.COLUMNS,
+        Topic.COLUMNS,
+        "Columns to adjust for: their main effects are always in, and never shrunk.",
+    )
+    missing: str = _option(
+        "raise",
+        Takes.CHOICE,
+        Topic.COLUMNS,
+        'For gaps: "raise" an error, "drop" incomplete rows, or "impute" the features.',
+        choices=("raise", "drop", "impute"),
+    )
+    family: str = _option(
+        "gaussian",
+        Takes.CHOICE,
+        Topic.RESPONSE,
+        'The distribution of the response: "gaussian"; "student_t", which resists outliers; '
+        '"binomial", with a logit link; "poisson" or "negative_binomial", with a log link; '
+        '"ordinal", for ordered grades, where a positive effect means higher ones; or "survival", '
+        "for a time, where effects are log hazard ratios.",
+        choices=(
+            "gaussian",
+            "student_t",
+            "binomial",
+            "poisson",
+            "negative_binomial",
+            "ordinal",
+            "survival",
+        ),
+    )
+    event: Any = _option(
+        None,
+        Takes.LABEL,
+        Topic.RESPONSE,
+        "For a binary response, the label whose probability is modelled; by default 1 or true.",
+    )
+    trials: Any = _option(
+        None,
+        Takes.ROWS,
+        Topic.RESPONSE,
+        "For a binomial response that counts successes: out of how many.",
+    )
+    offset: Any = _option(
+        None,
+        Takes.ROWS,
+        Topic.RESPONSE,
+        "Added to the linear predictor. For counts, the log of each row's exposure.",
+    )
+    censored: Any = _option(
+        None,
+        Takes.ROWS,
+        Topic.RESPONSE,
+        "For survival: true where the event had not happened by that time. For a Gaussian "
+        'response: "left" where the true value lies below it, "right" or true where it lies '
+        'above, and otherwise "none" or false.',
+    )
+    precision_weights: Any = _option(
+        None,
+        Takes.ROWS,
+        Topic.RESPONSE,
+        "A row of weight w has 1/w of the noise variance. Gaussian only.",
+    )
+    pairs: Any = _option(
+        True,
+        Takes.OBJECT,
+        Topic.TERMS,
+        "False for main effects only; `kit.Between(left, right)` for only those pairs.",
+    )
+    squares: bool = _option(False, Takes.SWITCH, Topic.TERMS, "Also each feature's square.")
+    triples: bool = _option(
+        False,
+        Takes.SWITCH,
+        Topic.TERMS,
+        "Also the products of three features. It needs the spike-and-slab prior.",
+    )
+    curves: Any = _option(
+        False,
+        Takes.SOME_COLUMNS,
+        Topic.TERMS,
+        "Let every feature with at least 8 distinct values, or only the columns named, have a "
+        "curved effect, alone and in pairs. A named covariate gets an unshrunk curve. Beyond the "
+        "training range, a curve goes on as a straight line.",
+    )
+    contrasts: str = _option(
+        None,
+        Takes.CHOICE,
+        Topic.TERMS,
+        '"sum" gives every level of a category an effect, around their mean and under one scale, '
+        'so that their order does not matter. "treatment" measures the levels from the first. The '
+        'default is "sum", except with QR, or with the ridge prior under the active method.',
+        choices=("sum", "treatment"),
+    )
+    standardize: bool = _option(
+        True,
+        Takes.SWITCH,
+        Topic.TERMS,
+        "Centre and scale the columns. Without that, the priors apply in the data's units.",
+    )
+    qr: bool = _option(
+        False,
+        Takes.SWITCH,
+        Topic.TERMS,
+        "With main effects only: put the prior on the coefficients of Q, where X = QR. Effects "
+        "are still those of the columns, but the prior no longer makes them sparse.",
+    )
+    prior: Prior = _option(
+        None,
+        Takes.OBJECT,
+        Topic.PRIOR,
+        "`kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the "
+        "default otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`.",
+    )
+    random: Any = _option(
+        None,
+        Takes.OBJECT,
+        Topic.RELATED,
+        "For related rows: a column's name, for an intercept for each of its levels; a "
+        "`kit.Random`; a `kit.Kinship`; or a list of these.",
+    )
+    method: str = _option(
+        "auto",
+        Takes.CHOICE,
+        Topic.SAMPLER,
+        '"auto" is the fastest exact method for the shape. "kernel", "nuts" and "explicit" are '
+        'exact too; "active" (many rows and many features) and "map" (a quick look) are not.',
+        choices=METHODS,
+    )
+    chains: int = _option(
+        4, Takes.COUNT, Topic.SAMPLER, "How many chains, from dispersed starts.", least=1
+    )
+    warmup: int | None = _option(
+        None,
+        Takes.COUNT,
+        Topic.SAMPLER,
+        "Sweeps a chain that tune the sampler, and are not kept. A time limit may shorten the "
+        "default, but not a number that is given.",
+        least=0,
+    )
+    draws: int | None = _option(
+        None,
+        Takes.COUNT,
+        Topic.SAMPLER,
+        "Kept draws a chain. By default, as many as convergence takes, up to a cap.",
+        least=1,
+    )
+    seed: int = _option(
+        0,
+        Takes.COUNT,
+        Topic.SAMPLER,
+        "On one machine, the same seed gives the same result on any number of cores.",
+        least=0,
+    )
+    n_jobs: int | None = _option(
+        -1, Takes.COUNT, Topic.RUNNING, "How many cores to use, as in joblib: -1 is all of them."
+    )
+    checkpoint: str | os.PathLike | None = _option(
+        None,
+        Takes.OBJECT,
+        Topic.RUNNING,
+        "A file to keep the run in. The same call resumes from it.",
+    )
+    time_limit: float | None = _option(
+        None,
+        Takes.SECONDS,
+        Topic.RUNNING,
+        "Seconds for a fit, within which the draws so far are judged and returned. Such a run is "
+        "unfinished: it may resume from its checkpoint, under any limit.",
+    )
+    progress: bool = _option(
+        True, Takes.SWITCH, Topic.RUNNING, "Show a progress bar, with the time left."
+    )
 
     def __post_init__(self) -> None:
-        check_option("method", self.method, METHODS)
-        if not isinstance(self.prior, Prior):
-            raise InputError(
-                f"prior={self.prior!r:.60} is not a prior. Pass kit.Horseshoe(), "
-                "kit.SpikeAndSlab(), kit.RegularizedHorseshoe() or kit.Ridge()."
-            )
-        if isinstance(self.prior, SpikeAndSlab) and self.method not in ("auto", "kernel"):
-            raise InputError(
-                f'method="{self.method}" needs a continuous prior. kit.SpikeAndSlab has an exact '
-                'sampler of its own, for any number of rows: use method="auto".'
-            )
-        check_count("chains", self.chains, least=1)
-        check_count("seed", self.seed, least=0)
-        if self.warmup is not None:
-            check_count("warmup", self.warmup, least=0)
-        if self.draws is not None:
-            check_count("draws", self.draws, least=1)
+        for name in ABOUT:
+            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+        if self.prior is None:
+            from kit._model.families import FAMILIES  # SciPy is slow to import
+
+            object.__setattr__(self, "prior", FAMILIES[self.family].default_prior)
+        if self.contrasts is None:
+            cannot_sum = self.qr or self.is_active_ridge
+            object.__setattr__(self, "contrasts", "treatment" if cannot_sum else "sum")
+        self._check_prior()
+        self._check_terms()
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords with which `kit.fit` fits the same model to the same data."""
+        return {
+            name: getattr(self, name)
+            for name, about in ABOUT.items()
+            if about.topic is not Topic.RUNNING
+        }
 
     @property
     def chosen_method(self) -> Method:
         return METHODS[self.method]
 
     @property
+    def is_active_ridge(self) -> bool:
+        """No scale then marks out the large terms, so forward selection chooses them."""
+        return self.method == "active" and isinstance(self.prior, Ridge)
+
+    @property
     def warmup_sweeps(self) -> int:
         if self.warmup is not None:
             return self.warmup
-        return (
-            SPIKE_AND_SLAB_WARMUP
-            if isinstance(self.prior, SpikeAndSlab)
-            else self.chosen_method.warmup
-        )
+        if isinstance(self.prior, SpikeAndSlab):
+            return SPIKE_AND_SLAB_WARMUP
+        return self.chosen_method.warmup
 
-    def solver_for(self, rows: int, terms: int, random: tuple[RandomTerm, ...] = ()) -> Solver:
+    def solver_for(self, rows: int, terms: int, random: "tuple[RandomTerm, ...]" = ()) -> Solver:
         """Spike and slab lists few terms, so what lies beneath them decides."""
+        from kit._model.random_effects import Relatives
+
         method = self.chosen_method
         if method.solver is not None or not isinstance(self.prior, SpikeAndSlab):
             return method.solver_for(rows, terms)
         has_kinship = any(isinstance(each, Relatives) and 2 * each.size > rows for each in random)
         return Solver.KERNEL if self.prior.background or has_kinship else Solver.WEIGHT_SPACE
 
-    def admit(
-        self,
-        rows: int,
-        features: int,
-        terms: int,
-        family: str = "gaussian",
-        qr: bool = False,
-        has_blocks_or_random: bool = False,
-        random: tuple[RandomTerm, ...] = (),
-        is_compact: bool = False,
-        is_censored: bool = False,
-    ) -> None:
-        """Refuse a shape that is past the method's limits or the process's memory."""
-        held = rows * features * (1 if is_compact and not qr else 8)  # bytes, by the features
+    def _check_prior(self) -> None:
+        spike_and_slab, auto = Option("prior", SpikeAndSlab()), Option("method", "auto")
+        if not isinstance(self.prior, Prior):
+            raise InputError(
+                f"prior={self.prior!r:.60} is not a prior. Pass kit.Horseshoe(), "
+                "kit.SpikeAndSlab(), kit.RegularizedHorseshoe() or kit.Ridge()."
+            )
         if isinstance(self.prior, SpikeAndSlab):
-            self._admit_spike_and_slab(rows, features, held, qr, random)
-            return
-        method = self.chosen_method
-        dense = random if method.solver is Solver.EXPLICIT else split_absorbed(random)[0]
-        terms += sum(each.size for each in dense)
-        if method.solver is Solver.ACTIVE and isinstance(self.prior, Ridge):
-            _admit_active_ridge(features, qr or has_blocks_or_random)
-        if qr and terms > MAX_TERMS:
-            raise InputError(
-                f"qr=True takes at most {MAX_TERMS:,} terms, and this model has {terms:,}. Use "
-                "fewer features, or leave qr out."
-            )
-        for what, count, limit in (
-            ("features", features, method.max_features),
-            ("terms", terms, method.max_terms),
-        ):
-            if count > limit:
+            if self.method not in ("auto", "kernel"):
                 raise InputError(
-                    f'method="{self.method}" takes at most {limit:,} {what}, and this model has '
-                    f'{count:,}. Use method="auto".'
+                    f"{Option('method', self.method)} needs a continuous prior. {spike_and_slab} "
+                    "has an exact sampler of its own, for any number of rows.",
+                    auto,
                 )
-        on_host = 0
-        if method.solver_for(rows, terms) is Solver.KERNEL:
-            remedy = 'Use method="auto".'
-            if not has_few_terms(rows, terms):
-                remedy = (
-                    f"Any number of rows may have up to {MAX_TERMS:,} terms, and this model has "
-                    f'{terms:,}. Use kit.SpikeAndSlab(), which is exact, or method="active".'
+            if self.qr:
+                raise InputError(
+                    f"{Option('qr', True)} mixes the columns, so {spike_and_slab} could not say "
+                    "which features are in. Leave one of them out."
                 )
-            on_host = self._admit_kernel(rows, remedy)
-        needed = (
-            on_host
-            + 3 * held
-            + self._working_bytes(
-                rows, features, terms, family_named(family, is_censored), bool(random)
-            )
-        )
-        _check_memory(needed, rows, features, '; with many rows, method="active" needs the least')
-
-    def _admit_spike_and_slab(
-        self, rows: int, features: int, held: int, qr: bool, random: tuple[RandomTerm, ...]
-    ) -> None:
-        if qr:
+        elif self.triples:
             raise InputError(
-                "qr=True mixes the columns, so kit.SpikeAndSlab could not say which features are "
-                "in. Leave qr out."
+                f"{Option('triples', True)} needs {spike_and_slab}: the other priors have no term "
+                "of three features. Pass that prior, or do without triples."
             )
-        is_dense = self.solver_for(rows, features, random) is Solver.KERNEL
-        remedy = 'Use fewer rows, or do without a background, a kinship or method="kernel".'
-        on_host = self._admit_kernel(rows, remedy) if is_dense else 0
-        of_chain = 1_000 * rows + 40 * features
-        _check_memory(on_host + 2 * held + 8 * self.chains * of_chain, rows, features)
-
-    def _admit_kernel(self, rows: int, remedy: str) -> int:
-        """Its N × N arrays must fit on JAX's device. Returns the bytes that they may take here."""
-        chains = 1 if self.chosen_method.finds_mode else self.chains
-        per_entry = 8 * MATRICES_A_CHAIN * chains
-        if (needed := per_entry * rows**2) <= SMALL_KERNEL:
-            return needed
-        if needed > (available := device_allowance()).size:
+        has_random = self.random is not None and not (
+            isinstance(self.random, list | tuple) and not self.random
+        )
+        if self.is_active_ridge and (self._has_blocks or has_random or self.qr):
             raise InputError(
-                f"the kernel of {rows:,} rows needs about {needed / 1e9:,.1f} GB, and "
-                f"{available.describe()}, which holds at most "
-                f"{math.isqrt(available.size // per_entry):,} rows. {remedy}"
+                f"under {Option('prior', Ridge())}, {Option('method', 'active')} takes most terms "
+                f"to be unrelated, which those of {Option('curves')}, {Option('contrasts', 'sum')}"
+                f", {Option('random')} and {Option('qr', True)} are not. Use {auto}."
             )
-        return needed if available.holder == HOST else 0
 
-    def _working_bytes(
-        self, rows: int, features: int, terms: int, family: type[Family], has_random: bool
-    ) -> int:
-        """Besides the features and the kernel."""
-        solver = self.chosen_method.solver_for(rows, terms)
-        side = {Solver.KERNEL: 0, Solver.ACTIVE: MOST_ACTIVE}.get(solver, min(rows, terms))
-        data = 3 * rows * (terms - features) * (solver is Solver.EXPLICIT)
-        data += rows * side * has_random  # every term's column
-        members = max(MEMBER_COLUMNS, features // 2 * (features <= MOST_WITHOUT_CUT))
-        data += self.chains * rows * members * (solver is Solver.ACTIVE)
-        if not family.is_conjugate and self.chosen_method.has_latent_values:
-            draws = self.chains * self.draws if self.draws else draw_cap(rows, terms)
-            keeps_columns = solver is Solver.WEIGHT_SPACE
-            data += 2 * rows * (terms if keeps_columns else 2 * draws)  # else working data
-        return 8 * (data + self.chains * (16 * side**2 + 100 * features))
+    def _check_terms(self) -> None:
+        qr, squares = Option("qr", True), Option("squares", True)
+        if self.qr and (self.pairs is not False or self.squares):
+            raise InputError(
+                f"{qr} mixes the columns, so their products would be no pairs of your features. "
+                f"Pass {Option('pairs', False)} and no {squares}, or leave {qr} out."
+            )
+        if self.qr and self._has_blocks:
+            raise InputError(
+                f"{qr} mixes the columns, so it cannot keep those of {Option('curves')} or of "
+                f"{Option('contrasts', 'sum')} together. Leave one of them out."
+            )
+        if self.triples and self.pairs is not True:
+            raise InputError(
+                "a triple needs all three of its pairs to be in the model. Allow every pair and "
+                f"narrow {Option('features')}, or leave {Option('triples', True)} out."
+            )
+        if self.curves and self.squares:
+            raise InputError(f"curves already include what a square can do. Leave out {squares}.")
 
-
-def _admit_active_ridge(features: int, has_related_terms: bool) -> None:
-    """No scale marks out its large terms, so forward selection chooses them."""
-    if has_related_terms:
-        raise InputError(
-            'under kit.Ridge, method="active" takes most terms to be unrelated, which those of '
-            'curves=, contrasts="sum", random= and qr=True are not. Use method="auto".'
-        )
-    if features > MAX_ACTIVE_RIDGE_FEATURES:
-        raise InputError(
-            f'under kit.Ridge, method="active" takes at most {MAX_ACTIVE_RIDGE_FEATURES:,} '
-            f"features, and this model has {features:,}. Use fewer features."
-        )
+    @property
+    def _has_blocks(self) -> bool:
+        return bool(self.curves) or self.contrasts == "sum"
 
 
-def _check_memory(needed: int, rows: int, features: int, advice: str = "") -> None:
-    if needed > (available := allowance()).size:
-        remedy = "Raise that limit, or use" if available.limit else "Use"
-        raise InputError(
-            f"a fit of {rows:,} rows and {features:,} features needs about {needed / 1e9:,.1f} "
-            f"GB, and {available.describe()}. {remedy} fewer rows, features or chains{advice}."
-        )
+ABOUT: dict[str, About] = {each.name: each.metadata["about"] for each in fields(Options)}
+DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Options)}
+Settings = Options  # SHIM
+
+
+def describe(names: Iterable[str]) -> str:
+    """Their help, as lines under "Args:" in a docstring."""
+    wrapper = textwrap.TextWrapper(96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    return "\n".join(wrapper.fill(f"{name}: {ABOUT[name].help}") for name in names)
+
+
+def _checked(name: str, value: Any) -> Any:
+    about, value = ABOUT[name], _plain(value)
+    if value is NOT_KEPT or value is DEFAULTS[name]:
+        return value
+    match about.takes:
+        case Takes.SWITCH:
+            check_option(name, value, (True, False))
+        case Takes.CHOICE:
+            check_option(name, value, about.choices)
+        case Takes.COUNT if about.least is not None:
+            check_count(name, value, about.least)
+        case Takes.COUNT:
+            check_jobs(value)
+        case Takes.SECONDS:
+            if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+                raise InputError(
+                    f"{Option(name, value)} is not valid. Give a number of seconds above 0."
+                )
+        case Takes.COLUMNS:
+            return _as_tuple(value)
+        case Takes.SOME_COLUMNS:
+            return value if isinstance(value, bool) else _as_tuple(value) or False
+    return value
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as Python's, since its integers can overflow and its True is not True."""
+    is_scalar = getattr(value, "shape", None) == () and value.dtype.kind in "biufU"
+    return value.item() if is_scalar else value
+
+
+def _as_tuple(names: Any) -> tuple[Any, ...]:
+    if isinstance(names, Iterable) and not isinstance(names, str | bytes):
+        return tuple(map(_plain, names))
+    return () if names is None else (names,)
 
 
 def check_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name}={value!r:.60} is not valid. Give a whole number from {least} up.")
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InputError(
+            f"{Option(name, value)} is not valid. Give a whole number from {least} up."
+        )
 
 
 def check_jobs(n_jobs: Any) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
         raise InputError(
-            f"n_jobs={n_jobs!r:.60} is not valid. Give how many chains to run at once, or -1 for "
-            "one on each core."
+            f"{Option('n_jobs', n_jobs)} is not valid. Give how many cores to use, or -1 for all."
         )

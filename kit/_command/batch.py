@@ -16,6 +16,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from kit._command import results
 from kit._command.analysis import Analysis
+from kit._command.flags import in_flags
 from kit._command.status import Status, status_of
 from kit._command.terminal import warnings_as
 from kit._data.names import pluralise
@@ -112,7 +113,7 @@ def _attempt(analysis: Analysis, response: str, folder: Path) -> Outcome:
                 f"the worker has no folder '{folder.parent}'. Give --out one that all machines "
                 "see under the same path."
             )
-        with _ONE_AT_A_TIME, warnings_as(notes.append):
+        with _ONE_AT_A_TIME, in_flags(), warnings_as(notes.append):
             fit, findings = analysis.run(response, folder, notes.append, Progress(False))
     except Exception as error:  # which must not stop the other responses
         status = status_of(error)

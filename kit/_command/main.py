@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from kit._command.flags import in_flags
 from kit._command.options import build_parser
 from kit._command.status import Status, status_of
 from kit._command.terminal import note, warnings_as
@@ -19,7 +20,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     options = parse(arguments)
     try:
-        with _stopping_on_sigterm(), warnings_as(note), Progress(options.progress) as progress:
+        with (
+            in_flags(),
+            _stopping_on_sigterm(),
+            warnings_as(note),
+            Progress(options.progress) as progress,
+        ):
             progress.begin("starting")
             return _run(options, progress)
     except BrokenPipeError:  # as from `kit show fit.nc | head`

@@ -29,14 +29,8 @@ def check_options(options: Namespace) -> None:
     check_option("missing", options.missing, ("raise", "drop", "impute"))
     check_jobs(options.jobs)
     TimeLimit(options.time_limit)
-    Settings(
-        prior_of(options),
-        options.method,
-        options.chains,
-        options.warmup,
-        options.draws,
-        options.seed,
-    )
+    names = "method", "chains", "warmup", "draws", "seed"
+    Settings(prior=prior_of(options), **{name: getattr(options, name) for name in names})
     if options.partners and not options.between:
         raise InputError("--and gives the other side of --between. Pass that too.")
     if options.min_maf and options.plink is None:
