@@ -7,11 +7,10 @@ if TYPE_CHECKING:
     from kit import datasets, linear, plots
     from kit._data.genotypes import Genotypes
     from kit._data.plink import read_plink
-    from kit._data.random import Kinship, Random
-    from kit._data.roles import Between
     from kit._errors import ConvergenceWarning, InputError, Interrupted
     from kit._fit import fit
     from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
+    from kit._model.requests import Between, Kinship, Random
     from kit._naming import Group
     from kit._results.fit import Fit, load
 
@@ -40,7 +39,7 @@ __all__ = [
 # pandas and SciPy take seconds to import, which the command's help and first progress bar must not
 # wait for. So each name loads on first use.
 _HOMES = {
-    "Between": "kit._data.roles",
+    "Between": "kit._model.requests",
     "ConvergenceWarning": "kit._errors",
     "Fit": "kit._results.fit",
     "Genotypes": "kit._data.genotypes",
@@ -48,8 +47,8 @@ _HOMES = {
     "Horseshoe": "kit._model.priors",
     "InputError": "kit._errors",
     "Interrupted": "kit._errors",
-    "Kinship": "kit._data.random",
-    "Random": "kit._data.random",
+    "Kinship": "kit._model.requests",
+    "Random": "kit._model.requests",
     "RegularizedHorseshoe": "kit._model.priors",
     "Ridge": "kit._model.priors",
     "SpikeAndSlab": "kit._model.priors",

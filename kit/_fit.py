@@ -16,7 +16,6 @@ from kit._checks.shortfall import shortfall
 from kit._checks.wording import word
 from kit._data.design import Design, prepare
 from kit._data.names import warn
-from kit._data.random import Kinship, parse_random
 from kit._engines.base import Sampler
 from kit._engines.choice import build_sampler
 from kit._errors import InputError, Option
@@ -94,7 +93,6 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
             raise InputError(f"the saved fit did not keep its {Option(name)}. Give it again.")
     options = Options(**keywords)
     limit = TimeLimit(options.time_limit)
-    _check_background(options)
     path = None if options.checkpoint is None else as_path("checkpoint", options.checkpoint)
     # SHIM for files: pass `options` itself, once the checkpoint holds all of it.
     names = "prior", "method", "chains", "warmup", "draws", "seed"
@@ -104,7 +102,10 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
         with fitting.progress, fitting.writer:
             fitting.progress.begin("reading the data")
             design = _read(X, y, options)
-            admit(design.problem, options)
+            rows = design.problem.rows
+            is_compact = rows.features.storage[0].itemsize == 1
+            shape = rows.size, len(rows.features), design.problem.term_count, is_compact
+            admit(options, *shape, random=rows.random)
             return fitting.fit(design)
     except KeyboardInterrupt as interrupt:
         raise interrupted(fitting.so_far()) from interrupt
@@ -113,16 +114,6 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
 def _read(X: Any, y: Any, options: Options) -> Design:  # SHIM for data: prepare(X, y, options)
     taken = inspect.signature(prepare).parameters
     return prepare(X, y, **{key: each for key, each in options.arguments().items() if key in taken})
-
-
-def _check_background(options: Options) -> None:  # SHIM for data: it goes beside Kinship()'s check
-    if getattr(options.prior, "background", False) and any(
-        isinstance(each, Kinship) and each.matrix is None for each in parse_random(options.random)
-    ):
-        raise InputError(
-            "the background already holds the kinship that kit.Kinship() builds from the features. "
-            "Leave one of the two out."
-        )
 
 
 class _Fitting:

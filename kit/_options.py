@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit._errors import InputError, Option, check_option
 from kit._model.priors import Prior, Ridge, SpikeAndSlab
+from kit._model.requests import Between, Kinship, parse_random
+from kit._util.names import as_labels, to_python
 
 if TYPE_CHECKING:
     from kit._model.random_effects import RandomTerm
@@ -131,7 +133,8 @@ NOT_KEPT = NotKept.NOT_KEPT
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Once made, it is checked and resolved: it has a prior and contrasts, NumPy's scalars are
-    Python's, and lists of columns are tuples. Whether the columns exist is for the data to say."""
+    Python's, and lists of columns and of random effects are tuples. Whether the columns exist is
+    for the data to say."""
 
     features: Any = _option(
         None,
@@ -253,7 +256,7 @@ class Options:
         "default otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`.",
     )
     random: Any = _option(
-        None,
+        (),
         Takes.OBJECT,
         Topic.RELATED,
         "For related rows: a column's name, for an intercept for each of its levels; a "
@@ -313,17 +316,19 @@ class Options:
     )
 
     def __post_init__(self) -> None:
+        from kit._model.families import FAMILIES  # SciPy is slow to import
+
         for name in ABOUT:
             object.__setattr__(self, name, _checked(name, getattr(self, name)))
         if self.prior is None:
-            from kit._model.families import FAMILIES  # SciPy is slow to import
-
             object.__setattr__(self, "prior", FAMILIES[self.family].default_prior)
         if self.contrasts is None:
             cannot_sum = self.qr or self.is_active_ridge
             object.__setattr__(self, "contrasts", "treatment" if cannot_sum else "sum")
+        self._check_response()
         self._check_prior()
         self._check_terms()
+        self._check_kinship()
 
     def arguments(self) -> dict[str, Any]:
         """The keywords with which `kit.fit` fits the same model to the same data."""
@@ -360,6 +365,32 @@ class Options:
         has_kinship = any(isinstance(each, Relatives) and 2 * each.size > rows for each in random)
         return Solver.KERNEL if self.prior.background or has_kinship else Solver.WEIGHT_SPACE
 
+    def _check_response(self) -> None:
+        from kit._model.families import FAMILIES
+
+        family, chosen = FAMILIES[self.family], Option("family", self.family)
+        if self.precision_weights is not None and "precision_weights" not in family.arguments:
+            raise InputError(
+                f"{Option('precision_weights')} divide a Gaussian noise variance, which {chosen} "
+                f"does not have. {family.advice.instead_of_weights}"
+            )
+        if self.event is not None and self.family == "survival":
+            raise InputError(
+                f"{chosen} takes no {Option('event')}. Pass {Option('censored')} instead, which "
+                "is true where the event had not happened by the time y."
+            )
+        for name in ("trials", "event", "censored"):
+            if getattr(self, name) is not None and name not in family.arguments:
+                owners = (each.name for each in FAMILIES.values() if name in each.arguments)
+                raise InputError(
+                    f"{Option(name)} is for {' or '.join(str(Option('family', x)) for x in owners)}"
+                    f", but this is {chosen}. Pass that family, or leave out {Option(name)}."
+                )
+        if self.trials is not None and self.event is not None:
+            raise InputError(
+                f"with trials, y counts the events and has no labels. Leave out {Option('event')}."
+            )
+
     def _check_prior(self) -> None:
         spike_and_slab, auto = Option("prior", SpikeAndSlab()), Option("method", "auto")
         if not isinstance(self.prior, Prior):
@@ -384,10 +415,7 @@ class Options:
                 f"{Option('triples', True)} needs {spike_and_slab}: the other priors have no term "
                 "of three features. Pass that prior, or do without triples."
             )
-        has_random = self.random is not None and not (
-            isinstance(self.random, list | tuple) and not self.random
-        )
-        if self.is_active_ridge and (self._has_blocks or has_random or self.qr):
+        if self.is_active_ridge and (self._has_blocks or self.random or self.qr):
             raise InputError(
                 f"under {Option('prior', Ridge())}, {Option('method', 'active')} takes most terms "
                 f"to be unrelated, which those of {Option('curves')}, {Option('contrasts', 'sum')}"
@@ -414,6 +442,22 @@ class Options:
         if self.curves and self.squares:
             raise InputError(f"curves already include what a square can do. Leave out {squares}.")
 
+    def _check_kinship(self) -> None:
+        random = () if self.random is NOT_KEPT else self.random
+        if not any(isinstance(each, Kinship) and each.is_from_features for each in random):
+            return
+        kinship = Option("random", Kinship())
+        if not self.standardize:
+            raise InputError(
+                f"{kinship} is built from the standardised features. Leave out "
+                f"{Option('standardize', False)}, or give it a matrix."
+            )
+        if isinstance(self.prior, SpikeAndSlab) and self.prior.background:
+            raise InputError(
+                f"the background already holds the kinship that {kinship} builds from the "
+                "features. Leave one of the two out."
+            )
+
     @property
     def _has_blocks(self) -> bool:
         return bool(self.curves) or self.contrasts == "sum"
@@ -431,7 +475,7 @@ def describe(names: Iterable[str]) -> str:
 
 
 def _checked(name: str, value: Any) -> Any:
-    about, value = ABOUT[name], _plain(value)
+    about, value = ABOUT[name], to_python(value)
     if value is NOT_KEPT or value is DEFAULTS[name]:
         return value
     match about.takes:
@@ -449,26 +493,22 @@ def _checked(name: str, value: Any) -> Any:
                     f"{Option(name, value)} is not valid. Give a number of seconds above 0."
                 )
         case Takes.COLUMNS:
-            return _as_tuple(value)
+            return DEFAULTS[name] if value is None else as_labels(name, value)
         case Takes.SOME_COLUMNS:
-            return value if isinstance(value, bool) else _as_tuple(value) or False
+            if not isinstance(value, bool):
+                return (value is not None and as_labels(name, value)) or False
+        case _ if name == "pairs" and not isinstance(value, bool | Between):
+            raise InputError(
+                f"pairs={value!r:.60} is not True, False or a kit.Between. To restrict the pairs, "
+                "pass kit.Between(left, right)."
+            )
+        case _ if name == "random":
+            return parse_random(value)
     return value
 
 
-def _plain(value: Any) -> Any:
-    """A NumPy scalar as Python's, since its integers can overflow and its True is not True."""
-    is_scalar = getattr(value, "shape", None) == () and value.dtype.kind in "biufU"
-    return value.item() if is_scalar else value
-
-
-def _as_tuple(names: Any) -> tuple[Any, ...]:
-    if isinstance(names, Iterable) and not isinstance(names, str | bytes):
-        return tuple(map(_plain, names))
-    return () if names is None else (names,)
-
-
 def check_count(name: str, value: Any, least: int) -> None:
-    value = _plain(value)
+    value = to_python(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(
             f"{Option(name, value)} is not valid. Give a whole number from {least} up."

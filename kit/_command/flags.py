@@ -7,6 +7,7 @@ from typing import Any
 
 from kit._errors import AS_FLAG, Option, changed_fields
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
+from kit._model.requests import Kinship, Random, parse_random
 
 PRIORS: dict[str, type[Prior]] = {
     "horseshoe": Horseshoe,
@@ -37,7 +38,7 @@ def as_flag(option: Option) -> str:
     if name == "pairs":
         return f"--between {_words(value.left)} --and {_words(value.right)}"
     if name == "random":
-        return " ".join(map(_random, value if isinstance(value, list | tuple) else [value]))
+        return " ".join(map(_random, parse_random(value)))
     return f"{flag} {_words(value)}"
 
 
@@ -51,12 +52,9 @@ def in_flags() -> Iterator[None]:
         AS_FLAG.reset(token)
 
 
-def _random(effect: Any) -> str:
-    from kit import Kinship, Random
-
+def _random(effect: Random | Kinship) -> str:
     if isinstance(effect, Kinship):
         return "--kinship" if effect.matrix is None else "--kinship FILE"
-    effect = effect if isinstance(effect, Random) else Random(effect)
     return f"{'--slopes' if effect.slopes else '--random'} {_words([effect.by, *effect.slopes])}"
 
 

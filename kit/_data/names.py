@@ -1,87 +1,11 @@
-"""Labels and option names: checking them, and putting them into messages."""
-
-import bisect
-import difflib
-import inspect
-import math
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any
-
-import numpy as np
-
-from kit._errors import InputError
-
-# What survives a JSON round trip. A tuple could not be told from a pair of names.
-Label = str | int | float
-
-_LISTED = 5
-_COMPARED = 2000  # difflib takes seconds on a million names
-
-
-def to_python(value: Any) -> Any:
-    """A NumPy scalar as the Python one, and anything else as it is."""
-    return value.item() if isinstance(value, np.number | np.str_ | np.bool_) else value
-
-
-def is_label(value: Any) -> bool:
-    value = to_python(value)
-    if isinstance(value, float):
-        return math.isfinite(value)
-    return isinstance(value, str | int) and not isinstance(value, bool)
-
-
-def as_labels(argument: str, names: Any) -> tuple[Label, ...]:
-    """One name or several, as a tuple without repeats."""
-    several = isinstance(names, Iterable) and not isinstance(names, str | bytes)
-    labels = [to_python(name) for name in names] if several else [to_python(names)]
-    for label in labels:
-        if not is_label(label):
-            raise InputError(
-                f"{argument} takes a column name or a list of them, but got {label!r:.60}."
-            )
-    return tuple(dict.fromkeys(labels))
-
-
-def listing(values: Sequence[Any], most: int = _LISTED) -> str:
-    """The first few values, and how many more there are."""
-    shown = ", ".join(f"{to_python(value)!r:.80}" for value in values[:most])
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
-
-
-def pluralise(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def suggestion(name: Any, valid: Sequence[Any]) -> str:
-    """A sentence with the valid names nearest to a wrong one."""
-    wanted, by_text = str(name).casefold(), {str(label).casefold(): label for label in valid}
-    texts = sorted(by_text)
-    place = bisect.bisect(texts, wanted)
-    nearest = difflib.get_close_matches(
-        wanted, texts[max(place - _COMPARED, 0) : place + _COMPARED]
-    )
-    if nearest:
-        return f"Did you mean {' or '.join(repr(by_text[text]) for text in nearest)}?"
-    return f"The names are {listing(valid)}."
-
-
-def check_option(argument_name: str, value: Any, valid: Iterable[Any]) -> None:
-    """Refuse a value that is not one of the valid choices."""
-    choices, value = list(valid), to_python(value)
-    if any(isinstance(value, type(choice)) and value == choice for choice in choices):
-        return
-    words = [choice for choice in choices if isinstance(choice, str)]
-    nearest = difflib.get_close_matches(str(value).casefold(), words, n=1)
-    raise InputError(
-        f"{argument_name}={value!r:.60} is not one of {', '.join(map(repr, choices))}."
-        + (f" Did you mean {nearest[0]!r}?" if nearest else "")
-    )
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the line that called into the package."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "kit":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+from kit._errors import check_option  # noqa: F401
+from kit._util.names import (  # noqa: F401
+    Label,
+    as_labels,
+    is_label,
+    listing,
+    pluralise,
+    suggestion,
+    to_python,
+    warn,
+)

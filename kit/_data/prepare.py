@@ -82,7 +82,7 @@ def prepare(
             "features=, or leave triples out."
         )
     check_option("contrasts", contrasts, ("treatment", "sum"))
-    curves, asked = parse_curves(curves), parse_random(random)
+    curves, asked = parse_curves(curves), list(parse_random(random))
     _check_combination(curves is not False, contrasts, squares, qr)
     if not standardize and any(isinstance(each, Kinship) and each.matrix is None for each in asked):
         raise InputError(

@@ -10,27 +10,7 @@ from jaxtyping import Bool
 from kit._data.names import Label, as_labels, is_label, listing, to_python
 from kit._data.table import Table
 from kit._errors import InputError
-
-
-@dataclass(frozen=True, init=False)
-class Between:
-    """Only the pairs that join a column of `left` to a column of `right`.
-
-    Each side is a column name or a sequence of names, and the sides may overlap. Features that
-    neither side lists keep their main effects. A covariate is in pairs only if it is listed.
-    """
-
-    left: tuple[Label, ...]
-    right: tuple[Label, ...]
-
-    def __init__(self, left: Any, right: Any) -> None:
-        object.__setattr__(self, "left", as_labels("Between", left))
-        object.__setattr__(self, "right", as_labels("Between", right))
-        if not self.left or not self.right or len({*self.left, *self.right}) < 2:
-            raise InputError(
-                f"{self} has no pair of two different columns. Name a column on each side; "
-                "for main effects only pass pairs=False, and for squares pass squares=True."
-            )
+from kit._model.requests import Between
 
 
 class Roles(NamedTuple):

@@ -5,7 +5,7 @@ import math
 from kit._errors import InputError, Option
 from kit._model.families import family_named
 from kit._model.priors import Ridge, SpikeAndSlab
-from kit._model.problem import Problem
+from kit._model.random_effects import RandomTerm, split_absorbed
 from kit._options import MAX_TERMS, Options, Solver, has_few_terms
 from kit._util.memory import HOST, allowance, device_allowance
 
@@ -15,14 +15,19 @@ COLUMNS_A_CHAIN = 1_000  # of N values, in a sampler that lists only some of the
 MAX_ACTIVE_RIDGE_FEATURES = 100_000
 
 
-def admit(problem: Problem, options: Options) -> None:
-    rows, features = problem.rows.size, len(problem.rows.features)
-    terms = problem.term_count + problem.rows.dense_random_count
-    if options.chosen_method.solver is Solver.EXPLICIT:  # it integrates out no random effect
-        terms = problem.term_count + sum(each.size for each in problem.rows.random)
+def admit(
+    options: Options,
+    rows: int,
+    features: int,
+    terms: int,
+    is_compact: bool = False,
+    random: tuple[RandomTerm, ...] = (),
+) -> None:
+    is_explicit = options.chosen_method.solver is Solver.EXPLICIT  # it integrates nothing out
+    terms += sum(each.size for each in (random if is_explicit else split_absorbed(random)[0]))
     _check_counts(features, terms, options)
 
-    solver = options.solver_for(rows, terms, problem.rows.random)
+    solver = options.solver_for(rows, terms, random)
     is_spike_and_slab = isinstance(options.prior, SpikeAndSlab)
     values = options.chains * 100 * features
     if solver is Solver.ACTIVE or is_spike_and_slab:
@@ -32,9 +37,10 @@ def admit(problem: Problem, options: Options) -> None:
         # Otherwise the inner products of the terms' columns are all that is kept of them.
         is_conjugate = family_named(options.family, options.censored is not None).is_conjugate
         has_latent_values = options.chosen_method.has_latent_values and not is_conjugate
-        if solver is Solver.EXPLICIT or problem.rows.random or has_latent_values:
+        if is_explicit or random or has_latent_values:
             values += 2 * rows * terms
-    needed = 8 * values + (2 if is_spike_and_slab else 3) * problem.rows.features.storage[0].nbytes
+    held = rows * features * (1 if is_compact and not options.qr else 8)
+    needed = 8 * values + (2 if is_spike_and_slab else 3) * held
     if solver is Solver.KERNEL:
         needed += _admit_kernel(rows, terms, options)
     if needed > (available := allowance()).size:
