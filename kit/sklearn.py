@@ -1,5 +1,6 @@
 """`kit.fit` as scikit-learn estimators. They need the `sklearn` extra."""
 
+from dataclasses import make_dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,17 +10,17 @@ from jaxtyping import Float
 
 import kit
 from kit._data.counts import read_trials
-from kit._data.names import is_label, listing, warn
-from kit._data.random import parse_random
 from kit._data.table import read_table, read_vector
 from kit._model.families import FAMILIES
 from kit._model.families.gaussian import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
-from kit._model.priors import Prior
+from kit._model.requests import parse_random
+from kit._options import ABOUT, DEFAULTS, Takes
 from kit._results.concordance import concordance
 from kit._results.observed import Observed
 from kit._results.prediction import expected
+from kit._util.names import is_label, listing, warn
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -39,6 +40,18 @@ except ImportError as error:
     ) from error
 
 __all__ = ["KITClassifier", "KITRegressor"]
+_BY_ROW = [name for name, about in ABOUT.items() if about.takes is Takes.ROWS]
+
+
+def _constructor(without: set[str]) -> Any:
+    """One that keeps each option of `kit.fit` as it is given, which is scikit-learn's contract."""
+    own = {"random_state": None, "n_jobs": None, "progress": False}
+    parameters = [
+        (name, Any, default)
+        for name, default in (DEFAULTS | own).items()
+        if name not in {"seed", "checkpoint", *without}
+    ]
+    return vars(make_dataclass("Parameters", parameters, kw_only=True))["__init__"]
 
 
 class _Estimator(BaseEstimator):
@@ -47,7 +60,7 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, X: Any, y: pd.Series, **settled: Any) -> Self:
         options = self.get_params(deep=False) | settled
-        for argument in ("precision_weights", "offset", "trials", "censored"):
+        for argument in _BY_ROW:
             if options.get(argument) is not None and not is_label(options[argument]):
                 raise kit.InputError(
                     f"{argument} must name a column of X here, since separate values would not "
@@ -135,60 +148,10 @@ class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
         feature_names_in_: Their names, if X was a frame and all of them are text.
     """
 
-    def __init__(
-        self,
-        *,
-        features: Any = None,
-        family: str = "gaussian",
-        prior: Prior | None = None,
-        pairs: bool | kit.Between = True,
-        squares: bool = False,
-        triples: bool = False,
-        curves: Any = False,
-        contrasts: str = "treatment",
-        random: Any = None,
-        covariates: Any = (),
-        precision_weights: Any = None,
-        offset: Any = None,
-        trials: Any = None,
-        censored: Any = None,
-        missing: str = "raise",
-        standardize: bool = True,
-        qr: bool = False,
-        method: str = "auto",
-        chains: int = 4,
-        warmup: int | None = None,
-        draws: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-        time_limit: float | None = None,
-        progress: bool = False,
-    ) -> None:
-        self.features = features
-        self.family = family
-        self.prior = prior
-        self.pairs = pairs
-        self.squares = squares
-        self.triples = triples
-        self.curves = curves
-        self.contrasts = contrasts
-        self.random = random
-        self.covariates = covariates
-        self.precision_weights = precision_weights
-        self.offset = offset
-        self.trials = trials
-        self.censored = censored
-        self.missing = missing
-        self.standardize = standardize
-        self.qr = qr
-        self.method = method
-        self.chains = chains
-        self.warmup = warmup
-        self.draws = draws
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.time_limit = time_limit
-        self.progress = progress
+    __init__ = _constructor(without={"event"})
+    family: str
+    trials: Any
+    censored: Any
 
     def fit(self, X: Any, y: Any) -> Self:
         """Sample the posterior, and keep it in `result_`."""
@@ -237,54 +200,8 @@ class KITClassifier(_ScoresById, ClassifierMixin, _Estimator):
         classes_: The two labels, sorted, in the order of `predict_proba`'s columns.
     """
 
-    def __init__(
-        self,
-        *,
-        features: Any = None,
-        prior: Prior | None = None,
-        pairs: bool | kit.Between = True,
-        squares: bool = False,
-        triples: bool = False,
-        curves: Any = False,
-        contrasts: str = "treatment",
-        random: Any = None,
-        covariates: Any = (),
-        offset: Any = None,
-        event: Any = None,
-        missing: str = "raise",
-        standardize: bool = True,
-        qr: bool = False,
-        method: str = "auto",
-        chains: int = 4,
-        warmup: int | None = None,
-        draws: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-        time_limit: float | None = None,
-        progress: bool = False,
-    ) -> None:
-        self.features = features
-        self.prior = prior
-        self.pairs = pairs
-        self.squares = squares
-        self.triples = triples
-        self.curves = curves
-        self.contrasts = contrasts
-        self.random = random
-        self.covariates = covariates
-        self.offset = offset
-        self.event = event
-        self.missing = missing
-        self.standardize = standardize
-        self.qr = qr
-        self.method = method
-        self.chains = chains
-        self.warmup = warmup
-        self.draws = draws
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.time_limit = time_limit
-        self.progress = progress
+    __init__ = _constructor(without={"family", *_BY_ROW} - {"offset"})
+    event: Any
 
     def fit(self, X: Any, y: Any) -> Self:
         """Sample the posterior, and keep it in `result_`."""

@@ -1,23 +1,22 @@
-"""Which of a table's columns are features, and which rows have a response."""
+"""Which of a table's columns are features."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from kit._command.formats import UNNAMED
 from kit._command.terminal import Note
-from kit._data.names import listing, pluralise, suggestion
 from kit._errors import InputError
+from kit._util.names import listing, pluralise, suggestion
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What the options say about the columns.
+    """What the flags say about the columns.
 
     Attributes:
         roles: Those with a role other than a response's or a feature's.
@@ -113,22 +112,3 @@ class Choice:
 
 def given(*names: str | None) -> list[str]:
     return [name for name in names if name is not None]
-
-
-def rows_with_response(table: pd.DataFrame, response: str, note: Note) -> pd.DataFrame:
-    absent = table[response].isna()
-    if absent.all():
-        raise InputError(f"column {response!r} has no values.")
-    if absent.any():
-        note(f"Dropped {absent.sum():,} of {len(table):,} rows, which have no {response!r}.")
-    return table[~absent]
-
-
-def event_label(response: pd.Series, text: str | None) -> Any:
-    """An option is text, but pandas may have read the labels as numbers or as True and False."""
-    if text is None:
-        return None
-    number = pd.to_numeric(text, errors="coerce")
-    truth = {"true": True, "false": False}.get(text.lower())  # R and Excel write TRUE
-    labels = response.dropna().unique().tolist()
-    return next((each for each in labels if str(each) == text or each in (number, truth)), text)

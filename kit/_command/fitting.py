@@ -1,82 +1,174 @@
-"""`kit fit`."""
+"""`kit fit`: one response here, or several side by side in processes or on a Dask cluster."""
 
 import sys
+import threading
+import traceback
+import warnings
 from argparse import Namespace
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import joblib
 import pandas as pd
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
-from kit._command import batch, results
-from kit._command.analysis import Analysis
-from kit._command.model import check_options
+from kit._command import outputs
+from kit._command.flags import in_flags
 from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE, folder_names, writing_in
-from kit._command.status import Status, worst
 from kit._command.study import Study
-from kit._command.terminal import note, show
+from kit._command.terminal import Status, note, show, status_of, warnings_as
 from kit._errors import InputError
+from kit._util.names import pluralise
 from kit._util.progress import Progress
 
+# Warning filters and Matplotlib's settings belong to the process, and a Dask worker has threads.
+_ONE_AT_A_TIME = threading.Lock()
 
-def fit(options: Namespace, progress: Progress) -> Status:
-    options.responses = list(dict.fromkeys(options.responses))
-    check_options(options)
-    remarks: list[str] = []
 
-    def remark(message: str) -> None:
-        remarks.append(message)
-        note(message)
+class Outcome(NamedTuple):
+    response: str
+    status: Status
+    notes: Sequence[str]
+    verdict: str = "no result"
+    findings: pd.DataFrame | None = None
 
+
+def fit(args: Namespace, progress: Progress) -> Status:
+    args.responses = list(dict.fromkeys(args.responses))
     progress.begin("reading the files")
-    analysis = Analysis(Study.read(options, remark), remarks, options.jobs)
-    with ExitStack() as stack:
-        client = None
-        if options.scheduler is not None:
-            progress.begin("waiting for the cluster")
-            client = stack.enter_context(batch.connected(options.scheduler))
-        fit_them = _fit_one if len(options.responses) == 1 else _fit_several
-        return fit_them(analysis, client, progress)
+    study = Study.read(args, note)
+    with nullcontext() if args.scheduler is None else _cluster(args.scheduler, progress) as client:
+        return (_fit_several if args.responses[1:] else _fit_one)(study, client, progress)
 
 
-def _fit_one(analysis: Analysis, client: Any, progress: Progress) -> Status:
-    options = analysis.study.options
-    folder = options.out or Path(f"kit-{folder_names(options.responses)[0]}")
-    with ExitStack() as stack:
-        if client is not None:
-            stack.enter_context(joblib.parallel_config(backend="dask"))
-        found, _ = analysis.run(options.responses[0], folder, note, progress)
-    show(results.summary(found, options.fdr), sys.stdout)
+def _fit_one(study: Study, client: Any, progress: Progress) -> Status:
+    args = study.args
+    folder = args.out or Path(f"kit-{folder_names(args.responses)[0]}")
+    with nullcontext() if client is None else parallel_config(backend="dask"):
+        found, _ = study.analyse(args.responses[0], folder, note, progress)
+    show(found._summary(args.fdr).text(), sys.stdout)
     note(f"Wrote {REPORT_FILE}, {FINDINGS_FILE} and {FIT_FILE} to '{folder}'.")
-    return results.status_at(found, options.fdr)
+    return outputs.status_at(found, args.fdr)
 
 
-def _fit_several(analysis: Analysis, client: Any, progress: Progress) -> Status:
-    options = analysis.study.options
-    out, responses = options.out or Path("kit-results"), options.responses
+def _fit_several(study: Study, client: Any, progress: Progress) -> Status:
+    out, responses = study.args.out or Path("kit-results"), study.args.responses
     if (out / FIT_FILE).exists():
         raise InputError(f"'{out}' holds the fit of a single response. Give --out a new folder.")
-    folders = {
-        response: out.absolute() / name
-        for response, name in zip(responses, folder_names(responses), strict=True)
-    }
-    ended: dict[str, batch.Outcome] = {}
+    names = zip(responses, folder_names(responses), strict=True)
+    folders = {response: out.absolute() / name for response, name in names}
+    ended: dict[str, Outcome] = {}
     progress.begin("fitting the responses", "response", len(responses))
-    with writing_in(out), closing(batch.outcomes(analysis, folders, client)) as outcomes:
+    run = _in_processes(study, folders) if client is None else _on_cluster(study, folders, client)
+    with writing_in(out), closing(run) as outcomes:
         for outcome in outcomes:
             ended[outcome.response] = outcome
             progress.reach(len(ended))
             for message in outcome.notes:
-                note(message, f"{outcome.response}: ")
-            show(f"{outcome.response}: {outcome.verdict}", sys.stdout)
+                note(f"{outcome.response}: {message}")
+            show(f"{outcome.response}: {outcome.verdict}.", sys.stdout)
     progress.end()
 
     tables = {each: table for each in responses if (table := ended[each].findings) is not None}
     if tables:
         table = pd.concat(tables, names=["response", None]).reset_index("response")
-        results.save_table(table, out / FINDINGS_FILE, note)
+        outputs.write_csv(table, out / FINDINGS_FILE, note)
         note(f"Wrote {FINDINGS_FILE}, and a folder for each response, to '{out}'.")
     if lacking := [each for each in responses if each not in tables]:
         note(f"There is no result for {', '.join(map(repr, lacking))}.")
-    return worst(each.status for each in ended.values())
+    # The lowest code is the worst: a response without a result, before one that needs more draws.
+    return min((each.status for each in ended.values() if each.status), default=Status.DONE)
+
+
+def _in_processes(study: Study, folders: Mapping[str, Path]) -> Generator[Outcome, None, None]:
+    cores, waiting = effective_n_jobs(study.options.n_jobs), dict(folders)
+    count = min(cores, len(folders))
+    task = delayed(partial(_attempt, study, cores // count))
+    try:
+        run = Parallel(count, return_as="generator_unordered", batch_size=1)
+        for outcome in run(task(*each) for each in folders.items()):
+            del waiting[outcome.response]
+            yield outcome
+    except BrokenExecutor:
+        # A process that dies takes the others along. One at a time, from their checkpoints, each
+        # has all the memory, and only the one at fault fails.
+        for response, folder in waiting.items():
+            try:
+                yield from Parallel(count)([task(response, folder)])
+            except BrokenExecutor:
+                cause = "error: its process died, as happens when the memory runs out."
+                yield Outcome(response, Status.FAILED, [cause])
+
+
+def _on_cluster(
+    study: Study, folders: Mapping[str, Path], client: Any
+) -> Generator[Outcome, None, None]:
+    """Not through joblib, which would run them all here if the cluster had one thread so far."""
+    from dask.distributed import as_completed
+
+    cores = min(client.nthreads().values(), default=1)
+    with warnings.catch_warnings():
+        # As a task and not scattered, so that the data outlive the workers that hold them.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(partial(replace, study), pure=False)
+    futures = {
+        client.submit(_attempt, shared, cores, response, folder, pure=False): response
+        for response, folder in folders.items()
+    }
+    for future in as_completed(futures):
+        try:
+            yield future.result()
+        except Exception as error:  # the workers died, or cannot import kit
+            cause = f"error: the cluster could not run it: {error}"
+            yield Outcome(futures[future], Status.FAILED, [cause])
+
+
+def _attempt(study: Study, cores: int, response: str, folder: Path) -> Outcome:
+    notes: list[str] = []
+    study, fdr = replace(study, options=replace(study.options, n_jobs=cores)), study.args.fdr
+    try:
+        if not folder.parent.is_dir():
+            raise InputError(
+                f"the worker has no folder '{folder.parent}'. Give --out one that all machines "
+                "see under the same path."
+            )
+        with _ONE_AT_A_TIME, in_flags(), warnings_as(notes.append):
+            found, findings = study.analyse(response, folder, notes.append, Progress(False))
+    except Exception as error:  # which must not stop the other responses
+        status = status_of(error)
+        cause = traceback.format_exc().rstrip() if status is Status.FAILED else error
+        return Outcome(response, status, [*notes, f"error: {cause}"])
+    diagnostics = outputs.diagnostics_at(found, fdr)
+    parts = [
+        pluralise(int(findings["selected"].sum()), "finding"),
+        "converged" if diagnostics.converged else "NOT CONVERGED",
+        *["approximate"] * (not diagnostics.exact),
+        f"{pluralise(len(diagnostics.problems), 'caveat')} in its report",
+    ]
+    return Outcome(response, outputs.status_at(found, fdr), notes, ", ".join(parts), findings)
+
+
+@contextmanager
+def _cluster(address: str, progress: Progress) -> Iterator[Any]:
+    """A Dask client, once its cluster has a worker."""
+    progress.begin("waiting for the cluster")
+    try:
+        from dask.distributed import Client
+
+        client = Client(address)
+    except ImportError as error:
+        raise InputError(
+            "--scheduler needs Dask. Install kit with its dask extra, here and on the workers."
+        ) from error
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot reach a Dask scheduler at {address!r} ({error}). Give --scheduler the address "
+            "that 'dask scheduler' prints."
+        ) from error
+    with client:
+        client.wait_for_workers(1)
+        yield client

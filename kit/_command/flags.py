@@ -1,13 +1,16 @@
-"""An option of `kit.fit` as a flag of the command."""
+"""From `Options` to flags, for the help and for messages, and from flags back to `Options`."""
 
 import shlex
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from typing import Any
 
-from kit._errors import AS_FLAG, Option, changed_fields
+from kit._errors import AS_FLAG, InputError, Option, changed_fields
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.requests import Kinship, Random, parse_random
+from kit._options import ABOUT, DEFAULTS, Options, Takes, Topic
 
 PRIORS: dict[str, type[Prior]] = {
     "horseshoe": Horseshoe,
@@ -16,6 +19,64 @@ PRIORS: dict[str, type[Prior]] = {
     "ridge": Ridge,
 }
 _RENAMED = {"n_jobs": "jobs", "checkpoint": "out", "pairs": "between"}
+COLUMN: dict[str, Any] = {"type": str.strip, "metavar": "COLUMN"}  # as the file's are stripped
+COLUMNS: dict[str, Any] = COLUMN | {"nargs": "+", "action": "extend", "default": []}
+_FORMS: dict[Takes, dict[str, Any]] = {
+    Takes.SWITCH: {"action": BooleanOptionalAction},
+    Takes.CHOICE: {"metavar": "NAME"},  # `Options` refuses a wrong one, and suggests the nearest
+    Takes.COUNT: {"type": int, "metavar": "N"},
+    Takes.SECONDS: {"type": float, "metavar": "SECONDS"},
+    Takes.LABEL: COLUMN | {"metavar": "LABEL"},
+    Takes.ROWS: COLUMN,
+    Takes.COLUMNS: COLUMNS,
+    Takes.SOME_COLUMNS: COLUMNS | {"nargs": "*", "default": None},
+}
+# Every subcommand has --progress, with a default of its own.
+_DERIVED = [name for name, each in ABOUT.items() if each.takes in _FORMS and name != "progress"]
+
+
+def add_flags(parser: ArgumentParser) -> dict[Topic, Any]:
+    """One for each option that takes a plain value. Returns the groups that they are in."""
+    groups = {topic: parser.add_argument_group(topic.value) for topic in Topic}
+    for name in _DERIVED:
+        about, default = ABOUT[name], DEFAULTS[name]
+        shown = f" ({default})" if type(default) in (int, str) else ""
+        form = {"default": default, "help": about.help.replace("%", "%%") + shown}
+        groups[about.topic].add_argument(flag_of(name), dest=name, **form | _FORMS[about.takes])
+    return groups
+
+
+def options_of(args: Namespace) -> Options:
+    """As far as the flags alone tell, so that a mistake is refused before any file is read."""
+    if args.partners and not args.between:
+        raise InputError("--and gives the other side of --between. Pass that too.")
+    if args.min_maf and args.plink is None:
+        raise InputError("--min-maf chooses among the markers of --plink. Pass that too.")
+    given = {name: getattr(args, name) for name in (*_DERIVED, "progress")}
+    for name, value in given.items():
+        if ABOUT[name].takes is Takes.SOME_COLUMNS and value == []:  # the flag alone
+            given[name] = True
+    slopes: dict[str, list[str]] = {group: [] for group in args.random}
+    for group, *columns in args.slopes:
+        slopes.setdefault(group, []).extend(columns)
+    random: list[Any] = [Random(group, columns) for group, columns in slopes.items()]
+    random += [Kinship()] * (args.kinship is True)
+    return Options(**given, prior=_prior_of(args), pairs=args.pairs is not False, random=random)
+
+
+def _prior_of(args: Namespace) -> Prior:
+    chosen = PRIORS[args.prior]() if args.prior else Options(family=args.family).prior
+    owners: dict[str, list[str]] = {}
+    for choice, prior in PRIORS.items():
+        for setting in fields(prior):
+            owners.setdefault(setting.name, []).append(choice)
+    given = {name: value for name in owners if (value := getattr(args, name)) is not None}
+    for name in sorted(given.keys() - {setting.name for setting in fields(chosen)}):
+        raise InputError(
+            f"{flag_of(name)} is a setting of --prior {' or '.join(owners[name])}. "
+            "Pass such a prior, or leave the setting out."
+        )
+    return replace(chosen, **given)
 
 
 def flag_of(name: str) -> str:

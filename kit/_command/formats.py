@@ -1,4 +1,4 @@
-"""From a CSV, TSV, Parquet or xlsx file to its columns. pandas reads it, as the options say."""
+"""From a CSV, TSV, Parquet or xlsx file to its columns. pandas reads it, as the flags say."""
 
 import io
 import lzma
@@ -16,8 +16,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kit._data.names import listing, pluralise, suggestion
 from kit._errors import InputError
+from kit._util.names import listing, pluralise, suggestion
 
 # What pandas raises for a file that is absent, is no table, or is a damaged archive.
 UNREADABLE = (OSError, ValueError, LookupError, EOFError, ImportError, SyntaxError)
@@ -43,9 +43,8 @@ class Source:
     row_names: bool = False
 
     @classmethod
-    def of(cls, options: Namespace) -> Self:
-        given = vars(options)
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
+    def of(cls, args: Namespace) -> Self:
+        return cls(**{each.name: getattr(args, each.name) for each in fields(cls)})
 
     @property
     def suffix(self) -> str:

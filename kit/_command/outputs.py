@@ -1,4 +1,4 @@
-"""Writing files, so that a user's text stays text and no file of theirs is lost."""
+"""Writing a fit's files, so that a user's text stays text and no file of theirs is lost."""
 
 import filecmp
 import hashlib
@@ -13,9 +13,12 @@ from typing import Any
 
 import pandas as pd
 
-from kit._command.terminal import Note
+from kit._checks.verdict import Diagnostics
+from kit._command.terminal import Note, Status
 from kit._errors import InputError
 from kit._io.netcdf import check_destination
+from kit._posterior.posterior import MIN_CORRELATION
+from kit._results.fit import Fit
 
 FIT_FILE, FINDINGS_FILE, REPORT_FILE = "fit.nc", "findings.csv", "report.html"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -23,17 +26,47 @@ LONGEST_NAME = 60  # characters, of up to 4 bytes each; a file system allows 255
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
-def as_text(cell: Any) -> Any:
-    """A group's members as one cell, and an apostrophe before what would run as a formula."""
-    if isinstance(cell, tuple):
-        cell = "; ".join(map(str, cell))
+def findings_of(fit: Fit, fdr: float) -> pd.DataFrame:
+    """With text in place of tuples, and the verdict in each row, since rows get copied alone."""
+    table = fit.findings(fdr=fdr)
+    return table.assign(
+        features=[" × ".join(map(str, each)) for each in table["features"]],
+        members=[
+            " × ".join("; ".join(map(str, side)) for side in each) for each in table["members"]
+        ],
+        converged=diagnostics_at(fit, fdr).converged,
+    )
+
+
+def diagnostics_at(fit: Fit, fdr: float) -> Diagnostics:
+    """They cover what is selected at this rate."""
+    return fit._verdict_at(fdr, MIN_CORRELATION).diagnostics
+
+
+def status_at(fit: Fit, fdr: float) -> Status:
+    return Status.DONE if diagnostics_at(fit, fdr).converged else Status.NOT_CONVERGED
+
+
+def write_csv(table: pd.DataFrame, path: Path, note: Note) -> None:
+    with keeping(path, note) as new:
+        # Without the byte-order mark, Excel garbles accents.
+        table.map(_as_text).rename(columns=_as_text).to_csv(new, index=False, encoding="utf-8-sig")
+
+
+def _as_text(cell: Any) -> Any:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
     return f"'{cell}" if is_formula else cell
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    # Without the byte-order mark, Excel garbles accents.
-    table.map(as_text).rename(columns=as_text).to_csv(path, index=False, encoding="utf-8-sig")
+def write_report(
+    fit: Fit, path: Path, fdr: float, note: Note, line: str | None, remarks: Sequence[str]
+) -> None:
+    """`line` repeats the analysis, and `remarks` say what was done to the file's rows."""
+    from kit._report import page  # and Matplotlib, which the other commands skip
+
+    with keeping(path, note) as new:
+        page.write_report(fit, new, fdr=fdr, command=line, notes=remarks)
 
 
 @contextmanager

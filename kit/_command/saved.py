@@ -8,22 +8,21 @@ from typing import Any
 import pandas as pd
 
 import kit
-from kit._command import results, terminal
+from kit._command import outputs, terminal
 from kit._command.columns import Choice, given
 from kit._command.formats import Source
 from kit._command.outputs import FIT_FILE, check_output
-from kit._command.status import Status
 from kit._command.study import joined, read_genotypes
 from kit._command.table import read_table
-from kit._command.terminal import note
+from kit._command.terminal import Status, note
 from kit._data.grades import MAX_GRADES
 from kit._data.groupings import Grouping, Relationship
-from kit._data.names import listing, pluralise
 from kit._data.values import level_name
 from kit._errors import InputError
 from kit._model.families.ordinal import Grades
 from kit._posterior.false_discovery import FDR
 from kit._results.observed import are_numbers
+from kit._util.names import listing, pluralise
 from kit._util.progress import Progress
 
 NOT_SAVED = (
@@ -32,48 +31,48 @@ NOT_SAVED = (
 )
 
 
-def show(options: Namespace, progress: Progress) -> Status:
-    fit = _load(options.fit, progress)
-    text = results.summary(fit, options.fdr)
+def show(args: Namespace, progress: Progress) -> Status:
+    fit = _load(args.fit, progress)
+    text = fit._summary(args.fdr).text()
     progress.end()
     terminal.show(text, sys.stdout)
-    return results.status_at(fit, options.fdr)
+    return outputs.status_at(fit, args.fdr)
 
 
-def report(options: Namespace, progress: Progress) -> Status:
-    check_output(options.out, (".html", ".htm"), options.fit)
-    fit = _load(options.fit, progress)
+def report(args: Namespace, progress: Progress) -> Status:
+    check_output(args.out, (".html", ".htm"), args.fit)
+    fit = _load(args.fit, progress)
     progress.begin("writing the report")
-    results.save_report(fit, options.out, options.fdr, note, None, [NOT_SAVED])
+    outputs.write_report(fit, args.out, args.fdr, note, None, [NOT_SAVED])
     progress.end()
-    note(f"Wrote '{options.out}'.")
-    return _status(fit, options.fdr)
+    note(f"Wrote '{args.out}'.")
+    return _status(fit, args.fdr)
 
 
-def predict(options: Namespace, progress: Progress) -> Status:
-    check_output(options.out, (".csv",), options.fit, options.data)
-    fit = _load(options.fit, progress)
+def predict(args: Namespace, progress: Progress) -> Status:
+    check_output(args.out, (".csv",), args.fit, args.data)
+    fit = _load(args.fit, progress)
     progress.begin("reading the files")
-    genotypes, encoding = read_genotypes(options), fit._encoding
+    genotypes, encoding = read_genotypes(args), fit._encoding
     is_matched_by_index = any(
         isinstance(each, Relationship) and each.is_labelled and each.by is None
         for each in encoding.random
     )
-    if is_matched_by_index and options.id is None:  # or the rows' numbers would pass for labels
+    if is_matched_by_index and args.id is None:  # or the rows' numbers would pass for labels
         raise InputError("the fit has a kinship matrix. Name the column of its labels in --id.")
     groups = [each.by for each in encoding.random if each.by is not None]
     columns = [*encoding.feature_columns, *encoding.covariate_columns, *groups]
-    labels = [str(name) for name in (*encoding.categories, *groups, *given(options.id))]
-    roles = given(options.id, options.offset, options.trials)
+    labels = [str(name) for name in (*encoding.categories, *groups, *given(args.id))]
+    roles = given(args.id, args.offset, args.trials)
     choice = Choice(features=list(map(str, columns)), roles=roles, labels=labels)
-    table = read_table(Source.of(options), choice, note)
+    table = read_table(Source.of(args), choice, note)
     # With genotypes, the fit says which markers it lacks.
-    (choice if genotypes is None else Choice(roles=roles)).check(table.columns, options.data)
+    (choice if genotypes is None else Choice(roles=roles)).check(table.columns, args.data)
     table = table.rename(columns={str(name): name for name in columns})  # Python allows numbers
 
     progress.begin("predicting")
     table = table.loc[:, table.columns.isin([*columns, *roles])]
-    ids = None if options.id is None else table[options.id].copy()  # as written, even if a group
+    ids = None if args.id is None else table[args.id].copy()  # as written, even if a group
     for effect in encoding.random:
         # In Python, pandas may have read an id such as 001 as a number.
         if effect.by in table and not any(isinstance(each, str) for each in effect.levels):
@@ -84,20 +83,20 @@ def predict(options: Namespace, progress: Progress) -> Status:
         X = X if genotypes is None else joined(genotypes, table, ids)
     predicted = fit.predict(
         X,
-        level=options.level,
-        offset=options.offset,
-        trials=options.trials,
-        unseen=options.unseen,
+        level=args.level,
+        offset=args.offset,
+        trials=args.trials,
+        unseen=args.unseen,
     )
     if genotypes is not None and ids is not None:
         table = table[ids.map(level_name).isin(predicted.index)]
     _note_new_levels(fit, table)
     _note_scale(fit)
-    predicted.insert(0, options.id or "row", predicted.index, allow_duplicates=True)
-    results.save_table(predicted, options.out, note)
+    predicted.insert(0, args.id or "row", predicted.index, allow_duplicates=True)
+    outputs.write_csv(predicted, args.out, note)
     status = _status(fit, FDR)
     progress.end()
-    note(f"Wrote the predictions of {pluralise(len(predicted), 'row')} to '{options.out}'.")
+    note(f"Wrote the predictions of {pluralise(len(predicted), 'row')} to '{args.out}'.")
     return status
 
 
@@ -139,6 +138,6 @@ def _load(path: Path, progress: Progress) -> kit.Fit:
 
 
 def _status(fit: kit.Fit, fdr: float) -> Status:
-    if (status := results.status_at(fit, fdr)) is not Status.DONE:
+    if (status := outputs.status_at(fit, fdr)) is not Status.DONE:
         note("The fit has NOT CONVERGED. 'kit show' says why, and what to do.")
     return status

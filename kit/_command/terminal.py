@@ -1,20 +1,34 @@
-"""Printing text that may hold a user's names."""
+"""What the command tells its caller: text that may hold a user's names, and an exit code."""
 
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 from typing import TextIO
 
 from tqdm import tqdm
 
-from kit._command.advice import in_flags
-from kit._errors import ConvergenceWarning
+from kit._errors import ConvergenceWarning, InputError, WarmupUnfinished
 
 Note = Callable[[str], None]
 # Controls, which could move the cursor or clear the screen, and marks that reverse the text.
 _NOT_TEXT = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    NOT_CONVERGED = 3
+    INTERRUPTED = 130  # as shells report Ctrl-C
+
+
+def status_of(error: Exception) -> Status:
+    if isinstance(error, WarmupUnfinished):  # the same command goes on, as after any time limit
+        return Status.NOT_CONVERGED
+    return Status.BAD_INPUT if isinstance(error, InputError | OSError) else Status.FAILED
 
 
 def show(text: str, stream: TextIO) -> None:
@@ -25,8 +39,8 @@ def show(text: str, stream: TextIO) -> None:
     stream.flush()
 
 
-def note(message: str, start: str = "") -> None:
-    show(start + in_flags(message), sys.stderr)
+def note(message: str) -> None:
+    show(message, sys.stderr)
 
 
 @contextmanager

@@ -1,8 +1,33 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from kit._command import results
+from kit._command import outputs, terminal
+from kit._options import ABOUT
+
+# An argument, a call or a library. The tests' own columns have no such names.
+PYTHON = re.compile(
+    rf"(?<![\w-])({'|'.join(ABOUT)}|unseen|min_maf|decimal|thousands|expected|tau1|sigma)="
+    r"|\b(kit|fit|pandas|numpy)\.(?!nc\b)[A-Za-z]|\b(astype|set_index)\("
+)
+
+
+@pytest.fixture(autouse=True)
+def no_message_names_python(monkeypatch):
+    """In every test of the command. Only a sentence that says so may send the user to Python."""
+    shown, write = [], terminal.tqdm.write
+
+    def record(text, **more):
+        shown.append(text)
+        write(text, **more)
+
+    monkeypatch.setattr(terminal.tqdm, "write", record)
+    yield
+    texts = (" ".join(text.split()) for text in shown if "Traceback" not in text)
+    sentences = (each for text in texts for each in text.split(". "))
+    assert not [each for each in sentences if PYTHON.search(each) and "Python" not in each]
 
 
 @pytest.fixture(scope="session")
@@ -30,4 +55,4 @@ def here(traits, tmp_path, monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """Its plots take longer than these fits."""
-    monkeypatch.setattr(results, "save_report", lambda *_: None)
+    monkeypatch.setattr(outputs, "write_report", lambda *_: None)

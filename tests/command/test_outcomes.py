@@ -9,9 +9,10 @@ import pytest
 from bed_reader import to_bed
 
 import kit
-from kit._command.main import main, parse
-from kit._command.status import Status
+from kit._command.main import main
+from kit._command.parser import parse
 from kit._command.study import Study
+from kit._command.terminal import Status
 from kit._data.design import prepare
 from tests.report.outcomes import FEATURES, GRADES, table
 
@@ -35,10 +36,9 @@ def save(name, frame):
 
 def outcome_of(line):
     """As `kit.fit` would read it."""
-    options = parse(shlex.split(line))
-    X, features, _ = Study.read(options, print).observed(options.responses[0], print)
-    roles = {"family": options.family, "censored": options.censored, "missing": options.missing}
-    return prepare(X, options.responses[0], features=features, **roles).outcome
+    args = parse(shlex.split(line))
+    X, options = Study.read(args, print).observed(args.responses[0], print)
+    return prepare(X, args.responses[0], options).outcome
 
 
 def test_survival_goes_from_a_table_to_relative_hazards(capsys):

@@ -1,11 +1,11 @@
-"""Each common way to save a table gives the clean one, or an error that names the flag.
-
-`test_case_study.py` has the rules for gaps, totals and repeated headers, which the two share.
-"""
+"""Each common way to save a table gives the clean one, or an error that names the flag."""
 
 import datetime
 import gzip
 import io
+import os
+import re
+import sys
 
 import openpyxl
 import pandas as pd
@@ -13,9 +13,11 @@ import pytest
 
 from kit._command.columns import Choice
 from kit._command.formats import Source
-from kit._command.main import main, parse
+from kit._command.main import main
+from kit._command.parser import parse
 from kit._command.study import Study
 from kit._command.table import read_table
+from kit._errors import InputError
 
 ROWS = [["site", "y", "dose"], ["Zürich", 1.5, 1200.5], ["None", -2.25, None], ["NA", 4, 3]]
 CLEAN = {"site": ["Zürich", "None", "NA"], "y": [1.5, -2.25, 4], "dose": [1200.5, "gap", 3]}
@@ -61,7 +63,9 @@ FILES = {
     "title": ("a.csv", "Trial 7\n\n" + CSV, "--skip-rows 2", "pass --skip-rows 2."),
     "sep line": ("a.csv", "sep=,\n" + CSV, "--skip-rows 1", "--skip-rows 1,"),
     "xlsx": ("a.XLSX", workbook(data=ROWS), "", ""),
-    "xlsx total": ("a.xlsx", workbook(data=[*ROWS, [], ["Total", 3.25, 1203.5]]), "", ""),
+    "padded": ("a.csv", CSV.replace(",", " , ").replace("3\n", "3\N{NO-BREAK SPACE}\n"), "", ""),
+    "last separator": ("a.csv", CSV.replace("\n", ",\n").replace("dose,", "dose"), "", ""),
+    "tabs": ("a.csv", CSV.replace(",", "\t"), r"--sep \t", "--sep"),
     "xlsx comma": ("a.xlsx", workbook(data=[*ROWS[:3], ["NA", "4,0", 3]]), "--decimal ,", "--dec"),
     "xlsx title": ("a.xlsx", workbook(data=[[], ["Trial"], *ROWS]), "--skip-rows 2", "rows 2."),
     "sheets": ("a.xlsx", workbook(notes=[["hi"]], data=ROWS), "--sheet data", "'data'. Name one"),
@@ -87,13 +91,14 @@ def test_it_reads_as_the_clean_table_or_the_error_names_the_flag(way, saved, cap
     name, content, flags, error = FILES[way]
     study = Study.read(parse(["fit", saved(name, content), "y", *flags.split()]), print)
     assert study.table.astype(object).fillna("gap").to_dict("list") == CLEAN
-    assert study.features == ["site", "dose"]
+    assert study.options.features == ("site", "dose")
     if error:
         assert main(["fit", name, "y", "--exclude", "site", "--missing", "impute"]) == 2
         assert error in capsys.readouterr().err
 
 
 DAYS = [["y", "day"], *([n, datetime.date(2024, 1, n)] for n in (1, 2, 4, 9))]
+GOOD = "y,dose\n1,2\n2,3\n4,1\n3,7\n"
 
 
 @pytest.mark.parametrize(
@@ -101,6 +106,24 @@ DAYS = [["y", "day"], *([n, datetime.date(2024, 1, n)] for n in (1, 2, 4, 9))]
     [
         ("a.csv", CSV.upper(), "", "no column 'y'. Did you mean 'Y'?"),
         ("a.csv", CSV.replace("site", "site, town"), "", "names may be over the wrong columns"),
+        ("a.csv", "", "", "it is empty"),
+        ("a.csv", "y,dose\n1,2,3\n4,5,6\n", "", "rows do not match the names"),
+        ("a.csv", "y,dose\n,2\n", "", "'y' has no values"),
+        ("a.csv", GOOD + "5,\n", "", "row 6. Pass --missing drop"),
+        ("a.csv", GOOD + "5, \n", "", "row 6. Pass --missing drop"),
+        ("a.csv", GOOD + "5,NA\n", "", "row 6. Pass --missing drop"),
+        ("a.csv", GOOD + "5,?\n", "", "--na-values"),
+        ("a.csv", "y,dose,dose \n1,2,3\n", "", "names: 'dose' (the first in columns 2, 3"),
+        ("a.csv", "y,y,dose\n1,2,3\n", "--features dose", "duplicate column names: 'y'"),
+        ("a.csv", "y,day\n1,3 Jan 2024\n2,4 Jan 2024\n4,3 Jan 2024\n", "", "dates as text"),
+        ("a.csv", GOOD, "--exclude does", "Did you mean 'dose'?"),
+        ("a.csv", GOOD, "--offset does", "Did you mean 'dose'?"),
+        ("a.csv", GOOD, "--exclude dose", "no usable column"),
+        ("a.csv", GOOD, "--match (", "not a regular expression"),
+        ("a.csv", GOOD, "--match ^x", "matches none of 'y', 'dose'"),
+        ("a.csv", "y,dose\na,2\nb,3\na,1\n", "--family binomial", "as in --event b"),
+        ("a.csv", GOOD, "--family binomial --trials dose", "more than trials"),
+        ("a.xlsx", workbook(data=[*ROWS, [], ["Total", 3.25, 1203.5]]), "", "in 1 row (6)"),
         ("a.csv", "y,dose\n", "", "no rows below"),
         ("a.csv", "y,dose\n1,2\n\n2,3\n4,?\n3,1\n", "", "the first is in row 5"),
         ("a.csv", CSV, "--skip-rows 9", "empty below row 9"),
@@ -109,7 +132,7 @@ DAYS = [["y", "day"], *([n, datetime.date(2024, 1, n)] for n in (1, 2, 4, 9))]
         ("a.csv", CSV, "--sep tab", "--sep takes one character"),
         ("a.csv", CSV, "--encoding ansi1", "unknown encoding"),
         ("a.xlsx", workbook(data=ROWS), "--sheet Data", "Did you mean 'data'?"),
-        ("a.xlsx", workbook(data=DAYS), "", "since a start, or leave it out with --exclude"),
+        ("a.xlsx", workbook(data=DAYS), "", "--exclude"),
         ("a.xlsx", workbook(), "", "it is empty"),
         ("a.xlsx", CSV, "", "a whole .xlsx workbook"),
         ("a.xls", CSV, "", "Save the sheet as .xlsx"),
@@ -145,16 +168,97 @@ def test_numbers_in_parquet_can_be_labels(tmp_path):
     assert table["batch"].dtype == "category"
 
 
-def test_subtotals_of_several_words_are_left_out_only_if_they_add_up(tmp_path):
-    def kept(rows):
-        pd.DataFrame(rows, columns=["site", "x", "y"]).to_csv(tmp_path / "a.csv", index=False)
-        return read_table(Source(tmp_path / "a.csv"), Choice(responses=["y"]), print)["y"].tolist()
+def read(lines, *flags):
+    with open("a.csv", "w", encoding="utf-8") as file:
+        file.write("\n".join(lines))
+    return Study.read(parse(["fit", "a.csv", "y", *flags]), print)
 
-    rows = []
-    for site in ("Site A", "New York", "Rio de Janeiro"):
-        rows += [[site, 1, 10], [site, 2, 20], [f"{site} Total", 3, 30]]
-    assert kept(rows) == [10, 20] * 3
-    assert kept([*rows, ["Hospital of Total Care", 5, 7]]) == [10, 20] * 3 + [7]
-    # One of several that adds up does so by chance.
-    text = [["knee, not total", 4, 9], *rows[:2], ["knee, not total", 3, 30]]
-    assert kept(text) == [9, 10, 20, 30]
+
+def as_lists(study):
+    return study.table.astype(object).where(study.table.notna(), "gap").to_dict("list")
+
+
+LINES = ["arm,y,dose,ok", "None,1.5,2,True", "NA,2.25,,False", ",4,1,True", "null,3,7,", "a,8,4,"]
+SITES = [f"{site},1,10\n{site},2,20\n{site} Total,3,30" for site in ("New York", "Rio de Janeiro")]
+
+
+@pytest.mark.parametrize(
+    ("lines", "rows"),
+    [
+        ([*LINES[:3], LINES[0], *LINES[3:]], "header again in 1 row (4)"),
+        ([*LINES[:3], f"\ufeff{LINES[0]}", *LINES[3:]], "header again in 1 row (4)"),
+        ([*LINES, "Total,18.75,14,"], "1 row (7)"),
+        ([*LINES, "Total,90,3,"], "1 row (7)"),
+        ([*LINES, "Mean,3.75,3.5,"], "1 row (7)"),
+        ([*LINES, "All,18.75,14,"], "1 row (7)"),
+        ([*LINES, ",18.76,14,"], "1 row (7)"),
+        ([*LINES, ",18.75,TOTAL:,"], "1 row (7)"),
+        ([LINES[0], "Grand total,18.75,,", *LINES[1:]], "1 row (2)"),
+        (
+            [*LINES[:4], "Subtotal,7.75,3,", *LINES[4:], "Subtotal,11,11,", "Total,18.75,14,"],
+            "3 rows (5, 8, 9)",
+        ),
+        (["site,x,y", *SITES, "Hospital of Total Care,5,7"], "2 rows (4, 7)"),
+    ],
+)
+def test_a_row_that_is_no_observation_is_refused_by_its_number(lines, rows, saved):
+    with pytest.raises(InputError, match=re.escape(rows)):
+        read(lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        LINES,
+        ["y,surgery", "1,total", "2,partial", "5,total", "7,partial", "9,partial", "16,total"],
+        ["y,a,b", "1,1,0", "0,0,1", "0,0,0", "1,1,1"],
+        ["y,a", "1,5", "2,7", "3,9"],
+        ["site,x,y", "A,1,10", "A,2,25", "Hospital of Total Care,5,7"],
+        # One of several that adds up does so by chance.
+        ["site,x,y", "knee not total,4,9", "A,1,10", "A,2,20", "knee not total,3,30"],
+    ],
+)
+def test_data_that_resemble_totals_are_kept(lines, saved):
+    assert len(read(lines).table) == len(lines) - 1
+
+
+@pytest.mark.parametrize("word", ["None", "NA", "null", "N/A", "nan"])
+def test_a_word_for_nothing_is_a_label_among_text_and_a_gap_among_numbers(word, saved, capsys):
+    lines = ["y,arm,dose,batch", f"1,{word},{word},{word}", "2,low,5,01"]
+    table = as_lists(read(lines, "--categories", "batch"))
+    assert table == {"y": [1, 2], "arm": [word, "low"], "dose": ["gap", 5], "batch": [word, "01"]}
+    said = f"in 'arm', 'batch'. For a missing value, pass --na-values {word}"
+    assert said in capsys.readouterr().out
+    assert as_lists(read(lines, "--na-values", word))["arm"] == ["gap", "low"]
+
+
+@pytest.mark.parametrize("flags", ["--exclude note", "--match dose", "--features dose"])
+def test_a_repeated_name_is_no_fault_in_columns_that_are_not_used(flags, saved):
+    assert as_lists(read(["y,note,dose,note", "1,a,2,b"], *flags.split())) == {
+        "y": [1],
+        "dose": [2],
+    }
+
+
+def test_columns_that_are_likely_other_outcomes_are_noted(saved, capsys):
+    assert read([",y,dose,z", "0,,1,", "1,2,5,3", "2,7,4,1"]).options.features == ("dose", "z")
+    assert "include 'z', with gaps in the same rows" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("labels", "text", "event"),
+    [(["1.0", "2.0"], "2", 2), (["TRUE", "FALSE"], "false", False), (["1", "x"], "1", "1")],
+)
+def test_the_event_is_matched_to_the_labels_as_read(labels, text, event, saved):
+    study = read(["y,dose", *(f"{y},1" for y in labels)], "--family", "binomial", "--event", text)
+    assert study.observed("y", print)[1].event == event
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_a_pipe_can_be_read():
+    source, sink = os.pipe()
+    with open(source), open(sink, "w") as writer:
+        writer.write("y,dose\n1,2\n")
+        writer.close()
+        study = Study.read(parse(["fit", f"/dev/fd/{source}", "y"]), print)
+    assert as_lists(study) == {"y": [1], "dose": [2]}

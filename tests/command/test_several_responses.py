@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from dataclasses import make_dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,9 +10,10 @@ import pytest
 from dask.distributed import Client, LocalCluster, get_task_stream
 
 import kit
-from kit._command import batch
+from kit._command import fitting
 from kit._command.main import main
-from kit._command.status import Status
+from kit._command.terminal import Status
+from kit._options import Options
 
 OPTIONS = shlex.split("--id id --prior spike-and-slab --chains 2 --warmup 10 --draws 10")
 OPTIONS += ["--exclude", "batch"]
@@ -78,13 +78,13 @@ def test_a_fault_in_one_response_is_shown_and_stops_no_other(here, no_report, mo
 
 
 def test_a_process_that_dies_takes_no_other_response_along(monkeypatch):
-    def attempt(analysis, response, folder):
+    def attempt(study, cores, response, folder):
         if response == "greedy":
             os._exit(1)
         return SimpleNamespace(response=response, status=0)
 
-    monkeypatch.setattr(batch, "_attempt", attempt)
+    monkeypatch.setattr(fitting, "_attempt", attempt)
     folders = dict.fromkeys(["greedy", "a", "b", "c"], Path())
-    outcomes = batch.outcomes(make_dataclass("Analysis", ["jobs"])(2), folders, None)
+    outcomes = fitting._in_processes(SimpleNamespace(options=Options(n_jobs=2)), folders)
     found = sorted((each.response, each.status) for each in outcomes)
     assert found == [("a", 0), ("b", 0), ("c", 0), ("greedy", Status.FAILED)]

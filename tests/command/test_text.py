@@ -1,84 +1,95 @@
 """Advice names the command's flags, and a user's text stays text."""
 
 import ast
-import inspect
 import io
 import re
+import shlex
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from kit._checks import wording
-from kit._command.advice import IN_FLAGS, Advice, flags_in, in_flags
-from kit._command.main import main
+import kit
+from kit._command.flags import flag_of, in_flags, options_of
 from kit._command.outputs import folder_names, keeping, write_csv
+from kit._command.parser import parse
 from kit._command.terminal import show
+from kit._errors import Option
+from kit._options import ABOUT
+
+SOURCES = {
+    path: ast.parse(path.read_text(encoding="utf-8"))
+    for path in Path(kit.__file__).parent.rglob("*.py")
+    if path.name not in ("sklearn.py", "linear.py", "datasets.py")  # which the command never calls
+}
+
+
+def calls(tree, name):
+    found = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [node for node in found if getattr(node.func, "id", None) == name]
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("option", "python", "command"),
     [
-        ('Pass missing="drop", or narrow features=.', "Pass --missing drop, or narrow --features."),
+        (Option("missing", "drop"), 'missing="drop"', "--missing drop"),
+        (Option("n_jobs", 2), "n_jobs=2", "--jobs 2"),
+        (Option("pairs", False), "pairs=False", "--no-pairs"),
+        (Option("standardize", False), "standardize=False", "--no-standardize"),
+        (Option("curves", True), "curves=True", "--curves"),
+        (Option("curves", ("a b", "c")), """curves=['a b', "c"]""", "--curves 'a b' c"),
         (
-            "with random=kit.Random('id', slopes=['day', \"it's\"]).",
-            "with --slopes 'id' 'day' \"it's\".",
+            Option("prior", kit.SpikeAndSlab(background=True)),
+            "prior=kit.SpikeAndSlab(background=True)",
+            "--prior spike-and-slab --background",
         ),
-        ("triples=True needs prior=kit.SpikeAndSlab()", "--triples needs --prior spike-and-slab"),
-        ("or pass random=kit.Kinship().", "or pass --kinship."),
-        ("was written for seed=0, not 1.", "was written for --seed 0, not 1."),
-        ("time_limit=5 ran out", "--time-limit 5 ran out"),
-        ("time_limit=5 is too short for", "--time-limit 5 is too short for"),
-        ("family='gausian' is not one", "--family gausian is not one"),
-        ("X's index, in features=, is X's.", "X's index, in --features, is X's."),
+        (
+            Option("random", (kit.Random("id", "day"), kit.Kinship())),
+            'random=[kit.Random(by="id", slopes=["day"]), kit.Kinship()]',
+            "--slopes id day --kinship",
+        ),
     ],
+    ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_advice_is_in_flags(message, expected):
-    assert in_flags(message) == expected
+def test_an_option_is_worded_as_it_is_typed_at_each_door(option, python, command):
+    assert str(option) == python
+    with in_flags():
+        assert str(option) == command
+    typed = options_of(parse(["fit", "a.csv", "y", *shlex.split(command)]))
+    assert getattr(typed, option.name) == option.value or "--kinship" in command
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "column 'missing=\"drop\"' has 'curves=True' and 'fit.findings()'.",
-        "family=Smith × seed=3 and event=1 differ from method=map.",  # levels of categories
-    ],
-)
-def test_names_that_look_like_arguments_are_left_alone(message):
-    assert in_flags(message) == message
-
-
-def test_a_script_is_not_advised_to_use_a_flag_that_it_lacks():
-    advice = Advice(flags={"--squares"})
-    assert advice("curves=True or squares=True") == "curves=True or --squares"
-
-
-def test_every_flag_in_the_advice_exists(capsys):
+def test_every_option_that_the_source_names_has_a_flag(capsys):
     for command in ("fit", "predict"):
         with pytest.raises(SystemExit):
-            main([command, "--help"])
-    named = flags_in(" ".join(each for each in IN_FLAGS.values() if "\\" not in each))
-    assert len(named) > 15 and named <= flags_in(capsys.readouterr().out)
+            parse([command, "--help"])
+    flags = set(re.findall(r"--[a-z0-9-]+", capsys.readouterr().out))
+    named = {
+        call.args[0].value
+        for tree in SOURCES.values()
+        for call in calls(tree, "Option")
+        if isinstance(call.args[0], ast.Constant)
+    }
+    assert len(named) > 15
+    assert not {flag_of(name) for name in (*named, *ABOUT)} - flags
 
 
-def test_no_caveat_leaves_the_user_with_python():
-    """A new remedy that fails here needs a rule in `IN_FLAGS`."""
-    tree = ast.parse(inspect.getsource(wording))
-    parts = [node.values for node in ast.walk(tree) if isinstance(node, ast.JoinedStr)]
-    skipped = {id(each) for own in parts for each in own}
-    skipped |= {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    texts = [
-        node.value
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Constant) and id(node) not in skipped
-    ]
-    texts += [
-        "".join(e.value if isinstance(e, ast.Constant) else "a" for e in own) for own in parts
-    ]
-    python = re.compile(r"\w=|\bkit\.\w|\bfit\.\w")
-    with_python = [each for each in texts if isinstance(each, str) and python.search(each)]
-    assert len(with_python) > 20
-    left = [in_flags(each.replace("(a, slopes=a)", "('a', slopes=['a'])")) for each in with_python]
-    assert not [each for each in left if python.search(each) and "Python" not in each]
+def test_no_message_spells_out_an_argument_of_python():
+    """It would reach the command's user as it is. Write `Option(name, value)`, or `by_door`."""
+    # The other two are also arguments of a fit's methods, which only Python can call.
+    names = [name for name in ABOUT if name not in ("features", "pairs")]
+    argument = re.compile(rf"(?<![\w(-])({'|'.join(names)})=")
+    found = []
+    for path, tree in SOURCES.items():
+        exempt = [node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)]
+        exempt = [node for node in exempt if isinstance(node, ast.Constant)]  # docstrings
+        exempt += [node for call in calls(tree, "by_door") for node in ast.walk(call)]
+        found += [
+            f"{path.parent.name}/{path.name}:{node.lineno}: {node.value}"
+            for node in set(ast.walk(tree)) - set(exempt)
+            if isinstance(node, ast.Constant) and argument.search(str(node.value))
+        ]
+    assert not found, "\n".join(sorted(found))
 
 
 def test_the_terminal_is_sent_no_control_and_nothing_that_it_cannot_encode():
@@ -87,10 +98,11 @@ def test_the_terminal_is_sent_no_control_and_nothing_that_it_cannot_encode():
     assert stream.buffer.getvalue().decode("cp1252") == "\\x1b[2Jgröße\\r\\u202e \\u03c3\nnext\n"
 
 
-def test_neither_a_cell_nor_a_heading_is_a_formula(tmp_path):
-    write_csv(pd.DataFrame({"=id": ["@a", "b"], "mean": [-1.0, 2.0]}), tmp_path / "a.csv")
-    lines = (tmp_path / "a.csv").read_text(encoding="utf-8-sig").splitlines()
-    assert lines == ["'=id,mean", "'@a,-1.0", "b,2.0"]
+def test_neither_a_cell_nor_a_heading_is_a_formula_but_numbers_stay(tmp_path):
+    cells = ["=a", "+a", "-a", "@a", "\ta", "\ra", " =a"]
+    write_csv(pd.DataFrame({"=id": [*cells, "b"], "mean": -1.0}), tmp_path / "a.csv", print)
+    written = pd.read_csv(tmp_path / "a.csv", dtype=str).to_dict("list")
+    assert written == {"'=id": [*(f"'{each}" for each in cells), "b"], "mean": ["-1.0"] * 8}
 
 
 def test_folders_are_safe_and_distinct():
