@@ -1,100 +1,66 @@
-"""A reason for caution, as data, so that each way of showing a fit can word it."""
+"""A reason for caution. Each check makes its own, with the words beside the test."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 
+import numpy as np
+from jaxtyping import Float
+
+from kit._data.names import listing
+from kit._errors import Option
+from kit._naming import TermNames
 from kit._posterior.pooling import GroupTerm
 
+NAMED = 25  # findings or columns in one sentence
+LESS_CERTAIN = "Findings are then less certain than they seem, and noise can pass for effects."
 
-class Kind(Enum):
+
+class Topic(IntEnum):
     """In the order of a summary: a cause comes before what follows from it."""
 
-    # The data are not what they seem.
-    MISSING_CODE = auto()
-    MISSING_CODE_IN_Y = auto()
-    CONSTANT_SUM = auto()
-    IDENTICAL_ROWS = auto()
-    NARROW_KINSHIP = auto()
-    SIGMA_AT_FLOOR = auto()
-    NO_NOISE = auto()
-    # The run.
-    UNFINISHED = auto()
-    SHORT_WARMUP = auto()
-    NO_MODE = auto()
-    TOO_SHORT_TO_JUDGE = auto()
-    HIGH_R_HAT = auto()
-    LOW_ESS = auto()
-    UNSETTLED_INCLUSION = auto()
-    DIVERGENCES = auto()
-    FROZEN_SCALES = auto()
-    ROUGH_FINDING = auto()
-    # The method.
-    ACTIVE_APPROXIMATION = auto()
-    MAP_APPROXIMATION = auto()
-    WEAK_TERMS_SELECTED = auto()
-    GAUSSIAN_APPROXIMATION = auto()
-    PARTIAL_SEARCH = auto()
-    UNSEARCHED_TRIPLES = auto()
-    # The model does not hold.
-    RUNAWAY = auto()
-    CHECKS_FAILED = auto()
-    MISSING_SLOPE = auto()
-    MISSING_CURVE = auto()
-    SERIAL_RESIDUALS = auto()
-    SHARED_RESIDUALS = auto()
-    PILE = auto()
-    HEAVY_TAILS = auto()
-    OVERDISPERSION = auto()
-    NOT_PROPORTIONAL = auto()
-    # A pair may stand for something else.
-    NEARBY_MARKERS = auto()
-    CORRELATED_PAIR = auto()
-    UNCHECKED_PAIR = auto()
-    RIVAL_MAINS = auto()
-    RIVAL_PAIR = auto()
-    RIVAL_SCALE = auto()
-    FEW_ROWS = auto()
-    RIVAL_CURVE = auto()
+    DATA = auto()  # they are not what they seem
+    RUN = auto()  # it was cut short
+    CONVERGENCE = auto()  # the fit has not converged
+    APPROXIMATION = auto()
+    MODEL = auto()  # an assumption fails, or a pair may stand for something else
 
 
-NOT_CONVERGED = frozenset(
-    {
-        Kind.NO_MODE,
-        Kind.TOO_SHORT_TO_JUDGE,
-        Kind.HIGH_R_HAT,
-        Kind.LOW_ESS,
-        Kind.UNSETTLED_INCLUSION,
-        Kind.DIVERGENCES,
-        Kind.FROZEN_SCALES,
-    }
-)
-
-APPROXIMATIONS = frozenset(
-    {
-        Kind.ACTIVE_APPROXIMATION,
-        Kind.MAP_APPROXIMATION,
-        Kind.WEAK_TERMS_SELECTED,
-        Kind.GAUSSIAN_APPROXIMATION,
-        Kind.PARTIAL_SEARCH,
-        Kind.UNSEARCHED_TRIPLES,
-    }
-)
-
-# These say nothing of the data or the model's assumptions.
-ABOUT_THE_RUN = (
-    NOT_CONVERGED | APPROXIMATIONS | {Kind.UNFINISHED, Kind.SHORT_WARMUP, Kind.ROUGH_FINDING}
-)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Caveat:
-    kind: Kind
+    topic: Topic
+    cause: str  # what is wrong, in sentences
+    advice: str  # and what to do about it
+    label: str = ""  # a word or two, to stand beside a finding
     findings: tuple[GroupTerm, ...] = ()  # those that it puts in doubt
-    causes: tuple[GroupTerm, ...] = ()  # the columns or products that are to blame
-    facts: Mapping[str, Any] = field(default_factory=dict)  # what was measured, by name
+    remedy: Option | None = None  # if one option is the cure
+    columns: tuple[int, ...] = ()  # those that are to blame
+
+    @property
+    def text(self) -> str:
+        return f"{self.cause} {self.advice}"
+
+    @property
+    def kind(self) -> Topic:  # SHIM
+        return self.topic
+
+    def about_only(self, finding: GroupTerm, namer: TermNames) -> "Caveat":
+        """Without the other findings that share it."""
+        cause = self.cause.replace(named(namer, self.findings), named(namer, [finding]))
+        return replace(self, cause=cause, findings=(finding,))
 
 
-def in_order(caveats: list[Caveat]) -> list[Caveat]:
-    return sorted(caveats, key=lambda caveat: caveat.kind.value)
+def named(namer: TermNames, subjects: Iterable[GroupTerm | int]) -> str:
+    """Findings or columns, as a sentence lists them."""
+    terms = (each if isinstance(each, GroupTerm) else GroupTerm((each,)) for each in subjects)
+    return listing([namer.display(each) for each in terms], NAMED)
+
+
+def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Without the rounding errors of standardising and its reverse."""
+    return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0
+
+
+Kind = Topic  # SHIM, and all below
+NOT_CONVERGED, APPROXIMATIONS = {Topic.CONVERGENCE}, {Topic.APPROXIMATION}
+ABOUT_THE_RUN = NOT_CONVERGED | APPROXIMATIONS | {Topic.RUN}

@@ -10,7 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack, solve_triangular
 
+from kit._checks.caveat import Caveat, Topic, named
+from kit._data.names import pluralise
+from kit._errors import Option
 from kit._model.features import Features
+from kit._naming import TermNames
 from kit._util.arrays import chunks
 
 # Of the sum's sd over its columns' typical sd. Shares are often rounded, and a category's
@@ -19,11 +23,7 @@ SHARE_TOLERANCE, TOLERANCE = 0.1, 0.25
 WHOLES = (1.0, 100.0)
 MAX_OPERATIONS = 1e11  # rows × columns², in the search among all sets
 PROBES = 8  # random sums over the rows, which rule out nearly every run of columns
-
-
-class ConstantSum(NamedTuple):
-    columns: tuple[int, ...]
-    total: float
+MAX_SETS = 3  # that each get a caveat
 
 
 class _Columns(NamedTuple):
@@ -37,13 +37,39 @@ class _Columns(NamedTuple):
     is_two_valued: Bool[np.ndarray, " d"]
 
 
-def constant_sums(
+def constant_sum_caveats(
+    namer: TermNames, numbers: Int[np.ndarray, " d"], values: Features
+) -> Iterator[Caveat]:
+    """`numbers` are those of these columns in the design."""
+    encoding = namer.encoding
+    found = _constant_sums(values, encoding.spreads[numbers], encoding.means[numbers])
+    for count, (index, total) in enumerate(found[:MAX_SETS], 1):
+        columns = tuple(numbers[index].tolist())
+        why, remedy = "as the indicators of one category or the shares of a whole do", None
+        advice = "Pass the category itself as one column, or leave one of the columns out."
+        for levels in (each.names(label) for label, each in encoding.categories.items()):
+            if set(namer.labels(columns)) <= set(levels):
+                why = f"since the reference level {levels[0]!r} is so rare"
+                remedy = Option("contrasts", "sum")
+                advice = f"Order the levels so that a common one comes first, or pass {remedy}."
+        others = len(found) - count if count == MAX_SETS else 0
+        more = f" So do {pluralise(others, 'other set')} of columns." if others else ""
+        cause = (
+            f"The columns {named(namer, columns)} sum to {total:.3g} in all or nearly all rows, "
+            f"{why}.{more} The data cannot tell their effects apart, so a real one may not be "
+            "selected."
+        )
+        yield Caveat(Topic.DATA, cause, advice, "constant sum", remedy=remedy, columns=columns)
+
+
+def _constant_sums(
     values: Features, units: Float[np.ndarray, " d"], means: Float[np.ndarray, " d"]
-) -> list[ConstantSum]:
+) -> list[tuple[list[int], float]]:
+    """Disjoint sets of columns, each with its total. It overwrites `units` and `means`."""
     d, n = values.shape
     if d < 3:
         return []
-    sds, is_two_valued, units, means = np.empty(d), np.empty(d, bool), units.copy(), means.copy()
+    sds, is_two_valued = np.empty(d), np.empty(d, bool)
     for chunk, block in values.chunks():
         low, high = block.min(1, keepdims=True), block.max(1, keepdims=True)
         is_two_valued[chunk] = is_two = ((block == low) | (block == high)).all(1)
@@ -59,16 +85,12 @@ def constant_sums(
             candidates += _dependent(columns, among)
             if len(among) == d:
                 break
-    found: list[ConstantSum] = []
-    taken: set[int] = set()
+    found, is_taken = [], np.full(d, False)
     for each in sorted(candidates, key=len):
-        if (
-            len(each) >= 3
-            and taken.isdisjoint(each)
-            and (total := _total(columns, each)) is not None
-        ):
-            found.append(ConstantSum(tuple(each.tolist()), total))
-            taken.update(each.tolist())
+        is_new = len(each) >= 3 and not is_taken[each].any()
+        if is_new and (total := _total(columns, each)) is not None:
+            found.append((each.tolist(), total))
+            is_taken[each] = True
     return sorted(found)
 
 
@@ -82,9 +104,8 @@ def _total(columns: _Columns, index: Int[np.ndarray, " k"]) -> float | None:
     if are_indicators and sums.max() < 1.5:
         return total if sums.std() < TOLERANCE * np.median(sds) else None
     # Markers that tag the haplotypes of a locus add up too, but to 2 or more.
-    are_markers = (
-        all(len(np.unique(each)) <= 3 for each in block) and not np.isclose(total, WHOLES).any()
-    )
+    are_calls = all(len(np.unique(each)) <= 3 for each in block)
+    are_markers = are_calls and not np.isclose(total, WHOLES).any()
     return None if are_markers or sums.std() > SHARE_TOLERANCE * np.median(sds) else total
 
 

@@ -1,142 +1,203 @@
-"""Whether the chains agree and are long enough."""
+"""Whether the chains agree and are long enough: the rule that stops a run, and judges its fit."""
 
+from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-from kit._checks.caveat import Caveat, Kind
-from kit._checks.inclusion import Agreement, runaway_caveats
-from kit._checks.mixing import Mixing
-from kit._checks.subjects import concerns
+from kit._checks.caveat import Caveat, Topic, named
+from kit._data.names import listing
+from kit._errors import Option, by_door
 from kit._model.parameters import declared
-from kit._model.trace import Trace
+from kit._naming import TermNames
 from kit._posterior.false_discovery import FDR
 from kit._posterior.findings import Findings
-from kit._posterior.pooling import Groups, GroupTerm
-from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
-from kit._posterior.stream import Stream
+from kit._posterior.pooling import GroupTerm
+from kit._posterior.posterior import MIN_CORRELATION, TERM_COUNT, Posterior
 
 
 class Limits(NamedTuple):
-    r_hat: float
     ess: int
+    r_hat: float
 
 
-FROZEN_DRAWS = 50  # a chain; a shorter one may leave a scale alone by chance
-FINDING_LIMITS, SCALE_LIMITS = Limits(r_hat=1.01, ess=400), Limits(r_hat=1.05, ess=100)
+STRICT, LOOSE = Limits(ess=400, r_hat=1.01), Limits(ess=100, r_hat=1.05)
+MIN_DRAWS = 8  # a chain; fewer have no R-hat
+SURE = 0.01  # a finding's `p_false` in any one chain, from which its limits are strict
+MAX_ERROR = 0.025  # of an inclusion probability: that of 400 effective draws at one half
+LIKELY = 0.5  # its inclusion is judged if any one chain includes a finding this often
+NEAR_CAP, AT_CAP_SHARE = 0.9, 0.05  # of the most terms allowed, in this share of the draws
+# With fewer rows a term, the terms can fit the noise; then σ shrinks and more terms come in.
+ROWS_PER_TERM, FEW_TERMS = 8, 16  # a few terms may have half as many rows each
 
 
-class Judged(NamedTuple):
-    """Quantities that share their limits: the findings, or the scales by name."""
+class Mixing(NamedTuple):
+    """The effective sample size and R-hat of Vehtari et al. (2021)."""
 
-    title: str
-    subjects: list[GroupTerm] | list[str]
-    mixing: Mixing
-    limits: Limits
-    chains: int
+    ess: Float[np.ndarray, " t"]
+    r_hat: Float[np.ndarray, " t"]
 
-    def caveats(self) -> list[Caveat]:
-        (ess, r_hat), found = self.mixing, []
-        if (bad := ~(r_hat <= self.limits.r_hat)).any():
-            facts = {"r_hat": r_hat.max(), "limit": self.limits.r_hat, "chains": self.chains}
-            found.append(self._about(bad, Kind.HIGH_R_HAT, facts))
-        if (bad := ~(ess >= self.limits.ess)).any():
-            facts = {"ess": ess.min(), "limit": self.limits.ess}
-            found.append(self._about(bad, Kind.LOW_ESS, facts))
-        return found
+    @classmethod
+    def of(cls, draws: Float[np.ndarray, "t chain draw"]) -> "Mixing":
+        """NaN for a constant, or for too few draws. A lone chain is compared with itself."""
+        from arviz_stats.base import array_stats
 
-    def _about(self, bad: np.ndarray, kind: Kind, facts: dict) -> Caveat:
-        subjects = [self.subjects[at] for at in np.flatnonzero(bad)]
-        findings = tuple(each for each in subjects if isinstance(each, GroupTerm))
-        scales = [each for each in subjects if isinstance(each, str)]
-        return Caveat(kind=kind, findings=findings, facts=facts | {"scales": scales})
+        ess, r_hat = np.full((2, len(draws)), np.nan)
+        _, chains, length = draws.shape
+        varies = np.ptp(draws, axis=(1, 2)) > 0
+        if length >= MIN_DRAWS and varies.any():
+            draws = draws[varies]
+            halves = draws[..., : length // 2 * 2].reshape(len(draws), 2 * chains, -1)
+            with np.errstate(divide="ignore", invalid="ignore"):  # a chain may be stuck
+                ess[varies] = array_stats.ess(draws, method="bulk")
+                r_hat[varies] = array_stats.rhat(draws if chains > 1 else halves)
+        return cls(ess, r_hat)
+
+
+class Judged:
+    """Quantities that share their limits: findings, or scales by name."""
+
+    def __init__(
+        self, title: str, subjects: list, draws: Float[np.ndarray, "t chain draw"], limits: Limits
+    ) -> None:
+        self.title, self.subjects, self.limits = title, subjects, limits
+        self.chains, (self.ess, self.r_hat) = draws.shape[1], Mixing.of(draws)
+        self.mixing = Mixing(self.ess, self.r_hat)  # SHIM
+        # A NaN fails both.
+        self.disagree, self.are_few = ~(self.r_hat <= limits.r_hat), ~(self.ess >= limits.ess)
+        self.is_met = not (self.disagree | self.are_few).any()
+
+    def shortfall(self) -> float:
+        """The ESS grows in proportion to the draws, and R-hat's excess over 1 falls likewise."""
+        excess = (self.r_hat - 1) / (self.limits.r_hat - 1)
+        return float(np.nanmax([1.0, *(self.limits.ess / self.ess), *excess]))
+
+    def notes(self) -> Iterator[str]:
+        if self.subjects and np.isfinite(self.ess).all():
+            yield (
+                f"  {self.title}: at least {self.ess.min() // 1:,.0f} effective draws "
+                f"({self.limits.ess} needed), and R-hat at most {_rounded_up(self.r_hat.max())} "
+                f"({self.limits.r_hat} allowed)."
+            )
+
+    def caveats(self, namer: TermNames) -> Iterator[Caveat]:
+        if self.disagree.any():
+            who = "The chains" if self.chains > 1 else "The early and late draws of the chain"
+            figure = f"R-hat is up to {_rounded_up(self.r_hat.max())}, above {self.limits.r_hat}"
+            yield self._caveat(namer, self.disagree, f"{who} disagree about", figure)
+        if self.are_few.any():
+            figure = f"as few as {self.ess.min() // 1:,.0f}, below {self.limits.ess}"
+            yield self._caveat(namer, self.are_few, "There are too few effective draws of", figure)
+
+    def _caveat(
+        self, namer: TermNames, fails: Bool[np.ndarray, " t"], fault: str, figure: str
+    ) -> Caveat:
+        failed = list(compress(self.subjects, fails))
+        findings = tuple(each for each in failed if isinstance(each, GroupTerm))
+        names = named(namer, findings) or listing(list(map(namer.scale, failed)))
+        return too_short(f"{fault} {names}: {figure}.", findings)
+
+
+class Agreement:
+    """On which findings the model includes. The chains need not agree on which stand-in it is."""
+
+    def __init__(self, findings: list, is_included: Bool[np.ndarray, "f chain draw"]) -> None:
+        is_judged = is_included.mean(2).max(1) >= LIKELY
+        draws = is_included[is_judged].astype(float)
+        self.findings, self.rates = list(compress(findings, is_judged)), draws.mean(2)
+        # The Monte Carlo standard errors of the probabilities.
+        self.errors = np.sqrt(draws.var((1, 2)) / np.nan_to_num(Mixing.of(draws).ess, nan=1.0))
+        self.is_met = not (self.errors > MAX_ERROR).any()
+
+    def shortfall(self) -> float:
+        return float(self.errors.max() / MAX_ERROR) ** 2
+
+    def notes(self) -> Iterator[str]:
+        if self.findings:
+            most = f"{_rounded_up(self.errors.max())} ({MAX_ERROR} allowed)"
+            yield f"  Inclusion probabilities: standard errors at most {most}."
+
+    def caveats(self, namer: TermNames) -> Iterator[Caveat]:
+        if self.is_met:
+            return
+        order = np.argsort(-self.errors)
+        findings = tuple(self.findings[at] for at in order if self.errors[at] > MAX_ERROR)
+        least, most = f"{self.rates[order[0]].min():.2f}", f"{self.rates[order[0]].max():.2f}"
+        given = f"the chains give probabilities from {least} to {most}"
+        yield too_short(
+            f"It is not yet settled whether the model includes {named(namer, findings)}. For the "
+            f"first, {f'the probability is {most}' if least == most else given}, with a standard "
+            f"error of {_rounded_up(self.errors.max())}, above {MAX_ERROR}.",
+            findings,
+            "unsettled",
+        )
+
+
+def judgements(
+    posterior: Posterior, fdr: float = FDR, min_correlation: float = MIN_CORRELATION
+) -> Iterator[Judged | Agreement]:
+    """Cheapest first, so that a run which fails on its scales makes no pass over its draws."""
+    yield _of_scales(posterior)
+    found = posterior.findings(min_correlation)
+    if posterior.stream.model.setup.inclusion is not None:
+        yield Agreement(found.listed, found.is_included)
+    yield from _of_findings(found, fdr)
 
 
 def has_mixed(posterior: Posterior) -> bool:
-    """Whether to stop drawing. The scales come first, since they cost no pass over the draws."""
-    if runaway_caveats(posterior.stream, []):  # more draws would be slow, and would not mend it
-        return True
-    if judge_scales(posterior).caveats():
-        return False
-    if not posterior.leads_with_findings:
-        return not judge_groups_cheaply(posterior).caveats()
-    if posterior.effects.inclusion is not None and Agreement.of(posterior.findings()).caveats():
-        return False
-    return not any(each.caveats() for each in judge_findings(posterior.findings(), FDR))
+    """Whether to stop drawing. More draws of a runaway would be slow, and would not mend it."""
+    return bool(runaway(posterior)) or all(each.is_met for each in judgements(posterior))
 
 
-def frozen_caveats(stream: Stream) -> list[Caveat]:
-    """If no run of compiled moves is accepted, NUTS still moves the head, and the global scales
-    can seem to have mixed. Every sweep then changes the same few local scales."""
-
-    def is_frozen(trace: Trace) -> bool:
-        moved = len(np.unique(trace.changed))
-        return moved < len(trace.before) and moved <= trace.change_counts.max()
-
-    is_judged = stream.model.prior.has_locals and stream.traces[0].size >= FROZEN_DRAWS
-    return [Caveat(kind=Kind.FROZEN_SCALES)] * (is_judged and any(map(is_frozen, stream.traces)))
+def shortfall(posterior: Posterior) -> float:
+    """How many times as many draws the run is likely to need, for the progress bar."""
+    return next((each.shortfall() for each in judgements(posterior) if not each.is_met), 1.0)
 
 
-def judge_scales(posterior: Posterior) -> Judged:
+def runaway(posterior: Posterior) -> str:
+    """If the model holds so many terms that they can fit the noise: how many, in words."""
+    if (prior := posterior.stream.model.setup.inclusion) is None:
+        return ""
+    counts, rows = posterior.stream.unit_counts(), posterior.stream.problem.rows.size
+    count = counts.mean(1).max()  # one chain may run away alone
+    words = f"about {count:.0f} terms for {rows:,} rows"
+    if np.mean(counts >= NEAR_CAP * prior.most) >= AT_CAP_SHARE:
+        return f"{words}, near the limit of {prior.most}"
+    most = max(rows / ROWS_PER_TERM, min(FEW_TERMS, 2 * rows / ROWS_PER_TERM))
+    return words if count >= most else ""
+
+
+def too_short(cause: str, findings: tuple[GroupTerm, ...] = (), label: str = "") -> Caveat:
+    """For a fault that more draws would mend."""
+    more = by_door(python="fit.extend(draws)", command="a larger --draws and a new --out")
+    advice = f"Draw more with {more}, or fit again with a longer {Option('warmup')}."
+    return Caveat(Topic.CONVERGENCE, cause, advice, label, findings)
+
+
+def _of_scales(posterior: Posterior) -> Judged:
     stream, scales = posterior.stream, posterior.scales
-    names = [
-        each.public_name for each in map(declared, stream.model.prior.sampled) if each.is_judged
-    ]
+    sampled = map(declared, stream.model.prior.sampled)
+    names = [each.public_name for each in sampled if each.is_judged]
     if stream.traces[0].parameter is not None and (own := stream.distribution()) is not None:
         names += own.own_draws()
     if TERM_COUNT in scales and np.ptp(scales[TERM_COUNT]):
         names.append(TERM_COUNT)
-    mixing = Mixing.of(
-        np.reshape([scales[name] for name in names], (-1, *stream.scales().sigma.shape))
-    )
-    return Judged("Scales", names, mixing, SCALE_LIMITS, len(stream.traces))
+    draws = np.reshape([scales[name] for name in names], (-1, *stream.scales().sigma.shape))
+    return Judged("Scales", names, draws, LOOSE)
 
 
-def judge_groups_cheaply(posterior: Posterior) -> Judged:
-    """Only the groups of one term, if they fail: the others need a further pass over the draws."""
-    singles = [each for each in posterior.pooled() if each.is_single]
-    if singles:
-        judged = judge_groups(posterior, Groups(singles, posterior.mixture(singles)))
-        if judged.caveats():
-            return judged
-    return judge_groups(posterior)
-
-
-def judge_groups(posterior: Posterior, groups: Groups | None = None) -> Judged:
-    """Those that any one chain would select."""
-    pooled, mixture = groups or posterior.groups()
-    judged = np.flatnonzero(mixture.false_sign_rates()[1].min(1) <= MAX_LFSR)
-    mixing, chains = Mixing.of(mixture.take(judged).draws()), len(posterior.stream.traces)
-    return Judged("Findings", [pooled[at] for at in judged], mixing, FINDING_LIMITS, chains)
-
-
-def judge_findings(found: Findings, fdr: float) -> tuple[Judged, Judged]:
+def _of_findings(found: Findings, fdr: float) -> Iterator[Judged]:
     """Those that any one chain is sure of, and the others that are selected. Those switch off now
-    and then, so they mix more slowly, and have the limits of the scales."""
-    is_sure = found.chain_p_false.min(1, initial=1) <= 2 * MAX_LFSR
+    and then, so they mix more slowly."""
+    is_sure = found.chain_p_false.min(1, initial=1) <= SURE
     index = np.flatnonzero(is_sure | found.is_selected(fdr))
-    return _judged(found, index, is_sure[index])
+    draws, is_sure = found.sizes(index).draws(), is_sure[index]
+    for title, own, limits in ("Findings", is_sure, STRICT), ("Fainter findings", ~is_sure, LOOSE):
+        yield Judged(title, [found.listed[at] for at in index[own]], draws[own], limits)
 
 
-def judge_further_findings(found: Findings, fdr: float, groups: Judged) -> list[Caveat]:
-    """For a fit that stopped on its groups. What else is selected does not count against that."""
-    judged = [each for each in groups.subjects if isinstance(each, GroupTerm)]
-    is_new = [not any(concerns(each, finding) for each in judged) for finding in found.listed]
-    index = np.flatnonzero(found.is_selected(fdr) & np.array(is_new, bool))
-    caveats = _judged(found, index, np.full(len(index), False))[1].caveats()
-    rough = tuple(dict.fromkeys(finding for each in caveats for finding in each.findings))
-    return [Caveat(kind=Kind.ROUGH_FINDING, findings=rough)] * bool(rough)
-
-
-def _judged(found: Findings, index: np.ndarray, is_sure: np.ndarray) -> tuple[Judged, Judged]:
-    ess, r_hat = Mixing.of(found.sizes(index).draws())
-
-    def some(title: str, part: np.ndarray, limits: Limits) -> Judged:
-        subjects: list[GroupTerm] = [found.listed[at] for at in index[part]]
-        return Judged(
-            title, subjects, Mixing(ess[part], r_hat[part]), limits, len(found.stream.traces)
-        )
-
-    return some("Findings", is_sure, FINDING_LIMITS), some(
-        "Fainter findings", ~is_sure, SCALE_LIMITS
-    )
+def _rounded_up(value: float) -> str:
+    """As an ESS is rounded down, so that a miss never prints as the limit itself."""
+    return f"{np.ceil(1000 * value) / 1000:.3f}"

@@ -1,112 +1,246 @@
-"""What can be seen to be wrong before any sampling."""
+"""What can be seen to be wrong before any sampling: codes for "missing", constant sums, copied
+rows, and a kinship from too few features."""
 
-from dataclasses import replace
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy.special import bdtrc
 
-from kit._checks.caveat import Caveat, Kind
-from kit._checks.constant_sums import constant_sums
-from kit._checks.copies import count_copies
-from kit._checks.missing_codes import Code, find_code, may_have_code
-from kit._checks.response import tidy
-from kit._data.design import Design
+from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, tidy
+from kit._checks.constant_sums import constant_sum_caveats
+from kit._data.data import Data
 from kit._data.groupings import Relationship
+from kit._data.names import pluralise
+from kit._errors import Option, by_door
 from kit._model.features import Features
+from kit._model.problem import DesignMatrix
 from kit._model.random_effects import Relatives
-from kit._posterior.pooling import GroupTerm
+from kit._naming import TermNames
+from kit._util.arrays import chunks
 
-MAX_SETS = 3  # of columns with a constant sum, that each get a caveat
+MAX_CODES = 3  # at one end, as with 997, 998 and 999
+MANY_VALUES = 10  # with fewer, a column may be a designed dose, whose steps can be very uneven
+RARE = 0.15  # a share of the rows that is too small for one level of such a design
+FILL_VALUE = 1e15  # netCDF's and the like; once standardised, the other values are lost beside it
+USUAL_CODE = re.compile(r"9+[78]?|77+|88+")  # the digits of 9, 99.9, 998, 77 and their like
+FALSE_ALARMS = 1e-3  # of copies
+NARROWING = 10  # how much likelier a tie in y may be between replicates than between any two rows
 # A kinship from the features is also a ridge prior on their main effects. If this few directions
 # hold this share of it, then a few real effects look much like a draw from that prior.
 FEW_DIRECTIONS, MOST_VARIANCE, KINSHIP_ROWS = 50, 0.9, 500
+COPIES = "identical rows"
 
 
-def data_caveats(design: Design) -> list[Caveat]:
-    y = tidy(design.response)
-    caveats = _missing_codes(design) + _constant_sums(design) + _narrow_kinship(design)
-    # A limit repeats, and may lie far from the measured values.
-    seen = y[np.broadcast_to(design.outcome is None or design.outcome.censored == 0, y.shape)]
-    code = find_code(seen) if np.ptp(seen) and may_have_code(seen[None])[0] else None
-    # A strong effect can put many counts at 0 or at the trials, far from the others.
-    is_bounded = "trials" in design.family.arguments
-    if code and (design.family.has_sigma or (code.has_usual_digits and not is_bounded)):
-        caveats.append(Caveat(kind=Kind.MISSING_CODE_IN_Y, facts={"codes": [code]}))
-    if copies := count_copies(design.problem.rows, y):
-        caveats.append(Caveat(kind=Kind.IDENTICAL_ROWS, facts={"copies": copies, "rows": len(y)}))
-    return caveats
+def data_caveats(data: Data) -> list[Caveat]:
+    y, namer = tidy(data.y.values), TermNames(data.encoding, data.problem)
+    parts = list(_as_given(data))
+    return [
+        *_codes_in_columns(data, parts),
+        *_code_in_y(data, y),
+        *(each for part in parts for each in constant_sum_caveats(namer, *part)),
+        *_copies(data.problem.rows, y),
+        *_narrow_kinship(data),
+    ]
 
 
-def with_findings(caveat: Caveat, selected: list[GroupTerm]) -> Caveat:
-    """A fault in some columns concerns their findings, and any other fault concerns all."""
-    columns = {column for cause in caveat.causes for column in cause.features}
-    concerned = (each for each in selected if not columns or columns.intersection(each.features))
-    return replace(caveat, findings=tuple(concerned))
-
-
-def _narrow_kinship(design: Design) -> list[Caveat]:
-    rows = design.problem.rows
-    for effect, term in zip(design.encoding.random, rows.random, strict=False):  # those come first
-        if isinstance(effect, Relationship) and effect.root is None:
-            assert isinstance(term, Relatives)
-            some = term.take(np.random.default_rng(0).permutation(rows.size)[:KINSHIP_ROWS])
-            shares = np.linalg.eigvalsh(some.covariance(some, is_diagonal=False))[::-1].cumsum()
-            count = int((shares < MOST_VARIANCE * shares[-1]).sum()) + 1
-            if count < min(FEW_DIRECTIONS, rows.size / 3):
-                facts = {"directions": count, "share": MOST_VARIANCE}
-                return [Caveat(kind=Kind.NARROW_KINSHIP, facts=facts)]
-    return []
-
-
-def _as_given(design: Design) -> list[tuple[np.ndarray, Features]]:
+def _as_given(data: Data) -> Iterator[tuple[np.ndarray, Features]]:
     """The features and the covariates, each after its columns' numbers. Curves are left out, and
     so are the levels under sum contrasts, which are meant to sum to a constant, and a genotype
     file's markers, which have a code of their own for a gap."""
-    rows, encoding, found = design.problem.rows, design.encoding, []
+    rows, encoding = data.problem.rows, data.encoding
     is_left_out = encoding.variables.is_curve | encoding.variables.is_centred
     if encoding.markers is not None:
         is_left_out |= pd.Index(encoding.names).isin(encoding.markers.index)
-    for first, columns in (
-        (0, rows.features),
-        (len(rows.features) + 1, Features.of(rows.unpenalised[1:])),
-    ):
+    covariates = Features.of(rows.unpenalised[1:])
+    for first, columns in (0, rows.features), (len(rows.features) + 1, covariates):
         kept = np.flatnonzero(~is_left_out[first : first + len(columns)])
-        is_whole = len(kept) == len(columns)
-        found.append((first + kept, columns if is_whole else columns.of_columns(kept)))
-    return found
+        yield first + kept, columns if len(kept) == len(columns) else columns.of_columns(kept)
 
 
-def _missing_codes(design: Design) -> list[Caveat]:
-    encoding = design.encoding
-    # By name, as a paired covariate is there twice.
-    found: dict[object, tuple[GroupTerm, Code]] = {}
-    for numbers, columns in _as_given(design):
+class _Code(NamedTuple):
+    """A value that is repeated, and far outside the rest of its column."""
+
+    value: float
+    rows: int
+
+    @property
+    def has_usual_digits(self) -> bool:
+        return bool(USUAL_CODE.fullmatch(f"{abs(self.value):.10g}".replace(".", "")))
+
+
+def _codes_in_columns(data: Data, parts: list[tuple[np.ndarray, Features]]) -> Iterator[Caveat]:
+    encoding, codes, blamed = data.encoding, {}, []
+    for numbers, columns in parts:
         for chunk, values in columns.chunks():
             index = numbers[chunk]
             block = values * encoding.spreads[index, None] + encoding.centers[index, None]
-            for at in np.flatnonzero(may_have_code(block)):
-                if code := find_code(tidy(block[at])):
-                    cause = GroupTerm((int(index[at]),))
-                    found.setdefault(encoding.names[index[at]], (cause, code))
-    if not found:
-        return []
-    causes, codes = zip(*found.values(), strict=True)
-    return [Caveat(kind=Kind.MISSING_CODE, causes=causes, facts={"codes": codes})]
+            for at in np.flatnonzero(_may_have_code(block)):
+                if code := _find_code(tidy(block[at])):
+                    # By name, as a paired covariate is there twice.
+                    codes[repr(str(encoding.names[index[at]]))] = code
+                    blamed.append(int(index[at]))
+    if codes:
+        yield _code_caveat(codes, tuple(blamed))
 
 
-def _constant_sums(design: Design) -> list[Caveat]:
-    encoding, caveats = design.encoding, []
-    for own, columns in _as_given(design):
-        found = constant_sums(columns, encoding.spreads[own], encoding.means[own])
-        for count, each in enumerate(found[:MAX_SETS], 1):
-            members = own[list(each.columns)].tolist()
-            names = {encoding.names[at] for at in members}
-            categories = (category.names(label) for label, category in encoding.categories.items())
-            facts = {
-                "total": each.total,
-                "other_sets": (len(found) - count) * (count == MAX_SETS),
-                "reference": next((own[0] for own in categories if names <= set(own)), None),
-            }
-            causes = tuple(GroupTerm((at,)) for at in members)
-            caveats.append(Caveat(kind=Kind.CONSTANT_SUM, causes=causes, facts=facts))
-    return caveats
+def _code_in_y(data: Data, y: Float[np.ndarray, " n"]) -> Iterator[Caveat]:
+    # A limit repeats, and may lie far from the measured values.
+    seen = y[np.broadcast_to(data.outcome is None or data.outcome.censored == 0, y.shape)]
+    code = _find_code(seen) if np.ptp(seen) and _may_have_code(seen[None])[0] else None
+    # A strong effect can put many counts at 0 or at the trials, far from the others.
+    is_bounded = "trials" in data.family.arguments
+    if code and (data.family.has_sigma or (code.has_usual_digits and not is_bounded)):
+        yield _code_caveat({"y": code}, ())
+
+
+def _code_caveat(codes: dict[str, _Code], columns: tuple[int, ...]) -> Caveat:
+    places = [
+        f"{name} is {at.value:.10g} in {pluralise(at.rows, 'row')}" for name, at in codes.items()
+    ]
+    if len(places) > NAMED:
+        places[NAMED:] = [f"and {pluralise(len(places) - NAMED, 'more column')} likewise"]
+    impute = f" or {Option('missing', 'impute')}" if columns else ""
+    return Caveat(
+        Topic.DATA,
+        f"A repeated value lies far outside the rest of its column: {', '.join(places)}. Taken as "
+        "a measurement, it can hide effects or make false ones.",
+        "If it is a code for a missing value, replace it with NaN and pass "
+        f"{Option('missing', 'drop')}{impute}.",
+        "missing code",
+        columns=columns,
+    )
+
+
+def _may_have_code(columns: Float[np.ndarray, "k n"]) -> Bool[np.ndarray, " k"]:
+    """A quick test, which nearly all measurements and genotypes fail. In the user's units."""
+    ordered = np.sort(columns, axis=1)
+    low, high, steps = ordered[:, 0], ordered[:, -1], np.diff(ordered, axis=1)
+    values, widest = 1 + np.count_nonzero(steps, axis=1), steps.max(1) / (high - low)
+    has_gap = widest > np.where(values > MANY_VALUES, 0.15, 1.01 / np.maximum(values - 1, 1))
+    has_one_negative = (low < 0) & ((ordered >= -1e-9) | (ordered == low[:, None])).all(1)
+    is_dosage = (low > -1e-9) & (high < 2 + 1e-9)  # in which a rare allele stands far out
+    stands_out = (has_gap & (values > 2)) | (has_one_negative & (values > 3))
+    is_vast = np.maximum(-low, high) >= FILL_VALUE
+    return (stands_out | is_vast) & ~is_dosage & (values < columns.shape[1])
+
+
+def _find_code(column: Float[np.ndarray, " n"]) -> _Code | None:
+    """The commonest of the few values at either end, if they look like codes."""
+    values, counts = np.unique(column, return_counts=True)
+    for ordered, repeats in ((values, counts), (values[::-1], counts[::-1])):
+        for codes in range(1, min(MAX_CODES, len(values) - 1) + 1):
+            at = repeats[:codes].argmax()
+            code = _Code(float(ordered[at]), int(repeats[at]))
+            if code.rows > 1 and _is_code(code, ordered, repeats, codes):
+                return code
+    return None
+
+
+def _is_code(code: _Code, values: np.ndarray, counts: np.ndarray, codes: int) -> bool:
+    """Whether the first `codes` of the distinct values stand out. A usual code, or a common one,
+    need not be as far out."""
+    (value, rows), rest = code, values[codes:]
+    gap, share = abs(values[codes - 1] - rest[0]), counts[:codes].sum() / counts.sum()
+    if abs(value) >= FILL_VALUE and abs(rest[0]) < 1e-6 * abs(value):
+        return True
+    if len(rest) < 2:
+        return False
+    # In ranges of the rest, by way of its median, since its far end may hold another code.
+    distance = gap / (2 * abs(np.median(rest) - rest[0]))
+    is_only_negative = value < 0 <= rest.min()
+    is_usual = code.has_usual_digits or is_only_negative
+    if is_usual and distance >= 2:
+        return True
+    if len(rest) < MANY_VALUES:
+        # A few grades or genotypes, unlike a count, do not thin out at their end.
+        is_scale = (np.abs(np.diff(rest)) == 1).all() and counts[codes] >= 10
+        is_apart = gap >= 2 or (value == -1 and rest.tolist() == [0, 1, 2])
+        is_far = distance > 20 and abs(value) >= 100
+        return share < RARE and (is_far or (is_usual and is_scale and is_apart))
+    if share > 0.5:
+        return False
+    if is_only_negative and code.has_usual_digits:
+        return True
+    if rows < 4:  # the tail of a count can tie by chance
+        return distance > 5
+    return distance > (0.25 if is_usual else 0.75 if value == 0 else 2)
+
+
+def _copies(rows: DesignMatrix, y: Float[np.ndarray, " n"]) -> Iterator[Caveat]:
+    """Unless the ties can be chance, as with a replicated design and a binary or rounded y."""
+    table = pd.DataFrame({"row": _label_rows(rows), "y": y})
+    distinct = table.drop_duplicates().sort_values(["row", "y"])
+    if not (copies := len(table) - len(distinct)):
+        return
+    collision = _pairs(distinct["y"]) / math.comb(len(distinct), 2)
+    steps = distinct.groupby("row")["y"].diff().dropna()  # between replicates that differ
+    if steps.empty:
+        tie = min(NARROWING * collision, 1 - (1 - collision) / 4)
+        # A design is balanced, and unplanned rows with a measured column are equal only as copies.
+        is_uneven = table["row"].value_counts().nunique() > 1
+        if is_uneven and _has_measurements(rows, distinct.index.to_numpy()):
+            tie = collision
+        chance = tie**copies
+    else:
+        rounding = np.diff(np.unique(y)).min() / steps.median()
+        tie = min(max(NARROWING * collision, rounding), 1.0)
+        chance = bdtrc(copies - 1, _pairs(table["row"]), tie)
+    if chance < FALSE_ALARMS:
+        yield Caveat(
+            Topic.DATA,
+            f"There are identical rows: {copies:,} of the {len(y):,} repeat another row in y and "
+            f"in every column, so {len(distinct):,} are distinct. Copies are not independent, and "
+            f"hide the noise. {LESS_CERTAIN}",
+            "Drop the duplicates, and do not resample rows before a fit.",
+            COPIES,
+        )
+
+
+def _has_measurements(rows: DesignMatrix, distinct: Int[np.ndarray, " m"]) -> bool:
+    """Whether one of the first columns tells most of these rows apart."""
+    columns = [*rows.unpenalised, *rows.features[:64]]
+    return any(len(np.unique(each[distinct])) > max(len(distinct) / 2, 10) for each in columns)
+
+
+def _pairs(values: pd.Series) -> int:
+    """How many pairs of them are equal."""
+    counts = values.value_counts().to_numpy()
+    return int(counts @ (counts - 1) // 2)
+
+
+def _label_rows(rows: DesignMatrix) -> Int[np.ndarray, " n"]:
+    """A 64-bit hash of each row. It stops at the columns that tell all rows apart."""
+    labels, rng = np.zeros(rows.size, np.uint64), np.random.default_rng(0)
+    for columns in (Features.of(rows.unpenalised), rows.features):
+        for chunk in chunks(len(columns), 16 * rows.size):
+            block = columns[chunk] + 0.0  # −0.0 has other bits than 0.0
+            hashes = pd.util.hash_array(block.ravel()).reshape(block.shape)
+            labels += (rng.integers(2**64, size=len(block), dtype=np.uint64) | 1) @ hashes
+            if len(pd.unique(labels)) == rows.size:
+                return labels
+    return labels
+
+
+def _narrow_kinship(data: Data) -> Iterator[Caveat]:
+    rows = data.problem.rows
+    for effect, term in zip(data.encoding.random, rows.random, strict=False):  # those come first
+        if not isinstance(effect, Relationship) or effect.root is not None:
+            continue
+        assert isinstance(term, Relatives)
+        some = term.take(np.random.default_rng(0).permutation(rows.size)[:KINSHIP_ROWS])
+        shares = np.linalg.eigvalsh(some.covariance(some, is_diagonal=False))[::-1].cumsum()
+        count = int((shares < MOST_VARIANCE * shares[-1]).sum()) + 1
+        if count < min(FEW_DIRECTIONS, rows.size / 3):
+            yield Caveat(
+                Topic.DATA,
+                "The features are too few or too alike to build a kinship from: "
+                f"{MOST_VARIANCE:.0%} of it lies in {pluralise(count, 'direction')}. It can absorb "
+                "their real effects, which then go unselected.",
+                f"Give {by_door(python='kit.Kinship', command='--kinship')} a matrix from a "
+                "pedigree or from many other markers.",
+            )

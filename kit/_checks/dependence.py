@@ -1,39 +1,58 @@
-"""Whether rows that may be related share their residuals, by Moran's (1950) statistic.
+"""Whether the rows are independent, given the model's terms and its random effects.
 
-Two kinds of residual are tried. Those from a draw of the posterior are independent if the model
-holds, whatever was selected (Johnson, 2007). But with more terms than subjects a fit can absorb
-what a subject's rows share, so the residuals from a refit of the findings are tried too. Those can
-hold effects that were too faint to select, and so must pass a higher bar.
+Rows that may be related are tested for shared residuals, by Moran's (1950) statistic. Two kinds of
+residual are tried. Those from a draw of the posterior are independent if the model holds, whatever
+was selected (Johnson, 2007). But with more terms than subjects a fit can absorb what a subject's
+rows share, so the residuals from a refit of the findings are tried too. Those can hold effects that
+were too faint to select, and so must pass a higher bar.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from kit._checks.caveat import Caveat, Kind
-from kit._checks.neighbours import NO_ROW, WIDTH, Neighbours, candidate_neighbours
-from kit._checks.refit import Response
+from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, named, tidy
+from kit._checks.evidence import Evidence
+from kit._data.groupings import Grouping, levels_of
+from kit._data.names import listing
+from kit._data.random import Kinship, Random
+from kit._errors import Option
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
-from kit._posterior.pooling import GroupTerm
+from kit._util.arrays import chunks
 
+WIDTH = 16  # neighbours a row
+NO_ROW = -1
+MAX_COLUMNS, MAX_ELEMENTS = 4_096, 2**24  # that distances are measured on
+MAX_ROWS, MAX_DISTANCES = 5_000, 2**26  # rows whose neighbours are sought, among all the rows
+RUN = 100  # consecutive rows, where only some are taken
+NEAR_COPY = 0.25  # of the mean squared distance between two rows
+MIN_LEVELS, MAX_LABEL_COLUMNS = 8, 20  # of a column that may identify a subject or a site
+SORTED = 0.1  # of the steps against the trend that y would have in a random order
 REACHES = (1, 4, WIDTH)  # neighbours a row: pairs show best at the first, and batches at the last
 FALSE_ALARMS = 0.005  # over all the tests of one fit
 LEAST_INFLATION = 0.2  # of an effect's variance; with very many rows, less can be significant
 MIN_LINKS = 10
-
-
-class Bar(NamedTuple):
-    z: float
-    correlation: float
-
-
-REFIT_BAR = Bar(z=4.5, correlation=0.15)
+REFIT_Z, REFIT_CORRELATION = 4.5, 0.15
 # In a time series the features absorb most of a drift, and a faint one makes false findings.
-SERIAL_REFIT_BAR = Bar(z=3.0, correlation=0.05)
+SERIAL_REFIT_Z, SERIAL_REFIT_CORRELATION = 3.0, 0.05
+WITHIN_SHARE = 0.05  # of a column's variance, from which it varies within a grouping's levels
+SLOPE_Z = 4.0
+
+
+class Links(NamedTuple):
+    """Rows that may be related: next to each other, alike in their columns, or equal in one."""
+
+    of: Int[np.ndarray, " m"]
+    rows: Int[np.ndarray, "m width"]  # nearest first, and padded with NO_ROW
+    is_close: Bool[np.ndarray, "m width"]  # close enough to be the same subject
+    by_order: bool = False
+    has_serial_columns: bool = False  # the measurements follow the order too, as in a time series
+    columns: tuple[int, ...] = ()  # the one whose value they share
 
 
 class Sharing(NamedTuple):
@@ -42,48 +61,72 @@ class Sharing(NamedTuple):
     inflation: float  # what that adds to the variance of an effect whose column they share too
 
 
-def dependence_caveats(
-    rows: DesignMatrix,
-    y: Float[np.ndarray, " n"],
-    drawn: Float[np.ndarray, "draws n"],
-    refitted: Float[np.ndarray, " n"] | None,
-    selected: list[GroupTerm],
-) -> list[Caveat]:
-    """`drawn` and `refitted` are the two kinds of residual. Each kind of caveat comes once."""
-    favoured = Terms.mains(np.array([f for each in selected for f in each.features])).features
-    drawn, refitted = standardised(drawn), None if refitted is None else standardised(refitted)
-    candidates = list(candidate_neighbours(rows, y, favoured))
+def dependence_caveats(evidence: Evidence, tries_refit: bool = True) -> Iterator[Caveat]:
+    """At most one about the order of the rows, and one about rows that are alike."""
+    data, drawn, left_over = evidence.data, standardised(evidence.residuals), None
+    if tries_refit and evidence.refitted is not None:
+        latent = evidence.refitted + evidence.random_effects
+        left_over = standardised(evidence.target.residuals(latent)[None])
+    favoured = Terms.mains([at for each in evidence.findings for at in each.features]).features
+    candidates = list(candidate_links(data.problem.rows, tidy(data.y.values), favoured))
     least_z = -ndtri(FALSE_ALARMS / len(REACHES) / len(candidates))
-    found: dict[bool, list[tuple[Sharing, Neighbours]]] = {True: [], False: []}
-    for each in candidates:
-        close = np.where(each.is_close, each.rows, NO_ROW)
-        bar = SERIAL_REFIT_BAR if each.has_serial_columns else REFIT_BAR
-        for reach in REACHES:
-            shared = sharing(each.of, each.rows[:, :reach], drawn)
-            if shared.z > least_z and shared.inflation > LEAST_INFLATION:
-                found[each.by_order].append((shared, each))
-            if refitted is not None:
-                shared = sharing(each.of, close[:, :reach], refitted[None])
-                if shared.z > bar.z and shared.correlation > bar.correlation:
-                    found[each.by_order].append((shared, each))
-    caveats = []
-    for by_order, kind in ((True, Kind.SERIAL_RESIDUALS), (False, Kind.SHARED_RESIDUALS)):
-        if found[by_order]:
-            # One column is named only if the rows are not alike as a whole.
-            shared, each = max(
-                found[by_order], key=lambda f: (f[1].column is None, f[0].correlation)
-            )
-            causes = () if each.column is None else (GroupTerm((each.column,)),)
-            facts = {"correlation": shared.correlation}
-            caveats.append(Caveat(kind=kind, findings=tuple(selected), causes=causes, facts=facts))
-    return caveats
+    found = [(r, each) for each in candidates for r in _shared(each, drawn, left_over, least_z)]
+    # One column is named only if the rows are not alike as a whole.
+    found.sort(key=lambda each: (bool(each[1].columns), -each[0]))
+    for by_order in (True, False):
+        if own := [each for each in found if each[1].by_order == by_order]:
+            yield _related_rows(evidence, *own[0])
 
 
-def residuals(response: Response, latent: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """Scores, which have mean zero in every family. They are scaled like Pearson's residuals,
-    but a surprise in a row that seemed certain does not outweigh all the others."""
-    score, information = response.score_and_weight(latent)
-    return score / np.sqrt(information + information.mean())
+def _shared(
+    links: Links, drawn: np.ndarray, left_over: np.ndarray | None, least_z: float
+) -> Iterator[float]:
+    """The correlations of the residuals that stand out."""
+    close, z, correlation = np.where(links.is_close, links.rows, NO_ROW), REFIT_Z, REFIT_CORRELATION
+    if links.has_serial_columns:
+        z, correlation = SERIAL_REFIT_Z, SERIAL_REFIT_CORRELATION
+    for reach in REACHES:
+        shared = sharing(links.of, links.rows[:, :reach], drawn)
+        if shared.z > least_z and shared.inflation > LEAST_INFLATION:
+            yield shared.correlation
+        if left_over is not None:
+            shared = sharing(links.of, close[:, :reach], left_over)
+            if shared.z > z and shared.correlation > correlation:
+                yield shared.correlation
+
+
+def _related_rows(evidence: Evidence, correlation: float, links: Links) -> Caveat:
+    remedy = None
+    if links.by_order:
+        cause = (
+            f"The residuals of neighbouring rows correlate ({correlation:.2f}), so the rows are "
+            "not independent, as with a time series, batches, or several rows a subject."
+        )
+        advice = (
+            f"Name the subject or the batch in {Option('random')}, with a slope for any time. A "
+            f"time series needs thinning, or its time in {Option('covariates')}."
+        )
+    else:
+        remedy = Option("random", Kinship())
+        cause = (
+            f"Rows with the same {named(evidence.namer, links.columns) or 'or alike features'} "
+            f"share their residuals (correlation {correlation:.2f}), so they are not independent, "
+            "as with repeated measures or relatives."
+        )
+        advice = (
+            f"Name the subject or the family in {Option('random')}, or pass {remedy}. If the rows "
+            f"are unrelated, the model lacks something, such as {Option('curves', True)}."
+        )
+    if evidence.data.encoding.random:
+        remedy = None
+        advice = (
+            "The random effects leave this over. They may lack a slope or a grouping column, an "
+            "effect may be curved, or each level may drift over time, which kit cannot model."
+        )
+    cause += f" {LESS_CERTAIN}"
+    return Caveat(
+        Topic.MODEL, cause, advice, "related rows", evidence.findings, remedy, links.columns
+    )
 
 
 def standardised(values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
@@ -119,3 +162,141 @@ def sharing(
     correlation = min(total.mean() / count, 1.0)
     linked = np.count_nonzero(is_real.any(1))
     return Sharing(float(z), float(correlation), float(correlation * 2 * count / linked))
+
+
+def candidate_links(
+    rows: DesignMatrix, y: Float[np.ndarray, " n"], favoured: Int[np.ndarray, " k"]
+) -> Iterator[Links]:
+    """Wide data are judged on the `favoured` columns, the covariates and a spread of others."""
+    n, d = rows.size, len(rows.features)
+    count = min(d, MAX_COLUMNS, max(MAX_ELEMENTS // n, 1))
+    spread = np.linspace(0, d - 1, count).astype(int)
+    index = np.concatenate([favoured[:count], d + np.arange(1, len(rows.unpenalised)), spread])
+    terms = Terms.mains(index).unique()
+    columns = rows.columns(terms)
+    shuffled = np.random.default_rng(0).permutation(n)  # so that ties do not follow the order
+    yield _nearest(columns, shuffled)
+
+    levels = 1 + np.count_nonzero(np.diff(np.sort(columns, axis=1), axis=1), axis=1)
+    # With cases before controls the order follows the noise. But y can also be just persistent.
+    is_serial = _are_serial(columns[levels >= MIN_LEVELS], y)
+    if is_serial or not _is_sorted(y):
+        in_order = _in_runs(np.arange(n), np.zeros(n))
+        yield in_order._replace(by_order=True, has_serial_columns=is_serial)
+    repeats = levels < 0.9 * n
+    if 1 < repeats.sum() < len(columns):  # the others change from one visit to the next
+        yield _nearest(columns[repeats], shuffled)
+    for at in np.flatnonzero(repeats & (levels >= MIN_LEVELS))[:MAX_LABEL_COLUMNS]:
+        order = shuffled[np.argsort(columns[at, shuffled], kind="stable")]
+        yield _in_runs(order, columns[at])._replace(columns=(int(terms.first[at]),))
+
+
+def _is_sorted(y: Float[np.ndarray, " n"]) -> bool:
+    """Wholly, or within a few groups."""
+    shares, steps = np.unique(y, return_counts=True)[1] / len(y), np.diff(y)
+    by_chance = len(y) * (1 - shares @ shares) / 2
+    return min((steps > 0).sum(), (steps < 0).sum()) <= SORTED * by_chance
+
+
+def _are_serial(columns: Float[np.ndarray, "k n"], y: Float[np.ndarray, " n"]) -> bool:
+    """Whether most columns follow the order of the rows, beyond what they share with y."""
+    if not len(columns):
+        return False
+    basis = np.linalg.qr(np.column_stack([np.ones(len(y)), y, np.arange(len(y))]))[0]
+    left = columns - (columns @ basis) @ basis.T
+    lagged = (left[:, 1:] * left[:, :-1]).sum(1) / (left**2).sum(1).clip(min=1e-300)
+    return bool(np.median(lagged) > max(0.25, 4 / len(y) ** 0.5))
+
+
+def _in_runs(order: Int[np.ndarray, " n"], labels: Float[np.ndarray, " n"]) -> Links:
+    """The rows that follow each in this order, while they have its label."""
+    n = len(order)
+    places = np.flatnonzero(np.arange(n) // RUN % -(-n // MAX_ROWS) == 0)
+    later = places[:, None] + np.arange(1, WIDTH + 1)
+    own, others = order[places], order[later.clip(max=n - 1)]
+    is_linked = (later < n) & (labels[others] == labels[own, None])
+    return Links(own, np.where(is_linked, others, NO_ROW), is_linked)
+
+
+def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"]) -> Links:
+    k, n = columns.shape
+    centred = columns - columns.mean(1, keepdims=True)
+    points = (centred / centred.std(1, keepdims=True)).astype(np.float32).T[shuffled]
+    squares, width = np.einsum("nk,nk->n", points, points), min(WIDTH, n - 1)
+    searched, rng = np.arange(min(n, MAX_ROWS, MAX_DISTANCES // n + 1)), np.random.default_rng(0)
+    found, is_close = np.empty((len(searched), width), int), np.empty((len(searched), width), bool)
+    for chunk in chunks(len(searched), 32 * n):
+        own = searched[chunk]
+        distances = squares[own, None] + squares - 2 * points[own] @ points.T
+        # Among equals each row picks its own few, or a handful would be everyone's neighbours.
+        distances += 1e-4 * k * rng.random(distances.shape, np.float32)
+        distances[np.arange(len(own)), own] = np.inf
+        best = np.argpartition(distances, width - 1, axis=1)[:, :width]
+        best = np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(1), 1)
+        found[own] = shuffled[best]
+        is_close[own] = np.take_along_axis(distances, best, 1) < NEAR_COPY * 2 * k
+    return Links(shuffled[searched], found, is_close)
+
+
+def slope_caveats(evidence: Evidence) -> Iterator[Caveat]:
+    """If a feature's slope differs between a grouping's levels, and the model has no room for that,
+    the feature's pairs with anything that is constant within a level take up the differences
+    (Schielzeth and Forstmeier, 2009)."""
+    encoding, rows = evidence.data.encoding, evidence.data.problem.rows
+    leads = {each: [side[0] for side in each.sides] for each in evidence.findings}
+    used = list(dict.fromkeys(at for own in leads.values() for at in own))
+    columns = dict(zip(used, rows.columns(Terms.mains(used)), strict=True))
+    for effect, level in zip(encoding.random, levels_of(rows, encoding.random), strict=True):
+        if not isinstance(effect, Grouping):
+            continue
+        sizes, has_slope = np.bincount(level), [slope.name for slope in effect.slopes]
+        within = {at: x - (np.bincount(level, x) / sizes)[level] for at, x in columns.items()}
+        varies = [at for at in used if within[at].var() > WITHIN_SHARE * columns[at].var()]
+        varying_ends = {pair: {*leads[pair]} & {*varies} for pair in leads if pair.second}
+        lacking = [
+            at
+            for at in varies
+            if encoding.variable_name(at) not in has_slope
+            if {at} in varying_ends.values()
+            or _slope_z(evidence.residuals * within[at], level) > SLOPE_Z
+        ]
+        if lacking:
+            doubted = tuple(each for each in leads if {*lacking} & {*each.features})
+            names = list(dict.fromkeys(map(encoding.variable_name, lacking)))
+            remedy = Option("random", Random(effect.by, has_slope + names))
+            advice = f"Fit again with {remedy}."
+            if encoding.variables.is_level[lacking].any():
+                advice += " Give a category as columns of 0 and 1."
+            cause = (
+                f"The effect of {listing(names, NAMED)} may differ between the levels of "
+                f"{effect.by!r}, and the model has no slope for that. It puts "
+                f"{named(evidence.namer, doubted)} in doubt: such differences make false pairs, "
+                "and intervals that are too narrow."
+            )
+            yield Caveat(Topic.MODEL, cause, advice, "needs a slope", doubted, remedy)
+        bent = {
+            each.finding: encoding.variable_name(at)
+            for each in evidence.subjects
+            for at in each.curved
+            if varying_ends.get(each.finding) == {at} and encoding.variable_name(at) in has_slope
+        }
+        if bent:
+            yield Caveat(
+                Topic.MODEL,
+                f"The curve of {listing(list(dict.fromkeys(bent.values())), NAMED)} may differ "
+                f"between the levels of {effect.by!r}, and a random slope allows only its line to. "
+                f"Such differences can pass for {named(evidence.namer, bent)}.",
+                f"Leave it out of {Option('curves')}, or add its square as a column with a slope "
+                "of its own.",
+                "curve by level",
+                tuple(bent),
+            )
+
+
+def _slope_z(scores: Float[np.ndarray, "draws n"], level: Int[np.ndarray, " n"]) -> float:
+    """The score test for a variance component (Lin, 1997): do a level's rows agree on its slope?"""
+    first, second, fourth = (
+        np.array([np.bincount(level, each**power) for each in scores]) for power in (1, 2, 4)
+    )
+    variance = 2 * (second**2 - fourth).sum(1)
+    return float(np.mean((first**2 - second).sum(1) / np.sqrt(variance.clip(min=1e-300))))

@@ -2,22 +2,32 @@
 
 The findings are fitted again without shrinkage, beside rivals: the features' main effects, their
 squares, products that the model lacks, and another scale for y.
+
+No rival can show that a pair is one unmeasured feature, so a note says where it may be. Two markers
+together tag a haplotype that neither tags alone, even if they hardly correlate (Wood et al. 2014,
+Nature 514:E3; de los Campos, Sorensen and Toro 2019, G3 9:1429).
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from enum import Enum, auto
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
 
-from kit._checks.caveat import Caveat, Kind
-from kit._checks.refit import Refit, Response
-from kit._model.families.gaussian import Gaussian
+from kit._checks.caveat import Caveat, Topic, named
+from kit._checks.evidence import MEMBERS, Evidence, Subject, leading_members
+from kit._checks.refit import MAX_ELEMENTS, Refit
+from kit._data.data import Data
+from kit._data.encoding import Encoding
+from kit._data.loci import FIRST_POSITION, UNPLACED, loci
+from kit._errors import Option, by_door
 from kit._model.features import Features
-from kit._model.problem import DesignMatrix, Problem
+from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
-from kit._posterior.pooling import GroupTerm, contrast_matrix, leads, unit_columns
-from kit._search.scores import largest
+from kit._posterior.pooling import GroupTerm, leads
+from kit._search.neighbours import nearest_columns, unit_columns
 
 # A rival must beat chance among some tens of them. A pair that falls below DOUBT_T would not be
 # selected from even a few hundred.
@@ -26,189 +36,255 @@ FALL = 1.5  # the ratio of two t statistics that agree to about 15% where the mo
 SWAP_ADVANTAGE = 4.0  # a rival that fits this much better in a pair's place is e² times as likely
 LIKENESS = 0.3  # the correlation with a rival from which a pair shares the doubt
 LEAST_CORRELATION, CORRELATION_Z = 0.1, 3.0  # of a pair's two features, to be worth a note
-MAX_RIVALS, NEIGHBOURS, MEMBERS = 8, 4, 5
-MAX_ELEMENTS = 2**25  # terms × rows
+MAX_RIVALS, NEIGHBOURS = 8, 4
+# In base pairs. It is generous for an outbred population. In a cross linkage reaches further, but
+# there the two markers correlate, which has a caveat of its own.
+NEARBY = 5_000_000
 
 
-class FittedBlock(NamedTuple):
-    """A finding of several terms. In the refits it is one term, with its fitted shape."""
-
-    lead: GroupTerm  # the term that stands for it
-    mains: dict[int, tuple[int, ...]]  # for each of that term's columns, all of its variable's
-    fitted: Float[np.ndarray, " n"]
-    curved: list[int]  # those of that term's columns whose curves do much of that
-
-
-def pair_caveats(
-    problem: Problem,
-    response: Response,
-    selected: list[GroupTerm],
-    blocks: dict[GroupTerm, FittedBlock] | None = None,
-    has_curves: Bool[np.ndarray, " k"] | None = None,
-) -> list[Caveat]:
-    """`blocks` has those of the `selected` that are no single number."""
-    blocks = blocks or {}
-    if has_curves is None:
-        has_curves = np.full(len(problem.rows.features) + len(problem.rows.unpenalised), False)
-    finding_of = {blocks[each].lead if each in blocks else each: each for each in selected}
-    caveats = _of_single_terms(
-        problem, response, list(finding_of), list(blocks.values()), has_curves
-    )
-    return [replace(each, findings=tuple(finding_of[f] for f in each.findings)) for each in caveats]
-
-
-def _of_single_terms(
-    problem: Problem,
-    response: Response,
-    selected: list[GroupTerm],
-    blocks: list[FittedBlock],
-    has_curves: Bool[np.ndarray, " k"],
-) -> list[Caveat]:
-    pairs = [each for each in selected if each.second and each.first != each.second]
-    if not pairs:
-        return []
-    correlated = tuple(
-        each for each in pairs if not each.third and _is_correlated(problem.rows, each)
-    )
-    members = [leading_members(problem, each) for each in selected]
-    of_blocks = Terms.mains([at for each in blocks for own in each.mains.values() for at in own])
-    candidates = _candidates(problem, Terms.join(*members), of_blocks, has_curves)
-    own = leads(selected)
-    refitted = Terms.join(problem.unpenalised_terms, own, Terms.mains(own.features), of_blocks)
-    n, most = problem.rows.size, refitted.unique().size + 2
-    curves: dict[GroupTerm, GroupTerm] = {}
-    if most > n / 2 or candidates.terms.size * n > MAX_ELEMENTS:
-        caveats = [Caveat(kind=Kind.UNCHECKED_PAIR, findings=tuple(pairs))]
-    else:
-        by_finding = dict(zip(selected, members, strict=True))
-        contest = _Contest(problem, response, candidates, by_finding, blocks)
-        caveats = contest.judge(pairs)
-        named = {f for each in caveats if each.kind is Kind.RIVAL_CURVE for f in each.findings}
-        curves = {
-            pair: curve
-            for pair in correlated
-            if pair not in named and (curve := contest.like_curve(pair))
-        }
-    if correlated:
-        # de los Campos, Sorensen and Toro (2019), "Imperfect linkage disequilibrium generates
-        # phantom epistasis".
-        causes, facts = tuple(dict.fromkeys(curves.values())), {"like_curves": tuple(curves)}
-        caveats.append(
-            Caveat(kind=Kind.CORRELATED_PAIR, findings=correlated, causes=causes, facts=facts)
-        )
-    return caveats
-
-
-def leading_members(problem: Problem, finding: GroupTerm) -> Terms:
-    return contrast_matrix(problem, [GroupTerm(*(side[:MEMBERS] for side in finding))])[0]
-
-
-class _Candidates(NamedTuple):
-    terms: Terms  # every term that a refit may use, starting with the fixed ones
-    rivals: Terms  # the products among them that the model lacks
+class _Rival(Enum):
+    MAINS = auto()
+    PAIR = auto()
+    SCALE = auto()
+    NOISE = auto()
+    CURVE = auto()
 
 
 class _Doubt(NamedTuple):
-    kind: Kind
+    kind: _Rival
     rival: int | None = None
 
 
-class _Contest:
-    """Terms are numbered by their place in `terms`. One past the end is the rival scale."""
+def pair_caveats(evidence: Evidence, has_pile: bool = False) -> Iterator[Caveat]:
+    """A pile in y names every pair already, and the advice to transform y would be wrong."""
+    namer, rows = evidence.namer, evidence.data.problem.rows
+    if nearby := tuple(each for each in evidence.findings if are_nearby(namer.encoding, each)):
+        yield Caveat(
+            Topic.MODEL,
+            f"The markers of {named(namer, nearby)}, or their stand-ins, lie within "
+            f"{NEARBY / 1e6:g} Mb of each other. Such a pair can be the main effect of one untyped "
+            "variant, which the two markers tag better together than alone.",
+            "Do not report it as epistasis until it holds beside the region's sequenced or imputed "
+            "variants.",
+            "nearby markers",
+            nearby,
+        )
+    if not (pairs := [each for each in evidence.subjects if len(set(each.lead.sides)) > 1]):
+        return
+    correlated = [each for each in pairs if _is_correlated(rows, each.lead)]
+    contest = _Contest(evidence)
+    if contest.is_too_large:
+        yield from _correlated_caveats(evidence, correlated, {})
+        findings = tuple(each.finding for each in pairs)
+        yield Caveat(
+            Topic.MODEL,
+            f"The checks for a false pair were skipped for {named(namer, findings)}: the findings "
+            "are too many to fit again on these rows.",
+            f"{_look()}, or fit again with fewer {Option('features')}.",
+            "not checked",
+            findings,
+        )
+        return
+    doubts, guilty = contest.judge(pairs)
+    doubted = {kind: [each for each in doubts if doubts[each] is kind] for kind in _Rival}
+    curves = {
+        pair.finding: curve
+        for pair in correlated
+        if pair not in doubted[_Rival.CURVE] and (curve := contest.like_curve(pair))
+    }
+    yield from _correlated_caveats(evidence, correlated, curves)
+    for kind, subjects in doubted.items():
+        if subjects and not (has_pile and kind in (_Rival.SCALE, _Rival.NOISE)):
+            findings = tuple(each.finding for each in evidence.subjects if each in subjects)
+            yield _rival_caveat(evidence, kind, findings, contest.causes(guilty, kind))
 
-    def __init__(
-        self,
-        problem: Problem,
-        response: Response,
-        candidates: _Candidates,
-        members: dict[GroupTerm, Terms],
-        blocks: list[FittedBlock],
-    ) -> None:
-        self.problem, self.terms = problem, candidates.terms
-        self.family = Gaussian if response.outcome is None else response.outcome.family
-        columns, fixed = _centred_products(problem.rows, self.terms), problem.unpenalised_terms.size
+
+def _rival_caveat(
+    evidence: Evidence, kind: _Rival, findings: tuple[GroupTerm, ...], causes: list[GroupTerm]
+) -> Caveat:
+    found, rivals = named(evidence.namer, findings), named(evidence.namer, causes)
+    family, remedy = evidence.data.family, None
+    match kind:
+        case _Rival.MAINS:
+            label = "main effects"
+            cause = f"Main effects of the same features can take the place of {found}."
+            advice = f"{_look()} before you report an interaction."
+        case _Rival.PAIR:
+            label = "other pair"
+            cause = f"A pair that the model lacks, {rivals}, can take the place of {found}."
+            pairs = by_door(python="pairs=kit.Between(left, right)", command="--between and --and")
+            advice = f"Name its columns in {pairs}, or make a covariate in it a feature."
+        case _Rival.SCALE if family.link:
+            label, other = "scale", str(Option("family", "gaussian"))
+            if family.name == "survival":
+                other += f" for the log of the time, with the same {Option('censored')}"
+            cause = (
+                f"The scale of the {family.link} may be the cause of {found}: effects that add up "
+                "on another scale show as pairs on this one."
+            )
+            advice = f"Report them as pairs on this scale only, and compare with {other}."
+        case _Rival.SCALE:
+            label, cause = "scale of y", f"The scale of y may be the cause of {found}."
+            advice = "Fit again with y transformed, for example by its logarithm."
+        case _Rival.NOISE:
+            label, others = "few rows", ""
+            if family.name == "gaussian":
+                remedy = Option("family", "student_t")
+                others = f"{remedy}, with {Option('precision_weights')}, or with y or "
+            elif family.name == "poisson":
+                remedy = Option("family", "negative_binomial")
+                others = f"{remedy}, or with "
+            cause = (
+                f"The evidence for {found} rests on a few rows, or on rows that are noisier than "
+                "the rest."
+            )
+            advice = f"{_look()}, and fit again with {others}skewed features transformed."
+        case _Rival.CURVE:
+            label, remedy = "curve", Option("curves", True)
+            cause = f"A curved effect of {rivals} can take the place of {found}."
+            advice = (
+                f"Fit again with {remedy} or {Option('squares', True)}, or with a transform of "
+                f"what is curved. For a covariate, name it in {Option('curves')}."
+            )
+    columns = tuple(at for each in causes for at in each.features)
+    return Caveat(Topic.MODEL, cause, advice, label, findings, remedy, columns)
+
+
+def _correlated_caveats(
+    evidence: Evidence, pairs: list[Subject], curves: dict[GroupTerm, GroupTerm]
+) -> Iterator[Caveat]:
+    """`curves` has the curved column that would do as well, for each pair that has one."""
+    namer, findings = evidence.namer, tuple(each.finding for each in pairs)
+    cause = (
+        f"The two features of {named(namer, findings)} are correlated. Such a pair may stand for "
+        "one unmeasured feature, such as an untyped variant that is linked to both."
+    )
+    advice = "Confirm it with denser measurements, or where the two are not correlated."
+    if curved := named(namer, dict.fromkeys(curves.values())):
+        cause += f" A curved effect of {curved} can take the place of {named(namer, curves)} too."
+        advice += f" To compare it with the curve, fit again with {Option('squares', True)}."
+    if findings:
+        yield Caveat(Topic.MODEL, cause, advice, "correlated", findings)
+
+
+def _look() -> str:
+    return "Look at " + by_door(python="kit.plots.pair", command="the pair's plot in the report")
+
+
+def are_nearby(encoding: Encoding, finding: GroupTerm) -> bool:
+    """Whether its markers are. Any of a side's stand-ins may be the one that acts."""
+    if encoding.markers is None:
+        return False
+    for one, other in combinations(set(finding.sides), 2):
+        both = loci(encoding, one).merge(loci(encoding, other), on="chromosome")
+        is_near = np.abs(both["position_x"] - both["position_y"]) <= NEARBY
+        is_near &= both[["position_x", "position_y"]].min(axis=1) >= FIRST_POSITION
+        if (is_near & (both["chromosome"] != UNPLACED)).any():
+            return True
+    return False
+
+
+def _is_correlated(rows: DesignMatrix, pair: GroupTerm) -> bool:
+    if pair.third:
+        return False
+    one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair.sides)
+    return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
+
+
+class _Contest:
+    """Terms are numbered by their place in `terms`. One past the end is the rival scale. A pair
+    that is a block is one term, with its fitted shape."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        problem, subjects = evidence.data.problem, evidence.subjects
+        self.n, fixed = problem.rows.size, problem.unpenalised_terms
+        members = [leading_members(problem, each.lead) for each in subjects]
+        found, further = Terms.join(*members), _of_blocks(evidence)
+        mains, rivals = _rivals(evidence.data, found)
+        self.terms = Terms.join(fixed, found, mains, further, rivals).unique()
+        own = leads([each.lead for each in subjects])
+        least = Terms.join(fixed, own, Terms.mains(own.features), further).unique().size + 2
+        self.is_too_large = least > self.n / 2 or self.terms.size * self.n > MAX_ELEMENTS
+        if self.is_too_large:
+            return
+        columns = _centred_products(problem.rows, self.terms)
         as_fitted = np.array(problem.rows.columns(self.terms))
-        for block in (each for each in blocks if each.lead.second):
-            at = self.terms.locate(leads([block.lead]))
-            columns[at] = as_fitted[at] = block.fitted
-        self.mains = {column: own for each in blocks for column, own in each.mains.items()}
-        refit = Refit(columns, response)
+        for subject, at in zip(subjects, self._places(own), strict=True):
+            if subject.shape is not None and subject.lead.second:
+                columns[at] = as_fitted[at] = subject.shape
+        # A draw of the random effects has absorbed whatever a false pair leaves of its rival.
+        target = evidence.whitened or evidence.target
+        refit = Refit(columns, target)
 
         # The member that fits best stands for its group.
-        choices = {each: self.terms.locate(terms).tolist() for each, terms in members.items()}
+        choices = dict(zip(subjects, map(self._places, members), strict=True))
         self.term_of = {each: options[0] for each, options in choices.items()}
         for each in (each for each, options in choices.items() if len(options) > 1):
-            others = [at for other, at in self.term_of.items() if other != each]
-            self.term_of[each] = refit.best_to_add([*range(fixed), *others], choices[each])
-        self.bare = list(dict.fromkeys([*self.term_of.values(), *range(fixed)]))
-        self.base = self._with_mains(self.bare)
+            others = [at for other, at in self.term_of.items() if other is not each]
+            self.term_of[each] = refit.best_to_add([*range(fixed.size), *others], choices[each])
+        self.bare = list(dict.fromkeys([*self.term_of.values(), *range(fixed.size)]))
+        self.base = self._with_mains(self.bare + self._places(further))
         # The model's own product of uncentred features can stand in for a main effect.
-        self.as_fitted = Refit(as_fitted[self.bare], response)
+        self.as_fitted = Refit(as_fitted[self.bare], target)
 
         # The square of the additive fit is Tukey's (1949) test for a response on the wrong scale.
         additive = refit.fitted(self.base, [at for at in self.base if self.terms.is_main[at]])
-        self.refit = Refit(np.vstack([columns, (additive - additive.mean()) ** 2]), response)
-        self.rivals = self.terms.locate(candidates.rivals).tolist()
+        self.refit = Refit(np.vstack([columns, (additive - additive.mean()) ** 2]), target)
+        self.rivals = self._places(rivals.take(found.locate(rivals) < 0))
 
-    def judge(self, pairs: list[GroupTerm]) -> list[Caveat]:
+    def judge(self, pairs: list[Subject]) -> tuple[dict[Subject, _Rival], list[int]]:
+        """The findings in doubt, and the rivals that are to blame."""
         final, winners = self._best_model()
-        doubts = {pair: doubt for pair in pairs if (doubt := self._doubt(pair, final, winners))}
+        first = {pair: doubt for pair in pairs if (doubt := self._doubt(pair, final, winners))}
+        doubts = {pair: doubt.kind for pair, doubt in first.items()}
         # A cause that explains one pair puts its like in doubt too.
-        guilty = [doubt.rival for doubt in doubts.values() if doubt.rival is not None]
-        guilty = list(dict.fromkeys(guilty + winners * bool(guilty)))
-        noisy = {f for pair in doubts if doubts[pair].kind is Kind.FEW_ROWS for f in pair.features}
-        for finding, at in self.term_of.items():
-            if finding in pairs and finding not in doubts:
+        guilty = [doubt.rival for doubt in first.values() if doubt.rival is not None]
+        guilty = list(dict.fromkeys(guilty + winners)) if guilty else []
+        noisy = {at for each in first if doubts[each] is _Rival.NOISE for at in each.lead.features}
+        for subject, at in self.term_of.items():
+            if subject in pairs and subject not in doubts:
                 if like := [rival for rival in guilty if self._is_like(at, rival)]:
-                    doubts[finding] = self._beaten_by(like[0])
-                elif noisy.intersection(finding.features):
-                    doubts[finding] = _Doubt(Kind.FEW_ROWS)
-            elif guilty and not finding.second:
-                wider = self._with_mains(list(dict.fromkeys(self.base + guilty)))
+                    doubts[subject] = self._kind(like[0])
+                elif noisy.intersection(subject.lead.features):
+                    doubts[subject] = _Rival.NOISE
+            elif guilty and not subject.lead.second:
+                wider = self._with_mains(self.base + guilty)
                 if _has_fallen(self.refit.t(self.base, at), self.refit.t(wider, at)):
-                    doubts[finding] = self._beaten_by(guilty[0])
-        products = [each for each in guilty if each < self.terms.size]
-        return [
-            Caveat(
-                kind=kind,
-                findings=tuple(
-                    each for each in self.term_of if each in doubts and doubts[each].kind is kind
-                ),
-                causes=tuple(self._cause(each) for each in products if self._kind(each) is kind),
-                facts={"family": self.family},
-            )
-            for kind in dict.fromkeys(doubt.kind for doubt in doubts.values())
-        ]
+                    doubts[subject] = self._kind(guilty[0])
+        return doubts, guilty
 
-    def like_curve(self, pair: GroupTerm) -> GroupTerm | None:
+    def like_curve(self, pair: Subject) -> GroupTerm | None:
         """A curved column that fits about as well as the pair, or better."""
         swap = self._swap(self.base, self.term_of[pair])
-        return self._cause(swap[0]) if swap and self._kind(swap[0]) is Kind.RIVAL_CURVE else None
+        return next(iter(self.causes([swap[0]], _Rival.CURVE)), None) if swap else None
 
-    def _doubt(self, pair: GroupTerm, final: list[int], winners: list[int]) -> _Doubt | None:
+    def causes(self, rivals: list[int], kind: _Rival) -> list[GroupTerm]:
+        """Those of this kind: curved columns, or products with their covariates first."""
+        own = [at for at in rivals if at < self.terms.size and self._kind(at) is kind]
+        ends = self.terms.factors[own, :2].tolist()
+        return [GroupTerm((a,)) if a == b else GroupTerm((b,), (a,)) for a, b in ends]
+
+    def _doubt(self, pair: Subject, final: list[int], winners: list[int]) -> _Doubt | None:
         refit, at = self.refit, self.term_of[pair]
         before = self.as_fitted.t(list(range(len(self.bare))), self.bare.index(at))
         after_mains, after = refit.t(self.base, at), refit.t(final, at)
         if before > DOUBT_T and _has_fallen(before, max(after_mains, after)):
-            return _Doubt(Kind.RIVAL_MAINS)
+            return _Doubt(_Rival.MAINS)
         if winners and after < min(DOUBT_T, after_mains):
             rival = max(winners, key=lambda each: self._likeness(at, each))
             if after_mains > DOUBT_T or self._is_like(at, rival):
-                return self._beaten_by(rival)
+                return _Doubt(self._kind(rival), rival)
         if _has_fallen(after, refit.robust_t(final, at)):
-            return _Doubt(Kind.FEW_ROWS)
+            return _Doubt(_Rival.NOISE)
         swap = self._swap(final, at)
-        return self._beaten_by(swap[0]) if swap and swap[1] > SWAP_ADVANTAGE else None
-
-    def _beaten_by(self, rival: int) -> _Doubt:
-        return _Doubt(self._kind(rival), rival)
+        return _Doubt(self._kind(swap[0]), swap[0]) if swap and swap[1] > SWAP_ADVANTAGE else None
 
     def _best_model(self) -> tuple[list[int], list[int]]:
         """The findings with the rivals that stand out, and those rivals: products, or the scale."""
         refit, scale = self.refit, self.terms.size
         model, left = self.base, list(self.rivals)
         winners: list[int] = []
-        while left and len(winners) < MAX_RIVALS and len(model) < self.problem.rows.size / 2:
+        while left and len(winners) < MAX_RIVALS and len(model) < self.n / 2:
             left.remove(best := refit.best_to_add(model, left))
             if refit.t(wider := self._with_mains([*model, best]), best) < RIVAL_T:
                 break
@@ -237,76 +313,64 @@ class _Contest:
 
     def _with_mains(self, model: list[int]) -> list[int]:
         features = self.terms.take([at for at in model if at < self.terms.size]).features
-        mains = Terms.mains([at for each in features for at in self.mains.get(each, [each])])
-        return list(dict.fromkeys(model + self.terms.locate(mains).tolist()))
+        return list(dict.fromkeys(model + self._places(Terms.mains(features))))
+
+    def _places(self, terms: Terms) -> list[int]:
+        return self.terms.locate(terms).tolist()
 
     def _likeness(self, one: int, other: int) -> float:
         a, b = (column - column.mean() for column in self.refit.at_rows[[one, other]])
         return abs(a @ b) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300)
 
     def _is_like(self, pair: int, rival: int) -> bool:
+        own = self.terms.take([pair]).features
         if rival < self.terms.size:
-            own, other = (self.terms.take([each]).features for each in (pair, rival))
-            return self._likeness(pair, rival) > LIKENESS or bool(np.isin(own, other).any())
+            shares_a_feature = np.isin(own, self.terms.take([rival]).features).any()
+            return bool(shares_a_feature) or self._likeness(pair, rival) > LIKENESS
         # Another scale gives a pair to every two features with main effects.
-        mains = self.terms.locate(Terms.mains(self.terms.take([pair]).features)).tolist()
-        return all(self.refit.t(self.base, at) > DOUBT_T for at in mains)
+        return all(self.refit.t(self.base, at) > DOUBT_T for at in self._places(Terms.mains(own)))
 
-    def _kind(self, rival: int) -> Kind:
+    def _kind(self, rival: int) -> _Rival:
         if rival == self.terms.size:
-            return Kind.RIVAL_SCALE
-        is_square = self.terms.first[rival] == self.terms.second[rival]
-        return Kind.RIVAL_CURVE if is_square else Kind.RIVAL_PAIR
-
-    def _cause(self, rival: int) -> GroupTerm:
-        """A curved column, or a product with its covariate first."""
-        first, second = int(self.terms.first[rival]), int(self.terms.second[rival])
-        return GroupTerm((first,)) if first == second else GroupTerm((second,), (first,))
+            return _Rival.SCALE
+        return _Rival.CURVE if self.terms.first[rival] == self.terms.second[rival] else _Rival.PAIR
 
 
 def _has_fallen(before: float, after: float) -> bool:
     return after < min(DOUBT_T, before / FALL)
 
 
-def _is_correlated(rows: DesignMatrix, pair: GroupTerm) -> bool:
-    one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair.sides)
-    return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
+def _of_blocks(evidence: Evidence) -> Terms:
+    """Every level and curve of the variables that lead a block, and a feature's own square."""
+    blocks = [each for each in evidence.subjects if each.shape is not None]
+    own = leads([each.lead for each in blocks])
+    squared = evidence.data.problem.structure.squared
+    squares = [at for at in own.first[own.is_main] if squared[at]]
+    mains = Terms.mains(evidence.data.encoding.variables.whole(own.features))
+    return Terms.join(mains, Terms.products(squares, squares))
 
 
-def _candidates(
-    problem: Problem, found: Terms, further: Terms, has_curves: Bool[np.ndarray, " k"]
-) -> _Candidates:
-    rows, fixed, pairs = problem.rows, problem.unpenalised_terms, found.take(~found.is_main)
-    ends, covariates = pairs.features, fixed.first[1:]
-    block = problem.structure.blocks.start
-    neighbours = _nearest(rows.features, rows.features[ends], NEIGHBOURS)
+def _rivals(data: Data, found: Terms) -> tuple[Terms, Terms]:
+    """The main effects that a refit may need, and the products that the model lacks."""
+    rows, structure = data.problem.rows, data.problem.structure
+    pairs, covariates = found.take(~found.is_main), data.problem.unpenalised_terms.first[1:]
+    ends, block = pairs.features, structure.blocks.start
+    neighbours = nearest_columns(rows.features, rows.features[ends], NEIGHBOURS + 1)
     features = np.union1d(found.features, neighbours)
-    curvable = np.append(features[~problem.structure.squared[features]], covariates)
-    curvable = curvable[~has_curves[curvable]]
+    curvable = np.append(features[~structure.squared[features]], covariates)
+    curvable = curvable[~data.encoding.variables.has_curves[curvable]]
     rivals = [Terms.products(curvable, curvable)]
     # Either end of a pair can stand in for a covariate, or for a feature that `Between` keeps out.
-    near = covariates[
-        _nearest(Features.of(rows.unpenalised[1:]), rows.features[ends], MAX_RIVALS - 1)
-    ]
-    place = {end: at for at, end in enumerate(ends)}
+    near = nearest_columns(Features.of(rows.unpenalised[1:]), rows.features[ends], MAX_RIVALS)
+    near, place = covariates[near], {end: at for at, end in enumerate(ends)}
     for a, b in pairs.factors[pairs.order == 2, :2]:
         for one, other in ((place[a], b), (place[b], a)):
-            unpaired = ~problem.structure.exists(neighbours[one], other)
+            unpaired = ~structure.exists(neighbours[one], other)
             unpaired &= block[neighbours[one]] != block[other]
             hidden = np.append(near[one], neighbours[one][unpaired])
             rivals.append(Terms.products(hidden, np.full(len(hidden), other)))
         rivals.append(Terms.products(near[place[a], :1], near[place[b], :1]))
-    every = Terms.join(*rivals).unique()
-    terms = Terms.join(fixed, found, Terms.mains(features), further, every).unique()
-    return _Candidates(terms, every.take(found.locate(every) < 0))
-
-
-def _nearest(among: Features, columns: np.ndarray, others: int) -> np.ndarray:
-    """For each column, the rows of `among` that correlate most with it: one, and `others` more."""
-    spread = np.concatenate([np.zeros(0), *(each.std(1) for _, each in among.chunks())])
-    covariances = np.abs(among.project(columns - columns.mean(1, keepdims=True)))
-    nearest = [largest(each / spread.clip(min=1e-300), others + 1) for each in covariances]
-    return np.array(nearest, int)
+    return Terms.mains(features), Terms.join(*rivals).unique()
 
 
 def _centred_products(rows: DesignMatrix, terms: Terms) -> np.ndarray:

@@ -9,16 +9,19 @@ from jaxtyping import Float
 
 from kit._model.families.base import Family, Outcome
 from kit._model.problem import GaussianData
+from kit._solvers.glm import find_mode
+from kit._solvers.regression import Regression
 from kit._solvers.whitening import Whitening
 
 RIDGE = 1e-9  # so that a column which others can replace gets a t near zero
 WIDEST_EFFECT = 4.0  # a prior sd on the link scale, which keeps a separating column finite
-MAX_STEPS, TOLERANCE = 30, 1e-3  # of Newton's method, and of the deviance that it gains
+TOLERANCE = 5e-4  # of the log density that a step of Newton's method gains
 SURE_T = 6.0  # a Wald statistic above this needs no likelihood ratio to confirm it
+MAX_ELEMENTS = 2**25  # terms × rows
 
 
-class Response(NamedTuple):
-    """For a family, `observed` is working data that the search starts from. Without a
+class Target(NamedTuple):
+    """What a refit explains. For a family, `observed` is working data to start from. Without a
     `distribution` the fit is least squares, and with a `whitening` generalised least squares."""
 
     observed: GaussianData
@@ -26,18 +29,21 @@ class Response(NamedTuple):
     distribution: Family | None = None
     whitening: Whitening | None = None
 
-    def given(self, known: Float[np.ndarray, " n"]) -> "Response":
+    def given(self, known: Float[np.ndarray, " n"] | float) -> "Target":
         """With this part of the linear predictor taken as an offset."""
         observed = self.observed._replace(response=self.observed.response - known)
         outcome = self.outcome and replace(self.outcome, shift=self.outcome.shift + known)
         return self._replace(observed=observed, outcome=outcome)
 
-    def score_and_weight(self, latent: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's score and information. A Gaussian's are in units of σ²."""
+    def residuals(self, latent: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        """Scores, which have mean zero in every family. They are scaled like Pearson's residuals,
+        but a surprise in a row that seemed certain does not outweigh all the others."""
         if self.outcome is None or self.distribution is None:
-            response, precision = self.observed
-            return precision * (response - latent), precision
-        return self.outcome.score_and_weight(self.distribution, latent)
+            values, information = self.observed
+            score = information * (values - latent)
+        else:
+            score, information = self.outcome.score_and_weight(self.distribution, latent)
+        return score / np.sqrt(information + information.mean())
 
 
 class Solution(NamedTuple):
@@ -52,15 +58,13 @@ class Solution(NamedTuple):
 class Refit:
     """A model is a list of the columns' numbers."""
 
-    def __init__(self, columns: Float[np.ndarray, "m n"], response: Response) -> None:
+    def __init__(self, columns: Float[np.ndarray, "m n"], target: Target) -> None:
         sizes = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
         self.columns = self.at_rows = columns / np.where(sizes > 0, sizes, 1)
-        if response.whitening is not None:
-            self.columns, white = map(
-                response.whitening.apply, (self.at_rows, response.observed.response)
-            )
-            response = response._replace(observed=GaussianData(white, np.ones(len(white))))
-        self.response = response
+        if (whitening := target.whitening) is not None:
+            self.columns, white = map(whitening.apply, (self.at_rows, target.observed.response))
+            target = target._replace(observed=GaussianData(white, np.ones(len(white))))
+        self.target = target
         self._solved: dict[tuple[int, ...], Solution] = {}
 
     def fitted(self, model: list[int], part: list[int]) -> Float[np.ndarray, " n"]:
@@ -76,10 +80,11 @@ class Refit:
     def t(self, model: list[int], column: int) -> float:
         """For a family, the root of the likelihood ratio: Wald's statistic fades where a fit
         nearly separates the classes (Hauck and Donner, 1977)."""
-        wald = self._wald(model, column)
-        if self.response.outcome is None or wald > SURE_T:
+        fit, at = self._solve(model), model.index(column)
+        wald = abs(fit.coefficients[at]) / np.sqrt(fit.dispersion * fit.inverse[at, at])
+        if self.target.outcome is None or wald > SURE_T:
             return wald
-        return max(self.advantage(model, [at for at in model if at != column]), 0) ** 0.5
+        return max(self.advantage(model, [each for each in model if each != column]), 0) ** 0.5
 
     def robust_t(self, model: list[int], column: int) -> float:
         """With each row's variance from its own leave-one-out residual (HC3). A row that alone
@@ -100,52 +105,28 @@ class Refit:
         gains = (columns @ fit.score) ** 2 / outside.clip(min=1e-6 * fit.information.sum())
         return candidates[gains.argmax()]
 
-    def _wald(self, model: list[int], column: int) -> float:
-        fit, at = self._solve(model), model.index(column)
-        return abs(fit.coefficients[at]) / np.sqrt(fit.dispersion * fit.inverse[at, at])
-
     def _solve(self, model: list[int]) -> Solution:
         if (key := tuple(model)) not in self._solved:
-            self._solved[key] = _solve(self.columns[model], self.response, self.at_rows.shape[1])
+            self._solved[key] = _solve(self.columns[model], self.target, self.at_rows.shape[1])
         return self._solved[key]
 
 
-def _solve(columns: Float[np.ndarray, "k n"], response: Response, rows: int) -> Solution:
-    (values, precision), outcome, distribution, _ = response
-    spare = rows - len(columns)
-
-    def invert(information: np.ndarray, penalty: float = 0.0) -> np.ndarray:
-        ridge = (penalty + RIDGE * information.sum()) * np.eye(len(columns))
-        return np.linalg.inv((columns * information) @ columns.T + ridge)
-
-    inverse = invert(precision)
-    coefficients = inverse @ (columns @ (precision * values))
+def _solve(columns: Float[np.ndarray, "k n"], target: Target, rows: int) -> Solution:
+    (values, precision), outcome, distribution, _ = target
+    spare, root = rows - len(columns), np.sqrt(precision)
+    ridge = np.full(len(columns), RIDGE * precision.sum())
+    fit = Regression(columns * root, values * root, 1 / ridge)
     if outcome is None or distribution is None:
-        score = response.score_and_weight(coefficients @ columns)[0]
-        rss = score @ (score / precision) + 1e-6 * precision.sum() * values.var()  # above rounding
+        rss = fit.residual @ fit.residual + 1e-6 * precision.sum() * values.var()  # above rounding
         is_fixed = outcome is not None and not outcome.family.has_free_variance
-        return Solution(
-            coefficients, inverse, score, precision, rss, 1.0 if is_fixed else rss / spare
-        )
-
-    penalty = 0.0 if distribution.has_sigma else WIDEST_EFFECT**-2
-
-    def deviance(at: np.ndarray) -> float:
-        return penalty * at @ at - 2 * outcome.log_likelihood(distribution, at @ columns)
-
-    now, last = deviance(coefficients), np.inf
-    for _ in range(MAX_STEPS):
-        score, information = response.score_and_weight(coefficients @ columns)
-        inverse = invert(information, penalty)
-        if now > last - TOLERANCE:
-            break
-        step, last = inverse @ (columns @ score - penalty * coefficients), now
-        tries = (coefficients + step / 2**halvings for halvings in range(20))
-        coefficients = next((each for each in tries if deviance(each) <= last), coefficients)
-        now = deviance(coefficients)
+        inverse, dispersion = fit.root.T @ fit.root, 1.0 if is_fixed else rss / spare
+        return Solution(fit.mean, inverse, root * fit.residual, precision, rss, dispersion)
+    penalty = ridge / distribution.sigma**2 + (0.0 if distribution.has_sigma else WIDEST_EFFECT**-2)
+    mode = find_mode(outcome, distribution, columns, penalty, fit.mean, TOLERANCE)
     # A yes or no, a grade or a rank cannot vary more than the model says.
     is_fixed = outcome.is_zero_or_one or not distribution.has_free_variance
     # No single row can make the ratio large.
-    pearson = np.minimum(score**2 / information, 25).sum() / spare
+    pearson = np.minimum(mode.score**2 / mode.weight, 25).sum() / spare
     dispersion = 1.0 if is_fixed else max(pearson, 1.0)
-    return Solution(coefficients, inverse, score, information, now, dispersion)
+    inverse, deviance = mode.root.T @ mode.root, -2 * mode.log_density
+    return Solution(mode.coefficients, inverse, mode.score, mode.weight, deviance, dispersion)

@@ -1,17 +1,27 @@
-"""Whether y is distributed as its family says: piles at an end, too much noise, or none."""
+"""Whether y is distributed as its family says: piles at an end, too much noise or none, and hazards
+or odds that are not proportional."""
+
+from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import ndtri
 
-from kit._checks.caveat import Caveat, Kind
+from kit._checks.caveat import Caveat, Topic, named, tidy
+from kit._checks.evidence import Evidence, Subject
 from kit._data.censoring import LEFT, RIGHT
-from kit._data.design import Design
-from kit._model.families.base import Family, Outcome
+from kit._data.data import Data
+from kit._errors import Option, by_door
+from kit._model.families.base import Outcome
 from kit._model.families.discrete import Discrete
+from kit._model.families.ordered import ByLevel, Ordered
 from kit._model.parameters import NOISE_FLOOR
+from kit._model.terms import Terms
+from kit._naming import TermNames
+from kit._posterior.candidates import Finding
 from kit._posterior.pooling import GroupTerm
-from kit._posterior.posterior import Posterior
-from kit._search.initial_fit import InitialFit
+from kit._util.arrays import chunks
 
 PILE_ROWS, PILE_SHARE, LARGE_PILE_SHARE = 5, 0.05, 0.2
 PILE_RATIO = 0.75  # to the next value's rows; the tail of a rounded y falls off much faster
@@ -20,107 +30,141 @@ NEAR_FLOOR, COLLAPSED_SHARE = 2 * NOISE_FLOOR, 0.1  # σ, and the share of its d
 UNDERDISPERSED = 0.25  # of the variance that the family gives
 SEPARATED = 0.998  # the area under the ROC curve; a refit's faint prior keeps it below 1
 ROWS_PER_FINDING = 15  # of the rarer outcome; with fewer, real effects can separate the classes
+FALSE_ALARMS = 0.005  # the chance of any, in a fit whose hazards or odds are proportional
 
 
-def pile_caveats(
-    design: Design,
-    distributions: list[Family],
-    latents: Float[np.ndarray, "draws n"],
-    pairs: list[GroupTerm],
-) -> list[Caveat]:
-    """Given draws of the family, if y is not Gaussian, and of the terms' sum."""
-    outcome, y = design.outcome, design.response
+def pile_caveats(evidence: Evidence) -> list[Caveat]:
+    outcome, y = evidence.data.outcome, tidy(evidence.data.y.values)
     if outcome is not None and (outcome.is_zero_or_one or outcome.levels is not None):
         return []
-    y = tidy(y) if outcome is None else tidy(y) / outcome.trials
+    y = y if outcome is None else y / outcome.trials
     sides = np.broadcast_to(0 if outcome is None else outcome.censored, y.shape)
     values, counts = np.unique(y, return_counts=True)
-    caveats = []
-    for end, at, beside, side in (("minimum", 0, 1, LEFT), ("maximum", -1, -2, RIGHT)):
+    piles = []
+    for at, beside, side in ((0, 1, LEFT), (-1, -2, RIGHT)):
         share = counts[at] / len(y)
         if counts[at] < PILE_ROWS or share < PILE_SHARE or side in sides[y == values[at]]:
             continue
-        if outcome is not None and isinstance(distributions[0], Discrete):
-            is_pile = _is_excess(outcome, distributions, latents, values[at], counts[at])
+        if outcome is not None and issubclass(outcome.family, Discrete):
+            is_pile = _is_excess(evidence, outcome, values[at], counts[at])
         else:
             is_pile = share >= LARGE_PILE_SHARE or counts[at] >= PILE_RATIO * counts[beside]
         if is_pile:
-            facts = {"end": end, "value": values[at], "share": share}
-            facts |= {"family": design.family, "values": len(values)}
-            caveats.append(Caveat(kind=Kind.PILE, findings=tuple(pairs), facts=facts))
-    return sorted(caveats, key=lambda each: -each.facts["share"])[: len(values) - 1]
+            piles.append(at)
+    piles = sorted(piles, key=lambda at: -counts[at])[: len(values) - 1]
+    return [_pile(evidence, values, at, counts[at] / len(y)) for at in piles]
 
 
-def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """Without the rounding errors of standardising and its reverse."""
-    return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0
-
-
-def _is_excess(
-    outcome: Outcome, distributions: list[Family], latents: np.ndarray, rate: float, observed: int
-) -> bool:
-    count = rate * outcome.trials
-    is_possible = np.isclose(count, count.round())
-    chances = is_possible * np.exp(
-        [
-            distribution.log_density(count.round(), outcome.shift + latent)
-            for distribution, latent in zip(distributions, latents, strict=True)
-        ]
-    )
+def _is_excess(evidence: Evidence, outcome: Outcome, rate: float, observed: int) -> bool:
+    count, draws = rate * outcome.trials, zip(evidence.distributions, evidence.latents, strict=True)
+    logs = [each.log_density(count.round(), outcome.shift + latent) for each, latent in draws]
+    chances = np.isclose(count, count.round()) * np.exp(logs)
     expected, variance = chances.sum(1).mean(), (chances * (1 - chances)).sum(1).mean()
     return observed > max(EXCESS_RATIO * expected, expected + EXCESS_Z * variance**0.5)
 
 
-def floor_caveats(posterior: Posterior, design: Design, has_copies: bool) -> list[Caveat]:
-    stream = posterior.stream
-    if "sigma" not in stream.model.prior.sampled:
-        return []
-    if np.mean(stream.scales().sigma < NEAR_FLOOR) < COLLAPSED_SHARE:
-        return []
-    has_small_units = design.problem.observed.response.std() < 20 * NEAR_FLOOR
-    facts = {"has_copies": has_copies, "has_small_units": has_small_units}
-    return [Caveat(kind=Kind.SIGMA_AT_FLOOR, facts=facts)]
+def _pile(evidence: Evidence, values: np.ndarray, at: int, share: float) -> Caveat:
+    """`at` is the first or the last of y's distinct values."""
+    family, binomial, remedy = evidence.data.family, Option("family", "binomial"), None
+    end, limit = ("maximum", "ceiling") if at else ("minimum", "floor")
+    advice = f"To check a pair, fit whether y is at its {end}, with {binomial}."
+    if len(values) == 2:
+        advice, remedy = f"y has only two values, so use {binomial}.", binomial
+    elif family.has_sigma:
+        advice = (
+            f"If y is a grade, use {Option('family', 'ordinal')}. If the pile is a limit of "
+            f"measurement, mark its rows in {Option('censored')}. {advice}"
+        )
+    elif values[at] == 0 and family.name == "poisson":
+        advice += f" Try {Option('family', 'negative_binomial')} too."
+    pairs = tuple(each for each in evidence.findings if each.second)
+    blame = f", so it may be the cause of {named(evidence.namer, pairs)}" if pairs else ""
+    cause = (
+        f"y has a pile at its {end}: {share:.0%} of the rows are at {values[at]:.10g}, which "
+        f"{Option('family', family.name)} does not expect. Such a {limit} flattens effects and "
+        f"makes false pairs{blame}."
+    )
+    advice = f"No transform of y undoes it. {advice}"
+    return Caveat(Topic.MODEL, cause, advice, limit, pairs, remedy)
 
 
-def noise_caveats(
-    posterior: Posterior,
-    design: Design,
-    initial_fit: InitialFit,
-    refitted: Float[np.ndarray, " n"] | None,
-    selected: list[GroupTerm],
-) -> list[Caveat]:
-    """For a family. `refitted` is the sum of the terms in a refit of the findings."""
-    outcome, findings = design.outcome, tuple(selected)
-    assert outcome is not None
-    if outcome.family.has_sigma:
-        nu = np.median(posterior.scales.get("nu", np.inf))
-        return [Caveat(kind=Kind.HEAVY_TAILS)] * bool(nu < 1)
-    y, information = outcome.values, initial_fit.observed.precision
-    no_noise = [Caveat(kind=Kind.NO_NOISE, findings=findings)] * bool(findings)
-    if outcome.levels is not None:
-        is_ordered = refitted is not None and _is_in_order(outcome, refitted, len(findings))
-        return no_noise * is_ordered
-    if outcome.is_zero_or_one:  # its variance follows from its mean, whatever the family
-        if refitted is None or min(y.sum(), (1 - y).sum()) < ROWS_PER_FINDING * (len(findings) + 1):
-            return []
-        in_order = np.searchsorted(np.sort(refitted[y == 0]), refitted[y == 1]) / (y == 0).sum()
-        return no_noise * bool(in_order.mean() > SEPARATED)
-    # A squared residual varies more where the count is small.
-    error = np.sqrt(np.mean(2 + np.minimum(1 / information, 25)) / len(y))
-    if initial_fit.pearson < min(UNDERDISPERSED, 1 - EXCESS_Z * error):
-        return no_noise * (not design.problem.rows.random)  # those fit some of the noise
-    if (
-        not outcome.family.advice.for_overdispersion
-        or initial_fit.pearson < EXCESS_RATIO + EXCESS_Z * error
-    ):
+def floor_caveats(data: Data, sigma: np.ndarray, has_copies: bool) -> list[Caveat]:
+    """Given draws of σ."""
+    if np.mean(sigma < NEAR_FLOOR) < COLLAPSED_SHARE:
         return []
-    facts = {"ratio": initial_fit.pearson, "family": outcome.family}
-    facts["has_offset"] = design.offset is not None
-    return [Caveat(kind=Kind.OVERDISPERSION, findings=findings, facts=facts)]
+    if data.problem.observed.response.std() < 20 * NEAR_FLOOR:
+        why = ", which is large beside y in these units."
+        leave = by_door(python="standardize=True", command="out --no-standardize")
+        advice = f"Leave {leave}, or give y in smaller units."
+    elif has_copies:
+        why = ", since the model can match the identical rows exactly."
+        advice = "Drop the copies and fit again: more draws will not help."
+    else:
+        why = ": y has next to no noise, and is an exact function of the columns."
+        advice = (
+            "Check for a leak, such as a column that is derived from y, and for copies of rows. If "
+            "y is exact, the effects hold, but the scales may never converge."
+        )
+    return [Caveat(Topic.DATA, f"The noise scale sigma has collapsed to its floor{why}", advice)]
+
+
+def noise_caveats(evidence: Evidence) -> Iterator[Caveat]:
+    """For a y that is not Gaussian."""
+    data, findings, first_fit = evidence.data, evidence.findings, evidence.initial_fit
+    outcome, typical = data.outcome, evidence.target.distribution
+    if outcome is None or typical is None or first_fit is None:
+        return
+    if typical.has_sigma:
+        if typical.own_draws().get("nu", np.inf) < 1:
+            yield Caveat(
+                Topic.MODEL,
+                "nu is below 1, so the noise has heavier tails than a Cauchy's. A very large "
+                "effect of a few rows can pass for outliers.",
+                f"Compare with {Option('family', 'gaussian')}, or transform y.",
+            )
+        return
+    if outcome.levels is not None or outcome.is_zero_or_one:  # its variance follows from its mean
+        refitted = evidence.refitted
+        is_exact = refitted is not None and _is_in_order(outcome, refitted, len(findings))
+    else:
+        # A squared residual varies more where the count is small.
+        spreads = 2 + np.minimum(1 / first_fit.observed.precision, 25)
+        margin = EXCESS_Z * np.sqrt(spreads.mean() / len(spreads))
+        is_exact = first_fit.pearson < min(UNDERDISPERSED, 1 - margin)
+        is_exact &= not data.problem.rows.random  # those fit some of the noise
+        if typical.own_parameter is None and first_fit.pearson >= EXCESS_RATIO + margin:
+            yield _overdispersion(data, first_fit.pearson, findings)
+    if is_exact and findings:
+        yield Caveat(
+            Topic.DATA,
+            "y has next to no noise: it follows almost exactly from "
+            f"{named(evidence.namer, findings)}.",
+            "Check for a leak: a column that is derived from y, or y from the columns.",
+            "no noise",
+            findings,
+        )
+
+
+def _overdispersion(data: Data, ratio: float, findings: tuple[GroupTerm, ...]) -> Caveat:
+    name = data.family.name
+    remedy = Option("family", "negative_binomial") if name == "poisson" else None
+    logits = f"fit the logits of the proportions with {Option('family', 'gaussian')}"
+    cure = f"use {remedy}" if remedy else logits
+    offset = "" if data.y.offset is None else " Check too that the offset is a logarithm."
+    return Caveat(
+        Topic.MODEL,
+        f"Around the terms that stand out, y has at least {ratio:.1f} times the variance that "
+        f"{Option('family', name)} allows, so noise may pass for effects.",
+        f"Unless many small effects are the cause, {cure}.{offset}",
+        "extra noise",
+        findings,
+        remedy,
+    )
 
 
 def _is_in_order(outcome: Outcome, refitted: Float[np.ndarray, " n"], findings: int) -> bool:
-    """Whether the findings rank the grades, or the times of the events, almost without error."""
+    """Whether the findings rank the classes, the grades or the events' times almost without error.
+    For two classes, Somers' D is twice the area under the ROC curve, less one."""
     from scipy.stats import kendalltau
 
     is_seen = np.broadcast_to(outcome.censored == 0, refitted.shape)
@@ -137,8 +181,96 @@ def _is_in_order(outcome: Outcome, refitted: Float[np.ndarray, " n"], findings: 
     return bool((1 - somers) / 2 < (1 - SEPARATED) * min(len(counts) - 1, 10))
 
 
-def with_pile_as_cause(caveats: list[Caveat]) -> list[Caveat]:
-    """A pile names every pair already, and the advice to transform y would be wrong."""
-    if all(each.kind is not Kind.PILE for each in caveats):
-        return caveats
-    return [each for each in caveats if each.kind not in (Kind.RIVAL_SCALE, Kind.FEW_ROWS)]
+def proportionality_caveats(evidence: Evidence) -> Iterator[Caveat]:
+    """For the findings, and for the covariates, since a treatment is often one of those.
+
+    Also for the features of each pair. One that only changes the spread of y may have no main
+    effect, and yet seems to weaken every other effect.
+    """
+    outcome, typical = evidence.data.outcome, evidence.target.distribution
+    if outcome is None or not isinstance(typical, Ordered) or not typical.parameter.size:
+        return
+    namer, problem = evidence.namer, evidence.data.problem
+    mains = {each.finding: _main_columns(each, namer) for each in evidence.subjects}
+    single = sorted({*problem.unpenalised_terms.first[1:].tolist()}.union(*mains.values()))
+    tested: dict = dict(zip(single, problem.rows.columns(Terms.mains(single)), strict=True))
+    for each in evidence.subjects:
+        if each.shape is not None:
+            tested[each.finding] = each.shape
+        elif each.finding.second:
+            tested[each.finding] = problem.rows.columns(each.terms.take([0]))[0]
+    if not tested:
+        return
+    columns, latent = np.array(list(tested.values())), evidence.latents.mean(0)
+    z = dict(
+        zip(tested, abs(trend_scores(columns, outcome, typical.parameter, latent)), strict=True)
+    )
+    bar = -ndtri(FALSE_ALARMS / 2 / len(z))
+    if not (clear := sorted((each for each in z if z[each] > bar), key=lambda each: -z[each])):
+        return
+    whole = namer.encoding.variables.whole  # several levels of one category may fail
+    causes = (Finding(whole([each])) if isinstance(each, int) else each for each in clear)
+    names, most = named(namer, dict.fromkeys(causes)), f"(|z| up to {z[clear[0]]:.1f})"
+    doubted = tuple(each for each, own in mains.items() if {each, *own}.intersection(clear))
+    if typical.name == "ordinal":
+        yield Caveat(
+            Topic.MODEL,
+            f"The odds are not proportional: the odds ratio of {names} changes with the grade "
+            f"{most}. An estimate is then an average over the cut points. A feature that only "
+            "changes the spread of the grades does this, and can make false pairs.",
+            "Fit the rows with a low and a high value of that feature apart. If the effects and "
+            "the gaps between the cut points all shrink by one factor, its pairs reflect only the "
+            "spread.",
+            "changes with grade",
+            doubted,
+        )
+    else:
+        yield Caveat(
+            Topic.MODEL,
+            f"The hazards are not proportional: the hazard ratio of {names} changes with time "
+            f"{most}. Its estimate is then an average over follow-up, survival curves are off, and "
+            "its pairs with other effects may be false.",
+            "Fit early and late follow-up apart: first censor every row at some time, and then "
+            "keep only the rows still at risk after it.",
+            "changes with time",
+            doubted,
+        )
+
+
+def _main_columns(subject: Subject, namer: TermNames) -> list[int]:
+    """Those that it rests on. For a product, the line or every level of each leading variable."""
+    variables, leads = namer.encoding.variables, [int(side[0]) for side in subject.lead.sides]
+    if not subject.finding.second:
+        return leads if subject.shape is None else []
+    return [namer.main_column(at) for at in variables.whole(leads) if not variables.is_curve[at]]
+
+
+def trend_scores(
+    columns: Float[np.ndarray, "m n"],
+    outcome: Outcome,
+    parameter: Float[np.ndarray, " k"],
+    latent: Float[np.ndarray, " n"],
+) -> Float[np.ndarray, " m"]:
+    """For each column, the z of the score test that its effect changes steadily over the levels,
+    beside all the columns' effects and a shift of each level (Grambsch and Therneau, 1994)."""
+    m, columns = len(columns), columns - columns.mean(1, keepdims=True)
+    score, information = np.zeros((2, 1))
+    for chunk in chunks(len(latent), 8 * len(parameter)):
+        part = outcome.take(chunk)
+        own = cast(Ordered, part.distribution(parameter))
+        added = _summed(columns[:, chunk], own.by_level(part.values, part.shift + latent[chunk]))
+        score, information = score + added[0], information + added[1]
+    shared, whole = information[:m, m:], information.diagonal()[:m]
+    explained = shared @ np.linalg.pinv(information[m:, m:], 1e-12, hermitian=True)
+    variance = (whole - np.sum(explained * shared, 1)).clip(min=1e-6 * whole + 1e-300)
+    return (score[:m] - explained @ score[m:]) / np.sqrt(variance)
+
+
+def _summed(columns: Float[np.ndarray, "m n"], levels: ByLevel) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the information: of the columns' trends, their effects, and the shifts."""
+    contrasts = np.array([levels.position, np.ones_like(levels.position)])
+    weights = [levels.information_times(each) for each in contrasts]
+    own = np.block([[(columns * (w @ each)) @ columns.T for each in contrasts] for w in weights])
+    with_shifts = np.vstack([columns @ each for each in weights])
+    score = np.append(contrasts @ (columns @ levels.score).T, levels.score.sum(0))
+    return score, np.block([[own, with_shifts], [with_shifts.T, levels.total_information]])

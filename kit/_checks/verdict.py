@@ -1,36 +1,39 @@
-"""Whether to trust a fit: every check's caveats, gathered."""
+"""Whether to trust a fit: what each check needs is read from it, and their caveats gathered."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kit._checks.caveat import NOT_CONVERGED, Caveat, Kind, in_order
-from kit._checks.convergence import (
-    Judged,
-    frozen_caveats,
-    judge_findings,
-    judge_further_findings,
-    judge_groups,
-    judge_scales,
-)
-from kit._checks.data import with_findings
-from kit._checks.inclusion import Agreement, runaway_caveats
-from kit._checks.linkage import linkage_caveats
-from kit._checks.misspecification import model_caveats
-from kit._checks.mixing import MIN_DRAWS
-from kit._checks.response import floor_caveats
-from kit._checks.subjects import Subjects
-from kit._checks.wording import word
+from kit._checks.caveat import Caveat, Topic
+from kit._checks.convergence import MIN_DRAWS, Agreement, Judged, judgements, runaway, too_short
+from kit._checks.data import COPIES
+from kit._checks.dependence import dependence_caveats, slope_caveats
+from kit._checks.evidence import Evidence, Subject
+from kit._checks.pairs import pair_caveats
+from kit._checks.refit import Target
+from kit._checks.response import floor_caveats, noise_caveats, pile_caveats, proportionality_caveats
+from kit._data.data import Data
+from kit._data.names import pluralise
+from kit._errors import Option, by_door
 from kit._fitting.record import Record
+from kit._model.priors import RegularizedHorseshoe, Ridge, SpikeAndSlab
+from kit._model.trace import Trace
 from kit._naming import TermNames
+from kit._posterior.blocks import BlockTest
 from kit._posterior.false_discovery import FDR
-from kit._posterior.pooling import singletons
+from kit._posterior.findings import Findings
+from kit._posterior.pooling import GroupTerm, singletons
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
+from kit._posterior.stream import CHECKED_DRAWS
 from kit._search.active_set import left_out_variance
+from kit._solvers.whitening import Whitening
 from kit._util.threads import one_blas_thread
 
 MAX_DIVERGENT_SHARE = 0.01
+FROZEN_DRAWS = 50  # a chain; a shorter one may leave a scale alone by chance
+CURVED_SHARE = 0.1  # of a block's variance
 
 
 @dataclass(frozen=True)
@@ -60,96 +63,272 @@ class Diagnostics:
 class Verdict(NamedTuple):
     diagnostics: Diagnostics
     caveats: list[Caveat]  # one for each of `diagnostics.problems`
-    judged: list[Judged]
-    agreement: Agreement | None  # under spike and slab
+    notes: list[str]  # a line for each judgement of convergence
+    judged: list  # SHIM
+    agreement: Agreement | None  # SHIM
+
+    @classmethod
+    def of(
+        cls,
+        posterior: Posterior,
+        record: Record,
+        of_data: list[Caveat],
+        fdr: float = FDR,
+        min_correlation: float = MIN_CORRELATION,
+    ) -> "Verdict":
+        """`of_data` are the caveats that were known before sampling."""
+        method, found = record.settings.chosen_method, posterior.findings(min_correlation)
+        namer = TermNames(record.design.encoding, record.design.problem)
+        subjects = _subjects(record.design, found, fdr)
+        diverging = np.array([trace.diverging for trace in posterior.stream.traces])
+        judged, caveats = [], list(_of_method(posterior, record, subjects))
+        if method.finds_mode:
+            caveats += _of_mode(record) if diverging.any() else []
+        elif diverging.shape[1] < MIN_DRAWS:
+            caveats += [
+                *_of_time(record),
+                too_short("Convergence cannot be judged from so few draws."),
+            ]
+        else:
+            *others, sure, faint = judgements(posterior, fdr, min_correlation)
+            judged = [sure, faint, *others]
+            caveats += [caveat for each in judged for caveat in each.caveats(namer)]
+            caveats += [*_of_time(record), *_of_chains(posterior, diverging.mean())]
+        caveats += _of_assumptions(posterior, record, found, subjects, of_data)
+        caveats.sort(key=lambda each: each.topic)
+        mixing = [(each.ess, each.r_hat) for each in judged if isinstance(each, Judged)]
+        ess, r_hat = np.hstack([np.empty((2, 0)), *mixing])
+        diagnostics = Diagnostics(
+            converged=all(each.topic is not Topic.CONVERGENCE for each in caveats),
+            problems=[each.text for each in caveats],
+            min_ess=float(ess.min()) if ess.size else np.nan,
+            max_r_hat=float(r_hat.max()) if ess.size else np.nan,
+            divergences=0 if method.finds_mode else int(diverging.sum()),
+            exact=method.is_exact,
+            sampling_seconds=record.run.seconds,
+        )
+        notes = [note for each in judged for note in each.notes()]
+        old = [each for each in judged if isinstance(each, Judged) and each.subjects]  # SHIM
+        agreement = next((each for each in judged if isinstance(each, Agreement)), None)  # SHIM
+        return cls(diagnostics, caveats, notes, old, agreement)
 
 
-def diagnose(
+def diagnose(posterior: Posterior, record: Record, _: TermNames, *rest: Any) -> Verdict:  # SHIM
+    return Verdict.of(posterior, record, *rest)
+
+
+def model_caveats(
+    evidence: Evidence, has_noise: bool = True, has_sound_data: bool = True
+) -> list[Caveat]:
+    """Every check of a model's assumptions. Without noise there are no residuals to check. A fault
+    of the data can hide an effect from a refit, and alike rows would then seem to share it."""
+    caveats, piles = [], pile_caveats(evidence)
+    if has_noise:
+        caveats = [*slope_caveats(evidence), *dependence_caveats(evidence, has_sound_data)]
+    caveats += [*piles, *noise_caveats(evidence), *proportionality_caveats(evidence)]
+    return [*caveats, *pair_caveats(evidence, has_pile=bool(piles))]
+
+
+def _of_assumptions(
     posterior: Posterior,
     record: Record,
-    namer: TermNames,
+    found: Findings,
+    subjects: list[Subject],
     of_data: list[Caveat],
-    fdr: float = FDR,
-    min_correlation: float = MIN_CORRELATION,
-) -> Verdict:
-    """`of_data` are the caveats that were known before sampling."""
-    method = record.settings.chosen_method
-    findings = posterior.findings(min_correlation)
-    subjects = Subjects.of(posterior, findings, fdr)
-    selected = subjects.selected
-    diverging = np.array([trace.diverging for trace in posterior.stream.traces])
-    judged: list[Judged] = []
-    agreement = None
-    caveats = [] if method.finds_mode else _of_time(record)
-    if method.finds_mode:
-        caveats += [Caveat(kind=Kind.NO_MODE, facts={"is_cut": not record.finished})] * bool(
-            diverging.any()
+) -> Iterator[Caveat]:
+    stream, selected, collapsed = posterior.stream, tuple(each.finding for each in subjects), []
+    for caveat in of_data:  # a fault in some columns concerns their findings, and any other all
+        own = (each for each in selected if {*caveat.columns} & {*each.features})
+        yield replace(caveat, findings=tuple(own) if caveat.columns else selected)
+    if "sigma" in stream.model.prior.sampled:
+        has_copies = any(each.label == COPIES for each in of_data)
+        yield from (collapsed := floor_caveats(record.design, stream.scales().sigma, has_copies))
+    if size := runaway(posterior):
+        background = f"{Option('prior', SpikeAndSlab(background=True))}, or with "
+        yield Caveat(
+            Topic.MODEL,
+            f"The model holds {size}. So many can fit the noise, and false findings then look "
+            "certain. The effects may be many and small, or the noise may not be as the model "
+            "assumes.",
+            f"Heed any other caveat first. Then fit again with {background * stream.has_point_mass}"
+            "the default prior, and report what the fits agree on.",
+            "runaway",
+            selected,
         )
-    elif diverging.shape[1] < MIN_DRAWS:
-        caveats.append(Caveat(kind=Kind.TOO_SHORT_TO_JUDGE))
-    else:
-        if posterior.leads_with_findings:
-            judged += judge_findings(findings, fdr)
-        else:
-            judged.append(groups := judge_groups(posterior))
-            if not groups.caveats():  # or the advice is given already
-                caveats += judge_further_findings(findings, fdr, groups)
-        judged = [each for each in (*judged, judge_scales(posterior)) if each.subjects]
-        caveats += [caveat for each in judged for caveat in each.caveats()]
-        if record.setup.inclusion is not None:
-            agreement = Agreement.of(findings)
-            caveats += agreement.caveats()
-        caveats += frozen_caveats(posterior.stream)
-        if diverging.mean() >= MAX_DIVERGENT_SHARE:
-            caveats.append(Caveat(kind=Kind.DIVERGENCES, facts={"share": diverging.mean()}))
-    has_copies = any(each.kind is Kind.IDENTICAL_ROWS for each in of_data)
-    known = [with_findings(each, selected) for each in of_data]
-    known += floor_caveats(posterior, record.design, has_copies)
     try:
         with one_blas_thread():  # so that the numbers do not depend on the machine's cores
-            caveats += model_caveats(posterior, record, subjects, known)
+            evidence = _evidence(posterior, record, subjects, found)
+            caveats = model_caveats(evidence, not collapsed, has_sound_data=not of_data)
+        yield from caveats
     except (np.linalg.LinAlgError, MemoryError) as error:  # which must not cost the user the fit
-        facts = {"error": type(error).__name__}
-        caveats.append(Caveat(kind=Kind.CHECKS_FAILED, findings=tuple(selected), facts=facts))
-    caveats += runaway_caveats(posterior.stream, selected)
-    caveats += linkage_caveats(record.design.encoding, selected)
-    caveats = in_order(caveats + known + _of_method(posterior, record))
-    ess, r_hat = np.hstack([each.mixing for each in judged]) if judged else np.full((2, 1), np.nan)
-    diagnostics = Diagnostics(
-        converged=not any(each.kind in NOT_CONVERGED for each in caveats),
-        problems=[word(each, namer).text for each in caveats],
-        min_ess=float(ess.min()),
-        max_r_hat=float(r_hat.max()),
-        divergences=0 if method.finds_mode else int(diverging.sum()),
-        exact=method.is_exact,
-        sampling_seconds=record.run.seconds,
+        plots = by_door(
+            python="kit.plots.predictions and kit.plots.pair", command="the report's plots"
+        )
+        cause = f"The checks of the model's assumptions could not be made ({type(error).__name__})."
+        advice = f"Look at {plots} before you report a finding."
+        yield Caveat(Topic.MODEL, cause, advice, "not checked", selected)
+
+
+def _subjects(data: Data, found: Findings, fdr: float) -> list[Subject]:
+    """The surest first."""
+    order = np.argsort(found.p_false, kind="stable")
+    index = order[found.is_selected(fdr)[order]]
+    blocks = index[~found.is_number[index]]
+    tests = dict(zip(blocks, found.tests(blocks), strict=True))
+    return [
+        _block(data, found.listed[at], tests[at])
+        if at in tests
+        else Subject.of_number(data.problem, found.listed[at])
+        for at in index
+    ]
+
+
+def _block(data: Data, finding: GroupTerm, test: BlockTest) -> Subject:
+    """Its largest straight term stands for it."""
+    rows, variables, terms = data.problem.rows, data.encoding.variables, test.terms
+    is_own = variables.is_straight(terms) & (terms.is_main != bool(finding.second))
+    (lead,) = singletons(terms.take([np.where(is_own, np.abs(test.mean), -1).argmax()]))
+    shape, curved = rows.combine(terms, test.mean), []
+    for at in (at for at in lead.features if variables.has_curves[at]):
+        is_curve = np.isin(terms.factors, variables.whole([at])[1:]).any(1)
+        if rows.combine(terms, test.mean * is_curve).var() > CURVED_SHARE * shape.var():
+            curved.append(at)
+    return Subject(finding, lead, terms, shape, tuple(curved))
+
+
+def _evidence(
+    posterior: Posterior, record: Record, subjects: list[Subject], found: Findings
+) -> Evidence:
+    stream, rows, outcome = posterior.stream, record.design.problem.rows, record.design.outcome
+    some, every = stream.distribution(CHECKED_DRAWS), stream.distribution()
+    selected = {each.finding for each in subjects}
+    evidence = Evidence(
+        data=record.design,
+        subjects=subjects,
+        target=Target(stream.problem.observed, outcome, every and every.typical()),
+        latents=stream.at_training_rows.draws,
+        distributions=list(map(some.of_draws, np.ndindex(some.sigma.shape))) if some else [],
+        initial_fit=record.setup.initial_fit,
+        next_best=[each for each in found.listed if each not in selected],
     )
-    return Verdict(diagnostics, caveats, judged, agreement)
+    if not rows.random:
+        return evidence
+    scales, observed = stream.scales(), stream.gaussian.problem.observed
+    ratios = np.median(scales.random_sds / scales.sigma, axis=(1, 2))
+    whitened = Target(observed, outcome, whitening=Whitening.of(rows, observed.precision, ratios))
+    effects = stream.fitted(rows.with_only(rows.random), 1)[-1]
+    return replace(evidence, random_effects=effects, whitened=whitened)
 
 
-def _of_time(record: Record) -> list[Caveat]:
-    caveats = [Caveat(kind=Kind.UNFINISHED)] * (not record.finished)
+def _of_time(record: Record) -> Iterator[Caveat]:
+    if not record.finished:
+        python = "call fit.extend(draws), or repeat the call with the same checkpoint="
+        yield Caveat(
+            Topic.RUN,
+            "The run was stopped before its end, so these are the draws so far.",
+            f"To go on, {by_door(python=python, command='repeat the command')}.",
+        )
     if (sweeps := record.setup.warmup) < (usual := record.settings.warmup_sweeps):
-        caveats.append(Caveat(kind=Kind.SHORT_WARMUP, facts={"sweeps": sweeps, "usual": usual}))
-    return caveats
+        command = "give a larger --time-limit and a new --out"
+        again = by_door(python="start a new fit with more time", command=command)
+        yield Caveat(
+            Topic.RUN,
+            f"The time limit shortened warm-up from {usual:,} sweeps to {sweeps:,}, so the chains "
+            "may mix slowly, or be near their starts.",
+            f"If they have not converged, {again}.",
+        )
 
 
-def _of_method(posterior: Posterior, record: Record) -> list[Caveat]:
-    method, outcome = record.settings.chosen_method, record.design.outcome
-    selection, split = record.setup.selection, (stream := posterior.stream).model.split
-    caveats = [Caveat(kind=Kind.MAP_APPROXIMATION)] * method.finds_mode
-    if outcome is not None and not method.is_exact:
-        facts = {"held": "sigma" if outcome.has_hidden_values else outcome.parameter_name}
-        caveats.append(Caveat(kind=Kind.GAUSSIAN_APPROXIMATION, facts=facts))
-    if split is not None:
+def _of_mode(record: Record) -> Iterator[Caveat]:
+    """If none was found."""
+    if record.finished:
+        cause, remedy = "The optimiser did not settle on a mode.", Option("method", "auto")
+        yield Caveat(Topic.CONVERGENCE, cause, f"Use {remedy}.", remedy=remedy)
+    else:
+        cause = "The time limit came before the mode was found, so this is the best point so far."
+        yield Caveat(Topic.CONVERGENCE, cause, f"Raise {Option('time_limit')}, or leave it out.")
+
+
+def _of_chains(posterior: Posterior, divergent_share: float) -> Iterator[Caveat]:
+    if divergent_share >= MAX_DIVERGENT_SHARE:
+        remedy = Option("prior", RegularizedHorseshoe())
+        cause = f"{divergent_share:.1%} of transitions diverged, so the draws may be biased."
+        advice = f"Fit again with a longer {Option('warmup')}, or with {remedy}."
+        yield Caveat(Topic.CONVERGENCE, cause, advice, remedy=remedy)
+    if posterior.stream.model.prior.has_locals and any(map(_is_frozen, posterior.stream.traces)):
+        remedy = Option("prior", Ridge())
+        yield Caveat(
+            Topic.CONVERGENCE,
+            "A chain never moved the scales of most features, as can happen when very many of them "
+            "matter. More draws will not mend that.",
+            f"Fit again with {remedy}, or with fewer features.",
+            remedy=remedy,
+        )
+
+
+def _is_frozen(trace: Trace) -> bool:
+    """If no run of compiled moves is accepted, NUTS still moves the head, and the global scales
+    can seem to have mixed. Every sweep then changes the same few local scales."""
+    moved = len(np.unique(trace.changed))
+    is_long = trace.size >= FROZEN_DRAWS
+    return is_long and moved < len(trace.before) and moved <= trace.change_counts.max()
+
+
+def _of_method(posterior: Posterior, record: Record, subjects: list[Subject]) -> Iterator[Caveat]:
+    method, outcome, stream = record.settings.chosen_method, record.design.outcome, posterior.stream
+    exact, narrow = Option("method", "auto"), f"{Option('features')} or {Option('pairs')}"
+    if method.finds_mode:
+        yield Caveat(
+            Topic.APPROXIMATION,
+            f"{Option('method', 'map')} uses one value of the scales, so its intervals are too "
+            "narrow.",
+            f"Report results from {exact}.",
+        )
+    if (split := stream.model.split) is not None:
         left_out = left_out_variance(stream.model.scorer, stream.traces, split.active)
-        caveats.append(Caveat(kind=Kind.ACTIVE_APPROXIMATION, facts={"left_out": left_out}))
-        terms = posterior.selected_terms()
-        if weak := singletons(terms.take(split.active.locate(terms) < 0)):
-            caveats.append(Caveat(kind=Kind.WEAK_TERMS_SELECTED, findings=tuple(weak)))
-    if selection is not None and selection.searched < 1:
-        search = {"share": selection.searched, "reach": selection.reach}
-        caveats.append(Caveat(kind=Kind.PARTIAL_SEARCH, facts=search))
+        yield Caveat(
+            Topic.APPROXIMATION,
+            f"{Option('method', 'active')} is approximate: it takes weak terms to correlate only "
+            "by chance, and leaves them out of predictions. Their prior variance is "
+            f"{left_out:.1%} of the noise's.",
+            f"Where the shape allows, {exact} is exact.",
+        )
+        if weak := [
+            each.finding for each in subjects if (split.active.locate(each.terms) < 0).all()
+        ]:
+            yield Caveat(
+                Topic.APPROXIMATION,
+                f"Its weak terms include {pluralise(len(weak), 'selected term')}. Weak terms have "
+                "rough intervals, and predictions leave them out.",
+                f"Narrow {narrow}.",
+                "rough interval",
+                tuple(weak),
+            )
+    if outcome is not None and not method.is_exact:
+        held = "sigma" if outcome.has_hidden_values else outcome.parameter_name
+        holds = f", and holds {held} as estimated there" if held else ""
+        yield Caveat(
+            Topic.APPROXIMATION,
+            f"It also takes the likelihood to be Gaussian around a first fit{holds}.",
+            f"That is rough where the rows or the events are few: there, use {exact}.",
+        )
+    if (search := record.setup.selection) is not None and search.searched < 1:
+        cause = (
+            f"The search for pairs without main effects reached {search.searched:.1%} of all "
+            "pairs, those of the most promising features."
+        )
+        if search.reach is not None and search.reach >= 1:
+            cause += " Any other such pair could have been missed."
+        elif search.reach is not None:
+            cause += (
+                " A randomised search covered the rest. It finds 19 in 20 of the pairs that explain"
+                f" {search.reach:.0%} of the residual variance, and could have missed a weaker one."
+            )
+        yield Caveat(Topic.APPROXIMATION, cause, f"For a full search, narrow {narrow}.")
     if record.design.problem.structure.has_triples:
-        caveats.append(Caveat(kind=Kind.UNSEARCHED_TRIPLES))
-    return caveats
+        yield Caveat(
+            Topic.APPROXIMATION,
+            "Triples are too many to search one by one. One could be missed if none of its three "
+            "pairs is in the model.",
+            f"To look for such a triple, narrow {Option('features')} to a few dozen.",
+        )

@@ -7,21 +7,18 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from kit._checks.caveat import Kind
+import kit
 from kit._checks.data import data_caveats
-from kit._checks.wording import word
 from kit._data.design import prepare
-from kit._naming import TermNames
-from tests.posterior.cases import centred, noise, quick
+from tests.posterior.cases import centred, noise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 N = 300
 
 
 def worded(X, y=None, **options):
-    design = prepare(X, noise(len(X)) if y is None else y, **options)
-    namer = TermNames(design.encoding, design.problem)
-    return [(each.kind, word(each, namer).text) for each in data_caveats(design)]
+    data = prepare(X, noise(len(X)) if y is None else y, **options)
+    return [(each.label, each.text) for each in data_caveats(data)]
 
 
 def frame(d=4, **columns):
@@ -70,8 +67,8 @@ CLEAN = {
 def test_a_missing_code_is_named_with_its_column(column, codes, rows, options):
     z = CLEAN[column](np.random.default_rng(0)).astype(float)
     z[: rows * len(codes)] = np.repeat(codes, rows)
-    ((kind, text),) = worded(frame(z=z), **options)
-    assert kind is Kind.MISSING_CODE and f"'z' is {codes[0]:g} in {rows} rows" in text
+    ((label, text),) = worded(frame(z=z), **options)
+    assert label == "missing code" and f"'z' is {codes[0]:g} in {rows} rows" in text
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -137,21 +134,24 @@ def test_a_whole_of_more_shares_than_rows_is_named():
     assert f"'x24' and {2 * N - 25} more sum to 1" in text
 
 
-def test_many_sets_are_counted_and_each_finding_among_them_is_concerned():
+def test_many_sets_are_counted():
     rng = np.random.default_rng(0)
     found = worded(np.hstack([indicators(rng, 3) for _ in range(5)]))
     assert len(found) == 3 and "2 other sets" in found[-1][1]
 
 
 def test_a_very_rare_reference_level_is_named_as_the_cause():
-    ((_, text),) = worded(frame(site=["a", *np.resize(["b", "c", "d"], N - 1)]))
+    ((_, text),) = worded(
+        frame(site=["a", *np.resize(["b", "c", "d"], N - 1)]), contrasts="treatment"
+    )
     assert "reference level 'site=a' is so rare" in text and "Pass the category" not in text
 
 
 def test_categories_copies_and_linked_genotypes_are_no_constant_sums():
     rng = np.random.default_rng(0)
     male = rng.integers(2, size=N)
-    assert worded(frame(site=rng.choice(list("abcd"), N), male=male, female=1 - male)) == []
+    table = frame(site=rng.choice(list("abcd"), N), male=male, female=1 - male)
+    assert worded(table, contrasts="treatment") == worded(table, contrasts="sum") == []
     for _ in range(20):
         founders = rng.integers(2, size=(4, 40))
         assert worded(founders[rng.integers(4, size=(2, N))].sum(0)[:, founders.std(0) > 0]) == []
@@ -185,13 +185,10 @@ def test_replicates_that_tie_by_chance_are_no_copies(family):
             "poisson": rng.poisson(np.exp(eta)),
         }[family]
         order = np.argsort(y, kind="stable")
-        assert Kind.IDENTICAL_ROWS not in dict(worded(X[order], y[order], family=family))
+        assert "identical rows" not in dict(worded(X[order], y[order], family=family))
 
 
-def test_a_fit_warns_before_sampling_and_keeps_the_caveat():
-    X = centred(80, 6)
-    y = 2 * X[:, 0] + 2 * X[:, 1] + noise(80)
-    X[:2, 0] = -99
-    with pytest.warns(UserWarning, match="'x0' is -99 in 2 rows"):
-        fit = quick(X, y, method="map")
-    assert "'x0' is -99 in 2 rows" in fit.diagnostics.problems[0]
+def test_a_kinship_from_few_features_is_named():
+    ((_, text),) = worded(frame(), random=kit.Kinship())
+    assert "too few or too alike" in text and "4 directions" in text
+    assert worded(frame(200), random=kit.Kinship()) == []

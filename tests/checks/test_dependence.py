@@ -5,10 +5,17 @@ import pytest
 from scipy import stats
 from scipy.signal import lfilter
 
-from kit._checks import neighbours
-from kit._checks.caveat import Kind
-from kit._checks.dependence import dependence_caveats, sharing, standardised
-from kit._checks.neighbours import NO_ROW, candidate_neighbours
+from kit._checks import dependence
+from kit._checks.dependence import (
+    NO_ROW,
+    candidate_links,
+    dependence_caveats,
+    sharing,
+    standardised,
+)
+from kit._checks.evidence import Evidence
+from kit._checks.refit import Target
+from kit._data.prepare import prepare
 from tests.oracles import MAX_Z, rows_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -16,8 +23,15 @@ N = 400
 
 
 def kinds(X, residuals, y=None, refitted=None):
-    rows, y = rows_of(X.T.copy()), residuals if y is None else y
-    return {each.kind: each for each in dependence_caveats(rows, y, residuals[None], refitted, [])}
+    """The caveats of a fit that leaves these residuals, by what relates the rows."""
+    y = residuals if y is None else y
+    data = prepare(X, y, pairs=False, standardize=False)
+    target, latents = Target(data.problem.observed), (y - residuals)[None]
+    evidence = Evidence(data=data, subjects=[], target=target, latents=latents)
+    if refitted is not None:
+        vars(evidence)["refitted"] = y - refitted
+    found = dependence_caveats(evidence)
+    return {"order" if "neighbouring" in each.cause else "likeness": each for each in found}
 
 
 NOISES = {
@@ -56,7 +70,7 @@ def test_the_correlation_is_that_of_the_linked_rows():
 
 def test_the_nearest_rows_are_the_nearest():
     X = np.random.default_rng(0).normal(size=(60, 5))
-    found, _ = candidate_neighbours(rows_of(X.T * 9), X[:, 0], np.arange(0))
+    found, _ = candidate_links(rows_of(X.T * 9), X[:, 0], np.arange(0))
     distances = np.linalg.norm(stats.zscore(X)[:, None] - stats.zscore(X), axis=2)
     chosen = np.take_along_axis(distances[found.of], found.rows, 1)
     np.testing.assert_allclose(chosen, np.sort(distances)[found.of, 1:17], atol=1e-2)
@@ -75,26 +89,26 @@ def subjects(rng, size, own, varying, binary=False):
 )
 def test_subjects_are_found_in_any_order(layout):
     for rng in np.random.default_rng(0).spawn(3):
-        assert set(kinds(*subjects(rng, *layout))) == {Kind.SHARED_RESIDUALS}
+        assert set(kinds(*subjects(rng, *layout))) == {"likeness"}
 
 
 def test_the_column_that_marks_a_subject_is_named():
-    caveat = kinds(*subjects(np.random.default_rng(0), 4, 1, 30))[Kind.SHARED_RESIDUALS]
-    assert [each.first for each in caveat.causes] == [(0,)]
+    caveat = kinds(*subjects(np.random.default_rng(0), 4, 1, 30))["likeness"]
+    assert caveat.columns == (0,) and "Rows with the same 'x0' share" in caveat.cause
 
 
 def test_a_time_series_is_found_in_order_and_shuffled():
     rng = np.random.default_rng(0)
     Z = lfilter([1], [1, -0.9], rng.normal(size=(N, 11)), axis=0)
-    assert Kind.SERIAL_RESIDUALS in kinds(Z[:, 1:], Z[:, 0])
+    assert "order" in kinds(Z[:, 1:], Z[:, 0])
     Z = rng.permutation(Z)
-    assert set(kinds(Z[:, 1:], Z[:, 0])) == {Kind.SHARED_RESIDUALS}
+    assert set(kinds(Z[:, 1:], Z[:, 0])) == {"likeness"}
 
 
 def test_subjects_that_the_posterior_absorbs_show_in_the_refit():
     rng = np.random.default_rng(0)
     X, shared = subjects(rng, 4, 500, 0)
-    assert set(kinds(X, rng.normal(size=N), refitted=shared)) == {Kind.SHARED_RESIDUALS}
+    assert set(kinds(X, rng.normal(size=N), refitted=shared)) == {"likeness"}
 
 
 @pytest.mark.parametrize("is_binary", [False, True])
@@ -110,7 +124,7 @@ def test_rows_sorted_by_y_are_not_related(is_binary, groups):
 def test_a_persistent_outcome_is_not_taken_for_a_sorted_one():
     rng = np.random.default_rng(0)
     X, y = lfilter([1], [1, -0.5], rng.normal(size=(N, 10)), axis=0), np.arange(N) // 20 % 2 - 0.5
-    assert Kind.SERIAL_RESIDUALS in kinds(X, y)
+    assert "order" in kinds(X, y)
 
 
 def test_a_time_series_of_features_with_independent_noise_seldom_raises_an_alarm():
@@ -123,11 +137,11 @@ def test_a_time_series_of_features_with_independent_noise_seldom_raises_an_alarm
 
 
 def test_of_many_rows_a_sample_finds_the_subjects(monkeypatch):
-    monkeypatch.setattr(neighbours, "MAX_ROWS", 150)
+    monkeypatch.setattr(dependence, "MAX_ROWS", 150)
     X, residuals = subjects(np.random.default_rng(0), 4, 10, 0)
     order = np.argsort(X[:, 0])
     assert len(kinds(X[order], residuals[order])) == 2
-    found = candidate_neighbours(rows_of(X.T), residuals, np.arange(0))
+    found = candidate_links(rows_of(X.T), residuals, np.arange(0))
     assert max(len(each.of) for each in found) <= 200
 
 

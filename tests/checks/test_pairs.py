@@ -8,15 +8,14 @@ from scipy import stats
 
 import kit
 from kit._checks import pairs as checks
-from kit._checks.caveat import Kind
-from kit._checks.refit import Refit, Response
-from kit._checks.wording import word
-from kit._data.design import prepare
+from kit._checks.evidence import Evidence, Subject
+from kit._checks.refit import Refit, Target
+from kit._data.prepare import prepare
+from kit._errors import Option
 from kit._model.problem import GaussianData
-from kit._naming import TermNames
 from kit._posterior.pooling import GroupTerm
 from tests.oracles import distribution
-from tests.posterior.cases import centred, noise, quick, selected
+from tests.posterior.cases import centred, noise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 N = 200
@@ -25,22 +24,27 @@ PARAMETERS = {"student_t": 4.0, "negative_binomial": 0.1}
 
 
 def worded(X, y, pairs, /, mains=(), **options):
-    """By kind. Each end of a pair is a column's number, or a tuple of them."""
-    found = [GroupTerm(*(tuple(np.atleast_1d(end)) for end in pair)) for pair in pairs]
-    design = prepare(X, y, **options)
-    problem, outcome, sigma = design.problem, design.outcome, 1 / design.encoding.response_spread
+    """By label. Each end of a pair is a column's number, or a tuple of them."""
+    return {each.label: each.text for each in judged(X, y, pairs, mains, **options)[1]}
+
+
+def judged(X, y, pairs, mains=(), /, **options):
+    found = [GroupTerm((at,)) for at in mains]
+    found += [GroupTerm(*(tuple(np.atleast_1d(end)) for end in pair)) for pair in pairs]
+    data = prepare(X, y, contrasts="treatment", **options)
+    outcome, sigma = data.outcome, 1 / data.y.spread
     distribution = outcome and outcome.distribution(PARAMETERS.get(outcome.family.name), sigma)
-    response, namer = (
-        Response(problem.observed, outcome, distribution),
-        TermNames(design.encoding, problem),
+    evidence = Evidence(
+        data=data,
+        subjects=[Subject.of_number(data.problem, each) for each in found],
+        target=Target(data.problem.observed, outcome, distribution),
+        latents=np.zeros((1, len(y))),
     )
-    caveats = checks.pair_caveats(problem, response, [GroupTerm((a,)) for a in mains] + found)
-    return {each.kind: word(each, namer).text for each in caveats}
+    return evidence, list(checks.pair_caveats(evidence))
 
 
 def caveats(*arguments, **options):
-    found = worded(*arguments, **options)
-    return [text for kind, text in found.items() if kind is not Kind.CORRELATED_PAIR]
+    return [text for label, text in worded(*arguments, **options).items() if label != "correlated"]
 
 
 def respond(family, signal, seed=0):
@@ -52,7 +56,7 @@ def respond(family, signal, seed=0):
 
 
 def least_squares(columns, y):
-    return Refit(columns, Response(GaussianData(y, np.ones(len(y)))))
+    return Refit(columns, Target(GaussianData(y, np.ones(len(y)))))
 
 
 def curved_data():
@@ -82,9 +86,9 @@ def test_the_robust_t_is_that_of_refits_without_each_row():
 def test_a_familys_t_is_the_root_of_the_likelihood_ratio():
     x = np.arange(400) % 2
     y = respond("binomial", 0.4 * x)
-    design = prepare(x[:, None], y, family="binomial")
-    response = Response(design.problem.observed, design.outcome, design.outcome.distribution())
-    found = Refit(np.array([np.ones(400), x - 0.5]), response).t([0, 1], 1)
+    data = prepare(x[:, None], y, family="binomial")
+    target = Target(data.problem.observed, data.outcome, data.outcome.distribution())
+    found = Refit(np.array([np.ones(400), x - 0.5]), target).t([0, 1], 1)
     table = stats.contingency.crosstab(x, y).count
     expected = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
     assert found**2 == pytest.approx(expected, 0.01)  # the faint prior makes the difference
@@ -170,15 +174,15 @@ def test_skipped_checks_are_named_with_the_pair(limit, monkeypatch):
         monkeypatch.setattr(checks, "MAX_ELEMENTS", 100)
     n = 14 if limit == "rows" else N
     found = worded(centred(n, 6), noise(n), [(0, 1)], range(4))
-    assert "skipped for 'x0 × x1'" in found[Kind.UNCHECKED_PAIR]
+    assert "skipped for 'x0 × x1'" in found["not checked"]
 
 
 def test_only_a_pair_of_correlated_features_may_stand_for_an_unmeasured_one():
     X = centred(400, 6)
     X[:, 1] += 0.3 * X[:, 0]
     y = X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3] + noise(400)
-    ((kind, text),) = worded(X, y, [(0, 1), (2, 3)]).items()
-    assert kind is Kind.CORRELATED_PAIR and "of 'x0 × x1' are" in text and "curve" not in text
+    ((label, text),) = worded(X, y, [(0, 1), (2, 3)]).items()
+    assert label == "correlated" and "of 'x0 × x1' are" in text and "curve" not in text
 
 
 def test_pairs_from_the_scale_of_y_ask_for_a_transform():
@@ -250,11 +254,10 @@ def test_a_real_pair_is_seldom_doubted_in_any_family(family):
     assert doubted <= 2
 
 
-def test_a_fit_warns_of_a_curve_and_squares_cure_it():
-    X, y = curved_data()
-    plain = quick(X, y, method="map")
-    assert selected(plain.interactions()) > {("x4", "x5")}
-    assert "squares=True" in plain.diagnostics.problems[-1] and "squares=True" in str(plain)
-    cured = kit.fit(X, y, method="map", squares=True, progress=False)
-    assert selected(cured.interactions()) == {("x2", "x2"), ("x4", "x5")}
-    assert len(cured.diagnostics.problems) == 1
+def test_a_caveat_carries_its_remedy_and_can_name_one_finding():
+    evidence, found = judged(*curved_data(), [(1, 3), (1, 2), (4, 5)])
+    (curve,) = (each for each in found if each.label == "curve")
+    assert (curve.remedy, curve.columns) == (Option("curves", True), (2,))
+    assert curve.findings == evidence.findings[:2]
+    own = curve.about_only(curve.findings[1], evidence.namer)
+    assert own.cause == "A curved effect of 'x2' can take the place of 'x1 × x2'."

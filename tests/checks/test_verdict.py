@@ -1,11 +1,19 @@
-"""Whole fits of data that break an assumption. Six features, so that little is compiled."""
+"""All the checks together, on data that break an assumption: of a pilot, and of whole fits."""
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from kit._checks.caveat import ABOUT_THE_RUN, Kind
-from tests.posterior import cases
+import kit
+from kit._checks.caveat import Topic
+from kit._checks.convergence import has_mixed, shortfall
+from kit._checks.evidence import Evidence, Subject
+from kit._checks.refit import Target
+from kit._checks.verdict import model_caveats
+from kit._data.prepare import prepare
+from kit._errors import Option
+from kit._posterior.pooling import singletons
+from kit._search.initial_fit import fit_initial
 from tests.posterior.cases import centred, noise, quick
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -13,11 +21,16 @@ N = 300
 FAMILIES = ["gaussian", "student_t", "binomial", "poisson", "negative_binomial"]
 
 
+def fitted(X, y, **options):
+    """Under spike and slab, which compiles nothing for a new shape."""
+    short = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 50, "draws": 50}
+    return quick(X, y, **short | options)
+
+
 def problems(X, y, **options):
-    """By kind, without those about the run."""
-    fit = quick(X, y, **{"chains": 1, "warmup": 50, "draws": 50} | options)
-    found = zip(fit._verdict.caveats, fit.diagnostics.problems, strict=True)
-    return {caveat.kind: text for caveat, text in found if caveat.kind not in ABOUT_THE_RUN}
+    """By label, without those about the run."""
+    found = fitted(X, y, **options)._verdict.caveats
+    return {each.label: each.text for each in found if each.topic in (Topic.DATA, Topic.MODEL)}
 
 
 def respond(family, signal):
@@ -29,31 +42,54 @@ def respond(family, signal):
     return rng.normal(signal)
 
 
+def test_a_pilot_without_draws_gets_a_remedy_that_cures_it():
+    def remedies(family):
+        data = prepare(X, y, family=family)
+        selection, first = fit_initial(data.problem, data.outcome)
+        distribution = data.outcome.distribution(first.parameter)
+        evidence = Evidence(
+            data=data,
+            subjects=[Subject.of_number(data.problem, at) for at in singletons(selection.terms)],
+            target=Target(first.observed, data.outcome, distribution),
+            latents=first.latent[None],
+            distributions=[distribution],
+            initial_fit=first,
+        )
+        return [each.remedy for each in model_caveats(evidence)]
+
+    X = centred(N, 6)
+    y = np.random.default_rng(1).negative_binomial(2, 1 / (1 + np.exp(2 + X[:, 0] / 2)))
+    assert Option("family", "negative_binomial") in remedies("poisson")
+    assert remedies("negative_binomial") == []
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_repeated_measures_are_named_and_single_ones_are_not(family):
     who = np.random.default_rng(0).permutation(N) // 5
     X = centred(N // 5, 6)[who]
     found = problems(X, respond(family, X[:, 0] + 1.5 * noise(N // 5)[who]), family=family)
-    assert "Name the subject or the family in random=" in found[Kind.SHARED_RESIDUALS]
+    assert "Name the subject or the family in random=" in found["related rows"]
     assert problems(X, respond(family, X[:, 0] + X[:, 1] * X[:, 2]), family=family) == {}
 
 
-@pytest.mark.parametrize("family", ["gaussian", "student_t"])
-@pytest.mark.parametrize(("sign", "end"), [(1, "maximum"), (-1, "minimum")])
-def test_a_pile_is_named_and_no_logarithm_is_advised(family, sign, end):
+@pytest.mark.parametrize(
+    ("family", "sign", "label", "end"),
+    [("gaussian", 1, "ceiling", "maximum"), ("student_t", -1, "floor", "minimum")],
+)
+def test_a_pile_is_named_and_no_logarithm_is_advised(family, sign, label, end):
     X = centred(N, 6)
     y = sign * np.minimum(X[:, :3].sum(1) + noise(N) / 2, 0.5)
     found = problems(X, y + 0.1, family=family)
-    assert f"pile at its {end}" in found[Kind.PILE] and "'x0 × x1'" in found[Kind.PILE]
+    assert f"pile at its {end}" in found[label] and "'x0 × x1'" in found[label]
     assert "logarithm" not in "".join(found.values())
 
 
-@pytest.mark.parametrize(("end", "value"), [("minimum", 0), ("maximum", 9)])
-def test_a_pile_of_counts_is_named(end, value):
+@pytest.mark.parametrize(("label", "value"), [("floor", 0), ("ceiling", 9)])
+def test_a_pile_of_counts_is_named(label, value):
     X, rng = centred(N, 6), np.random.default_rng(1)
     y = rng.poisson(np.exp(2 + 0.4 * X[:, 0]))
     y = np.minimum(y, value) if value else y * (rng.random(N) < 0.7)
-    assert f"pile at its {end}" in problems(X, y, family="poisson")[Kind.PILE]
+    assert f"rows are at {value}," in problems(X, y, family="poisson")[label]
 
 
 def test_a_rounded_y_and_rare_counts_have_no_pile():
@@ -65,20 +101,20 @@ def test_a_rounded_y_and_rare_counts_have_no_pile():
 def test_a_collapsed_sigma_is_put_down_to_its_cause():
     X = centred(80, 6)
     y = 2 * X[:, 0] + X[:, 0] * X[:, 1]
-    ((kind, text),) = problems(X, y).items()
-    assert kind is Kind.SIGMA_AT_FLOOR and "leak" in text
-    text = problems(X, 1e-5 * (y + noise(80)), standardize=False)[Kind.SIGMA_AT_FLOOR]
+    (text,) = problems(X, y).values()
+    assert "sigma has collapsed" in text and "leak" in text
+    text = problems(X, 1e-5 * (y + noise(80)), standardize=False)[""]
     assert "units" in text and "leak" not in text
     rows = np.arange(80) % 15
     with pytest.warns(UserWarning, match="65 of the 80"):
-        assert "identical rows" in problems(X[rows], (y + noise(80))[rows])[Kind.SIGMA_AT_FLOOR]
+        assert "match the identical rows" in problems(X[rows], y[rows])[""]
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_a_derived_outcome_is_named_in_other_families(family):
     X = centred(N, 6)
     y = X[:, 0] > 0 if family == "binomial" else np.exp(3 + X[:, 0] / 2).round()
-    assert "leak" in problems(X, y, family=family)[Kind.NO_NOISE]
+    assert "leak" in problems(X, y, family=family)["no noise"]
 
 
 def test_event_indicators_with_an_offset_are_not_overdispersed():
@@ -88,25 +124,54 @@ def test_event_indicators_with_an_offset_are_not_overdispersed():
     assert problems(X, event < end, family="poisson", offset=offset) == {}
 
 
+def test_a_fault_of_a_column_is_told_before_sampling_and_doubts_only_its_findings():
+    X = centred(80, 6)
+    X[:2, 0] = -99
+    with pytest.warns(UserWarning, match="'x0' is -99 in 2 rows"):
+        fit = fitted(X, X[:, 0] + 2 * X[:, 1] + noise(80))
+    caveats = fit.findings().set_index("features")["caveat"].fillna("")
+    assert "'x0' is -99 in 2 rows" in fit.diagnostics.problems[0]
+    assert "-99" in caveats[[("x0",)]].item() and "-99" not in caveats[[("x1",)]].item()
+
+
 def test_a_finding_in_doubt_is_marked_in_the_summary():
     X = centred(N, 6)
     X[:, 1] += X[:, 0]
-    fit = quick(X, X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3] + noise(N), **cases.SHORT)
+    fit = fitted(X, X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3] + noise(N))
     lines = {line.split("  ")[1]: line for line in str(fit).splitlines() if line.startswith("  x")}
     assert lines["x0 × x1"].endswith("correlated") and lines["x2 × x3"].endswith("<0.001")
 
 
+def test_a_fit_warns_of_a_curve_and_squares_cure_it():
+    X = centred(N, 6)
+    X[:, [1, 3]] = X[:, [2]] + 0.4 * X[:, [1, 3]]
+    y = X[:, 2] ** 2 + X[:, 4] * X[:, 5] + noise(N) / 2
+    found = problems(X, y)["curve"]
+    assert "curved effect of 'x2'" in found and "squares=True" in found and "x4" not in found
+    assert problems(X, y, squares=True) == {}
+
+
+@pytest.mark.parametrize(("draws", "converges"), [(20, False), (400, True)])
+def test_the_run_the_progress_bar_and_the_verdict_judge_alike(draws, converges):
+    X = centred(80, 6)
+    fit = fitted(X, 2 * X[:, 0] - X[:, 1] + noise(80), chains=4, draws=draws)
+    assert has_mixed(fit._posterior) == fit.diagnostics.converged == converges
+    assert (shortfall(fit._posterior) == 1) == converges
+
+
 def test_each_threshold_stands_beside_its_own_figure():
-    fit = quick(*cases.narrow_data(), chains=1, warmup=0, draws=20)
-    text, scales = " ".join(str(fit).split()), fit.hyperparameters().loc[["sigma", "tau1", "tau2"]]
-    assert f"Scales: at least {int(scales['ess'].min())} effective draws (100 needed)" in text
-    assert "Findings: at least" in text and "(400 needed)" in text
+    X = centred(80, 6)
+    fit = fitted(X, 2 * X[:, 0] + noise(80), warmup=0, draws=20)
+    text, least = " ".join(str(fit).split()), int(fit.hyperparameters().loc["sigma", "ess"])
+    assert int(text.split("Scales: at least ")[1].split()[0]) <= least
+    assert text.index("Findings: at") < text.index("(400 needed)") < text.index("Scales: at")
+    assert text.index("Scales: at") < text.index("(100 needed)")
     assert "draws of the chain disagree" in text and "chains disagree" not in text
 
 
 def test_a_check_that_fails_does_not_cost_the_fit(monkeypatch):
-    def singular(*_):
+    def singular(*_, **__):
         raise np.linalg.LinAlgError
 
     monkeypatch.setattr("kit._checks.verdict.model_caveats", singular)
-    assert "could not be made (LinAlgError)" in problems(*cases.narrow_data())[Kind.CHECKS_FAILED]
+    assert "could not be made (LinAlgError)" in problems(centred(80, 6), noise(80))["not checked"]
