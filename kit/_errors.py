@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
+LISTED = 50  # columns in one option
+
 
 @dataclass(frozen=True)
 class Option:
@@ -18,7 +20,7 @@ class Option:
     def __str__(self) -> str:
         if (as_flag := AS_FLAG.get()) is not None:
             return as_flag(self)
-        return f"{self.name}={'' if self.value is ... else as_python(self.value):.120}"
+        return f"{self.name}={'' if self.value is ... else as_python(self.value)}"
 
 
 def as_python(value: Any) -> str:
@@ -26,11 +28,12 @@ def as_python(value: Any) -> str:
     if isinstance(value, str) and value.isidentifier():
         return f'"{value}"'
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(as_python, value))}]"
+        rest = f" and {len(value) - LISTED:,} more" * (len(value) > LISTED)
+        return f"[{', '.join(map(as_python, value[:LISTED]))}{rest}]"
     if is_dataclass(value) and not isinstance(value, type):  # a prior, Between, Random or Kinship
         given = (f"{name}={as_python(each)}" for name, each in changed_fields(value).items())
         return f"kit.{type(value).__name__}({', '.join(given)})"
-    return "…" if getattr(value, "shape", ()) else repr(value)
+    return "…" if getattr(value, "shape", ()) else f"{value!r:.80}"
 
 
 def changed_fields(record: Any) -> dict[str, Any]:
