@@ -395,7 +395,7 @@ class Options:
         spike_and_slab, auto = Option("prior", SpikeAndSlab()), Option("method", "auto")
         if not isinstance(self.prior, Prior):
             raise InputError(
-                f"prior={self.prior!r:.60} is not a prior. Pass kit.Horseshoe(), "
+                f"{Option('prior', self.prior)} is not a prior. Pass kit.Horseshoe(), "
                 "kit.SpikeAndSlab(), kit.RegularizedHorseshoe() or kit.Ridge()."
             )
         if isinstance(self.prior, SpikeAndSlab):

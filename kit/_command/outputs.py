@@ -55,8 +55,10 @@ def write_csv(table: pd.DataFrame, path: Path, note: Note) -> None:
 
 def _as_text(cell: Any) -> Any:
     """With an apostrophe before what a spreadsheet would run as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+    if not isinstance(cell, str):
+        return cell
+    guard = "'" * cell.lstrip(" ").startswith(FORMULA_STARTS)
+    return guard + cell.replace("\r", "\n")  # pandas would not quote it, so it would start a row
 
 
 def write_report(

@@ -17,10 +17,11 @@ from kit._command.terminal import show
 from kit._errors import Option
 from kit._options import ABOUT
 
+ONLY_FOR_PYTHON = {"sklearn.py", "linear.py", "datasets.py", "_naming.py", "_plots", "_posterior"}
 SOURCES = {
     path: ast.parse(path.read_text(encoding="utf-8"))
     for path in Path(kit.__file__).parent.rglob("*.py")
-    if path.name not in ("sklearn.py", "linear.py", "datasets.py")  # which the command never calls
+    if not ONLY_FOR_PYTHON & {path.name, path.parent.name}
 }
 
 
@@ -99,10 +100,10 @@ def test_the_terminal_is_sent_no_control_and_nothing_that_it_cannot_encode():
 
 
 def test_neither_a_cell_nor_a_heading_is_a_formula_but_numbers_stay(tmp_path):
-    cells = ["=a", "+a", "-a", "@a", "\ta", "\ra", " =a"]
-    write_csv(pd.DataFrame({"=id": [*cells, "b"], "mean": -1.0}), tmp_path / "a.csv", print)
+    cells = ["=a", "+a", "-a", "@a", "\ta", " =a"]
+    write_csv(pd.DataFrame({"=id": [*cells, "b\r=c"], "mean": -1.0}), tmp_path / "a.csv", print)
     written = pd.read_csv(tmp_path / "a.csv", dtype=str).to_dict("list")
-    assert written == {"'=id": [*(f"'{each}" for each in cells), "b"], "mean": ["-1.0"] * 8}
+    assert written == {"'=id": [*(f"'{each}" for each in cells), "b\n=c"], "mean": ["-1.0"] * 7}
 
 
 def test_folders_are_safe_and_distinct():
