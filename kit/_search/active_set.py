@@ -40,7 +40,7 @@ def split_by_draws(scorer: Scorer, traces: list[Trace]) -> tuple[Terms, Split]:
     """The strong terms, and a split in which all are active that the prior often leaves free."""
     problem, draws = scorer.problem, _some_draws(traces)
     information = problem.observed.precision.sum()
-    mean_square, found, freedom = scorer.information / information, [], []
+    mean_square, found, freedom = scorer.mean_square, [], []
     for draw in draws:
         top = largest(draw.local**2 * mean_square, COLUMNS_PER_DRAW)
         mains = Terms.mains(np.intersect1d(top, problem.structure.main_features))
@@ -59,8 +59,7 @@ def split_by_draws(scorer: Scorer, traces: list[Trace]) -> tuple[Terms, Split]:
 
 def left_out_variance(scorer: Scorer, traces: list[Trace], active: Terms) -> float:
     """The prior variance that the other terms add to a row, over the noise's: its median."""
-    structure, found = scorer.problem.structure, []
-    mean_square = scorer.information / scorer.problem.observed.precision.sum()
+    structure, mean_square, found = scorer.problem.structure, scorer.mean_square, []
     shrunk, allowed = active.take(active.first < len(mean_square)), np.array(structure.pairs_with)
     for draw in _some_draws(traces):
         own = (draw.scales.tau * draw.local) ** 2 * mean_square

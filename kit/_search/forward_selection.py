@@ -47,7 +47,7 @@ class _Stepwise:
 
     @property
     def residual(self) -> np.ndarray:
-        return self.whitening.weighted(self.white)
+        return self.whitening.solved(self.white)
 
     def _outside(self, columns: np.ndarray) -> np.ndarray:
         return columns - (columns @ self.basis.T) @ self.basis

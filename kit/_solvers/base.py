@@ -1,5 +1,6 @@
 """What the sampler and the results need from a solver: function space, or weight space."""
 
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -7,13 +8,13 @@ from jaxtyping import Float
 from scipy.sparse import csr_array
 
 from kit._model.parameters import Globals
-from kit._model.problem import DesignMatrix, Problem
+from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
 from kit._model.trace import Draw
+from kit._solvers.linalg import coloured
 from kit._util.arrays import Array
 
-Cache = Any  # of the local scales: a pytree that only its own density reads
-FEATURES_PER_UPDATE = 512  # bounds the temporary copies of columns
+Cache = Any  # of the local scales: a pytree that only its own likelihood reads
 
 
 class Moments(NamedTuple):
@@ -26,62 +27,62 @@ class Joint(NamedTuple):
     covariance: Float[np.ndarray, "t t"]
 
 
+class Functional(ABC):
+    """Some linear functions of the coefficients, which are jointly Gaussian given a draw."""
+
+    @abstractmethod
+    def moments(self, draw: Draw) -> Moments: ...
+
+    @abstractmethod
+    def joint(self, draw: Draw) -> Joint: ...
+
+    def mean(self, draw: Draw) -> Float[np.ndarray, " t"]:
+        return self.moments(draw).mean
+
+    def sample(self, draw: Draw, rng: np.random.Generator) -> Float[np.ndarray, " t"]:
+        mean, covariance = self.joint(draw)
+        return mean + coloured(covariance, rng.standard_normal(len(mean)))
+
+
+class Conditioner(ABC):
+    """Conditions on the data at the draws of one chain, once a draw, when a functional first asks.
+
+    It and its functionals may keep running sums, so each belongs to one pass over one chain.
+    """
+
+    @abstractmethod
+    def terms(self, terms: Terms, weights: csr_array | None = None) -> Functional:
+        """Each term's coefficient, or the weighted sums `weights @ coefficients`."""
+
+    @abstractmethod
+    def rows(self, rows: DesignMatrix) -> Functional:
+        """The linear predictor at these rows."""
+
+    @abstractmethod
+    def part_variances(self, draw: Draw, rng: np.random.Generator) -> Float[np.ndarray, " parts+1"]:
+        """A draw of the variance over the rows of each part of the linear predictor, in the order
+        of `part_names`, then of the whole."""
+
+    def condition(self, draw: Draw) -> Any:  # SHIM
+        object.__setattr__(draw, "draw", draw)
+        return draw
+
+    def variance_components(self) -> Any:  # SHIM
+        from types import SimpleNamespace
+
+        return SimpleNamespace(sample=self.part_variances)
+
+
+def variances_of(parts: Float[np.ndarray, "parts n"]) -> Float[np.ndarray, " parts+1"]:
+    return np.append(parts.var(1), parts.sum(0).var())
+
+
 class Gradient(NamedTuple):
     """A log density, and its derivatives."""
 
     value: Array
     by_scales: Globals
     by_head: Float[Array, " k"]
-
-
-class Sampleable(Protocol):
-    """Some functions of the coefficients."""
-
-    def sample(self, conditional: Any, rng: np.random.Generator) -> Float[np.ndarray, " t"]: ...
-
-
-class LinearFunctional(Sampleable, Protocol):
-    """Some linear functions of the coefficients, which are jointly Gaussian given a draw."""
-
-    def moments(self, conditional: Any) -> Moments: ...
-
-
-class GaussianFunctional(LinearFunctional, Protocol):
-    """What a conditioner gives if it has integrated the coefficients out, for known levels."""
-
-    def joint(self, conditional: Any) -> Joint: ...
-
-
-def mean_of(functional: LinearFunctional, conditional: Any) -> Float[np.ndarray, " t"]:
-    """A functional has its own `mean` if that is much quicker than its variance."""
-    own = getattr(functional, "mean", None)
-    return own(conditional) if own else functional.moments(conditional).mean
-
-
-class Conditioner(Protocol):
-    """Conditions on the data at each draw of one chain. Its functionals give NumPy's arrays.
-
-    It and they may keep running sums, so each belongs to one pass over one chain, and what
-    `condition` returns lasts only until its next call.
-    """
-
-    def condition(self, draw: Draw) -> Any: ...
-
-    def terms(self, terms: Terms, weights: csr_array | None = None) -> LinearFunctional:
-        """Each term's coefficient, or the weighted sums `weights @ coefficients`."""
-
-    def rows(self, rows: DesignMatrix) -> LinearFunctional:
-        """The linear predictor at these rows."""
-
-    def variance_components(self) -> Sampleable:
-        """The variance over the rows of each part of the linear predictor, then of the whole."""
-
-
-class Factor(Protocol):
-    """The Cholesky factor of a solver's matrix at some scales, and what follows from it."""
-
-    @property
-    def log_density(self) -> Array: ...
 
 
 class Likelihood(Protocol):
@@ -100,8 +101,6 @@ class Likelihood(Protocol):
     def moved(self, cache: Cache, old: np.ndarray, new: np.ndarray) -> Cache:
         """From the local scales `old` to `new`."""
 
-    def factor(self, cache: Cache, scales: Globals) -> Factor: ...
-
     def head_gradient(
         self, tail: Cache, local: Array, head: Array, new: Array, scales: Globals
     ) -> Gradient:
@@ -110,16 +109,13 @@ class Likelihood(Protocol):
     def roughly(self) -> "Likelihood":
         """With the same values, but perhaps a quicker gradient that has fewer digits."""
 
-    def conditioner(self, problem: Problem, small: float) -> Conditioner:
-        """`small` is a local scale below which every draw of the chain has s < 1."""
+    def conditioner(self, problem: Any, small: float) -> Conditioner: ...  # SHIM
 
 
-def changed_in_batches(
-    caching: Any, cache: Cache, local: np.ndarray, index: np.ndarray, new: np.ndarray
-) -> Cache:
-    """The cache after `local[index] = new`, which this also does."""
-    for start in range(0, len(index), FEATURES_PER_UPDATE):
-        batch = slice(start, start + FEATURES_PER_UPDATE)
-        cache = caching.change(cache, local, index[batch], new[batch])
-        local[index[batch]] = new[batch]
-    return cache
+LinearFunctional = Functional  # SHIM
+GaussianFunctional = Functional  # SHIM
+Sampleable = Functional  # SHIM
+
+
+def mean_of(functional: Functional, draw: Draw) -> np.ndarray:  # SHIM
+    return functional.mean(draw)

@@ -1,4 +1,4 @@
-"""The column of every coefficient in weight space: the listed terms', then each random term's."""
+"""Weight space: the column of every coefficient, and what the data say about those."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,63 @@ from jaxtyping import Float, Int
 from kit._model.problem import DesignMatrix, GaussianData
 from kit._model.random_effects import Clusters, split_absorbed
 from kit._model.terms import Terms
-from kit._solvers.factors import GramStatistics, RandomStatistics
-from kit._util.arrays import chunks
+from kit._util.arrays import Array, chunks
+
+
+class QRStatistics(NamedTuple):
+    """All that the data say about these terms: ‖y − Φβ‖² = rss + ‖projected − triangle β‖²."""
+
+    terms: Terms
+    triangle: Float[Array, "p p"]
+    gram: Float[Array, "p p"]
+    projected: Float[Array, " p"]
+    rss: Array
+    rows: Array
+
+    @property
+    def random(self) -> None:
+        return None
+
+    @property
+    def cross(self) -> Float[Array, " p"]:
+        return self.projected @ self.triangle
+
+    def residual_sum(self, coefficients: Float[Array, " p"]) -> Array:
+        """A sum of squares, so it stays accurate when the fit is nearly perfect."""
+        left_over = self.projected - self.triangle @ coefficients
+        return self.rss + left_over @ left_over
+
+
+class RandomStatistics(NamedTuple):
+    """For the random terms of a `Basis`. The k that are absorbed have the loadings Z, and c
+    clusters."""
+
+    scale_of: Int[Array, " q"]
+    gram: Float[Array, "k k c"]  # ZᵀWZ
+    with_columns: Float[Array, "k c p"]  # ZᵀWΦ
+    cross: Float[Array, "k c"]  # ZᵀWy
+
+
+class GramStatistics(NamedTuple):
+    """The same as inner products. They are quicker to make, but lose digits in a perfect fit."""
+
+    terms: Terms
+    gram: Float[Array, "p p"]  # ΦᵀWΦ
+    cross: Float[Array, " p"]  # ΦᵀWy
+    total: Array  # yᵀWy
+    rows: Array
+    random: RandomStatistics | None = None  # Φ then ends with the dense random columns
+
+    def residual_sum(self, coefficients: Float[Array, " p"]) -> Array:
+        return self.total + coefficients @ (self.gram @ coefficients - 2 * self.cross)
+
+
+Statistics = QRStatistics | GramStatistics
 
 
 class Basis(NamedTuple):
-    """At some rows. Saved coefficients are in its order, so that is part of the file format."""
+    """The listed terms' columns, then each random term's, at some rows. Saved coefficients are in
+    this order, so it is part of the file format."""
 
     terms: Terms
     dense: Float[np.ndarray, "p n"]

@@ -91,8 +91,3 @@ def coloured(covariance: Float[Array, "n n"], white: Float[Array, " n"]) -> Floa
     size = xp.abs(covariance).max()
     drawn = lax.while_loop(failed, again, (1e-14, white * xp.nan))[1]
     return xp.where(size > 0, drawn, 0.0)
-
-
-def centred_draw(covariance: Float[np.ndarray, "n n"], rng: np.random.Generator) -> np.ndarray:
-    """From N(0, covariance). The rank, which rounding can change, shifts no later random number."""
-    return coloured(covariance, rng.standard_normal(len(covariance)))

@@ -4,13 +4,15 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.lapack import dpotrs
 
+from kit._model.parameters import NOISE_FLOOR
 from kit._solvers import linalg
 
 
 class Regression:
-    """The coefficients are independent, with these prior variances."""
+    """The coefficients are independent, with these prior variances. It factorises the shorter side
+    of the columns, in units of the prior sds, and raises `LinAlgError` if that fails."""
 
     def __init__(
         self,
@@ -18,21 +20,52 @@ class Regression:
         response: Float[np.ndarray, " m"],
         variances: Float[np.ndarray, " k"],
     ) -> None:
-        self.columns, self.variances, precision = columns, variances, columns @ columns.T
-        precision.flat[:: len(columns) + 1] += 1 / variances
-        lower, has_failed = dpotrf(precision, lower=1)  # NumPy's checks take longer than this
-        if has_failed:
-            raise np.linalg.LinAlgError("rounding has left the terms' precision without a factor")
-        self._lower, self.mean = lower, dpotrs(lower, columns @ response, lower=1)[0]
+        self.columns, self.response, self.variances = columns, response, variances
+        self._sds, self._is_wide = np.sqrt(variances), len(columns) > len(response)
+        self._lower = self._factor(self._is_wide)
+        unit = self._unit_fit(response)
+        self.mean = self._sds * unit
         self.residual = response - self.mean @ columns
-        misfit = self.residual @ self.residual + self.mean @ (self.mean / variances)
-        self.log_density = -misfit / 2 - np.log(lower.diagonal() * np.sqrt(variances)).sum()
+        self.misfit = self.residual @ self.residual + unit @ unit  # an error counts only squared
+        self.log_volume = np.log(self._lower.diagonal()).sum()
+
+    @property
+    def log_density(self) -> float:
+        return -self.misfit / 2 - self.log_volume
 
     @cached_property
     def root(self) -> Float[np.ndarray, "k k"]:
         """The coefficients' covariance is rootᵀ root."""
-        return linalg.invert_lower(self._lower)
+        lower = self._factor(is_wide=False) if self._is_wide else self._lower
+        return linalg.invert_lower(lower) * self._sds
 
     def fit(self, responses: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... k"]:
-        """The `mean` for other responses."""
-        return responses @ self.columns.T @ self.root.T @ self.root
+        """The `mean` for another response, or for several."""
+        return self._sds * self._unit_fit(responses)
+
+    def noise(self, rows: int) -> float:
+        """The σ that it favours. Where the fit is perfect, that is where the prior fades out."""
+        return np.sqrt((self.misfit + 2 * NOISE_FLOOR**2) / rows)
+
+    def draw(self, rng: np.random.Generator, sigma: float) -> Float[np.ndarray, " k"]:
+        """If the noise and the priors are `sigma` times as wide. By Matheron's rule."""
+        from_prior = self._sds * rng.normal(0, sigma, len(self._sds))
+        rest = self.response - rng.normal(0, sigma, len(self.response))
+        return from_prior + self.fit(rest - from_prior @ self.columns)
+
+    def _factor(self, is_wide: bool) -> np.ndarray:
+        if is_wide:
+            scaled = self.columns * self._sds[:, None]
+            gram = scaled.T @ scaled
+        else:
+            gram = self.columns @ self.columns.T
+            gram *= self._sds
+            gram *= self._sds[:, None]
+        gram.flat[:: len(gram) + 1] += 1
+        return linalg.cholesky(gram)
+
+    def _unit_fit(self, responses: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... k"]:
+        upper = self._lower.T  # which is in LAPACK's order
+        if self._is_wide:
+            return dpotrs(upper, responses.T)[0].T @ self.columns.T * self._sds
+        return dpotrs(upper, (responses @ self.columns.T * self._sds).T)[0].T

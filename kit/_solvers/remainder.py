@@ -1,4 +1,6 @@
-"""The response's covariance without the terms that the spike-and-slab sampler lists.
+"""SHIM: the whole file, and dense_parts.py.
+
+The response's covariance without the terms that the spike-and-slab sampler lists.
 
 That is the noise, any random terms, and any background. Once whitened by it, the listed terms make
 an ordinary regression with unit noise.
@@ -167,7 +169,7 @@ class _Clustered(NamedTuple):
         return self.whitening.apply(columns) / self.sigma
 
     def solved(self, white: np.ndarray) -> np.ndarray:
-        return self.whitening.weighted(white) / self.sigma
+        return self.whitening.solved(white) / self.sigma
 
     def woodbury(self) -> Woodbury:
         return Woodbury.of(self.whitening.root / self.sigma, self.whitening.loadings * self.sigma)

@@ -14,13 +14,13 @@ from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.trace import Draw
-from kit._solvers.base import changed_in_batches
-from kit._solvers.running_sums import moved_sums
+from kit._solvers.function_space import moved_sums
 from kit._util.arrays import PADDING, Array, padded
 from kit._util.place import Place
 from kit._util.pytree import pytree, static
 
 START_SIZE = 0.01  # a `Start` has the scales below this size, which are nearly all
+FEATURES_PER_UPDATE = 512  # bounds the temporary copies of columns
 
 
 class Head(NamedTuple):
@@ -132,6 +132,9 @@ class RunningCovariance:
             is_diagonal=self._is_diagonal,
         )
 
+    def matrix(self, draw: Draw) -> Array:
+        return self.place.run(PriorCovariance.matrix, self.at(draw))
+
     @cached_property
     def _covariance(self) -> Covariance:
         return self.place.put(self._whole)
@@ -177,11 +180,15 @@ class RunningCovariance:
     def _moved(self, sums: PowerSums, index: Int[np.ndarray, " k"], new: np.ndarray) -> PowerSums:
         """After `_tail[index] = new`."""
         interactions = self._covariance.interactions
-        if self.place is Place.HOST:
-            return changed_in_batches(interactions, sums, self._tail, index, new)
-        old = self._tail.copy()
-        self._tail[index] = new
-        return moved_sums(interactions, sums, old, self._tail, reusing=True)
+        if self.place is Place.DEVICE:
+            old = self._tail.copy()
+            self._tail[index] = new
+            return moved_sums(interactions, sums, old, self._tail, reusing=True)
+        for start in range(0, len(index), FEATURES_PER_UPDATE):
+            batch = slice(start, start + FEATURES_PER_UPDATE)
+            sums = interactions.change(sums, self._tail, index[batch], new[batch])
+            self._tail[index[batch]] = new[batch]
+        return sums
 
 
 def _copied(sums: PowerSums) -> PowerSums:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from kit._model.covariance import prior_variances
 from kit._model.parameters import Globals
 from kit._model.problem import Problem
-from kit._model.terms import NO_FACTOR, Terms
+from kit._model.terms import Terms
 from kit._model.trace import Draw
 from kit._solvers.base import Moments
 from kit._solvers.whitening import Whitening
@@ -31,47 +31,27 @@ class WeakTerms(NamedTuple):
 
     @classmethod
     def build(cls, problem: Problem, strong: Terms, terms: Terms) -> "WeakTerms":
-        rows, (response, precision) = problem.rows, problem.observed
-        if rows.random:
-            return cls._beside_random_terms(problem, strong, terms)
-        root = np.sqrt(precision)
-        basis = np.linalg.qr((rows.columns(strong) * root).T)[0]
-        residual = response * root - basis @ ((response * root) @ basis)
-        against = np.column_stack([residual, basis]) * root[:, None]
-        information, score = np.empty((2, terms.size))
-        # Terms that share a feature need no columns of their own: it moves to the other side.
-        counts = np.bincount(terms.factors[terms.factors != NO_FACTOR], minlength=1)
-        flip = (terms.second != NO_FACTOR) & (counts[terms.first] > counts[terms.second])
-        own, shared = np.where(flip, terms.factors.T[::-1], terms.factors.T)
-        for feature in np.unique(shared):
-            factor = np.ones(rows.size) if feature == NO_FACTOR else rows.features[feature]
-            group, moved = np.flatnonzero(shared == feature), against * factor[:, None]
-            for chunk in chunks(len(group), rows.size):
-                at = group[chunk]
-                columns = rows.features[own[at]]
-                products = columns @ moved
-                whole = np.square(columns, out=columns) @ (precision * factor**2)
-                information[at] = (whole - (products[:, 1:] ** 2).sum(1)).clip(min=1e-12 * whole)
-                score[at] = products[:, 0]
-        return cls(strong, terms, information, score)
-
-    @classmethod
-    def _beside_random_terms(cls, problem: Problem, strong: Terms, terms: Terms) -> "WeakTerms":
-        """Or differences between clusters would pass for effects."""
-        rows, (information, score) = problem.rows, np.empty((2, terms.size))
-        whitening = Whitening.estimated(problem, strong, unit_noise=False)
+        """Random terms are projected out too, or differences between clusters would pass for
+        effects."""
+        rows, whitening = problem.rows, Whitening.estimated(problem, strong, unit_noise=False)
         basis = np.linalg.qr(whitening.apply(rows.columns(strong)).T)[0]
         response = whitening.apply(problem.observed.response)
+        against = np.column_stack([response - basis @ (response @ basis), basis])
+        information, score = np.empty((2, terms.size))
         for chunk in chunks(terms.size, len(response)):
             white = whitening.apply(rows.columns(terms.take(chunk)))
-            white -= white @ basis @ basis.T
-            information[chunk], score[chunk] = (white**2).sum(1), white @ response
+            products, whole = white @ against, np.einsum("tn,tn->t", white, white)
+            information[chunk] = (whole - (products[:, 1:] ** 2).sum(1)).clip(min=1e-12 * whole)
+            score[chunk] = products[:, 0]
         return cls(strong, terms, information, score)
 
-    def take(self, index: np.ndarray) -> "WeakTerms":
-        return WeakTerms(
-            self.strong, self.terms.take(index), self.information[index], self.score[index]
-        )
+    def of(self, problem: Problem, wanted: Terms) -> "WeakTerms":
+        """Any that are not among these are worked out."""
+        known = self.terms.picker(wanted)
+        information, score, is_new = known @ self.information, known @ self.score, known.sum(1) == 0
+        new = WeakTerms.build(problem, self.strong, wanted.take(is_new))
+        information[is_new], score[is_new] = new.information, new.score
+        return WeakTerms(self.strong, wanted, information, score)
 
     def log_density(self, local: Array, scales: Globals, rss: Array, rows: Array) -> Array:
         """What these terms add to the log likelihood, where the others leave `rss`.

@@ -9,11 +9,10 @@ from kit._model.parameters import Globals
 from kit._model.problem import Problem
 from kit._model.terms import Terms
 from kit._solvers.base import Gradient
-from kit._solvers.basis import Basis
-from kit._solvers.factors import QRStatistics, Statistics, WeightFactor
-from kit._solvers.mixed import Absorption, MixedFactor, weight_factor
+from kit._solvers.basis import Basis, QRStatistics, Statistics
 from kit._solvers.weak_terms import WeakTerms
-from kit._solvers.weight_conditional import WeightConditioner
+from kit._solvers.weight_conditioner import WeightConditioner
+from kit._solvers.weight_factor import Absorption, WeightFactor
 from kit._util.arrays import PADDING, Array, chunks, put
 from kit._util.pytree import pytree, static
 
@@ -73,9 +72,9 @@ class WeightSpace:
     def roughly(self) -> "WeightSpace":
         return self
 
-    def factor(self, cache: Array, scales: Globals) -> WeightFactor | MixedFactor:
+    def factor(self, cache: Array, scales: Globals) -> WeightFactor:
         variances = prior_variances(self.statistics.terms, cache, scales)
-        return weight_factor(self.statistics, variances, scales)
+        return WeightFactor.of(self.statistics, variances, scales)
 
     def head_gradient(
         self, tail: Array, local: Array, head: Array, new: Array, scales: Globals
@@ -108,5 +107,5 @@ class WeightSpace:
             by_head=by_head * (head != PADDING),
         )
 
-    def conditioner(self, problem: Problem, small: float) -> WeightConditioner:
+    def conditioner(self, problem: Problem, small: float) -> WeightConditioner:  # SHIM
         return WeightConditioner(problem, self.statistics, self.weak_terms)

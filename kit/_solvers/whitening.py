@@ -1,81 +1,176 @@
-"""Least squares for rows that have weights and share random effects, at fixed variance ratios.
+"""Whitening by the response's covariance without the listed terms: the noise's, and that of any
+random terms. The listed terms then make an ordinary regression with unit noise."""
 
-With weighted loadings Z, the rows' covariance is σ²(I + ZᵀZ). The least-squares problem gains a row
-for each random coefficient (Bates et al., 2015), so nothing is N × N.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
-from scipy.sparse import csr_array, diags_array, eye_array, vstack
+from scipy.sparse import csr_array, diags_array, eye_array, hstack, tril, vstack
 from scipy.sparse.linalg import splu
 
+from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.random_effects import Relatives
 from kit._model.terms import Terms
-from kit._solvers.linalg import root_of
+from kit._solvers import linalg
 from kit._util.arrays import Array
 
 RATIO_RANGE = 0.05, 300.0  # of a random term's sd to the noise's; less would be a poor start
 
 
-class Whitening:
-    """`ratios` are each random term's sd over the noise's. The arrays may be sparse."""
+class Woodbury(NamedTuple):
+    """The inverse of a covariance, as root (I − BᵀB) root.
 
-    def __init__(
-        self,
-        precision: Float[np.ndarray, " n"],
-        loadings: "_Loadings",
-        ratios: np.ndarray,
-        gram: Array = None,
-    ) -> None:
-        self.root, self.ratios, self._unit = np.sqrt(precision), ratios, loadings
-        self._precision = precision
-        self._gram = (loadings.matrix * precision) @ loadings.matrix.T if gram is None else gram
-        self._scales = diags_array(np.repeat(ratios, loadings.sizes))
+    B is a recurrence, in compressed rows: each entry of Bx is a sum over x and the entries before
+    it. If there are no `places`, each is a sum over all of x.
+    """
+
+    root: Float[np.ndarray, " n"]
+    starts: Int[np.ndarray, " q+1"]
+    places: Int[np.ndarray, " entries"]
+    weights: Float[np.ndarray, " entries"]
 
     @classmethod
-    def of(cls, rows: DesignMatrix, precision: np.ndarray, ratios: np.ndarray) -> "Whitening":
-        return cls(precision, _Loadings.of(rows), ratios)
+    def of(cls, root: np.ndarray, loadings: Array) -> "Woodbury":
+        """For noise with the sds 1/root, and standard normal coefficients of these loadings."""
+        (q, n), white = loadings.shape, loadings * root
+        if isinstance(white, np.ndarray):
+            if q:
+                white = linalg.invert_lower(linalg.cholesky(white @ white.T + np.eye(q))) @ white
+            return cls(root, np.arange(q + 1) * n, np.arange(0), white.ravel())
+        precision = (white @ white.T + eye_array(q)).tocsc()
+        factor = splu(precision, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        pivots = diags_array(np.sqrt(factor.U.diagonal()))
+        earlier = -tril(factor.L, -1) @ pivots
+        rows = csr_array(
+            pivots.power(-1) @ hstack([white.tocsr()[np.argsort(factor.perm_c)], earlier])
+        )
+        return cls(root, rows.indptr.astype(int), rows.indices.astype(int), rows.data)
+
+
+class Whitener(ABC):
+    """At some scales and row precisions. It factorises only when it must."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many standard normal numbers make a draw of its terms."""
+
+    @property
+    @abstractmethod
+    def log_volume(self) -> float:
+        """Half the covariance's log determinant, up to what depends on the precisions alone."""
+
+    @abstractmethod
+    def at(self, scales: Globals) -> "Whitener": ...
+
+    @abstractmethod
+    def with_precision(self, precision: Float[np.ndarray, " n"]) -> "Whitener": ...
+
+    def given(self, scales: Globals, precision: Float[np.ndarray, " n"]) -> "Whitener":
+        return self.with_precision(precision).at(scales)
+
+    @abstractmethod
+    def apply(self, columns: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... m"]: ...
+
+    @abstractmethod
+    def solved(self, white: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... n"]:
+        """The covariance's inverse, times the columns that these were whitened from."""
+
+    @abstractmethod
+    def woodbury(self) -> Woodbury: ...
+
+    @abstractmethod
+    def prior_draws(self, normals: Float[np.ndarray, "k size"]) -> Float[np.ndarray, "k n"]:
+        """Of the sum of its terms, without the noise."""
+
+    @abstractmethod
+    def coefficients(self, normals: np.ndarray, solved: np.ndarray) -> Float[np.ndarray, "k q"]:
+        """Those that a draw keeps, by Matheron's rule."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whitening(Whitener):
+    """With weighted loadings Z, the rows' covariance is σ²(I + ZᵀZ). The least-squares problem
+    gains a row for each random coefficient (Bates et al., 2015), so nothing is N × N."""
+
+    precision: Float[np.ndarray, " n"]
+    unit: Float[Array, "q n"]  # the loadings if every ratio is 1. They may be sparse
+    gram: Float[Array, "q q"]  # of those, with the precisions
+    sizes: list[int]  # how many coefficients each random term has
+    ratios: np.ndarray  # of each random term's sd to the noise's
+    sigma: float = 1.0
+
+    @classmethod
+    def of(
+        cls, rows: DesignMatrix, precision: np.ndarray, ratios: np.ndarray | None = None
+    ) -> "Whitening":
+        """Kinship from more features than rows is cut down to a root of the same matrix."""
+        parts = [
+            csr_array(linalg.root_of(each.covariance(each, is_diagonal=False)).T)
+            if isinstance(each, Relatives) and each.size > rows.size
+            else each.loadings()
+            for each in rows.random
+        ]
+        unit = vstack([csr_array((0, rows.size)), *parts], format="csr")
+        unit = unit.toarray() if 10 * unit.nnz >= np.prod(unit.shape) else unit
+        return cls(
+            precision=precision,
+            unit=unit,
+            gram=(unit * precision) @ unit.T,
+            sizes=[each.shape[0] for each in parts],
+            ratios=np.ones(len(parts)) if ratios is None else ratios,
+        )
 
     @classmethod
     def estimated(cls, problem: Problem, terms: Terms, unit_noise: bool) -> "Whitening":
         """By maximum likelihood, beside these terms."""
         (response, precision), count = problem.observed, len(problem.rows.random)
-        first = cls.of(problem.rows, precision, np.ones(count))
+        first = cls.of(problem.rows, precision)
         if not count:
             return first
-        columns = problem.rows.columns(terms)
-
-        def at(logs: np.ndarray) -> "Whitening":
-            return first.with_ratios(np.exp(logs))
+        columns, spare = problem.rows.columns(terms), max(len(response) - terms.size, 1)
 
         def deviance(logs: np.ndarray) -> float:
-            whitening = at(logs)
+            whitening = first.with_ratios(np.exp(logs))
             white = whitening.least_squares(columns, response)[1]
-            rss, spare = white @ white + 1e-300, max(len(response) - terms.size, 1)
-            volume = whitening.log_determinant
-            return (volume + (rss if unit_noise else spare * np.log(rss))) / len(response)
+            rss = white @ white + 1e-300
+            misfit = rss if unit_noise else spare * np.log(rss)
+            return (whitening.log_determinant + misfit) / len(response)
 
         options = {"maxiter": 15, "eps": 1e-4, "ftol": 1e-5}
         bounds = [np.log(RATIO_RANGE)] * count
-        return at(minimize(deviance, np.full(count, -0.5), bounds=bounds, options=options).x)
+        best = minimize(deviance, np.full(count, -0.5), bounds=bounds, options=options)
+        return first.with_ratios(np.exp(best.x))
 
-    def with_precision(self, precision: Float[np.ndarray, " n"]) -> "Whitening":
-        return Whitening(precision, self._unit, self.ratios)
+    def with_precision(self, precision: np.ndarray) -> "Whitening":
+        return replace(self, precision=precision, gram=(self.unit * precision) @ self.unit.T)
 
     def with_ratios(self, ratios: np.ndarray) -> "Whitening":
-        return Whitening(self._precision, self._unit, ratios, self._gram)
+        return replace(self, ratios=ratios)
+
+    def at(self, scales: Globals) -> "Whitening":
+        return replace(self, ratios=scales.random_sds / scales.sigma, sigma=scales.sigma)
 
     @property
-    def sizes(self) -> list[int]:
-        """How many coefficients each random term has."""
-        return self._unit.sizes
+    def size(self) -> int:
+        return self.unit.shape[0]
+
+    @cached_property
+    def root(self) -> Float[np.ndarray, " n"]:
+        """Of the noise's precision."""
+        return np.sqrt(self.precision) / self.sigma
+
+    @cached_property
+    def loadings(self) -> Array:
+        """Times the ratios, and without the weights."""
+        return self._scales @ self.unit if self.size else self.unit
 
     @cached_property
     def sparse_loadings(self) -> csr_array:
@@ -83,66 +178,59 @@ class Whitening:
 
     @property
     def log_determinant(self) -> float:
-        return self._factor.log_determinant
+        """Of I + ZᵀZ."""
+        return self._factor[1] if self.size else 0.0
 
-    @cached_property
-    def loadings(self) -> Array:
-        """Times the ratios, and without the weights."""
-        return self._scales @ self._unit.matrix
-
-    @cached_property
-    def _factor(self) -> "_Factor":
-        matrix = self._scales @ self._gram @ self._scales + eye_array(self._gram.shape[0])
-        if isinstance(matrix, np.ndarray):
-            dense = cho_factor(matrix)
-            return _Factor(partial(cho_solve, dense), 2 * np.log(dense[0].diagonal()).sum())
-        sparse = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
-        return _Factor(sparse.solve, np.log(np.abs(sparse.U.diagonal())).sum())
+    @property
+    def log_volume(self) -> float:
+        return len(self.precision) * np.log(self.sigma) + self.log_determinant / 2
 
     def apply(self, columns: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n+q"]:
         """Each column's weighted residuals from the random terms, then its random coefficients."""
-        if not len(self.ratios):
+        if not self.size:
             return columns * self.root
-        effects = self._factor.solve(self.loadings @ (columns * self.root**2).T).T
-        return np.concatenate([(columns - effects @ self.loadings) * self.root, effects], axis=-1)
+        effects = self._factor[0](self.loadings @ (columns * self.precision).T).T
+        residuals = (columns - effects @ self.loadings) * self.root
+        return np.concatenate([residuals, effects / self.sigma], axis=-1)
 
-    def weighted(self, white: Float[np.ndarray, "... n+q"]) -> Float[np.ndarray, "... n"]:
-        """The residuals, times their precision."""
+    def solved(self, white: np.ndarray) -> np.ndarray:
         return white[..., : len(self.root)] * self.root
 
     def effects(self, white: Float[np.ndarray, " n+q"]) -> Float[np.ndarray, " q"]:
-        """The coefficients of `loadings`."""
+        """The coefficients of `loadings`, over σ."""
         return white[len(self.root) :]
 
+    def woodbury(self) -> Woodbury:
+        return Woodbury.of(self.root, self.loadings * self.sigma)
+
+    def prior_draws(self, normals: np.ndarray) -> np.ndarray:
+        return (self._sds * normals) @ self.unit if self.size else np.zeros(1)
+
+    def coefficients(self, normals: np.ndarray, solved: np.ndarray) -> np.ndarray:
+        return self._sds * (normals + self._sds * (self.unit @ solved.T).T)
+
     def least_squares(
-        self, columns: np.ndarray, response: np.ndarray, penalty: np.ndarray | None = None
+        self, columns: np.ndarray, response: np.ndarray
     ) -> tuple[np.ndarray, Float[np.ndarray, " n+q"]]:
-        """The coefficients, and the whitened residuals. `penalty` is a ridge for each column."""
+        """The coefficients, and the whitened residuals."""
         matrix, white = self.apply(columns).T, self.apply(response)
-        ridge = np.zeros((0, len(columns))) if penalty is None else np.diag(np.sqrt(penalty))
-        stacked = np.vstack([matrix, ridge]), np.append(white, np.zeros(len(ridge)))
-        coefficients = np.linalg.lstsq(*stacked)[0]
+        coefficients = np.linalg.lstsq(matrix, white)[0]
         return coefficients, white - matrix @ coefficients
 
+    @cached_property
+    def _sds(self) -> Float[np.ndarray, " q"]:
+        return self.sigma * np.repeat(self.ratios, self.sizes)
 
-class _Factor(NamedTuple):
-    solve: Callable[[np.ndarray], np.ndarray]
-    log_determinant: float
+    @cached_property
+    def _scales(self) -> Array:
+        return diags_array(np.repeat(self.ratios, self.sizes))
 
-
-class _Loadings(NamedTuple):
-    matrix: Float[Array, "q n"]
-    sizes: list[int]  # of the random terms
-
-    @classmethod
-    def of(cls, rows: DesignMatrix) -> "_Loadings":
-        """Kinship from more features than rows is cut down to a root of the same matrix."""
-        parts = [
-            csr_array(root_of(each.covariance(each, is_diagonal=False)).T)
-            if isinstance(each, Relatives) and each.size > rows.size
-            else each.loadings()
-            for each in rows.random
-        ]
-        matrix = vstack([csr_array((0, rows.size)), *parts], format="csr")
-        is_dense = 10 * matrix.nnz > np.prod(matrix.shape)
-        return cls(matrix.toarray() if is_dense else matrix, [each.shape[0] for each in parts])
+    @cached_property
+    def _factor(self) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+        """What solves I + ZZᵀ, and its log determinant."""
+        matrix = self._scales @ self.gram @ self._scales + eye_array(self.size)
+        if isinstance(matrix, np.ndarray):
+            dense = cho_factor(matrix)
+            return partial(cho_solve, dense), 2 * np.log(dense[0].diagonal()).sum()
+        sparse = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
+        return sparse.solve, np.log(np.abs(sparse.U.diagonal())).sum()

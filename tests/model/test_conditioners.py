@@ -10,11 +10,10 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from kit._model.terms import Terms
-from kit._model.trace import Draw
-from kit._solvers import base, function_conditional
-from kit._solvers.base import mean_of
-from kit._solvers.function_space import FunctionSpace
-from kit._solvers.sampled import SampledConditioner
+from kit._model.trace import Draw, Recorder
+from kit._solvers import kernel_conditioner, running_covariance
+from kit._solvers.kernel_conditioner import KernelConditioner
+from kit._solvers.weight_conditioner import SampledConditioner, WeightConditioner
 from kit._solvers.weight_space import WeightSpace
 from kit._util import place
 from tests.oracles import (
@@ -40,11 +39,11 @@ def shapes(draw):
     return np.random.default_rng(draw(st.integers(0, 2**32))), n, d, covariates, draw(st.booleans())
 
 
-def conditioner_of(space, model, small=2.0):
+def conditioner_of(space, model):
     problem = model.problem
     if space != "weight":
-        return FunctionSpace.build(problem).conditioner(problem, small)
-    return WeightSpace.build(problem, problem.all_terms()).conditioner(problem, small)
+        return KernelConditioner(problem, small=2.0)
+    return WeightConditioner(problem, WeightSpace.build(problem, problem.all_terms()).statistics)
 
 
 def draw_of(scales, local):
@@ -61,7 +60,7 @@ def assert_moments(found, matrix, mean, covariance, rtol=1e-8):
 
 @pytest.fixture
 def in_float64(monkeypatch):
-    monkeypatch.setattr(function_conditional, "FAINT_INFORMATION", 0.0)
+    monkeypatch.setattr(kernel_conditioner, "FAINT_INFORMATION", 0.0)
 
 
 @spaces
@@ -83,15 +82,15 @@ def test_effects_sums_and_predictions_match_along_a_chain(space, design, shape):
     ]
     scales, local = random_scales(rng, d)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(function_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
-        patch.setattr(base, "FEATURES_PER_UPDATE", 3)
+        patch.setattr(kernel_conditioner, "NEGLIGIBLE_INFORMATION", 0.0)
+        patch.setattr(running_covariance, "FEATURES_PER_UPDATE", 3)
         for dominant in (None, 20, None):
             size_before, (scales, fresh) = scales.tau * local, random_scales(rng, d, dominant)
             is_kept = (rng.random(d) < 0.5) & (size_before < 3) & (scales.tau * local < 3)
             local = np.where(is_kept, local, fresh)
-            conditional = conditioner.condition(draw_of(scales, local))
+            draw = draw_of(scales, local)
             for reader, matrix in readers:
-                assert_moments(reader.moments(conditional), matrix, *model.posterior(scales, local))
+                assert_moments(reader.moments(draw), matrix, *model.posterior(scales, local))
 
 
 @designs
@@ -101,20 +100,18 @@ def test_the_shortcut_for_tiny_terms_costs_at_most_a_thousandth(design, shape):
     rng, n, d, covariates, weighted = shape
     model = Explicit.random(rng, design, n, d, covariates, weighted)
     conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, d)
-    found = conditioner.terms(model.terms).moments(conditioner.condition(draw_of(scales, local)))
+    found = conditioner.terms(model.terms).moments(draw_of(scales, local))
     assert_moments(found, np.eye(model.terms.size), *model.posterior(scales, local), rtol=1e-3)
 
 
 def test_float32_for_faint_terms_keeps_five_digits(monkeypatch):
-    monkeypatch.setattr(function_conditional, "NEGLIGIBLE_INFORMATION", 0.0)
+    monkeypatch.setattr(kernel_conditioner, "NEGLIGIBLE_INFORMATION", 0.0)
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "plain", 40, 10, covariates=1, weighted=True)
     for sigma in (1.0, 0.1, 0.01):
         scales, local = scales_of(sigma, 0.1), np.exp(rng.uniform(-4, 2, 10))
         conditioner = conditioner_of("kernel", model)
-        found = conditioner.terms(model.terms).moments(
-            conditioner.condition(draw_of(scales, local))
-        )
+        found = conditioner.terms(model.terms).moments(draw_of(scales, local))
         expected = model.posterior(scales, local)[1].diagonal()
         assert_allclose(found.variance, expected, rtol=1e-5)
 
@@ -135,12 +132,12 @@ def test_the_device_follows_a_chain(design, monkeypatch):
     ]
     for dominant in (None, 20, None):
         scales, local = random_scales(rng, 9, dominant)
-        conditional = conditioner.condition(draw_of(scales, local))
-        assert not isinstance(conditional.factor.triangle.by_columns, np.ndarray)
+        draw = draw_of(scales, local)
+        assert not isinstance(conditioner.solved(draw).triangle, np.ndarray)
         for reader, matrix, rtol in readers:
-            found = reader.moments(conditional)
+            found = reader.moments(draw)
             assert_moments(found, matrix, *model.posterior(scales, local), rtol)
-            assert_allclose(mean_of(reader, conditional), found.mean)
+            assert_allclose(reader.mean(draw), found.mean)
 
 
 @pytest.mark.parametrize("most_host_rows", [0, 100])
@@ -149,12 +146,12 @@ def test_draws_at_rows_have_the_posterior_covariance(most_host_rows, monkeypatch
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "plain", 15, 3, covariates=1, weighted=True)  # a singular prior
     conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, 3)
-    conditional = conditioner.condition(draw_of(scales, local))
+    draw = draw_of(scales, local)
     mean, covariance = model.posterior(scales, local)
     for rows in (model.rows, random_rows(rng, 3, 3, 1).take([0, 1, 2, 1])):
         reader, matrix = conditioner.rows(rows), model.design(rows)
-        center = reader.sample(conditional, UnitNoise(None))
-        root = np.array([reader.sample(conditional, UnitNoise(k)) for k in range(30)]) - center
+        center = reader.sample(draw, UnitNoise(None))
+        root = np.array([reader.sample(draw, UnitNoise(k)) for k in range(30)]) - center
         assert_allclose(center, matrix @ mean, atol=1e-8)
         assert_allclose(root.T @ root, matrix @ covariance @ matrix.T, atol=1e-8)
 
@@ -165,8 +162,8 @@ def test_a_huge_scale_leaves_no_trace_in_the_next_draw():
     conditioner, (scales, local) = conditioner_of("kernel", model), random_scales(rng, 8)
     reader = conditioner.rows(model.rows)
     huge = np.where(np.arange(8) < 2, 1e3 / scales.tau, local)
-    reader.moments(conditioner.condition(draw_of(scales.updated(rho=1e-3), huge)))
-    found = reader.moments(conditioner.condition(draw_of(scales, local)))
+    reader.moments(draw_of(scales.updated(rho=1e-3), huge))
+    found = reader.moments(draw_of(scales, local))
     assert_moments(found, model.matrix, *model.posterior(scales, local))
 
 
@@ -195,7 +192,7 @@ def test_probe_points_give_the_same_effects(space, seed, n, d):
     conditioner = conditioner_of(space, model)
     terms = Terms.join(Terms.mains([i]), Terms.products([i, i], [j, i]))
     reader = conditioner.terms(terms, csr_array(np.eye(3)))
-    found = reader.moments(conditioner.condition(draw_of(scales, local)))
+    found = reader.moments(draw_of(scales, local))
     assert_allclose(found.mean, contrasts @ mean, rtol=1e-8, atol=1e-9)
     expected = (contrasts @ covariance @ contrasts.T).diagonal()
     assert_allclose(found.variance, expected, rtol=1e-8, atol=1e-11)
@@ -217,7 +214,7 @@ def test_joint_draws_have_the_posterior_mean_and_covariance(space, design):
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, design, 15, 8, covariates=1, weighted=True)
     conditioner, (scales, local) = conditioner_of(space, model), random_scales(rng, 8)
-    conditional, size = conditioner.condition(draw_of(scales, local)), model.terms.size
+    draw, size = draw_of(scales, local), model.terms.size
     mean, covariance = model.posterior(scales, local)
     repeats = [0, 1, 2, 1]  # make the covariance singular
     new, weights = random_rows(rng, 3, 8, 1).take(repeats), rng.normal(size=(3, size))[repeats]
@@ -226,8 +223,8 @@ def test_joint_draws_have_the_posterior_mean_and_covariance(space, design):
         (conditioner.terms(model.terms, csr_array(weights)), weights),
         (conditioner.rows(new), model.design(new)),
     ]:
-        center = reader.sample(conditional, UnitNoise(None))
-        root = np.array([reader.sample(conditional, UnitNoise(k)) for k in range(size)]) - center
+        center = reader.sample(draw, UnitNoise(None))
+        root = np.array([reader.sample(draw, UnitNoise(k)) for k in range(size)]) - center
         expected = matrix @ covariance @ matrix.T
         sd = np.sqrt(expected.diagonal())
         assert_allclose((center - matrix @ mean) / sd, 0, atol=1e-8)
@@ -249,11 +246,8 @@ def test_the_variance_of_each_part_has_the_posterior_distribution(space, design,
     scales, local = random_scales(rng, 8)[0].updated(tau1=0.4, rho=1.0), rng.uniform(0.3, 2, 8)
     model = model.given(model.simulate(rng, scales, local))
     conditioner = conditioner_of(space, model)
-    conditional, parts = (
-        conditioner.condition(draw_of(scales, local)),
-        conditioner.variance_components(),
-    )
-    found = np.array([parts.sample(conditional, rng) for _ in range(draws)])
+    draw = draw_of(scales, local)
+    found = np.array([conditioner.part_variances(draw, rng) for _ in range(draws)])
     coefficients = rng.multivariate_normal(*model.posterior(scales, local), draws)
     expected = explicit_parts(model, coefficients)
     center = expected.mean(0)
@@ -264,14 +258,11 @@ def test_the_variance_of_each_part_has_the_posterior_distribution(space, design,
 def test_sampled_coefficients_are_read_as_they_are():
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "study", 12, 8, covariates=1)
-    conditioner, values = SampledConditioner(model.problem), rng.normal(size=model.terms.size)
+    values, recorder = rng.normal(size=model.terms.size), Recorder()
     stored = values[model.terms.locate(model.problem.all_terms())]
-    conditional = conditioner.condition(
-        replace(draw_of(*random_scales(rng, 8)), coefficients=stored)
-    )
+    recorder.add(draw := replace(draw_of(*random_scales(rng, 8)), coefficients=stored), False, 0)
+    conditioner = SampledConditioner(model.problem, recorder.trace())
     new = rows_of(rng.normal(size=(8, 3)), rng.normal(size=(2, 3)))
-    assert_allclose(conditioner.terms(model.terms).sample(conditional, rng), values)
-    assert_allclose(conditioner.rows(new).moments(conditional).mean, model.design(new) @ values)
-    assert_allclose(
-        conditioner.variance_components().sample(conditional, rng), explicit_parts(model, values)
-    )
+    assert_allclose(conditioner.terms(model.terms).sample(draw, rng), values)
+    assert_allclose(conditioner.rows(new).mean(draw), model.design(new) @ values)
+    assert_allclose(conditioner.part_variances(draw, rng), explicit_parts(model, values))

@@ -14,8 +14,7 @@ from kit._engines.horseshoe.point import Point
 from kit._engines.horseshoe.target import Target
 from kit._model.problem import GaussianData
 from kit._solvers import linalg
-from kit._solvers.factors import KernelFactor
-from kit._solvers.function_space import FunctionSpace
+from kit._solvers.function_space import FunctionSpace, KernelFactor
 from kit._solvers.weight_space import WeightSpace, reduce_rows
 from kit._util import arrays
 from kit._util.arrays import PADDING, padded

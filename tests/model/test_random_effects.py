@@ -14,7 +14,9 @@ from kit._data.design import prepare
 from kit._model.parameters import Globals, random_names
 from kit._model.structure import Blocks
 from kit._model.trace import Draw
-from kit._solvers.centred_levels import CentredConditioner
+from kit._solvers.contrasts import Contrasts
+from kit._solvers.kernel_conditioner import KernelConditioner
+from kit._solvers.weight_conditioner import WeightConditioner
 from kit._solvers.whitening import Whitening
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
@@ -36,7 +38,11 @@ class Case:
         names = ["sigma", "tau1", "rho", *random_names(len(self.problem.rows.random))]
         scales = Globals(values={name: np.exp(rng.uniform(-1.5, 0.5)) for name in names})
         self.draw = Draw(scales=scales, local=np.exp(rng.uniform(-2, 1, 4))[SCALE])
-        self.conditioner = self.model.likelihood.conditioner(self.problem, np.inf)
+        self.conditioner = (
+            KernelConditioner(self.problem)
+            if space == "kernel"
+            else WeightConditioner(self.problem, self.model.likelihood.statistics)
+        )
 
     def covariance(self, scales, local):
         """Of the response."""
@@ -88,27 +94,24 @@ def test_the_density_effects_and_predictions_match_the_written_model(
     factor = likelihood.factor(cache_of(likelihood, local), scales)
     assert_allclose(factor.log_density, case.log_density(scales, local), rtol=1e-8)
 
-    conditional, variances = (
-        case.conditioner.condition(case.draw),
-        case.terms.prior_sd(scales, local) ** 2,
-    )
+    variances = case.terms.prior_sd(scales, local) ** 2
     expected = case.posterior((case.terms.matrix * variances).T, np.diag(variances))
     for found, wanted in zip(
-        case.conditioner.terms(case.terms.terms).joint(conditional), expected, strict=True
+        case.conditioner.terms(case.terms.terms).joint(case.draw), expected, strict=True
     ):
         assert_allclose(found, wanted, atol=1e-7)
     functional, (mean, covariance) = case.at_rows(case.study.X)
-    assert_allclose(functional.joint(conditional).covariance, covariance, atol=1e-7)
+    assert_allclose(functional.joint(case.draw).covariance, covariance, atol=1e-7)
     functional, (mean, covariance) = case.at_rows(case.new_rows())
-    assert_allclose(functional.moments(conditional), [mean, covariance.diagonal()], 1e-6, 1e-7)
+    assert_allclose(functional.moments(case.draw), [mean, covariance.diagonal()], 1e-6, 1e-7)
+    assert_allclose(functional.joint(case.draw).covariance, covariance, 1e-6, 1e-7)
 
 
 @both_spaces
 def test_joint_draws_share_a_new_level_between_its_rows(space):
     case = Case(space)
     functional, (mean, covariance) = case.at_rows(case.new_rows())
-    conditional = case.conditioner.condition(case.draw)
-    errors = np.array([functional.sample(conditional, case.rng) for _ in range(1_500)]) - mean
+    errors = np.array([functional.sample(case.draw, case.rng) for _ in range(1_500)]) - mean
     products = (errors[:, :, None] * errors[:, None] - covariance).reshape(len(errors), -1)
     assert np.abs(mean_z(np.hstack([errors, products]))).max() < MAX_Z
 
@@ -117,11 +120,7 @@ def test_the_solvers_agree_on_the_variance_of_each_part():
     draws = []
     for space in SOLVERS:
         case = Case(space)
-        parts, conditional = (
-            case.conditioner.variance_components(),
-            case.conditioner.condition(case.draw),
-        )
-        draws.append([parts.sample(conditional, case.rng)[1:] for _ in range(800)])
+        draws.append([case.conditioner.part_variances(case.draw, case.rng)[1:] for _ in range(800)])
     assert np.shape(draws)[2] == 7 and np.abs(mean_z(np.subtract(*draws))).max() < MAX_Z
 
 
@@ -146,14 +145,14 @@ def test_the_gradient_matches_the_written_model(space):
 
 def test_a_level_is_measured_from_the_mean_of_the_levels():
     case = Case("weight")
-    terms, conditional = case.terms.terms, case.conditioner.condition(case.draw)
-    mean, covariance = case.conditioner.terms(terms).joint(conditional)
+    terms = case.terms.terms
+    mean, covariance = case.conditioner.terms(terms).joint(case.draw)
     first, second = (np.where(np.isin(each, [6, 7, 8]), 6, each) for each in terms.factors.T)
     together = (first[:, None] == first) & (second[:, None] == second)
     has_level = (first == 6) | (second == 6)
     centring = np.eye(terms.size) - has_level[:, None] * together / 3
-    centred = CentredConditioner(case.conditioner, case.design.encoding.variables)
-    found = centred.terms(terms.take(slice(None, None, 2))).moments(conditional)
+    centred = Contrasts(case.conditioner, case.design.encoding.variables)
+    found = centred.terms(terms.take(slice(None, None, 2))).moments(case.draw)
     assert_allclose(found.mean, (centring @ mean)[::2], atol=1e-10)
     assert_allclose(found.variance, np.diag(centring @ covariance @ centring.T)[::2])
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 
 from kit._model.covariance.base import plus_own_products
 from kit._model.covariance.interactions import Interactions
-from kit._solvers import running_sums
-from kit._solvers.running_sums import empty_sums, moved_sums
+from kit._solvers import function_space
+from kit._solvers.function_space import moved_sums
 from kit._util.jax_settings import own_settings
 from kit._util.place import Place
 from tests.oracles import Explicit, random_scales
@@ -14,7 +14,7 @@ from tests.oracles import Explicit, random_scales
 
 @pytest.mark.parametrize("design", ["plain", "study"])
 def test_moved_sums_give_the_covariance_of_explicit_features(design, monkeypatch):
-    monkeypatch.setattr(running_sums, "SIZES_FOR_FEW_ROWS", (2, 4))
+    monkeypatch.setattr(function_space, "SIZES_FOR_FEW_ROWS", (2, 4))
     rng, n, d = np.random.default_rng(0), 7, 16  # so the padding of an index reads a real column
     model = Explicit.random(rng, design, n, d)
     problem, (scales, first) = model.problem.padded(), random_scales(rng, d)
@@ -22,7 +22,9 @@ def test_moved_sums_give_the_covariance_of_explicit_features(design, monkeypatch
     with own_settings():
         kernel = Interactions.between(problem.structure, problem.rows, problem.rows, False)
         kernel = jax.device_put(kernel)
-        earlier = moved_sums(kernel, empty_sums(kernel), np.zeros(d), first)
+        earlier = moved_sums(
+            kernel, Place.DEVICE.run(Interactions.empty, kernel), np.zeros(d), first
+        )
         later = moved_sums(kernel, earlier, first, second)
         for sums, local in ((later, second), (earlier, first)):
             assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(sums))

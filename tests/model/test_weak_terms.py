@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from kit._model.problem import GaussianData
 from kit._model.trace import Draw
 from kit._solvers.weak_terms import WeakTerms
+from kit._solvers.weight_conditioner import WeightConditioner
 from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
@@ -99,15 +100,16 @@ def test_copies_of_a_weak_term_cannot_explain_more_than_there_is():
 @pytest.mark.parametrize("listed", [9, None])
 def test_effects_are_exact_for_orthogonal_columns_listed_or_not(factorial, listed):
     rng, size = np.random.default_rng(1), factorial.terms.size
-    conditioner = split(factorial, listed).conditioner(factorial.problem, np.inf)
+    likelihood = split(factorial, listed)
+    conditioner = WeightConditioner(factorial.problem, likelihood.statistics, likelihood.weak_terms)
     scales, local = random_scales(rng, 5)
-    conditional = conditioner.condition(Draw(scales=scales, local=local))
+    draw = Draw(scales=scales, local=local)
     mean, covariance = factorial.posterior(scales, local)
     weights = np.vstack([np.eye(size), rng.normal(size=(3, size))])
     mean, variance = weights @ mean, (weights @ covariance @ weights.T).diagonal()
 
     reader = conditioner.terms(factorial.terms, csr_array(weights))
-    assert_allclose(reader.moments(conditional), (mean, variance), rtol=1e-8)
-    draws = np.array([reader.sample(conditional, rng) for _ in range(1000)])
+    assert_allclose(reader.moments(draw), (mean, variance), rtol=1e-8)
+    draws = np.array([reader.sample(draw, rng) for _ in range(1000)])
     standard = (draws - mean) / np.sqrt(variance)
     assert np.abs(mean_z(np.hstack([standard, standard**2 - 1]))).max() < MAX_Z
