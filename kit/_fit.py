@@ -14,8 +14,9 @@ from kit._checks.convergence import has_mixed
 from kit._checks.data import data_caveats
 from kit._checks.shortfall import shortfall
 from kit._checks.wording import word
-from kit._data.design import Design, prepare
+from kit._data.design import Design
 from kit._data.names import warn
+from kit._data.prepare import Inputs
 from kit._engines.base import Sampler
 from kit._engines.choice import build_sampler
 from kit._errors import InputError, Option
@@ -101,19 +102,21 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
     try:
         with fitting.progress, fitting.writer:
             fitting.progress.begin("reading the data")
-            design = _read(X, y, options)
-            rows = design.problem.rows
-            is_compact = rows.features.storage[0].itemsize == 1
-            shape = rows.size, len(rows.features), design.problem.term_count, is_compact
-            admit(options, *shape, random=rows.random)
-            return fitting.fit(design)
+            return fitting.fit(_read(X, y, options))
     except KeyboardInterrupt as interrupt:
         raise interrupted(fitting.so_far()) from interrupt
 
 
-def _read(X: Any, y: Any, options: Options) -> Design:  # SHIM for data: prepare(X, y, options)
-    taken = inspect.signature(prepare).parameters
-    return prepare(X, y, **{key: each for key, each in options.arguments().items() if key in taken})
+def _read(X: Any, y: Any, options: Options) -> Design:
+    """Each step knows more of the model's size, and is refused before a dearer one starts."""
+    inputs = Inputs.read(X, y, options)
+    admit(options, *inputs.shape)
+    plan = inputs.plan()
+    admit(options, *plan.shape)
+    data = inputs.prepare(plan)
+    if options.random:
+        admit(options, *plan.shape, random=data.design.rows.random)
+    return data
 
 
 class _Fitting:

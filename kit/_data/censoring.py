@@ -1,4 +1,4 @@
-"""Reading which values of y are only limits, and times to an event."""
+"""Reading and checking which values of y are only limits."""
 
 import re
 from typing import Any
@@ -9,11 +9,11 @@ from jaxtyping import Bool, Float
 from scipy.special import betaln
 
 from kit._data.columns import Columns
-from kit._data.names import listing, pluralise, to_python
-from kit._data.table import NUMERIC_KINDS, Table, read_vector
-from kit._data.values import decode, distinct_values, read_numbers
-from kit._errors import InputError
+from kit._data.table import NUMERIC_KINDS, Table, how_to_leave_out, read_vector
+from kit._data.values import decode, distinct_values, read_numbers, refuse_rows
+from kit._errors import InputError, Option, by_door
 from kit._model.families.base import Family
+from kit._util.names import listing, pluralise, to_python
 
 LEFT, NONE, RIGHT = -1.0, 0.0, 1.0  # the side of y on which the true value lies
 _SIDES = {"left": LEFT, "none": NONE, "right": RIGHT}
@@ -31,27 +31,10 @@ def read_measurements(column: pd.Series, subject: str) -> Float[np.ndarray, " n"
         if limits := [each for each in distinct if _WRITTEN_LIMIT.match(str(each))]:
             raise InputError(
                 f"{subject} holds limits as text ({listing(limits)}). Write each limit as a plain "
-                'number, and say in censored= whether the value lies to its "left" or "right". Do '
-                "not drop those rows, since that would bias the effects."
+                f'number, and say in {Option("censored")} whether the value lies to its "left" or '
+                '"right". Do not drop those rows, since that would bias the effects.'
             )
     return read_numbers(column, subject)
-
-
-def read_times(column: pd.Series, subject: str) -> Float[np.ndarray, " n"]:
-    times = read_numbers(column, subject)
-    if (bad := np.flatnonzero(times <= 0)).size:
-        raise InputError(
-            f'for family="survival", {subject} must be a positive time, but in '
-            f"{pluralise(bad.size, 'row')} it is not (row {to_python(column.index[bad[0]])!r} has "
-            f"{times[bad[0]]:g}). Give an event on the first day a small positive time, and "
-            "correct or drop the others. The event's status goes in censored=."
-        )
-    if (bad := np.flatnonzero(np.isinf(times))).size:
-        raise InputError(
-            f"{subject} is infinite in {pluralise(bad.size, 'row')}. Where no event was seen, give "
-            "the time at which follow-up ended, and mark the row in censored=."
-        )
-    return times
 
 
 def read_censored(
@@ -64,16 +47,14 @@ def read_censored(
         isinstance(given, str) and given in _SIDES and given not in table.position_of
     ):
         raise InputError(
-            f"censored={given!r} does not say which rows are censored. Pass a column's name, or a "
-            f"value for each row, such as {_example(family)}."
+            f"{Option('censored', given)} does not say which rows are censored. {_example(family)}"
         )
     column = read_vector("censored", given, table)
     codes, distinct = distinct_values(column, "censored")
     if wrong := [each for each in distinct if not isinstance(each, str | bool | np.bool_)]:
         raise InputError(
-            f"censored holds numbers ({listing(sorted(wrong))}). Tools differ on whether 1 means "
-            "an event or a censored row, so numbers are refused. Pass true and false instead, such "
-            f"as {_example(family)}."
+            f"{_flag()} holds numbers ({listing(sorted(wrong))}). Tools differ on whether 1 means "
+            f"an event or a censored row, so numbers are refused. {_example(family)}"
         )
     words = [str(each).strip().lower() for each in distinct]
     known = _FLAGS | {word: side for word, side in _SIDES.items() if family.has_sigma or side >= 0}
@@ -82,8 +63,8 @@ def read_censored(
         if not family.has_sigma:
             takes = "true where the event had not happened by that time, and false where it had"
         raise InputError(
-            f'censored holds {listing(wrong)}, but for family="{family.name}" it takes {takes}. '
-            f"Pass, for example, {_example(family)}."
+            f"{_flag()} holds {listing(wrong)}, but for {Option('family', family.name)} it takes "
+            f"{takes}. {_example(family)}"
         )
     sides = decode(codes, [known[word] for word in words])
     if family.has_sigma and set(words) <= set(_FLAGS):
@@ -96,14 +77,15 @@ def check_uncensored(sides: Float[np.ndarray, " n"], family: type[Family], subje
     seen = int((sides == NONE).sum())
     if not family.has_sigma and not seen:
         raise InputError(
-            "every row used is censored, so there is no event to explain. censored is true where "
-            "the event had not happened: if yours marks the events, pass its opposite."
+            "every row used is censored, so there is no event to explain. "
+            f"{_flag()} is true where the event had not happened: if yours marks the events, swap "
+            "its true and false."
         )
     if family.has_sigma and seen < MIN_UNCENSORED:
         raise InputError(
             f"{subject} is censored in {len(sides) - seen:,} of {len(sides):,} rows, and a fit "
-            f"needs at least {MIN_UNCENSORED} measured values. Check censored=, or fit whether y "
-            'is beyond its limit, with family="binomial".'
+            f"needs at least {MIN_UNCENSORED} measured values. Check {Option('censored')}, or fit "
+            f"whether y is beyond its limit, with {Option('family', 'binomial')}."
         )
 
 
@@ -127,8 +109,8 @@ def check_status(columns: Columns, used: Bool[np.ndarray, " rows"], sides: np.nd
     if leaks:
         raise InputError(
             f"column {listing(leaks)} alone tells the censored rows from the others, so it seems "
-            "to be their status. Even if it is a cause, these data cannot measure its effect. Drop "
-            "it from X, or leave it out of features= and covariates=."
+            "to be their status. Even if it is a cause, these data cannot measure its effect. "
+            + how_to_leave_out()
         )
 
 
@@ -140,17 +122,45 @@ def check_limits_given(y: np.ndarray, sides: np.ndarray, subject: str) -> None:
         )
 
 
+def _flag() -> str:
+    return by_door(python="censored", command="--censored")
+
+
 def _example(family: type[Family]) -> str:
     if family.has_sigma:
-        return 'censored=numpy.where(y <= limit, "left", "none")'
-    return 'censored=(frame["status"] != 1) where a status of 1 is the event'
+        return by_door(
+            python='Pass, for example, censored=numpy.where(y <= limit, "left", "none").',
+            command="Give --censored a column that has left where the true value is lower than the "
+            "response, right where it is higher, and none in the other rows.",
+        )
+    return by_door(
+        python='Pass, for example, censored=(frame["status"] != 1) if a status of 1 is the event.',
+        command="Give --censored a column that has false where the event was seen, and true in the "
+        "other rows. If a status of 1 in cell B2 is the event, a spreadsheet's formula is =B2<>1.",
+    )
 
 
 def _check_side(y: np.ndarray, sides: np.ndarray, subject: str) -> None:
     limits, seen = (y[(sides == side) & np.isfinite(y)] for side in (RIGHT, NONE))
     if len(limits) > 1 and len(seen) > 1 and limits.max() <= seen.min() < seen.max():
-        raise InputError(
-            "true in censored means that the value lies above y, but the rows marked have the "
-            f"lowest values of {subject}. For a lower limit, pass "
-            'censored=numpy.where(flag, "left", "none").'
+        remedy = by_door(
+            python='pass censored=numpy.where(flag, "left", "none")',
+            command="write left in those rows, and none in the others",
         )
+        raise InputError(
+            f"true in {_flag()} means that the value lies above y, but the rows marked have the "
+            f"lowest values of {subject}. For a lower limit, {remedy}."
+        )
+
+
+def read_times(column: pd.Series, subject: str) -> Float[np.ndarray, " n"]:
+    times, censored = read_numbers(column, subject), Option("censored")
+    rule = f"for {Option('family', 'survival')}, {subject} must be a positive time"
+    remedy = (
+        "Give an event on the first day a small positive time, and correct or drop the others. "
+        f"The event's status goes in {censored}."
+    )
+    refuse_rows(times <= 0, times, column.index, rule, remedy)
+    remedy = f"Where no event was seen, give the time at which follow-up ended, and use {censored}."
+    refuse_rows(np.isinf(times), times, column.index, f"{subject} must be finite", remedy)
+    return times

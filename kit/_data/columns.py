@@ -1,16 +1,22 @@
 """Chosen columns of a table as numbers, read a block at a time so that nothing is held twice."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from kit._data.table import Table
+from kit._model.features import MISSING, Coding, Features, Uncoded
+from kit._util.arrays import PADDING
+from kit._util.names import Label, listing, pluralise, to_python
 
 _BLOCK_VALUES = 2**18  # 2 MB, which stays in the cache through several passes
 WHOLE = -1  # in place of a level, for a column that is not an indicator
+COMPACT_VALUES = 2**22  # fewer take so little room that decoding them is not worth its time
+UNCODED_SHARE = 1 / 8  # of the columns, which then take as much room as all the codes
+CurvesByLine = dict[int, Callable[[np.ndarray], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,9 @@ class Columns:
             block = self._read(self.positions[run], self.levels[run], is_converted[run])
             yield run, block if every_row else np.ascontiguousarray(block[:, rows])
 
+    def each(self, rows: np.ndarray) -> Iterator[Float[np.ndarray, " n"]]:
+        return (values for _, block in self.blocks(rows) for values in block)
+
     def _read(self, positions: np.ndarray, levels: np.ndarray, converted: np.ndarray) -> np.ndarray:
         if not converted.any():
             return self.table.block(positions)
@@ -75,3 +84,100 @@ class Columns:
                 values = np.where(np.isnan(values), np.nan, values == levels[k])
             block[k] = values
         return block
+
+
+class Gaps(NamedTuple):
+    """The values that are missing or infinite."""
+
+    rows: Bool[np.ndarray, " n"]  # which rows have any
+    in_columns: dict[Label, int]  # how many, for each that has any
+    in_vectors: dict[str, int]
+
+    @classmethod
+    def find(cls, columns: Columns, vectors: dict[str, np.ndarray], among: np.ndarray) -> "Gaps":
+        """In the rows of a mask. The vectors are keyed by what messages call them."""
+        rows, counts, in_vectors = np.zeros(len(among), bool), np.zeros(len(columns), int), {}
+        for run, block in columns.blocks(among):
+            if (is_gap := ~np.isfinite(block)).any():
+                rows[among] |= is_gap.any(axis=0)
+                counts[run] = is_gap.sum(axis=1)
+        for subject, values in vectors.items():
+            if (is_gap := ~np.isfinite(values) & among).any():
+                rows |= is_gap
+                in_vectors[subject] = int(is_gap.sum())
+        in_columns = zip(columns.take(counts > 0).labels, counts[counts > 0].tolist(), strict=True)
+        return cls(rows, dict(in_columns), in_vectors)
+
+    @property
+    def places(self) -> str:
+        labels = list(self.in_columns)
+        columns = [f"column{'s' * (len(labels) > 1)} {listing(labels)}"] if labels else []
+        return " and ".join([*columns, *self.in_vectors])
+
+    def describe(self, table: Table) -> str:
+        total = sum(self.in_columns.values()) + sum(self.in_vectors.values())
+        first = to_python(table.index[int(self.rows.argmax())])
+        return (
+            f"found {pluralise(total, 'missing or infinite value')} ({table.gaps}) in "
+            f"{self.places}; the first is in row {first!r}."
+        )
+
+
+def standardised(
+    columns: Columns, coding: Coding, rows: np.ndarray | None, curves: CurvesByLine
+) -> Features:
+    """A large table of mostly small whole numbers, such as genotypes, is kept at one byte a value.
+
+    `curves` gives, for some columns, a function of each that takes the place of those after it.
+    """
+    shape = len(columns), columns.table.shape[0] if rows is None else int(rows.sum())
+    if shape[0] * shape[1] >= COMPACT_VALUES:
+        compact = _compact(columns, rows, shape[1], coding, curves)
+        if compact is not None:
+            return compact
+    features, values = Features.blank(*shape)
+    for run, block in columns.blocks(rows):
+        values[run] = _scaled(block, coding, run)
+    for at, function in curves.items():
+        own = function(values[at])
+        values[at + 1 : at + 1 + len(own)] = own
+    return features
+
+
+def _scaled(block: np.ndarray, coding: Coding, index: slice | np.ndarray) -> np.ndarray:
+    """It may write to the block."""
+    present = np.isfinite(block)
+    if not present.all():
+        block = np.where(present, block, coding.fill[index, None])
+    block -= coding.center[index, None]
+    block /= coding.spread[index, None]
+    return block
+
+
+def _compact(
+    columns: Columns, rows: np.ndarray | None, n: int, coding: Coding, curves: CurvesByLine
+) -> Features | None:
+    """None if too many columns have a value that does not fit in a byte."""
+    center, spread = coding.center.copy(), coding.spread.copy()
+    features, codes = Features.blank(len(columns), n, replace(coding, center=center, spread=spread))
+    uncoded: dict[int, np.ndarray] = {}
+    for run, block in columns.blocks(rows):
+        # Whatever a gap or too large a value is cast to, it no longer equals the value.
+        with np.errstate(invalid="ignore"):
+            whole = block.astype(np.int8)
+        is_gap = ~np.isfinite(block)
+        others = np.flatnonzero((((whole != block) | (whole == MISSING)) & ~is_gap).any(axis=1))
+        whole[is_gap], whole[others] = MISSING, 0
+        codes[run], index = whole, run.start + others
+        uncoded |= zip(index.tolist(), _scaled(block[others], coding, index), strict=True)
+        if len(uncoded) > UNCODED_SHARE * len(columns):
+            return None
+    for at, function in curves.items():
+        uncoded |= enumerate(function(uncoded[at] if at in uncoded else features[at]), at + 1)
+        if len(uncoded) > UNCODED_SHARE * len(columns):
+            return None
+    if not uncoded:
+        return features
+    place, index = np.full(len(columns), PADDING), np.array(list(uncoded))
+    place[index], center[index], spread[index] = np.arange(len(index)), 0.0, 1.0
+    return features.with_uncoded(Uncoded(place=place, values=np.array(list(uncoded.values()))))

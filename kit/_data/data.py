@@ -1,4 +1,4 @@
-"""What a fit knows of its data: a design that knows no response, a response, and the two joined."""
+"""What a fit knows of its data: a design that knows no response, joined with one."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kit._data.counts import Event
 from kit._data.encoding import Encoding, NewRows
 from kit._data.groupings import Grouping, RandomEffect
-from kit._data.names import Label
+from kit._data.response import Response
 from kit._model.families.base import Family, Outcome
-from kit._model.families.gaussian import Gaussian
-from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.problem import DesignMatrix, Problem
 from kit._model.qr import Rotation
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
@@ -32,35 +30,6 @@ class Design:
     @property
     def rotation(self) -> Rotation | None:
         return None if self.inverse_r is None else Rotation(self.rows, self.inverse_r)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Response:
-    """At the rows used."""
-
-    name: Label
-    observed: GaussianData  # unless y is Gaussian, the working data of the intercept alone
-    outcome: Outcome | None  # unless y is Gaussian
-    center: float
-    spread: float
-    weight_scale: float  # the user's weights are this times the model's precisions
-    offset: Float[np.ndarray, " n"] | None  # on the link's scale
-    event: Event | None
-    non_event: str | None  # the other label of a binary y; older files did not keep it
-
-    @property
-    def family(self) -> type[Family]:
-        return Gaussian if self.outcome is None else self.outcome.family
-
-    @property
-    def values(self) -> Float[np.ndarray, " n"]:
-        """In the user's units; 1 for the event."""
-        values = self.observed.response if self.outcome is None else self.outcome.values
-        return self.link(values) if self.family.has_sigma else values
-
-    def link(self, standardised: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-        values = standardised * self.spread + self.center
-        return values if self.offset is None else values + self.offset
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -116,7 +85,7 @@ class Data:
         self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
     ) -> NewRows:
         """Matched with the fit's columns, and checked."""
-        return self.encoding.rows(X, offset=offset, trials=trials, unseen=unseen)
+        return NewRows.read(self.encoding, X, offset, trials, unseen, self.y.offset is not None)
 
     # SHIM: all below.
     @property

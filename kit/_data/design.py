@@ -1,4 +1,12 @@
+from typing import Any
+
+import kit._data.prepare
 from kit._data.data import Data
-from kit._data.prepare import prepare  # noqa: F401  (SHIM)
+from kit._model.priors import SpikeAndSlab
 
 Design = Data  # SHIM
+
+
+def prepare(X: Any, y: Any, **keywords: Any) -> Data:  # SHIM: with the old defaults
+    prior = {"prior": SpikeAndSlab()} if keywords.get("triples") else {}
+    return kit._data.prepare.prepare(X, y, **{"contrasts": "treatment"} | prior | keywords)

@@ -1,6 +1,6 @@
 """What training learnt about the columns, to read new rows and to restore names and units."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,51 +9,22 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from kit._data.alleles import counting_as
-from kit._data.categories import UNSEEN, Category
-from kit._data.columns import Columns
-from kit._data.counts import Event, read_trials
+from kit._data.columns import Columns, CurvesByLine, Gaps, standardised
 from kit._data.curves import Curves
-from kit._data.genotypes import Genotypes
+from kit._data.genotypes import Genotypes, counting_as
 from kit._data.groupings import Grouping, Levels, RandomEffect, with_random_terms
-from kit._data.missing import find_missing
-from kit._data.names import Label, check_option, is_label, listing, pluralise, suggestion, to_python
-from kit._data.response import read_offset
-from kit._data.scaling import standardised
-from kit._data.table import Table, read_table
-from kit._data.values import read_levels, read_numbers
-from kit._errors import InputError
+from kit._data.response import Event, read_offset, read_trials
+from kit._data.table import Table, read_table, the_table
+from kit._data.values import Category, read_levels, read_numbers
+from kit._errors import InputError, Option, check_option
+from kit._model.features import Coding, Features
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
 from kit._model.variables import Variables
+from kit._util.names import Label, is_label, listing, pluralise, suggestion, to_python
 
+UNSEEN = -1  # the code of a level that training did not have
 INTERCEPT = "intercept"
-
-
-class NewRows(NamedTuple):
-    """Checked, but not yet dense: a sparse X may be too large for that."""
-
-    encoding: "Encoding"
-    columns: Columns
-    offset: Float[np.ndarray, " n"]  # on the link's scale; zeros if the model has none
-    trials: Float[np.ndarray, " n"]
-    index: pd.Index  # type: ignore[assignment]
-    levels: list[Levels]  # for each random effect
-
-    @property
-    def size(self) -> int:
-        return len(self.index)
-
-    @property
-    def rows(self) -> DesignMatrix:
-        """All of them, on the standardised scale."""
-        rows = self.encoding.standardise(self.columns)
-        return with_random_terms(rows, self.encoding.random, self.levels)
-
-    def take(self, rows: slice) -> DesignMatrix:
-        levels = [each[rows] for each in self.levels]
-        part = self._replace(columns=self.columns.of_rows(rows), levels=levels)
-        return part.rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,49 +75,31 @@ class Encoding:
         return [*self.feature_columns, INTERCEPT, *self.covariate_columns]
 
     @cached_property
-    def _widths(self) -> Int[np.ndarray, " variables"]:
+    def variables(self) -> Variables:
         widths = np.ones(len(self.variable_names), int)
-        widths[self._places_of_categories] = [
-            len(self.categories[self.variable_names[at]].indicated)
-            for at in self._places_of_categories
-        ]
+        is_category = np.full(len(widths), False)
+        for at, name in enumerate(self.variable_names if self.categories else []):
+            if name in self.categories and at != len(self.feature_columns):  # not the intercept
+                widths[at], is_category[at] = len(self.categories[name].indicated), True
         if self.curves is not None:
             widths[self.curves.variables] = self.curves.width
-        return widths
-
-    @cached_property
-    def _places_of_categories(self) -> list[int]:
-        places = enumerate(self.variable_names) if self.categories else []
-        intercept = len(self.feature_columns)
-        return [at for at, name in places if name in self.categories and at != intercept]
-
-    @cached_property
-    def _place_of(self) -> Int[np.ndarray, " k"]:
-        """Of each column's variable, among `variable_names`."""
-        return np.repeat(np.arange(len(self._widths)), self._widths)
-
-    @cached_property
-    def variables(self) -> Variables:
-        widths, place = self._widths, self._place_of
-        start, is_level = (
-            (widths.cumsum() - widths)[place],
-            np.isin(place, self._places_of_categories),
-        )
+        start, is_level = (widths.cumsum() - widths).repeat(widths), is_category.repeat(widths)
         is_curve = ~is_level & (start != np.arange(len(start)))
-        return Variables(
-            start, widths[place], is_curve, is_level, is_level & (self.contrasts == "sum")
-        )
+        is_centred = is_level & (self.contrasts == "sum")
+        return Variables(start, widths.repeat(widths), is_curve, is_level, is_centred)
+
+    @cached_property
+    def _starts(self) -> Int[np.ndarray, " variables"]:
+        return np.flatnonzero(np.diff(self.variables.start, prepend=-1))
 
     def variable_name(self, column: int) -> Label:
-        return self.variable_names[self._place_of[column]]
+        return self.variable_names[self._starts.searchsorted(self.variables.start[column])]
 
     def columns_at(self, start: int, values: Float[np.ndarray, " m"]) -> Float[np.ndarray, "k m"]:
         """A variable's standardised columns at these values, or at these codes of levels."""
         own = np.array(self.variables.whole([start]))
         if self.variables.is_level[start]:
-            values = (
-                values == np.array(self.categories[self.variable_name(start)].indicated)[:, None]
-            )
+            values = np.equal.outer(self.categories[self.variable_name(start)].indicated, values)
         columns = (values - self.centers[own, None]) / self.spreads[own, None]
         if start in self._curves_by_line:
             columns[1:] = self._curves_by_line[start](columns[0])
@@ -162,67 +115,36 @@ class Encoding:
         return np.array(self.categories[self.variable_name(start)].indicated) @ values.round()
 
     @cached_property
-    def _curves_by_line(self) -> dict[int, Callable[[np.ndarray], np.ndarray]]:
+    def _curves_by_line(self) -> CurvesByLine:
         if self.curves is None:
             return {}
-        lines = (self._widths.cumsum() - self._widths)[self.curves.variables].tolist()
+        lines = self._starts[self.curves.variables].tolist()
         return {line: partial(self.curves.at, which) for which, line in enumerate(lines)}
 
-    def rows(
-        self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
-    ) -> NewRows:
-        """New rows, matched with the fit's columns and checked."""
-        check_option("unseen", unseen, ("raise", "average"))
-        if self.markers is not None and isinstance(X, Genotypes):
-            X = counting_as(self.markers, X)
-        table = read_table(X)
-        labels = [*self.feature_columns, *self.covariate_columns]
-        groupings = [each.by for each in self.random if each.by is not None]
-        positions, of_groupings = np.split(self._match(table, labels + groupings), [len(labels)])
-        offsets = self._read_offset(offset, table)
-        trials = read_trials(trials, table)
-        trials = np.ones(table.shape[0]) if trials is None else trials
-        columns, averaged = self._read_columns(table, labels, positions, unseen)
+    def loci(self, columns: Iterable[int]) -> pd.DataFrame:
+        """The map's rows for those of these columns that are markers, in order, by column."""
+        if self.markers is None:
+            return pd.DataFrame(columns=["chromosome", "position", "allele"])
+        columns = list(columns)
+        found = self.markers.index.get_indexer(pd.Index(list(map(self.variable_name, columns))))
+        return self.markers.iloc[found].set_axis(columns)[found >= 0]
 
-        needed = positions[len(self.feature_columns) :]
-        if not self.imputes:
-            needed = np.flatnonzero(np.bincount(positions))  # a paired covariate is there twice
-        vectors = {"offset": offsets, "trials": trials}
-        missing_values = find_missing(Columns.of(table, needed, columns.converted), vectors)
-        if missing_values.total:
-            raise InputError(
-                f"{missing_values.describe(table)} Fill or drop those rows. A fit with "
-                'missing="impute" fills features, but never a covariate, the offset or the trials.'
-            )
-        for position, rows in averaged.items():
-            columns.converted[position][rows] = np.nan  # so that each indicator gets its mean
-        indicated = {
-            position: self.categories[label].indicated
-            for label, position in zip(labels, positions.tolist(), strict=True)
-            if label in self.categories
-        }
-        position_of: dict[Any, Any] = dict(zip(groupings, of_groupings.tolist(), strict=True))
-        levels = [each.match(table, position_of.get(each.by)) for each in self.random]
-        return NewRows(self, columns.expand(indicated), offsets, trials, table.index, levels)
-
-    def standardise(self, columns: Columns, rows: np.ndarray | None = None) -> DesignMatrix:
-        """The rows of `columns`, which has an entry for each name but the intercept and the
-        curves. They have no random terms yet."""
+    def standardise(self, lines: Columns, rows: np.ndarray | None = None) -> DesignMatrix:
+        """`lines` has a column for each name but the intercept and the curves. The result has no
+        random terms yet."""
         d = self.feature_count
-        columns = columns.take(np.cumsum(~np.delete(self.variables.is_curve, d)) - 1)
-        lines = self._curves_by_line.items()
-        curves = (
-            {line: each for line, each in lines if line < d},
-            {line - d - 1: each for line, each in lines if line > d},
-        )
-        centers, spreads, means = np.delete([self.centers, self.spreads, self.means], d, axis=1)
-        features, covariates = (
-            standardised(columns.take(part), centers[part], spreads[part], means[part], rows, own)
-            for part, own in zip((slice(d), slice(d, None)), curves, strict=True)
-        )
-        return DesignMatrix(
-            features=features, unpenalised=np.vstack([np.ones(features.shape[1]), covariates[:]])
-        )
+        columns = lines.take(np.cumsum(~np.delete(self.variables.is_curve, d)) - 1)
+
+        def part(own: Columns, first: int) -> Features:
+            at, all_curves = slice(first, first + len(own)), self._curves_by_line.items()
+            coding = Coding(center=self.centers[at], spread=self.spreads[at], fill=self.means[at])
+            curves = {line - first: each for line, each in all_curves if first <= line < at.stop}
+            return standardised(own, coding, rows, curves)
+
+        features = part(columns.take(slice(d)), 0)
+        covariates = part(columns.take(slice(d, None)), d + 1)[:]
+        ones = np.ones(features.shape[1])
+        return DesignMatrix(features=features, unpenalised=np.vstack([ones, covariates]))
 
     def features_named(self, name: Any) -> list[int]:
         """Indices into `names`: several for a category, and a paired covariate's as a feature."""
@@ -247,6 +169,16 @@ class Encoding:
         valid = [*self.categories, *self._index_of]
         raise InputError(f"the fit has no feature {name!r:.80}. {suggestion(name, valid)}")
 
+    @cached_property
+    def _index_of(self) -> dict[Label, int]:
+        d = self.feature_count
+        index_of = dict(zip(self.names[:d], range(d), strict=True))
+        index_of |= {self.names[line]: line for line in self._curves_by_line if line < d}
+        for index in range(d + 1, len(self.names)):
+            index_of.setdefault(self.names[index], index)
+        return index_of
+
+    # SHIM: these three are `Data`'s.
     def random_units(self, effect: RandomEffect) -> list[float]:
         """What turns each of its terms' standardised effects into one in the user's units."""
         slopes = effect.slopes if isinstance(effect, Grouping) else []
@@ -258,68 +190,124 @@ class Encoding:
         """What turns each term's standardised effect into one in the user's units."""
         return self.response_spread / terms.product_of(self.spreads)
 
-    @cached_property
-    def _index_of(self) -> dict[Label, int]:
-        d = self.feature_count
-        index_of = dict(zip(self.names[:d], range(d), strict=True))
-        index_of |= {self.names[line]: line for line in self._curves_by_line if line < d}
-        for index in range(d + 1, len(self.names)):
-            index_of.setdefault(self.names[index], index)
-        return index_of
+    def rows(
+        self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
+    ) -> "NewRows":
+        return NewRows.read(self, X, offset, trials, unseen, self.has_offset)
 
-    def _match(self, table: Table, labels: list[Label]) -> np.ndarray:
-        """Where the table has these columns: by name if both sides have names, else by order."""
-        position_of = table.position_of if table.is_frame else {}
-        if table.is_frame and (self.from_frame or any(label in position_of for label in labels)):
-            table.refuse_duplicates(labels)
-            if absent := list(dict.fromkeys(each for each in labels if each not in position_of)):
-                others = sorted(position_of.keys() - set(labels), key=position_of.__getitem__)
-                raise InputError(
-                    f"X lacks {pluralise(len(absent), 'column')} that the fit uses: "
-                    f"{listing(absent)}. "
-                    + (f"Its other columns are {listing(others)}." if others else "Add them.")
-                )
-        elif self.layout is None:
-            raise InputError(
-                "the fit chose its features from a frame by name, and an array has no names. "
-                f"Pass a frame with the columns {listing(list(dict.fromkeys(labels)))}."
-            )
-        elif table.shape[1] != len(self.layout):
-            raise InputError(
-                f"X has shape {table.shape}, but the fit had {len(self.layout):,} columns. "
-                f"Pass {listing(self.layout)}, in that order or as a frame with those names."
-            )
-        else:
-            position_of = dict(zip(self.layout, range(len(self.layout)), strict=True))
-        return np.array([position_of[label] for label in labels], int)
 
-    def _read_offset(self, offset: Any, table: Table) -> np.ndarray:
-        if self.has_offset and offset is None:
-            raise InputError(
-                "the fit has an offset, so new rows need one too. Pass offset=, as a column name "
-                "or one value for each row: the training offset is never reused."
-            )
-        if not self.has_offset and offset is not None:
-            raise InputError(
-                "offset was given, but the fit has none. Leave it out, or fit with one."
-            )
-        values = read_offset(offset, table)
-        return np.zeros(table.shape[0]) if values is None else values
+class NewRows(NamedTuple):
+    """Checked, but not yet dense: a sparse X may be too large for that."""
 
-    def _read_columns(
-        self, table: Table, labels: list[Label], positions: np.ndarray, unseen: str
-    ) -> tuple[Columns, dict[int, np.ndarray]]:
-        """The columns with categories as training codes, and by position the unseen rows."""
-        converted, averaged, covariates = {}, {}, set(self.covariate_columns)
-        numeric = table.numeric[positions].tolist()
-        for label, position, is_numeric in zip(labels, positions.tolist(), numeric, strict=True):
-            if label in self.categories:
-                category = self.categories[label]
-                found = read_levels(table.column(position), f"column {label!r}")
-                codes = category.recode(found, label, unseen)
-                if self.imputes and label not in covariates:
-                    codes[np.isnan(codes)] = category.commonest
-                converted[position], averaged[position] = codes, codes == UNSEEN
-            elif not is_numeric:
-                converted[position] = read_numbers(table.column(position), f"column {label!r}")
-        return Columns.of(table, positions, converted), averaged
+    encoding: Encoding
+    columns: Columns
+    offset: Float[np.ndarray, " n"]  # on the link's scale; zeros if the model has none
+    trials: Float[np.ndarray, " n"]
+    index: pd.Index  # type: ignore[assignment]
+    levels: list[Levels]  # for each random effect
+
+    @classmethod
+    def read(
+        cls, encoding: Encoding, X: Any, offset: Any, trials: Any, unseen: str, has_offset: bool
+    ) -> "NewRows":
+        check_option("unseen", unseen, ("raise", "average"))
+        if encoding.markers is not None and isinstance(X, Genotypes):
+            X = counting_as(encoding.markers, X)
+        table = read_table(X)
+        labels = [*encoding.feature_columns, *encoding.covariate_columns]
+        groupings = [each.by for each in encoding.random if each.by is not None]
+        position_of = _match(encoding, table, labels + groupings)
+        _check_offset(offset, has_offset)
+        offset, trials = read_offset(offset, table), read_trials(trials, table)
+
+        converted, indicated = {}, {}
+        for label in labels:
+            at = position_of[label]
+            if label in encoding.categories:
+                converted[at] = _codes(encoding, table.column(at), label, unseen)
+                indicated[at] = encoding.categories[label].indicated
+            elif not table.numeric[at]:
+                converted[at] = read_numbers(table.column(at), f"column {label!r}")
+        columns = Columns.of(table, np.array([position_of[each] for each in labels]), converted)
+
+        filled = len(encoding.feature_columns) if encoding.imputes else 0
+        needed = Columns.of(table, np.sort(pd.unique(columns.positions[filled:])), converted)
+        gaps = Gaps.find(needed, {"offset": offset, "trials": trials}, np.full(len(offset), True))
+        if gaps.rows.any():
+            raise InputError(
+                f"{gaps.describe(table)} Fill or drop those rows. A fit with "
+                f"{Option('missing', 'impute')} fills features, but never a covariate, the offset "
+                "or the trials."
+            )
+        for at in indicated:
+            converted[at][converted[at] == UNSEEN] = np.nan  # so that each indicator gets its mean
+        levels = [each.match(table, position_of.get(each.by)) for each in encoding.random]
+        return cls(encoding, columns.expand(indicated), offset, trials, table.index, levels)
+
+    @property
+    def size(self) -> int:
+        return len(self.index)
+
+    @property
+    def rows(self) -> DesignMatrix:
+        """All of them, on the standardised scale."""
+        rows = self.encoding.standardise(self.columns)
+        return with_random_terms(rows, self.encoding.random, self.levels)
+
+    def take(self, rows: slice) -> DesignMatrix:
+        levels = [each[rows] for each in self.levels]
+        part = self._replace(columns=self.columns.of_rows(rows), levels=levels)
+        return part.rows
+
+
+def _match(encoding: Encoding, table: Table, labels: list[Label]) -> dict[Any, int]:
+    """Where the table has these columns: by name if both sides have names, else by order."""
+    position_of = table.position_of if table.is_frame else {}
+    if table.is_frame and (encoding.from_frame or any(label in position_of for label in labels)):
+        table.refuse_duplicates(labels)
+        if absent := list(dict.fromkeys(each for each in labels if each not in position_of)):
+            others = sorted(position_of.keys() - set(labels), key=position_of.__getitem__)
+            raise InputError(
+                f"{the_table()} lacks {pluralise(len(absent), 'column')} that the fit uses: "
+                f"{listing(absent)}. "
+                + (f"Its other columns are {listing(others)}." if others else "Add them.")
+            )
+        return {label: position_of[label] for label in labels}
+    if (layout := encoding.layout) is None:
+        raise InputError(
+            "the fit chose its features from a frame by name, and an array has no names. "
+            f"Pass a frame with the columns {listing(list(dict.fromkeys(labels)))}."
+        )
+    if table.shape[1] != len(layout):
+        raise InputError(
+            f"{the_table()} has shape {table.shape}, but the fit had {len(layout):,} columns. "
+            f"Pass {listing(layout)}, in that order or as a frame with those names."
+        )
+    return dict(zip(layout, range(len(layout)), strict=True))
+
+
+def _check_offset(offset: Any, has_offset: bool) -> None:
+    if has_offset and offset is None:
+        raise InputError(
+            "the fit has an offset, so new rows need one too: the training offset is never reused.",
+            Option("offset"),
+        )
+    if not has_offset and offset is not None:
+        raise InputError("offset was given, but the fit has none. Leave it out, or fit with one.")
+
+
+def _codes(encoding: Encoding, column: pd.Series, label: Label, unseen: str) -> np.ndarray:
+    """The training code of each new row's level, or NaN for a gap that is not filled."""
+    category = encoding.categories[label]
+    found = read_levels(column, f"column {label!r}", known=category.levels)
+    code_of = {level: code for code, level in enumerate(category.levels)}
+    if (new := [each for each in found.levels if each not in code_of]) and unseen == "raise":
+        raise InputError(
+            f"column {label!r} has levels that the fit never saw: {listing(new)}. It knows "
+            f"{listing(category.levels)}. Pass {Option('unseen', 'average')} to treat them as the "
+            "training mix."
+        )
+    codes = found.recoded(code_of | dict.fromkeys(new, UNSEEN))
+    if encoding.imputes and label not in encoding.covariate_columns:
+        codes[np.isnan(codes)] = category.commonest
+    return codes

@@ -1,4 +1,4 @@
-"""Genotypes with their samples and markers, and any columns that were joined to them."""
+"""Genotypes, whose samples are matched by id, and whose markers by name and allele."""
 
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from kit._data.calls import Calls
-from kit._data.ids import ABSENT, places_of_ids, spelt_as, warn_of_unmatched
-from kit._data.names import listing, pluralise, suggestion
-from kit._errors import InputError
+from kit._errors import InputError, Option, by_door
+from kit._util.names import listing, pluralise, suggestion, to_python, warn
+
+ABSENT = -1  # the place of an id that is not there, as in pandas' `get_indexer`
+UNPLACED = "0"  # PLINK's chromosome for a marker whose place is not known
+FIRST_POSITION = 1  # PLINK writes 0 for a position that is not known
+_UNKNOWN_ALLELES = ("0", ".")  # what PLINK writes for an allele that no sample carries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,8 +64,8 @@ class Genotypes:
         """
         if not isinstance(min_maf, Real) or not 0 <= min_maf <= 0.5:
             raise InputError(
-                f"min_maf={min_maf!r:.60} is no frequency of a rarer allele. Give a number from 0 "
-                "to 0.5, such as 0.05 for 5%."
+                f"{Option('min_maf', min_maf)} is no frequency of a rarer allele. Give a number "
+                "from 0 to 0.5, such as 0.05 for 5%."
             )
         chosen = self._of_samples(_chosen("samples", samples, self._samples.index))
         chosen = chosen._of_markers(_chosen("markers", markers, self._markers.index))
@@ -86,10 +91,10 @@ class Genotypes:
         ]:
             raise InputError(
                 f"the genotypes would have {listing(list(dict.fromkeys(taken)))} twice. Rename or "
-                "drop those columns of the frame."
+                "drop those columns."
             )
-        places = places_of_ids(self._samples.index, frame.index, "the frame")
-        warn_of_unmatched(self._samples.index, frame.index, places, "the frame")
+        subject = by_door(python="the frame", command="the table")
+        places = match_ids(self._samples.index, frame.index, subject)
         both = self._of_samples(places != ABSENT)
         added = frame.iloc[places[places != ABSENT]].set_axis(both._samples.index)
         return replace(both, _joined=pd.concat([both._joined, added], axis=1))
@@ -117,10 +122,105 @@ def _chosen(argument: str, given: Any, names: pd.Index) -> np.ndarray:
                 f"{len(names):,} {argument}. Give one for each, or a list of their names."
             )
         return np.flatnonzero(values)
-    places = names.get_indexer(spelt_as(names, values))
+    places = names.get_indexer(_spelt_as(names, values))
     if len(absent := values[places == ABSENT]):
         raise InputError(
             f"{argument} names {listing(list(absent))}, which the genotypes do not have. "
             + suggestion(absent[0], list(names))
         )
     return pd.unique(places)
+
+
+def places_of_ids(ids: pd.Index, labels: pd.Index, subject: str) -> Int[np.ndarray, " ids"]:
+    """Where each id is among the labels, or `ABSENT`. `subject` names the labels' owner."""
+    texts = _spelt_as(ids, labels)
+    is_counter = _may_count_rows(labels, texts, ids)
+    if is_counter or not texts.isin(ids).any():
+        found = "just counts its rows" if is_counter else f"has {listing(list(labels[:3]))}"
+        remedy = "Make the ids its index, as with set_index('sample')."
+        if is_counter:
+            remedy += " If those numbers are the ids, say so with rename_axis('sample')."
+        raise InputError(
+            f"{subject} has no sample id in common with the genotypes: "
+            f"{by_door(python='its index', command='the column of --id')} {found}, and their ids, "
+            f"from the second column of the .fam file, are {listing(list(ids))}. "
+            + by_door(python=remedy, command="Name the column of ids in --id.")
+        )
+    known = np.flatnonzero(texts.isin(ids))
+    if len(repeated := texts[known][texts[known].duplicated()].unique()):
+        raise InputError(
+            f"{subject} has more than one row for {pluralise(len(repeated), 'sample')}: "
+            f"{listing(list(repeated))}. Keep one row for each, or take their mean."
+        )
+    places = np.full(len(ids), ABSENT)
+    places[ids.get_indexer(texts[known])] = known
+    return places
+
+
+def _may_count_rows(labels: pd.Index, texts: pd.Index, ids: pd.Index) -> bool:
+    """Row numbers that happen to be ids too would pair each sample with another's values. A frame
+    keeps its row numbers when it is sorted or filtered."""
+    if labels.name is not None or labels.dtype.kind not in "iu" or texts.equals(ids):
+        return False
+    are_the_ids = set(texts) == set(ids) and 0 not in labels
+    return not are_the_ids and bool((labels[texts.isin(ids)] < max(len(ids), len(labels))).any())
+
+
+def _spelt_as(ids: pd.Index, labels: pd.Index) -> pd.Index:
+    """The labels as text. A CSV reader makes 7 of the id 007, and 7.0 if the column has a gap."""
+    numbers = pd.Series(ids, [each.lstrip("0") or "0" for each in ids])
+    id_of = numbers[~numbers.index.duplicated(keep=False)].to_dict()
+
+    def text(label: Any) -> str:
+        if isinstance(label, float) and label.is_integer():
+            label = int(label)
+        return id_of.get(str(label), str(label)) if isinstance(label, int) else str(label).strip()
+
+    return pd.Index([text(to_python(label)) for label in labels], dtype=ids.dtype)
+
+
+def match_ids(ids: pd.Index, labels: pd.Index, subject: str) -> Int[np.ndarray, " ids"]:
+    """As `places_of_ids`, with a warning of the samples that are on one side only."""
+    places = places_of_ids(ids, labels, subject)
+    only_ids, only_labels = ids[places == ABSENT], labels.delete(places[places != ABSENT])
+    sides = [
+        f"{pluralise(len(own), 'sample')} only in {where} ({listing(list(own), 3)})"
+        for own, where in ((only_ids, "the genotypes"), (only_labels, subject))
+        if len(own)
+    ]
+    if sides:
+        matched = pluralise(len(ids) - len(only_ids), "sample")
+        warn(f"Matched {matched} by id, and left out {' and '.join(sides)}.")
+    return places
+
+
+def counting_as(fitted: pd.DataFrame, new: Genotypes) -> Genotypes:
+    """`new`, with the markers flipped whose two alleles are the other way round in `fitted`."""
+    places = new._markers.index.get_indexer(fitted.index)
+    if len(absent := fitted.index[places < 0]):
+        raise InputError(
+            f"the genotypes lack {pluralise(len(absent), 'marker')} that the fit uses: "
+            f"{listing(list(absent))}. Markers are matched by name. Fit on those that both files "
+            f"have, with {by_door(python='select(markers=...)', command='--match or --exclude')}."
+        )
+    wanted, found = _alleles(fitted), _alleles(new._markers.iloc[places])
+    is_unknown = np.isin(found, _UNKNOWN_ALLELES)
+    is_same = ((found == wanted) | is_unknown).all(axis=1)
+    is_swapped = ((found == wanted[:, ::-1]) | is_unknown).all(axis=1) & ~is_same
+    if len(others := np.flatnonzero(~is_same & ~is_swapped)):
+        raise InputError(
+            f"the genotypes have other alleles than the fit at {pluralise(len(others), 'marker')}: "
+            f"{listing(list(fitted.index[others]))}. The first is {'/'.join(found[others[0]])}, "
+            f"and was {'/'.join(wanted[others[0]])} in the fit. Put both files on the same strand "
+            "and genome build, or fit without those markers."
+        )
+    is_flipped = new._calls.is_flipped.copy()
+    is_flipped[places] ^= is_swapped
+    return replace(new, _calls=replace(new._calls, is_flipped=is_flipped))
+
+
+def _alleles(markers: pd.DataFrame) -> np.ndarray:
+    """In capitals, except where only the case tells the two apart, as with A and a."""
+    written = markers[["allele", "other_allele"]]
+    capitals = np.column_stack([written[name].str.upper().to_numpy(object) for name in written])
+    return np.where(capitals[:, :1] == capitals[:, 1:], written.to_numpy(object), capitals)

@@ -8,9 +8,9 @@ import pandas as pd
 import scipy.sparse
 from jaxtyping import Float
 
-from kit._data.names import listing
 from kit._data.values import level_name
 from kit._errors import InputError
+from kit._util.names import listing
 
 MAX_INDIVIDUALS = 10_000  # its eigenvalues then take minutes
 # Of the largest entry, and of the largest eigenvalue: a matrix from a text file has been rounded.

@@ -10,8 +10,8 @@ import pandas as pd
 
 from kit._data.calls import PER_BYTE, Calls, pack, packed_width, runs_of_markers
 from kit._data.genotypes import Genotypes
-from kit._data.names import listing, pluralise, warn
 from kit._errors import InputError
+from kit._util.names import listing, pluralise, warn
 
 _SUFFIXES = (".bed", ".bim", ".fam")
 _BED_START = b"\x6c\x1b\x01"  # the last byte says that each marker's calls lie together
@@ -35,7 +35,7 @@ def read_plink(prefix: str | os.PathLike) -> Genotypes:
         from bed_reader import open_bed
     except ImportError as error:
         raise ImportError(
-            'kit.read_plink needs bed-reader: pip install "kernel-interaction-trick[plink]"'
+            'reading PLINK files needs bed-reader: pip install "kernel-interaction-trick[plink]"'
         ) from error
 
     bed, bim, fam = _paths(prefix)

@@ -1,195 +1,299 @@
 """The response, with its weights, trials, offset and censoring."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+import numbers
+from dataclasses import dataclass
+from itertools import pairwise
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
-from kit._data.censoring import check_uncensored, read_censored, read_measurements, read_times
-from kit._data.counts import Event, check_successes, read_counts, read_events, read_trials
-from kit._data.grades import grades_among, read_grades
-from kit._data.names import Label, pluralise, to_python
+from kit._data.censoring import (
+    check_limits_given,
+    check_uncensored,
+    read_censored,
+    read_measurements,
+    read_times,
+)
 from kit._data.table import Table, read_vector
-from kit._data.values import level_name, read_numbers
-from kit._errors import InputError
+from kit._data.values import (
+    decode,
+    distinct_values,
+    has_text,
+    is_blank,
+    level_name,
+    read_numbers,
+    refuse_rows,
+)
+from kit._errors import InputError, Option, by_door
 from kit._model.families import FAMILIES, family_named
-from kit._model.families.base import Family, Given, Scaled
+from kit._model.families.base import Family, Given, Outcome
+from kit._model.families.gaussian import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
+from kit._model.problem import GaussianData
+from kit._options import Options
 from kit._util.moments import ROUNDING, summarise
+from kit._util.names import Label, is_label, listing, to_python
 
 MAX_OFFSET_RANGE = 23.0  # on a log scale: rates or odds that differ by a factor of 10¹⁰
+MAX_GRADES = 101  # a score from 0 to 100
+Event = str | float | bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Response:
-    """In the user's units, with NaN for a missing value."""
+    """At the rows used."""
 
-    name: Label | None
-    family: type[Family]
+    name: Label
+    observed: GaussianData  # unless y is Gaussian, the working data of the intercept alone
+    outcome: Outcome | None  # unless y is Gaussian
+    center: float
+    spread: float
+    weight_scale: float  # the user's weights are this times the model's precisions
+    offset: Float[np.ndarray, " n"] | None  # on the link's scale
     event: Event | None
-    non_event: str | None  # the other label, for plots
-    values: Float[np.ndarray, " n"]
-    weights: Float[np.ndarray, " n"] | None
-    offset: Float[np.ndarray, " n"] | None
-    trials: Float[np.ndarray, " n"] | None
-    censored: Float[np.ndarray, " n"] | None
-    grades: dict[float, str] | None  # of an ordered category
+    non_event: str | None  # the other label of a binary y; older files did not keep it
 
-    @classmethod
-    def read(
-        cls,
-        table: Table,
-        y: Any,
-        family: type[Family],
-        weights: Any,
-        offset: Any,
-        trials: Any,
-        event: Any,
-        censored: Any,
-    ) -> "Response":
-        _check_combination(family, weights, trials, event, censored)
-        column = read_vector("y", y, table)
-        name: Any = column.name
-        subject, trials = _subject(name), read_trials(trials, table)
-        grades = None
-        if family.has_sigma:
-            values = read_measurements(column, subject)
-        elif family is Ordinal:
-            values, grades = read_grades(column, subject)
-        elif family is Survival:
-            values = read_times(column, subject)
-        elif "event" in family.arguments and trials is None:
-            values, event = read_events(column, subject, event)
-        else:
-            values = read_counts(column, subject, family)
-        others = column[values == 0] if event is not None else column[:0]
-        non_event = level_name(others.iloc[0]) if len(others) else None
-        if trials is not None:
-            check_successes(values, trials, table.index, subject)
-        return cls(
-            name=name,
-            family=family,
-            event=event,
-            non_event=non_event,
-            values=values,
-            weights=_read_weights(weights, table),
-            offset=read_offset(offset, table),
-            trials=trials,
-            censored=read_censored(censored, table, family, values, subject),
-            grades=grades,
-        )
+    @property
+    def family(self) -> type[Family]:
+        return Gaussian if self.outcome is None else self.outcome.family
+
+    @property
+    def values(self) -> Float[np.ndarray, " n"]:
+        """In the user's units; 1 for the event."""
+        values = self.observed.response if self.outcome is None else self.outcome.values
+        return self.link(values) if self.family.has_sigma else values
+
+    def link(self, standardised: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        values = standardised * self.spread + self.center
+        return values if self.offset is None else values + self.offset
+
+    @staticmethod
+    def read(table: Table, y: Any, *others: Any) -> Any:  # SHIM: call `read_response`
+        found = read_response(table, y, Options(censored=others[-1]))
+        return SimpleNamespace(**found.given._asdict(), subject=found.subject)
+
+
+class Readings(NamedTuple):
+    """A response before it is scaled: in the user's units, with NaN for a gap."""
+
+    options: Options
+    name: Label
+    given: Given
+    is_matched: Bool[np.ndarray, " rows"]  # whether y has an entry for each row of X, be it a gap
+    event: Event | None
+    non_event: str | None
 
     @property
     def subject(self) -> str:
-        """What messages call the response."""
         return _subject(self.name)
 
     @property
     def vectors(self) -> dict[str, np.ndarray]:
-        """Everything that a row needs a value of."""
-        named = {
-            self.subject: self.values,
-            "precision_weights": self.weights,
-            "offset": self.offset,
-            "trials": self.trials,
-            "censored": self.censored,
+        """Everything that a row needs a value of, by what messages call it."""
+        return {
+            self.subject: self.given.values,
+            "precision_weights": self.given.weights,
+            "offset": self.given.offset,
+            "trials": self.given.trials,
+            "censored": self.given.censored,
         }
-        return {subject: values for subject, values in named.items() if values is not None}
 
-    def take(self, rows: Bool[np.ndarray, " n"]) -> "Response":
-        names = "values", "weights", "offset", "trials", "censored"
-        given = {name: getattr(self, name) for name in names}
-        return replace(self, **{name: v[rows] for name, v in given.items() if v is not None})
+    def take(self, rows: Bool[np.ndarray, " rows"]) -> "Readings":
+        fields = self.given._asdict().items()
+        by_row: Any = {name: each[rows] for name, each in fields if isinstance(each, np.ndarray)}
+        return self._replace(given=self.given._replace(**by_row), is_matched=self.is_matched[rows])
 
-    def scale(self, standardize: bool) -> Scaled:
-        """What the likelihood sees. No value may be missing."""
-        trials = np.ones(len(self.values)) if self.trials is None else self.trials
-        offset = np.zeros(len(self.values)) if self.offset is None else self.offset
-        censored = np.zeros(len(self.values)) if self.censored is None else self.censored
-        check_uncensored(censored, self.family, self.subject)
-        if summarise((self.values / trials)[None]).constant[0]:
-            found = f"{self.values[0] / trials[0]:g}" + " of the trials" * (self.trials is not None)
-            found = repr(self.grades[self.values[0]]) if self.grades else found
+    def scaled(self) -> Response:
+        """No value may be missing."""
+        options, given = self.options, self.given
+        family = family_named(options.family, bool(given.censored.any()))
+        check_uncensored(given.censored, family, self.subject)
+        self._check_variation(family)
+        if family is Ordinal and given.grades is None:  # the whole numbers that occur
+            grades = {each: level_name(each) for each in np.unique(given.values).tolist()}
+            given = given._replace(grades=grades)
+        return Response(
+            **family.scaled(given, options.standardize)._asdict(),
+            name=self.name,
+            offset=None if options.offset is None else given.offset,
+            event=self.event,
+            non_event=self.non_event,
+        )
+
+    def _check_variation(self, family: type[Family]) -> None:
+        given, values, offset = self.given, self.given.values, self.given.offset
+        if summarise((values / given.trials)[None]).constant[0]:
+            found = f"{values[0] / given.trials[0]:g}"
+            if self.options.trials is not None:
+                found += " of the trials"
+            elif self.event is not None:
+                found = "one class"
+            elif given.grades:
+                found = repr(given.grades[values[0]])
+            if_censored = f" If it is, fit the status, with {Option('family', 'binomial')}."
             raise InputError(
-                f"{self.subject} is constant ({found if self.event is None else 'one class'} in "
-                "every row used), so there is nothing to explain. Check that it is the right "
-                "column."
-                + ' If it is, fit the status, with family="binomial".'
-                * bool(censored.any())
+                f"{self.subject} is constant ({found} in every row used), so there is nothing to "
+                f"explain. Check that it is the right column.{if_censored * any(given.censored)}"
             )
-        if self.family.has_sigma:
-            net = self.values - offset
-            if (
-                summarise(net[None]).constant[0]
-                or np.ptp(net) <= ROUNDING * np.abs(self.values).max()
-            ):
-                raise InputError(
-                    f"{self.subject} minus the offset is constant, so there is nothing to explain. "
-                    "Check the offset."
-                )
-        elif np.ptp(offset) > MAX_OFFSET_RANGE:
+        net = values - offset
+        if family.has_sigma and np.ptp(net) <= ROUNDING * np.abs([values, net]).max():
+            raise InputError(
+                f"{self.subject} minus the offset is constant, so there is nothing to explain. "
+                "Check the offset."
+            )
+        if not family.has_sigma and np.ptp(offset) > MAX_OFFSET_RANGE:
             raise InputError(
                 f"offset runs from {offset.min():g} to {offset.max():g}, but for "
-                f'family="{self.family.name}" it is on a log scale. For an exposure, pass its '
+                f"{Option('family', family.name)} it is on a log scale. For an exposure, pass its "
                 "logarithm."
             )
-        weights = np.ones(len(self.values)) if self.weights is None else self.weights
-        given = Given(
-            values=self.values,
-            trials=trials,
-            offset=offset,
-            weights=weights,
-            censored=censored,
-            grades=self.grades or (grades_among(self.values) if self.family is Ordinal else None),
-        )
-        return family_named(self.family.name, bool(censored.any())).scaled(given, standardize)
 
 
-def _check_combination(
-    family: type[Family], weights: Any, trials: Any, event: Any, censored: Any
-) -> None:
-    if weights is not None and "precision_weights" not in family.arguments:
+def columns_named(table: Table, y: Any, options: Options) -> list[Label]:
+    """The columns of X that hold y or its companions."""
+    given = y, options.precision_weights, options.offset, options.censored, options.trials
+    return [to_python(each) for each in given if is_label(each) and each in table.position_of]
+
+
+def read_response(table: Table, y: Any, options: Options) -> Readings:
+    family, column = FAMILIES[options.family], read_vector("y", y, table)
+    name: Any = "y" if column.name is None else column.name
+    subject, trials = _subject(name), read_trials(options.trials, table)
+    event = non_event = grades = None
+    if family.has_sigma:
+        values = read_measurements(column, subject)
+    elif family is Ordinal:
+        values, grades = _read_grades(column, subject)
+    elif family is Survival:
+        values = read_times(column, subject)
+    elif "event" in family.arguments and options.trials is None:
+        values, event = read_events(column, subject, options.event)
+        non_event = next(map(level_name, column[values == 0]), None)
+    else:
+        values, remedy = read_numbers(column, subject), family.advice.for_fractions
+        rule = f"for {Option('family', family.name)}, {subject} must hold whole numbers from 0 up"
+        refuse_rows(_is_not_whole(values, 0), values, table.index, rule, remedy)
+    if options.trials is not None:
+        rule = f"{subject} must be at most trials"
+        remedy = "Pass the successes as y, and the successes plus the failures as trials."
+        refuse_rows(np.isfinite(values) & (values > trials), values, table.index, rule, remedy)
+
+    weights = _read_or(1.0, "precision_weights", options.precision_weights, table)
+    rule, remedy = "precision_weights must be positive and finite", "Drop a row of no weight."
+    refuse_rows((weights <= 0) | np.isinf(weights), weights, table.index, rule, remedy)
+    sides = read_censored(options.censored, table, family, values, subject)
+    given = Given(
+        values=values,
+        trials=trials,
+        offset=read_offset(options.offset, table),
+        weights=weights,
+        censored=np.zeros(len(values)) if sides is None else sides,
+        grades=grades,
+    )
+    is_matched = table.rows_with(y)
+    if family.has_sigma:
+        check_limits_given(values[is_matched], given.censored[is_matched], subject)
+    return Readings(options, name, given, is_matched, event, non_event)
+
+
+def read_offset(offset: Any, table: Table) -> Float[np.ndarray, " n"]:
+    return _read_or(0.0, "offset", offset, table)
+
+
+def read_trials(trials: Any, table: Table) -> Float[np.ndarray, " n"]:
+    """A column's name, a value for each row, or one number for all. None is one trial."""
+    if is_label(trials) and not isinstance(trials, str) and trials not in table.position_of:
+        trials = np.full(table.shape[0], trials)
+    values = _read_or(1.0, "trials", trials, table)
+    rule, remedy = "trials must hold whole numbers from 1 up", "Drop any row without trials."
+    refuse_rows(_is_not_whole(values, 1), values, table.index, rule, remedy)
+    return values
+
+
+def read_events(
+    column: pd.Series, subject: str, event: Any
+) -> tuple[Float[np.ndarray, " n"], Event]:
+    """1 where the label is the event, 0 where it is the other, and NaN for a gap; and the event."""
+    codes, labels = distinct_values(column.replace([np.inf, -np.inf], np.nan), subject)
+    labels = [to_python(label) for label in labels]
+    if len(labels) > 2:
+        remedy = "Merge them into two, or drop the rows of the others."
+        if not has_text(labels):
+            remedy = (
+                f"For successes out of several, pass their counts as y, with {Option('trials')}. "
+                f"For other counts use {Option('family', 'negative_binomial')}, and for "
+                f"measurements {Option('family', 'gaussian')}."
+            )
         raise InputError(
-            f'precision_weights divide a Gaussian noise variance, which family="{family.name}" '
-            f"does not have. {family.advice.instead_of_weights}"
+            f"{Option('family', 'binomial')} needs two classes, but {subject} has {len(labels):,} "
+            f"different values: {listing(labels)}. {remedy}"
         )
-    if event is not None and family is Survival:
+    if event is None:
+        if not set(labels) <= {0, 1}:
+            raise InputError(
+                f"{subject} has the labels {listing(labels)}. Say which of them is the event, as "
+                f"in {Option('event', labels[-1])}."
+            )
+        event = True if any(label is True for label in labels) else 1
+    elif not isinstance(event, Event | int) or (len(labels) == 2 and event not in labels):
         raise InputError(
-            'family="survival" takes no event. Pass censored= instead, which is true where the '
-            "event had not happened by the time y."
+            f"{Option('event', event)} is not a label of {subject}. Give one of {listing(labels)}."
         )
-    for argument, value in (("trials", trials), ("event", event), ("censored", censored)):
-        if value is not None and argument not in family.arguments:
-            owners = " or ".join(
-                f'family="{name}"' for name, each in FAMILIES.items() if argument in each.arguments
+    return decode(codes, [label == event for label in labels]), event
+
+
+def _read_grades(
+    column: pd.Series, subject: str
+) -> tuple[Float[np.ndarray, " n"], dict[float, str] | None]:
+    """Each row's grade as a number, and for an ordered category the name of every grade.
+
+    Its grades count from 1, unless they are ascending numbers.
+    """
+    ordinal, gaussian = Option("family", "ordinal"), Option("family", "gaussian")
+    grades = None
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+        labels = [each for each in column.cat.categories if not is_blank(each)]
+        are_numbers = all(isinstance(each, numbers.Real) and math.isfinite(each) for each in labels)
+        is_ascending = are_numbers and all(low < high for low, high in pairwise(labels))
+        values = [float(each) for each in (labels if is_ascending else range(1, len(labels) + 1))]
+        codes = column.cat.set_categories(labels).cat.codes.to_numpy()
+        grades = dict(zip(values, map(level_name, labels), strict=True))
+    else:
+        codes, values = distinct_values(column.astype(object), subject)
+        if odd := [v for v in values if isinstance(v, str) or _is_not_whole(float(v), -np.inf)]:
+            remedy = by_door(
+                python="give their order, lowest first, with pandas.Categorical(y, "
+                "categories=[...], ordered=True) or a Polars Enum, or use whole numbers",
+                command="replace them with whole numbers that rise with the grade, in a column "
+                "that --categories does not name",
             )
             raise InputError(
-                f'{argument} is for {owners}, but this is family="{family.name}". Pass '
-                f"that family, or leave out {argument}."
+                f"{ordinal} needs whole numbers or an ordered category, but {subject} has "
+                f"{listing(odd)}. If they are grades, {remedy}. For measurements, use {gaussian}."
             )
-    if trials is not None and event is not None:
-        raise InputError("with trials, y counts the events and has no labels. Leave out event.")
-
-
-def read_offset(offset: Any, table: Table) -> np.ndarray | None:
-    return None if offset is None else read_numbers(read_vector("offset", offset, table), "offset")
-
-
-def _read_weights(given: Any, table: Table) -> np.ndarray | None:
-    if given is None:
-        return None
-    weights = read_numbers(read_vector("precision_weights", given, table), "precision_weights")
-    bad = np.flatnonzero((weights <= 0) | np.isinf(weights))
-    if bad.size:
+    if (count := sum(map(math.isfinite, values))) > MAX_GRADES:
         raise InputError(
-            f"precision_weights must be positive and finite, but in {pluralise(bad.size, 'row')} "
-            f"they are not (row {to_python(table.index[bad[0]])!r} has {weights[bad[0]]:g}). "
-            "To give a row no weight, drop it."
+            f"{ordinal} takes at most {MAX_GRADES} grades, and {subject} has {count:,}. Merge "
+            f"neighbouring grades, or use {gaussian}."
         )
-    return weights
+    return decode(codes, values), grades
 
 
-def _subject(name: Label | None) -> str:
-    return "y" if name in (None, "y") else f"y ({name!r})"
+def _read_or(default: float, argument: str, value: Any, table: Table) -> Float[np.ndarray, " n"]:
+    if value is None:
+        return np.full(table.shape[0], default)
+    return read_numbers(read_vector(argument, value, table), argument)
+
+
+def _is_not_whole(values: Any, least: float) -> Bool[np.ndarray, " n"]:
+    return np.isfinite(values) & ((values < least) | (values != np.round(values)))
+
+
+def _subject(name: Label) -> str:
+    """What messages call the response."""
+    return "y" if name == "y" else f"y ({name!r})"

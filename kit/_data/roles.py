@@ -1,16 +1,30 @@
 """Which columns are features, which are covariates, and which of them pair up."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
-from kit._data.names import Label, as_labels, is_label, listing, to_python
+from kit._data.columns import Columns
 from kit._data.table import Table
-from kit._errors import InputError
+from kit._data.values import Coded, read_feature
+from kit._errors import InputError, Option, by_door
 from kit._model.requests import Between
+from kit._options import Options
+from kit._util.names import Label, listing
+
+_REPORTED_COLUMNS = 3  # unusable columns explained in one error
+
+
+class Shape(NamedTuple):
+    """What decides whether a model fits in the memory, and within its method's limits."""
+
+    rows: int
+    features: int
+    terms: int
+    is_compact: bool  # whether X's types show that the features will take about a byte a value
 
 
 class Roles(NamedTuple):
@@ -21,97 +35,88 @@ class Roles(NamedTuple):
     left: Bool[np.ndarray, " columns"]
     right: Bool[np.ndarray, " columns"]
 
-    @property
-    def feature(self) -> Bool[np.ndarray, " columns"]:
-        return self.main | self.left | self.right
 
+class Source:
+    """X, and the roles that the options give its columns. Making one reads no value of X.
 
-@dataclass(frozen=True)
-class Request:
-    """The roles that the arguments ask for, by name."""
+    `taken` names the columns that hold responses or their companions, and so are no features.
+    """
 
-    features: tuple[Label, ...] | None
-    covariates: tuple[Label, ...]
-    pairs: bool | Between
-    squares: bool
-    vectors: dict[str, Label]  # by argument: the columns that y and its companions name
-    groupings: tuple[Label, ...] = ()  # of the random effects
+    def __init__(self, table: Table, options: Options, taken: list[Label]) -> None:
+        self.table, self.options, self.taken = table, options, taken
+        self.groupings = [each.by for each in options.random if each.by is not None]
 
-    @classmethod
-    def parse(
-        cls,
-        features: Any,
-        covariates: Any,
-        pairs: Any,
-        squares: bool,
-        vectors: dict[str, Any],
-        groupings: tuple[Label, ...] = (),
-    ) -> "Request":
-        if not isinstance(to_python(pairs), bool | Between):
-            raise InputError(
-                f"pairs must be True, False or kit.Between(left, right), but it is {pairs!r:.60}."
-            )
-        return cls(
-            None if features is None else as_labels("features", features),
-            () if covariates is None else as_labels("covariates", covariates),
-            to_python(pairs),
-            bool(squares),
-            {argument: to_python(value) for argument, value in vectors.items() if is_label(value)},
-            groupings,
-        )
-
-    def size(self, table_width: int, widths: dict[Label, int]) -> tuple[int, int]:
-        """Upper bounds on the features and the terms, given how many columns some names have."""
-
-        def expanded(names: Any) -> int:
-            return sum(widths.get(name, 1) for name in names)
-
-        def within_columns(names: Any) -> int:
-            return sum(comb(widths.get(name, 1), 2) for name in names)
-
-        covariates = set(self.covariates)
-        if self.features is None:
-            others = {*covariates, *self.vectors.values(), *self.groupings}
-            mains = max(table_width + sum(widths.values()) - len(widths) - expanded(others), 0)
-            named = set(widths) - others
+    def shape(self, rows: int) -> Shape:
+        """From the names alone: a column counts as one feature, whatever it holds."""
+        options, covariates = self.options, set(self.options.covariates)
+        if options.features is None:
+            mains = max(self.table.shape[1] - len({*covariates, *self.taken, *self.groupings}), 0)
         else:
-            named = set(self.features) - covariates
-            mains = expanded(named)
-        features, pairs = mains, (comb(mains, 2) - within_columns(named)) * (self.pairs is True)
-        if isinstance(self.pairs, Between):
-            left, right = set(self.pairs.left), set(self.pairs.right)
-            features += expanded((left | right) & covariates)
-            both = expanded(left & right)
-            pairs = expanded(left) * expanded(right) - comb(both + 1, 2)
-            pairs -= within_columns(left & right)
-        return features, 1 + expanded(covariates) + mains * (1 + self.squares) + pairs
+            mains = len(set(options.features) - covariates)
+        features, pairs = mains, comb(mains, 2) if options.pairs is True else 0
+        if isinstance(options.pairs, Between):
+            left, right = set(options.pairs.left), set(options.pairs.right)
+            features += len((left | right) & covariates)
+            pairs = len(left) * len(right) - comb(len(left & right) + 1, 2)
+        terms = 1 + len(covariates) + mains * (1 + options.squares) + pairs
+        return Shape(rows, features, terms, self.table.is_compact)
 
-    def resolve(self, table: Table) -> Roles:
+    @cached_property
+    def roles(self) -> Roles:
+        table, options, pairs = self.table, self.options, self.options.pairs
+        table.check_labels()
+
         def mask(argument: str, names: Any) -> np.ndarray:
             chosen = np.zeros(table.shape[1], bool)
             chosen[table.locate(argument, names)] = True
             return chosen
 
-        covariate, grouping = mask("covariates", self.covariates), mask("random", self.groupings)
-        taken = {*self.covariates, *(self.features or ()), *self.vectors.values()}
-        if both := [name for name in self.groupings if name in taken]:
+        covariate, grouping = mask("covariates", options.covariates), mask("random", self.groupings)
+        others = {*options.covariates, *(options.features or ()), *self.taken}
+        if both := [name for name in self.groupings if name in others]:
             raise InputError(
                 f"random groups by {listing(both)}, which has another role too. Leave it out of "
-                "features= and covariates=, or out of random=."
+                f"{Option('features')} and {Option('covariates')}, or out of {Option('random')}."
             )
-        if self.features is None:
-            main = table.default_features & ~covariate & ~grouping
-            for argument, name in self.vectors.items():
-                main &= ~mask(argument, [name])
+        if options.features is None:
+            main = ~(covariate | grouping | mask("y", self.taken))
+            if table.markers is not None:  # a joined column is used only where it is named
+                main[len(table.markers) :] = False
         else:
-            main = mask("features", self.features) & ~covariate
-        if not isinstance(self.pairs, Between):
-            return Roles(main, covariate, main & self.pairs, main & self.pairs)
-        left, right = mask("Between", self.pairs.left), mask("Between", self.pairs.right)
-        unused = np.flatnonzero((left | right) & ~main & ~covariate)
-        if unused.size:
+            main = mask("features", options.features) & ~covariate
+        if not isinstance(pairs, Between):
+            return Roles(main, covariate, main & pairs, main & pairs)
+        between = by_door(python="Between", command="--between")
+        left, right = mask(between, pairs.left), mask(between, pairs.right)
+        if (unused := np.flatnonzero((left | right) & ~main & ~covariate)).size:
             raise InputError(
-                f"Between names {listing([table.labels[p] for p in unused])}, but it can pair "
-                "only features and covariates. List it in features= or covariates=, or remove it."
+                f"{between} names {listing([table.labels[at] for at in unused])}, but it can pair "
+                f"only features and covariates. List it in {Option('features')} or "
+                f"{Option('covariates')}, or remove it."
             )
         return Roles(main, covariate, left, right)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The features and the covariates, with a category as its levels' codes."""
+        read = self.converted.items()
+        values = {at: each.codes if isinstance(each, Coded) else each for at, each in read}
+        return Columns.of(
+            self.table, np.flatnonzero(self.roles.main | self.roles.covariate), values
+        )
+
+    @cached_property
+    def converted(self) -> dict[int, np.ndarray | Coded]:
+        """By position, those of them whose type is not numeric."""
+        table, is_used = self.table, self.roles.main | self.roles.covariate
+        found, problems = {}, []
+        for at in np.flatnonzero(is_used & ~table.numeric).tolist():
+            try:
+                found[at] = read_feature(table.column(at), f"column {table.labels[at]!r}")
+            except InputError as error:
+                problems.append(str(error))
+                if len(problems) == _REPORTED_COLUMNS:
+                    break
+        if problems:
+            raise InputError("\n".join(problems))
+        return found

@@ -1,40 +1,51 @@
 """Arrays, sparse matrices and frames behind one interface. Wrapping one reads no values."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
-from kit._data.genotypes import Genotypes
-from kit._data.ids import ABSENT, places_of_ids, warn_of_unmatched
-from kit._data.names import Label, is_label, listing, suggestion, to_python
-from kit._errors import InputError
+from kit._data.genotypes import ABSENT, Genotypes, match_ids, places_of_ids
+from kit._errors import InputError, Option, by_door
+from kit._util.names import Label, is_label, listing, suggestion, to_python
 
 NUMERIC_KINDS = "biuf"
 
 
+def the_table() -> str:
+    return by_door(python="X", command="the table")
+
+
+def how_to_leave_out() -> str:
+    return by_door(
+        python="Drop it from X, or leave it out of features= and covariates=.",
+        command="Leave it out with --exclude, and out of --covariates.",
+    )
+
+
 class Table(ABC):
-    is_frame = False
     has_index = False  # so that its rows have labels of their own
     gaps = "NaN, inf or blank text"  # what messages say a missing value is
     markers: pd.DataFrame | None = None  # of genotypes
 
-    def __init__(self, data: Any) -> None:
-        self.data = data
+    def __init__(self, data: Any, names: Iterable[Any] | None = None) -> None:
+        self.data, self._names, self.is_frame = data, names, names is not None
         self.shape: tuple[int, int] = data.shape
 
     @cached_property
     def labels(self) -> list[Any]:
-        if self.is_frame:
-            return [to_python(label) for label in list(self.data.columns)]
-        return [f"x{position}" for position in range(self.shape[1])]
+        if self._names is None:
+            return [f"x{position}" for position in range(self.shape[1])]
+        return [to_python(name) for name in self._names]
 
     @cached_property
     def index(self) -> pd.Index:
@@ -49,11 +60,6 @@ class Table(ABC):
     def is_compact(self) -> bool:
         """Whether its types show that a fit will hold about one byte a value."""
         return self.data.dtype.itemsize == 1
-
-    @property
-    def default_features(self) -> Bool[np.ndarray, " columns"]:
-        """Which columns are features unless they have another role."""
-        return np.ones(self.shape[1], bool)
 
     def of_rows(self, rows: slice) -> "Table":
         return read_table(self.data[rows])
@@ -82,7 +88,7 @@ class Table(ABC):
         """The positions of the columns that an argument names."""
         if absent := [name for name in names if name not in self.position_of]:
             raise InputError(
-                f"{argument} names {listing(absent)}, which X does not have. "
+                f"{argument} names {listing(absent)}, which {the_table()} does not have. "
                 + suggestion(absent[0], self.labels)
             )
         return np.array([self.position_of[name] for name in names], int)
@@ -92,7 +98,8 @@ class Table(ABC):
             counts = Counter(self.labels)
             if repeated := [label for label in dict.fromkeys(among) if counts[label] > 1]:
                 raise InputError(
-                    f"X has duplicate column names: {listing(repeated)}. Rename or drop the copies."
+                    f"{the_table()} has duplicate column names: {listing(repeated)}. Rename or "
+                    "drop the copies."
                 )
 
     def check_labels(self) -> None:
@@ -114,17 +121,9 @@ class _Array(Table):
 
     def column(self, position: int) -> pd.Series:
         values = self.data[:, position]
-        return pd.Series(_native(np.ma.getdata(values))).mask(np.ma.getmaskarray(values))
-
-
-class _NamedArray(_Array):
-    """The values of a frame of some other library, such as Dask, with its column names."""
-
-    is_frame = True
-
-    def __init__(self, data: np.ndarray, names: Any) -> None:
-        super().__init__(data)
-        self.labels = [to_python(name) for name in names]
+        # pandas 2 needs this machine's byte order, and FITS and netCDF files are big-endian.
+        native = values.dtype if values.dtype.isnative else values.dtype.newbyteorder()
+        return pd.Series(np.asarray(values, native)).mask(np.ma.getmaskarray(values))
 
 
 class _Sparse(Table):
@@ -143,22 +142,15 @@ class _Sparse(Table):
 
 
 class _Pandas(Table):
-    is_frame = has_index = True
+    has_index = True
 
     def __init__(self, data: pd.DataFrame) -> None:
-        swapped = [isinstance(each, np.dtype) and not each.isnative for each in data.dtypes]
-        if any(swapped):
-            columns: dict[int, Any] = {
-                at: column.array for at, (_, column) in enumerate(data.items())
-            }
-            for at in np.flatnonzero(swapped).tolist():
-                columns[at] = _native(np.asarray(columns[at]))
-            data = pd.DataFrame(columns, data.index, copy=False).set_axis(data.columns, axis=1)
-        super().__init__(data)
-
-    @cached_property
-    def index(self) -> pd.Index:
-        return self.data.index
+        kinds = {at: each for at, each in enumerate(data.dtypes) if isinstance(each, np.dtype)}
+        if native := {at: each.newbyteorder() for at, each in kinds.items() if not each.isnative}:
+            by_position = data.set_axis(range(data.shape[1]), axis=1)  # names may repeat
+            data = by_position.astype(native).set_axis(data.columns, axis=1)  # see `_Array.column`
+        super().__init__(data, data.columns)
+        self.index = data.index
 
     @property
     def is_compact(self) -> bool:
@@ -183,60 +175,50 @@ class _Pandas(Table):
         return column
 
 
-class _Polars(Table):
-    is_frame = True
+class _Narwhals(Table):
+    """A frame of another library, such as Polars, which is read in place."""
+
+    def __init__(self, data: nw.DataFrame) -> None:
+        super().__init__(data, data.columns)
+
+    @cached_property
+    def _types(self) -> list[Any]:
+        return self.data.schema.dtypes()
 
     @cached_property
     def numeric(self) -> np.ndarray:
-        boolean = sys.modules["polars"].Boolean
-        return np.array([t.is_numeric() or t == boolean for t in self.data.dtypes], bool)
+        return np.array([t.is_numeric() or t == nw.Boolean for t in self._types], bool)
 
     @property
     def is_compact(self) -> bool:
-        polars = sys.modules["polars"]
-        return _mostly([t in (polars.Int8, polars.UInt8, polars.Boolean) for t in self.data.dtypes])
+        return _mostly([isinstance(each, nw.Int8 | nw.UInt8 | nw.Boolean) for each in self._types])
 
     def block(self, positions: np.ndarray) -> np.ndarray:
-        polars = sys.modules["polars"]
-        part = polars.DataFrame([self.data.to_series(p) for p in positions.tolist()])
-        return np.array(part.cast(polars.Float64).to_numpy().T, order="C")
+        once, places = np.unique(positions, return_inverse=True)  # names may not repeat
+        part = self.data[:, once.tolist()].select(nw.all().cast(nw.Float64))
+        return np.ascontiguousarray(part.to_numpy().T[places])
 
     def column(self, position: int) -> pd.Series:
-        # Through a list, because Polars' own conversion needs pyarrow.
-        polars, column = sys.modules["polars"], self.data.to_series(position)
+        # Through a list, so that a gap does not turn long whole numbers into floats.
+        column = self.data.get_column(self.labels[position])
         values = pd.Series(column.to_list(), dtype=object)
-        if column.dtype == polars.Enum:
-            return values.astype(pd.CategoricalDtype(column.dtype.categories.to_list(), True))
-        return values.astype("category") if column.dtype == polars.Categorical else values
+        if isinstance(column.dtype, nw.Enum):
+            return values.astype(pd.CategoricalDtype(list(column.dtype.categories), ordered=True))
+        return values.astype("category") if column.dtype == nw.Categorical else values
 
 
 class _Genotypes(Table):
     """The markers, and then any joined columns."""
 
-    is_frame = has_index = True
+    has_index = is_compact = True
     gaps = "a missing call, NaN, inf or blank text"
 
     def __init__(self, data: Genotypes) -> None:
-        super().__init__(data)
+        super().__init__(data, chain(data._markers.index, data._joined.columns))
         self.markers, self.index = data._markers, data._samples.index
         self._calls, self._joined = data._calls, _Pandas(data._joined)
         self._marker_count = len(data._markers)
-
-    @cached_property
-    def labels(self) -> list[Any]:
-        return self.data._markers.index.tolist() + self._joined.labels
-
-    @cached_property
-    def numeric(self) -> np.ndarray:
-        return np.concatenate([np.ones(self._marker_count, bool), self._joined.numeric])
-
-    @property
-    def is_compact(self) -> bool:
-        return True
-
-    @property
-    def default_features(self) -> np.ndarray:
-        return np.arange(self.shape[1]) < self._marker_count
+        self.numeric = np.append(np.ones(self._marker_count, bool), self._joined.numeric)
 
     def of_rows(self, rows: slice) -> Table:
         return _Genotypes(self.data._of_samples(rows))
@@ -250,9 +232,7 @@ class _Genotypes(Table):
     def rows_with(self, y: Any) -> np.ndarray:
         if not isinstance(y, pd.Series | pd.DataFrame):
             return super().rows_with(y)
-        places = places_of_ids(self.index, y.index, "y")
-        warn_of_unmatched(self.index, y.index, places, "y")
-        return places != ABSENT
+        return match_ids(self.index, y.index, "y") != ABSENT
 
     def block(self, positions: np.ndarray) -> np.ndarray:
         if (is_marker := positions < self._marker_count).all():
@@ -269,21 +249,17 @@ class _Genotypes(Table):
 
 
 def read_table(X: Any) -> Table:
-    if isinstance(X, Genotypes):
-        return _Genotypes(X)
-    table = _frame(X)
-    if table is not None:
+    if (table := _Genotypes(X) if isinstance(X, Genotypes) else _frame(X)) is not None:
         return table
     data = X if scipy.sparse.issparse(X) else _array("X", X)
     if data.ndim == 2:
-        names = getattr(X, "columns", None)
-        if isinstance(names, Collection) and len(names) == data.shape[1]:
-            return _NamedArray(data, names)
-        return _Sparse(data) if scipy.sparse.issparse(data) else _Array(data)
-    if data.ndim == 1 and data.dtype.names:
-        if isinstance(data, np.ma.MaskedArray):  # as from numpy.genfromtxt or Astropy
-            fields = {name: _Array(data[name][:, None]).column(0) for name in data.dtype.names}
-            return _Pandas(pd.DataFrame(fields))
+        names = getattr(X, "columns", None)  # of a frame that NumPy has loaded, such as Dask's
+        is_named = isinstance(names, Collection) and len(names) == data.shape[1]
+        kind = _Sparse if scipy.sparse.issparse(data) else _Array
+        return kind(data, names if is_named else None)
+    if data.ndim == 1 and data.dtype.names:  # perhaps masked, as from numpy.genfromtxt or Astropy
+        if isinstance(data, np.ma.MaskedArray):
+            data = {name: _Array(data[name][:, None]).column(0) for name in data.dtype.names}
         return _Pandas(pd.DataFrame(data))
     found = f"has shape {data.shape}" if data.ndim else f"is of type {type(X).__name__}"
     remedy = ""
@@ -306,11 +282,11 @@ def read_vector(argument: str, value: Any, table: Table) -> pd.Series:
     if is_label(value):
         if not isinstance(value, str) and value not in table.position_of:
             raise InputError(
-                f"{argument}={value} is not a column of X. Pass a name, or one value for each row."
+                f"{Option(argument, value)} is not a column. Pass a name, or a value for each row."
             )
         return table.column(int(table.locate(argument, [value])[0])).rename(to_python(value))
     name, value = None, table.in_row_order(argument, value)
-    if isinstance(value, pd.Series) or _is(value, "polars", "Series"):
+    if isinstance(value, pd.Series) or nw.dependencies.is_polars_series(value):
         name, value = value.name, value.to_frame()
     own = _frame(value)
     if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):  # NumPy would lose its order
@@ -358,29 +334,14 @@ def _mostly(flags: list[bool]) -> bool:
     return sum(flags) > 0.9 * len(flags)
 
 
-def _is(value: Any, module: str, name: str) -> bool:
-    """`isinstance` for a class of an optional library, without importing it."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _native(values: np.ndarray) -> np.ndarray:
-    """In this machine's byte order, which pandas 2 needs. FITS and netCDF files are big-endian."""
-    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
-
-
-def _is_arrow_table(value: Any) -> bool:
-    if any(_is(value, "pyarrow", name) for name in ("Table", "RecordBatch", "RecordBatchReader")):
-        return True
-    is_array = _is(value, "pyarrow", "Array") or _is(value, "pyarrow", "ChunkedArray")
-    return is_array and _is(value.type, "pyarrow", "StructType")
-
-
 def _frame(value: Any) -> Table | None:
-    if _is_arrow_table(value):
-        value = sys.modules["pyarrow"].table(value).to_pandas()
+    is_struct = isinstance(value, pa.Array | pa.ChunkedArray) and pa.types.is_struct(value.type)
+    if is_struct or isinstance(value, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        value = pa.table(value).to_pandas()  # which keeps the order of a dictionary's levels
     if isinstance(value, pd.DataFrame):
         return _Pandas(value)
-    return _Polars(value) if _is(value, "polars", "DataFrame") else None
+    frame = nw.from_native(value, eager_only=True, pass_through=True)
+    return _Narwhals(frame) if isinstance(frame, nw.DataFrame) else None
 
 
 def _array(argument: str, value: Any) -> np.ndarray:

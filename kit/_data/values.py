@@ -4,15 +4,18 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.names import listing, to_python
-from kit._data.table import NUMERIC_KINDS
-from kit._errors import InputError
+from kit._data.table import NUMERIC_KINDS, how_to_leave_out
+from kit._errors import InputError, Option, by_door
+from kit._util.names import Label, listing, pluralise, to_python
 
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 _TIMES = (
@@ -52,7 +55,6 @@ _WRITTEN_DATE = re.compile(
     re.IGNORECASE,
 )
 _BLANK = re.compile(r"[\s\u200b\ufeff]*")
-_IF_LABELS = 'If they are labels, convert it with astype("category"), or in Polars to Categorical.'
 _FEW_LEVELS = 10  # so few are no sign of an identifier, unless none of them repeats
 
 
@@ -62,28 +64,61 @@ class Coded(NamedTuple):
     codes: Float[np.ndarray, " n"]
     levels: list[str]
 
+    def recoded(self, code_of: Mapping[str, float]) -> Float[np.ndarray, " n"]:
+        known = [code_of[level] for level in self.levels]
+        return decode(np.nan_to_num(self.codes, nan=-1).astype(int), known)
+
+
+class Category(NamedTuple):
+    """The levels of a column in training."""
+
+    levels: list[str]
+    commonest: int
+    has_reference: bool = True  # the first level, which then has no indicator
+
+    @property
+    def indicated(self) -> range:
+        """The codes of the levels that have an indicator."""
+        return range(self.has_reference, len(self.levels))
+
+    def indicator_names(self, label: Label) -> list[str]:
+        return self.names(label)[self.has_reference :]
+
+    def names(self, label: Label) -> list[str]:
+        return [f"{label}={level}" for level in self.levels]
+
+    @property
+    def lookalikes(self) -> list[str]:
+        """The levels that differ from another only in case, spacing or Unicode form."""
+        texts = [unicodedata.normalize("NFKC", each).strip().rstrip(".") for each in self.levels]
+        plain = [text if len(text) <= 2 else text.casefold() for text in texts]  # AA is not aa
+        counts = Counter(plain)
+        return [level for level, own in zip(self.levels, plain, strict=True) if counts[own] > 1]
+
 
 def read_feature(column: pd.Series, subject: str) -> np.ndarray | Coded:
     """A training column as numbers or as categories. `subject` names it in messages."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         codes, distinct = distinct_values(column, subject)
-        if not any(isinstance(value, str) for value in distinct):
+        if not has_text(distinct):
             return decode(codes, distinct)
+        if_labels = "If they are labels, " + by_door(
+            python='convert it with astype("category"), or in Polars to Categorical.',
+            command="name it in --categories.",
+        )
         if _mostly(_WRITTEN_DATE, codes, distinct):
-            raise InputError(
-                f"{subject} holds dates as text ({listing(distinct[:2])}). Convert it to a "
-                f"number, such as days since a start, or drop it. {_IF_LABELS}"
-            )
+            found = f"{subject} holds dates as text ({listing(distinct[:2])})."
+            raise InputError(f"{found} {_for_dates()} {if_labels}")
         if _mostly(_WRITTEN_NUMBER, codes, distinct):
-            raise InputError(f"{_text_found(column, subject, codes, distinct)} {_IF_LABELS}")
-    coded = read_groups(column, subject)
+            raise InputError(f"{_text_found(column, subject, codes, distinct)} {if_labels}")
+    coded = read_levels(column, subject)
     levels, rows = len(coded.levels), int(np.isfinite(coded.codes).sum())
     if levels > max(rows / 2, _FEW_LEVELS) or levels == rows > 2:
         raise InputError(
             f"{subject} has {levels:,} different values in {rows:,} rows "
-            f"({listing(coded.levels)}), so it looks like an identifier. "
-            "Drop it or leave it out of features=, or merge it into fewer categories. If it says "
-            "which rows belong together, name it in random=."
+            f"({listing(coded.levels)}), so it looks like an identifier. {how_to_leave_out()} Or "
+            "merge it into fewer categories. If it says which rows belong together, name it in "
+            f"{Option('random')}."
         )
     return coded
 
@@ -93,29 +128,35 @@ def read_numbers(column: pd.Series, subject: str) -> Float[np.ndarray, " n"]:
     if column.dtype.kind in NUMERIC_KINDS:
         return column.to_numpy(float, copy=True, na_value=np.nan)
     codes, distinct = distinct_values(column, subject)
-    if any(isinstance(value, str) for value in distinct):
+    if has_text(distinct):
         raise InputError(_text_found(column, subject, codes, distinct))
     return decode(codes, distinct)
 
 
-def read_levels(column: pd.Series, subject: str) -> Coded:
-    """The levels that occur, in the order of a category type, or else sorted."""
+def read_levels(column: pd.Series, subject: str, known: Collection[str] = ()) -> Coded:
+    """The levels that occur, in the order of a category type, or else sorted.
+
+    Blank text is a gap unless it is `known`: an old saved fit may have it as a level.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.remove_unused_categories()
-        codes, distinct = column.cat.codes.to_numpy(), column.cat.categories.tolist()
-        names = [level_name(value) for value in distinct]
-        levels = list(dict.fromkeys(names))
+        codes, names = column.cat.codes.to_numpy(), list(map(level_name, column.cat.categories))
+        in_order = list(dict.fromkeys(names))
     else:
         codes, distinct = _factorize(column, subject)
-        names = [level_name(value) for value in distinct]
-        levels = sorted(set(names))
+        names = list(map(level_name, distinct))
+        in_order = sorted(set(names))
+    levels = [name for name in in_order if not is_blank(name) or name in known]
     code_of = {level: code for code, level in enumerate(levels)}
-    return Coded(decode(codes, [code_of[name] for name in names]), levels)
+    return Coded(decode(codes, [code_of.get(name, np.nan) for name in names]), levels)
 
 
-def read_groups(column: pd.Series, subject: str) -> Coded:
-    """As `read_levels`, with blank text as a gap."""
-    return _without_blanks(read_levels(column, subject))
+def refuse_rows(is_bad: np.ndarray, values: Any, index: pd.Index, rule: str, remedy: str) -> None:
+    if (bad := np.flatnonzero(is_bad)).size:
+        raise InputError(
+            f"{rule}, but that fails in {pluralise(bad.size, 'row')} (row "
+            f"{to_python(index[bad[0]])!r} has {values[bad[0]]:.12g}). {remedy}"
+        )
 
 
 def is_blank(value: Any) -> bool:
@@ -123,16 +164,8 @@ def is_blank(value: Any) -> bool:
     return isinstance(value, str) and _BLANK.fullmatch(value) is not None
 
 
-def _without_blanks(coded: Coded) -> Coded:
-    codes, levels = _blanks_as_missing(np.nan_to_num(coded.codes, nan=-1).astype(int), coded.levels)
-    return Coded(np.where(codes < 0, np.nan, codes), levels)
-
-
-def _blanks_as_missing(codes: np.ndarray, distinct: list[Any]) -> tuple[np.ndarray, list[Any]]:
-    kept = [code for code, value in enumerate(distinct) if not is_blank(value)]
-    new_codes = np.full(len(distinct) + 1, -1)  # the last is for a gap's code, -1
-    new_codes[kept] = range(len(kept))
-    return new_codes[codes], [distinct[code] for code in kept]
+def has_text(values: list[Any]) -> bool:
+    return any(isinstance(value, str) for value in values)
 
 
 def _mostly(pattern: re.Pattern[str], codes: np.ndarray, distinct: list[Any]) -> bool:
@@ -163,13 +196,12 @@ def _factorize(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
 
 def distinct_values(column: pd.Series, subject: str) -> tuple[np.ndarray, list[Any]]:
     """Each row's code (-1 if missing) and the distinct values, all of them numbers or text."""
-    codes, distinct = _blanks_as_missing(*_factorize(column, subject))
+    codes, distinct = _factorize(column, subject)
+    if blanks := list(filter(is_blank, distinct)):
+        codes, distinct = _factorize(column.mask(column.isin(blanks)), subject)
     for value in distinct:
         if isinstance(value, _TIMES):
-            raise InputError(
-                f"{subject} holds dates or times (such as {value}). Convert it to a number, "
-                "such as days since a start, or drop it."
-            )
+            raise InputError(f"{subject} holds dates or times (such as {value}). {_for_dates()}")
         if not isinstance(value, (str, *_NUMBERS)):
             raise InputError(
                 f"{subject} holds {type(value).__name__} values (such as {value!r:.60}). "
@@ -183,7 +215,11 @@ def _text_found(column: pd.Series, subject: str, codes: np.ndarray, distinct: li
     parsed = pd.to_numeric(pd.Series([str(value) for value in distinct]), errors="coerce")
     bad = np.flatnonzero(parsed.isna())
     if not bad.size:
-        return f"{subject} holds numbers stored as text. Convert it with pandas.to_numeric."
+        return f"{subject} holds numbers stored as text. " + by_door(
+            python="Convert it with pandas.to_numeric.",
+            command="Save them as numbers. If rows without a response hold text, name it in "
+            "--na-values.",
+        )
     rows, total = np.flatnonzero(np.isin(codes, bad)), int((codes >= 0).sum())
     found = (
         f"{subject} is text: {len(rows):,} of its {total:,} values are not numbers "
@@ -191,9 +227,17 @@ def _text_found(column: pd.Series, subject: str, codes: np.ndarray, distinct: li
         f"the first is in row {to_python(column.index[rows[0]])!r})."
     )
     if any(_WRITTEN_NUMBER.fullmatch(str(distinct[code])) for code in bad):
-        return f"{found} Remove units and separators, or read the file with decimal= or thousands=."
+        marks = f"{Option('decimal')} or {Option('thousands')}"
+        return f"{found} Remove units and separators, or read the file with {marks}."
     if len(rows) == total:
         return f"{found} It must hold numbers."
-    return (
-        f'{found} Convert it with pandas.to_numeric(..., errors="coerce") and pass missing="drop".'
+    return f"{found} " + by_door(
+        python='Convert it with pandas.to_numeric(..., errors="coerce") and pass missing="drop".',
+        command="Name them in --na-values and pass --missing drop if they are gaps, or else "
+        "correct them.",
     )
+
+
+def _for_dates() -> str:
+    drop = by_door(python="drop it", command="leave it out with --exclude")
+    return f"Convert it to a number, such as days since a start, or {drop}."

@@ -1,6 +1,5 @@
 """However the data are kept, the result is that of plain float64."""
 
-import subprocess
 import sys
 from decimal import Decimal
 
@@ -13,7 +12,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from kit._data.design import prepare
+from tests.data.treatment import prepare
 from tests.oracles import arrays_of
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
@@ -74,8 +73,8 @@ COMPLETE = {
 
 @pytest.mark.parametrize("wrap", COMPLETE.values(), ids=COMPLETE)
 def test_tables(wrap):
-    design = prepare(wrap(X), Y)
-    for features in design.problem.rows.features[:], design.encoding.rows(wrap(X)).rows.features[:]:
+    data = prepare(wrap(X), Y)
+    for features in data.problem.rows.features[:], data.new_rows(wrap(X)).rows.features[:]:
         assert_array_equal(features, CLEAN.rows.features[:], strict=True)
         assert type(features) is np.ndarray and features[0].flags.c_contiguous
 
@@ -85,8 +84,8 @@ def test_every_kind_of_gap_is_seen(wrap):
     values = X.copy()
     values[2, 0] = values[5, 1] = np.nan
     with pytest.warns(UserWarning, match="Dropped 2 of 12"):
-        design = prepare(wrap(values), Y, missing="drop")
-    assert_array_equal(np.flatnonzero(~design.rows_used), [2, 5])
+        data = prepare(wrap(values), Y, missing="drop")
+    assert_array_equal(np.flatnonzero(~data.design.rows_used), [2, 5])
 
 
 @pytest.mark.parametrize(
@@ -115,9 +114,9 @@ def test_booleans_are_numbers(wrap):
     ],
 )
 def test_responses(y, name):
-    design = prepare(X, y)
-    assert_array_equal(design.problem.observed.response, CLEAN.observed.response, strict=True)
-    assert design.encoding.response_name == name
+    data = prepare(X, y)
+    assert_array_equal(data.problem.observed.response, CLEAN.observed.response, strict=True)
+    assert data.y.name == name
 
 
 @pytest.mark.parametrize(
@@ -143,10 +142,10 @@ def test_responses(y, name):
 )
 def test_categories(table, levels):
     with pytest.warns(UserWarning, match="Dropped 3 of 12"):
-        design = prepare(table, Y, missing="drop", standardize=False)
-    assert design.encoding.names[:-1] == [f"k={level}" for level in levels]
+        data = prepare(table, Y, missing="drop", standardize=False)
+    assert data.encoding.names[:-1] == [f"k={level}" for level in levels]
     expected = [[text == level for text in TEXT if text] for level in levels]
-    assert_array_equal(design.problem.rows.features[:], expected)
+    assert_array_equal(data.problem.rows.features[:], expected)
 
 
 @pytest.mark.parametrize(
@@ -162,34 +161,34 @@ def test_categories(table, levels):
 )
 def test_other_tables_keep_their_names(convert):
     table = pa.table([*X.T, Y], names=[*"abc", "mpg"])
-    design = prepare(convert(table), "mpg")
-    assert design.encoding.names == [*"abc", "intercept"]
-    reordered = design.encoding.rows(convert(table.select([*"cab"])))
-    for rows in design.problem.rows, reordered.rows:
+    data = prepare(convert(table), "mpg")
+    assert data.encoding.names == [*"abc", "intercept"]
+    reordered = data.new_rows(convert(table.select([*"cab"])))
+    for rows in data.problem.rows, reordered.rows:
         assert_array_equal(rows.features[:], CLEAN.rows.features[:])
 
 
 def test_blank_text_is_a_gap_among_numbers_and_in_a_binary_y():
     table = pd.DataFrame({"x": [" ", *X[1:, 0]], "y": [*"ab" * 5, "", "a"]})
     with pytest.warns(UserWarning, match="Dropped 2 of 12"):
-        design = prepare(table, "y", family="binomial", event="a", missing="drop")
-    assert_array_equal(np.flatnonzero(~design.rows_used), [0, 10])
+        data = prepare(table, "y", family="binomial", event="a", missing="drop")
+    assert_array_equal(np.flatnonzero(~data.design.rows_used), [0, 10])
 
 
 def test_blank_text_in_new_rows_is_a_gap_unless_an_old_fit_has_it_as_a_level():
-    encoding = prepare(pd.DataFrame({"k": [*"abbb"] * 3}), Y, missing="impute").encoding
+    data = prepare(pd.DataFrame({"k": [*"abbb"] * 3}), Y, missing="impute")
     blank, commonest, first = (pd.DataFrame({"k": [text]}) for text in " ba")
-    assert encoding.rows(blank).rows.features[:] == encoding.rows(commonest).rows.features[:]
-    expected = encoding.rows(first).rows.features[:]
-    encoding.categories["k"].levels[0] = " "
-    assert encoding.rows(blank).rows.features[:] == expected
+    assert data.new_rows(blank).rows.features[:] == data.new_rows(commonest).rows.features[:]
+    expected = data.new_rows(first).rows.features[:]
+    data.encoding.categories["k"].levels[0] = " "
+    assert data.new_rows(blank).rows.features[:] == expected
 
 
 def test_lists_may_mix_numbers_and_text():
     rows = [[value, label] for value, label in zip(X[:, 0], "uv" * 6, strict=True)]
-    design = prepare(rows, Y)
-    assert design.encoding.names == ["x0", "x1=v", "intercept"]
-    assert_array_equal(design.problem.rows.features[0], CLEAN.rows.features[0])
+    data = prepare(rows, Y)
+    assert data.encoding.names == ["x0", "x1=v", "intercept"]
+    assert_array_equal(data.problem.rows.features[0], CLEAN.rows.features[0])
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda values: pd.DataFrame(values, copy=False)])
@@ -197,25 +196,21 @@ def test_input_is_neither_changed_nor_shared(tmp_path, wrap):
     np.save(tmp_path / "data.npy", np.asfortranarray(np.column_stack([X, Y, Y + 1, -Y])))
     mapped = np.load(tmp_path / "data.npy", mmap_mode="r")  # writing to it would raise
     y, weights, offset = mapped[:, 3:].T
-    design = prepare(
+    data = prepare(
         wrap(mapped[:, :3]), y, precision_weights=weights, offset=offset, standardize=False
     )
-    for array in (*arrays_of(design.problem.rows), *design.problem.observed, design.offset):
+    for array in (*arrays_of(data.problem.rows), *data.problem.observed, data.y.offset):
         assert not np.shares_memory(array, mapped)
 
 
-def test_polars_works_without_pyarrow_and_pandas_without_either():
-    script = """
-import sys
-sys.modules["pyarrow"] = None
-import pandas
-from kit._data.design import prepare
-from tests.oracles import arrays_of
-data = {"k": list("abab"), "x": [1, 2, 4, 3], "y": [1, 2, 3, 5]}
-prepare(pandas.DataFrame(data), "y")
-assert "polars" not in sys.modules
-import polars
-print(prepare(polars.DataFrame(data), "y").encoding.names)
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout.strip() == "['k=b', 'x', 'intercept']", result.stderr
+def test_a_polars_column_may_have_curves():
+    values = np.column_stack([Y**0.5, np.sin(Y)])
+    found, expected = (prepare(each, Y, curves=True) for each in (pl.DataFrame(values), values))
+    assert_array_equal(found.problem.rows.features[:], expected.problem.rows.features[:])
+
+
+def test_polars_is_not_needed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "polars", None)
+    table = pd.DataFrame({"k": list("abab"), "x": [1, 2, 4, 3]})
+    assert prepare(table, [1, 2, 3, 5]).encoding.names == ["k=b", "x", "intercept"]
+    assert_array_equal(prepare(X, Y).problem.rows.features[:], CLEAN.rows.features[:])

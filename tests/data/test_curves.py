@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._util.memory import Allowance
 from tests.oracles import quick
 
@@ -33,22 +33,22 @@ SHAPES = {
 
 
 def columns_of(x, **options):
-    design = prepare(x[:, None], np.arange(len(x)) ** 1.5, curves=True, **options)
-    return design.problem.rows.features[:], design.encoding
+    data = prepare(x[:, None], np.arange(len(x)) ** 1.5, curves=True, **options)
+    return data.problem.rows.features[:], data
 
 
 @quick
 @given(seed=st.integers(0, 2**32), n=st.integers(10, 300), shape=st.sampled_from(list(SHAPES)))
 def test_curves_are_orthogonal_and_fall_in_size_whatever_the_units(seed, n, shape):
     x = SHAPES[shape](np.random.default_rng(seed), n)
-    columns, encoding = columns_of(x)
+    columns, data = columns_of(x)
     whole = np.vstack([np.ones(len(x)), columns])
     gram = whole @ whole.T / len(x)
     assert_allclose(gram, np.diag(gram.diagonal()), atol=1e-7)
     sizes = gram.diagonal()[2:]
     assert sizes.sum() == pytest.approx(1) and (np.diff(sizes) < 0).all() and sizes[-1] > 1e-4
     assert_allclose(columns_of(7 * x - 3)[0], columns, atol=1e-6)
-    assert_allclose(encoding.rows(x[::-1, None]).rows.features[:], columns[:, ::-1], atol=1e-12)
+    assert_allclose(data.new_rows(x[::-1, None]).rows.features[:], columns[:, ::-1], atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -64,15 +64,15 @@ def test_the_curves_follow_a_smooth_function(shape, function):
 def test_beyond_the_training_range_a_curve_goes_on_straight():
     x = FRAME["a"].to_numpy()
     beyond = x.max() + np.array([-1e-6, 0, 1, 2, 50])
-    columns = columns_of(x)[1].rows(beyond[:, None]).rows.features[:]
+    columns = columns_of(x)[1].new_rows(beyond[:, None]).rows.features[:]
     slopes = np.diff(columns) / np.diff(beyond)
     assert_allclose(slopes, slopes[:, [0] * 4], atol=1e-5)
 
 
 def test_a_line_has_a_scale_and_its_curves_share_one_as_a_summed_factor_does():
-    design = prepare(FRAME, "y", curves=True, contrasts="sum")
-    structure = design.problem.structure
-    assert design.encoding.names[:10] == [*"aaaaaa", "few", "g=u", "g=v", "g=w"]
+    data = prepare(FRAME, "y", curves=True, contrasts="sum")
+    structure = data.problem.structure
+    assert data.encoding.names[:10] == [*"aaaaaa", "few", "g=u", "g=v", "g=w"]
     assert structure.scales.start.tolist() == [0, *[1] * 5, 6, 7, 7, 7, 10, *[11] * 5]
     assert structure.pair_count == (16**2 - 36 - 1 - 9 - 36) / 2
 
@@ -81,8 +81,8 @@ def test_a_line_has_a_scale_and_its_curves_share_one_as_a_summed_factor_does():
 def test_sum_contrasts_give_one_kernel_in_any_order_of_the_levels(standardize):
     def gram(levels):
         frame = FRAME[["g", "y"]].astype({"g": pd.CategoricalDtype(levels)})
-        design = prepare(frame, "y", contrasts="sum", standardize=standardize)
-        return design.problem.rows.features[:].T @ design.problem.rows.features[:]
+        data = prepare(frame, "y", contrasts="sum", standardize=standardize)
+        return data.problem.rows.features[:].T @ data.problem.rows.features[:]
 
     indicators = pd.get_dummies(FRAME["g"], dtype=float)
     centred = (indicators - indicators.mean()).to_numpy()
@@ -101,9 +101,9 @@ def test_only_a_named_covariate_gets_curves():
 
 def test_an_imputed_value_has_the_curves_of_the_mean():
     frame = FRAME.assign(a=FRAME["a"].mask(FRAME.index < 3))
-    design = prepare(frame, "y", curves=True, missing="impute")
-    at_mean = design.encoding.rows(frame[:1].assign(a=frame["a"].mean())).rows
-    assert_allclose(design.problem.rows.features[:][:, :1], at_mean.features[:], atol=1e-12)
+    data = prepare(frame, "y", curves=True, missing="impute")
+    at_mean = data.new_rows(frame[:1].assign(a=frame["a"].mean())).rows
+    assert_allclose(data.problem.rows.features[:][:, :1], at_mean.features[:], atol=1e-12)
 
 
 def test_a_named_column_with_few_values_stays_a_line_and_says_so():
@@ -129,7 +129,7 @@ def test_what_cannot_work_is_refused(options, message):
 
 
 def test_curves_count_towards_the_limit_on_terms(monkeypatch):
-    monkeypatch.setattr("kit._options.device_allowance", lambda: Allowance(8 * 10**9))
+    monkeypatch.setattr("kit._fitting.limits.device_allowance", lambda: Allowance(8 * 10**9))
     X = np.random.default_rng(0).normal(size=(5_001, 20))
     with pytest.raises(kit.InputError, match=r"this model has 6,961\. Use kit.SpikeAndSlab"):
         kit.fit(X, X[:, 0] ** 2, curves=True, progress=False)

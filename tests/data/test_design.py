@@ -1,6 +1,7 @@
 """The problem that `prepare` builds: values, roles, categories, gaps and size."""
 
 import tracemalloc
+import warnings
 from dataclasses import asdict
 
 import numpy as np
@@ -11,9 +12,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kit._data.design import prepare
-from kit._data.roles import Between
+import kit
+from kit._data.plan import Plan
+from kit._data.prepare import Inputs
+from kit._data.response import read_response
+from kit._data.roles import Source
+from kit._data.table import read_table
+from kit._model.requests import Between
 from kit._model.terms import NO_FACTOR
+from kit._options import Options
+from tests.data.treatment import prepare
 from tests.oracles import arrays_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -40,44 +48,44 @@ def zscore(values):
     return (values - values.mean(axis=0)) / values.std(axis=0)
 
 
-def term_names(design):
+def term_names(data):
     """The shrunk terms."""
-    names, problem = design.encoding.names, design.problem
+    names, problem = data.encoding.names, data.problem
     terms = problem.all_terms().take(slice(len(problem.rows.unpenalised), None))
     return {names[a] if b == NO_FACTOR else f"{names[a]}:{names[b]}" for a, b in terms.factors}
 
 
 def test_columns_are_standardised_in_table_order(frame):
-    design = prepare(frame, "y", features=["flag", "colour", "a"], covariates="age")
-    rows = design.problem.rows
-    assert design.encoding.names == ["a", "colour=green", "colour=red", "flag", "intercept", "age"]
+    data = prepare(frame, "y", features=["flag", "colour", "a"], covariates="age")
+    rows = data.problem.rows
+    assert data.encoding.names == ["a", "colour=green", "colour=red", "flag", "intercept", "age"]
     raw = np.column_stack([frame.a, frame.colour == "green", frame.colour == "red", frame.flag])
     assert_allclose(rows.features[:], zscore(raw).T)
     assert_allclose(rows.unpenalised, [np.ones(N), zscore(frame.age)])
-    assert_allclose(design.problem.observed.response, zscore(frame.y))
-    assert_allclose(design.encoding.centers, [*raw.mean(axis=0), 0, frame.age.mean()])
-    assert_allclose(design.encoding.spreads, [*raw.std(axis=0), 1, frame.age.std(ddof=0)])
-    assert design.encoding.response_name == "y"
-    assert design.offset is None
+    assert_allclose(data.problem.observed.response, zscore(frame.y))
+    assert_allclose(data.encoding.centers, [*raw.mean(axis=0), 0, frame.age.mean()])
+    assert_allclose(data.encoding.spreads, [*raw.std(axis=0), 1, frame.age.std(ddof=0)])
+    assert data.y.name == "y"
+    assert data.y.offset is None
 
 
 def test_without_standardising_nothing_changes(frame):
-    design = prepare(frame, "y", features=["a", "flag"], covariates=["age"], standardize=False)
-    assert_array_equal(design.problem.rows.features[:], [frame.a, frame.flag])
-    assert_array_equal(design.problem.rows.unpenalised[1], frame.age)
-    assert_array_equal(design.problem.observed.response, frame.y)
-    assert_array_equal(design.encoding.units(design.problem.all_terms()), 1)
+    data = prepare(frame, "y", features=["a", "flag"], covariates=["age"], standardize=False)
+    assert_array_equal(data.problem.rows.features[:], [frame.a, frame.flag])
+    assert_array_equal(data.problem.rows.unpenalised[1], frame.age)
+    assert_array_equal(data.problem.observed.response, frame.y)
+    assert_array_equal(data.units(data.problem.all_terms()), 1)
 
 
 def test_weights_and_offset_by_name_are_no_features(frame):
-    design = prepare(frame, "y", precision_weights="age", offset="a")
-    encoding, observed = design.encoding, design.problem.observed
+    data = prepare(frame, "y", precision_weights="age", offset="a")
+    encoding, observed = data.encoding, data.problem.observed
     assert encoding.feature_columns == ["colour", "flag"]
-    assert_allclose(observed.precision * encoding.weight_scale, frame.age)
+    assert_allclose(observed.precision * data.y.weight_scale, frame.age)
     assert_allclose(observed.precision.mean(), 1)
     assert_allclose(observed.response, zscore(frame.y - frame.a))
-    restored = observed.response * encoding.response_spread + encoding.response_center
-    assert_allclose(restored + design.offset, frame.y)
+    restored = observed.response * data.y.spread + data.y.center
+    assert_allclose(restored + data.y.offset, frame.y)
 
 
 @pytest.mark.parametrize(
@@ -92,24 +100,24 @@ def test_weights_and_offset_by_name_are_no_features(frame):
     ],
 )
 def test_terms(frame, options, products):
-    design = prepare(frame, "y", covariates="age", **options)
-    short = {n.replace("colour=green", "g").replace("colour=red", "r") for n in term_names(design)}
+    data = prepare(frame, "y", covariates="age", **options)
+    short = {n.replace("colour=green", "g").replace("colour=red", "r") for n in term_names(data)}
     assert short == {"a", "g", "r", "flag", *products.split()}
 
 
 def test_a_paired_covariate_is_a_feature_and_a_fixed_column(frame):
-    design = prepare(frame, "y", covariates=["colour"], pairs=Between("a", "colour"))
-    encoding, rows = design.encoding, design.problem.rows
+    data = prepare(frame, "y", covariates=["colour"], pairs=Between("a", "colour"))
+    encoding, rows = data.encoding, data.problem.rows
     indicators = ["colour=green", "colour=red"]
     assert encoding.names == ["a", "age", *indicators, "flag", "intercept", *indicators]
     assert_array_equal(rows.features[2:4], rows.unpenalised[1:])
-    assert_array_equal(design.problem.structure.main_features, [0, 1, 4])
+    assert_array_equal(data.problem.structure.main_features, [0, 1, 4])
     assert encoding.features_named("colour") == [2, 3]
 
 
 def test_a_covariate_also_listed_in_features_is_a_covariate(frame):
-    design = prepare(frame, "y", features=["a", "age"], covariates="age")
-    assert design.encoding.names == ["a", "intercept", "age"]
+    data = prepare(frame, "y", features=["a", "age"], covariates="age")
+    assert data.encoding.names == ["a", "intercept", "age"]
 
 
 def test_between_stores_tuples():
@@ -137,22 +145,20 @@ def test_levels(frame, column, names):
 def test_scale_and_shift_do_not_matter(exponent, shift):
     X = np.random.default_rng(1).normal(size=(N, 3))
     moved = (X + shift) * 10.0**exponent
-    design = prepare(moved[:, :2], moved[:, 2])
+    data = prepare(moved[:, :2], moved[:, 2])
     rounding = 8 * np.finfo(float).eps * (abs(shift) + 4)  # of the moved values themselves
-    assert_allclose(design.problem.rows.features[:], zscore(X[:, :2]).T, atol=rounding, rtol=0)
-    assert_allclose(design.problem.observed.response, zscore(X[:, 2]), atol=rounding, rtol=0)
+    assert_allclose(data.problem.rows.features[:], zscore(X[:, :2]).T, atol=rounding, rtol=0)
+    assert_allclose(data.problem.observed.response, zscore(X[:, 2]), atol=rounding, rtol=0)
 
 
 def test_constant_columns_are_left_out_with_one_warning(frame):
     extra = frame.assign(zero=0, tenth=0.1, rounded=[-0.3, -0.1 - 0.2] * 12, site="A")
     with pytest.warns(UserWarning, match="4 constant columns: 'zero', 'tenth', 'rounded'") as seen:
-        design = prepare(extra, "y", covariates="tenth")
+        data = prepare(extra, "y", covariates="tenth")
     assert [warning.filename for warning in seen] == [__file__]
-    assert design.encoding.left_out == ["zero", "tenth", "rounded", "site"]
-    assert_array_equal(
-        design.problem.rows.features[:], prepare(frame, "y").problem.rows.features[:]
-    )
-    assert_array_equal(design.encoding.rows(frame).rows.unpenalised, np.ones((1, N)))
+    assert data.encoding.left_out == ["zero", "tenth", "rounded", "site"]
+    assert_array_equal(data.problem.rows.features[:], prepare(frame, "y").problem.rows.features[:])
+    assert_array_equal(data.new_rows(frame).rows.unpenalised, np.ones((1, N)))
 
 
 def test_a_warning_lists_only_a_few_names():
@@ -169,13 +175,13 @@ def test_dropping_equals_never_having_the_rows(frame):
         frame.loc[row, name] = np.nan
     options = {"features": ["a", "colour"], "covariates": "age", "precision_weights": "w"}
     with pytest.warns(UserWarning, match="Dropped 6 of 24 rows"):
-        design = prepare(frame, "y", missing="drop", offset="o", **options)
+        data = prepare(frame, "y", missing="drop", offset="o", **options)
     clean = prepare(frame[6:], "y", offset="o", **options)
-    assert_array_equal(design.rows_used, np.arange(N) >= 6)
-    np.testing.assert_equal(asdict(design.encoding), asdict(clean.encoding))
-    np.testing.assert_equal(arrays_of(design.problem.rows), arrays_of(clean.problem.rows))
-    np.testing.assert_equal(design.problem.observed, clean.problem.observed)
-    assert_array_equal(design.offset, frame.o[6:])
+    assert_array_equal(data.design.rows_used, np.arange(N) >= 6)
+    np.testing.assert_equal(asdict(data.encoding), asdict(clean.encoding))
+    np.testing.assert_equal(arrays_of(data.problem.rows), arrays_of(clean.problem.rows))
+    np.testing.assert_equal(data.problem.observed, clean.problem.observed)
+    assert_array_equal(data.y.offset, frame.o[6:])
 
 
 @pytest.mark.parametrize("standardize", [True, False])
@@ -184,23 +190,19 @@ def test_imputing_equals_filling_by_hand(frame, standardize):
     frame.loc[[3, 5], ["a", "colour", "flag"]] = np.nan
     options = {"covariates": "age", "standardize": standardize, "squares": True}
     with pytest.warns(UserWarning, match="Dropped 2 of 24 rows"):
-        design = prepare(frame, "y", missing="impute", **options)
+        data = prepare(frame, "y", missing="impute", **options)
     kept = frame[2:]
     filled = kept.fillna({"a": kept.a.mean(), "flag": kept.flag.mean(), "colour": "red"})
     expected = prepare(filled, "y", **options).problem.rows.features[:]
-    assert_allclose(design.problem.rows.features[:], expected, atol=1e-12)
-    assert_allclose(design.encoding.rows(kept).rows.features[:], expected, atol=1e-12)
-    assert "flag:flag" not in term_names(design)  # it would only mark the gaps
+    assert_allclose(data.problem.rows.features[:], expected, atol=1e-12)
+    assert_allclose(data.new_rows(kept).rows.features[:], expected, atol=1e-12)
+    assert "flag:flag" not in term_names(data)  # it would only mark the gaps
 
 
 def test_an_empty_column_is_left_out_when_imputing(frame):
     with pytest.warns(UserWarning, match="'empty', 'none'"):
-        design = prepare(frame.assign(empty=np.nan, none=None), "y", missing="impute")
-    assert design.encoding.feature_columns == ["a", "age", "colour", "flag"]
-
-
-class Refused(Exception):
-    pass
+        data = prepare(frame.assign(empty=np.nan, none=None), "y", missing="impute")
+    assert data.encoding.feature_columns == ["a", "age", "colour", "flag"]
 
 
 @pytest.mark.parametrize(
@@ -208,13 +210,11 @@ class Refused(Exception):
     [np.broadcast_to(1.0, (10**5, 10**9)), scipy.sparse.coo_array((10**5, 10**9))],
     ids=["dense", "sparse"],
 )
-def test_a_huge_shape_is_offered_before_it_is_read(X):
-    def refuse(*shape):
-        raise Refused(*shape)
-
-    with pytest.raises(Refused) as caught:
-        prepare(X, np.arange(10**5), pairs=False, admit=refuse)
-    assert caught.value.args == (10**5, 10**9, 10**9 + 1)
+def test_a_huge_shape_is_refused_before_it_is_read(X):
+    y = np.arange(10**5)
+    assert Inputs.read(X, y, Options(pairs=False)).shape[:3] == (10**5, 10**9, 10**9 + 1)
+    with pytest.raises(kit.InputError, match="needs about"):
+        kit.fit(X, y, prior=kit.SpikeAndSlab(), progress=False)
 
 
 @pytest.mark.parametrize(
@@ -224,15 +224,43 @@ def test_a_huge_shape_is_offered_before_it_is_read(X):
         {"squares": True, "offset": "a"},
         {"features": ["a", "colour"], "covariates": "age"},
         {"covariates": "colour", "pairs": Between(["colour", "a"], ["a", "flag"])},
+        {"covariates": "age", "curves": ["a", "age"]},
     ],
 )
-def test_the_admitted_shape_is_a_close_upper_bound(frame, options):
-    shapes = []
-    problem = prepare(frame, "y", admit=lambda *shape: shapes.append(shape), **options).problem
-    rows, features, terms = shapes[-1]
-    assert (features, rows) == problem.rows.features.shape
-    # Three squares of two-valued columns do not exist.
-    assert problem.term_count <= terms <= problem.term_count + 3 * ("squares" in options)
+def test_the_shape_is_known_before_the_columns_are_made(frame, options):
+    def shape_of(problem):
+        return *problem.rows.features.shape[::-1], problem.term_count
+
+    inputs = Inputs.read(frame, "y", Options(**options))
+    plan = inputs.plan()
+    assert plan.shape[:3] == shape_of(inputs.prepare(plan).problem)
+    # The names alone give it, if each column is one feature with many values.
+    numbers = frame.assign(colour=frame.a**2, flag=frame.a**3)
+    plain = options | {"curves": False}
+    by_names = Inputs.read(numbers, "y", Options(**plain)).shape
+    assert by_names[:3] == shape_of(prepare(numbers, "y", **plain).problem)
+
+
+def test_responses_with_the_same_rows_share_a_design_and_are_as_if_prepared_alone(frame):
+    frame = frame.assign(z=frame.a * frame.flag + frame.y, id=np.arange(N) // 3)
+    frame = frame.assign(w=frame.z.mask(frame.colour == "green"))
+    frame.loc[2, ["a", "colour"]] = np.nan
+    keywords = {"missing": "impute", "curves": ["a"], "random": "id", "covariates": "age"}
+    table, options, names = read_table(frame), Options(**keywords), ["w", "y", "z"]
+    source, plans, shared = Source(table, options, names), {}, {}
+    with warnings.catch_warnings(action="ignore"):  # of the rows that w lacks
+        for name in names:
+            inputs = Inputs(source, read_response(table, name, options))
+            used = inputs.rows_used()
+            shared[name] = inputs.prepare(plans.setdefault(used.tobytes(), Plan(source, used)))
+        X = frame.drop(columns=names)
+        alone = {name: Inputs.read(X, frame[name], options) for name in names}
+        alone = {name: each.prepare(each.plan()) for name, each in alone.items()}
+    assert shared["y"].design is shared["z"].design is not shared["w"].design
+    for name in names:
+        np.testing.assert_equal(arrays_of(shared[name].problem), arrays_of(alone[name].problem))
+        np.testing.assert_equal(asdict(shared[name].encoding), asdict(alone[name].encoding))
+        np.testing.assert_equal(asdict(shared[name].y), asdict(alone[name].y))
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])

@@ -1,6 +1,6 @@
 """New rows, names, units and storage."""
 
-import dataclasses
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from kit._data.design import prepare
-from kit._data.roles import Between
+import kit
 from kit._errors import InputError
-from kit._io import netcdf, schema
+from kit._model.requests import Between
 from kit._model.terms import Terms
+from tests.data.treatment import prepare
 from tests.oracles import arrays_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -23,8 +23,8 @@ VALUES = np.random.default_rng(0).normal([5, -2, 40, 0], [2, 0.1, 9, 3], (N, 4))
 FRAME = pd.DataFrame(VALUES, columns=["a", "b", "age", "y"], index=np.arange(N) + 100).assign(
     colour=["red", "blue", "red", "green"] * 10, gears=pd.Categorical([3, 4, 5, 4, 4] * 8)
 )
-DESIGN = prepare(FRAME, "y", covariates=["age", "gears"], pairs=Between("age", ["a", "colour"]))
-ENCODING, ROWS = DESIGN.encoding, DESIGN.problem.rows
+DATA = prepare(FRAME, "y", covariates=["age", "gears"], pairs=Between("age", ["a", "colour"]))
+ENCODING, ROWS = DATA.encoding, DATA.problem.rows
 
 
 def assert_same_rows(one, other):
@@ -34,7 +34,7 @@ def assert_same_rows(one, other):
 @pytest.mark.parametrize("rows", [slice(None), [7], [], [9, 2, 2]])
 def test_frames_are_matched_by_name_and_keep_their_index(rows):
     table = FRAME.iloc[rows, ::-1].drop(columns="y").assign(note=pd.Timestamp(0), gap=np.nan)
-    new = ENCODING.rows(table)
+    new = DATA.new_rows(table)
     assert_same_rows(new.rows, ROWS.take(rows))
     assert new.index.equals(table.index)
     assert_array_equal(new.offset, np.zeros(len(table)), strict=True)
@@ -49,7 +49,7 @@ def test_frames_are_matched_by_name_and_keep_their_index(rows):
     ],
 )
 def test_new_rows_may_be_kept_in_another_way(table):
-    assert_same_rows(ENCODING.rows(table).rows, ROWS)
+    assert_same_rows(DATA.new_rows(table).rows, ROWS)
 
 
 @pytest.mark.parametrize(
@@ -62,37 +62,37 @@ def test_new_rows_may_be_kept_in_another_way(table):
     ],
 )
 def test_after_an_array_fit_frames_match_by_its_names_or_by_order(table):
-    design = prepare(VALUES[:, :3], VALUES[:, 3], features=["x0", "x2"])
-    assert_same_rows(design.encoding.rows(table).rows, design.problem.rows)
+    data = prepare(VALUES[:, :3], VALUES[:, 3], features=["x0", "x2"])
+    assert_same_rows(data.new_rows(table).rows, data.problem.rows)
 
 
 def test_an_array_keeps_the_place_of_a_constant_column():
     X = np.column_stack([np.ones(N), VALUES[:, :3]])
     with pytest.warns(UserWarning, match="'x0'"):
-        design = prepare(X, VALUES[:, 3])
+        data = prepare(X, VALUES[:, 3])
     X[:, 0] = np.nan
-    assert_same_rows(design.encoding.rows(X).rows, design.problem.rows)
+    assert_same_rows(data.new_rows(X).rows, data.problem.rows)
     with pytest.raises(InputError, match=r"\(40, 3\), but the fit had 4 columns"):
-        design.encoding.rows(X[:, 1:])
+        data.new_rows(X[:, 1:])
     with pytest.raises(InputError, match="'x0' was left out of the fit because it is constant"):
-        design.encoding.features_named("x0")
+        data.encoding.features_named("x0")
 
 
 def test_an_array_is_refused_when_its_order_is_unclear():
-    encoding = prepare(FRAME, "y", features=["b", "a"]).encoding
+    data = prepare(FRAME, "y", features=["b", "a"])
     with pytest.raises(InputError, match="Pass a frame with the columns 'a', 'b'"):
-        encoding.rows(FRAME[["b", "a"]].to_numpy())
+        data.new_rows(FRAME[["b", "a"]].to_numpy())
 
 
 @pytest.mark.parametrize("missing", ["raise", "impute"])
 @pytest.mark.parametrize("standardize", [True, False])
 def test_an_unseen_level_is_the_training_mix(standardize, missing):
-    design = prepare(
+    data = prepare(
         FRAME, "y", features="colour", covariates="gears", standardize=standardize, missing=missing
     )
     table = pd.DataFrame({"colour": ["pink", "red"], "gears": [6, 3]})
-    new = design.encoding.rows(table, unseen="average").rows
-    for found, trained in zip(arrays_of(new), arrays_of(design.problem.rows), strict=True):
+    new = data.new_rows(table, unseen="average").rows
+    for found, trained in zip(arrays_of(new), arrays_of(data.problem.rows), strict=True):
         assert_allclose(found.T, [trained.mean(axis=1), trained[:, 0]], atol=1e-15)
 
 
@@ -112,24 +112,24 @@ def test_an_unseen_level_is_the_training_mix(standardize, missing):
 )
 def test_bad_new_rows(table, options, message):
     with pytest.raises(InputError, match=message):
-        ENCODING.rows(table, **options)
+        DATA.new_rows(table, **options)
 
 
 @pytest.mark.parametrize("name", ["age", "gears"])
 def test_a_covariate_is_never_filled(name):
     options = {"covariates": ["age", "gears"], "pairs": Between("a", name), "missing": "impute"}
     with pytest.raises(InputError, match=f"'{name}'.*never a covariate"):
-        prepare(FRAME, "y", **options).encoding.rows(FRAME.assign(**{name: np.nan}))
+        prepare(FRAME, "y", **options).new_rows(FRAME.assign(**{name: np.nan}))
 
 
 def test_the_offset_is_asked_for_again():
-    encoding = prepare(FRAME, "y", offset="b").encoding
-    assert_array_equal(encoding.rows(FRAME, offset="age").offset, FRAME.age)
-    assert_array_equal(encoding.rows(FRAME[:2], offset=[1, 2]).offset, [1, 2])
+    data = prepare(FRAME, "y", offset="b")
+    assert_array_equal(data.new_rows(FRAME, offset="age").offset, FRAME.age)
+    assert_array_equal(data.new_rows(FRAME[:2], offset=[1, 2]).offset, [1, 2])
     with pytest.raises(InputError, match="never reused"):
-        encoding.rows(FRAME)
+        data.new_rows(FRAME)
     with pytest.raises(InputError, match="in offset; the first is in row 101"):
-        encoding.rows(FRAME[:2], offset=[1, None])
+        data.new_rows(FRAME[:2], offset=[1, None])
 
 
 @pytest.mark.parametrize(
@@ -159,24 +159,34 @@ def test_a_column_may_be_called_intercept():
 def test_units_restore_the_equation():
     a, b, age = (VALUES[:, :3] - VALUES[:, :3].mean(axis=0)).T
     y = 7 + 2 * a - 3 * b + 0.5 * age + 4 * a * b + 0.25 * a**2
-    design = prepare(VALUES[:, :3], y, covariates="x2", squares=True)
+    data = prepare(VALUES[:, :3], y, covariates="x2", squares=True)
     terms = Terms.join(Terms.mains([2, 0, 1, 3]), Terms.products([0, 0], [1, 0]))
-    columns = design.problem.rows.columns(terms)
-    effects = np.linalg.lstsq(columns.T, design.problem.observed.response)[0]
-    effects *= design.encoding.units(terms)
-    assert_allclose(effects, [7 - design.encoding.response_center, 2, -3, 0.5, 4, 0.25])
+    columns = data.problem.rows.columns(terms)
+    effects = np.linalg.lstsq(columns.T, data.problem.observed.response)[0]
+    effects *= data.units(terms)
+    assert_allclose(effects, [7 - data.y.center, 2, -3, 0.5, 4, 0.25])
 
 
-def test_a_round_trip_through_a_file_is_exact(tmp_path):
+def test_names_of_any_kind_survive_a_file(tmp_path):
     labels = [np.int64(1), "1", 450.5, 0, "é: $x$ y", 2]
     table = FRAME.set_axis(pd.Index(labels, dtype=object), axis=1)
-    design = prepare(table, 0, covariates=2, precision_weights=FRAME.age, missing="impute")
-    netcdf.write(tmp_path / "columns.nc", 1, schema._columns_tree(design.encoding))
-    loaded = schema._encoding(netcdf.read(tmp_path / "columns.nc", 1).tree)
-    assert_equal(dataclasses.asdict(loaded), dataclasses.asdict(design.encoding))
-    assert [repr(name) for name in loaded.names[:4]] == ["1", "'1'", "450.5", "'é: $x$ y=green'"]
-    assert loaded.features_named(np.int64(1)) == [0]
-    assert_same_rows(loaded.rows(table).rows, design.problem.rows)
+    options = {"covariates": 2, "precision_weights": FRAME.age, "missing": "impute"}
+    with warnings.catch_warnings(action="ignore", category=kit.ConvergenceWarning):
+        fit = kit.fit(
+            table,
+            0,
+            prior=kit.SpikeAndSlab(),
+            chains=1,
+            warmup=2,
+            draws=4,
+            progress=False,
+            **options,
+        )
+    fit.save(tmp_path / "fit.nc")
+    loaded = kit.load(tmp_path / "fit.nc")
+    names = loaded.main_effects(["1", np.int64(1), 450.5, "é: $x$ y=green"]).iloc[:, 0]
+    assert list(map(repr, names)) == ["'1'", "1", "450.5", "'é: $x$ y=green'"]
+    pd.testing.assert_frame_equal(loaded.predict(table), fit.predict(table), check_exact=True)
 
 
 @pytest.mark.parametrize("other", ["zürich", "Zürich ", "Zu\u0308rich", "Zürich."])

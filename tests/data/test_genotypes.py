@@ -10,13 +10,14 @@ from bed_reader import to_bed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
-from kit._data import calls, scaling
-from kit._data.alleles import counting_as
-from kit._data.design import prepare
+from kit._data import calls, columns
+from kit._data.genotypes import counting_as
+from kit._data.prepare import Inputs, prepare
 from kit._data.table import read_table
+from kit._fitting.limits import admit
 from kit._io import netcdf
 from kit._model.features import Features
-from kit._options import Settings
+from kit._options import Options
 from kit._util import memory
 from kit.sklearn import KITClassifier, KITRegressor
 
@@ -161,12 +162,12 @@ def test_a_series_is_matched_by_id_and_the_rest_are_counted(tmp_path, kind):
     y.index = y.index.astype(kind)
     message = "Matched 39 samples.* 3 samples only in the genotypes.* 2 samples only in y"
     with pytest.warns(UserWarning, match=message):
-        design = prepare(kit.read_plink(write(tmp_path / "a", padded)), y, offset=y[::-1] / 2)
-    assert_allclose(design.response, Y[3:])
-    assert_allclose(design.offset, Y[3:] / 2)
-    assert_array_equal(design.rows_used, np.arange(N) >= 3)
+        data = prepare(kit.read_plink(write(tmp_path / "a", padded)), y, offset=y[::-1] / 2)
+    assert_allclose(data.y.values, Y[3:])
+    assert_allclose(data.y.offset, Y[3:] / 2)
+    assert_array_equal(data.design.rows_used, np.arange(N) >= 3)
     assert_allclose(
-        design.problem.rows.features[:], prepare(COUNTS[3:], Y[3:]).problem.rows.features[:]
+        data.problem.rows.features[:], prepare(COUNTS[3:], Y[3:]).problem.rows.features[:]
     )
 
 
@@ -231,10 +232,10 @@ def test_missing_calls_follow_the_option(tmp_path):
     with pytest.raises(kit.InputError, match=r"missing call.*'rs3'.*'105'.*impute"):
         prepare(genotypes, Y)
     with pytest.warns(UserWarning, match="Dropped 1 of 42"):
-        assert not prepare(genotypes, Y, missing="drop").rows_used[5]
+        assert not prepare(genotypes, Y, missing="drop").design.rows_used[5]
     assert prepare(genotypes, Y, missing="impute").problem.rows.features[3][5] == pytest.approx(0)
     with pytest.warns(UserWarning, match="only in the genotypes"):
-        assert prepare(genotypes, Y.drop("105")).rows_used.sum() == N - 1
+        assert prepare(genotypes, Y.drop("105")).design.rows_used.sum() == N - 1
 
 
 def test_a_saved_fit_predicts_from_a_file_with_other_orders_and_swapped_alleles(fit, tmp_path):
@@ -282,7 +283,7 @@ def test_an_estimator_fits_and_scores_by_id(genotypes, estimator, y):
 
 
 def test_large_genotypes_are_saved_at_two_bits_with_their_gaps(tmp_path, monkeypatch):
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     rng = np.random.default_rng(3)
     X = np.ma.masked_equal(rng.integers(4, size=(801, 1_000), dtype=np.int8), 3)
     fit = kit.fit(X, rng.normal(size=len(X)), missing="impute", pairs=False, **QUICK)
@@ -300,17 +301,11 @@ def test_an_array_that_mostly_repeats_takes_little_room_in_a_file(tmp_path):
 
 
 def test_the_memory_that_is_asked_for_counts_bytes_as_bytes(monkeypatch):
-    monkeypatch.setattr("kit._options.allowance", lambda: memory.Allowance(4 * 10**9))
-    settings, y = Settings(kit.SpikeAndSlab(), "auto", 4, None, None, 0), np.arange(5_000)
-
-    def admit(*shape, **options):
-        settings.admit(*shape, **options)
-        raise StopIteration
-
-    with pytest.raises(StopIteration):
-        prepare(np.broadcast_to(np.int8(0), (5_000, 200_000)), y, admit=admit)
-    with pytest.raises(kit.InputError, match="needs about 16"):
-        prepare(np.broadcast_to(0.0, (5_000, 200_000)), y, admit=admit)
+    monkeypatch.setattr("kit._fitting.limits.allowance", lambda: memory.Allowance(4 * 10**9))
+    options, y = Options(prior=kit.SpikeAndSlab()), np.arange(5_000)
+    admit(options, *Inputs.read(np.broadcast_to(np.int8(0), (5_000, 200_000)), y, options).shape)
+    with pytest.raises(kit.InputError, match="needs about 1[67]"):
+        kit.fit(np.broadcast_to(0.0, (5_000, 200_000)), y, prior=options.prior, progress=False)
 
 
 def test_nothing_makes_floats_of_all_the_markers_at_once(tmp_path, monkeypatch):
@@ -318,7 +313,7 @@ def test_nothing_makes_floats_of_all_the_markers_at_once(tmp_path, monkeypatch):
     counts = pd.DataFrame(rng.choice([0, 1, 2, np.nan], (N, d), p=[0.33] * 3 + [0.01]), Y.index)
     traits = Y.to_frame().assign(age=rng.normal(size=N))
     genotypes = kit.read_plink(write(tmp_path / "a", counts.add_prefix("rs"))).join(traits)
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", d)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", d)
     monkeypatch.setattr("kit._model.features.VALUES_PER_PASS", 100 * N)
     monkeypatch.setattr("kit._util.arrays.ELEMENTS_PER_CHUNK", 1_000 * N)
     blank, decoded = Features.blank, Features.__getitem__

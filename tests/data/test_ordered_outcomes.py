@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 
 N = 60
 RNG = np.random.default_rng(0)
@@ -64,9 +64,9 @@ def test_an_unused_grade_stays_and_a_blank_one_is_a_gap():
 )
 def test_censoring_is_read_however_it_is_kept(flag):
     table = X.assign(lost=FLAG) if isinstance(flag, str) else X
-    design = prepare(table, TIMES, family="survival", censored=flag)
-    assert_array_equal(design.outcome.censored, FLAG)
-    assert design.encoding.feature_columns == list("abc")
+    data = prepare(table, TIMES, family="survival", censored=flag)
+    assert_array_equal(data.outcome.censored, FLAG)
+    assert data.encoding.feature_columns == list("abc")
 
 
 def test_a_gap_in_censored_is_a_missing_value():
@@ -130,16 +130,16 @@ def test_the_events_status_is_refused_as_a_feature(status, family):
 
 @pytest.mark.parametrize("table", [X, X.max() == X], ids=["a threshold", "a rare variant"])
 def test_a_feature_that_may_set_the_events_apart_for_another_reason_is_kept(table):
-    design = prepare(table, TIMES, family="survival", censored=table["a"] <= table["a"].median())
-    assert design.encoding.feature_columns == list("abc")
+    data = prepare(table, TIMES, family="survival", censored=table["a"] <= table["a"].median())
+    assert data.encoding.feature_columns == list("abc")
 
 
 def test_a_y_that_is_nearly_all_censored_is_scaled_by_its_true_values():
     y = np.random.default_rng(0).normal(5, 2, 20_000)
     limit = np.quantile(y, 0.97)
     sides = np.where(y < limit, "left", "none")
-    design = prepare(np.resize(X, (len(y), 3)), y.clip(limit), censored=sides)
+    data = prepare(np.resize(X, (len(y), 3)), y.clip(limit), censored=sides)
     known = stats.norm.fit(stats.CensoredData.left_censored(y.clip(limit), y < limit))
-    ours = design.encoding.response_center, design.encoding.response_spread
+    ours = data.y.center, data.y.spread
     assert_allclose(ours, known, rtol=0.01)
-    assert_allclose(design.response, y.clip(limit))
+    assert_allclose(data.y.values, y.clip(limit))

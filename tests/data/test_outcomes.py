@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 
 X, EVENTS, _ = kit.datasets.simulate(30, 3, family="binomial")
 WORDS = np.where(EVENTS, "case", "control")
@@ -41,7 +41,7 @@ def test_every_coding_of_a_binary_y_gives_the_same_problem(y, event, reported):
         prepare(X, EVENTS, family="binomial"),
     )
     jax.tree.map(assert_array_equal, (found.problem, found.outcome), (clean.problem, clean.outcome))
-    assert found.encoding.event == reported and type(found.encoding.event) is type(reported)
+    assert found.y.event == reported and type(found.y.event) is type(reported)
 
 
 def test_trials_are_a_name_values_or_one_number():
@@ -55,20 +55,18 @@ def test_trials_are_a_name_values_or_one_number():
 
 def test_rows_without_a_label_or_trials_can_be_dropped():
     with pytest.warns(UserWarning, match="Dropped 1 of 30"):
-        design = prepare(
-            X, with_first(WORDS, None), family="binomial", event="case", missing="drop"
-        )
-    assert_array_equal(design.response, EVENTS[1:])
+        data = prepare(X, with_first(WORDS, None), family="binomial", event="case", missing="drop")
+    assert_array_equal(data.y.values, EVENTS[1:])
     with pytest.warns(UserWarning, match="in trials"):
         trials = with_first([90] * 30, np.nan)
-        design = prepare(X, COUNTS, family="binomial", trials=trials, missing="impute")
-    assert_array_equal(design.response, COUNTS[1:])
+        data = prepare(X, COUNTS, family="binomial", trials=trials, missing="impute")
+    assert_array_equal(data.y.values, COUNTS[1:])
 
 
 def test_an_outlier_does_not_set_the_scale_of_students_t():
-    designs = [prepare(X, with_first(X.sum(1), each), family="student_t") for each in (1e3, 1e9)]
-    assert_allclose(*(design.encoding.response_spread for design in designs))
-    assert_allclose(designs[0].response, with_first(X.sum(1), 1e3))
+    fits = [prepare(X, with_first(X.sum(1), each), family="student_t") for each in (1e3, 1e9)]
+    assert_allclose(*(data.y.spread for data in fits))
+    assert_allclose(fits[0].y.values, with_first(X.sum(1), 1e3))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 
 N = 12
 RNG = np.random.default_rng(0)
@@ -48,13 +48,13 @@ def test_a_row_without_a_level_is_a_gap():
     with pytest.raises(kit.InputError, match="column 'id'; the first is in row 101"):
         prepare(frame, "y", random="id")
     with pytest.warns(UserWarning, match="Dropped 1 of 12"):
-        encoding = prepare(frame, "y", random="id", missing="impute").encoding
-    assert encoding.random[0].levels == [0, 5, 10, 15]
-    assert encoding.rows(FRAME[2:4].assign(id=["5", "new"])).levels[0].tolist() == [1, 4]
+        data = prepare(frame, "y", random="id", missing="impute")
+    assert data.encoding.random[0].levels == [0, 5, 10, 15]
+    assert data.new_rows(FRAME[2:4].assign(id=["5", "new"])).levels[0].tolist() == [1, 4]
     with pytest.raises(kit.InputError, match="row 101 has no value in column 'id'"):
-        encoding.rows(frame)
+        data.new_rows(frame)
     with pytest.raises(kit.InputError, match="lacks 1 column that the fit uses: 'id'"):
-        encoding.rows(FRAME.drop(columns="id"))
+        data.new_rows(FRAME.drop(columns="id"))
 
 
 def from_a_file():
@@ -83,9 +83,9 @@ def test_dropped_rows_leave_an_array_too():
 
 
 def test_a_new_row_that_the_matrix_lacks_is_unrelated_and_says_so():
-    encoding = prepare(FRAME, "y", random=kit.Kinship(LABELLED)).encoding
+    data = prepare(FRAME, "y", random=kit.Kinship(LABELLED))
     with pytest.warns(UserWarning, match="lacks 1 new row. Each counts as unrelated"):
-        (term,) = encoding.rows(FRAME[:2].set_axis([100, 7])).rows.random
+        (term,) = data.new_rows(FRAME[:2].set_axis([100, 7])).rows.random
     assert_allclose(term.covariance(term, False), np.diag([MATRIX[0, 0], 1]), atol=1e-12)
 
 
@@ -123,10 +123,10 @@ def test_what_cannot_work_is_refused_with_its_cause(random, message):
 
 def test_new_rows_that_are_only_numbered_may_be_taken_for_others_and_say_so():
     frame = FRAME.reset_index(drop=True)
-    encoding = prepare(frame, "y", random=kit.Kinship(pd.DataFrame(MATRIX))).encoding
-    assert encoding.rows(frame[8:]).levels[0].tolist() == [8, 9, 10, 11]
+    data = prepare(frame, "y", random=kit.Kinship(pd.DataFrame(MATRIX)))
+    assert data.new_rows(frame[8:]).levels[0].tolist() == [8, 9, 10, 11]
     with pytest.warns(UserWarning, match="just counts its rows from 0"):
-        encoding.rows(frame[8:].reset_index(drop=True))
+        data.new_rows(frame[8:].reset_index(drop=True))
 
 
 def test_an_array_has_no_labels_to_match():

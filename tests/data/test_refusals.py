@@ -7,10 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from kit._data.design import prepare
-from kit._data.names import check_option
-from kit._data.roles import Between
-from kit._errors import InputError
+from kit._data.prepare import prepare
+from kit._errors import InputError, check_option
+from kit._model.requests import Between
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -83,8 +82,8 @@ def test_dates_as_text(form):
     ["Jan,May", "Mon,Sun", "1-5,6-10", "18-24,25-34", "SEPT2,MARCH1", "1/2,3/4", "2 marks,3 marks"],
 )
 def test_labels_that_resemble_dates_are_levels(labels):
-    design = prepare(FRAME.assign(label=labels.split(",") * 15), "mpg")
-    assert design.encoding.categories["label"].levels == sorted(labels.split(","))
+    data = prepare(FRAME.assign(label=labels.split(",") * 15), "mpg")
+    assert data.encoding.categories["label"].levels == sorted(labels.split(","))
 
 
 @pytest.mark.parametrize(

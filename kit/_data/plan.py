@@ -1,0 +1,259 @@
+"""From X, the options and a mask of rows to a `Design`. Nothing here knows a response."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from scipy.linalg import solve_triangular
+
+from kit._data.columns import WHOLE, Columns, Gaps
+from kit._data.curves import CURVES, MIN_VALUES, Curves, distinct, fit_curves
+from kit._data.data import Design
+from kit._data.encoding import INTERCEPT, Encoding
+from kit._data.groupings import with_random_terms
+from kit._data.random import settle_random
+from kit._data.roles import Shape, Source
+from kit._data.table import the_table
+from kit._data.values import Category, Coded
+from kit._errors import InputError, Option, by_door
+from kit._model.families import FAMILIES
+from kit._model.problem import DesignMatrix
+from kit._model.qr import first_dependent, scaled_qr
+from kit._model.structure import TermStructure
+from kit._util.moments import ColumnSummary, summarise
+from kit._util.names import Label, listing, pluralise, warn
+
+
+class Plan:
+    """The model's columns and terms at some rows. Only `design` makes them dense.
+
+    A line is a column of the model that is no curve: a number, or the indicator of a level. The
+    features' lines come first, and then the covariates'. A paired covariate is among both.
+    """
+
+    def __init__(self, source: Source, rows_used: Bool[np.ndarray, " rows"]) -> None:
+        self.source, self.rows_used, roles = source, rows_used, source.roles
+        columns, self.categories = _with_indicators(source, rows_used)
+        if not (parts := [summarise(block) for _, block in columns.blocks(rows_used)]):
+            raise _no_feature([])
+        summary = ColumnSummary(*map(np.concatenate, zip(*parts, strict=True)))
+        self.left_out = columns.take(summary.constant).labels
+        features, covariates = (
+            np.flatnonzero(has_role[columns.positions] & ~summary.constant)
+            for has_role in (roles.main | roles.left | roles.right, roles.covariate)
+        )
+        order = np.append(features, covariates)
+        self.lines, self.feature_lines = columns.take(order), len(features)
+        self.summary = ColumnSummary(*(each[order] for each in summary))
+        self.names = _names(columns, self.categories)[order]
+        self.is_summed = (self.lines.levels != WHOLE) & (source.options.contrasts == "sum")
+        self.is_curved = np.isin(self.lines.positions, self._curved(columns))
+        # The line of each column of the model, but for the intercept.
+        self.line_of = np.arange(len(order)).repeat(1 + CURVES * self.is_curved)
+        self.feature_count = int((self.line_of < len(features)).sum())
+        self.structure = self._structure()
+
+    @property
+    def shape(self) -> Shape:
+        structure, unpenalised = self.structure, 1 + len(self.line_of) - self.feature_count
+        shrunk = len(structure.main_features) + structure.pair_count + int(structure.squared.sum())
+        rows, is_compact = int(self.rows_used.sum()), self.source.table.is_compact
+        return Shape(rows, self.feature_count, unpenalised + shrunk, is_compact)
+
+    @cached_property
+    def design(self) -> Design:
+        table, options, used = self.source.table, self.source.options, self.rows_used
+        if left_out := self.left_out:
+            warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
+        encoding = self._encoding()
+        rows = encoding.standardise(self.lines, used)
+        if options.random:
+            has_noise = FAMILIES[options.family].has_sigma
+            effects, levels = settle_random(options.random, table, used, encoding, rows, has_noise)
+            encoding = replace(encoding, random=effects)
+            rows = with_random_terms(rows, effects, levels)
+        return Design(
+            rows=rows,
+            structure=self.structure,
+            encoding=encoding,
+            rows_used=used,
+            inverse_r=_inverse_r(rows, encoding.names) if options.qr else None,
+        )
+
+    def _curved(self, columns: Columns) -> np.ndarray:
+        """The positions of the columns that get curves."""
+        table, asked = self.source.table, self.source.options.curves
+        numbers = columns.take(columns.levels == WHOLE)
+        if isinstance(asked, bool):
+            wanted = np.flatnonzero(self.source.roles.main & asked)
+        else:
+            wanted = table.locate("curves", asked)
+            for at in np.setdiff1d(wanted, numbers.positions).tolist():
+                cause = "neither a feature nor a covariate. Make it one, or leave"
+                if at in self.categories:
+                    cause = "a category, and has an effect for each level already. Leave"
+                raise InputError(
+                    f"curves names {table.labels[at]!r}, which is {cause} it out of "
+                    f"{Option('curves')}."
+                )
+        chosen = numbers.take(np.isin(numbers.positions, wanted))
+        present = (each[np.isfinite(each)] for each in chosen.each(self.rows_used))
+        has_enough = np.array([len(x) and len(distinct(x)) >= MIN_VALUES for x in present], bool)
+        if not isinstance(asked, bool) and not has_enough.all():
+            warn(
+                f"A curve needs {MIN_VALUES} distinct values, so the effect of "
+                f"{listing(chosen.take(~has_enough).labels)} stays a line. For an effect at each "
+                "value, make it a category."
+            )
+        return chosen.positions[has_enough]
+
+    def _structure(self) -> TermStructure:
+        roles, options = self.source.roles, self.source.options
+        if not self.feature_count:
+            raise _no_feature(self.left_out)
+        line = self.line_of[: self.feature_count]
+        position, is_curve = self.lines.positions[line], np.diff(line, prepend=-1) == 0
+        # A line has a scale of its own. Its curves share one, and so do a summed factor's levels.
+        shares_scale = np.diff(position, prepend=-1) == 0
+        shares_scale &= self.is_summed[line] | (is_curve & np.roll(is_curve, 1))
+        main = roles.main[position]
+        structure = TermStructure.build(
+            left=roles.left[position],
+            right=roles.right[position],
+            main=main,
+            squared=main & options.squares & ~self.summary.two_valued[line],
+            block=position,
+            scale=np.cumsum(~shares_scale),
+        )
+        if not (main.any() or structure.pair_count):
+            raise _no_feature(self.left_out)
+        return replace(structure, has_triples=options.triples and len(pd.unique(position)) > 2)
+
+    def _encoding(self) -> Encoding:
+        source, table, options = self.source, self.source.table, self.source.options
+        line_of, d, positions = self.line_of, self.feature_count, self.lines.positions
+        centers, spreads = self._scaling()
+        features = _once(self.lines.take(slice(self.feature_lines)))
+        covariates = _once(self.lines.take(slice(self.feature_lines, None)))
+        imputed, markers, layout = {}, table.markers, None if table.is_frame else table.labels
+        if options.missing == "impute":
+            kept = source.columns.take(np.isin(source.columns.positions, positions))
+            imputed = Gaps.find(kept, {}, self.rows_used).in_columns
+        if markers is not None:
+            markers = markers.iloc[pd.unique(positions[positions < len(markers)])]
+        # After features=, an array could follow the frame's order or the argument's.
+        if table.is_frame and options.features is None and not source.groupings:
+            layout = source.columns.labels
+        curves = None
+        if options.curves:
+            variables = np.concatenate([features.positions, [-1], covariates.positions])
+            places = np.flatnonzero(np.isin(variables, positions[self.is_curved]))
+            curves = Curves.of(places, self._fitted_curves(centers, spreads))
+        return Encoding(
+            names=[*self.names[line_of[:d]], INTERCEPT, *self.names[line_of[d:]]],
+            centers=np.insert(centers[line_of], d, 0.0),
+            spreads=np.insert(spreads[line_of], d, 1.0),
+            means=np.insert(self.summary.mean[line_of], d, 0.0),
+            feature_count=d,
+            feature_columns=features.labels,
+            covariate_columns=covariates.labels,
+            categories={table.labels[at]: each for at, each in self.categories.items()},
+            left_out=self.left_out,
+            layout=layout,
+            from_frame=table.is_frame,
+            imputes=options.missing == "impute",
+            imputed=imputed,
+            curves=curves,
+            contrasts=options.contrasts,
+            markers=markers,
+        )
+
+    def _scaling(self) -> tuple[Float[np.ndarray, " lines"], Float[np.ndarray, " lines"]]:
+        """The centers and spreads. The levels of a summed factor are always centred, and have one
+        spread, so that its prior treats them alike and it varies as much as a number does."""
+        mean, spread, is_summed = self.summary.mean, self.summary.spread, self.is_summed
+        if not self.source.options.standardize:
+            return np.where(is_summed, mean, 0.0), np.ones_like(mean)
+        factor = np.cumsum(self.lines.levels <= 0)  # a summed factor starts at its level 0
+        totals = np.bincount(factor, (spread * is_summed) ** 2)
+        return mean, np.where(is_summed, np.sqrt(totals[factor]), spread)
+
+    def _fitted_curves(self, centers: np.ndarray, spreads: np.ndarray) -> list[tuple]:
+        fitted, curved = [], np.flatnonzero(self.is_curved)
+        for at, values in zip(curved, self.lines.take(curved).each(self.rows_used), strict=True):
+            filled = np.where(np.isfinite(values), values, self.summary.mean[at])
+            fitted.append(fit_curves((filled - centers[at]) / spreads[at]))
+        return fitted
+
+
+def _no_feature(constant: list[Label]) -> InputError:
+    cause = "it has none besides the response, covariates, weights and offset"
+    if constant:
+        cause = f"these are constant: {listing(constant)}"
+    check = by_door(python="X and features=", command="--features, --match and --exclude")
+    return InputError(f"{the_table()} has no usable column for a feature: {cause}. Check {check}.")
+
+
+def _with_indicators(source: Source, used: np.ndarray) -> tuple[Columns, dict[int, Category]]:
+    """Each category has the levels of the rows used, and the commonest in any gap. A column that
+    is left with one level is constant, and no category."""
+    converted, categories = dict(source.columns.converted), {}
+    for at, found in source.converted.items():
+        if not isinstance(found, Coded):
+            continue
+        known = used & ~np.isnan(found.codes)
+        seen, codes, counts = np.unique(found.codes[known], return_inverse=True, return_counts=True)
+        if len(seen) > 1:
+            levels, commonest = [found.levels[int(code)] for code in seen], int(counts.argmax())
+            categories[at] = Category(levels, commonest, source.options.contrasts == "treatment")
+            converted[at] = np.full(len(used), float(commonest))
+            converted[at][known] = codes
+    for at, category in categories.items():
+        if alike := category.lookalikes:
+            warn(
+                f"Column {source.table.labels[at]!r} has levels that differ only in case, "
+                f"spacing or form: {listing(alike)}. They are fitted as different levels. If they "
+                "mean the same, spell them alike."
+            )
+            break
+    indicated = {at: each.indicated for at, each in categories.items()}
+    return replace(source.columns, converted=converted).expand(indicated), categories
+
+
+def _names(columns: Columns, categories: dict[int, Category]) -> np.ndarray:
+    names, labels = np.array(columns.labels, object), columns.table.labels
+    if categories:
+        names[columns.levels != WHOLE] = [
+            name for at, each in categories.items() for name in each.indicator_names(labels[at])
+        ]
+        counts = Counter([*names, *(labels[at] for at in categories)])
+        if clashes := [name for name, count in counts.items() if count > 1]:
+            raise InputError(
+                f"{listing(clashes)} would name both a category's indicator and another column. "
+                "Rename one of the columns."
+            )
+    return names
+
+
+def _once(lines: Columns) -> Columns:
+    """With one line for each category."""
+    return lines.take(np.diff(lines.positions, prepend=-1) != 0)
+
+
+def _inverse_r(rows: DesignMatrix, names: list[Label]) -> Float[np.ndarray, "d d"]:
+    qr = Option("qr", True)
+    if len(rows.features) >= rows.size:
+        raise InputError(
+            f"{qr} needs more rows than features, and there are {pluralise(rows.size, 'row')} "
+            f"and {len(rows.features):,} features. Use fewer features, or leave {qr} out."
+        )
+    triangle = scaled_qr(rows.features[:].T)[1]
+    if (column := first_dependent(triangle)) is not None:
+        raise InputError(
+            f"{qr} needs independent features, but {names[column]!r} is a combination of those "
+            f"before it. Drop it, or leave {qr} out."
+        )
+    return solve_triangular(triangle, np.eye(len(triangle)))
