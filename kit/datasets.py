@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.names import check_option
-from kit._errors import InputError
+from kit._errors import InputError, check_option
 from kit._model.families import FAMILIES, FAMILY_NAMES
+from kit._options import check_count
 
 __all__ = ["simulate"]
 
@@ -59,8 +59,7 @@ def simulate(
     """
     check_option("family", family, FAMILY_NAMES)
     for name, value, least in (("n", n, 1), ("d", d, 1), ("mains", mains, 0), ("seed", seed, 0)):
-        if not _is_integer(value) or value < least:
-            raise InputError(f"{name} must be an integer of at least {least}, but it is {value!r}.")
+        check_count(name, value, least)
     if mains > d and mains != _DEFAULT_MAINS:
         raise InputError(f"mains={mains} is more than the d={d} columns. Pass at most {d}.")
     if not (isinstance(correlation, numbers.Real) and -1 <= float(correlation) <= 1):

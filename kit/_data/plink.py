@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kit._data.calls import PER_BYTE, Calls, pack, packed_width, runs_of_markers
-from kit._data.genotypes import Genotypes
+from kit._data.genotypes import PER_BYTE, Calls, Genotypes, pack, packed_width, runs_of_markers
 from kit._errors import InputError
 from kit._util.names import listing, pluralise, warn
 

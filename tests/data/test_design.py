@@ -263,6 +263,19 @@ def test_responses_with_the_same_rows_share_a_design_and_are_as_if_prepared_alon
         np.testing.assert_equal(asdict(shared[name].y), asdict(alone[name].y))
 
 
+@pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+def test_fits_that_share_a_design_are_those_of_separate_designs(frame, monkeypatch):
+    X, responses = frame.drop(columns="y"), [frame.y, frame.y + 9 * frame.a * frame.flag]
+    options = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 5, "draws": 8, "progress": False}
+    separate = [kit.fit(X, y, **options) for y in responses]
+    plan = Inputs.read(X, frame.y, Options(**options)).plan()
+    monkeypatch.setattr(Inputs, "plan", lambda inputs: plan)
+    for y, expected in zip(responses, separate, strict=True):
+        fit = kit.fit(X, y, **options)
+        pd.testing.assert_frame_equal(fit.findings(), expected.findings(), check_exact=True)
+        pd.testing.assert_frame_equal(fit.predict(X), expected.predict(X), check_exact=True)
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
 def test_wide_data_costs_about_one_copy(wrap):
     rng = np.random.default_rng(2)

@@ -10,7 +10,7 @@ from bed_reader import to_bed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
-from kit._data import calls, columns
+from kit._data import columns
 from kit._data.genotypes import counting_as
 from kit._data.prepare import Inputs, prepare
 from kit._data.table import read_table
@@ -136,7 +136,7 @@ def test_a_missing_file_or_library_is_named(prefix, monkeypatch):
 def test_select_keeps_the_order_asked_and_takes_frequencies_in_the_samples_kept(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(calls, "CALLS_PER_PASS", 100)
+    monkeypatch.setattr("kit._data.genotypes.CALLS_PER_PASS", 100)
     counts = COUNTS.mask(np.random.default_rng(1).random((N, D)) < 0.1)
     genotypes, ids = kit.read_plink(write(tmp_path / "a", counts)), [141, 103, 117, 116, 100, 122]
     rows = counts.loc[list(map(str, ids)), ::-1]
@@ -304,7 +304,7 @@ def test_the_memory_that_is_asked_for_counts_bytes_as_bytes(monkeypatch):
     monkeypatch.setattr("kit._fitting.limits.allowance", lambda: memory.Allowance(4 * 10**9))
     options, y = Options(prior=kit.SpikeAndSlab()), np.arange(5_000)
     admit(options, *Inputs.read(np.broadcast_to(np.int8(0), (5_000, 200_000)), y, options).shape)
-    with pytest.raises(kit.InputError, match="needs about 1[67]"):
+    with pytest.raises(kit.InputError, match=r"needs about 1[67]"):
         kit.fit(np.broadcast_to(0.0, (5_000, 200_000)), y, prior=options.prior, progress=False)
 
 
