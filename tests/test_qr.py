@@ -66,7 +66,7 @@ def test_it_is_saved_and_extended_and_a_checkpoint_knows_it(tmp_path):
         (X, {"pairs": kit.Between(["a"], ["b"])}, "Pass pairs=False"),
         (X, {"squares": True}, "no squares"),
         (X, {"method": "active", "prior": kit.Ridge()}, 'Use method="auto"'),
-        (X, {"qr": "yes"}, "qr='yes'"),
+        (X, {"qr": "yes"}, 'qr="yes"'),
         (X.assign(total=X["a"] + X["b"]), {}, "'total' is a combination"),
         (cases.centred(N, N), {}, "more rows than features"),
         (cases.centred(N, 2_500), {}, "at most 2,500 terms"),

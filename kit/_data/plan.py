@@ -55,6 +55,8 @@ class Plan:
         self.line_of = np.arange(len(order)).repeat(1 + CURVES * self.is_curved)
         self.feature_count = int((self.line_of < len(features)).sum())
         self.structure = self._structure()
+        if left_out := self.left_out:
+            warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
 
     @property
     def shape(self) -> Shape:
@@ -66,8 +68,6 @@ class Plan:
     @cached_property
     def design(self) -> Design:
         table, options, used = self.source.table, self.source.options, self.rows_used
-        if left_out := self.left_out:
-            warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
         encoding = self._encoding()
         rows = encoding.standardise(self.lines, used)
         if options.random:

@@ -258,13 +258,16 @@ def test_responses_with_the_same_rows_share_a_design_and_are_as_if_prepared_alon
         alone = {name: each.prepare(each.plan()) for name, each in alone.items()}
     assert shared["y"].design is shared["z"].design is not shared["w"].design
     for name in names:
-        np.testing.assert_equal(arrays_of(shared[name].problem), arrays_of(alone[name].problem))
-        np.testing.assert_equal(asdict(shared[name].encoding), asdict(alone[name].encoding))
+        ours, theirs = shared[name].design, alone[name].design
+        np.testing.assert_equal(arrays_of(ours.rows), arrays_of(theirs.rows))
+        assert_array_equal(ours.rows.random[0].level, theirs.rows.random[0].level)
+        assert term_names(shared[name]) == term_names(alone[name])
+        np.testing.assert_equal(asdict(ours.encoding), asdict(theirs.encoding))
         np.testing.assert_equal(asdict(shared[name].y), asdict(alone[name].y))
 
 
-@pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
 def test_fits_that_share_a_design_are_those_of_separate_designs(frame, monkeypatch):
+    warnings.simplefilter("ignore", kit.ConvergenceWarning)
     X, responses = frame.drop(columns="y"), [frame.y, frame.y + 9 * frame.a * frame.flag]
     options = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 5, "draws": 8, "progress": False}
     separate = [kit.fit(X, y, **options) for y in responses]

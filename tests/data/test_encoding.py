@@ -106,7 +106,7 @@ def test_an_unseen_level_is_the_training_mix(standardize, missing):
         (FRAME.assign(age=np.inf), {}, "40 missing.* column 'age'; the first is in row 100"),
         (FRAME.assign(b="?"), {}, "column 'b' is text"),
         (FRAME.iloc[0], {}, r"iloc\[\[row\]\]"),
-        (FRAME, {"unseen": "avg"}, "unseen='avg'.*'average'"),
+        (FRAME, {"unseen": "avg"}, "avg.*Did you mean 'average'"),
         (FRAME, {"offset": "y"}, "the fit has none"),
     ],
 )

@@ -127,10 +127,10 @@ def test_tables_and_responses(table, y, fragments):
 @pytest.mark.parametrize(
     ("options", "fragments"),
     [
-        ({"missing": "drp"}, ["missing='drp'", "'impute'", "Did you mean 'drop'?"]),
-        ({"standardize": "no"}, ["standardize='no'", "True, False"]),
-        ({"squares": ["power"]}, ["squares=['power']"]),
-        ({"pairs": [("weight", "power")]}, ["pairs must be", "Between"]),
+        ({"missing": "drp"}, ['missing="drp"', "'impute'", "Did you mean 'drop'?"]),
+        ({"standardize": "no"}, ['standardize="no"', "True, False"]),
+        ({"squares": ["power"]}, ['squares=["power"]']),
+        ({"pairs": [("weight", "power")]}, ["is not True, False", "Between"]),
         ({"features": ["wieght"]}, ["features", "Did you mean 'weight'?"]),
         ({"features": [True, False]}, ["features", "True"]),
         ({"features": []}, ["no usable column"]),
@@ -167,5 +167,5 @@ def test_between_needs_names_that_form_a_pair(sides):
 
 def test_check_option():
     check_option("coupling", np.int64(2), (1, 2))
-    with pytest.raises(InputError, match=r"method=array\(\[1, 2\]\) is not one of 'auto', None"):
+    with pytest.raises(InputError, match="method=… is not one of 'auto', None"):
         check_option("method", np.array([1, 2]), ["auto", None])
