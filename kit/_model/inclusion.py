@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._errors import InputError
+from kit._errors import InputError, Option
 from kit._model.structure import Blocks, TermStructure
 from kit._model.terms import NO_FACTOR, Terms
 from kit._model.variables import Variables
@@ -89,8 +89,8 @@ class InclusionPrior:
     def _check_size(self) -> None:
         if self.structure.has_triples and len(self.variable) > MAX_TRIPLE_COLUMNS:
             raise InputError(
-                f"triples=True takes at most {MAX_TRIPLE_COLUMNS:,} columns, and this model has "
-                f"{len(self.variable):,}. Use fewer features."
+                f"{Option('triples', True)} takes at most {MAX_TRIPLE_COLUMNS:,} columns, and this "
+                f"model has {len(self.variable):,}. Use fewer features."
             )
         by_width = self.firsts[np.argsort(-self.whole.width[self.firsts], kind="stable")]
         roles = self.structure.role[by_width]
@@ -99,9 +99,10 @@ class InclusionPrior:
         units = self.units(np.stack(np.meshgrid(*choices), -1).reshape(-1, self.order))
         if (width := int(self.widths(units).max(initial=1))) > MAX_UNIT_WIDTH:
             raise InputError(
-                f'under kit.SpikeAndSlab and contrasts="sum", a category or a product of them '
-                f"may have at most {MAX_UNIT_WIDTH:,} cells, and one has {width:,}. Merge levels, "
-                "name a category of many levels in random=, or narrow pairs=."
+                f"under spike and slab and {Option('contrasts', 'sum')}, a category or a product "
+                f"of them may have at most {MAX_UNIT_WIDTH:,} cells, and one has {width:,}. Merge "
+                f"levels, name a category of many levels in {Option('random')}, or narrow "
+                f"{Option('pairs')}."
             )
 
     @property

@@ -1,17 +1,40 @@
 """The priors that users choose between. They hold settings only; `scale_prior` has the maths."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
-from typing import NamedTuple, assert_never
 
-from kit._errors import InputError
+from kit._errors import InputError, Option
 
 NOISE_PRIORS = ("half_normal", "inverse_gamma")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Horseshoe:
+@dataclass(frozen=True, repr=False)
+class _Settings:
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name == "sigma":
+                is_valid = value in NOISE_PRIORS or _is_positive(value)
+                wanted = "'half_normal', 'inverse_gamma', or a number above 0"
+            elif name == "coupling":
+                is_valid, wanted = value in (1, 2), "1 or 2"
+            elif name == "background":
+                is_valid, wanted = value in (True, False), "True or False"
+            else:
+                is_valid, wanted = value is None or _is_positive(value), "a number above 0"
+                wanted += " and below the number of features" if name == "expected" else ""
+            if not is_valid:
+                raise InputError(f"{Option(name, value)} is not valid. Give {wanted}.")
+
+    def __repr__(self) -> str:
+        """As a user types it."""
+        given = ((each, getattr(self, each.name)) for each in fields(self))
+        arguments = (f"{each.name}={value!r}" for each, value in given if value != each.default)
+        return f"kit.{type(self).__name__}({', '.join(arguments)})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Horseshoe(_Settings):
     """The default for a continuous y: few features matter, and those are left unshrunk.
 
     Args:
@@ -27,16 +50,16 @@ class Horseshoe:
     coupling: int = 2
 
     def __post_init__(self) -> None:
-        _check_positive(self, "expected", "tau1")
-        _check_noise_and_coupling(self)
+        super().__post_init__()
         if self.expected is not None and self.tau1 is not None:
             raise InputError(
-                "expected= sets the prior of tau1, and tau1= fixes it. Give only one of the two."
+                f"{Option('expected')} sets the prior of tau1, and {Option('tau1')} fixes it. "
+                "Give only one of the two."
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class RegularizedHorseshoe:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RegularizedHorseshoe(_Settings):
     """A horseshoe whose large effects are held in by a Student-t slab.
 
     The default for binary and count outcomes. For the binomial, τ₁ also has a soft ceiling.
@@ -51,25 +74,18 @@ class RegularizedHorseshoe:
     slab_scale: float | None = None
     slab_df: float | None = None
 
-    def __post_init__(self) -> None:
-        _check_positive(self, "expected", "slab_scale", "slab_df")
 
-
-@dataclass(frozen=True, kw_only=True)
-class Ridge:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Ridge(_Settings):
     """No sparsity: one scale for all main effects, one for all pairs. Arguments as `Horseshoe`."""
 
     tau1: float | None = None
     sigma: str | float = "half_normal"
     coupling: int = 2
 
-    def __post_init__(self) -> None:
-        _check_positive(self, "tau1")
-        _check_noise_and_coupling(self)
 
-
-@dataclass(frozen=True, kw_only=True)
-class SpikeAndSlab:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SpikeAndSlab(_Settings):
     """Each main effect and each pair is in the model or out of it. It finds faint pairs, and fast.
 
     Args:
@@ -81,63 +97,9 @@ class SpikeAndSlab:
     expected: float | None = None
     background: bool = False
 
-    def __post_init__(self) -> None:
-        _check_positive(self, "expected")
-        if self.background not in (True, False):
-            raise InputError(f"background={self.background!r} is not valid. Give True or False.")
-
 
 Prior = Horseshoe | RegularizedHorseshoe | Ridge | SpikeAndSlab
 
 
-class PriorOptions(NamedTuple):
-    """What any prior comes to. None stands for a default."""
-
-    expected: float | None = None
-    tau1: float | None = None
-    sigma: str | float = "half_normal"
-    coupling: int = 2
-    slab_scale: float | None = None
-    slab_df: float | None = None
-    has_locals: bool = True
-    regularized: bool = False
-    has_kernel: bool = True  # of all main effects and pairs
-    has_slabs: bool = False
-
-    @classmethod
-    def of(cls, prior: Prior) -> "PriorOptions":
-        given = {name: value for name, value in asdict(prior).items() if name in cls._fields}
-        match prior:
-            case Horseshoe():
-                return cls(**given)
-            case RegularizedHorseshoe():
-                return cls(**given, regularized=True)
-            case Ridge():
-                return cls(**given, has_locals=False)
-            case SpikeAndSlab():
-                return cls(
-                    **given, has_locals=False, has_kernel=bool(prior.background), has_slabs=True
-                )
-        assert_never(prior)
-
-
 def _is_positive(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
-
-
-def _check_positive(prior: Prior, *names: str) -> None:
-    for name in names:
-        value = getattr(prior, name)
-        if value is not None and not _is_positive(value):
-            limit = " and below the number of features" if name == "expected" else ""
-            raise InputError(f"{name}={value!r} is not valid. Give a number above 0{limit}.")
-
-
-def _check_noise_and_coupling(prior: Horseshoe | Ridge) -> None:
-    if prior.sigma not in NOISE_PRIORS and not _is_positive(prior.sigma):
-        raise InputError(
-            f"sigma={prior.sigma!r} is not valid. Give 'half_normal', 'inverse_gamma', "
-            "or a number above 0."
-        )
-    if prior.coupling not in (1, 2):
-        raise InputError(f"coupling={prior.coupling!r} is not valid. Give 1 or 2.")

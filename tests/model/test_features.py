@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data import scaling
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._engines.horseshoe.surrogate_tuning import _neighbourhoods
 from kit._model.terms import Terms
 from kit._search import scores

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from kit._checks.proportionality import trend_scores
-from kit._data.design import prepare
+from kit._checks.response import trend_scores
+from kit._data.prepare import prepare
 from tests.oracles import MAX_Z, mean_z, slopes
 from tests.ordered import ORACLES, example
 

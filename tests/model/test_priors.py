@@ -3,12 +3,12 @@ import pytest
 from numpyro.infer.util import log_density
 from scipy import optimize, stats
 
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._engines.reference.model import explicit_model
 from kit._errors import InputError
-from kit._model.parameters import Globals
-from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge
+from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.scale_prior import ScalePrior
+from kit._model.scales import Globals
 from kit._util.jax_settings import own_settings
 
 
@@ -21,11 +21,18 @@ from kit._util.jax_settings import own_settings
         (Ridge, {"coupling": 3}, "1 or 2"),
         (Ridge, {"tau1": float("nan")}, "tau1=nan"),
         (RegularizedHorseshoe, {"slab_df": "8"}, "slab_df='8'"),
+        (SpikeAndSlab, {"background": "yes"}, "True or False"),
     ],
 )
 def test_bad_settings_are_refused(prior, options, message):
     with pytest.raises(InputError, match=message):
         prior(**options)
+
+
+def test_a_prior_prints_as_it_is_typed():
+    assert repr(SpikeAndSlab()) == "kit.SpikeAndSlab()"
+    assert str(Ridge(sigma="inverse_gamma")) == "kit.Ridge(sigma='inverse_gamma')"
+    assert repr(Horseshoe(expected=3, coupling=1)) == "kit.Horseshoe(expected=3, coupling=1)"
 
 
 @pytest.mark.parametrize(

@@ -1,38 +1,35 @@
-"""The prior covariance of the linear predictor: a sum of components, each in a module here."""
+"""The prior of the linear predictor, given the scales: as a covariance between rows, for function
+space, and as the variances of single terms, for weight space."""
 
 import operator
+from dataclasses import replace
 from functools import reduce
-from typing import Any
 
+import numpy as np
 from jaxtyping import Bool, Float
 
-from kit._model.covariance.base import Component
-from kit._model.covariance.interactions import Interactions, PowerSums
-from kit._model.covariance.random_effect import RandomPart
-from kit._model.covariance.unpenalised import Unpenalised
-from kit._model.parameters import Globals, random_names
+from kit._model.covariance.interactions import Interactions, PowerSums, Weights
+from kit._model.covariance.outer_products import products
 from kit._model.problem import DesignMatrix
+from kit._model.scales import SLABS, Globals, random_names
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
-from kit._util.arrays import Array
+from kit._util.arrays import Array, namespace
 from kit._util.place import Place
-from kit._util.pytree import pytree
+from kit._util.pytree import pytree, static
 
-COMPONENTS: list[type[Component]] = [Unpenalised, Interactions]
-ORDER_NAMES = *Interactions.names, "triples"  # of the parts that have the terms of each order
-
-
-@pytree
-class _NoInteractions:
-    def parts(self, sums: None, scales: Globals) -> tuple[float, ...]:
-        return (0.0,) * len(Interactions.names)
+UNPENALISED_VARIANCE = 100.0  # of the intercept and of each covariate
+ORDER_NAMES = "main_effects", "pairs", "triples"  # of the parts that have the terms of each order
 
 
 @pytree
 class Covariance:
     """Between two sets of rows."""
 
-    components: tuple[Component | RandomPart | _NoInteractions, ...]
+    unpenalised: tuple[Float[Array, "f n"], Float[Array, "f m"]] | None
+    kernel: Interactions | None
+    random: tuple[Array, ...]  # of each random term, if its sd is 1
+    is_diagonal: bool = static()
 
     @classmethod
     def between(
@@ -44,33 +41,36 @@ class Covariance:
         place: Place = Place.HOST,
     ) -> "Covariance":
         """The random terms' matrices are made at `place`. All else is left in NumPy."""
-        made = (each.between(structure, left, right, is_diagonal) for each in COMPONENTS)
-        random = (
-            RandomPart(matrix=one.covariance(other, is_diagonal, place), scale=name)  # type: ignore[arg-type]
-            for name, one, other in zip(
-                random_names(len(left.random)), left.random, right.random, strict=True
-            )
+        terms = zip(left.random, right.random, strict=True)
+        return cls(
+            unpenalised=(left.unpenalised, right.unpenalised),
+            kernel=Interactions.between(structure, left, right, is_diagonal),
+            random=tuple(one.covariance(other, is_diagonal, place) for one, other in terms),  # type: ignore[arg-type]
+            is_diagonal=is_diagonal,
         )
-        return cls(components=(*made, *random))
 
     @property
     def interactions(self) -> Interactions:
-        """The one component that depends on the local scales."""
-        (found,) = (each for each in self.components if isinstance(each, Interactions))
-        return found
+        """The one part that depends on the local scales."""
+        assert self.kernel is not None
+        return self.kernel
 
     def shrunk(self) -> "Covariance":
-        others = (each for each in self.components if not isinstance(each, Unpenalised))
-        return Covariance(components=tuple(others))
+        return replace(self, unpenalised=None)
 
     def without_interactions(self) -> "Covariance":
         """For when their part is zero. It needs no features and no sums."""
-        own, none = self.interactions, _NoInteractions()
-        return Covariance(components=tuple(none if at is own else at for at in self.components))
+        return replace(self, kernel=None)
 
-    def parts(self, sums: Any, scales: Globals) -> list[Array]:
+    def parts(self, sums: PowerSums | None, scales: Globals) -> list[Array]:
         """In the order of `part_names`."""
-        return [part for each in self.components for part in each.parts(sums, scales)]
+        parts = []
+        if self.unpenalised is not None:
+            weights = np.full(len(self.unpenalised[0]), UNPENALISED_VARIANCE)
+            parts.append(products(*self.unpenalised, weights, self.is_diagonal))
+        parts += (0.0, 0.0) if sums is None else self.interactions.parts(sums, scales)
+        random = zip(random_names(len(self.random)), self.random, strict=True)
+        return parts + [scales[name] ** 2 * matrix for name, matrix in random]
 
     def matrix(self, sums: PowerSums | None, scales: Globals) -> Array:
         """A new array."""
@@ -78,15 +78,41 @@ class Covariance:
 
 
 def part_names(rows: DesignMatrix, has_triples: bool = False) -> list[str]:
-    names = [name for each in COMPONENTS for name in each.names]
-    return names + [ORDER_NAMES[2]] * has_triples + random_names(len(rows.random))
+    """The rows of `variance_explained`."""
+    return ["covariates", *ORDER_NAMES[: 2 + has_triples], *random_names(len(rows.random))]
 
 
 def part_masks(terms: Terms, d: int) -> list[Bool[Array, " t"]]:
-    """The terms of each part but the random ones, in the order of `part_names`."""
-    return [mask for each in COMPONENTS for mask in each.masks(terms, d)]
+    """The terms of the first three parts, if there are d features."""
+    return [terms.first >= d, terms.is_main & (terms.first < d), terms.order == 2]
 
 
 def prior_variances(terms: Terms, local: Float[Array, " d"], scales: Globals) -> Float[Array, " t"]:
-    """Of each term's coefficient, given the scales."""
-    return reduce(operator.add, (each.variances(terms, local, scales) for each in COMPONENTS))
+    """Of each term's coefficient, apart from any slab."""
+    xp, weights, d = namespace(local, terms.factors), Weights.of(scales), len(local)
+    weight = xp.where(terms.first == terms.second, weights.square, weights.pair)
+    weight = xp.where(terms.is_main, weights.main, weight) * (terms.order <= 2)
+    within = Terms(factors=terms.factors.clip(max=d - 1))
+    shrunk = (terms.first < d) * weight * within.product_of(local) ** 2
+    return UNPENALISED_VARIANCE * (terms.first >= d) + shrunk
+
+
+def slab_variances(included: Terms, scales: Globals) -> Float[np.ndarray, " t"]:
+    """Of the terms that a draw of spike and slab includes. Each order has one variance."""
+    return (scales.sigma * np.array([scales[name] for name in SLABS]))[included.order - 1] ** 2
+
+
+def with_noise(
+    covariance: Float[Array, "n n"], sigma: Array, precision: Float[Array, " n"]
+) -> Float[Array, "n n"]:
+    """A row of padding has no precision and no covariance. Variance 1 makes it count for nothing.
+
+    NumPy's `covariance` is overwritten.
+    """
+    xp, rows = namespace(covariance, sigma, precision), np.arange(len(precision))
+    is_row = precision > 0
+    variance = xp.where(is_row, sigma**2 / xp.where(is_row, precision, 1.0), 1.0)
+    if xp is np:
+        covariance[rows, rows] += variance
+        return covariance
+    return covariance + xp.where(xp.arange(len(rows))[:, None] == rows, variance, 0.0)

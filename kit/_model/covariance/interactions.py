@@ -6,18 +6,17 @@ are in units of `local` = s/τ₁, so no global scale changes them, and a local 
 """
 
 from collections.abc import Callable
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._model.covariance.base import Component, plus_own_products, products
+from kit._model.covariance.outer_products import plus_own_products, products
 from kit._model.features import Features
-from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
+from kit._model.scales import Globals
 from kit._model.structure import TermStructure
-from kit._model.terms import Terms
 from kit._util.arrays import PADDING, Array, namespace, repeat
 from kit._util.pytree import pytree, static
 
@@ -67,14 +66,14 @@ class _BlockPairs(NamedTuple):
 
 
 @pytree
-class Interactions(Component):
+class Interactions:
+    """Between two sets of rows; if `is_diagonal`, of each on the left with its own on the right."""
+
     structure: TermStructure
     left: Features
     right: Features
     is_diagonal: bool = static()
-    is_symmetric: bool = field(default=False, metadata={"static": True})
-
-    names = "main_effects", "pairs"
+    is_symmetric: bool = static()
 
     @classmethod
     def between(
@@ -88,21 +87,8 @@ class Interactions(Component):
             is_symmetric=left is right and not is_diagonal,
         )
 
-    @classmethod
-    def variances(
-        cls, terms: Terms, local: Float[Array, " d"], scales: Globals
-    ) -> Float[Array, " t"]:
-        xp, weights, d = namespace(local, terms.factors), Weights.of(scales), len(local)
-        weight = xp.where(terms.first == terms.second, weights.square, weights.pair)
-        weight = xp.where(terms.is_main, weights.main, weight) * (terms.order <= 2)
-        within = Terms(factors=terms.factors.clip(max=d - 1))
-        return (terms.first < d) * weight * within.product_of(local) ** 2
-
-    @classmethod
-    def masks(cls, terms: Terms, d: int) -> tuple[Bool[Array, " t"], ...]:
-        return terms.is_main & (terms.first < d), terms.order == 2
-
-    def parts(self, sums: PowerSums, scales: Globals) -> tuple[Array, ...]:
+    def parts(self, sums: PowerSums, scales: Globals) -> tuple[Array, Array]:
+        """The covariance of the main effects, and that of the pairs and squares."""
         mains, pairs = 0.0, -sums.p2 / 2
         for role, (own, held) in enumerate(zip(sums.p1, self._held_out(sums), strict=True)):
             if self.structure.has_main[role]:
@@ -219,19 +205,17 @@ class Interactions(Component):
     def _pairs_with_itself(self) -> Bool[np.ndarray, " roles"]:
         return np.diagonal(self.structure.pairs_with)
 
-    def _products(self, left: Array, right: Array, weights: Array) -> Array:
-        return products(left, right, weights, self.is_diagonal)
-
     def _plus(self, old: Array, left: Array, right: Array, weights: Array) -> Array:
         if self.is_symmetric:
             return plus_own_products(old, left, weights)
-        return old + self._products(left, right, weights)
+        return old + products(left, right, weights, self.is_diagonal)
 
     def _held_out(self, sums: PowerSums) -> list[Array]:
         """The G of the columns that are held out, for each role."""
         index, roles = sums.largest, range(len(sums.p1))
         left, right, role = self.left[index], self.right[index], self.structure.role[index]
-        return [self._products(left, right, sums.largest_local**2 * (role == at)) for at in roles]
+        weights = (sums.largest_local**2 * (role == at) for at in roles)
+        return [products(left, right, each, self.is_diagonal) for each in weights]
 
     def _over_block_pairs(
         self,

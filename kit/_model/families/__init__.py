@@ -1,13 +1,9 @@
-"""The distributions of y, one module each. Add a new one to `FAMILIES`."""
+"""The distributions of y. Add a new one to `FAMILIES`."""
 
 from kit._model.families.base import Family
-from kit._model.families.binomial import Binomial
-from kit._model.families.censored import CensoredGaussian
-from kit._model.families.gaussian import Gaussian
-from kit._model.families.negative_binomial import NegativeBinomial
+from kit._model.families.continuous import CensoredGaussian, Gaussian, StudentT
+from kit._model.families.discrete import Binomial, NegativeBinomial, Poisson
 from kit._model.families.ordinal import Ordinal
-from kit._model.families.poisson import Poisson
-from kit._model.families.student_t import StudentT
 from kit._model.families.survival import Survival
 
 FAMILIES: dict[str, type[Family]] = {

@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
+from scipy.linalg import solve_triangular
 
-from kit._model.priors import Horseshoe, Prior
+from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe
 from kit._model.problem import GaussianData
 from kit._util.arrays import Array
 from kit._util.pytree import pytree, static
-
-if TYPE_CHECKING:
-    from kit._model.families.ordered import Levels
 
 LEAST_PRECISION = 1e-8  # of a row that is fitted beyond all doubt
 
@@ -31,10 +30,6 @@ class Advice(NamedTuple):
 
     instead_of_weights: str = ""
     for_fractions: str = ""  # where y must hold whole numbers
-    for_overdispersion: str = ""  # empty if the family fits its own variance
-    for_uneven_noise: str = ""
-    for_excess_zeros: str = ""
-    for_another_scale: str = 'family="gaussian"'
 
 
 class Simulation(NamedTuple):
@@ -67,6 +62,38 @@ class Scaled(NamedTuple):
     outcome: "Outcome | None" = None
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Levels(ABC):
+    """The values that y can take, and what the training rows say of them with no effects."""
+
+    values: Float[np.ndarray, " levels"]  # ascending, in the user's units
+    counts: Float[np.ndarray, " levels"]
+
+    @property
+    @abstractmethod
+    def centring_weights(self) -> Float[np.ndarray, " k+1"]:
+        """Each cut point's or hazard's part in the intercept's information. Centring by them
+        leaves the intercept nearly independent of the parameter."""
+
+    @property
+    @abstractmethod
+    def information(self) -> Float[np.ndarray, "k k"]:
+        """About the parameter's logs, with that of their prior."""
+
+    @cached_property
+    def cumulate(self) -> Float[np.ndarray, "k k+1"]:
+        """Takes steps to their running sums, centred."""
+        weights = self.centring_weights
+        sums = np.triu(np.ones((len(weights) - 1, len(weights))), 1)
+        return sums - (sums @ weights / weights.sum())[:, None]
+
+    @cached_property
+    def root(self) -> Float[np.ndarray, "k k"]:
+        """Normal numbers times this have about the posterior covariance of the parameter's logs."""
+        factor = np.linalg.cholesky(self.information)
+        return solve_triangular(factor, np.eye(len(factor)), lower=True) if len(factor) else factor
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     """The arrays broadcast against η, but for the last axis of a parameter that is a vector. A
@@ -77,7 +104,7 @@ class Family(ABC):
     sigma: Array = 1.0
     censored: Array = 0.0
     weights: Array = 1.0
-    levels: "Levels | None" = None
+    levels: Levels | None = None
 
     name: ClassVar[str]
     link: ClassVar[str] = ""  # what η is of y, in words
@@ -90,12 +117,21 @@ class Family(ABC):
     arguments: ClassVar[tuple[str, ...]] = ()  # of `kit.fit`, that not every family takes
     default_prior: ClassVar[Prior] = Horseshoe()
     augmentation_cycles: ClassVar[int] = 0  # of the latent values, after each sweep
-    advice: ClassVar[Advice] = Advice()
+    advice: ClassVar[Advice]
+    noise_note: ClassVar[str] = ""  # of the summary, with the scales' public names in braces
     simulation: ClassVar[Simulation] = Simulation()
 
     @classmethod
     @abstractmethod
     def scaled(cls, given: Given, standardize: bool) -> Scaled: ...
+
+    def __init_subclass__(cls) -> None:  # until callers use remedies()
+        cls.advice = cls.remedies()
+
+    @classmethod
+    def remedies(cls) -> Advice:
+        """Made when they are needed, since each front door words an option in its own way."""
+        return Advice()
 
     @classmethod
     def with_noise(cls, noise: float) -> "Family":
@@ -105,7 +141,7 @@ class Family(ABC):
     @classmethod
     def can_augment(cls, outcome: "Outcome") -> bool:
         """Whether to sample by `augment`. Otherwise a Gaussian proposal is corrected."""
-        return False
+        return cls.augmentation_cycles > 0
 
     @classmethod
     def cases(cls, outcome: "Outcome") -> float:
@@ -115,7 +151,7 @@ class Family(ABC):
     @classmethod
     def describe_noise(cls, scales: dict[str, float]) -> list[str]:
         """Lines for the summary, given the posterior means by public name."""
-        return []
+        return [cls.noise_note.format_map(scales)] if cls.noise_note else []
 
     def of_draws(self, index: Any) -> Self:
         """Where σ and the parameter have leading axes for the draws: indexed along those."""
@@ -181,7 +217,7 @@ class Outcome:
     parameter: Array  # an estimate, for wherever it is not sampled
     censored: Array = 0.0  # as in `Given`; one number stands for all rows
     weights: Array = 1.0
-    levels: "Levels | None" = field(default=None, metadata={"static": True})
+    levels: Levels | None = field(default=None, metadata={"static": True})
 
     @property
     def parameter_name(self) -> str | None:
@@ -229,3 +265,43 @@ class Outcome:
         curvature = distribution.steady_weight(self.values, self.shift + latent)
         curvature = curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
         return GaussianData(latent + slope / curvature, curvature * distribution.sigma**2)
+
+
+class NullFit(NamedTuple):
+    """With no effects."""
+
+    intercept: float
+    parameter: Array = 1.0
+    levels: Levels | None = None
+
+
+class Linked(Family):
+    """A family with a link and no σ."""
+
+    has_sigma = False
+    default_prior = RegularizedHorseshoe()  # Cauchy tails would leave a separating effect unbounded
+
+    @classmethod
+    @abstractmethod
+    def null_fit(cls, given: Given) -> NullFit: ...
+
+    @classmethod
+    def scaled(cls, given: Given, standardize: bool) -> Scaled:
+        """Standardising centres the intercept's prior on about its value without any effects."""
+        null = cls.null_fit(given)
+        center = null.intercept if standardize else 0.0
+        outcome = Outcome(
+            family=cls,
+            values=given.values,
+            trials=given.trials,
+            censored=0.0 if null.levels is None else given.censored,
+            shift=center + given.offset,
+            parameter=null.parameter,
+            levels=null.levels,
+        )
+        latent = np.full(len(given.values), null.intercept - center)
+        return Scaled(outcome.working_data(outcome.distribution(), latent), center, outcome=outcome)
+
+
+def softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))  # several times quicker than logaddexp

@@ -4,58 +4,18 @@ Their own parameter is a vector along its last axis. It sets the steps between n
 points or hazards. The level of those is left to the intercept, as their weighted mean is zero.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.linalg import solve_triangular
 
-from kit._model.families.base import Family, Given, Outcome, Scaled
-from kit._model.priors import RegularizedHorseshoe
+from kit._model.families.base import Levels, Linked  # noqa: F401
 from kit._util.arrays import Array
 
 # From the logs of the parameter to their log density, up to a constant, and its gradient.
 LogPosterior = Callable[[Float[np.ndarray, " k"]], tuple[float, Float[np.ndarray, " k"]]]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Levels(ABC):
-    """The values that y can take, and what the training rows say of them with no effects."""
-
-    values: Float[np.ndarray, " levels"]  # ascending, in the user's units
-    counts: Float[np.ndarray, " levels"]
-
-    @property
-    @abstractmethod
-    def centring_weights(self) -> Float[np.ndarray, " k+1"]:
-        """Each cut point's or hazard's part in the intercept's information. Centring by them
-        leaves the intercept nearly independent of the parameter."""
-
-    @property
-    @abstractmethod
-    def null_parameter(self) -> Float[np.ndarray, " k"]: ...
-
-    @property
-    @abstractmethod
-    def information(self) -> Float[np.ndarray, "k k"]:
-        """About the parameter's logs, with that of their prior."""
-
-    @cached_property
-    def cumulate(self) -> Float[np.ndarray, "k k+1"]:
-        """Takes steps to their running sums, centred."""
-        weights = self.centring_weights
-        sums = np.triu(np.ones((len(weights) - 1, len(weights))), 1)
-        return sums - (sums @ weights / weights.sum())[:, None]
-
-    @cached_property
-    def root(self) -> Float[np.ndarray, "k k"]:
-        """Normal numbers times this have about the posterior covariance of the parameter's logs."""
-        factor = np.linalg.cholesky(self.information)
-        return solve_triangular(factor, np.eye(len(factor)), lower=True) if len(factor) else factor
 
 
 class ByLevel(NamedTuple):
@@ -78,34 +38,8 @@ class ByLevel(NamedTuple):
         return product
 
 
-class Ordered(Family):
-    has_sigma, has_free_variance = False, False
-    default_prior = RegularizedHorseshoe()  # one feature may put all the rows in order
-
-    @classmethod
-    def scaled(cls, given: Given, standardize: bool) -> Scaled:
-        levels = cls.levels_of(given)
-        level = cls.null_intercept(given, levels)
-        center = level if standardize else 0.0
-        outcome = Outcome(
-            family=cls,
-            values=given.values,
-            trials=given.trials,
-            censored=given.censored,
-            shift=center + given.offset,
-            parameter=levels.null_parameter,
-            levels=levels,
-        )
-        latent = np.full(len(given.values), level - center)
-        return Scaled(outcome.working_data(outcome.distribution(), latent), center, outcome=outcome)
-
-    @classmethod
-    @abstractmethod
-    def levels_of(cls, given: Given) -> Levels: ...
-
-    @classmethod
-    @abstractmethod
-    def null_intercept(cls, given: Given, levels: Levels) -> float: ...
+class Ordered(Linked):
+    has_free_variance = False
 
     @abstractmethod
     def parameter_posterior(self, y: Float[np.ndarray, " n"], eta: np.ndarray) -> LogPosterior:

@@ -12,10 +12,19 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from kit._model.families.base import Advice, Family, FamilyParameter, Given, Outcome, Simulation
-from kit._model.families.binomial import MAX_AUGMENTED_ROWS
-from kit._model.families.discrete import softplus
-from kit._model.families.ordered import ByLevel, Levels, LogPosterior, Ordered, pick
+from kit._model.families.base import (
+    Advice,
+    Family,
+    FamilyParameter,
+    Given,
+    Levels,
+    NullFit,
+    Outcome,
+    Simulation,
+    softplus,
+)
+from kit._model.families.discrete import MAX_AUGMENTED_ROWS
+from kit._model.families.ordered import ByLevel, LogPosterior, Ordered, pick
 from kit._model.families.polya_gamma import polya_gamma
 from kit._model.problem import GaussianData
 from kit._util.arrays import Array
@@ -47,12 +56,9 @@ class Grades(Levels):
         return self.below * (1 - self.below) * (self.shares[:-1] + self.shares[1:])
 
     @property
-    def null_parameter(self) -> np.ndarray:
-        return np.diff(logit(self.below))
-
-    @property
     def information(self) -> np.ndarray:
-        of_below = self.null_parameter[:, None] * self.cumulate * self.below * (1 - self.below)
+        gaps = np.diff(logit(self.below))
+        of_below = gaps[:, None] * self.cumulate * self.below * (1 - self.below)
         of_shares = np.diff(of_below, axis=1, prepend=0, append=0)
         prior = np.eye(len(of_shares)) / LOG_GAP_SD**2
         return self.counts.sum() * (of_shares / self.shares) @ of_shares.T + prior
@@ -62,20 +68,20 @@ class Ordinal(Ordered):
     name, link, ratio = "ordinal", "log-odds of a higher grade", "odds ratio"
     own_parameter = FamilyParameter("the cut points", (1e-6, 50.0), grows_with_effects=True)
     augmentation_cycles = 6
-    advice = Advice(instead_of_weights="If a row stands for several cases, repeat it.")
     simulation = Simulation(least_main=0.8, most_main=1.2, pair=1.0)
 
     @classmethod
-    def levels_of(cls, given: Given) -> Grades:
+    def null_fit(cls, given: Given) -> NullFit:
         named = given.grades or {}
         values = np.array(list(named), float)
         counts = np.bincount(np.searchsorted(values, given.values), minlength=len(values))
-        return Grades(values=values, counts=1.0 * counts, names=tuple(named.values()))
+        grades = Grades(values=values, counts=1.0 * counts, names=tuple(named.values()))
+        level = -np.average(logit(grades.below), weights=grades.centring_weights)
+        return NullFit(float(level - given.offset.mean()), np.diff(logit(grades.below)), grades)
 
     @classmethod
-    def null_intercept(cls, given: Given, levels: Levels) -> float:
-        cuts = logit(cast(Grades, levels).below)
-        return float(-np.average(cuts, weights=levels.centring_weights) - given.offset.mean())
+    def remedies(cls) -> Advice:
+        return Advice(instead_of_weights="If a row stands for several cases, repeat it.")
 
     @classmethod
     def with_noise(cls, noise: float) -> Family:
@@ -156,9 +162,8 @@ class Ordinal(Ordered):
         return np.pi**2 / 3
 
     def log_prior(self) -> Array:
-        return -((np.log(self.parameter) - self.grades.typical_log_gap) ** 2).sum(-1) / (
-            2 * LOG_GAP_SD**2
-        )
+        away = np.log(self.parameter) - self.grades.typical_log_gap
+        return -(away**2).sum(-1) / (2 * LOG_GAP_SD**2)
 
     def parameter_posterior(self, y: np.ndarray, eta: np.ndarray) -> LogPosterior:
         grades, grade = self.grades, np.searchsorted(self.grades.values, y)
@@ -180,9 +185,7 @@ class Ordinal(Ordered):
 
     def _ends(self, y: Array) -> tuple[np.ndarray, np.ndarray]:
         """The cut points below and above each y."""
-        grade, far = (
-            np.searchsorted(self.grades.values, y),
-            np.full_like(self.cuts[..., :1], np.inf),
-        )
+        grade = np.searchsorted(self.grades.values, y)
+        far = np.full_like(self.cuts[..., :1], np.inf)
         ends = np.concatenate([-far, self.cuts, far], -1)
         return pick(ends, grade), pick(ends, grade + 1)

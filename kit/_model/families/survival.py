@@ -15,9 +15,18 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import exprel, logsumexp
 
-from kit._model.families.base import Advice, Family, FamilyParameter, Given, Outcome, Simulation
-from kit._model.families.ordered import ByLevel, Levels, LogPosterior, Ordered, pick
-from kit._model.families.poisson import MAX_LOG_MEAN
+from kit._model.families.base import (
+    Advice,
+    Family,
+    FamilyParameter,
+    Given,
+    Levels,
+    NullFit,
+    Outcome,
+    Simulation,
+)
+from kit._model.families.discrete import MAX_LOG_MEAN
+from kit._model.families.ordered import ByLevel, LogPosterior, Ordered, pick
 from kit._util.arrays import Array
 
 LOG_RATIO_SD = 1.0
@@ -59,10 +68,6 @@ class EventTimes(Levels):
         return (events.cumsum() - events / 2) / events.sum() - 0.5
 
     @property
-    def null_parameter(self) -> np.ndarray:
-        return np.ones(self.period[-1])
-
-    @property
     def information(self) -> np.ndarray:
         prior = np.eye(self.period[-1]) / LOG_RATIO_SD**2
         of_event = 1 / (exprel(self.hazards) * exprel(-self.hazards))  # Fisher's, for a tied time
@@ -82,29 +87,27 @@ class Survival(Ordered):
     name, link, ratio = "survival", "log hazard", "hazard ratio"
     arguments, is_relative = ("censored",), True
     own_parameter = FamilyParameter("the baseline hazard", bounds=(1e-4, 1e4))
-    advice = Advice(
-        instead_of_weights="If a row stands for several subjects, repeat it.",
-        for_another_scale='family="gaussian" for the log of the time, with the same censored=',
-    )
     simulation = Simulation(least_main=0.5, most_main=0.8, pair=0.6)
 
     @classmethod
-    def levels_of(cls, given: Given) -> EventTimes:
+    def null_fit(cls, given: Given) -> NullFit:
         times, events = np.unique(given.values[given.censored == 0], return_counts=True)
         at_risk = len(given.values) - np.searchsorted(np.sort(given.values), times)
         periods = min(np.ceil(np.sqrt(2 * events.sum())), MAX_PERIODS)
         middle = (events.cumsum() - events / 2) / events.sum()
-        return EventTimes(
+        levels = EventTimes(
             values=times,
             counts=1.0 * events,
             hazards=-np.log1p(-events / (at_risk + 0.5)),  # Kaplan and Meier's, but finite
             period=np.unique(np.floor(periods * middle), return_inverse=True)[1],
             end=float(given.values.max()),
         )
+        intercept = np.log(len(given.offset)) - logsumexp(given.offset)
+        return NullFit(float(intercept), np.ones(levels.period[-1]), levels)
 
     @classmethod
-    def null_intercept(cls, given: Given, levels: Levels) -> float:
-        return float(np.log(len(given.offset)) - logsumexp(given.offset))
+    def remedies(cls) -> Advice:
+        return Advice(instead_of_weights="If a row stands for several subjects, repeat it.")
 
     @classmethod
     def with_noise(cls, noise: float) -> Family:
@@ -178,9 +181,8 @@ class Survival(Ordered):
         """Infinite where the event comes after the end of follow-up."""
         times, left = self.times, rng.standard_exponential(eta.shape) / self.mean(eta)
         period = (left[..., None] >= self._before[..., 1:]).sum(-1)
-        whole = times.starts[period] + (left - pick(self._before, period)) / pick(
-            self.rates, period
-        )
+        within = (left - pick(self._before, period)) / pick(self.rates, period)
+        whole = times.starts[period] + within
         return np.interp(whole, times.cumulative, np.append(0, times.values), right=np.inf)
 
     def link_variance(self, y: np.ndarray) -> Array:

@@ -1,0 +1,180 @@
+"""The families whose y is η plus noise of scale σ."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import betaln, erfcx, gammaincinv, log_ndtr, ndtri, ndtri_exp
+
+from kit._model.families.base import Advice, Family, FamilyParameter, Given, Outcome, Scaled
+from kit._model.problem import GaussianData
+from kit._util.arrays import Array
+from kit._util.moments import summarise
+
+MAX_LOG_SPREAD = 6.0  # of a censored y's true values over the recorded ones
+NU_SHAPE, NU_RATE = 2.0, 0.1  # of the gamma prior on the degrees of freedom
+FIRST_NU, SIMULATED_NU = 4.0, 3.0
+OUTLYING = 4.0  # robust sds from the median, beyond which a y adds no more to the spread
+
+
+class Gaussian(Family):
+    """The noise's variance is σ² over a row's weight."""
+
+    name, is_conjugate, arguments = "gaussian", True, ("precision_weights", "censored")
+    noise_note = "Noise sd: {sigma:.3g}"
+
+    @classmethod
+    def scaled(cls, given: Given, standardize: bool) -> Scaled:
+        net, weights = given.values - given.offset, given.weights
+        summary = summarise(net[None])
+        center, spread = (summary.mean[0], summary.spread[0]) if standardize else (0.0, 1.0)
+        observed = GaussianData((net - center) / spread, weights / weights.mean())
+        return Scaled(observed, float(center), float(spread), float(weights.mean()))
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        return -(((y - eta) / self.sigma) ** 2 + np.log(2 * np.pi * self.sigma**2)) / 2
+
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        return (y - eta) / self.sigma**2, np.ones_like(eta) / self.sigma**2
+
+    def sample(self, rng: np.random.Generator, eta: Array) -> Array:
+        return eta + self.sigma * rng.standard_normal(eta.shape)
+
+    def link_variance(self, y: np.ndarray) -> Array:
+        return self.sigma**2
+
+
+class CensoredGaussian(Gaussian):
+    """Some values are known only to lie beyond a limit (Tobin, 1958)."""
+
+    is_conjugate, augmentation_cycles = False, 3
+
+    @classmethod
+    def scaled(cls, given: Given, standardize: bool) -> Scaled:
+        """The values as recorded vary less than the true ones. Were they to set the scale, the
+        priors would hold σ and the effects down, so a fit with no terms sets it."""
+        recorded = super().scaled(given, standardize)
+        values, weights = recorded.observed
+        center, spread = cls._moments(values, given.censored, weights) if standardize else (0, 1)
+        values = (values - center) / spread
+        outcome = Outcome(
+            family=cls,
+            values=values,
+            trials=given.trials,
+            censored=given.censored,
+            weights=weights,
+            shift=np.zeros(len(values)),
+            parameter=1.0,
+        )
+        return recorded._replace(
+            observed=GaussianData(values, weights),
+            center=recorded.center + center * recorded.spread,
+            spread=recorded.spread * spread,
+            outcome=outcome,
+        )
+
+    @classmethod
+    def _moments(
+        cls, y: np.ndarray, censored: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, float]:
+        """The mean and the sd of greatest likelihood, for a y that is standardised as recorded."""
+
+        def loss(at: np.ndarray) -> float:
+            law = cls(sigma=np.exp(at[1]), censored=censored, weights=weights)
+            return -law.log_density(y, at[0]).mean()
+
+        found = minimize(loss, [0, 0], bounds=[(None, None), (0, MAX_LOG_SPREAD)], tol=1e-10).x
+        center, log_spread = found.round(2)  # so that another processor has the same checkpoint
+        return float(center), float(np.exp(log_spread))
+
+    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
+        """Draws the hidden values (Chib, 1992), by inverting the tail on a log scale."""
+        tail = log_ndtr(self._beyond(y, eta)) - rng.standard_exponential(len(y))
+        hidden = eta - self.censored * self._sd * ndtri_exp(tail)
+        return GaussianData(np.where(self.censored, hidden, y), self.weights * np.ones(len(y)))
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        seen = Gaussian(sigma=self._sd).log_density(y, eta)
+        return np.where(self.censored, log_ndtr(self._beyond(y, eta)), seen)
+
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        z, sd = self._beyond(y, eta), self._sd
+        mills = np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))  # the inverse of Mills's ratio
+        slope = np.where(self.censored, self.censored * mills, (y - eta) / sd)
+        return slope / sd, np.where(self.censored, (mills * (mills + z)).clip(0, 1), 1.0) / sd**2
+
+    def link_variance(self, y: np.ndarray) -> Array:
+        return self.sigma**2 * np.mean(1 / self.weights)
+
+    @property
+    def _sd(self) -> Array:
+        return self.sigma / np.sqrt(self.weights)
+
+    def _beyond(self, y: Array, eta: Array) -> Array:
+        """How many sds η lies past the limit y, on the side of the hidden value."""
+        return self.censored * (eta - y) / self._sd
+
+
+class StudentT(Family):
+    """It resists outliers, and is Gaussian given a gamma precision for each row."""
+
+    name, augmentation_cycles = "student_t", 3
+    own_parameter = FamilyParameter("nu", bounds=(2.0, 100.0))  # a smaller ν can interpolate
+    noise_note = "Noise scale: {sigma:.3g}, with {nu:.3g} degrees of freedom"
+
+    @classmethod
+    def scaled(cls, given: Given, standardize: bool) -> Scaled:
+        """Outliers set neither the centre nor the spread."""
+        net = given.values - given.offset
+        median = np.median(net)
+        reach = OUTLYING * (np.median(np.abs(net - median)) / ndtri(0.75))
+        clipped = net.clip(median - reach, median + reach) if reach else net
+        size = summarise(clipped[None]).spread[0]
+        center, spread = (float(median), float(size)) if standardize else (0.0, 1.0)
+        ones = np.ones(len(net))
+        outcome = Outcome(
+            family=cls,
+            values=(net - center) / spread,
+            trials=ones,
+            shift=0 * ones,
+            parameter=FIRST_NU,
+        )
+        distribution = outcome.distribution(sigma=size / spread)
+        observed = outcome.working_data(distribution, ones * (median - center) / spread)
+        return Scaled(observed, center, spread, outcome=outcome)
+
+    @classmethod
+    def with_noise(cls, noise: float) -> Family:
+        return cls(parameter=SIMULATED_NU, sigma=noise)
+
+    @classmethod
+    def remedies(cls) -> Advice:
+        return Advice(
+            instead_of_weights="It finds a precision for each row itself, so leave them out."
+        )
+
+    def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
+        rate = (self.parameter + ((y - eta) / self.sigma) ** 2) / 2
+        return GaussianData(y, rng.gamma((self.parameter + 1) / 2, 1 / rate))
+
+    def noise_variance(self, ranks: Array) -> Array:
+        precision = gammaincinv(self.parameter / 2, 1 - ranks) / (self.parameter / 2)
+        return self.sigma**2 / precision.clip(min=1e-100)
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        nu, sigma = self.parameter, self.sigma
+        misfit = (nu + 1) / 2 * np.log1p(((y - eta) / sigma) ** 2 / nu)
+        return -misfit - betaln(nu / 2, 0.5) - np.log(sigma * np.sqrt(nu))
+
+    def score_and_weight(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        nu, sigma, residual = self.parameter, self.sigma, y - eta
+        slope = (nu + 1) * residual / (nu * sigma**2 + residual**2)
+        return slope, np.ones_like(slope) / self.link_variance(y)  # an outlier's own is negative
+
+    def sample(self, rng: np.random.Generator, eta: Array) -> Array:
+        return eta + self.sigma * rng.standard_t(self.parameter, eta.shape)
+
+    def link_variance(self, y: np.ndarray) -> Array:
+        """One over the Fisher information, which unlike the variance is finite for every ν."""
+        return self.sigma**2 * (self.parameter + 3) / (self.parameter + 1)
+
+    def log_prior(self) -> Array:
+        return NU_SHAPE * np.log(self.parameter) - NU_RATE * self.parameter
