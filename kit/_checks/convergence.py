@@ -122,7 +122,7 @@ class Agreement:
     def caveats(self, namer: TermNames) -> Iterator[Caveat]:
         if self.is_met:
             return
-        order = np.argsort(-self.errors)
+        order = np.argsort(-self.errors, kind="stable")
         findings = tuple(self.findings[at] for at in order if self.errors[at] > MAX_ERROR)
         least, most = f"{self.rates[order[0]].min():.2f}", f"{self.rates[order[0]].max():.2f}"
         given = f"the chains give probabilities from {least} to {most}"
