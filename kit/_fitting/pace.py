@@ -1,14 +1,8 @@
 """How fast a run goes, and how long the rest of it will take."""
 
 from collections import deque
-from typing import NamedTuple
 
 RECENT_SLICES = 4  # a sweep's cost changes as warm-up goes on
-
-
-class _Slice(NamedTuple):
-    sweeps: int  # over all chains
-    seconds: float
 
 
 class Pace:
@@ -16,40 +10,34 @@ class Pace:
     does not count."""
 
     def __init__(self) -> None:
-        self.slices = 0
-        self._recent: deque[_Slice] = deque(maxlen=RECENT_SLICES)
+        self.has_compiled = False
+        self.recent: deque[tuple[int, float]] = deque(maxlen=RECENT_SLICES)
+        # The checks' seconds for each draw a chain. That errs long, since a part of them is fixed.
+        self.round_check = self.final_check = 0.0
 
     def add(self, sweeps: int, seconds: float) -> None:
-        if self.slices:
-            self._recent.append(_Slice(sweeps, seconds))
-        self.slices += 1
-
-    @property
-    def timed(self) -> int:
-        return len(self._recent)
+        if self.has_compiled:
+            self.recent.append((sweeps, seconds))
+        self.has_compiled = True
 
     @property
     def best(self) -> float:
         """For decisions that cannot be undone, since a later slice may compile too."""
-        return min(each.seconds / each.sweeps for each in self._recent)
+        return min(seconds / sweeps for sweeps, seconds in self.recent)
 
     @property
     def mean(self) -> float:
-        sweeps, seconds = map(sum, zip(*self._recent, strict=True))
+        sweeps, seconds = map(sum, zip(*self.recent, strict=True))
         return seconds / sweeps
 
+    def time_for(self, sweeps: int, targets: list[int]) -> float:
+        """With a check at each target of draws a chain, and the final ones at the last."""
+        return self.mean * sweeps + self.round_check * sum(targets) + self.final_check * targets[-1]
 
-class Check(NamedTuple):
-    """A pass over the draws, as it was timed."""
-
-    draws: int = 1  # a chain
-    seconds: float = 0.0
-
-    def seconds_for(self, draws: float) -> float:
-        """Too long if anything, since a part of it does not grow with the draws."""
-        return self.seconds * draws / self.draws
-
-
-def rounds_ahead(targets: list[int], needed: float) -> list[int]:
-    """The targets up to the first that has the `needed` draws."""
-    return targets[: 1 + sum(each < needed for each in targets)]
+    def time_for_draws(self, left: float, draws: int, chains: int) -> float:
+        """What is `left` beside the final checks, which every further draw lengthens."""
+        spare = left - self.final_check * draws
+        if not self.final_check or not self.recent:
+            return spare
+        drawing = self.mean * chains
+        return spare * drawing / (drawing + self.final_check) if spare > drawing else 0

@@ -10,14 +10,14 @@ import numpy as np
 
 from kit._engines.base import Sampler, State
 from kit._engines.position import Position
-from kit._fitting.pace import Check, Pace, rounds_ahead
+from kit._fitting.pace import Pace
 from kit._fitting.time_limit import SLICE_SHARE, TimeLimit, WarmupBudget, sweeps_to
+from kit._fitting.workers import Workers
 from kit._model.trace import Trace
 from kit._util import stopping
 from kit._util.compiled import keeping_programs
-from kit._util.parallel import Workers, in_threads
 from kit._util.progress import Progress
-from kit._util.threads import one_blas_thread
+from kit._util.threads import in_threads
 
 FIRST_ROUND_DRAWS = 800  # over all chains; fewer rarely reach the required ESS
 ROUND_GROWTH = 1.4
@@ -47,9 +47,6 @@ class Run(NamedTuple):
     def kept(self) -> list[Trace]:
         count = self.common_draws
         return [trace.first(count) for trace in self.traces if trace is not None]
-
-
-NOT_STARTED = Run([], [])
 
 
 def draw_cap(rows: int, terms: int) -> int:
@@ -99,10 +96,9 @@ class Runner:
         self._progress, self._save = progress, save
         self._budget = budget or WarmupBudget(TimeLimit())
         self._limit, self._pace = self._budget.limit, Pace()
-        self._round_check, self._final_check = Check(), Check()
         self._ahead: list[int] = []  # the targets that the run is likely to need
         self._is_lower_bound = False  # no round has been judged, and more may follow
-        self.run = NOT_STARTED
+        self.run = Run([], [])
 
     @property
     def warmup(self) -> int:
@@ -144,7 +140,7 @@ class Runner:
 
     def _compile(self) -> None:
         """Left to the chains, all of them would wait for each program in turn."""
-        if self._workers.is_local and self._workers.count > 1:
+        if self._workers.are_threads and self._workers.count > 1:
             self._progress.begin("compiling")
             calls = self._sampler.compilations(self.run.states[0])
             in_threads(dict(enumerate(calls)), self._workers.count, {})
@@ -156,7 +152,7 @@ class Runner:
             if self.run.common_draws:  # it is warming up again, and has those to return
                 if self._limit.has_passed():
                     return False
-            elif self._pace.timed >= (1 if self._limit.has_passed() else 2):
+            elif len(self._pace.recent) >= (1 if self._limit.has_passed() else 2):
                 self._fit_warmup_to_limit()
             if sweeps_to(self.warmup, self._sweeps):
                 self._go_on(self.warmup, min(self._limit.left, SLICE_SHARE * self._limit.seconds))
@@ -182,9 +178,9 @@ class Runner:
                 draws, left = self.run.common_draws, self._limit.left
                 if judge and draws and 0 < left <= rehearse_below < math.inf:
                     self._progress.begin("timing the checks")
-                    self._final_check, rehearse_below = Check(draws, judge.rehearse(self.run)), 0
+                    self._pace.final_check, rehearse_below = judge.rehearse(self.run) / draws, 0
                     self._show("sampling", until)
-                seconds = self._time_for_draws()
+                seconds = self._pace.time_for_draws(self._limit.left, draws, len(self.run.states))
                 if draws and seconds <= 0:
                     return False
                 if left > rehearse_below > 0:
@@ -194,23 +190,14 @@ class Runner:
                 break
         return True
 
-    def _time_for_draws(self) -> float:
-        """What the limit leaves beside the final checks, which every further draw lengthens."""
-        check = self._final_check
-        spare = self._limit.left - check.seconds_for(self.run.common_draws)
-        if not check.seconds or not self._pace.timed:
-            return spare
-        drawing = self._pace.mean * len(self.run.states)
-        return spare * drawing / (drawing + check.seconds_for(1)) if spare > drawing else 0
-
     def _is_enough(self, judge: Judge, later: list[int]) -> bool:
         self._progress.begin("checking convergence")
         began, draws = time.monotonic(), self.run.common_draws
         if judge.is_enough(self.run):
             return True
-        self._round_check, self._is_lower_bound = Check(draws, time.monotonic() - began), False
+        self._pace.round_check, self._is_lower_bound = (time.monotonic() - began) / draws, False
         needed = draws * judge.shortfall(self.run) if self._progress.is_enabled else 0
-        self._ahead = rounds_ahead(later, needed)
+        self._ahead = later[: 1 + sum(target < needed for target in later)]
         return False
 
     def _show(self, phase: str, until: int) -> None:
@@ -219,19 +206,18 @@ class Runner:
             self._progress.begin(phase, "sweep", len(self.run.states) * until, self._done(until))
 
     def _forecast(self) -> None:
-        if self._pace.timed:
-            last = self._ahead[-1]
-            seconds = self._pace.mean * sweeps_to(self.warmup + last, self._sweeps)
-            seconds += self._round_check.seconds_for(sum(self._ahead))
-            seconds += self._final_check.seconds_for(last)
-            left = self._limit.left
+        if self._pace.recent:
+            sweeps = sweeps_to(self.warmup + self._ahead[-1], self._sweeps)
+            seconds, left = self._pace.time_for(sweeps, self._ahead), self._limit.left
             self._progress.expect(min(seconds, left), self._is_lower_bound and seconds < left)
 
     def _go_on(self, until: int, seconds: float) -> None:
         behind = [at for at, done in enumerate(self._sweeps) if done < until]
         turns = math.ceil(len(behind) / self._workers.count)  # which share the time
         # The first slice only compiles, so that the second tells the pace.
-        self._slice(behind, until, min(SLICE_SECONDS, seconds / turns) if self._pace.slices else 0)
+        self._slice(
+            behind, until, min(SLICE_SECONDS, seconds / turns) if self._pace.has_compiled else 0
+        )
         self._forecast()
         self._progress.reach(self._done(until))
         if time.monotonic() > self._save_at:
@@ -279,20 +265,17 @@ class Runner:
 
 
 def _start(sampler: Sampler, rng: np.random.Generator) -> State:
-    with one_blas_thread():
-        return sampler.start(rng)
+    return sampler.start(rng)
 
 
 def _resumed(sampler: Sampler, position: Position) -> State:
-    with one_blas_thread():
-        return position.resumed(sampler)
+    return position.resumed(sampler)
 
 
 def _advance(
     sampler: Sampler, state: State, until: int, seconds: float
 ) -> tuple[State, Trace | None]:
     end = time.monotonic() + seconds
-    with one_blas_thread():  # also in another process
-        return sampler.advance(
-            state, until - state.sweeps, lambda: time.monotonic() >= end or stopping.requested()
-        )
+    return sampler.advance(
+        state, until - state.sweeps, lambda: time.monotonic() >= end or stopping.requested()
+    )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kit._data.names import warn
-from kit._errors import InputError, WarmupUnfinished
+from kit._errors import InputError, Option, WarmupUnfinished, by_door
 
 # A scan of the pairs that is this near its end may finish, since a checkpoint cannot keep a part.
 SCAN_GRACE_SECONDS = 5.0
@@ -27,8 +27,8 @@ class TimeLimit:
         is_number = isinstance(seconds, Real) and not isinstance(seconds, bool | np.timedelta64)
         if seconds is not None and not (is_number and seconds > 0):
             raise InputError(
-                f"time_limit={seconds!r:.60} is not valid. Give a number of seconds above 0, or "
-                "None for no limit."
+                f"{Option('time_limit', seconds)} is not valid. Give a number of seconds above 0, "
+                "or leave it out for no limit."
             )
         self.seconds = math.inf if seconds is None else float(seconds)
         self._began = time.monotonic()
@@ -54,19 +54,22 @@ class TimeLimit:
             raise InputError(
                 f"{self} is too short for the search for pairs, which needs at least "
                 f"{_rounded(self.spent + needed)} in all. Warm-up comes after it, and a checkpoint "
-                "cannot keep a part of it. Raise time_limit, or narrow features= or pairs=."
+                f"cannot keep a part of it. Raise {Option('time_limit')}, or narrow "
+                f"{Option('features')} or {Option('pairs')}."
             )
 
     def in_warmup(self, share: float, needed: float, is_saved: bool) -> InputError:
-        remedy = (
-            f"Give time_limit well above {_rounded(self.spent + needed)}, to leave time for "
-            "draws, or give a shorter warmup=. With checkpoint=, a later call goes on from where "
-            "this one stops."
-        )
+        limit = Option("time_limit")
         if is_saved:
+            call = by_door(python="call", command="command")
             remedy = (
-                "The checkpoint keeps the work: repeat the call, with any time_limit, to go on."
+                f"The checkpoint keeps the work: repeat the {call}, with any {limit}, to go on."
             )
+        else:
+            remedy = (
+                f"Give {limit} well above {_rounded(self.spent + needed)}, to leave time for "
+                f"draws, or give a shorter {Option('warmup')}."
+            ) + by_door(python=" With checkpoint=, a later call goes on from here.", command="")
         ending = "ran out" if self.has_passed() else "is too short, and the fit stopped"
         return WarmupUnfinished(
             f"{self} {ending} with {math.floor(100 * share)}% of warm-up done, so there are no "
@@ -74,7 +77,8 @@ class TimeLimit:
         )
 
     def __str__(self) -> str:
-        return f"time_limit={self.seconds:g}"
+        seconds = int(self.seconds) if self.seconds.is_integer() else self.seconds
+        return str(Option("time_limit", seconds))
 
 
 @dataclass

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -17,22 +17,34 @@ KEPT_SHAPES = 16  # for each function; a fit may use a few, as its surrogate or 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_in_use: ContextVar[set["_Program"] | None] = ContextVar("in_use", default=None)
+_lock = threading.Lock()  # or two chains would each compile the same program
+_in_use: ContextVar[set[Callable] | None] = ContextVar("in_use", default=None)
 
 
 def compiled(**options: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """A decorator, with the options of `jax.jit`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        programs = _Programs(function, options)
+        alive: WeakValueDictionary[Hashable, Callable[P, T]] = WeakValueDictionary()
+
+        @lru_cache(KEPT_SHAPES)
+        def program_for(shapes: Hashable) -> Callable[P, T]:
+            import jax
+
+            # A copy, since JAX's caches go by the function's identity.
+            copy = wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+            return alive.setdefault(shapes, jax.jit(copy, **options))
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             import jax
 
             leaves, structure = jax.tree.flatten((args, kwargs))
-            program = programs.of((structure, *(getattr(leaf, "shape", ()) for leaf in leaves)))
-            return program.run(*args, **kwargs)
+            with _lock:
+                program = program_for((structure, *(getattr(each, "shape", ()) for each in leaves)))
+            if (in_use := _in_use.get()) is not None:
+                in_use.add(program)
+            return program(*args, **kwargs)
 
         return call
 
@@ -54,32 +66,3 @@ def keeping_programs() -> Iterator[None]:
         yield
     finally:
         _in_use.reset(token)
-
-
-class _Program:
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        import jax
-
-        @wraps(function)
-        def copy(*args: Any, **kwargs: Any) -> Any:  # JAX's caches go by the function's identity
-            return function(*args, **kwargs)
-
-        self.run = jax.jit(copy, **options)
-
-
-class _Programs:
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self._function, self._options, self._lock = function, options, threading.Lock()
-        self._alive: WeakValueDictionary[Hashable, _Program] = WeakValueDictionary()
-        self._recent: list[_Program] = []  # the last used comes last
-
-    def of(self, shapes: Hashable) -> _Program:
-        with self._lock:
-            program = self._alive.get(shapes)
-            if program is None:
-                program = self._alive[shapes] = _Program(self._function, self._options)
-            others = [each for each in self._recent if each is not program]
-            self._recent = [*others, program][-KEPT_SHAPES:]
-        if (in_use := _in_use.get()) is not None:
-            in_use.add(program)
-        return program

@@ -4,15 +4,13 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 HOST = "this machine"
-PROC = Path("/proc/self")
-# By the type of the file system: version 1 of Linux's control groups, and version 2.
-_LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Allowance(NamedTuple):
@@ -62,24 +60,14 @@ def _ulimits() -> Iterator[Allowance]:
 
 
 def _cgroups() -> Iterator[Allowance]:
-    """A limit on any ancestor holds too: SLURM sets it on the job, and runs tasks below that."""
-    groups = {}
-    for line in _read(PROC / "cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for line in _read(PROC / "mountinfo").splitlines():
-        mount, _, system = line.partition(" - ")  # see proc_pid_mountinfo(5)
-        kind = system.partition(" ")[0]
-        if kind not in groups:
-            continue
-        root, mount_point = mount.split(" ")[3:5]
-        # A container's mount may start at its own group, or hide the path to it.
-        group = groups[kind]
-        own = group.relative_to(root) if group.is_relative_to(root) else PurePosixPath()
-        for folder in (own, *own.parents):
-            text = _read(Path(mount_point, folder, _LIMIT_FILES[kind])).strip()
-            if text.isdecimal():  # else "max", or no such file
+    """A limit on any ancestor holds too: SLURM sets it on the job, and runs tasks below that, and
+    a container sees its own group as the root. See cgroups(7), for both versions."""
+    for line in _read(OWN_CGROUPS).splitlines():
+        _, controller, path = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if (text := _read(CGROUPS / controller / folder / name).strip()).isdecimal():
                 yield Allowance(int(text), "the memory limit of its container or job")
 
 
