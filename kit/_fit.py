@@ -95,10 +95,7 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
     options = Options(**keywords)
     limit = TimeLimit(options.time_limit)
     path = None if options.checkpoint is None else as_path("checkpoint", options.checkpoint)
-    # SHIM for files: pass `options` itself, once the checkpoint holds all of it.
-    names = "prior", "method", "chains", "warmup", "draws", "seed"
-    settings = Options(**{name: getattr(options, name) for name in names})
-    fitting = _Fitting(settings, options.n_jobs, path, limit, options.progress)
+    fitting = _Fitting(options, options.n_jobs, path, limit, options.progress)
     try:
         with fitting.progress, fitting.writer:
             fitting.progress.begin("reading the data")

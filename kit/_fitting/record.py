@@ -1,21 +1,36 @@
 """All that a fit consists of, and that a file must hold."""
 
 import zlib
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-from kit._data.design import Design
+from kit._data.data import Data
 from kit._fitting.run import Run
-from kit._options import Settings
+from kit._options import Options
 from kit._setup import Setup
 
 
-class Record(NamedTuple):
-    design: Design
-    settings: Settings
+@dataclass(frozen=True, eq=False)
+class Record:
+    data: Data
+    options: Options
     setup: Setup
     run: Run
     finished: bool
 
     def own_seed(self, seed: int) -> list[int]:
         """So that draws from two fits are independent, and can be pooled or subtracted."""
-        return [seed, self.settings.seed, zlib.crc32(self.design.response.tobytes())]
+        return [seed, self.options.seed, zlib.crc32(self.data.y.values.tobytes())]
+
+    # SHIM: all below.
+    @property
+    def design(self) -> Data:
+        return self.data
+
+    @property
+    def settings(self) -> Options:
+        return self.options
+
+    def _replace(self, **changes: Any) -> "Record":
+        old = {"design": "data", "settings": "options"}
+        return replace(self, **{old.get(name, name): each for name, each in changes.items()})

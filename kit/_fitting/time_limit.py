@@ -3,13 +3,9 @@
 import math
 import time
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
 
-import numpy as np
-
-from kit._data.names import warn
 from kit._errors import InputError, Option, WarmupUnfinished, by_door
+from kit._util.names import warn
 
 # A scan of the pairs that is this near its end may finish, since a checkpoint cannot keep a part.
 SCAN_GRACE_SECONDS = 5.0
@@ -23,13 +19,7 @@ WORTH_SHORTENING = 0.9  # of the length; a smaller change is noise in the pace
 class TimeLimit:
     """Its clock starts when it is made."""
 
-    def __init__(self, seconds: Any = None) -> None:
-        is_number = isinstance(seconds, Real) and not isinstance(seconds, bool | np.timedelta64)
-        if seconds is not None and not (is_number and seconds > 0):
-            raise InputError(
-                f"{Option('time_limit', seconds)} is not valid. Give a number of seconds above 0, "
-                "or leave it out for no limit."
-            )
+    def __init__(self, seconds: float | None = None) -> None:
         self.seconds = math.inf if seconds is None else float(seconds)
         self._began = time.monotonic()
 

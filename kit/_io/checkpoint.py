@@ -1,42 +1,50 @@
 """Keeping a run in a file, and resuming it, but only the very run that was asked for."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from kit._data.design import Design
+from kit._data.data import Data
 from kit._data.groupings import RandomEffect, Relationship, levels_of
-from kit._data.names import warn
-from kit._errors import InputError
+from kit._errors import InputError, Option, by_door
 from kit._fitting.record import Record
-from kit._io import files, netcdf
+from kit._io import files, netcdf, schema
 from kit._model.families.ordinal import Grades
 from kit._model.features import Features
-from kit._options import Settings
+from kit._options import ABOUT, Options, Topic
+from kit._util.names import warn
 
 LARGE_DATA_BYTES = 2**22  # less is cheaper to write again than a second file is to explain
 
 
-def resume(path: Path, design: Design, settings: Settings) -> Record | None:
+def resume(path: Path, data: Data, options: Options) -> Record | None:
     """What the checkpoint holds, or None if there is no file yet."""
     netcdf.check_destination(path)
     if not path.exists():
         return None
     saved = files.read(path)
-    differences = [
-        f"{field.name}={old!r}, not {new!r}"
-        for field in dataclasses.fields(settings)
-        if (old := getattr(saved.settings, field.name)) != (new := getattr(settings, field.name))
+    before, now = _parts(saved.data), _parts(data)
+    other_data = [f"other {name}" for name in now if not _same(before[name], now[name])]
+    old, new = schema.options_tree(saved.options), schema.options_tree(options)
+    other_options = [
+        f"{Option(name, getattr(saved.options, name))}, not {Option(name, getattr(options, name))}"
+        for name in new
+        if old[name] != new[name]
+        and schema.NOT_KEPT_TREE not in (old[name], new[name])
+        # The rest act only through the data, and may be spelt in several ways.
+        and (other_data or ABOUT[name].topic in (Topic.PRIOR, Topic.SAMPLER))
     ]
-    before, now = _parts(saved.design), _parts(design)
-    differences += [f"other {name}" for name in now if not _same(before[name], now[name])]
-    if differences:
+    if differences := "; ".join(other_options + other_data):
+        remedy = by_door(
+            python="Repeat the call that wrote it, or give checkpoint= a new path.",
+            command="Repeat the command that wrote it, or give --out a new folder.",
+        )
         raise InputError(
-            f"the checkpoint '{path}' was written for {'; '.join(differences)}. It is untouched. "
-            "Repeat the call that wrote it, or give checkpoint= a new path."
+            f"the checkpoint '{path}' was written for {differences}. It is untouched. {remedy}"
         )
     return saved
 
@@ -71,7 +79,11 @@ class Writer:
                 reason = (str(error) or type(error).__name__).rstrip(".")
                 remedy = "The run goes on, and will try again."
                 if is_last:
-                    remedy = "The fit is returned all the same: keep it with fit.save(path)."
+                    remedy = by_door(
+                        python="The fit is returned all the same: keep it with fit.save(path).",
+                        command="To keep the fit, make room or give another --out, and repeat "
+                        "the command.",
+                    )
                 warn(f"Could not write the checkpoint '{self._path}': {reason}. {remedy}")
             self._is_failing = True
         else:
@@ -79,7 +91,7 @@ class Writer:
         return not self._is_failing
 
     def _write(self, path: Path, record: Record, is_last: bool) -> None:
-        is_large = record.design.problem.rows.features.storage[0].nbytes > LARGE_DATA_BYTES
+        is_large = record.data.design.rows.features.storage[0].nbytes > LARGE_DATA_BYTES
         is_sequel = record.setup.warmup == self._warmup and not is_last
         if self._checksum is not None and is_large and is_sequel and path.exists():
             files.write_chains(path, self._checksum, record)
@@ -89,52 +101,27 @@ class Writer:
             self._checksum, self._warmup = files.write(path, record), record.setup.warmup
 
 
-def _parts(design: Design) -> dict[str, object]:
-    rows, (response, precision) = design.problem.rows, design.problem.observed
-    encoding, structure = design.encoding, design.problem.structure
-    counts = None if design.outcome is None else design.outcome.values
-    levels = design.outcome and design.outcome.levels
-    has_weights = "precision_weights" in design.family.arguments
+def _parts(data: Data) -> dict[str, object]:
+    """What decides the posterior, by what a message calls it."""
+    design, encoding, y, outcome = data.design, data.design.encoding, data.y, data.y.outcome
+    rows, random, levels = design.rows, encoding.random, outcome and outcome.levels
+    has_weights = "precision_weights" in y.family.arguments  # or they are working data
     return {
-        "family=": [design.family.name],
-        "event=": [encoding.event],
-        "trials": None if design.outcome is None else design.outcome.trials,
-        "censored": design.outcome and design.outcome.censored,
-        "grades": list(levels.names) if isinstance(levels, Grades) else None,
-        "feature names": encoding.names,
-        "markers": None if encoding.markers is None else encoding.markers.to_numpy().tolist(),
-        "covariates": encoding.covariate_columns,
-        "standardize=": bool((encoding.spreads != 1).any() or encoding.response_spread != 1),
-        "values of X": (
-            rows.features,
-            rows.unpenalised,
-            *_unitless(encoding.centers, encoding.spreads),
-        ),
-        "values of y": (
-            response,
-            counts,
-            *_unitless(encoding.response_center, encoding.response_spread),
-        ),
+        "columns": (encoding.names, encoding.covariate_columns, encoding.markers),
         "rows": design.rows_used,
-        "precision_weights": (precision, encoding.weight_scale) if has_weights else None,
-        "offset": design.offset,
-        "pairs or squares": (
-            structure.role,
-            structure.has_main,
-            structure.pairs_with,
-            structure.squared,
-            structure.blocks.start,
-            structure.scales.start,
+        "values of the features": (
+            (rows.features, rows.unpenalised, _unitless(encoding.centers, encoding.spreads)),
+            (encoding.imputes, design.inverse_r is None),
         ),
-        "triples=": structure.has_triples,
-        "missing=": encoding.imputes,
-        "qr=": design.inverse_r is not None,
-        "curves=": encoding.curves and encoding.curves.variables,
-        "contrasts=": [encoding.contrasts],
-        "random=": (
-            tuple(map(_of_random, encoding.random)),
-            tuple(levels_of(rows, encoding.random)),
+        "terms": (design.structure, encoding.curves and encoding.curves.variables),
+        "random effects": (*map(_of_random, random), *levels_of(rows, random)),
+        "values of the response": (
+            ([y.family.name, y.event], y.observed.response, _unitless(y.center, y.spread)),
+            (outcome and outcome.values, list(levels.names) if isinstance(levels, Grades) else []),
         ),
+        "trials or censoring": outcome and (outcome.trials, outcome.censored),
+        "precision weights": (y.observed.precision, y.weight_scale) if has_weights else None,
+        "offsets": y.offset,
     }
 
 
@@ -153,10 +140,16 @@ def _unitless(center: Any, spread: Any) -> tuple[Any, Any]:
 
 def _same(old: Any, new: Any) -> bool:
     """Another processor may round the standardised values differently."""
-    if isinstance(old, list) or old is None or new is None:
-        return old is new or (isinstance(old, list) and old == new)
+    if old is None or new is None:
+        return old is new
+    if isinstance(old, list):
+        return old == new
     if isinstance(old, tuple):
-        return isinstance(new, tuple) and len(old) == len(new) and all(map(_same, old, new))
+        return len(old) == len(new) and all(map(_same, old, new))
     if isinstance(old, Features):
         return old.is_close(new)
+    if isinstance(old, pd.DataFrame):
+        return np.array_equal(old, new)
+    if is_dataclass(old):
+        return all(_same(getattr(old, each.name), getattr(new, each.name)) for each in fields(old))
     return np.shape(old) == np.shape(new) and np.allclose(old, new, rtol=1e-12, atol=1e-12)

@@ -23,7 +23,6 @@ Tree = dict[str, Any]  # of trees, lists of trees, arrays, and what JSON can hol
 # A file ends with this mark and the SHA-256 of all before it, in hexadecimal. HDF5 ignores them.
 # Its own checksums leave out scalars, text and its heaps, and a damaged heap makes it loop forever.
 _CHECKSUM_MARK = b"\nkit sha256 "
-_CHECKSUM_BYTES = len(_CHECKSUM_MARK) + 64
 _BLOCK_BYTES = 2**20
 _COMPRESSED_BYTES = 2**16  # in a smaller array, compression's own tables take what it saves
 
@@ -107,7 +106,7 @@ def read(path: Path, newest: int) -> Contents:
                 tree = json.loads(data["manifest"].item(), object_hook=partial(_with_array, data))
                 return Contents(int(version), tree, checksum)
     if not isinstance(version, np.integer) or version < newest:
-        raise InputError(f"'{path}' is not a saved fit. Give a file that fit.save() wrote.")
+        raise InputError(f"'{path}' is not a saved fit. Give a file that kit saved.")
     raise InputError(
         f"'{path}' has format version {version}, which is newer than this release's {newest}. "
         "Upgrade kernel-interaction-trick."
@@ -128,7 +127,7 @@ def reading(path: Path) -> Iterator[None]:
     except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise InputError(
             f"cannot read '{path}': it is truncated, damaged or not a saved fit ({error}). "
-            "Give a whole file that fit.save() wrote."
+            "Give a whole file that kit saved."
         ) from error
 
 
@@ -142,7 +141,7 @@ def _verify(file: BinaryIO) -> str | None:
         for start in range(0, length, _BLOCK_BYTES):
             digest.update(file.read(min(_BLOCK_BYTES, length - start)))
         checksum = digest.hexdigest()
-        if file.read(_CHECKSUM_BYTES) != _CHECKSUM_MARK + checksum.encode():
+        if file.read(len(ending := _CHECKSUM_MARK + checksum.encode())) != ending:
             raise ValueError("its checksum is wrong or cut off")
     file.seek(0)
     return checksum
@@ -182,4 +181,4 @@ def _mostly_repeats(array: np.ndarray | np.generic) -> bool:
 
 
 def _with_array(dataset: Any, node: Tree) -> Any:
-    return dataset[node["variable"]].to_numpy()[()] if "variable" in node else node
+    return dataset[node["variable"]].to_numpy()[()] if node.keys() == {"variable"} else node

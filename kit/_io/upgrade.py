@@ -1,258 +1,136 @@
 """From the trees of older formats to the current one, by pure functions.
 
-Formats 1 and 2 did not hold the resolved model, so the rules and constants of their releases are
-frozen here. Nothing in this file may follow a later change of the library.
+Nothing in this file may follow a later change of the library.
 """
 
-import json
 from typing import Any
 
 import numpy as np
 
+from kit._io.format_2 import from_format_2, renamed
 from kit._io.netcdf import Tree
 
-_SCALES = ("sigma", "tau1", "rho", "q", "slab")
-_OLD_NAMES = {"tau1": "tau", "q": "square"}
-_PRIORS = {
-    "Horseshoe": "horseshoe",
-    "RegularizedHorseshoe": "regularized_horseshoe",
-    "Ridge": "ridge",
+# Formats 4 to 6 only added keys. These are their values in a file that lacks them.
+_ADDED: Tree = {
+    "data": {
+        "features": {"packed": None, "uncoded": None},
+        "outcome": {"censored": 0.0, "weights": 1.0, "levels": None},
+        "random_levels": [],
+    },
+    "columns": {"curves": None, "contrasts": "treatment", "random": [], "markers": None},
+    "model": {"inclusion": None, "terms": {"triples": False}},
+    "search": {"forward_selection": {"random_sds": [], "reach": None}},
+    "run": {"chains": {"draws": {"included": None}, "position": {"included": None}}},
 }
+_NOT_KEPT = {"kind": "not_kept"}
 
 
 def upgraded(version: int, tree: Tree) -> Tree:
-    """A tree of format 6 is one of format 7 too."""
     if version <= 2:
-        tree = _from_format_2(tree)
-    if version <= 3:
-        tree = _from_format_3(tree)
-    if version <= 4:
-        tree = _from_format_4(tree)
-    return _from_format_5(tree) if version <= 5 else tree
+        tree = from_format_2(tree)
+    if version <= 6:
+        tree = _from_format_6(_filled(tree, _ADDED))
+    return tree
 
 
-def upgraded_run(version: int, run: Tree) -> Tree:
-    """The part that a checkpoint may keep in a second file."""
-    if version > 4:
-        return run
+def _filled(tree: Any, added: Tree) -> Any:
+    if not isinstance(tree, dict):
+        return tree and [_filled(each, added) for each in tree]
+    inner = {key: _filled(tree[key], each) for key, each in added.items() if isinstance(each, dict)}
+    return added | tree | inner
+
+
+def _from_format_6(tree: Tree) -> Tree:
+    """It mixed the response with the design, and held only the options of the sampler."""
+    data, columns, model = tree["data"], tree["columns"], tree["model"]
+    outcome, structure = data["outcome"], dict(model["terms"])
+    structure["has_triples"] = structure.pop("triples")
+    split = renamed(model, active="active_terms", weak="weak_terms")
     chains = [
-        chain
-        | {key: chain[key] and chain[key] | {"included": None} for key in ("draws", "position")}
-        for chain in run["chains"]
+        {
+            "draws": each["draws"] and each["draws"] | each["draws"]["local"],
+            "position": each["position"] and each["position"] | {"tuning": each["tuning"]},
+        }
+        for each in tree["run"]["chains"]
     ]
-    return run | {"chains": chains}
-
-
-def _from_format_5(tree: Tree) -> Tree:
-    """It had no censoring, no grades and no times to an event."""
-    outcome, plain = tree["data"]["outcome"], {"censored": 0.0, "weights": 1.0, "levels": None}
-    return tree | {"data": tree["data"] | {"outcome": outcome and outcome | plain}}
-
-
-def _from_format_4(tree: Tree) -> Tree:
-    """It had no spike and slab, no triples, and no randomised search for pairs."""
-    model, selection = tree["model"], tree["search"]["forward_selection"]
-    return tree | {
-        "model": model | {"inclusion": None, "terms": model["terms"] | {"triples": False}},
-        "search": tree["search"] | {"forward_selection": selection and selection | {"reach": None}},
-        "run": upgraded_run(4, tree["run"]),
-    }
-
-
-def _from_format_3(tree: Tree) -> Tree:
-    """It had no curves, no sum contrasts and no random effects."""
-    selection = tree["search"]["forward_selection"]
-    return tree | {
-        "data": tree["data"] | {"random_levels": []},
-        "columns": tree["columns"] | {"curves": None, "contrasts": "treatment", "random": []},
-        "search": tree["search"]
-        | {"forward_selection": selection and selection | {"random_sds": []}},
-    }
-
-
-def _from_format_2(manifest: Tree) -> Tree:
-    """Format 1 is the same, without the fields of the families and of `qr`."""
-    prior_class = manifest["fields"]["settings"]["fields"]["prior"]["class"]
-    old = _untagged(manifest)
-    design, settings, setup, run = old["design"], old["settings"], old["setup"], old["run"]
-    problem, outcome, split = design["problem"], design.get("outcome"), setup["split"]
-    structure, family = problem["structure"], outcome["family"] if outcome else "gaussian"
-    own = np.arange(len(structure["kind"]))
-    states = run["states"] or [None] * len(run["traces"])
-    prior = _resolved_prior(_PRIORS[prior_class], settings["prior"], problem, outcome)
-    names = [*prior["sampled"], *prior["fixed"]]  # any other scale was held at 1
     return {
-        "data": {
-            "features": {"stored": problem["rows"]["features"], "coding": None},
-            "unpenalised": problem["rows"]["fixed"],
-            "gaussian": problem["observed"],
-            "family": family,
-            "outcome": outcome
-            and _renamed(outcome, "values", "trials", "shift", parameter="nuisance"),
-            "rows_used": design["rows_used"],
-            "offset": design["offset"],
-            "inverse_r": design.get("inverse_r"),
-        },
-        "columns": _columns(json.loads(design["encoding"]["encoding"])),
-        "arguments": settings | {"prior": _PRIORS[prior_class], "prior_options": settings["prior"]},
-        "model": {
-            "constants": {
-                "unpenalised_variance": 100.0,
-                "noise_floor": 1e-3,
-                "nu_shape": 2.0,
-                "nu_rate": 0.1,
-            },
-            "terms": _renamed(structure, "has_main", "pairs_with", "squared", role="kind")
-            | {"block": np.column_stack([own, structure["siblings"]]).min(1), "scale": own},
-            "prior": prior,
-            "solver": _solver(settings["method"], problem),
-            "route": _route(settings["method"], outcome),
-            "active_terms": split and _terms(split["active"]),
-            "weak_terms": split and _terms(split["weak"]),
-            "warmup": setup["warmup"],
-        },
-        "search": _search(setup["survey"], setup.get("expansion")),
-        "run": {
-            "finished": old["finished"],
-            "seconds": run["seconds"],
-            "chains": [
-                {
-                    "draws": trace and _draws(trace, names),
-                    "position": state and _position(state, names),
-                    "tuning": None,
-                }
-                for state, trace in zip(states, run["traces"], strict=True)
-            ],
-        },
+        "design": renamed(data, "rows_used", "inverse_r", "random_levels")
+        | {"rows": renamed(data, "features", "unpenalised")}
+        | {"structure": structure, "encoding": _encoding(columns)},
+        "response": columns["response"]
+        | renamed(data, "gaussian", "offset")
+        | {"outcome": outcome and outcome | {"family": data["family"]}},
+        "options": _sampler_options(tree["arguments"])
+        | _response_options(data, columns["response"])
+        | _design_options(data, columns, structure),
+        "constants": model["constants"],
+        "setup": renamed(model, "prior", "solver", "route", "warmup", "inclusion")
+        | tree["search"]
+        | {"split": None if split["active"] is None else split},
+        "run": tree["run"] | {"chains": chains},
     }
 
 
-def _untagged(node: Any) -> Any:
-    match node:
-        case {"class": _, "fields": fields}:
-            return {name: _untagged(each) for name, each in fields.items()}
-        case {"tuple": items} | [*items]:
-            return [_untagged(each) for each in items]
-    return node
-
-
-def _renamed(tree: Tree, *kept: str, **old_names: str) -> Tree:
-    return {name: tree[name] for name in kept} | {new: tree[old] for new, old in old_names.items()}
-
-
-def _terms(terms: Tree) -> np.ndarray:
-    return np.stack([terms["first"], terms["second"]], axis=1)
-
-
-def _columns(old: Tree) -> Tree:
-    response = _renamed(
-        old,
-        "weight_scale",
-        "has_offset",
-        name="response_name",
-        center="response_center",
-        spread="response_spread",
+def _encoding(columns: Tree) -> Tree:
+    reference = {"has_reference": columns["contrasts"] == "treatment"}
+    markers = columns["markers"] and renamed(
+        columns["markers"],
+        marker="names",
+        chromosome="chromosomes",
+        position="positions",
+        allele="alleles",
+        other_allele="other_alleles",
     )
+    categories = [[each["name"], each | reference] for each in columns["categories"]]
+    return columns | {"categories": categories, "markers": markers}
+
+
+def _sampler_options(arguments: Tree) -> Tree:
+    prior = {"kind": arguments["prior"]} | arguments["prior_options"]
+    return renamed(arguments, "method", "chains", "warmup", "draws", "seed") | {"prior": prior}
+
+
+def _response_options(data: Tree, response: Tree) -> Tree:
+    family, outcome = data["family"], data["outcome"]
+    weights = outcome["weights"] if outcome else data["gaussian"]["precision"]
+    was_given = {
+        "trials": family == "binomial" and response["event"] is None,
+        "offset": response["has_offset"],
+        "censored": outcome and np.any(outcome["censored"]),
+        "precision_weights": np.ptp(weights) > 0 or response["weight_scale"] != 1,
+    }
+    by_row = {name: _NOT_KEPT if is_given else None for name, is_given in was_given.items()}
+    return {"family": family, "event": response["event"]} | by_row
+
+
+def _design_options(data: Tree, columns: Tree, structure: Tree) -> Tree:
+    """Options that give this design, though the call may have spelt them otherwise."""
+    covariates, curves, response = columns["covariates"], columns["curves"], columns["response"]
+    variables = [*columns["features"], None, *covariates]  # None is the intercept
+    allowed = np.array(structure["pairs_with"])
+    has_all_pairs = bool(allowed.all() and all(structure["has_main"]))
+    is_scaled = (columns["spreads"] != 1).any() or response["spread"] != 1
+    # Columns of ±1 need no scaling, and summed categories are centred either way.
+    is_centred = (columns["centers"] == columns["means"]).all() and not columns["categories"]
+    random = list(map(_random_option, columns["random"]))
+    dropping = "raise" if data["rows_used"].all() else "drop"
     return {
-        **_renamed(old, "names", "feature_count", "left_out", "from_frame", "imputes"),
-        **_renamed(
-            old, features="feature_columns", covariates="covariate_columns", array_layout="layout"
-        ),
-        **{name: np.array(old[name], float) for name in ("centers", "spreads", "means")},
-        "response": response | {"event": old.get("event"), "non_event": None},
-        "categories": [
-            {"name": name, "levels": levels, "commonest": commonest}
-            for name, (levels, commonest) in old["categories"]
-        ],
-        "imputed": None,
+        "features": [each for each in columns["features"] if each not in covariates],
+        "covariates": covariates,
+        "missing": "impute" if columns["imputes"] else dropping,
+        "pairs": has_all_pairs or (_NOT_KEPT if allowed.any() else False),
+        "squares": bool(structure["squared"].any()),
+        "triples": structure["has_triples"],
+        "curves": [variables[at] for at in curves["of"]] if curves else False,
+        "contrasts": columns["contrasts"],
+        "standardize": bool(is_scaled or is_centred),
+        "qr": data["inverse_r"] is not None,
+        "random": _NOT_KEPT if _NOT_KEPT in random else random,
     }
 
 
-def _main_count(structure: Tree) -> int:
-    return int(np.array(structure["has_main"])[structure["kind"]].sum())
-
-
-def _pair_count(structure: Tree) -> int:
-    counts = np.bincount(structure["kind"], minlength=len(structure["has_main"]))
-    allowed = np.array(structure["pairs_with"], int)
-    within_factors = (structure["siblings"] != np.arange(counts.sum())[:, None]).sum()
-    return int(counts @ allowed @ counts - counts @ allowed.diagonal() - within_factors) // 2
-
-
-def _resolved_prior(name: str, options: Tree, problem: Tree, outcome: Tree | None) -> Tree:
-    structure, regularized = problem["structure"], name == "regularized_horseshoe"
-    d = _main_count(structure) or len(structure["kind"])
-    expected, sigma = options.get("expected") or min(5, d / 2), options.get("sigma", "half_normal")
-    information = float(len(problem["observed"]["precision"]))
-    if outcome and outcome["family"] != "student_t":
-        sigma, information = 1.0, float(problem["observed"]["precision"].sum())
-    tau0, ceiling = float(expected / (d - expected) / information**0.5), None
-    if regularized and outcome and outcome["family"] == "binomial":
-        rarer = min(outcome["values"].sum(), (outcome["trials"] - outcome["values"]).sum())
-        if (share := rarer / 5 / d) < 1:
-            ceiling = max(tau0, float(2.0 * np.tan(np.pi / 2 * share)))
-    values = {"sigma": None if isinstance(sigma, str) else sigma, "tau1": options.get("tau1")}
-    has = {"rho": _pair_count(structure), "q": structure["has_squares"], "slab": regularized}
-    values |= {scale: None for scale, is_there in has.items() if is_there}
-    return {
-        "sampled": [scale for scale, value in values.items() if value is None],
-        "fixed": {scale: float(value) for scale, value in values.items() if value is not None},
-        "tau0": tau0,
-        "tau_ceiling": ceiling,
-        "information": information,
-        "slab_scale": float(options.get("slab_scale") or 2.0),
-        "slab_df": float(options.get("slab_df") or 8.0),
-        "inverse_gamma_noise": isinstance(sigma, str) and sigma == "inverse_gamma",
-        "coupling": int(options.get("coupling", 2)),
-        "local_scales": name != "ridge",
-        "regularized": regularized,
-    }
-
-
-def _solver(method: str, problem: Tree) -> str:
-    if method in ("explicit", "active"):
-        return method
-    structure, (fixed, rows) = problem["structure"], problem["rows"]["fixed"].shape
-    terms = fixed + _main_count(structure) + _pair_count(structure) + structure["squared"].sum()
-    return "weight_space" if method in ("auto", "map") and terms <= min(rows, 2_500) else "kernel"
-
-
-def _route(method: str, outcome: Tree | None) -> str:
-    if outcome is None or method in ("explicit", "active", "map"):
-        return "direct"
-    trials = outcome["trials"]
-    is_small_binomial = (
-        outcome["family"] == "binomial" and trials.mean() <= 16 and len(trials) <= 5_000
-    )
-    return "augmented" if is_small_binomial or outcome["family"] == "student_t" else "corrected"
-
-
-def _search(survey: Tree | None, expansion: Tree | None) -> Tree:
-    return {
-        "forward_selection": survey
-        and _renamed(survey, "effects", "noise", "residual", share_searched="searched")
-        | {"terms": _terms(survey["terms"]), "candidate_pairs": _terms(survey["candidates"])},
-        "initial_fit": expansion
-        and _renamed(expansion, "latent", gaussian="observed", parameter="nuisance"),
-    }
-
-
-def _draws(trace: Tree, names: list[str]) -> Tree:
-    return _renamed(trace, "coefficients", "diverging", "steps") | {
-        "scales": {name: trace["scales"][:, _SCALES.index(name)] for name in names},
-        "local": _renamed(trace, "before", "change_counts", "changed", "changed_to"),
-        "gaussian": trace.get("observed"),
-        "parameter": trace.get("nuisance"),
-    }
-
-
-def _position(state: Tree, names: list[str]) -> Tree:
-    point, working = state.get("point", state), state.get("working") or {}
-    scales = point.get("scales")  # the explicit reference kept none
-    return _renamed(state, "key", "sweeps") | {
-        "scales": scales and {name: scales[_OLD_NAMES.get(name, name)] for name in names},
-        "local": point["local"],
-        "gaussian": working.get("observed"),
-        "parameter": working.get("nuisance"),
-        "latent": working.get("latent"),
-    }
+def _random_option(effect: Tree) -> Tree:
+    if effect["kind"] == "grouping":
+        slopes = [slope["name"] for slope in effect["slopes"]]
+        return {"kind": "random", "by": effect["by"], "slopes": slopes}
+    return {"kind": "kinship_of_features"} if effect["root"] is None else _NOT_KEPT
