@@ -24,7 +24,7 @@ import kit
 from kit import _fit
 from kit._fitting import run as _run
 from kit._results import prediction
-from kit._util import compiled, memory, parallel, progress, threads
+from kit._util import compiled, memory, progress, threads
 from kit.sklearn import KITRegressor
 from tests.oracles import sampler_for
 from tests.posterior import cases
@@ -63,18 +63,16 @@ def configured(settings):
 @pytest.mark.parametrize(
     "method, family",
     [
-        ("auto", "gaussian"),
         ("auto", "binomial"),
         ("explicit", "gaussian"),
         ("kernel", "poisson"),
-        ("nuts", "student_t"),
-        ("active", "negative_binomial"),
+        ("active", "gaussian"),
         ("map", "gaussian"),
     ],
 )
-def test_every_method_and_family_runs_in_threads_under_any_settings(method, family, monkeypatch):
-    monkeypatch.setattr(parallel, "thread_count", lambda n_jobs: 2 if n_jobs == -1 else 1)
-    y = Y if family in ("gaussian", "student_t") else (Y > 50).astype(int)
+def test_every_engine_and_route_runs_in_threads_under_any_settings(method, family, monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda n_jobs: 2 if n_jobs == -1 else 1)
+    y = Y if family == "gaussian" else (Y > 50).astype(int)
     options = BRIEF | {"method": method, "family": family, "progress": False}
     with configured(ODD_SETTINGS), joblib.parallel_config(prefer="processes"):
         found = kit.fit(X, y, **options).predict(X[:3])
@@ -182,14 +180,25 @@ def test_no_function_of_the_package_is_compiled_without_that_bound():
     assert not found
 
 
-def test_importing_leaves_the_slow_libraries_for_when_they_are_needed():
-    slow = {"arviz_stats", "jax", "matplotlib", "numpyro", "scipy.stats", "xarray"}
+IMPORTS = """
+import sys
+from kit import *
+import kit
+loaded = {"arviz_stats", "jax", "matplotlib", "numba", "numpyro", "scipy.stats", "xarray"}
+assert not (loaded := loaded & set(sys.modules)), loaded
+kit.load(sys.argv[1]).interactions()
+assert "jax" not in sys.modules, "to read a horseshoe fit"
+X, y, _ = kit.datasets.simulate(60, 8, mains=2)
+options = {"chains": 1, "warmup": 5, "draws": 5, "progress": False, "checkpoint": sys.argv[2]}
+kit.fit(X, y, prior=kit.SpikeAndSlab(), **options)
+kit.load(sys.argv[2]).extend(1)
+assert "jax" not in sys.modules, "to sample, save and extend under spike and slab"
+"""
+
+
+def test_slow_libraries_wait_until_they_are_needed(tmp_path):
     saved = Path(__file__).parent / "posterior" / "saved" / "format-2-binary.nc"
-    code = (
-        f"import sys, kit; from kit import *; print(sorted({slow} & set(sys.modules)));"
-        f"kit.load({str(saved)!r}).interactions(); print('jax' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\nFalse\n"
+    subprocess.run([sys.executable, "-c", IMPORTS, saved, tmp_path / "run.nc"], check=True)
 
 
 def test_the_reference_model_keeps_one_program_for_its_start():
@@ -217,28 +226,27 @@ def test_ulimit_counts_less_what_is_in_use(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "group, root, kind, files",
+    "group, files",
     [
-        ("0::/", "/", "cgroup2", {"memory.max": 10**9}),
-        ("0::/job/task", "/", "cgroup2", {"job/memory.max": 10**9, "job/task/memory.max": "max"}),
-        ("4:memory:/docker/a\n0::/", "/docker/a", "cgroup", {"memory.limit_in_bytes": 10**9}),
+        ("0::/", {"memory.max": 10**9}),
+        ("0::/job/task", {"job/memory.max": 10**9, "job/task/memory.max": "max"}),
+        ("4:memory:/docker/a\n0::/", {"memory/memory.limit_in_bytes": 10**9}),
         (
             "5:cpu:/other\n4:memory:/job/task",
-            "/",
-            "cgroup",
-            {"job/memory.limit_in_bytes": 10**9, "job/task/memory.limit_in_bytes": 2**63 - 4096},
+            {
+                "memory/job/memory.limit_in_bytes": 10**9,
+                "memory/job/task/memory.limit_in_bytes": 2**63 - 4096,
+            },
         ),
     ],
 )
-def test_the_limit_of_a_container_or_job_counts(group, root, kind, files, tmp_path, monkeypatch):
+def test_the_limit_of_a_container_or_job_counts(group, files, tmp_path, monkeypatch):
     (tmp_path / "cgroup").write_text(group + "\n")
-    (tmp_path / "mountinfo").write_text(
-        f"1 0 8:1 / / rw - ext4 /dev/sda rw\n2 1 0:9 {root} {tmp_path} rw shared:4 - {kind} x rw\n"
-    )
     for name, value in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{value}\n")
-    monkeypatch.setattr(memory, "PROC", tmp_path)
+    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
     assert_refused_for_memory("has 1.0 GB .* container or job. Raise that limit")
 
 

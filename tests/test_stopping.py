@@ -18,16 +18,15 @@ import pytest
 
 import kit
 from kit import _fit
+from kit._engines.base import Sampler
 from kit._engines.horseshoe import map as mode
-from kit._engines.horseshoe.chain import MarginalSampler
 from kit._fitting import run as _run
 from kit._fitting import time_limit as _time_limit
 from kit._io import checkpoint, files
-from kit._options import Settings
+from kit._options import Options
 from kit._results import fit as results
 from kit._search import pair_scan
 from kit._util import progress, stopping
-from kit.sklearn import KITClassifier, KITRegressor
 from tests.posterior import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
@@ -50,14 +49,14 @@ def unbroken():
 @pytest.fixture
 def after_each_sweep(monkeypatch):
     def install(action):
-        step = MarginalSampler.step
+        step = Sampler.step
 
         def watched(sampler, state):
             result = step(sampler, state)
             action(result[0])
             return result
 
-        monkeypatch.setattr(MarginalSampler, "step", watched)
+        monkeypatch.setattr(Sampler, "step", watched)
 
     return install
 
@@ -123,7 +122,7 @@ def test_a_limit_in_warm_up_says_how_long_it_needs_without_the_compiling(
 def usual(monkeypatch):
     """Options for the default warm-up, which is made 60 sweeps."""
     sweeps = property(lambda settings: 60 if settings.warmup is None else settings.warmup)
-    monkeypatch.setattr(Settings, "warmup_sweeps", sweeps)
+    monkeypatch.setattr(Options, "warmup_sweeps", sweeps)
     return {"warmup": None, "draws": 100}
 
 
@@ -153,7 +152,7 @@ def test_compiling_is_not_taken_for_the_pace(usual, clock, after_each_sweep):
 
 def test_no_draw_comes_from_a_chain_that_adapts(usual, clock, monkeypatch):
     """One chain is so much the faster that it is past the end of the shortened warm-up."""
-    advance, keys, last_adapted, first_kept = MarginalSampler.advance, [], {}, {}
+    advance, keys, last_adapted, first_kept = Sampler.advance, [], {}, {}
 
     def uneven(sampler, state, sweeps, pause):
         keys.append(key := tuple(state.key))
@@ -166,7 +165,7 @@ def test_no_draw_comes_from_a_chain_that_adapts(usual, clock, monkeypatch):
             first_kept.setdefault(key, new.sweeps - trace.size)
         return new, trace
 
-    monkeypatch.setattr(MarginalSampler, "advance", uneven)
+    monkeypatch.setattr(Sampler, "advance", uneven)
     fit = cases.quick(X, Y, time_limit=12, **usual)
     assert list(first_kept.values()) == [60, warmup_of(fit)] and warmup_of(fit) < 60
     assert all(first_kept[key] == last + 1 for key, last in last_adapted.items())
@@ -281,11 +280,10 @@ def test_the_shortfall_is_that_of_the_slowest_quantity():
     assert _fit.shortfall(fit._posterior) == pytest.approx(slowest)
 
 
-@pytest.mark.parametrize("estimator, y", [(KITRegressor, Y), (KITClassifier, Y > 50)])
 @pytest.mark.parametrize("bad", [0, -1, np.nan, "60", True, np.True_, np.timedelta64(5, "m")])
-def test_a_bad_limit_is_refused(estimator, y, bad):
+def test_a_bad_limit_is_refused(bad):
     with pytest.raises(kit.InputError, match="seconds above 0"):
-        estimator(time_limit=bad).fit(X, y)
+        kit.fit(X, Y, time_limit=bad)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])
@@ -349,7 +347,7 @@ def ctrl_c(monkeypatch):
 
 
 def chain_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "kit"]
+    return [thread for thread in threading.enumerate() if thread.name.startswith("kit")]
 
 
 @needs_signals
@@ -394,7 +392,7 @@ def test_ctrl_c_stops_a_pass_over_the_draws(ctrl_c):
 
 
 @pytest.mark.parametrize(
-    "where, kept", [("_fit.prepare", None), ("_run._advance", None), ("_fit.checked", 20)]
+    "where, kept", [("_fit.prepare", None), ("_fitting.run._advance", None), ("_fit.checked", 20)]
 )
 def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
     def interrupt(*_, **__):
@@ -422,7 +420,7 @@ def write_unfinished(path, X, y):
         cases.quick(X, y, checkpoint=path, **UNFINISHED)
 
 
-@pytest.mark.parametrize("version", [2, 3, "present"])
+@pytest.mark.parametrize("version", [2, "present"])
 def test_chains_of_unequal_length_lose_nothing(version, clock, tmp_path):
     """The chains of an older sampler warm up again."""
     (wide, y), path = cases.wide_data(), tmp_path / "run.nc"

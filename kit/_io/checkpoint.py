@@ -27,24 +27,26 @@ def resume(path: Path, data: Data, options: Options) -> Record | None:
     if not path.exists():
         return None
     saved = files.read(path)
-    before, now = _parts(saved.data), _parts(data)
-    other_data = [f"other {name}" for name in now if not _same(before[name], now[name])]
     old, new = schema.options_tree(saved.options), schema.options_tree(options)
-    other_options = [
+    changed = [name for name in new if old[name] not in (new[name], schema.NOT_KEPT_TREE)]
+    of_sampler = [name for name in changed if ABOUT[name].topic in (Topic.PRIOR, Topic.SAMPLER)]
+    differences = [
         f"{Option(name, getattr(saved.options, name))}, not {Option(name, getattr(options, name))}"
-        for name in new
-        if old[name] != new[name]
-        and schema.NOT_KEPT_TREE not in (old[name], new[name])
-        # The rest act only through the data, and may be spelt in several ways.
-        and (other_data or ABOUT[name].topic in (Topic.PRIOR, Topic.SAMPLER))
+        for name in of_sampler
     ]
-    if differences := "; ".join(other_options + other_data):
+    # The other options act only through the data, and several spellings may give the same.
+    before, now = _parts(saved.data), _parts(data)
+    if parts := [name for name in now if not _same(before[name], now[name])]:
+        causes = [Option(name) for name in changed if name not in of_sampler]
+        differences += [f"other {each}" for each in dict.fromkeys([*causes, *parts])]
+    if differences:
         remedy = by_door(
             python="Repeat the call that wrote it, or give checkpoint= a new path.",
             command="Repeat the command that wrote it, or give --out a new folder.",
         )
         raise InputError(
-            f"the checkpoint '{path}' was written for {differences}. It is untouched. {remedy}"
+            f"the checkpoint '{path}' was written for {'; '.join(differences)}. It is untouched. "
+            f"{remedy}"
         )
     return saved
 
@@ -101,27 +103,31 @@ class Writer:
             self._checksum, self._warmup = files.write(path, record), record.setup.warmup
 
 
-def _parts(data: Data) -> dict[str, object]:
+def _parts(data: Data) -> dict[str | Option, object]:
     """What decides the posterior, by what a message calls it."""
     design, encoding, y, outcome = data.design, data.design.encoding, data.y, data.y.outcome
     rows, random, levels = design.rows, encoding.random, outcome and outcome.levels
     has_weights = "precision_weights" in y.family.arguments  # or they are working data
     return {
-        "columns": (encoding.names, encoding.covariate_columns, encoding.markers),
+        "columns": (encoding.names, encoding.covariate_columns),
+        "markers": encoding.markers,
         "rows": design.rows_used,
         "values of the features": (
             (rows.features, rows.unpenalised, _unitless(encoding.centers, encoding.spreads)),
             (encoding.imputes, design.inverse_r is None),
         ),
         "terms": (design.structure, encoding.curves and encoding.curves.variables),
-        "random effects": (*map(_of_random, random), *levels_of(rows, random)),
+        Option("random"): (*map(_of_random, random), *levels_of(rows, random)),
         "values of the response": (
             ([y.family.name, y.event], y.observed.response, _unitless(y.center, y.spread)),
             (outcome and outcome.values, list(levels.names) if isinstance(levels, Grades) else []),
         ),
-        "trials or censoring": outcome and (outcome.trials, outcome.censored),
-        "precision weights": (y.observed.precision, y.weight_scale) if has_weights else None,
-        "offsets": y.offset,
+        Option("trials"): outcome and outcome.trials,
+        Option("censored"): outcome and outcome.censored,
+        Option("precision_weights"): (y.observed.precision, y.weight_scale)
+        if has_weights
+        else None,
+        Option("offset"): y.offset,
     }
 
 

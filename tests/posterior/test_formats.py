@@ -1,31 +1,45 @@
 """Files that earlier releases wrote must keep working. `saved/make.py` writes them."""
 
+import inspect
 import json
-import shutil
+import re
+import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 import kit
-from kit import _options as _methods
+from kit import _options
 from kit._engines import position
-from kit._fitting import run as _run
-from kit._io import checkpoint, files, schema
+from kit._io import files, schema
 from kit._io.schema import FORMAT_VERSION
 from kit._model import scale_prior
 from kit._model.families import binomial
+from kit._options import NOT_KEPT
 from tests.oracles import MAX_Z
 from tests.posterior import cases
-from tests.posterior.saved.make import model, numbers
+from tests.posterior.saved.make import findings, keys, manifest, model, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
 FOLDER = Path(__file__).with_name("saved")
 FILES = sorted(FOLDER.glob("format-*.nc"))
-X, Y = cases.narrow_data()
 every_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+
+
+@pytest.fixture(scope="module")
+def reopened(tmp_path_factory):
+    """For a sample file: its fit, and where this release has saved that again."""
+    folder = tmp_path_factory.mktemp("again")
+
+    @cache
+    def reopen(path):
+        (fit := kit.load(path)).save(folder / path.name)
+        return fit, folder / path.name
+
+    return reopen
 
 
 def a_scale(fit):
@@ -39,26 +53,47 @@ def test_every_version_has_a_file():
 
 
 @every_file
-def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, monkeypatch, tmp_path):
+def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, reopened, monkeypatch):
     monkeypatch.setattr(scale_prior, "SLAB_SCALE", 9.0)
     monkeypatch.setattr(scale_prior, "EVENTS_PER_LARGE_EFFECT", 50)
-    monkeypatch.setattr(_methods, "MAX_TERMS", 1)
+    monkeypatch.setattr(_options, "MAX_TERMS", 1)
     monkeypatch.setattr(binomial, "MAX_AUGMENTED_TRIALS", 0)
-    fit, expected = kit.load(path), json.loads(path.with_suffix(".json").read_text())
+    (fit, again), expected = reopened(path), json.loads(path.with_suffix(".json").read_text())
     found = numbers(fit, pd.DataFrame(expected["new"]))
     for name, values in expected["numbers"].items():
         np.testing.assert_allclose(found[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
     np.testing.assert_allclose(model(fit), expected["model"], rtol=1e-9)
-    fit.save(tmp_path / "again.nc")
-    again = kit.load(tmp_path / "again.nc")
-    assert model(again) == model(fit) and again.main_effects().equals(fit.main_effects())
+    np.testing.assert_equal(schema.to_tree(files.read(again)), schema.to_tree(fit._record))
 
 
+@every_file
+def test_a_saved_file_gives_its_findings(path, reopened):
+    found = findings(reopened(path)[0])
+    expected = json.loads(path.with_suffix(".findings.json").read_text())
+    assert found.keys() == expected.keys()
+    for features, row in expected.items():
+        for column, value in row.items():
+            if isinstance(value, float):
+                value = pytest.approx(value, rel=1e-4, abs=1e-6)
+            assert found[features][column] == value, (features, column)
+
+
+# One for each engine and route, and for each shape that a position has had.
 @pytest.mark.parametrize(
-    "path", [each for each in FILES if "map" not in each.stem], ids=lambda path: path.stem
+    "name",
+    [
+        "2-ridge",
+        "2-explicit",
+        "3-binary",
+        "4-counts",
+        "7-active",
+        "5-spike",
+        "5-counts",
+        "6-censored",
+    ],
 )
-def test_a_saved_file_can_be_extended(path):
-    fit = kit.load(path)
+def test_a_saved_file_can_be_extended(name):
+    fit = kit.load(FOLDER / f"format-{name}.nc")
     longer = fit.extend(5)
     assert (
         np.array_equal(a_scale(longer)[:, :-5], a_scale(fit))
@@ -102,44 +137,36 @@ def test_a_chain_with_stale_tuning_warms_up_again_and_keeps_its_posterior(tmp_pa
     assert not np.isin(a_scale(retuned)[:, -300:], a_scale(continued)).any()
 
 
-def test_the_permanent_part_names_no_class():
-    text = xr.load_dataset(FOLDER / "format-3-counts.nc", engine="h5netcdf")["manifest"].item()
-    keys = []
-    json.loads(text, object_pairs_hook=lambda pairs: keys.extend(key for key, _ in pairs))
-    assert len(keys) > 100 and "class" not in keys and all(key == key.lower() for key in keys)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("1-kernel", {"pairs": True, "contrasts": "treatment", "standardize": True, "random": ()}),
+        ("2-binary", {"family": "binomial", "event": "yes", "trials": None, "offset": None}),
+        ("2-qr", {"qr": True, "pairs": False, "squares": False, "precision_weights": None}),
+        ("3-ridge", {"prior": kit.Ridge(), "missing": "raise", "curves": False}),
+        ("3-study", {"covariates": ("age", "dose"), "features": ("a", "b", "c", "site")}),
+        ("3-study", {"squares": True, "pairs": NOT_KEPT, "precision_weights": NOT_KEPT}),
+        ("3-study", {"offset": NOT_KEPT, "censored": None}),
+        ("5-spike", {"triples": True, "prior": kit.SpikeAndSlab()}),
+        ("6-survival", {"family": "survival", "censored": NOT_KEPT, "event": None}),
+        ("7-kernel", {"offset": "base", "random": (kit.Random("id"),), "features": None}),
+    ],
+)
+def test_a_saved_file_has_the_options_that_it_can_tell(name, expected, reopened):
+    options = reopened(FOLDER / f"format-{name}.nc")[0]._record.options
+    assert {key: getattr(options, key) for key in expected} == expected
+
+
+def test_the_permanent_part_names_no_class_and_keeps_its_keys(reopened):
+    trees = [manifest(reopened(path)[1]) for path in FILES]
+    pinned = (FOLDER / f"keys-{FORMAT_VERSION}.txt").read_text().split()
+    assert keys(trees) == set(pinned), "keep a renamed field's key, or raise the format's version"
+    modules = [module for name, module in sys.modules.items() if name.startswith("kit.")]
+    classes = {name for each in modules for name, it in vars(each).items() if inspect.isclass(it)}
+    assert "Trace" in classes and not classes & set(re.findall(r"\w+", json.dumps(trees)))
 
 
 def test_a_changed_constant_of_the_model_is_not_silently_applied(monkeypatch):
     monkeypatch.setitem(schema.CONSTANTS, "noise_floor", 0.01)
     with pytest.raises(kit.InputError, match="noise_floor"):
         kit.load(FOLDER / "format-2-ridge.nc")
-
-
-def test_large_data_are_written_once_and_a_killed_run_still_resumes(tmp_path, monkeypatch):
-    path, killed, options = tmp_path / "run.nc", tmp_path / "killed", {"warmup": 4, "draws": 6}
-    monkeypatch.setattr(checkpoint, "LARGE_DATA_BYTES", 0)
-    monkeypatch.setattr(_run, "SLICE_SECONDS", 0.0)
-    wholes, write_chains = [], files.write_chains
-
-    def after_every_slice(runner, *arguments, advance=_run.Runner._slice):
-        advance(runner, *arguments)
-        runner._save_at = -1
-
-    def watched(path, checksum, record):
-        write_chains(path, checksum, record)
-        wholes.append(path.read_bytes())
-        if record.run.common_draws == 3:
-            shutil.copytree(tmp_path, killed)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(_run.Runner, "_slice", after_every_slice)
-        patch.setattr(files, "write_chains", watched)
-        whole = cases.quick(X, Y, checkpoint=path, **options)
-    assert len(wholes) == 9 and len(set(wholes)) == 1 and set(tmp_path.iterdir()) == {path, killed}
-    assert np.array_equal(a_scale(kit.load(killed / "run.nc")), a_scale(whole)[:, :3])
-    with pytest.raises(kit.InputError, match=r"Open '.*run\.nc' instead"):
-        kit.load(killed / "run.nc.chains")
-    assert np.array_equal(
-        a_scale(cases.quick(X, Y, checkpoint=killed / "run.nc", **options)), a_scale(whole)
-    )
-    assert list(killed.iterdir()) == [killed / "run.nc"]

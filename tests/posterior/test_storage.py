@@ -1,5 +1,6 @@
 """Saving, loading and extending."""
 
+import errno
 import os
 import pickle
 import subprocess
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import kit
+from kit._options import NOT_KEPT
 from tests.posterior import cases
 
 
@@ -32,6 +35,7 @@ READ_BACK = """
 import pickle, sys
 from pathlib import Path
 import kit
+from kit._options import NOT_KEPT
 from tests.posterior import cases
 for path in Path(sys.argv[1]).glob("*.nc"):
     X, options, expected = pickle.loads(path.with_suffix(".pickle").read_bytes())
@@ -76,58 +80,65 @@ def test_a_new_process_reads_identical_results(tmp_path):
 def test_extending_equals_a_longer_run(data, method, tmp_path):
     (X, y), path = data(), tmp_path / "fit.nc"
     short, long = (cases.quick(X, y, method=method, warmup=20, draws=n) for n in (10, 25))
-    before = cases.results(short, X[:3])
+    before, expected = cases.results(short, X[:3]), cases.results(long, X[:3])
     short.save(path)
     for extended in (short.extend(5).extend(10), kit.load(path).extend(15)):
-        cases.assert_identical(cases.results(extended, X[:3]), cases.results(long, X[:3]))
+        cases.assert_identical(cases.results(extended, X[:3]), expected)
     cases.assert_identical(cases.results(short, X[:3]), before)
 
 
-def test_numpy_numbers_in_the_settings_can_be_saved(tmp_path):
+def test_options_and_labels_of_any_type_come_back_but_no_array_does(tmp_path):
     X, y = cases.narrow_data()
-    prior = kit.Horseshoe(expected=np.float32(2))
-    fit = cases.quick(X, y, prior=prior, seed=np.int64(3), chains=np.int32(2), draws=np.uint8(200))
+    labels = pd.Index([np.int64(1), "1", 450.5, "é: $x$ y", "variable", 2], dtype=object)
+    X = pd.DataFrame(X, columns=labels)
+    X[1], X[2], X.iloc[0, 1] = pd.Categorical([*"ab"] * 40), np.arange(80) // 8, np.nan
+    kept = {
+        "prior": kit.SpikeAndSlab(expected=np.float32(2)),
+        "seed": np.int64(3),
+        "draws": np.uint8(20),
+        "pairs": kit.Between([1, "1"], 450.5),
+        "covariates": ("variable",),
+        "random": (kit.Random(2, slopes=450.5),),
+        "missing": "impute",
+    }
+    fit = cases.quick(X, y, offset=y / 10, **kept)
     fit.save(str(tmp_path / "fit.nc"))
-    cases.assert_identical(cases.results(kit.load(tmp_path / "fit.nc"), X), cases.results(fit, X))
+    loaded = kit.load(tmp_path / "fit.nc")
+    options = loaded._record.options
+    assert {name: getattr(options, name) for name in kept} == kept and options.offset is NOT_KEPT
+    assert repr(loaded) == repr(fit)
+    assert list(map(repr, loaded.centers.index)) == list(map(repr, fit.centers.index))
+    assert loaded.predict(X, offset=y).equals(fit.predict(X, offset=y))
 
 
-FULL_DISK = """
-import errno, resource, sys
-import kit
-fit = kit.load(sys.argv[1])
-resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-try:
-    fit.save(sys.argv[2])
-except OSError as error:
-    sys.exit(error.errno != errno.EFBIG or error.filename != sys.argv[2])
-sys.exit("the write did not fail")
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
-def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
-    new, old = tmp_path / "new.nc", tmp_path / "old.nc"
-    cases.narrow().save(new)
-    cases.mode().save(old)
-    before = old.read_bytes()
-    run_python(FULL_DISK, new, old)
-    assert old.read_bytes() == before and set(tmp_path.iterdir()) == {new, old}
+def test_a_failed_write_leaves_the_old_file_whole(sample, tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "fit.nc"
+    path.write_text("kept")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught:
+            sample.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
+    assert path.read_text() == "kept" and list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs file modes")
-def test_overwriting_keeps_links_and_permissions(tmp_path):
+def test_overwriting_keeps_links_and_permissions(sample, tmp_path):
     path, link = tmp_path / "fit.nc", tmp_path / "link.nc"
     path.touch(0o600)
     link.symlink_to(path)
-    cases.narrow().save(link)
+    sample.save(link)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
-    assert repr(kit.load(path)) == repr(cases.narrow())
+    assert repr(kit.load(path)) == repr(sample)
 
 
-def test_bad_destinations(tmp_path):
+def test_bad_destinations(sample, tmp_path):
     for path, cause in [(tmp_path, "is a folder"), (tmp_path / "no" / "fit.nc", "no folder")]:
         with pytest.raises(kit.InputError, match=cause):
-            cases.narrow().save(path)
+            sample.save(path)
 
 
 @pytest.fixture(scope="module")
@@ -211,9 +222,9 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-def test_unreadable_files_are_refused_with_the_path_and_the_cause(kind, tmp_path):
+def test_unreadable_files_are_refused_with_the_path_and_the_cause(kind, sample, tmp_path):
     path, (damage, cause) = tmp_path / "fit.nc", DAMAGE[kind]
-    cases.narrow().save(path)
+    sample.save(path)
     damage(path)
     with pytest.raises(kit.InputError, match=cause) as caught:
         kit.load(path)

@@ -1,16 +1,20 @@
 """Write this format version's sample files, and beside each the numbers that it must give.
 
-It writes only those that are missing. Files of older versions stay as they are:
+It writes only those that are missing, and the list of the version's keys. Files of older versions
+stay as they are, and so do their findings, which release 0.1.0 computed:
 
     uv run python -m tests.posterior.saved.make
 """
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas as pd
+import xarray as xr
 
+import kit
 from kit._io.schema import FORMAT_VERSION
 from tests.posterior import cases
 
@@ -34,6 +38,28 @@ def numbers(fit, new):
     }
 
 
+def findings(fit):
+    """By the features of each row, since the order of near ties may differ."""
+    table = fit.findings()
+    columns = ["members", "shape", "selected", "p_false", "share", "mean", "lower", "upper"]
+    rows = json.loads(table[columns].to_json(orient="records"))
+    return dict(zip(map(str, table["features"]), rows, strict=True))
+
+
+def manifest(path):
+    with xr.open_dataset(path, engine="h5netcdf") as data:
+        return json.loads(data["manifest"].item())
+
+
+def keys(tree, path=""):
+    """The paths of the permanent part."""
+    if isinstance(tree, list):
+        return set().union(*(keys(each, path) for each in tree))
+    if not isinstance(tree, dict) or "variable" in tree or path.endswith(".tuning"):
+        return {path}
+    return set().union(*(keys(each, f"{path}.{key}".lstrip(".")) for key, each in tree.items()))
+
+
 def model(fit):
     """The posterior that the chains go on under: the prior, and its density at the last draw."""
     prior = fit._stream.model.prior
@@ -52,7 +78,12 @@ def samples():
     """By name: X, y and the options. They cover what is new in this version."""
     X, y = cases.wide_data()
     wide = pd.DataFrame(X).add_prefix("x")
-    return {"active": (wide, y, {"method": "active", "squares": True}), "kernel": (wide, y, {})}
+    options = {"pairs": kit.Between(["x0", "x30"], wide.columns), "offset": "base", "random": "id"}
+    grouped = wide.assign(base=y / 10, id=[*range(12)] * 5)
+    return {
+        "active": (wide, y, {"method": "active", "squares": True}),
+        "kernel": (grouped, y, options | {"method": "kernel"}),
+    }
 
 
 def main(folder):
@@ -68,6 +99,13 @@ def main(folder):
             "model": model(fit),
         }
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+        path.with_suffix(".findings.json").write_text(json.dumps(findings(fit)) + "\n")
+    found = set()
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in folder.glob("format-*.nc"):
+            kit.load(path).save(again := Path(scratch, "again.nc"))
+            found |= keys(manifest(again))
+    (folder / f"keys-{FORMAT_VERSION}.txt").write_text("\n".join(sorted(found)) + "\n")
 
 
 if __name__ == "__main__":
