@@ -71,7 +71,7 @@ def analyse(make: Callable[..., Data], n: int, d: int, arguments: dict) -> Row:
         "n": n,
         "d": d,
         "seconds": seconds + table_seconds,
-        "draws": fit._stream.scales().tau.size,
+        "draws": fit._analysis.stream.scales().tau.size,
         "converged": fit.diagnostics.converged,
         "found_truth": found_truth,
         "peak_gb": peak_gb(),

@@ -127,7 +127,7 @@ def cohort(folder: Path, causal: list[str], quick: bool) -> Row:
         for members in selected["members"]
     }
     truth = [*({name} for name in causal), *({causal[a], causal[b]} for a, b in PAIRS)]
-    true_count, search = sum(each in found for each in truth), fit._record.setup.selection
+    true_count, search = sum(each in found for each in truth), fit._analysis.record.setup.selection
     return row | {
         "true_findings": true_count,  # of 12, with the causal marker itself among the members
         "other_findings": len(selected) - true_count,

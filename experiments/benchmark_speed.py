@@ -43,7 +43,7 @@ def default_fit(n: int, d: int, signal: dict, arguments: dict, judge_active: boo
     X, y, truth = kit.datasets.simulate(n, d, **signal, family=arguments.get("family", "gaussian"))
     fit, fit_seconds = timed(lambda: kit.fit(X, y, progress=False, **arguments))
     found_truth, table_seconds = timed(lambda: (fit.findings(), selects_only(fit, truth))[1])
-    watched = [watched_logs(trace) for trace in fit._stream.traces]
+    watched = [watched_logs(trace) for trace in fit._analysis.stream.traces]
     row = {
         "sampler": f"kit {arguments.get('method', 'auto')}",
         "n": n,
@@ -53,7 +53,7 @@ def default_fit(n: int, d: int, signal: dict, arguments: dict, judge_active: boo
         "draws": len(watched) * len(watched[0]),
         "converged": fit.diagnostics.converged,
         "found_truth": found_truth,
-        "pairs_searched": fit._record.setup.selection.searched,
+        "pairs_searched": fit._analysis.record.setup.selection.searched,
         "table_seconds": table_seconds,
     }
     if len(watched[0]) > 8:

@@ -41,11 +41,13 @@ def default_fit(X: Any, y: Any, quick: bool, **options: Any) -> tuple[kit.Fit, R
         "d": X.shape[1],
         "seconds": seconds,
         "sampling_seconds": fit.diagnostics.sampling_seconds,
-        "draws": fit._stream.scales().sigma.size,
+        "draws": fit._analysis.stream.scales().sigma.size,
         "converged": fit.diagnostics.converged,
         "min_ess": fit.diagnostics.min_ess,
         "max_r_hat": fit.diagnostics.max_r_hat,
-        "caveats": "; ".join(each.kind.name.lower() for each in fit._verdict.caveats),
+        "caveats": "; ".join(
+            each.label or each.topic.name.lower() for each in fit._analysis.verdict().caveats
+        ),
         "selected": "; ".join(names),  # a star marks a caveat
     }
 
@@ -59,7 +61,7 @@ def in_new_process(work: Callable[..., Row], *arguments: Any) -> Row:
 def simulated(n: int, d: int, signal: dict, folder: Path, quick: bool) -> Row:
     X, y, truth = kit.datasets.simulate(*(40, 60) if quick else (n, d), **signal)
     fit, row = default_fit(X, y, quick, family=signal.get("family", "gaussian"))
-    search = fit._record.setup.selection
+    search = fit._analysis.record.setup.selection
     return row | {"found_truth": selects_only(fit, truth), "reach": search.reach}
 
 

@@ -1,8 +1,10 @@
 """What kit and its peers select from one data set, and what they predict for new rows."""
 
+import itertools
 import json
 import subprocess
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,16 +22,15 @@ class Choice(NamedTuple):
     predicted: np.ndarray
 
 
-def selected_terms(fit: kit.Fit, **threshold: float) -> set[Term]:
-    """From the two effect tables, of a fit to an array."""
-    tables = fit.main_effects(**threshold), fit.interactions(**threshold)
-    mains, pairs = (table.query("selected") for table in tables)
-    names = [*zip(mains["feature"]), *zip(pairs["feature_a"], pairs["feature_b"], strict=True)]
-    return {tuple(int(name.removeprefix("x")) for name in term) for term in names}
-
-
-def of_kit(fit: kit.Fit, new: np.ndarray, **threshold: float) -> Choice:
-    return Choice(selected_terms(fit, **threshold), fit.predict(new)["mean"].to_numpy())
+def of_kit(fit: kit.Fit, new: np.ndarray, truth: Collection[Term] = ()) -> Choice:
+    """Of a fit to an array. A finding counts as a term of the `truth` that its members hold, or
+    else as the term of its leads."""
+    terms = set()
+    for members in fit.findings().query("selected")["members"]:
+        sides = [[int(name.removeprefix("x")) for name in side] for side in members]
+        held = [tuple(sorted(each)) for each in itertools.product(*sides)]
+        terms.add(next((each for each in held if each in truth), held[0]))
+    return Choice(terms, fit.predict(new)["mean"].to_numpy())
 
 
 def of_lassos(X: np.ndarray, y: np.ndarray, new: np.ndarray) -> dict[str, Choice]:

@@ -18,7 +18,7 @@ def fit_cars() -> kit.Fit:
     cars = local_data.cars().drop(columns="Name").dropna().rename(columns=str.lower)
     cars = cars.rename(columns={"miles_per_gallon": "mpg", "weight_in_lbs": "weight"})
     cars["year"] = cars["year"].dt.year
-    return kit.fit(cars, "mpg", curves=["year"], contrasts="sum")
+    return kit.fit(cars, "mpg", curves=["year"])
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ import kit
 from kit._engines.choice import build_sampler
 from kit._model.problem import Problem
 from kit._model.trace import Draw, Trace
-from kit._options import Settings
+from kit._options import Options
 from kit._setup import Model, Setup
 
 RESULTS = Path(__file__).parent / "results"
@@ -117,7 +117,7 @@ def peak_gb() -> float:
 
 def sampler_for(problem: Problem, method: str = "auto", warmup: int | None = None) -> Any:
     """That of a default fit, for a script that drives one chain itself."""
-    settings = Settings(kit.Horseshoe(), method, 1, warmup, None, 0)
+    settings = Options(method=method, chains=1, warmup=warmup)
     return build_sampler(settings, Model.build(Setup.decide(settings, problem), problem))
 
 

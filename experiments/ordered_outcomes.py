@@ -151,7 +151,7 @@ def simulated(family: str, prior: str, folder: Path, run: dict) -> Row:
     return {
         "rows": ROWS,
         "seconds": seconds + table_seconds,
-        "draws": fit._stream.scales().sigma.size,
+        "draws": fit._analysis.stream.scales().sigma.size,
         "converged": fit.diagnostics.converged,
         "found_truth": found == {("x0", "x1"), *((f"x{at}",) for at in range(5))},
     }

@@ -46,7 +46,7 @@ def compare(source: Source, rng: np.random.Generator, quick: bool) -> Scores:
     y, numbers = np.log(y) if source.is_logged else y, pd.get_dummies(X, dtype=float)
     old, new = slice(TRAINING_ROWS), slice(TRAINING_ROWS, None)
     run = {"method": "map"} if quick else RUN
-    ours = fit(X[old], y[old], rng, curves=True, contrasts="sum", **run)
+    ours = fit(X[old], y[old], rng, curves=True, **run)
     predictions = {"kit": ours.predict(X[new], unseen="average")["mean"].to_numpy()}
     peers = {
         "EBM": (ExplainableBoostingRegressor(n_jobs=1, outer_bags=1 if quick else 14), X),

@@ -98,7 +98,7 @@ def analyse(study: Study, folder: Path, quick: bool) -> Row:
     arguments = {"family": study.family, "time_limit": study.time_limit, "progress": False}
     arguments["missing"] = study.missing
     fit = kit.fit(X, y, method="map" if quick else "auto", **arguments)
-    fit.findings()
+    findings = fit.findings()
     groups, seconds = fit.groups(), time.perf_counter() - began
     print(fit, flush=True)
     selected = groups.query("selected")
@@ -111,7 +111,7 @@ def analyse(study: Study, folder: Path, quick: bool) -> Row:
         "converged": fit.diagnostics.converged,
         "min_ess": fit.diagnostics.min_ess,
         "max_r_hat": fit.diagnostics.max_r_hat,
-        "findings": len(selected),
+        "findings": findings["selected"].sum(),
         "decoys_selected": sum(name.startswith("decoy_") for name in members),
         "known_lfsr": "; ".join(
             f"{' × '.join(term)}: {np.fmin(best_lfsr(groups, term, X), own_lfsr(fit, term)):.2g}"

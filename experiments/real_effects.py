@@ -109,7 +109,7 @@ def diamonds(unused: list[str], folder: Path, quick: bool) -> Row:
             name: pd.CategoricalDtype(np.random.default_rng(seed).permutation(table[name].unique()))
             for name in ("cut", "color", "clarity")
         }
-        fit = short_fit(table.astype(shuffled), y, 0, quick, curves=True, contrasts="sum")
+        fit = short_fit(table.astype(shuffled), y, 0, quick, curves=True)
         print(fit, flush=True)
         found = fit.findings()
         is_the_pair = found["features"].map(set) == {"color", "clarity"}

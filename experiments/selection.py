@@ -46,6 +46,7 @@ class Data(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     new: np.ndarray
+    truth: list[Term]
 
 
 def scores(choice: Choice, truth: set[Term], observed: np.ndarray) -> dict[str, float]:
@@ -64,25 +65,26 @@ def scores(choice: Choice, truth: set[Term], observed: np.ndarray) -> dict[str, 
 
 
 def of_horseshoe(data: Data, rng: np.random.Generator, quick: bool) -> dict[str, Choice]:
-    fitted = short_fit(data.X, data.y, rng, quick)
-    default = choices.of_kit(fitted, data.new)
-    by_fdr = default._replace(terms=choices.selected_terms(fitted, fdr=FDR))
-    return {"horseshoe": default, "horseshoe, fdr": by_fdr}
+    return {
+        "horseshoe": choices.of_kit(short_fit(data.X, data.y, rng, quick), data.new, data.truth)
+    }
 
 
 def of_spike_and_slab(data: Data, rng: np.random.Generator, quick: bool) -> dict[str, Choice]:
     fitted = fit(
         data.X, data.y, rng, prior=kit.SpikeAndSlab(), chains=1, draws=10 if quick else DRAWS
     )
-    return {"spike and slab, fdr": choices.of_kit(fitted, data.new, fdr=FDR)}
+    return {"spike and slab": choices.of_kit(fitted, data.new, data.truth)}
 
 
 METHODS: dict[str, Callable[[Data, np.random.Generator, bool], dict[str, Choice]]] = {
     "horseshoe": of_horseshoe,
     "spike_and_slab": of_spike_and_slab,
-    "lassos": lambda data, rng, quick: choices.of_lassos(*data),
-    "forward": lambda data, rng, quick: {"forward selection": choices.of_forward_selection(*data)},
-    "susie": lambda data, rng, quick: {"SuSiE, fdr": choices.of_susie(*data, FDR)},
+    "lassos": lambda data, rng, quick: choices.of_lassos(*data[:3]),
+    "forward": lambda data, rng, quick: {
+        "forward selection": choices.of_forward_selection(*data[:3])
+    },
+    "susie": lambda data, rng, quick: {"SuSiE, fdr": choices.of_susie(*data[:3], FDR)},
 }
 
 
@@ -93,7 +95,7 @@ def compare(methods: str, setting: Setting, rng: np.random.Generator, quick: boo
     )
     for term in setting.truth:
         y += setting.size * rng.choice([-1, 1]) * (X[:, term] - X[:N, term].mean(0)).prod(1)
-    found = METHODS[methods](Data(X[:N], y[:N], X[N:]), rng, quick)
+    found = METHODS[methods](Data(X[:N], y[:N], X[N:], setting.truth), rng, quick)
     return {name: scores(choice, set(setting.truth), y[N:]) for name, choice in found.items()}
 
 

@@ -7,6 +7,7 @@ There are three kinds of setting:
 - `holds_DESIGN_FAMILY`: the model holds, so any warning about its assumptions is a false alarm.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,8 +18,10 @@ import pandas as pd
 from replicates import Scores, means, run_study, short_fit
 
 import kit
-from kit._checks.caveat import ABOUT_THE_RUN, Caveat, Kind
-from kit._model.families import FAMILY_NAMES
+from kit._checks.caveat import Caveat, Topic
+from kit._model.families import FAMILIES
+from kit._posterior.false_discovery import FDR
+from kit._posterior.pooling import Finding
 
 N, D = 100, 50
 MAINS = [0, 10, 20, 30, 40]
@@ -61,14 +64,23 @@ def many_small(X: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> F
 
 def alarms(fitted: kit.Fit) -> list[Caveat]:
     """Without the note on correlated pairs, which a true pair gets too."""
-    exempt = ABOUT_THE_RUN | {Kind.CORRELATED_PAIR}
-    return [each for each in fitted._verdict.caveats if each.kind not in exempt]
+    found = (each for each in caveats_of(fitted) if each.topic in (Topic.DATA, Topic.MODEL))
+    return [each for each in found if each.label != "correlated"]
+
+
+def caveats_of(fitted: kit.Fit) -> list[Caveat]:
+    return fitted._analysis.verdict().caveats
+
+
+def selected_by(fitted: kit.Fit) -> list[Finding]:
+    found = fitted._analysis.posterior.findings()
+    return [found.listed[at] for at in found.ranked(FDR, further=0)]
 
 
 def scores(fitted: kit.Fit) -> dict[str, float]:
-    """A pair of groups is true if it holds x0·x10. A group's own square is a curve."""
-    pairs = {each for each in fitted._posterior.selected() if each.second not in ((), each.first)}
-    true = {each for each in pairs if any(0 in a and 10 in b for a, b in (each, each[::-1]))}
+    """A pair of groups is true if it holds x0·x10."""
+    pairs = {each for each in selected_by(fitted) if each.second}
+    true = {each for each in pairs if each.holds(Finding((0,), (10,)))}
     doubted = {finding for each in alarms(fitted) for finding in each.findings}
     return {
         "false pairs": len(pairs - true),
@@ -80,7 +92,8 @@ def scores(fitted: kit.Fit) -> dict[str, float]:
 
 def curves_allowed(fitted: kit.Fit) -> set:
     """The correlated pairs whose note says that a curve can take their place."""
-    return {pair for each in fitted._verdict.caveats for pair in each.facts.get("like_curves", ())}
+    notes = (each for each in caveats_of(fitted) if each.label == "correlated")
+    return {pair for each in notes if "take the place of" in each.cause for pair in each.findings}
 
 
 def compare(
@@ -96,18 +109,21 @@ def compare(
 
 class Flaw(NamedTuple):
     make: Callable[[np.random.Generator], cases.Case]
-    kinds: list[set[Kind]]  # the cause is named if there is a caveat from each set
+    signs: list[str]  # the cause is named if each matches a caveat's "label: cause"
     real: set[int] | None = None  # if given, it is right too to select only these main effects
 
 
 def warns(flaw: Flaw, rng: np.random.Generator, quick: bool) -> Scores:
     X, y, options = flaw.make(rng)
     fitted = short_fit(X, y, rng, quick, **options)
-    selected, caveats = fitted._posterior.selected(), fitted._verdict.caveats
-    apt = [[each for each in caveats if each.kind in kinds] for kinds in flaw.kinds]
+    selected, caveats = selected_by(fitted), caveats_of(fitted)
+    apt = [
+        [each for each in caveats if re.search(sign, f"{each.label}: {each.cause}")]
+        for sign in flaw.signs
+    ]
     doubted = {finding for each in apt[0] for finding in each.findings}
     is_named = all(apt)
-    if Kind.RIVAL_CURVE in flaw.kinds[0] and curves_allowed(fitted):
+    if flaw.signs[0] == CURVE and curves_allowed(fitted):
         is_named, doubted = True, doubted | curves_allowed(fitted)
     is_right = is_named
     if flaw.real is not None:
@@ -119,9 +135,9 @@ def warns(flaw: Flaw, rng: np.random.Generator, quick: bool) -> Scores:
 def holds(design: Callable, family: str, rng: np.random.Generator, quick: bool) -> Scores:
     X, y, options = cases.model_holds(design, family, rng)
     fitted = short_fit(X, y, rng, quick, **options)
-    kinds, selected = {each.kind for each in alarms(fitted)}, fitted._posterior.selected()
-    result = {"false alarm": bool(kinds), "pair selected": any(each.second for each in selected)}
-    return {"default": result | {f"alarm: {kind.name.lower()}": 1 for kind in kinds}}
+    labels, selected = {each.label or "other" for each in alarms(fitted)}, selected_by(fitted)
+    result = {"false alarm": bool(labels), "pair selected": any(each.second for each in selected)}
+    return {"default": result | {f"alarm: {label}": 1 for label in labels}}
 
 
 def summarise(rows: pd.DataFrame) -> pd.DataFrame:
@@ -130,24 +146,24 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
     return means(pd.concat([rows, pooled]))
 
 
-RELATED = {Kind.SERIAL_RESIDUALS, Kind.SHARED_RESIDUALS}
+RELATED, CURVE, COLLAPSED = "^related rows:", "^curve:", "sigma has collapsed"
 BY_FAMILY = {
     "repeated_measures": Flaw(cases.repeated_measures, [RELATED], {0}),
     "time_series": Flaw(cases.time_series, [RELATED], {0}),
-    "curve": Flaw(cases.curve, [{Kind.RIVAL_CURVE}], {0, 1, 2}),
-    "interacting_covariate": Flaw(cases.interacting_covariate, [{Kind.RIVAL_PAIR}], {0, 9}),
+    "curve": Flaw(cases.curve, [CURVE], {0, 1, 2}),
+    "interacting_covariate": Flaw(cases.interacting_covariate, ["^other pair:"], {0, 9}),
 }
 WARNED = {
     f"{name}_{family}": flaw._replace(make=partial(flaw.make, family=family))
     for name, flaw in BY_FAMILY.items()
     for family in ("gaussian", "binomial", "poisson")
 } | {
-    "resampled_rows": Flaw(cases.resampled_rows, [{Kind.IDENTICAL_ROWS}, {Kind.SIGMA_AT_FLOOR}]),
-    "no_noise": Flaw(cases.no_noise, [{Kind.SIGMA_AT_FLOOR}]),
-    "missing_code": Flaw(cases.missing_code, [{Kind.MISSING_CODE}]),
-    "every_indicator": Flaw(cases.every_indicator, [{Kind.CONSTANT_SUM}]),
-    "untyped_variant": Flaw(cases.untyped_variant, [{Kind.CORRELATED_PAIR}], {0, 1}),
-    "ceiling": Flaw(cases.ceiling, [{Kind.PILE}], {0, 1, 2}),
+    "resampled_rows": Flaw(cases.resampled_rows, ["identical rows", COLLAPSED]),
+    "no_noise": Flaw(cases.no_noise, [COLLAPSED]),
+    "missing_code": Flaw(cases.missing_code, ["A repeated value lies far"]),
+    "every_indicator": Flaw(cases.every_indicator, ["^constant sum:"]),
+    "untyped_variant": Flaw(cases.untyped_variant, ["^correlated:"], {0, 1}),
+    "ceiling": Flaw(cases.ceiling, ["^ceiling:"], {0, 1, 2}),
 }
 FLAWS = right, skewed_features, skewed_response, uneven_noise, many_small
 SETTINGS = {flaw.__name__: partial(compare, flaw, 0.0) for flaw in FLAWS}
@@ -156,7 +172,7 @@ SETTINGS |= {f"warns_{name}": partial(warns, flaw) for name, flaw in WARNED.item
 SETTINGS |= {
     f"holds_{design.__name__}_{family}": partial(holds, design, family)
     for design in cases.DESIGNS
-    for family in FAMILY_NAMES
+    for family in FAMILIES
 }
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from kit._model.parameters import random_names
 from kit._model.problem import Problem
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
-from kit._posterior.candidates import Finding
-from kit._posterior.pooling import GroupTerm, leads, other_levels, unit_columns
+from kit._posterior.pooling import Finding, GroupTerm, leads
+from kit._search.neighbours import StandIns
 
 
 @dataclass(frozen=True, init=False)
@@ -179,9 +179,9 @@ class TermNames(NamedTuple):
         return [tuple(found)]
 
     def _refuse_levels(self, group: Group, members: list[int]) -> None:
-        unit = unit_columns(self.problem.rows, np.array(members))[0]
+        near = StandIns(self.problem.rows, np.array(members), least=0.0)
         levels = self.labels(
-            each for at, each in enumerate(members) if other_levels(unit, at).any()
+            each for at, each in enumerate(members) if len(near.of(at).columns) < len(members)
         )
         for name in group.members:
             if len(named := self.encoding.features_named(name)) > 1:

@@ -19,7 +19,6 @@ from kit._model.requests import parse_random
 from kit._options import ABOUT, DEFAULTS, Takes
 from kit._results.concordance import concordance
 from kit._results.observed import Observed
-from kit._results.prediction import expected
 from kit._util.names import is_label, listing, warn
 
 try:
@@ -80,8 +79,7 @@ class _Estimator(BaseEstimator):
 
     def _mean(self, X: Any) -> Float[np.ndarray, " n"]:
         fit = self.result_
-        new = fit._encoding.rows(X, offset=self.offset, unseen="average")
-        return expected(fit._stream, fit._encoding, new)
+        return fit._analysis.at(X, self.offset, unseen="average").expected()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -171,11 +169,13 @@ class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
         check_is_fitted(self, "result_")
         fit = self.result_
         if self.family == Ordinal.name:
-            y = Observed.of_new(fit, X, _grades(X, y), None, None).values
+            y = Observed.of_new(fit._analysis.data.y, X, _grades(X, y), None, None).values
         if self.family != Survival.name and self.censored is None:
             return super()._score(X, y, sample_weight)
         predicted = self.predict(X) * (-1 if self.family == Survival.name else 1)
-        observed = Observed.of_new(fit, X, _response(X, y, float), None, self.censored)
+        observed = Observed.of_new(
+            fit._analysis.data.y, X, _response(X, y, float), None, self.censored
+        )
         weights = np.ones(len(predicted)) if sample_weight is None else column_or_1d(sample_weight)
         check_consistent_length(predicted, weights)
         known = observed.is_known

@@ -13,19 +13,20 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
-from scipy.sparse import csr_array
 
 import kit
-from kit._checks.caveat import Kind
 from kit._data.design import prepare
 from kit._fitting import run as _run
 from kit._model.terms import Terms
+from kit._model.trace import IncludedTerms
 from kit._model.variables import Variables
-from kit._posterior.credible_sets import _credible_sets
-from kit._posterior.false_discovery import Cutoff
+from kit._posterior.false_discovery import selected_under_point_mass
+from kit._posterior.inclusion import Inclusion, InclusionEvidence
 from kit._posterior.mixture import Mixture
+from kit._posterior.stand_ins import choose_findings
 from kit.sklearn import KITRegressor
 from tests.oracles import MAX_Z, WIDE_SD
+from tests.posterior.cases import with_traces
 from tests.spike import SLABS, columns_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
@@ -45,8 +46,13 @@ def sets(*names):
     return {frozenset(each.split()) for each in names}
 
 
-def kinds(fit):
-    return {each.kind for each in fit._verdict.caveats}
+def credible_sets(X, terms, is_in):
+    """Of draws that each include the `terms` that `is_in` says."""
+    problem, variables = prepare(X, np.arange(len(X)) ** 0.5).problem, Variables.plain(X.shape[1])
+    listed = terms.take(np.nonzero(np.transpose(is_in))[1])
+    chain = IncludedTerms(counts=np.sum(is_in, 0), terms=listed, effects=np.zeros(0))
+    evidence = InclusionEvidence(Inclusion([chain], every=1), variables, spare=terms.take([0]))
+    return choose_findings(problem, variables, evidence, min_correlation=0.5)
 
 
 def frame(n, d, seed=0):
@@ -99,7 +105,7 @@ def test_a_curve_a_factors_pair_and_a_triple_are_found_among_clusters(background
     assert_frame_equal(fit.interactions(fit.interactions()), fit.interactions())
     shares = fit.variance_explained()["mean"]
     assert shares.sum() == pytest.approx(1) and 0.1 < shares["triples"] < 0.35
-    assert Kind.UNSEARCHED_TRIPLES in kinds(fit) and "x1 × x2 × x3" in str(fit)
+    assert "triples" in " ".join(fit.diagnostics.problems) and "x1 × x2 × x3" in str(fit)
     assert ("tau2" in fit.hyperparameters().index) == background
 
 
@@ -124,7 +130,7 @@ def test_results_equal_the_model_written_out_at_the_same_draws(kind):
     fit = short(X, y, **options, prior=prior, standardize=False, chains=1, draws=200)
     terms = [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2)]
     columns, means, variances, left_out = columns_of(X.to_numpy().T, terms), [], [], []
-    for draw in fit._stream.traces[0].draws():
+    for draw in fit._analysis.stream.traces[0].draws():
         scales, inside = draw.scales, {tuple(f[f >= 0]) for f in draw.included.factors}
         v = np.array([(t in inside) * scales[SLABS[len(t) - 1]] ** 2 for t in terms])
         if kind == "background":
@@ -147,7 +153,9 @@ def test_results_equal_the_model_written_out_at_the_same_draws(kind):
     assert (
         np.abs(found - np.mean(means, 0)) <= MAX_Z * np.sqrt(np.mean(variances, 0) / 200) + 1e-8
     ).all()
-    assert_allclose(fit._left_out(None).log_density[:, 0], np.transpose(left_out), atol=1e-5)
+    assert_allclose(
+        fit._analysis.left_out(None).log_density[:, 0], np.transpose(left_out), atol=1e-5
+    )
 
 
 def test_a_point_mass_counts_fully_in_lfsr_and_once_in_p_false():
@@ -159,7 +167,7 @@ def test_a_point_mass_counts_fully_in_lfsr_and_once_in_p_false():
 def test_the_list_is_the_longest_whose_mean_p_false_is_low_enough():
     def count(p_false, p_zero=None):
         rates = np.array(p_false), np.array(p_zero or p_false)
-        return Cutoff.of(*rates, 0.05, None).selects(*rates).sum()
+        return selected_under_point_mass(*rates, 0.05).sum()
 
     assert count([0, 0, 0, 0.19, 0.3]) == 4
     assert count([0, 0, 0, 0.19, 0.19]) == 3
@@ -192,26 +200,23 @@ def test_stand_ins_are_pooled_in_a_main_effect_and_in_its_pair():
         frozenset(sets(*each)) for each in (["x0 x1 x2"], ["x5"], ["x0 x1 x2", "x5"])
     }
     alone = fit.main_effects(["x0", "x1", "x2"])
-    assert alone["p_included"].between(0.15, 0.6).all() and not alone["selected"].any()
+    assert alone["p_included"].between(0.15, 0.6).all() and alone["selected"].sum() == 1
     assert (fit.groups().query("selected")["p_included"] == 1).sum() == 3
 
 
 @pytest.mark.parametrize(("beside", "groups"), [(10, [{0, 1, 2}]), (70, [{0, 1}, {2}])])
 def test_a_near_copy_that_is_seldom_in_beside_a_member_joins_its_group(beside, groups):
     X, rng = frame(100, 3)
-    rows = prepare(0.1 * X + rng.normal(size=(100, 1)), rng.normal(size=100)).problem.rows
-    draw = np.arange(100)
-    is_in = csr_array(np.array([draw < 80, draw >= 80, draw < beside]))
-    found = _credible_sets(rows, Variables.plain(3), Terms.mains(np.arange(3)), is_in, 0.5, 0.01)
-    assert [set(side) for [side] in found] == groups
+    X, draw = 0.1 * X + rng.normal(size=(100, 1)), np.arange(100)
+    found = credible_sets(X, Terms.mains(np.arange(3)), [draw < 80, draw >= 80, draw < beside])
+    assert [set(each.first) for each in found] == groups
 
 
 def test_a_firm_pair_is_not_hidden_by_pooling_its_correlated_features():
     X, rng = frame(100, 2)
-    rows = prepare(0.4 * X + rng.normal(size=(100, 1)), rng.normal(size=100)).problem.rows
+    X = 0.4 * X + rng.normal(size=(100, 1))
     draw, terms = np.arange(100), Terms.join(Terms.mains(np.arange(2)), Terms.products([0], [1]))
-    is_in = csr_array(np.array([draw < 55, draw >= 65, draw < 98]))
-    assert [[0], [1]] in _credible_sets(rows, Variables.plain(2), terms, is_in, 0.5, 0.0025)
+    assert ((0,), (1,), ()) in credible_sets(X, terms, [draw < 55, draw >= 65, draw < 98])
 
 
 def test_two_columns_that_only_work_together_are_found():
@@ -231,7 +236,7 @@ def test_heredity_alone_does_not_make_a_factor_a_finding():
         slopes = rng.normal(size=(12, 4))
         y = (X.iloc[:, :4] * (slopes - slopes.mean(0))[levels]).sum(axis=1) + rng.normal(size=300)
         fit = short(X.assign(g=pd.Categorical(levels)), y, contrasts="sum", chains=1, draws=800)
-        found = fit._posterior.findings()
+        found = fit._analysis.posterior.findings()
         (at,) = (
             at for at, each in enumerate(found.listed) if each.features == tuple(range(60, 72))
         )
@@ -255,15 +260,13 @@ def test_each_family_finds_the_truth(family):
 def test_chains_that_include_different_terms_have_not_converged():
     X, rng = frame(80, 5)
     fit = short(X, X.x0 + X.x1 + 0.3 * rng.normal(size=80), pairs=False)
-    assert Kind.UNSETTLED_INCLUSION not in kinds(fit)
-    first, second = fit._record.run.traces
+    assert "not yet settled" not in " ".join(fit.diagnostics.problems)
+    first, second = fit._analysis.record.run.traces
     terms = second.included.terms
     moved = replace(terms, factors=np.where(terms.factors == 1, 4, terms.factors))
-    run = fit._record.run._replace(
-        traces=[first, replace(second, included=replace(second.included, terms=moved))]
+    split = with_traces(
+        fit, [first, replace(second, included=replace(second.included, terms=moved))]
     )
-    record = fit._record._replace(run=run)
-    split = kit.Fit(record, kit._results.fit.posterior_of(record.design, fit._stream.model, run, 1))
     assert not split.diagnostics.converged
     assert any("not yet settled" in each and "'x4'" in each for each in split.diagnostics.problems)
 
@@ -272,7 +275,7 @@ def test_a_runaway_set_of_terms_is_named_and_ends_the_run():
     X, rng = frame(90, 40)
     fit = short(X, X.sum(axis=1) + rng.normal(size=90), pairs=False, draws=None, chains=4)
     assert any("near the limit of 30" in each for each in fit.diagnostics.problems)
-    assert fit._record.run.common_draws == 200 and "runaway" in str(fit)
+    assert fit._analysis.record.run.common_draws == 200 and "runaway" in str(fit)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])

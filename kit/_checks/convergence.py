@@ -141,7 +141,7 @@ def judgements(
     """Cheapest first, so that a run which fails on its scales makes no pass over its draws."""
     yield _of_scales(posterior)
     found = posterior.findings(min_correlation)
-    if posterior.stream.model.setup.inclusion is not None:
+    if found.is_included is not None:
         yield Agreement(found.listed, found.is_included)
     yield from _of_findings(found, fdr)
 
@@ -158,13 +158,13 @@ def shortfall(posterior: Posterior) -> float:
 
 def runaway(posterior: Posterior) -> str:
     """If the model holds so many terms that they can fit the noise: how many, in words."""
-    if (prior := posterior.stream.model.setup.inclusion) is None:
+    if (counts := posterior.stream.term_counts) is None:
         return ""
-    counts, rows = posterior.stream.unit_counts(), posterior.stream.problem.rows.size
+    most, rows = posterior.stream.max_terms, posterior.stream.problem.rows.size
     count = counts.mean(1).max()  # one chain may run away alone
     words = f"about {count:.0f} terms for {rows:,} rows"
-    if np.mean(counts >= NEAR_CAP * prior.most) >= AT_CAP_SHARE:
-        return f"{words}, near the limit of {prior.most}"
+    if np.mean(counts >= NEAR_CAP * most) >= AT_CAP_SHARE:
+        return f"{words}, near the limit of {most}"
     most = max(rows / ROWS_PER_TERM, min(FEW_TERMS, 2 * rows / ROWS_PER_TERM))
     return words if count >= most else ""
 

@@ -19,8 +19,7 @@ from kit._model.families.ordered import ByLevel, Ordered
 from kit._model.parameters import NOISE_FLOOR
 from kit._model.terms import Terms
 from kit._naming import TermNames
-from kit._posterior.candidates import Finding
-from kit._posterior.pooling import GroupTerm
+from kit._posterior.pooling import Finding, GroupTerm
 from kit._util.arrays import chunks
 
 PILE_ROWS, PILE_SHARE, LARGE_PILE_SHARE = 5, 0.05, 0.2

@@ -1,7 +1,12 @@
 """Which engine a model has. No other code asks."""
 
+from kit._data.data import Design
 from kit._engines.base import Sampler
+from kit._engines.horseshoe.read import HorseshoeStream, with_active_terms
+from kit._engines.spike.read import SpikeStream
+from kit._model.trace import Trace
 from kit._options import Settings, Solver
+from kit._posterior.stream import Stream
 from kit._setup import Model
 
 
@@ -19,3 +24,9 @@ def build_sampler(settings: Settings, model: Model) -> Sampler:
     from kit._engines.horseshoe import build as horseshoe
 
     return horseshoe.sampler(settings, model)
+
+
+def read_draws(design: Design, model: Model, traces: list[Trace], n_jobs: int | None) -> Stream:
+    reader = HorseshoeStream if model.setup.inclusion is None else SpikeStream
+    variables = design.encoding.variables
+    return reader(with_active_terms(model, traces), traces, n_jobs, variables, design.rotation)

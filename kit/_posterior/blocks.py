@@ -10,34 +10,37 @@ with the same p-value and the same Σ (1 − κ), up to 1, on average over the d
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import chdtrc, chdtri
+from scipy.special import chdtrc, chdtri, ndtr
 
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
 from kit._model.trace import Draw
 from kit._model.variables import Variables
-from kit._posterior.chi_square import weighted_tail
 from kit._posterior.stream import Stream, at_rows
-from kit._solvers.base import Conditioner, GaussianFunctional, Joint
+from kit._solvers.base import Conditioner, Joint
 from kit._util.arrays import chunks
 
 BLOCK_DRAWS, RESIDUAL_DRAWS = 400, 32
 WIDE_BLOCK, LEAST_DRAWS = 200, 8  # a wider block costs its width cubed, so it uses fewer draws
 BATCH_TERMS = 128  # fewer than `WIDE_BLOCK`
 CURVED_P = 0.01  # the evidence from which a finding is called a curve whatever its line does
+# Below this, three moments can understate the tail severalfold. The saddlepoint is within a tenth
+# there, but needs a root, and is singular at the mean.
+FAR_TAIL = 0.02
 
 
 class BlockTest(NamedTuple):
     terms: Terms
-    chain_p_false: Float[np.ndarray, " chain"]
+    chain_p_false: Float[np.ndarray, " chain"]  # in the draws that give the block any variance
     is_curved: bool
     mean: Float[np.ndarray, " t"]  # of the coefficients
     direction: Float[np.ndarray, " t"]  # the weights that measure an effect along its mean shape
     variance: float  # of its contribution over the rows
+    p_included: float = 1.0
 
 
 class _Reading(NamedTuple):
@@ -49,64 +52,58 @@ class _Reading(NamedTuple):
     curved_statistic: float
     variance: float
     mean: Float[np.ndarray, " t"]
+    is_in: bool
 
 
-def block_tests(
-    stream: Stream, blocks: list[Terms], is_wanted: Bool[np.ndarray, " b"]
-) -> list[BlockTest]:
-    """Those whose `p_false` is not wanted get only their size."""
+def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
     if not blocks:
         return []
     stream, variables = stream.gaussian, stream.variables
     stream = replace(stream, variables=variables._replace(is_centred=variables.is_centred & False))
     spreads = [column_covariance(stream.problem.rows, terms) for terms in blocks]
-    noises = noise_ratios(stream, blocks) if is_wanted.any() else []
-    curved = [is_curved(variables, each) for each in blocks]
+    noises, curved = noise_ratios(stream, blocks), [is_curved(variables, each) for each in blocks]
     most = max(BLOCK_DRAWS // len(stream.traces) // LEAST_DRAWS, 1)
     strides = [int(np.clip((terms.size / WIDE_BLOCK) ** 3, 1, most)) for terms in blocks]
-
     batches = _batches([each.size for each in blocks])
+    joined = [Terms.join(*(blocks[at] for at in batch)) for batch in batches]
 
-    def reader(conditioner: Conditioner) -> Callable[[int, Any], dict[int, _Reading]]:
-        joined = (Terms.join(*(blocks[at] for at in batch)) for batch in batches)
-        functionals = [cast(GaussianFunctional, conditioner.terms(each)) for each in joined]
+    def one(at: int, joint: Joint, prior: np.ndarray) -> _Reading:
+        variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
+        whole, bent = (tail(joint, prior, noises[at], own) for own in (prior >= 0, curved[at]))
+        return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean, bool(prior.any()))
 
-        def one(at: int, joint: Joint, draw: Draw) -> _Reading:
-            variance = np.vdot(spreads[at], joint.covariance + np.outer(joint.mean, joint.mean))
-            whole = bent = 1.0, 0.0
-            if is_wanted[at]:
-                prior = np.full(blocks[at].size, np.inf)  # under qr=True, it is on other columns
-                if stream.rotation is None:
-                    prior = draw.variances(blocks[at])
-                whole, bent = (
-                    tail(joint, prior, noises[at], own) for own in (prior >= 0, curved[at])
-                )
-            return _Reading(*whole, *bent, max(float(variance), 0.0), joint.mean)
+    def reader(conditioner: Conditioner) -> Callable[[Draw], dict[int, _Reading]]:
+        functionals = [conditioner.terms(each) for each in joined]
 
-        def read(count: int, conditional: Any) -> dict[int, _Reading]:
+        def read(draw: Draw) -> dict[int, _Reading]:
             found = {}
-            for batch, functional in zip(batches, functionals, strict=True):
-                if count % strides[batch[0]] == 0:
-                    (mean, covariance), end = functional.joint(conditional), 0
+            for batch, terms, functional in zip(batches, joined, functionals, strict=True):
+                if draw.number // stream.every(BLOCK_DRAWS) % strides[batch[0]] == 0:
+                    (mean, covariance), prior, end = (
+                        functional.joint(draw),
+                        draw.variances(terms),
+                        0,
+                    )
+                    if stream.rotation is not None:  # then the prior is on other columns
+                        prior = np.full(terms.size, np.inf)
                     for at in batch:
                         own = slice(end, end := end + blocks[at].size)
-                        joint = Joint(mean[own], covariance[own, own])
-                        found[at] = one(at, joint, conditional.draw)
+                        found[at] = one(at, Joint(mean[own], covariance[own, own]), prior[own])
             return found
 
         return read
 
-    chains = stream.read(reader, BLOCK_DRAWS)
-    tests = []
+    chains, tests = stream.read(reader, BLOCK_DRAWS), []
     for at, (terms, spread) in enumerate(zip(blocks, spreads, strict=True)):
         readings = [[draw[at] for draw in chain if at in draw] for chain in chains]
         every = (each for chain in readings for each in chain)
         mean = _Reading(*(np.mean(values, axis=0) for values in zip(*every, strict=True)))
+        doubts = ([each.p_false for each in chain if each.is_in] or [0.0] for chain in readings)
         is_mostly_curved = mean.curved_statistic > mean.statistic / 2
         tests.append(
             BlockTest(
                 terms=terms,
-                chain_p_false=np.array([np.mean([r.p_false for r in each]) for each in readings]),
+                chain_p_false=np.array(list(map(np.mean, doubts))),
                 is_curved=bool(mean.curved_p_false <= CURVED_P or is_mostly_curved),
                 mean=mean.mean,
                 direction=spread @ mean.mean,
@@ -179,3 +176,21 @@ def column_covariance(rows: DesignMatrix, terms: Terms) -> Float[np.ndarray, "t 
         centred = columns[:, chunk] - mean
         products += centred @ centred.T
     return products / rows.size
+
+
+def weighted_tail(weights: Float[np.ndarray, " t"], value: float) -> float:
+    """P(Σ weight·χ²₁ > value), by the shifted χ² with the same three moments (Imhof, 1961), or far
+    out by the saddlepoint approximation (Kuonen, 1999)."""
+    from scipy.optimize import brentq
+
+    weights, value = weights / weights.max(), value / weights.max()
+    mean, second, third = ((weights**power).sum() for power in (1, 2, 3))
+    df = second**3 / third**2
+    near = float(chdtrc(df, max(df + (value - mean) * second / third, 0.0)))
+    if not 0 < near < FAR_TAIL:
+        return near
+    # Twice the point at which the cumulant generating function has the slope `value`.
+    point = brentq(lambda at: (weights / (1 - at * weights)).sum() - value, 0, 1 - 0.5 / value)
+    root = np.sqrt(point * value + np.log1p(-point * weights).sum())
+    score = point * np.sqrt(((weights / (1 - point * weights)) ** 2).sum() / 2)
+    return float(ndtr(-root - np.log(score / root) / root))

@@ -1,21 +1,20 @@
 """Features and pairs as findings, whatever columns carry them, each with its `p_false`."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy.sparse import block_diag, csr_array
+from jaxtyping import Bool, Float, Int
 
 from kit._model.terms import Terms
-from kit._posterior.blocks import BLOCK_DRAWS, BlockTest, block_tests, column_covariance
-from kit._posterior.candidates import Finding
+from kit._posterior import false_discovery
+from kit._posterior.blocks import BlockTest, block_tests, is_curved
 from kit._posterior.effects import Effects
-from kit._posterior.false_discovery import FDR, in_two_lists
-from kit._posterior.included_blocks import included_block_tests
+from kit._posterior.false_discovery import FDR
+from kit._posterior.inclusion import Inclusion, InclusionEvidence
 from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import Groups, GroupTerm
-from kit._posterior.stream import TABLE_DRAWS
+from kit._posterior.pooling import Contrast, GroupTerm, leads, singletons
+from kit._posterior.sizes import SizeEvidence
+from kit._posterior.stand_ins import Evidence, choose_findings
 
 LATENT_DRAWS = 32
 # Two factors with many levels have more cells than any test could use. If the whole has no effect,
@@ -24,101 +23,124 @@ MAX_BLOCK_TERMS = 400
 
 
 class Findings:
-    """`mixture_of` gives the posteriors of single numbers."""
+    """The likely ones, and the next best. Each is one number, or else a block of terms."""
 
-    def __init__(
-        self,
-        effects: Effects,
-        listed: list[Finding],
-        mixture_of: Callable[[list[GroupTerm]], Mixture],
-    ) -> None:
-        self.stream, self.listed, self._effects = effects.stream, listed, effects
-        problem, variables = self.stream.problem, self.stream.variables
-        self.is_pair = np.array([bool(each.second) for each in listed], bool)
-        self.is_number = np.array([each.is_number(problem, variables) for each in listed], bool)
-        self._unshrunk = effects.unshrunk_count(by_variable=True)
-        self._mixture_of = mixture_of
-        self._tests: dict[int, BlockTest] = {}
-
+    def __init__(self, effects: Effects, min_correlation: float) -> None:
+        self.stream, self._effects = (stream := effects.stream), effects
+        problem, variables = stream.problem, stream.variables
+        # Then a term that is not included has no effect.
+        self._point_mass = stream.inclusion if stream.has_point_mass else None
+        self.listed = choose_findings(problem, variables, self._evidence(), min_correlation)
+        self.terms = [each.terms(problem, variables) for each in self.listed]
+        self.is_pair = np.array([bool(each.second) for each in self.listed])
+        self.is_number = np.array([each.is_number(problem, variables) for each in self.listed])
         numbers, blocks = np.flatnonzero(self.is_number), np.flatnonzero(~self.is_number)
-        self._numbers = mixture_of([listed[at] for at in numbers])
-        self.p_false, self.p_zero = np.zeros((2, len(listed)))
-        self.chain_p_false = np.empty((len(listed), len(self.stream.traces)))
-        rates = self._numbers.false_rates()
+        self._tests = dict(zip(blocks.tolist(), self._test(blocks), strict=True))
+        # Of those whose effect is one number, such as a category of two levels.
+        self.lines: dict[int, GroupTerm] = {
+            at: line
+            for at, each in enumerate(self.listed)
+            if not self.is_curved(at) and (line := each.line(variables))
+        }
+
+        likely = {at: each for at, each in self._tests.items() if each.chain_p_false.min() < 0.5}
+        shapes = [Contrast(each.terms, each.direction) for each in likely.values()]
+        self._sizes = effects.pooled(list(self.lines.values()), shapes)
+        self._place = {at: place for place, at in enumerate([*self.lines, *likely])}
+        self.p_false, self.p_zero = np.zeros((2, len(self.listed)))
+        self.chain_p_false = np.empty((len(self.listed), len(stream.traces)))
+        rates = self.sizes(numbers).false_rates()
         self.p_false[numbers], self.chain_p_false[numbers] = rates.p_false, rates.chain_p_false
         self.p_zero[numbers] = rates.p_zero
-        if self.stream.has_point_mass:
-            self.p_zero[blocks] = 1 - self.is_included[blocks].mean((1, 2))
-        for at, test in zip(blocks, self.tests(blocks), strict=True):
+        for at, test in self._tests.items():
             self.p_false[at], self.chain_p_false[at] = test.chain_p_false.mean(), test.chain_p_false
+            self.p_zero[at] = 1 - test.p_included
 
-    def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
-        return in_two_lists(self.p_false, self.p_zero, self.is_pair, fdr, self._unshrunk)
+    def _evidence(self) -> Evidence:
+        effects = self._effects
+        if self._point_mass is None:
+            return SizeEvidence(effects)
+        shrunk = np.flatnonzero(effects.is_shrunk)
+        best = effects.terms.take(shrunk[np.argsort(effects.p_false[shrunk], kind="stable")[:1]])
+        return InclusionEvidence(self._point_mass, self.stream.variables, spare=best)
 
-    def mixture(self, pooled: list[GroupTerm]) -> Mixture:
-        """With no pass over the draws for the findings themselves."""
-        numbers: list[GroupTerm] = [self.listed[at] for at in np.flatnonzero(self.is_number)]
-        return Groups(numbers, self._numbers).reused(self._mixture_of, pooled)
+    def _test(self, index: np.ndarray) -> list[BlockTest]:
+        blocks, inclusion = [self.terms[at] for at in index], self._point_mass
+        if inclusion is None:
+            freest = [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks]
+            return block_tests(self.stream, freest)
+        # The first term stays, since the checks of assumptions go by it.
+        seen = [at.take(np.append(True, inclusion.probability(at)[1:] > 0)) for at in blocks]
+        return [self._with_inclusion(each, inclusion) for each in block_tests(self.stream, seen)]
 
-    def tests(self, index: np.ndarray) -> list[BlockTest]:
-        inclusion = self._effects.inclusion
-        for at in index.tolist():
-            if at not in self._tests and (test := self._of_single_term(at)) is not None:
-                self._tests[at] = test
-        new = [at for at in index.tolist() if at not in self._tests]
-        blocks = [self._terms(at) for at in new]
-        if inclusion is not None and self.stream.has_point_mass:
-            tests = included_block_tests(self.stream, inclusion, blocks, ~self.is_number[new])
-        else:
-            tests = block_tests(
-                self.stream,
-                [self._effects.freest(each, MAX_BLOCK_TERMS) for each in blocks],
-                ~self.is_number[new],
-            )
-        self._tests.update(zip(new, tests, strict=True))
-        return [self._tests[at] for at in index.tolist()]
-
-    def _of_single_term(self, at: int) -> BlockTest | None:
-        """What `block_tests` would give, if the term's mixture has the draws that it would use."""
-        stream, terms = self.stream, self._terms(at)
-        step, rest = divmod(stream.every(BLOCK_DRAWS), stream.every(TABLE_DRAWS))
-        if rest or not self.is_number[at] or terms.size != 1 or not stream.is_gaussian:
-            return None
-        own = self._numbers.take(self.is_number[:at].sum())
-        means, variances = (each[:, ::step] for each in own)
-        spread, mean = column_covariance(stream.problem.rows, terms)[0], means.mean()
-        return BlockTest(
-            terms=terms,
-            chain_p_false=np.ones(len(means)),
-            is_curved=False,
-            mean=np.array([mean]),
-            direction=spread * mean,
-            variance=spread[0] * np.mean(variances + means**2),
+    def _with_inclusion(self, test: BlockTest, inclusion: Inclusion) -> BlockTest:
+        """That a block is in does not show an effect, since heredity alone can bring in the main
+        effect of a feature with several pairs. So it must be in, and then pass its test."""
+        rates = inclusion.any_of(test.terms).mean(1)
+        curves = test.terms.take(is_curved(self.stream.variables, test.terms))
+        return test._replace(
+            chain_p_false=1 - rates * (1 - test.chain_p_false),
+            p_included=rates.mean(),
+            is_curved=bool(inclusion.any_of(curves).mean() > rates.mean() / 2),
         )
 
-    @cached_property
-    def is_included(self) -> Bool[np.ndarray, "f chain draw"]:
-        """Under spike and slab: whether any of its terms is."""
-        inclusion = self._effects.inclusion
-        assert inclusion is not None
-        found = [inclusion.any_of(self._terms(at)) for at in range(len(self.listed))]
-        return np.array(found, bool).reshape(-1, *inclusion.shape)
+    def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
+        """Features and pairs are two lists, so sure features cannot pay for a doubtful pair."""
+        result = np.empty(len(self.listed), bool)
+        for of_pairs in (False, True):
+            part = self.is_pair == of_pairs
+            p_false, p_zero = self.p_false[part], self.p_zero[part]
+            if self._point_mass is None:
+                result[part] = false_discovery.selected(p_false, fdr, self._unshrunk[of_pairs])
+            else:
+                result[part] = false_discovery.selected_under_point_mass(p_false, p_zero, fdr)
+        return result
 
-    def _terms(self, at: int) -> Terms:
-        return self.listed[at].terms(self.stream.problem, self.stream.variables)
+    @cached_property
+    def _unshrunk(self) -> tuple[int, int]:
+        return self._effects.unshrunk_counts()
+
+    def is_curved(self, at: int) -> bool:
+        return at in self._tests and self._tests[at].is_curved
+
+    def tests(self, index: np.ndarray) -> list[BlockTest]:
+        """Of blocks."""
+        return [self._tests[at] for at in index.tolist()]
 
     def sizes(self, index: np.ndarray) -> Mixture:
-        """One number for each, by which to judge its draws: a block's is along its mean shape."""
-        is_number = self.is_number[index]
-        means, variances = np.empty((2, len(index), *self._numbers.means.shape[1:]))
-        places = (np.cumsum(self.is_number) - 1)[index[is_number]]
-        means[is_number], variances[is_number] = self._numbers.take(places)
-        if tests := self.tests(index[~is_number]):
-            terms = Terms.join(*(each.terms for each in tests))
-            weights = csr_array(block_diag([csr_array(each.direction[None]) for each in tests]))
-            found = self.stream.mixture(lambda each: each.terms(terms, weights))
-            means[~is_number], variances[~is_number] = found
-        return Mixture(means, variances)
+        """One number for each that may be selected, by which to judge its draws. A block's is along
+        its mean shape."""
+        return self._sizes.take(np.array([self._place[at] for at in index.tolist()], int))
+
+    @cached_property
+    def is_included(self) -> Bool[np.ndarray, "f chain draw"] | None:
+        """Whether any of its terms is, if the engine says so."""
+        inclusion = self.stream.inclusion
+        return None if inclusion is None else np.array(list(map(inclusion.any_of, self.terms)))
+
+    def coefficients(self, at: int) -> Terms:
+        """The single terms that stand for it in the tables: those of its leads, without curves.
+        A square is one of them if the finding is a curve."""
+        terms, variables = self.terms[at], self.stream.variables
+        units, is_square = terms.of_variables(variables.start).keys, is_curved(variables, terms)
+        is_shown = variables.is_straight(terms) & (self.is_curved(at) | ~is_square)
+        return terms.take((units == units[0]) & is_shown)
+
+    def pooled_coefficients(self, at: int) -> list[GroupTerm]:
+        """The same with their stand-ins, unless they are of a category's levels."""
+        variables, singles = self.stream.variables, self.coefficients(at)
+        line = self.listed[at].line(variables)
+        if line is None or variables.is_level[singles.features].any():
+            return singletons(singles)
+        return [line, *[GroupTerm(line.first, line.first)] * (singles.size > 1)]
+
+    def selected_coefficients(self, fdr: float) -> Terms:
+        return Terms.join(Terms.mains([]), *map(self.coefficients, self.ranked(fdr, further=0)))
+
+    def ranked(self, fdr: float, further: int) -> Int[np.ndarray, " r"]:
+        """Those selected, and then so many more."""
+        is_selected = self.is_selected(fdr)
+        return np.lexsort((self.p_false, ~is_selected))[: is_selected.sum() + further]
 
     def shares(self, index: np.ndarray) -> Float[np.ndarray, " f"]:
         """Of the response's variance, or of the linear predictor's with the family's noise."""
@@ -127,4 +149,9 @@ class Findings:
         if outcome is not None and distribution is not None:
             total = stream.fitted(stream.problem.rows, LATENT_DRAWS).var(1).mean()
             total += np.mean(distribution.link_variance(outcome.values))
-        return np.array([each.variance for each in self.tests(index)]) / total
+        is_number, variances = self.is_number[index], np.empty(len(index))
+        sizes = self.sizes(numbers := index[is_number])
+        columns = stream.problem.rows.columns(leads([self.listed[at] for at in numbers]))
+        variances[is_number] = columns.var(1) * (sizes.mean**2 + sizes.sd**2)
+        variances[~is_number] = [each.variance for each in self.tests(index[~is_number])]
+        return variances / total

@@ -1,27 +1,28 @@
-"""Under spike and slab: which terms each draw includes."""
+"""Which terms each draw includes, where an engine says so, and what that says of stand-ins."""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array, vstack
 
 from kit._model.terms import Terms
-from kit._posterior.stream import TABLE_DRAWS, Stream
+from kit._model.trace import IncludedTerms
+from kit._model.variables import Variables
+
+RARE, USUAL = 0.002, 0.5  # shares of the draws
 
 
 class Inclusion:
-    """Over as many draws as the tables use at most. `terms` are those that any of them includes."""
+    """Over `every` so many draws. `terms` are those that any of them includes."""
 
-    def __init__(self, stream: Stream) -> None:
-        chains = [trace.included for trace in stream.traces if trace.included is not None]
-        terms, every = (
-            Terms.join(*(each.terms for each in chains)).unique(),
-            stream.stride(TABLE_DRAWS),
-        )
+    def __init__(self, chains: list[IncludedTerms], every: int) -> None:
+        terms = Terms.join(*(each.terms for each in chains)).unique()
         entries = (
             (np.ones(each.terms.size, bool), terms.locate(each.terms), each.starts)
             for each in chains
         )
-        by_draw = [csr_array(own, (stream.traces[0].size, terms.size))[::every] for own in entries]
+        by_draw = [csr_array(own, (len(chains[0].counts), terms.size))[::every] for own in entries]
         matrix = vstack(by_draw).T.tocsr()
         is_seen = np.diff(matrix.indptr) > 0
         self.terms, self.matrix = terms.take(is_seen), matrix[is_seen]
@@ -35,3 +36,35 @@ class Inclusion:
         at, result = self.terms.locate(terms), np.full(self.matrix.shape[1], False)
         result[self.matrix[at[at >= 0]].indices] = True
         return result.reshape(self.shape)
+
+
+class InclusionEvidence:
+    """An `Evidence`. So that there is always something to show, a `spare` term is a unit too."""
+
+    least_strength, doubt = RARE, 0.0025
+
+    def __init__(self, inclusion: Inclusion, variables: Variables, spare: Terms) -> None:
+        by_variable = inclusion.terms.of_variables(variables.start)
+        self.units = Terms.join(by_variable, spare.of_variables(variables.start)).unique()
+        counts = self.units.picker(by_variable).T @ inclusion.matrix.astype(np.float32)
+        self._draws = (counts > 0).tocsr()
+        self.strengths = self.rates = np.diff(self._draws.indptr) / self._draws.shape[1]
+
+    def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_Contest":
+        return _Contest(self._draws[near].astype(np.float32), self.rates[near])
+
+
+class _Contest(NamedTuple):
+    draws: csr_array  # for each unit, those that include it
+    rates: Float[np.ndarray, " u"]
+
+    def missing(self, is_member: Bool[np.ndarray, " u"]) -> Float[np.ndarray, " draws"]:
+        return 1.0 * (is_member.astype(np.float32) @ self.draws == 0)
+
+    def gains(self, missing: Float[np.ndarray, " draws"]) -> Float[np.ndarray, " u"]:
+        """The best unit is often in when the members are not, and only then."""
+        return (self.draws @ missing) ** 2 / self.rates.clip(min=1e-9)
+
+    def may_offset(self, is_member: Bool[np.ndarray, " u"]) -> Bool[np.ndarray, " u"]:
+        beside = self.draws @ (1 - self.missing(is_member)) / self.draws.shape[1]
+        return (beside >= RARE) & (beside < USUAL)

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
-from kit._data.names import pluralise, warn
-from kit._errors import InputError
+from kit._data.names import pluralise
+from kit._errors import InputError, by_door
 from kit._model.families.gaussian import Gaussian
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
@@ -17,6 +17,11 @@ from kit._util.arrays import chunks
 
 LOO_DRAWS, LOO_ELEMENTS = 1_000, 2**25
 MIN_LOO_DRAWS = 32  # Pareto smoothing needs a tail to fit
+
+
+class Prediction(NamedTuple):
+    mean: Float[np.ndarray, " n"]
+    doubt: str | None  # if it is rough
 
 
 class LeftOut(NamedTuple):
@@ -33,11 +38,12 @@ class LeftOut(NamedTuple):
     group: Int[np.ndarray, " n"]  # rows with one number are left out together
 
     @classmethod
-    def of(cls, stream: Stream) -> "LeftOut":
+    def of(cls, stream: Stream, limit: int = LOO_DRAWS) -> "LeftOut":
+        """The `limit` is for draws that are Gaussians."""
         if stream.has_point_mass and stream.model.outcome is None:
             stream = stream.gaussian  # which is exact, and far steadier than sampled coefficients
         rows, outcome = stream.problem.rows, stream.model.outcome
-        limit = TABLE_DRAWS if stream.has_coefficients else LOO_DRAWS
+        limit = TABLE_DRAWS if stream.has_coefficients else limit
         limit = max(min(limit, LOO_ELEMENTS // rows.size), 4 * MIN_LOO_DRAWS)
         sigma = stream.scales(limit).sigma
         fitted = stream.mixture(lambda each: each.rows(rows), limit)
@@ -91,25 +97,23 @@ class LeftOut(NamedTuple):
         result.p = self.in_sample - units.sum() - result.elpd
         return result
 
-    def prediction(self) -> Float[np.ndarray, " n"]:
+    def prediction(self) -> Prediction:
         if self.draws < MIN_LOO_DRAWS:
-            return self.mean.mean((1, 2))
+            return Prediction(self.mean.mean((1, 2)), None)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-            result = self.result(1.0, np.arange(len(self.log_density)))
+            result = self.result(1.0, np.arange(count := len(self.log_density)))
+        doubt = None
         if unreliable := int((result.pareto_k > result.good_k).sum()):
-            count = len(self.log_density)
             unit, by = ("row", "") if count == len(self.mean) else ("level", "by")
-            warn(
+            where = by_door(python=f"fit.loo({by}).pareto_k is largest for them. ", command="")
+            doubt = (
                 f"The leave-one-out prediction is rough for {pluralise(unreliable, unit)} of "
                 f"{count:,}, and may be too close to y there, since leaving such a {unit} out "
-                f"changes the fit much. fit.loo({by}).pareto_k is largest for them. For exact "
-                "values, fit again without each."
+                f"changes the fit much. {where}For exact values, fit again without each."
             )
-        weights = np.exp(result.log_weights.transpose("row", "chain", "draw").to_numpy())[
-            self.group
-        ]
-        return (weights * self.mean).sum((1, 2)) / weights.sum((1, 2))
+        logs = result.log_weights.transpose("row", "chain", "draw").to_numpy()
+        return Prediction(np.average(self.mean, (1, 2), np.exp(logs)[self.group]), doubt)
 
 
 def total_density(log_density: Float[np.ndarray, "n chain draw"]) -> float:

@@ -6,7 +6,7 @@ the level's own likelihood is integrated by importance sampling.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -20,7 +20,7 @@ from kit._posterior import predictive
 from kit._posterior.loo import LOO_ELEMENTS, MIN_LOO_DRAWS, LeftOut, total_density
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import Stream
-from kit._solvers.base import Conditioner, GaussianFunctional, Joint
+from kit._solvers.base import Conditioner, Joint
 
 GROUP_DRAWS, PARTICLES = 400, 64
 BATCH_ROWS, MAX_GROUP_ROWS = 256, 2_000  # a batch's rows get their joint covariance at each draw
@@ -48,18 +48,18 @@ def left_out_groups(stream: Stream, group: Int[np.ndarray, " n"]) -> LeftOut:
     outcome, gaussian, batches = stream.model.outcome, stream.gaussian, _batches(group)
     rows, observed = gaussian.problem.rows, gaussian.problem.observed
 
-    def reader(conditioner: Conditioner) -> Callable[[int, Any], _Held]:
-        parts = [cast(GaussianFunctional, conditioner.rows(rows.take(b.rows))) for b in batches]
+    def reader(conditioner: Conditioner) -> Callable[[Draw], _Held]:
+        parts = [conditioner.rows(rows.take(batch.rows)) for batch in batches]
 
-        def read(count: int, conditional: Any) -> _Held:
+        def read(draw: Draw) -> _Held:
             found = _Held(np.empty(len(group)), *np.empty((2, group.max() + 1)))
             rng = np.random.default_rng(0)  # the same at each draw, so the weights vary smoothly
             for batch, part in zip(batches, parts, strict=True):
-                mean, covariance = part.joint(conditional)
+                mean, covariance = part.joint(draw)
                 for levels, at in batch.by_size:
                     joint = Joint(mean[at], covariance[at[:, :, None], at[:, None]])
                     own = batch.rows[at]
-                    held = _held_out(joint, own, observed, outcome, conditional.draw, rng)
+                    held = _held_out(joint, own, observed, outcome, draw, rng)
                     found.mean[own], found.log_density[levels], found.kept_in[levels] = held
             return found
 

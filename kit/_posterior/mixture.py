@@ -17,7 +17,6 @@ class FalseRates(NamedTuple):
     """Over all chains, and within each."""
 
     lfsr: Float[np.ndarray, " t"]  # min(P(β ≥ 0), P(β ≤ 0)), as in Stephens (2017)
-    chain_lfsr: Float[np.ndarray, "t chain"]
     p_false: Float[np.ndarray, " t"]  # 1 − |P(β > 0) − P(β < 0)|
     chain_p_false: Float[np.ndarray, "t chain"]
     p_zero: Float[np.ndarray, " t"]
@@ -31,12 +30,11 @@ class Mixture(NamedTuple):
 
     @classmethod
     def of_chains(cls, chains: list[list[Moments]]) -> "Mixture":
-        shape = len(chains[0][0].mean), len(chains), len(chains[0])
-        means, variances = np.empty(shape), np.empty(shape)
-        for at, draws in enumerate(chains):
-            means[:, at] = np.transpose([draw.mean for draw in draws])
-            variances[:, at] = np.transpose([draw.variance for draw in draws])
-        return cls(means, variances)
+        return cls(*np.ascontiguousarray(np.transpose(chains, (2, 3, 0, 1))))
+
+    @classmethod
+    def join(cls, *mixtures: "Mixture") -> "Mixture":
+        return cls(*map(np.concatenate, zip(*mixtures, strict=True)))
 
     def take(self, index: np.ndarray | slice) -> "Mixture":
         return Mixture(self.means[index], self.variances[index])
@@ -52,13 +50,7 @@ class Mixture(NamedTuple):
     def false_rates(self) -> "FalseRates":
         below, above, zero = self._sides()
         lfsr, chain_lfsr = np.minimum(below.mean(1), above.mean(1)), np.minimum(below, above)
-        return FalseRates(
-            lfsr, chain_lfsr, 2 * lfsr - zero.mean(1), 2 * chain_lfsr - zero, zero.mean(1)
-        )
-
-    def false_sign_rates(self) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, "t chain"]]:
-        rates = self.false_rates()
-        return rates.lfsr, rates.chain_lfsr
+        return FalseRates(lfsr, 2 * lfsr - zero.mean(1), 2 * chain_lfsr - zero, zero.mean(1))
 
     def _sides(self) -> Float[np.ndarray, "3 t chain"]:
         """P(β ≤ 0), P(β ≥ 0) and P(β = 0)."""

@@ -1,18 +1,24 @@
 """Groups of correlated features as terms: the effect of a group is the sum of its members'."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.sparse import csr_array
 
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.terms import NO_FACTOR, Terms
-from kit._posterior.mixture import Mixture
+from kit._model.variables import Variables
+from kit._search.neighbours import unit_columns
 
-OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
+
+class Contrast(NamedTuple):
+    """A weighted sum of coefficients."""
+
+    terms: Terms
+    weights: Float[np.ndarray, " t"]
 
 
 class GroupTerm(NamedTuple):
@@ -30,10 +36,6 @@ class GroupTerm(NamedTuple):
     def features(self) -> tuple[int, ...]:
         return self.first + self.second + self.third
 
-    @property
-    def is_single(self) -> bool:
-        return max(map(len, self)) == 1
-
     def holds(self, term: "GroupTerm") -> bool:
         """Whether a single term is one of those pooled here."""
         return len(term.sides) == len(self.sides) and any(
@@ -41,20 +43,50 @@ class GroupTerm(NamedTuple):
             for sides in permutations(self.sides)
         )
 
+    def contrast(self, problem: Problem) -> Contrast:
+        """Its effect, per unit of its leads."""
+        structure, first = problem.structure, np.array(self.first)
+        if first[0] >= len(structure.role):  # the intercept or a covariate
+            return Contrast(Terms.mains(first), np.ones(1))
+        of_sides = [_in_units_of_lead(problem.rows, np.array(side)) for side in self.sides]
+        if not self.second:
+            exists = np.array(structure.has_main)[structure.role[first]]
+            return Contrast(Terms.mains(first[exists]), of_sides[0][exists])
+        terms, places = structure.products_of(self.sides)
+        weights = np.prod([own[at] for own, at in zip(of_sides, places, strict=True)], axis=0)
+        once = np.unique(terms.keys, return_index=True)[1]  # the groups may overlap
+        return Contrast(terms.take(once), weights[once])
 
-class Groups(NamedTuple):
-    pooled: list[GroupTerm]
-    mixture: Mixture
 
-    def reused(
-        self, mixture_of: Callable[[list[GroupTerm]], Mixture], wanted: list[GroupTerm]
-    ) -> Mixture:
-        """`mixture_of(wanted)`, which is asked only for those that are not among these."""
-        place = {each: at for at, each in enumerate(self.pooled)}
-        new = [each for each in wanted if each not in place]
-        place |= {each: at for at, each in enumerate(new, len(self.pooled))}
-        both = Mixture(*map(np.concatenate, zip(self.mixture, mixture_of(new), strict=True)))
-        return both.take(np.array([place[each] for each in wanted], int))
+class Finding(GroupTerm):
+    """A feature or a product, with its stand-ins. A side has all the columns of each variable."""
+
+    __slots__ = ()
+
+    def terms(self, problem: Problem, variables: Variables) -> Terms:
+        """The first is of its leads. Squares belong to their feature, and so does a product of two
+        stand-ins that may curve."""
+        structure, first = problem.structure, np.array(self.first)
+        if self.second:
+            return structure.products_of(self.sides)[0]
+        mains = Terms.mains(first[np.array(structure.has_main)[structure.role[first]]])
+        may_curve = (structure.squared[first] | variables.is_curve[first]).any()
+        return Terms.join(mains, structure.products_among(first)) if may_curve else mains
+
+    def line(self, variables: Variables) -> GroupTerm | None:
+        """Its straight part, if that is one number. For two levels around their mean, that is the
+        second less the first, which is what pooling them comes to."""
+        own, sides = list(self.features), []
+        if (variables.is_level[own] & (variables.width[own] > 1 + variables.is_centred[own])).any():
+            return None
+        for starts in map(variables.starts, self):
+            columns = ([at + 1, at] if variables.is_centred[at] else [at] for at in starts)
+            sides.append(tuple(at for each in columns for at in each))
+        return GroupTerm(*sides)
+
+    def is_number(self, problem: Problem, variables: Variables) -> bool:
+        has_square = not self.second and problem.structure.squared[list(self.first)].any()
+        return not has_square and bool((variables.width[list(self.features)] == 1).all())
 
 
 def singletons(terms: Terms) -> list[GroupTerm]:
@@ -63,59 +95,24 @@ def singletons(terms: Terms) -> list[GroupTerm]:
     return [GroupTerm(*((at,) for at in factors if at != NO_FACTOR)) for factors in rows]
 
 
-def leads(pooled: list[GroupTerm]) -> Terms:
+def leads(pooled: Sequence[GroupTerm]) -> Terms:
     """The term of the leads, whose units each pooled effect has."""
     factors = [[side[0] if side else NO_FACTOR for side in each] for each in pooled]
     width = 2 + any(each.third for each in pooled)
     return Terms(factors=np.array(factors, int).reshape(-1, len(GroupTerm._fields))[:, :width])
 
 
-def unit_columns(
-    rows: DesignMatrix, features: np.ndarray
-) -> tuple[Float[np.ndarray, "k n"], np.ndarray]:
-    """Centred columns of length one, whose products are correlations, and their lengths before."""
-    centred = rows.features[features] - rows.features[features].mean(1, keepdims=True)
-    lengths = np.linalg.norm(centred, axis=1)
-    return centred / lengths[:, None], lengths
+def contrast_matrix(problem: Problem, pooled: Sequence[GroupTerm]) -> tuple[Terms, csr_array]:
+    return stacked([each.contrast(problem) for each in pooled])
 
 
-def other_levels(columns: Float[np.ndarray, "k n"], at: int) -> Bool[np.ndarray, " k"]:
-    """Which of these unit columns are, with the one `at`, indicators that no row shares.
-
-    They correlate negatively, but are no stand-ins: pooling would subtract their effects.
-    """
-    result = np.full(len(columns), False)
-    if len(np.unique(columns[at])) == 2:
-        among = np.flatnonzero((columns[:, columns[at] > 0] < 0).all(1))
-        is_indicator = [len(np.unique(each)) == 2 for each in columns[among]]
-        result[among] = (np.abs(columns[among] @ columns[at]) < OPPOSITES) & np.array(
-            is_indicator, bool
-        )
-    return result
-
-
-def contrast_matrix(problem: Problem, pooled: list[GroupTerm]) -> tuple[Terms, csr_array]:
-    """The model's terms in these effects, and a row of weights on them for each effect."""
-    parts = [_members(problem, each) for each in pooled]
-    listed = Terms.join(Terms.mains(np.arange(0)), *(terms for terms, _ in parts))
+def stacked(contrasts: Sequence[Contrast]) -> tuple[Terms, csr_array]:
+    """Their terms, and a row of weights on those for each."""
+    listed = Terms.join(Terms.mains([]), *(each.terms for each in contrasts))
     terms = listed.unique()
-    row = np.repeat(np.arange(len(parts)), [len(weights) for _, weights in parts])
-    weights = np.concatenate([np.zeros(0), *(weights for _, weights in parts)])
-    return terms, csr_array((weights, (row, terms.locate(listed))), (len(parts), terms.size))
-
-
-def _members(problem: Problem, pooled: GroupTerm) -> tuple[Terms, np.ndarray]:
-    structure, first = problem.structure, np.array(pooled.first)
-    if first[0] >= len(structure.role):  # the intercept or a covariate
-        return Terms.mains(first), np.ones(1)
-    of_sides = [_in_units_of_lead(problem.rows, np.array(side)) for side in pooled.sides]
-    if not pooled.second:
-        exists = np.array(structure.has_main)[structure.role[first]]
-        return Terms.mains(first[exists]), of_sides[0][exists]
-    terms, places = structure.products_of(pooled.sides)
-    weights = np.prod([own[at] for own, at in zip(of_sides, places, strict=True)], axis=0)
-    once = np.unique(terms.keys, return_index=True)[1]  # the groups may overlap
-    return terms.take(once), weights[once]
+    row = np.repeat(np.arange(len(contrasts)), [each.terms.size for each in contrasts])
+    weights = np.concatenate([np.zeros(0), *(each.weights for each in contrasts)])
+    return terms, csr_array((weights, (row, terms.locate(listed))), (len(contrasts), terms.size))
 
 
 def _in_units_of_lead(rows: DesignMatrix, members: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from scipy.special import logsumexp, ndtri, softmax
 
 from kit._model.families.base import Family
 from kit._model.families.discrete import Discrete
+from kit._model.families.gaussian import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._posterior.mixture import Mixture
@@ -42,6 +43,8 @@ def mean_and_sd(distribution: Family, link: Mixture) -> tuple[np.ndarray, np.nda
 
 def with_noise(distribution: Family, link: Mixture) -> Mixture:
     """The noise is Gaussian given a random variance, and each component gets one of those."""
+    if isinstance(distribution, Gaussian):
+        return Mixture(link.means, link.variances + distribution.sigma**2)
     distribution, (means, variances), ranks = _many(distribution, link)
     return Mixture(means, variances + distribution.noise_variance(1 - ranks))
 

@@ -8,7 +8,6 @@ from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._model.trace import Trace
-from kit._posterior.inclusion import Inclusion
 from kit._posterior.stream import MEAN_DRAWS, Stream
 from kit._search.forward_selection import Selection
 from kit._search.scores import largest
@@ -16,22 +15,16 @@ from kit._search.scores import largest
 ALL_TERMS = 2_500  # up to this many, every term is listed
 MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
 FEATURES_PER_DRAW, PRODUCTS_PER_DRAW = 96, 192  # of each role
-# Under spike and slab: so many main effects, so many products, and any that is in this often.
-INCLUDED, OFTEN = 100, 0.1
 SCANNED = 32  # of the best pairs of the scan
 LOOKS = 2_000  # draws whose scales are read
 # A dense posterior can select more than BY_RESIDUAL terms, so any that may reach this |z| is kept.
 NOTABLE_Z, MAX_NOTABLE = 2.0, 4_000
 
 
-def shortlist(stream: Stream, inclusion: Inclusion | None = None) -> Terms:
-    """A term stands out if it is often included, if its prior variance is often large, or if the
+def shortlist(stream: Stream, *included: Terms) -> Terms:
+    """Beside those `included`, a term stands out if its prior variance is often large, or if the
     residuals point to it."""
     problem, found = stream.problem, stream.model.setup.selection
-    included = [] if inclusion is None else _often_included(inclusion)
-    if found is not None and stream.has_point_mass:
-        scanned = found.candidates.take(slice(SCANNED))
-        return Terms.join(problem.unpenalised_terms, *included, scanned).unique()
     if problem.term_count <= ALL_TERMS or found is None:
         return Terms.join(problem.all_terms(), *included).unique()
     size = _sizes(problem.rows)
@@ -43,14 +36,6 @@ def shortlist(stream: Stream, inclusion: Inclusion | None = None) -> Terms:
         for group, count in ((terms.is_main, MAINS), (~terms.is_main, PRODUCTS)):
             lists.append(terms.take(group).take(largest(weights[group], count)))
     return Terms.join(*lists).unique()
-
-
-def _often_included(inclusion: Inclusion) -> list[Terms]:
-    terms, rates = inclusion.terms, inclusion.rates
-    return [
-        terms.take(kind).take(largest(rates[kind], max(INCLUDED, (rates[kind] >= OFTEN).sum())))
-        for kind in (terms.is_main, ~terms.is_main)
-    ]
 
 
 def _large_terms(
@@ -107,8 +92,7 @@ def _by_residual(stream: Stream, found: Selection, size: Float[np.ndarray, " d"]
     model, rows, structure = stream.model, stream.problem.rows, stream.problem.structure
     d, (response, precision) = len(rows.features), stream.problem.observed
     residual = precision * (response - stream.at_training_rows.mean)
-    every = stream.every(MEAN_DRAWS)
-    logs = (np.log(draw.local) for trace in stream.traces for draw in trace.draws(every))
+    logs = (np.log(draw.local) for draw in stream.draws(MEAN_DRAWS))
     local = np.exp(sum(logs) / stream.scales(MEAN_DRAWS).sigma.size)
     scales = stream.scales().map(np.median)
 

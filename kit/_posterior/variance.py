@@ -17,8 +17,8 @@ def variance_shares(stream: Stream) -> dict[str, Float[np.ndarray, " draws"]]:
     names = part_names(stream.problem.rows, stream.problem.structure.has_triples)
     if stream.scales().sigma.size == 1:  # a mode: only the coefficients vary
         stream = replace(stream, traces=stream.traces * 100)
-    draws = stream.sample(lambda each: each.variance_components(), 0, limit)
-    *variances, whole = draws.reshape(-1, len(names) + 1).T
+    (draws,) = stream.together(stream.sampling(lambda each: each.part_variances, 0, limit))
+    *variances, whole = np.concatenate(draws).T
     parts = dict(zip(names, variances, strict=True))
     if len(stream.problem.rows.unpenalised) == 1:  # the intercept varies by rounding alone
         parts["covariates"] = np.zeros_like(whole)

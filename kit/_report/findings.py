@@ -15,8 +15,8 @@ from kit._naming import Group
 from kit._plots.partial import Surface, mixtures, partials
 from kit._plots.sides import Side
 from kit._plots.style import LEVEL
-from kit._posterior.candidates import Finding
 from kit._posterior.effects import Summary
+from kit._posterior.pooling import Finding
 from kit._report.comparisons import Comparisons
 from kit._report.figures import Image, partial_images
 from kit._report.sentences import Estimate, Scale, Step

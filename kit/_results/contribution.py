@@ -1,7 +1,6 @@
 """What one feature, or one pair, adds to the linear predictor at given values."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +17,8 @@ from kit._errors import InputError
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
-from kit._naming import TermNames
-from kit._posterior.stream import Stream
+from kit._results.analysis import Analysis
 from kit._results.prediction import WORKING_DRAWS, draws_for_rows
-from kit._solvers.base import Conditioner, LinearFunctional
 from kit._util.arrays import chunks
 
 GRID_POINTS, PAIR_GRID_POINTS = 50, 25  # along a number's training range
@@ -74,14 +71,13 @@ class Axis(NamedTuple):
 
 
 class Contribution(NamedTuple):
-    stream: Stream
-    encoding: Encoding
+    analysis: Analysis
     axes: list[Axis]
     terms: Terms
 
     @classmethod
-    def of(cls, stream: Stream, namer: TermNames, features: Any) -> "Contribution":
-        encoding, problem = namer.encoding, namer.problem
+    def of(cls, analysis: Analysis, features: Any) -> "Contribution":
+        namer, encoding, problem = analysis.namer, analysis.data.encoding, analysis.data.problem
         names = list(features) if isinstance(features, tuple | list) else [features]
         if len(names) not in (1, 2) or not all(map(is_label, names)):
             raise InputError(
@@ -100,7 +96,7 @@ class Contribution(NamedTuple):
         else:
             own = sides[0][sides[0] < encoding.feature_count]
             terms = Terms.join(Terms.mains(sides[0]), problem.structure.products_among(own))
-        return cls(stream, encoding, [Axis.of(encoding, problem.rows, at) for at in starts], terms)
+        return cls(analysis, [Axis.of(encoding, problem.rows, at) for at in starts], terms)
 
     def points(self, at: Any) -> list[Float[np.ndarray, " m"]]:
         """For each axis. A frame gives them row by row, and otherwise they are all combinations."""
@@ -124,14 +120,14 @@ class Contribution(NamedTuple):
 
     def at(self, points: list[np.ndarray], level: float) -> Float[np.ndarray, "3 m"]:
         """The mean and the interval, on the link's scale."""
-        center = self.stream.problem.rows.columns(self.terms).mean(1)
-        limit = max(draws_for_rows(self.stream), WORKING_DRAWS)
-        result = np.empty((3, len(points[0])))
+        stream, result = self.analysis.stream, np.empty((3, len(points[0])))
+        center = stream.problem.rows.columns(self.terms).mean(1)
+        limit = max(draws_for_rows(stream), WORKING_DRAWS)
         for chunk in chunks(len(points[0]), limit):
-            weights = csr_array(self._columns([each[chunk] for each in points]).T - center)
-            mixture = self.stream.mixture(partial(_ask, self.terms, weights), limit)
+            weights = csr_array(self.columns([each[chunk] for each in points]).T - center)
+            mixture = stream.terms(self.terms, limit, weights)
             result[:, chunk] = mixture.mean, *mixture.interval(level)
-        return result * self.encoding.response_spread
+        return result * self.analysis.data.y.spread
 
     def table(self, at: Any, level: float) -> pd.DataFrame:
         points = self.points(at)
@@ -139,12 +135,8 @@ class Contribution(NamedTuple):
         grid = (axis.shown(values) for axis, values in zip(self.axes, points, strict=True))
         return pd.concat([*grid, numbers], axis=1)
 
-    def _columns(self, points: list[np.ndarray]) -> Float[np.ndarray, "t m"]:
+    def columns(self, points: list[np.ndarray]) -> Float[np.ndarray, "t m"]:
         by_start = sorted(zip((axis.start for axis in self.axes), points, strict=True))
-        values = np.vstack([self.encoding.columns_at(*each) for each in by_start])
+        values = np.vstack([self.analysis.data.encoding.columns_at(*each) for each in by_start])
         rows = DesignMatrix(features=Features.of(values), unpenalised=values[:0])
         return rows.columns(self.terms.among(np.sort(self.terms.features)))
-
-
-def _ask(terms: Terms, weights: csr_array, conditioner: Conditioner) -> LinearFunctional:
-    return conditioner.terms(terms, weights)

@@ -6,13 +6,10 @@ import numpy as np
 import pandas as pd
 
 from kit._checks.caveat import Caveat
-from kit._checks.subjects import concerns
-from kit._checks.wording import Wording, word
+from kit._data.data import Data
 from kit._naming import TermNames
-from kit._posterior.candidates import Finding
 from kit._posterior.effects import Summary
-from kit._posterior.findings import Findings
-from kit._posterior.pooling import leads
+from kit._posterior.pooling import Finding, leads
 from kit._posterior.posterior import Posterior
 
 FURTHER_ROWS, LEVEL = 10, 0.99
@@ -27,50 +24,49 @@ class FindingRows(NamedTuple):
     shares: np.ndarray
     p_false: np.ndarray
     is_selected: np.ndarray
+    doubts: list[list[Caveat]]
 
     @classmethod
     def of(
-        cls, posterior: Posterior, found: Findings, namer: TermNames, fdr: float
+        cls,
+        posterior: Posterior,
+        data: Data,
+        caveats: list[Caveat],
+        fdr: float,
+        min_correlation: float,
     ) -> "FindingRows":
-        variables, is_selected = posterior.stream.variables, found.is_selected(fdr)
-        index = np.lexsort((found.p_false, ~is_selected))[: is_selected.sum() + FURTHER_ROWS]
+        found = posterior.findings(min_correlation)
+        index, is_selected = found.ranked(fdr, FURTHER_ROWS), found.is_selected(fdr)
         shares = found.shares(index)
         # Far below any threshold, the size of an effect says more than its p_false does.
         order = np.lexsort((-shares, found.p_false[index].clip(min=1e-6), ~is_selected[index]))
         index, shares = index[order], shares[order]
-        findings, tests = [found.listed[at] for at in index], found.tests(index)
-        lines = {
-            at: line
-            for at, (finding, test) in enumerate(zip(findings, tests, strict=True))
-            if not test.is_curved and (line := finding.line(variables))
-        }
-        numbers, terms = np.full((len(Summary._fields), len(index)), np.nan), list(lines.values())
-        numbers[:, list(lines)] = Summary.of(found.mixture(terms), LEVEL)
-        numbers[:4, list(lines)] *= namer.encoding.units(leads(terms))
-        has_levels = (variables.is_level[list(each.features)].any() for each in findings)
-        shapes = [
-            "curve" if test.is_curved else "levels" if is_factor else "line"
-            for test, is_factor in zip(tests, has_levels, strict=True)
-        ]
-        p_false = found.p_false[index]
-        return cls(findings, shapes, Summary(*numbers), shares, p_false, is_selected[index])
+        findings, has_line = [found.listed[at] for at in index], np.isin(index, list(found.lines))
+        lines = [found.lines[at] for at in index[has_line]]
+        numbers = np.full((len(Summary._fields), len(index)), np.nan)
+        numbers[:, has_line] = Summary.of(posterior.mixture(lines), LEVEL)
+        numbers[:4, has_line] *= data.units(leads(lines))
+        has_levels = (data.encoding.variables.is_level[list(at.features)].any() for at in findings)
+        return cls(
+            findings=findings,
+            shapes=[
+                "curve" if found.is_curved(at) else "levels" if is_factor else "line"
+                for at, is_factor in zip(index, has_levels, strict=True)
+            ],
+            numbers=Summary(*numbers),
+            shares=shares,
+            p_false=found.p_false[index],
+            is_selected=is_selected[index],
+            doubts=[[each for each in caveats if own in each.findings] for own in findings],
+        )
 
-    def doubts(self, caveats: list[Caveat], namer: TermNames) -> list[list[Wording]]:
-        """Those of each row."""
-        worded = [(each, word(each, namer)) for each in caveats if each.findings]
-        return [
-            [words for each, words in worded if any(concerns(f, finding) for f in each.findings)]
-            for finding in self.findings
-        ]
-
-    def table(self, caveats: list[Caveat], namer: TermNames) -> pd.DataFrame:
-        members = [tuple(namer.members(side) for side in each if side) for each in self.findings]
-        texts = [" ".join(words.text for words in each) for each in self.doubts(caveats, namer)]
+    def table(self, namer: TermNames) -> pd.DataFrame:
+        members = [tuple(map(namer.members, each.sides)) for each in self.findings]
+        features = [tuple(side[0] for side in each) for each in members]
+        caveats = [" ".join(caveat.text for caveat in each) or None for each in self.doubts]
         return pd.DataFrame(
             {
-                "features": pd.Series(
-                    [tuple(side[0] for side in m) for m in members], dtype=object
-                ),
+                "features": pd.Series(features, dtype=object),
                 "members": pd.Series(members, dtype=object),
                 "shape": self.shapes,
                 "mean": self.numbers.mean,
@@ -79,6 +75,6 @@ class FindingRows(NamedTuple):
                 "share": self.shares,
                 "p_false": self.p_false,
                 "selected": self.is_selected,
-                "caveat": pd.Series([text or None for text in texts], dtype=object),
+                "caveat": pd.Series(caveats, dtype=object),
             }
         )

@@ -8,14 +8,13 @@ from jaxtyping import Bool, Float
 
 from kit._data.censoring import read_censored, read_times
 from kit._data.counts import read_events, read_trials
+from kit._data.data import Response
 from kit._data.names import listing
 from kit._data.table import read_table, read_vector
 from kit._data.values import decode, distinct_values, level_name, read_numbers
 from kit._errors import InputError
-from kit._model.families.base import Family
 from kit._model.families.ordinal import Grades
 from kit._model.families.survival import EventTimes
-from kit._results.fit import Fit
 
 
 class Observed(NamedTuple):
@@ -23,23 +22,23 @@ class Observed(NamedTuple):
     censored: Float[np.ndarray, " n"]  # −1 if the true value is lower, 1 if it is higher, else 0
 
     @classmethod
-    def of_training(cls, fit: Fit) -> "Observed":
-        values, outcome = fit._record.design.response, fit._record.design.outcome
+    def of_training(cls, y: Response) -> "Observed":
+        values, outcome = y.values, y.outcome
         if outcome is None:
             return cls(values, np.zeros(len(values)))
         return cls(values / outcome.trials, np.broadcast_to(outcome.censored, values.shape))
 
     @classmethod
-    def of_new(cls, fit: Fit, X: Any, y: Any, trials: Any, censored: Any) -> "Observed":
+    def of_new(cls, fitted: Response, X: Any, y: Any, trials: Any, censored: Any) -> "Observed":
         """With NaN for a gap."""
-        table, name, family = read_table(X), fit._encoding.response_name, fit._record.design.family
+        table, name, family = read_table(X), fitted.name, fitted.family
         if y is None and name not in table.position_of:
             raise InputError(
                 f"X has no column {name!r}. Pass y, the observed response of its rows."
             )
-        if trials is None and has_trials(fit):
+        if trials is None and has_trials(fitted):
             raise InputError("the fit has trials, so new counts need them too. Pass trials=.")
-        if censored is None and cls.of_training(fit).censored.any():
+        if censored is None and cls.of_training(fitted).censored.any():
             raise InputError(
                 "the fit has censored rows, so say which of the new ones are. Pass censored=, as "
                 "in kit.fit."
@@ -48,7 +47,7 @@ class Observed(NamedTuple):
             raise InputError(
                 f'censored was given, but the fit has family="{family.name}". Leave it out.'
             )
-        values = _values(fit, read_vector("y", name if y is None else y, table))
+        values = _values(fitted, read_vector("y", name if y is None else y, table))
         if trials is not None:
             values = values / read_trials(trials, table)
         sides = read_censored(censored, table, family, values, "y")
@@ -67,14 +66,8 @@ class Observed(NamedTuple):
         return Observed(self.values[rows], self.censored[rows])
 
 
-def typical_distribution(fit: Fit) -> Family | None:
-    """That of the training rows, at the posterior medians. None for a plain Gaussian y."""
-    of_draws = fit._stream.distribution()
-    return of_draws and of_draws.typical()
-
-
-def has_trials(fit: Fit) -> bool:
-    return "trials" in fit._record.design.family.arguments and fit.event is None
+def has_trials(y: Response) -> bool:
+    return "trials" in y.family.arguments and y.event is None
 
 
 def are_numbers(grades: Grades) -> bool:
@@ -82,15 +75,14 @@ def are_numbers(grades: Grades) -> bool:
     return grades.names == tuple(map(level_name, grades.values))
 
 
-def _values(fit: Fit, column: pd.Series) -> Float[np.ndarray, " n"]:
-    outcome = fit._record.design.outcome
-    levels = None if outcome is None else outcome.levels
+def _values(y: Response, column: pd.Series) -> Float[np.ndarray, " n"]:
+    levels = y.outcome and y.outcome.levels
     if isinstance(levels, Grades):
         return _grade_values(column, levels)
     if isinstance(levels, EventTimes):
         return read_times(column, "y")
-    if fit.event is not None:
-        return read_events(column, "y", fit.event)[0]
+    if y.event is not None:
+        return read_events(column, "y", y.event)[0]
     return read_numbers(column, "y")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kit._data.design import Design
+from kit._data.data import Data
 from kit._data.groupings import Grouping, RandomEffect, levels_of
 from kit._data.names import is_label, listing, to_python
 from kit._errors import InputError
@@ -18,9 +18,9 @@ from kit._results.tables import label_column
 LEVEL = 0.95
 
 
-def named_effects(design: Design, by: Any) -> list[int]:
+def named_effects(data: Data, by: Any) -> list[int]:
     """The places of the random effects of this name. A kinship also goes by its column's."""
-    effects, by = design.encoding.random, to_python(by)
+    effects, by = data.encoding.random, to_python(by)
     if not effects:
         raise InputError(f"the fit has no random effect, such as {by!r:.60}. Fit with random=.")
     found = [at for at, each in enumerate(effects) if is_label(by) and by in (each.name, each.by)]
@@ -30,20 +30,20 @@ def named_effects(design: Design, by: Any) -> list[int]:
     return found
 
 
-def groups_of_rows(design: Design, by: Any) -> tuple[np.ndarray, np.ndarray]:
+def groups_of_rows(data: Data, by: Any) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the levels that the training rows have, and each row's place among those."""
-    at, effects = named_effects(design, by)[-1], design.encoding.random
-    present, group = np.unique(levels_of(design.problem.rows, effects)[at], return_inverse=True)
+    at, effects = named_effects(data, by)[-1], data.encoding.random
+    present, group = np.unique(levels_of(data.problem.rows, effects)[at], return_inverse=True)
     return label_column([effects[at].levels[each] for each in present]).to_numpy(), group
 
 
-def random_effects_table(stream: Stream, design: Design, by: Any) -> pd.DataFrame:
-    encoding, rows, parts = design.encoding, design.problem.rows, []
+def random_effects_table(stream: Stream, data: Data, by: Any) -> pd.DataFrame:
+    encoding, rows, parts = data.encoding, data.problem.rows, []
     starts = np.cumsum([0, *(len(each.term_names) for each in encoding.random)])
-    for at in named_effects(design, by):
+    for at in named_effects(data, by):
         effect, count = encoding.random[at], len(encoding.random[at].levels)
         blank = [each.blank(count) for each in rows.random]
-        for place, (name, unit) in enumerate(_units(design, effect).items(), starts[at]):
+        for place, (name, unit) in enumerate(_units(data, effect).items(), starts[at]):
             if isinstance(own := rows.random[place], Clusters):
                 # A grouping's terms are read together, so each needs the levels.
                 terms = [
@@ -70,9 +70,9 @@ def random_effects_table(stream: Stream, design: Design, by: Any) -> pd.DataFram
     return pd.concat(parts, ignore_index=True)
 
 
-def _units(design: Design, effect: RandomEffect) -> dict[str, float]:
+def _units(data: Data, effect: RandomEffect) -> dict[str, float]:
     """By what the table calls each of its terms."""
     names = ["breeding value"]
     if isinstance(effect, Grouping):
         names = ["intercept", *(f"slope of {slope.name}" for slope in effect.slopes)]
-    return dict(zip(names, design.encoding.random_units(effect), strict=True))
+    return dict(zip(names, data.random_units(effect), strict=True))

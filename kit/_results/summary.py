@@ -3,35 +3,31 @@
 import html
 import math
 import textwrap
-from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from kit._checks.convergence import Judged
-from kit._checks.inclusion import MAX_ERROR, Agreement
 from kit._checks.verdict import Verdict
-from kit._checks.wording import ess_text, r_hat_text, word
 from kit._data.censoring import LEFT, RIGHT
-from kit._data.design import Design
+from kit._data.data import Data
 from kit._data.groupings import Grouping
 from kit._data.names import listing, pluralise
+from kit._errors import Option, by_door
 from kit._fitting.record import Record
 from kit._model.families.ordinal import Grades
 from kit._model.families.survival import EventTimes
 from kit._model.structure import Blocks
 from kit._naming import TermNames
-from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.pooling import GroupTerm, leads, singletons
-from kit._posterior.posterior import MAX_LFSR, TERM_COUNT, Posterior
-from kit._results import tables
-from kit._results.findings_table import FindingRows
+from kit._posterior.false_discovery import FDR
+from kit._posterior.posterior import TERM_COUNT
+from kit._results.analysis import Analysis
+from kit._results.findings_table import LEVEL, FindingRows
 
-SHOWN_FINDINGS, SHOWN_CANDIDATES, SHOWN_COVARIATES, SHOWN_GRADES = 25, 3, 10, 12
-CANDIDATE_LFSR = 0.1  # a finding that is not selected is worth a mention below this
-LEVEL, WIDTH = 0.99, 96
+SHOWN_FINDINGS, SHOWN_NEXT, SHOWN_COVARIATES, SHOWN_GRADES = 25, 3, 10, 12
+NOTABLE = 0.2  # the p_false below which a finding that is not selected is worth a mention
+WIDTH = 96
 
 Block = str | pd.DataFrame
 
@@ -57,163 +53,81 @@ class TextSummary(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def summarise_fit(
-    posterior: Posterior, record: Record, namer: TermNames, verdict: Verdict, fdr: float
-) -> TextSummary:
-    design, lines = record.design, _Lines(posterior, namer, verdict)
-    draws = tables.scale_draws(namer, posterior)
+def summarise(analysis: Analysis, fdr: float = FDR) -> TextSummary:
+    data, rows, verdict = analysis.data, analysis.rows(fdr), analysis.verdict(fdr)
+    shown = [column for each in rows.findings[: rows.is_selected.sum()] for column in each.features]
     return TextSummary(
         [
-            f"Fit of {design.encoding.response_name}: "
-            + size_of(design, by_variable=posterior.leads_with_findings),
-            *_family(design),
+            f"Fit of {data.y.name}: {size_of(data)}",
+            *_family(data),
             "",
-            *(lines.findings(fdr) if posterior.leads_with_findings else lines.groups()),
-            *lines.covariates(),
+            *_findings(rows, analysis.namer, fdr),
+            *_covariates(analysis),
             "",
-            *scale_notes(record, draws),
-            *data_notes(design, lines.shown),
-            *convergence_notes(record, verdict),
+            *scale_notes(analysis),
+            *data_notes(data, [*shown, *analysis.tables.covariate_terms.first]),
+            *convergence_notes(analysis.record, verdict),
             *verdict.diagnostics.problems,
         ]
     )
 
 
-class _Lines:
-    """The tables of effects. It remembers which columns they show."""
+def _findings(rows: FindingRows, namer: TermNames, fdr: float) -> list[Block]:
+    selected = np.flatnonzero(rows.is_selected)
+    shown, where = (
+        selected[:SHOWN_FINDINGS],
+        by_door(python="fit.findings()", command="findings.csv"),
+    )
+    following = np.flatnonzero(~rows.is_selected & (rows.p_false <= NOTABLE))[:SHOWN_NEXT]
 
-    def __init__(self, posterior: Posterior, namer: TermNames, verdict: Verdict) -> None:
-        self.posterior, self.namer, self.caveats = posterior, namer, verdict.caveats
-        self.shown: list[int] = []
-        self.labels: dict[GroupTerm, list[str]] = defaultdict(list)
-        for caveat in verdict.caveats:
-            if label := word(caveat, namer).label:
-                for finding in caveat.findings:
-                    self.labels[finding].append(label)
-
-    def findings(self, fdr: float) -> list[Block]:
-        rows = FindingRows.of(self.posterior, self.posterior.findings(), self.namer, fdr)
-        selected = np.flatnonzero(rows.is_selected)
-        shown = selected[:SHOWN_FINDINGS]
-        is_next = ~rows.is_selected & (rows.p_false <= 2 * CANDIDATE_LFSR)
-        candidates, doubts = (
-            np.flatnonzero(is_next)[:SHOWN_CANDIDATES],
-            rows.doubts(self.caveats, self.namer),
+    def line(at: int) -> tuple[str, ...]:
+        mean, sd, lower, upper, *_ = np.array(rows.numbers)[:, at]
+        return (
+            namer.display(rows.findings[at]),
+            rows.shapes[at],
+            *(("", "") if np.isnan(mean) else _estimate(mean, sd, lower, upper)),
+            f"{rows.shares[at]:.1%}",
+            probability(rows.p_false[at]),
+            ", ".join(dict.fromkeys(each.label for each in rows.doubts[at] if each.label)),
         )
 
-        def line(at: int) -> tuple[str, ...]:
-            self.shown += rows.findings[at].features
-            mean, sd, lower, upper, *_ = np.array(rows.numbers)[:, at]
-            return (
-                self.namer.display(rows.findings[at]),
-                rows.shapes[at],
-                *(("", "") if np.isnan(mean) else _estimate(mean, sd, lower, upper)),
-                f"{rows.shares[at]:.1%}",
-                probability(rows.p_false[at]),
-                ", ".join(dict.fromkeys(each.label for each in doubts[at] if each.label)),
-            )
+    def table(index: np.ndarray) -> pd.DataFrame:
+        titles = ["term", "shape", "effect", "99% interval", "share", "p_false", "see below"]
+        lines = pd.DataFrame(map(line, index), columns=titles)
+        return lines.loc[:, (lines != "").any()]
 
-        def table(index: np.ndarray) -> pd.DataFrame:
-            titles = ["term", "shape", "effect", "99% interval", "share", "p_false", "see below"]
-            return _without_empty_columns(pd.DataFrame(map(line, index), columns=titles))
-
-        rule = f"at a false discovery rate of {100 * fdr:.10g}%"
-        blocks: list[Block] = [f"Nothing is selected {rule}."]
-        if len(selected):
-            blocks = [f"Selected ({rule}):", table(shown)]
-            blocks += _more(len(selected) - len(shown), "fit.findings()")
-        if len(candidates):
-            blocks += ["Not selected, but next:", table(candidates)]
-        listed = [*shown, *candidates]
-        if any(len(self.namer.members(side)) > 1 for at in listed for side in rows.findings[at]):
-            blocks += ["(+n): pooled with n correlated stand-ins, which fit.findings() lists."]
-        if np.isnan(rows.numbers.mean[shown]).any():
-            blocks += ["fit.effect and kit.plots.effect show an effect that is no single number."]
-        return blocks
-
-    def groups(self) -> list[Block]:
-        pooled, mixture = self.posterior.groups()
-        summary = Summary.of(mixture, LEVEL)
-        order = by_evidence(summary.mean, summary.sd, summary.lfsr)
-        is_selected, is_next = (
-            summary.lfsr[order] <= MAX_LFSR,
-            summary.lfsr[order] <= CANDIDATE_LFSR,
-        )
-        selected, candidates = order[is_selected], order[is_next & ~is_selected][:SHOWN_CANDIDATES]
-        shown, alone = selected[:SHOWN_FINDINGS], self.posterior.selected_only_alone()
-
-        def table(index: np.ndarray) -> pd.DataFrame:
-            return self._table([pooled[at] for at in index], Summary(*np.array(summary)[:, index]))
-
-        rule = f"the sign is at least {1 - MAX_LFSR:.1%} certain"
-        blocks: list[Block] = []
-        if len(selected):
-            blocks = [f"Selected ({rule}):", table(shown)]
-            blocks += _more(len(selected) - len(shown), "fit.groups()")
-        elif not alone:
-            blocks = [f"Nothing is selected: there is no effect of which {rule}."]
-        if alone:
-            blocks += ["Selected alone, but not once pooled with correlated stand-ins:"]
-            blocks += [self._single_terms(alone[:SHOWN_FINDINGS])]
-            blocks += _more(len(alone[SHOWN_FINDINGS:]), "the tables of single terms")
-        if len(candidates):
-            blocks += ["Not selected, but next:", table(candidates)]
-        blocks += self._pooling([pooled[at] for at in [*shown, *candidates]], len(shown))
-        return [*blocks, "fit.findings() selects by false discovery rate, and can find more."]
-
-    def covariates(self) -> list[Block]:
-        stream = self.posterior.stream
-        columns = stream.problem.unpenalised_terms
-        terms = singletons(columns.take(stream.variables.is_straight(columns)))[1:]
-        if not terms:
-            return []
-        more = _more(len(terms[SHOWN_COVARIATES:]), "fit.covariate_effects()")
-        has_curves = stream.variables.is_curve[columns.first].any()
-        title = (
-            "Covariates (their lines; fit.effect has their curves):"
-            if has_curves
-            else "Covariates:"
-        )
-        return ["", title, self._single_terms(terms[:SHOWN_COVARIATES]), *more]
-
-    def _pooling(self, findings: list[GroupTerm], selected: int) -> list[Block]:
-        if all(len(side) < 2 for each in findings for side in each):
-            return []
-        text = "(+n): pooled with n correlated stand-ins, which fit.groups() lists."
-        led = {frozenset(term.features) for term in singletons(leads(findings))}
-        inside = [
-            self.namer.display(term)
-            for term in singletons(self.posterior.selected_terms())
-            if frozenset(term.features) not in led
-            and any(each.holds(term) for each in findings[:selected])
-        ]
-        if inside:
-            text += f" They include {listing(inside, SHOWN_FINDINGS)}, also selected alone."
-        return [text]
-
-    def _single_terms(self, terms: list[GroupTerm]) -> pd.DataFrame:
-        return self._table(terms, self.posterior.effects.summary(leads(terms), LEVEL))
-
-    def _table(self, findings: list[GroupTerm], summary: Summary) -> pd.DataFrame:
-        self.shown += [column for each in findings for column in each.features]
-        numbers = np.array(summary[:4]) * self.namer.encoding.units(leads(findings))
-        rows = [
-            (
-                self.namer.display(finding),
-                *_estimate(mean, sd, lower, upper),
-                probability(lfsr),
-                ", ".join(dict.fromkeys(self.labels[finding])),
-            )
-            for finding, (mean, sd, lower, upper), lfsr in zip(
-                findings, numbers.T, summary.lfsr, strict=True
-            )
-        ]
-        table = pd.DataFrame(rows, columns=["term", "effect", "99% interval", "lfsr", "see below"])
-        return _without_empty_columns(table)
+    rule = f"at a false discovery rate of {100 * fdr:.10g}%"
+    blocks: list[Block] = [f"Nothing is selected {rule}."]
+    if len(selected):
+        blocks = [f"Selected ({rule}):", table(shown), *_more(len(selected) - len(shown), where)]
+    if len(following):
+        blocks += ["Not selected, but next:", table(following)]
+    sides = (side for at in [*shown, *following] for side in rows.findings[at])
+    if any(len(namer.members(side)) > 1 for side in sides):
+        blocks += [f"(+n): pooled with n correlated stand-ins, which {where} lists."]
+    if np.isnan(rows.numbers.mean[shown]).any():
+        calls = by_door(python="fit.effect and kit.plots.effect show", command="The report shows")
+        blocks += [f"{calls} an effect that is no single number."]
+    return blocks
 
 
-def _without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
-    return table.loc[:, (table != "").any()]
+def _covariates(analysis: Analysis) -> list[Block]:
+    if (table := analysis.tables.covariate_effects(LEVEL)).empty:
+        return []
+    numbers = table[["feature", "mean", "sd", "lower", "upper", "lfsr"]].head(SHOWN_COVARIATES)
+    lines = [
+        (str(name), *_estimate(*effect), probability(lfsr))
+        for name, *effect, lfsr in numbers.itertuples(index=False)
+    ]
+    data, python = analysis.data, by_door(python="", command=" in Python")
+    has_curves = data.encoding.variables.is_curve[data.problem.unpenalised_terms.first].any()
+    remark = f" (their lines; fit.effect{python} has their curves)" * bool(has_curves)
+    return [
+        "",
+        f"Covariates{remark}:",
+        pd.DataFrame(lines, columns=["term", "effect", "99% interval", "lfsr"]),
+        *_more(len(table) - len(lines), f"fit.covariate_effects(){python}"),
+    ]
 
 
 def _estimate(mean: float, sd: float, lower: float, upper: float) -> tuple[str, str]:
@@ -224,14 +138,13 @@ def probability(value: float) -> str:
     return f"{value:.3f}" if value >= 0.001 else "<0.001"
 
 
-def size_of(design: Design, by_variable: bool) -> str:
-    """It counts the user's columns, as findings do, or else the model's."""
-    structure, start = design.problem.structure, design.encoding.variables.start
-    if by_variable:
-        own = np.flatnonzero(start[: len(structure.role)] == np.arange(len(structure.role)))
-        structure = replace(structure, role=structure.role[own], blocks=Blocks.of(own))
+def size_of(data: Data) -> str:
+    """It counts the user's columns, as findings do."""
+    structure, start = data.problem.structure, data.encoding.variables.start
+    own = np.flatnonzero(start[: len(structure.role)] == np.arange(len(structure.role)))
+    structure = replace(structure, role=structure.role[own], blocks=Blocks.of(own))
     counts = {
-        "row": design.problem.rows.size,
+        "row": data.problem.rows.size,
         "feature": len(structure.main_features),
         "pair": structure.pair_count,
     }
@@ -240,24 +153,15 @@ def size_of(design: Design, by_variable: bool) -> str:
     return ", ".join(pluralise(count, noun) for noun, count in counts.items())
 
 
-def scale_notes(record: Record, draws: dict[str, np.ndarray]) -> list[str]:
-    """The noise, the number of terms and the random effects, from the draws of the scales."""
-    design, means = record.design, {name: values.mean() for name, values in draws.items()}
-    noise = design.family.describe_noise(means)
-    return [*noise, *_spike_and_slab(record, draws), *_random(design, draws)]
-
-
-def _spike_and_slab(record: Record, draws: dict[str, np.ndarray]) -> list[str]:
-    if (prior := record.setup.inclusion) is None:
-        return []
-    beneath = ", over a background of small effects" * prior.has_background
-    return [f"Terms in the model: {draws[TERM_COUNT].mean():.1f} on average{beneath}"]
-
-
-def _random(design: Design, draws: dict[str, np.ndarray]) -> list[str]:
-    blocks = []
-    for effect in design.encoding.random:
-        sds = [f"{draws[f'sd: {name}'].mean():.3g}" for name in effect.term_names]
+def scale_notes(analysis: Analysis) -> list[str]:
+    """The noise, the number of terms and the random effects."""
+    means = {name: values.mean() for name, values in analysis.tables.scale_draws().items()}
+    blocks = analysis.data.family.describe_noise(means)
+    if TERM_COUNT in means:
+        beneath = ", over a background of small effects" * (not analysis.stream.has_point_mass)
+        blocks.append(f"Terms in the model: {means[TERM_COUNT]:.1f} on average{beneath}")
+    for effect in analysis.data.encoding.random:
+        sds = [f"{means[f'sd: {name}']:.3g}" for name in effect.term_names]
         if isinstance(effect, Grouping):
             slopes = zip(effect.slopes, sds[1:], strict=True)
             text = "".join(f"; sd of the slope of {slope.name}: {sd}" for slope, sd in slopes)
@@ -269,9 +173,9 @@ def _random(design: Design, draws: dict[str, np.ndarray]) -> list[str]:
     return blocks
 
 
-def data_notes(design: Design, shown: list[int]) -> list[str]:
+def data_notes(data: Data, shown: list[int]) -> list[str]:
     """What was done to the data on the way in."""
-    encoding, blocks = design.encoding, []
+    encoding, blocks = data.encoding, []
     names = {encoding.names[column] for column in shown}
     is_summed = encoding.contrasts == "sum"
     subject = (
@@ -290,8 +194,8 @@ def data_notes(design: Design, shown: list[int]) -> list[str]:
             f"{listing(references, SHOWN_FINDINGS)}."
         )
     if is_summed:
-        blocks += covariate_baseline(design)
-    if dropped := int((~design.rows_used).sum()):
+        blocks += covariate_baseline(data)
+    if dropped := int((~data.design.rows_used).sum()):
         # Genotypes are matched with y by id, and a fit does not record why a row is unused.
         unmatched = "" if encoding.markers is None else " or with no match in the response"
         blocks.append(f"Dropped {pluralise(dropped, 'row')} with missing values{unmatched}.")
@@ -302,18 +206,19 @@ def data_notes(design: Design, shown: list[int]) -> list[str]:
             f"Imputed {pluralise(sum(encoding.imputed.values()), 'missing value')} in "
             f"{listing(list(encoding.imputed))}, each by its column's mean or commonest level."
         )
-    if design.inverse_r is not None:
+    if data.design.inverse_r is not None:
         blocks.append(
-            "With qr=True the prior is on Q, so the effects depend on the columns' order."
+            f"With {Option('qr', True)} the prior is on Q, so the effects depend on the columns' "
+            "order."
         )
     if left_out := encoding.left_out:
         blocks.append(f"Left out as constant: {listing(left_out)}.")
     return blocks
 
 
-def covariate_baseline(design: Design) -> list[str]:
+def covariate_baseline(data: Data) -> list[str]:
     """What the levels in the table of covariates are measured from, if it has any."""
-    encoding = design.encoding
+    encoding = data.encoding
     factors = {
         label: encoding.categories[label]
         for label in encoding.covariate_columns
@@ -331,18 +236,18 @@ def covariate_baseline(design: Design) -> list[str]:
     ]
 
 
-def _family(design: Design) -> list[Block]:
-    if design.outcome is None:
+def _family(data: Data) -> list[Block]:
+    if data.outcome is None:
         return []
-    link, event = design.outcome.family.link, design.encoding.event
-    of = "" if event is None else f" that {design.encoding.response_name} is {event!r}"
-    family = f"Family: {design.family.name}" + (f". Effects are on the {link}{of}." if link else "")
-    return [family, *outcome_notes(design)]
+    link, event = data.outcome.family.link, data.y.event
+    of = "" if event is None else f" that {data.y.name} is {event!r}"
+    family = f"Family: {data.family.name}" + (f". Effects are on the {link}{of}." if link else "")
+    return [family, *outcome_notes(data)]
 
 
-def outcome_notes(design: Design) -> list[str]:
+def outcome_notes(data: Data) -> list[str]:
     """What was read as an event, a grade or a limit, so that a flag the wrong way round shows."""
-    if (outcome := design.outcome) is None:
+    if (outcome := data.outcome) is None:
         return []
     rows, levels = len(outcome.values), outcome.levels
     if isinstance(levels, Grades):
@@ -379,24 +284,8 @@ def convergence_notes(record: Record, verdict: Verdict) -> list[str]:
         f"{'Converged' if diagnostics.converged else 'NOT CONVERGED'}: {chains} of "
         f"{pluralise(record.run.common_draws, 'draw')}, "
         f"{pluralise(diagnostics.divergences, 'divergence')}.",
-        *(_mixing(each) for each in verdict.judged if np.isfinite(each.mixing.ess).all()),
-        *_agreement(verdict.agreement),
+        *verdict.notes,
     ]
-
-
-def _agreement(agreement: Agreement | None) -> list[str]:
-    if agreement is None or not agreement.findings:
-        return []
-    error = r_hat_text(agreement.errors.max())
-    return [f"  Inclusion probabilities: standard errors at most {error} ({MAX_ERROR} allowed)."]
-
-
-def _mixing(judged: Judged) -> str:
-    return (
-        f"  {judged.title}: at least {ess_text(judged.mixing.ess.min())} effective draws "
-        f"({judged.limits.ess} needed), and R-hat at most {r_hat_text(judged.mixing.r_hat.max())} "
-        f"({judged.limits.r_hat} allowed)."
-    )
 
 
 def _aligned(table: pd.DataFrame) -> str:

@@ -1,135 +1,172 @@
-"""Summaries as frames, in the user's names and units."""
+"""The coefficients behind the findings, and the scales, as frames in the user's names and units."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
-from kit._checks.mixing import Mixing
-from kit._errors import InputError
+from kit._checks.convergence import Mixing
+from kit._data.data import Data
+from kit._errors import InputError, Option
 from kit._model.parameters import random_names
-from kit._model.terms import Terms
+from kit._model.terms import NO_FACTOR, Terms
 from kit._naming import TermNames
-from kit._posterior.effects import Effects, Summary, by_evidence
-from kit._posterior.false_discovery import in_two_lists
-from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
-from kit._posterior.posterior import Posterior
+from kit._posterior.effects import Summary, by_evidence
+from kit._posterior.findings import Findings
+from kit._posterior.pooling import GroupTerm, leads, singletons
+from kit._posterior.posterior import MIN_CORRELATION, Posterior
+from kit._util.arrays import padded
+
+FURTHER_GROUPS = 20  # findings, after those selected
 
 
-def check_share(name: str, value: Any, upper: float = 1.0, closed: bool = False) -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not is_number or not (0 < float(value) < upper or (closed and value == upper)):
-        raise InputError(
-            f"{name}={value!r:.60} is not valid. Give a number above 0 and "
-            f"{'up to' if closed else 'below'} {upper:g}."
-        )
+class Tables(NamedTuple):
+    """A row's numbers are its own, and it is selected if it stands for a selected finding."""
+
+    data: Data
+    namer: TermNames
+    posterior: Posterior
+
+    def main_effects(self, features: Any, level: float, fdr: float) -> pd.DataFrame:
+        terms = self._lines(Terms.mains(self.namer.structure.main_features))
+        terms = terms if features is None else self.namer.mains(features)
+        labels = {"feature": self.namer.labels(terms.first)}
+        return self._of_singles(terms, labels, level, fdr, is_ranked=features is None)
+
+    def interactions(self, pairs: Any, min_rows: int, level: float, fdr: float) -> pd.DataFrame:
+        if pairs is None:
+            selected = self.posterior.findings().selected_coefficients(fdr)
+            selected = selected.take(~selected.is_main)
+            terms = Terms.join(selected, self.posterior.effects.best_products(min_rows)).unique()
+            terms = terms.take(slice(max(min_rows, selected.size)))
+        else:
+            terms = self.namer.pairs(pairs)
+        factors = zip(self._side_names, padded(terms.factors, 3, NO_FACTOR).T, strict=False)
+        labels = {f"feature_{name}": self.namer.labels(each) for name, each in factors}
+        return self._of_singles(terms, labels, level, fdr, is_ranked=pairs is None)
+
+    def groups(self, min_correlation: float, level: float, fdr: float) -> pd.DataFrame:
+        pooled = self.group_terms(fdr, min_correlation)
+        members = {
+            name: [tuple(self.namer.labels(each[at])) for each in pooled]
+            for at, name in enumerate(self._side_names)
+        }
+        labels: dict[str, list] = {
+            f"feature_{name}": [each[0] if each else None for each in side]
+            for name, side in members.items()
+        }
+        labels |= {f"members_{name}": side for name, side in members.items()}
+        summary = Summary.of(self.posterior.mixture(pooled), level)
+        table = self._frame(leads(pooled), labels, summary)
+        if (inclusion := self.posterior.stream.inclusion) is not None:
+            contrasts = (each.contrast(self.data.problem) for each in pooled)
+            table["p_included"] = [inclusion.any_of(each.terms).mean() for each in contrasts]
+        found = self.posterior.findings(min_correlation)
+        return _with_selection(table, leads(pooled), summary, found, fdr)
+
+    def group_terms(
+        self, fdr: float, min_correlation: float = MIN_CORRELATION, further: int = FURTHER_GROUPS
+    ) -> list[GroupTerm]:
+        """The rows of `groups`, in order. Of a finding that is not selected, only the best."""
+        found, shown = self.posterior.findings(min_correlation), []
+        own = {at: found.pooled_coefficients(at) for at in found.ranked(fdr, further)}
+        pooled = [each for terms in own.values() for each in terms]
+        owners = [at for at, terms in own.items() for _ in terms]
+        mixture, is_selected = self.posterior.mixture(pooled), found.is_selected(fdr)
+        seen = set()
+        for row in by_evidence(mixture.mean, mixture.sd, mixture.false_rates().lfsr):
+            if is_selected[owners[row]] or owners[row] not in seen:
+                seen.add(owners[row])
+                shown.append(row)
+        return [pooled[row] for row in sorted(shown, key=lambda row: ~is_selected[owners[row]])]
+
+    def is_selected(self, pooled: list[GroupTerm], fdr: float) -> Bool[np.ndarray, " t"]:
+        """Whether each has a term that the tables select."""
+        selected = singletons(self.posterior.findings().selected_coefficients(fdr))
+        return np.array([any(map(each.holds, selected)) for each in pooled], bool)
+
+    def covariate_effects(self, level: float) -> pd.DataFrame:
+        terms = self.covariate_terms
+        labels = {"feature": self.namer.labels(terms.first)}
+        return self._frame(terms, labels, self.posterior.effects.summary(terms, level))
+
+    @property
+    def covariate_terms(self) -> Terms:
+        return self._lines(self.data.problem.unpenalised_terms.take(slice(1, None)))
+
+    def hyperparameters(self, level: float) -> pd.DataFrame:
+        y, own = self.data.y, GroupTerm((self.data.encoding.feature_count,))
+        intercept = self.posterior.mixture([own])
+        mean, sd, lower, upper, *_ = np.ravel(Summary.of(intercept, level)) * y.spread
+        mixing = np.ravel(Mixing.of(intercept.draws()))
+        rows = {"intercept": [y.center + mean, sd, y.center + lower, y.center + upper, *mixing]}
+        scales = self.scale_draws()
+        first = {name: scales.pop(name) for name in ("sigma", "tau1", "tau2") if name in scales}
+        for name, draws in (first | {"m_eff": self.posterior.shrinkage[1]} | scales).items():
+            interval = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
+            rows[name] = [draws.mean(), draws.std(), *interval, *np.ravel(Mixing.of(draws[None]))]
+        columns = ["mean", "sd", "lower", "upper", "ess", "r_hat"]
+        return pd.DataFrame(list(rows.values()), list(rows), columns)
+
+    def scale_draws(self) -> dict[str, np.ndarray]:
+        """σ is in y's units, for a row of weight 1, and so are the sds of the random terms. The
+        others are on the standardised scale."""
+        scales, data = self.posterior.scales, self.data
+        if "sigma" in scales:
+            scales["sigma"] = scales["sigma"] * data.y.spread * data.y.weight_scale**0.5
+        units = [unit for effect in data.encoding.random for unit in data.random_units(effect)]
+        for name, unit in zip(random_names(len(units)), units, strict=True):
+            scales[name] = scales[name] * unit
+        return {self.namer.scale(name): values for name, values in scales.items()}
+
+    @property
+    def _side_names(self) -> str:
+        """The letters that end the names of a product's columns."""
+        return "abc" if self.namer.structure.has_triples else "ab"
+
+    def _lines(self, terms: Terms) -> Terms:
+        return terms.take(self.data.encoding.variables.is_straight(terms))
+
+    def _of_singles(
+        self, terms: Terms, labels: dict[str, list], level: float, fdr: float, is_ranked: bool
+    ) -> pd.DataFrame:
+        summary = self.posterior.effects.summary(terms, level)
+        table = self._frame(terms, labels, summary)
+        if (inclusion := self.posterior.stream.inclusion) is not None:
+            table["p_included"] = inclusion.probability(terms)
+        table = _with_selection(table, terms, summary, self.posterior.findings(), fdr)
+        if is_ranked:
+            table = table.take(by_evidence(summary.mean, summary.sd, summary.lfsr))
+            table = table.sort_values("selected", ascending=False, kind="stable", ignore_index=True)
+        return table
+
+    def _frame(self, terms: Terms, labels: dict[str, list], summary: Summary) -> pd.DataFrame:
+        table = pd.DataFrame({name: label_column(values) for name, values in labels.items()})
+        for name in ("mean", "sd", "lower", "upper"):
+            table[name] = getattr(summary, name) * self.data.units(terms)
+        return table.assign(lfsr=summary.lfsr)
 
 
-class Rule(NamedTuple):
-    """Which rows are selected."""
-
-    selects: Callable[[Summary | Effects], np.ndarray]
-    is_by_fdr: bool
-
-    @classmethod
-    def of_terms(
-        cls, effects: Effects, max_lfsr: float, fdr: float | None, of_products: bool
-    ) -> "Rule":
-        if fdr is None:
-            return cls(lambda rates: rates.lfsr <= max_lfsr, is_by_fdr=False)
-        cutoff = effects.fdr_cutoff(fdr, of_products)
-        return cls(lambda rates: cutoff.selects(rates.p_false, rates.p_zero), is_by_fdr=True)
-
-    @classmethod
-    def of_groups(
-        cls, effects: Effects, max_lfsr: float, fdr: float | None, pooled: list[GroupTerm]
-    ) -> "Rule":
-        if fdr is None:
-            return cls.of_terms(effects, max_lfsr, None, False)
-        lists = ~leads(pooled).is_main, fdr, effects.unshrunk_count(by_variable=False)
-        return cls(lambda rates: in_two_lists(rates.p_false, rates.p_zero, *lists), is_by_fdr=True)
-
-
-def effect_table(
-    namer: TermNames,
-    terms: Terms,
-    labels: dict[str, list],
-    summary: Summary,
-    rule: Rule | None,
-    ranked: bool,
-    p_included: np.ndarray | None = None,
+def _with_selection(
+    table: pd.DataFrame, terms: Terms, summary: Summary, found: Findings, fdr: float
 ) -> pd.DataFrame:
-    """Without a `rule`, the table has no column `selected`."""
-    table = pd.DataFrame({name: label_column(values) for name, values in labels.items()})
-    units = namer.encoding.units(terms)
-    for name in ("mean", "sd", "lower", "upper"):
-        table[name] = getattr(summary, name) * units
-    table["lfsr"] = summary.lfsr
-    if p_included is not None:
-        table["p_included"] = p_included
-    if rule is not None:
-        if rule.is_by_fdr:
-            table["p_false"] = summary.p_false
-        table["selected"] = rule.selects(summary)
-    if ranked:
-        table = table.take(by_evidence(summary.mean, summary.sd, summary.lfsr))
-    return table.reset_index(drop=True)
-
-
-def side_names(namer: TermNames) -> str:
-    """The letters that end the names of a product's columns."""
-    return "abc" if namer.structure.has_triples else "ab"
-
-
-def group_table(
-    namer: TermNames, effects: Effects, pooled: list[GroupTerm], summary: Summary, rule: Rule
-) -> pd.DataFrame:
-    members = {
-        name: [tuple(namer.labels(each[at])) for each in pooled]
-        for at, name in enumerate(side_names(namer))
-    }
-    labels: dict[str, list] = {
-        f"feature_{name}": [each[0] if each else None for each in side]
-        for name, side in members.items()
-    }
-    labels |= {f"members_{name}": side for name, side in members.items()}
-    p_included = None
-    if (inclusion := effects.inclusion) is not None:
-        terms = (contrast_matrix(namer.problem, [each])[0] for each in pooled)
-        p_included = np.array([inclusion.any_of(each).mean() for each in terms])
-    return effect_table(namer, leads(pooled), labels, summary, rule, True, p_included)
-
-
-def hyperparameter_table(namer: TermNames, posterior: Posterior, level: float) -> pd.DataFrame:
-    encoding = namer.encoding
-    intercept = posterior.mixture([GroupTerm((encoding.feature_count,))])
-    center, spread = encoding.response_center, encoding.response_spread
-    mean, sd, lower, upper, *_ = np.ravel(Summary.of(intercept, level)) * spread
-    mixing = np.ravel(Mixing.of(intercept.draws()))
-    rows = {"intercept": [center + mean, sd, center + lower, center + upper, *mixing]}
-    scales = scale_draws(namer, posterior)
-    first = {name: scales.pop(name) for name in ("sigma", "tau1", "tau2") if name in scales}
-    for name, draws in (first | {"m_eff": posterior.shrinkage[1]} | scales).items():
-        interval = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
-        rows[name] = [draws.mean(), draws.std(), *interval, *np.ravel(Mixing.of(draws[None]))]
-    columns = ["mean", "sd", "lower", "upper", "ess", "r_hat"]
-    return pd.DataFrame(list(rows.values()), list(rows), columns)
-
-
-def scale_draws(namer: TermNames, posterior: Posterior) -> dict[str, np.ndarray]:
-    """σ is in y's units, for a row of weight 1, and so are the sds of the random terms. The others
-    are on the standardised scale."""
-    scales, encoding = posterior.scales, namer.encoding
-    if "sigma" in scales:
-        scales["sigma"] = scales["sigma"] * encoding.response_spread * encoding.weight_scale**0.5
-    units = [unit for effect in encoding.random for unit in encoding.random_units(effect)]
-    for name, unit in zip(random_names(len(units)), units, strict=True):
-        scales[name] = scales[name] * unit
-    return {namer.scale(name): values for name, values in scales.items()}
+    is_selected = found.selected_coefficients(fdr).locate(terms) >= 0
+    return table.assign(p_false=summary.p_false, selected=is_selected)
 
 
 def label_column(values: list) -> pd.Series:
     """Left to itself, pandas turns the labels [1, None] into floats."""
     return pd.Series(values, dtype=None if len(set(map(type, values))) == 1 else object)
+
+
+def check_shares(**shares: Any) -> None:
+    for name, value in shares.items():
+        may_be_one = name == "min_correlation"
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        if not (is_number and (0 < float(value) < 1 or (may_be_one and value == 1))):
+            raise InputError(
+                f"{Option(name, value)} is not valid. Give a number above 0 and "
+                f"{'up to' if may_be_one else 'below'} 1."
+            )

@@ -4,12 +4,14 @@ Six plain features fit in weight space, whose compiled sweep serves any number o
 """
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
 import kit
+from kit._posterior.posterior import Posterior
 
 SHORT = {"chains": 2, "warmup": 40, "draws": 40}
 STUDY = {
@@ -29,6 +31,11 @@ def quick(X, y, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", kit.ConvergenceWarning)
         return kit.fit(X, y, **defaults | options)
+
+
+def with_traces(fit, traces):
+    """The fit with other draws."""
+    return kit.Fit(fit._analysis.record, Posterior(replace(fit._analysis.stream, traces=traces)))
 
 
 def centred(n, d, seed=0):

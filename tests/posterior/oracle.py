@@ -31,7 +31,7 @@ class Oracle:
         names = [f"x{i}" for i in range(d)]
         self.names = ["intercept", *names, *itertools.combinations(names, 2)]
         self.columns, self.priors, self.noises = self.expand(X), [], []
-        for trace in fit._stream.traces:
+        for trace in fit._analysis.stream.traces:
             for draw in trace.draws():
                 scales, local = draw.scales, draw.local
                 s, sigma = scales.tau * local / X.std(0), scales.sigma * y.std()

@@ -19,8 +19,10 @@ BRIEF = {"chains": 1, "warmup": 4, "draws": 8, "method": "kernel"}
 
 def afresh(fit):
     """With no result kept."""
-    record = fit._record
-    return Fit(record, posterior_of(record.design, fit._stream.model, record.run, 1), False, [])
+    record = fit._analysis.record
+    return Fit(
+        record, posterior_of(record.design, fit._analysis.stream.model, record.run, 1), False, []
+    )
 
 
 def related(n, d):

@@ -1,5 +1,6 @@
 """`findings`, `fdr=`, `effect`, and a fit with curves, a factor and clusters as users read it."""
 
+import re
 from functools import cache
 
 import matplotlib.pyplot as plt
@@ -10,9 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kit
-from kit._posterior import blocks
-from kit._posterior.chi_square import weighted_tail
-from kit._posterior.false_discovery import cutoff
+from kit._posterior import blocks, effects, false_discovery
 from kit._solvers.base import Joint
 from tests.oracles import MAX_Z
 from tests.posterior import cases
@@ -61,11 +60,11 @@ def test_each_finding_has_its_shape_and_a_line_its_number():
     assert table["share"][[("a",)]].item() == pytest.approx(share, rel=0.25)
 
 
-def test_the_summary_leads_with_findings_and_a_default_one_points_to_them():
+def test_the_summary_shows_the_findings():
     text = repr(mixed())
     assert "4 features, 6 pairs" in text and "false discovery rate of 5%" in text
     assert "b × g   levels" in text and "Random effect of id (40 levels)" in text
-    assert "reference level" not in text and "fit.findings() selects" in repr(cases.narrow())
+    assert "reference level" not in text
 
 
 def test_the_tables_give_the_lines_once_and_levels_that_sum_to_zero():
@@ -136,7 +135,7 @@ def test_a_new_level_widens_the_interval_by_the_random_effects_sds():
 def test_an_intercept_alone_gets_a_caveat_that_asks_for_the_slope():
     flat = cases.quick(visits(), "y", random="id", method="map", **OPTIONS)
     caveats = flat.findings().set_index("features")["caveat"]
-    assert "kit.Random('id', slopes=['t'])" in caveats[[("t",)]].item()
+    assert 'kit.Random(by="id", slopes=["t"])' in caveats[[("t",)]].item()
     assert "slopes=" not in str(caveats[[("a",)]].item())
     assert not any("slopes=" in each for each in mixed().diagnostics.problems)
 
@@ -197,7 +196,7 @@ def test_a_default_fit_selects_by_fdr_in_every_table():
     assert shapes(fit) == dict.fromkeys([("x0",), ("x2",), ("x0", "x1"), ("x30", "x70")], "line")
     for table in (fit.main_effects, fit.interactions, fit.groups):
         strict, lenient = table(fdr=0.001), table(fdr=0.9)
-        assert "p_false" not in table() and (lenient["p_false"] == 2 * lenient["lfsr"]).all()
+        assert table().equals(table(fdr=0.05)) and (lenient["p_false"] == 2 * lenient["lfsr"]).all()
         assert cases.selected(strict) <= cases.selected(lenient)
         assert strict.query("selected")["p_false"].max() <= 0.001
         assert lenient.query("selected")["p_false"].max() < 0.5
@@ -211,9 +210,54 @@ def test_a_square_belongs_to_its_feature_and_a_category_is_one_finding():
     assert all(len(set(each)) == len(each) for each in cases.study().findings()["features"])
 
 
-@pytest.mark.parametrize(("unshrunk", "expected"), [(0, 0.04), (3, 0.04), (10, 0.008), (1_000, -1)])
-def test_the_cap_follows_the_number_of_unshrunk_terms(unshrunk, expected):
-    assert cutoff(np.array([0.3, 0.001, 0.04, 0.008, 0.06]), 0.05, unshrunk) == expected
+@pytest.mark.parametrize("prior", [kit.Horseshoe(), kit.SpikeAndSlab()], ids=repr)
+def test_every_result_selects_the_same_effects_of_a_textbook_experiment(prior):
+    """The filtration rates of Montgomery's unreplicated 2⁴ design. At a 99.5% certain sign, the
+    horseshoe would select fewer."""
+    X = pd.DataFrame(2 * (np.arange(16)[:, None] >> np.arange(4) & 1) - 1, columns=[*"ABCD"])
+    y = [45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96]
+    fit = cases.quick(X, np.array(y, float), prior=prior, draws=500)
+    found = {each if each[1:] else each[0] for each in shapes(fit)}
+    assert found == {"A", "C", "D", ("A", "C"), ("A", "D")} == cases.selected(fit.groups())
+    assert found == cases.selected(fit.main_effects()) | cases.selected(fit.interactions())
+    printed = re.findall(r"^  (.+?) +line", str(fit).split("Not selected")[0], re.MULTILINE)
+    assert sorted(printed) == sorted(" × ".join(each) for each in found)
+
+
+@pytest.mark.parametrize(("unshrunk", "count"), [(0, 3), (3, 3), (10, 2), (1_000, 0)])
+def test_the_cap_follows_the_number_of_unshrunk_terms(unshrunk, count):
+    p_false = np.array([0.001, 0.008, 0.04, 0.06, 0.3])
+    assert list(false_discovery.selected(p_false, 0.05, unshrunk)) == list(np.arange(5) < count)
+
+
+def test_under_a_point_mass_a_term_that_is_merely_forced_in_counts_as_false():
+    def selected(sure):
+        p_false, p_zero = [0.1, 0.2, *[0] * sure], [0, 0.2, *[0] * sure]
+        return list(false_discovery.selected_under_point_mass(*np.array([p_false, p_zero]), 0.05))
+
+    assert selected(sure=5) == [False, False, *[True] * 5]
+    assert selected(sure=23) == [True] * 25
+
+
+def test_none_is_selected_while_a_surer_one_is_not():
+    rng, counts = np.random.default_rng(0), set()
+    for _ in range(200):
+        p_zero, left = rng.random((2, 30)) ** 6 * (rng.random((2, 30)) < 0.5)
+        p_false = p_zero + (1 - p_zero) * left
+        is_selected = false_discovery.selected_under_point_mass(p_false, p_zero, 0.05)
+        assert p_false[is_selected].max(initial=0) < p_false[~is_selected].min(initial=1)
+        assert p_false[is_selected].sum() <= 0.05 * is_selected.sum()
+        counts.add(is_selected.sum())
+    assert len(counts) > 5
+
+
+def test_a_long_fit_surveys_some_of_its_draws_but_reports_from_all(monkeypatch):
+    fit = cases.wide()
+    monkeypatch.setattr(effects, "SURVEY_DRAWS", 40)
+    surveyed = cases.with_traces(fit, fit._analysis.stream.traces)
+    assert surveyed._analysis.posterior.effects.survey.means[0].size == 40
+    pd.testing.assert_frame_equal(surveyed.findings().head(4), fit.findings().head(4))
+    pd.testing.assert_frame_equal(surveyed.main_effects(), fit.main_effects())
 
 
 @pytest.mark.parametrize(
@@ -239,7 +283,7 @@ def test_the_tail_of_one_free_term_and_many_faint_ones_matches_quadrature(weight
     value = weight * count + beyond + 1
     faint = stats.chi2(count, scale=weight)
     expected = faint.expect(lambda x: stats.chi2.sf(value - x, 1), ub=value, epsabs=0)
-    found = weighted_tail(7 * np.array([1] + [weight] * count), 7 * value)
+    found = blocks.weighted_tail(7 * np.array([1] + [weight] * count), 7 * value)
     assert found == pytest.approx(expected + faint.sf(value), rel=0.12)
 
 
@@ -262,7 +306,7 @@ def test_leaving_out_a_level_matches_conditioning_on_the_others():
     same = X["id"].to_numpy()[:, None] == X["id"].to_numpy()
     K = 100 * y.var() * (1 + np.outer(t, t) / t.var()) + sigma**2 * np.eye(len(y))
     K += same * (intercept**2 + slope**2 * np.outer(t, t))
-    predicted, held = fit.loo_predict("id"), fit._left_out("id")
+    predicted, held = fit.loo_predict("id"), fit._analysis.left_out("id")
     for level, own in enumerate(same[:LEVELS]):
         gain = np.linalg.solve(K[~own][:, ~own], K[~own][:, own]).T
         mean, covariance = gain @ y[~own], K[own][:, own] - gain @ K[~own][:, own]

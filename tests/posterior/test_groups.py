@@ -10,8 +10,6 @@ import pytest
 
 import kit
 from kit._model.trace import Recorder
-from kit._posterior.posterior import Posterior
-from kit._posterior.stream import Stream
 from tests.posterior import cases
 from tests.posterior.oracle import Oracle
 
@@ -50,7 +48,8 @@ def test_a_copy_shares_the_effect_and_the_two_are_one_finding(factor):
     X = cases.centred(80, 6)
     X[:, 4] = factor * X[:, 0]
     fit = cases.quick(X, 2 * X[:, 0] + cases.noise(80), chains=4, warmup=None, draws=None)
-    assert not fit.main_effects()["selected"].any()
+    mains = fit.main_effects()
+    assert cases.selected(mains) == {"x0"} and mains["lfsr"].min() > 0.02  # neither is sure alone
     assert findings(fit.groups()) == {finding("x0 x4")}
     row, (own, copy) = fit.groups().iloc[0], fit.main_effects(["x0", "x4"])["mean"]
     assert row["members_a"] == ("x0", "x4") and abs(row["mean"] - 2) < 4 * row["sd"] < 0.6
@@ -126,14 +125,12 @@ def test_a_pooled_effect_is_the_aligned_sum_per_unit_of_the_leads(markers):
 def with_chains(fit, edit):
     """The fit with each draw's local scales rewritten by `edit(chain, local)`."""
     traces = []
-    for chain, trace in enumerate(fit._stream.traces):
+    for chain, trace in enumerate(fit._analysis.stream.traces):
         recorder = Recorder()
         for draw in trace.draws():
             recorder.add(replace(draw, local=edit(chain, draw.local.copy())), False, 1)
         traces.append(recorder.trace())
-    return kit.Fit(
-        fit._record, Posterior(Stream(fit._stream.model, traces, 1, fit._stream.variables))
-    )
+    return cases.with_traces(fit, traces)
 
 
 @pytest.fixture(scope="module")
@@ -188,22 +185,18 @@ def test_a_locus_that_one_chain_spreads_over_copies_is_judged():
 
 @pytest.mark.parametrize("share, is_problem", [(0.005, False), (0.02, True)])
 def test_divergences(converged, share, is_problem):
-    model, traces = converged._stream.model, converged._stream.traces
+    traces = converged._analysis.stream.traces
     diverging = np.arange(traces[0].size) < int(share * traces[0].size)
     traces = [replace(trace, diverging=diverging) for trace in traces]
-    found = kit.Fit(
-        converged._record, Posterior(Stream(model, traces, 1, converged._stream.variables))
-    ).diagnostics
+    found = cases.with_traces(converged, traces).diagnostics
     assert found.divergences == 4 * diverging.sum() and found.converged != is_problem
     assert ("diverged" in "".join(found.problems)) == is_problem
 
 
 def test_chains_that_disagree_about_a_scale_have_not_converged(converged):
-    model, (first, *rest) = converged._stream.model, converged._stream.traces
+    first, *rest = converged._analysis.stream.traces
     traces = [replace(first, scales=first.scales.updated(sigma=1.3 * first.scales.sigma)), *rest]
-    found = kit.Fit(
-        converged._record, Posterior(Stream(model, traces, 1, converged._stream.variables))
-    ).diagnostics
+    found = cases.with_traces(converged, traces).diagnostics
     assert not found.converged and "disagree about 'sigma'" in "".join(found.problems)
 
 
@@ -218,7 +211,7 @@ def test_a_group_is_never_paired_with_itself_without_squares():
 
 def test_the_levels_of_a_category_are_no_group():
     fit = cases.study()
-    for members in (["site"], ["a", "site"], ["site=v", "site=w"]):
+    for members in (["site"], ["a", "site"], ["site=u", "site=v", "site=w"]):
         with pytest.raises(kit.InputError, match=r"'site=v', 'site=w' are levels.*without Group"):
             fit.sample_effects([kit.Group(members)])
     X = cases.centred(80, 6)

@@ -21,10 +21,10 @@ def brute_force(fit, X, y):
     return dict(zip(oracle.names[1:], np.minimum(below, 1 - below), strict=True))
 
 
-def assert_nothing_is_missed(fit, lfsr, max_lfsr, least):
-    found = cases.selected(fit.main_effects(max_lfsr=max_lfsr))
-    found |= cases.selected(fit.interactions(max_lfsr=max_lfsr))
-    sure, possible = ({t for t in lfsr if lfsr[t] <= max_lfsr * k} for k in (0.999, 1.001))
+def assert_nothing_is_missed(fit, lfsr, limit, least):
+    tables = fit.main_effects(), fit.interactions(min_rows=200)
+    found = set().union(*(cases.selected(at.assign(selected=at["lfsr"] <= limit)) for at in tables))
+    sure, possible = ({t for t in lfsr if lfsr[t] <= limit * k} for k in (0.999, 1.001))
     assert len(sure) >= least and sure <= found <= possible
 
 
@@ -49,15 +49,15 @@ def ridge():
 
 
 def test_ridge(ridge):
-    assert_nothing_is_missed(*ridge, max_lfsr=0.05, least=4)
-    assert_nothing_is_missed(*ridge, max_lfsr=0.25, least=20)
+    assert_nothing_is_missed(*ridge, limit=0.05, least=4)
+    assert_nothing_is_missed(*ridge, limit=0.25, least=20)
 
 
 def test_the_list_grows_when_more_is_selected_than_it_holds(ridge, monkeypatch):
     monkeypatch.setattr(shortlist, "BY_RESIDUAL", 1)
     fit, lfsr = ridge
-    model, found = fit._stream.model, fit._record.setup.selection
+    model, found = fit._analysis.stream.model, fit._analysis.record.setup.selection
     none = found.terms.take(slice(0))
     setup = model.setup._replace(selection=found._replace(terms=none, candidates=none))
-    stream = replace(fit._stream, model=replace(model, setup=setup))
-    assert_nothing_is_missed(kit.Fit(fit._record, Posterior(stream)), lfsr, 0.02, least=2)
+    stream = replace(fit._analysis.stream, model=replace(model, setup=setup))
+    assert_nothing_is_missed(kit.Fit(fit._analysis.record, Posterior(stream)), lfsr, 0.02, least=2)

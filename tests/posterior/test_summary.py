@@ -2,7 +2,6 @@
 
 import html
 import io
-import re
 import sys
 from xml.etree import ElementTree
 
@@ -11,8 +10,6 @@ import pandas as pd
 import pytest
 
 import kit
-from kit._posterior import posterior
-from kit._posterior.pooling import GroupTerm
 from kit._results.summary import rounded
 from tests.posterior import cases
 
@@ -58,7 +55,7 @@ def test_printed_numbers_are_the_table_s_to_a_tenth_of_an_sd(unit):
     (line,) = [
         line for line in str(fit).splitlines() if line.split()[:1] == ["x0"] and "×" not in line
     ]
-    _, mean, lower, _, upper, _ = line.split()
+    _, _, mean, lower, _, upper, *_ = line.split()
     row = fit.main_effects("x0").iloc[0]
     for name, shown in {"mean": mean, "lower": lower, "upper": upper}.items():
         assert abs(float(shown) - row[name]) < 0.1 * row["sd"]
@@ -90,16 +87,6 @@ def test_imputed_values_and_reference_levels_are_said(tmp_path):
     assert "Imputed 4 missing values in 'x3', 'arm'" in text
     assert "reference level: 'arm=control'" in text
     assert "mputed" not in str(cases.quick(X, y, missing="impute", **cases.SHORT))
-
-
-def test_a_term_that_a_table_selects_is_never_left_out(monkeypatch):
-    def summary_with(*groups):
-        monkeypatch.setattr(posterior, "choose_groups", lambda *_: list(groups))
-        return " ".join(str(cases.quick(*cases.narrow_data(), **cases.SHORT)).split())
-
-    text = summary_with(GroupTerm((0,)), GroupTerm((5, 2)))
-    assert re.search(r"Selected alone, but not once pooled.* x0 × x1 ", text)
-    assert re.search(r"They include 'x2', also selected alone|stand-ins: term.* x2 ", text)
 
 
 def test_no_number_prints_as_minus_zero():

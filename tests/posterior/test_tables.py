@@ -93,7 +93,7 @@ def test_hyperparameters(case):
     intercept += oracle.y.mean() * np.array([1, 0, 1, 1])
     np.testing.assert_allclose(table.iloc[0, :4], intercept, atol=1e-5)
     squares = np.array(oracle.priors)[:, 1 : d + 1] * oracle.X.var(0) / oracle.noises[:, None]
-    scales = fit._stream.scales()
+    scales = fit._analysis.stream.scales()
     for name, draws in {
         "sigma": np.sqrt(oracle.noises),
         "tau1": scales.tau,
@@ -107,7 +107,7 @@ def test_hyperparameters(case):
 
 
 @pytest.mark.parametrize("name", ["narrow", "wide", "study", "explicit", "mode"])
-@pytest.mark.parametrize("options", [{}, {"max_lfsr": 0.25, "level": 0.5}])
+@pytest.mark.parametrize("options", [{}, {"fdr": 0.4, "level": 0.5}])
 def test_columns_order_and_selection(name, options):
     fit, pair = getattr(cases, name)(), ["feature_a", "feature_b"]
     for table, labels in [
@@ -115,11 +115,20 @@ def test_columns_order_and_selection(name, options):
         (fit.interactions(**options), pair),
         (fit.groups(**options), [*pair, "members_a", "members_b"]),
     ]:
-        assert list(table) == [*labels, *NUMBERS, "selected"]
+        assert list(table) == [*labels, *NUMBERS, "p_false", "selected"]
         assert table.index.equals(pd.RangeIndex(len(table)))
-        assert table["lfsr"].is_monotonic_increasing and table["selected"].any()
-        assert table["selected"].equals(table["lfsr"] <= options.get("max_lfsr", 0.005))
-        assert table["selected"].equals(table["lower"] * table["upper"] > 0)
+        assert table["selected"].any() and table["selected"].is_monotonic_decreasing
+        assert table.groupby("selected")["lfsr"].is_monotonic_increasing.all()
+        tail = (1 - options.get("level", 0.99)) / 2
+        assert (table["lfsr"] <= tail).equals(table["lower"] * table["upper"] > 0)
+        in_table = {
+            frozenset(name.partition("=")[0] for name in np.ravel(each))
+            for each in cases.selected(table)
+        }
+        found = fit.findings(fdr=options.get("fdr", 0.05)).query("selected")["features"]
+        orders = {1, 2} if "members_a" in table else {len(labels)}
+        assert in_table >= {frozenset(each) for each in found if len(each) in orders}
+        assert in_table <= set(map(frozenset, found))
 
 
 @pytest.mark.parametrize("name", ["narrow", "explicit", "mode"])
@@ -145,7 +154,7 @@ def test_how_many_rows_the_tables_have():
 
 def test_the_equation_reproduces_the_predictions():
     fit, frame = cases.study(), cases.study_data().dropna()
-    columns = frame.assign(**{f"site={level}": frame["site"] == level for level in "vw"})
+    columns = frame.assign(**{f"site={level}": frame["site"] == level for level in "uvw"})
     centred = columns[fit.centers.index].astype(float) - fit.centers
     np.testing.assert_allclose(centred.mean(), 0, atol=1e-12)
     total = frame["base"] + fit.hyperparameters().loc["intercept", "mean"]
@@ -162,7 +171,7 @@ def test_the_equation_reproduces_the_predictions():
 
 def test_a_study_with_every_role():
     fit = cases.study()
-    assert cases.selected(fit.groups()) == {"a", "site=w", ("b", "dose")}
+    assert cases.selected(fit.groups()) == {"a", "site=u", "site=v", "site=w", ("b", "dose")}
     assert list(np.flatnonzero(~fit.rows_used)) == [4]
     covariates = fit.covariate_effects()
     assert list(covariates) == ["feature", *NUMBERS]
@@ -170,8 +179,8 @@ def test_a_study_with_every_role():
     assert (np.abs(covariates["mean"] - [0.1, 0]) < 4 * covariates["sd"]).all()
     sigma = fit.hyperparameters().loc["sigma"]  # of a row of weight 1
     assert abs(sigma["mean"] - 2) < 4 * sigma["sd"] < 1
-    assert list(fit.main_effects("site")["feature"]) == ["site=v", "site=w"]
-    assert len(fit.interactions([("a", "site"), ("a", "a")])) == 3
+    assert list(fit.main_effects("site")["feature"]) == ["site=u", "site=v", "site=w"]
+    assert len(fit.interactions([("a", "site"), ("a", "a")])) == 4
 
     new = cases.study_data().head(3)
     draws = fit.sample_effects(["dose", "intercept"]).stack(sample=["chain", "draw"])
@@ -208,7 +217,7 @@ BAD_CALLS = [
     ("main_effects", {"features": [("x0", "x1")]}, "takes a column name"),
     ("main_effects", {"features": "intercept"}, "hyperparameters"),
     ("main_effects", {"level": 99}, "below 1"),
-    ("main_effects", {"max_lfsr": 0.95}, "up to 0.5"),
+    ("main_effects", {"fdr": 1}, "below 1"),
     ("interactions", {"pairs": ("x0", "x1")}, "list of pairs"),
     ("interactions", {"pairs": True}, "takes a list"),
     ("interactions", {"pairs": [("x0", "x1", "x2")]}, "list of pairs"),
@@ -217,7 +226,7 @@ BAD_CALLS = [
     ("interactions", {"min_rows": -1}, "from 0 up"),
     ("interactions", {"level": float("nan")}, "above 0"),
     ("groups", {"min_correlation": 2}, "up to 1"),
-    ("groups", {"max_lfsr": None}, "Give a number"),
+    ("groups", {"fdr": None}, "Give a number"),
     ("covariate_effects", {"level": 1}, "below 1"),
     ("hyperparameters", {"level": "0.9"}, "Give a number"),
     ("predict", {"X": NEW, "level": True}, "Give a number"),

@@ -1,0 +1,248 @@
+"""Choosing the findings: for each, as few stand-ins as it takes to be sure of an effect.
+
+These are credible sets, as in Wang et al. (2020), but a feature has the same group in all of its
+findings. The search needs only rough evidence. Whatever groups it chooses, their posteriors are
+then computed exactly.
+"""
+
+from itertools import permutations
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from kit._model.problem import Problem
+from kit._model.terms import NO_FACTOR, Terms
+from kit._model.variables import Variables
+from kit._posterior.pooling import Finding
+from kit._search.neighbours import StandIns
+
+LIKELY = 0.5  # the findings that pooling can take this far choose their members first
+DOUBTFUL_FINDINGS = 20  # how many are listed after those
+MAX_SEEDS = 400  # of each order
+SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
+LEAST_GAIN = 1e-4  # of probability, for which a member is tried
+CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from the group
+NEAR_COPY = 0.9  # the correlation from which two terms' effects can be large and cancel
+COPIES = 0.98  # from this correlation, the product of two columns correlates 0.99 with a square
+NOTABLE = 0.2  # the rate from which such a product is worth treating as a curve
+KEPT_APART = 0.9  # from this rate, the factors of a product are not pooled, which would hide it
+
+Sides = list[list[int]]  # a group for each factor
+
+
+class Contest(Protocol):
+    """Among some units that could carry one effect."""
+
+    def missing(self, is_member: Bool[np.ndarray, " u"]) -> Float[np.ndarray, " draws"]:
+        """The chance, in each draw, that these members do not carry it."""
+
+    def gains(self, missing: Float[np.ndarray, " draws"]) -> Float[np.ndarray, " u"]:
+        """How much each unit does where the effect is missing, up to a factor."""
+
+    def may_offset(self, is_member: Bool[np.ndarray, " u"]) -> Bool[np.ndarray, " u"]:
+        """Whether each comes in now and then beside a member, perhaps with the opposite effect."""
+
+
+class Evidence(Protocol):
+    """What an engine's draws say of each unit: a whole variable, or a product of variables."""
+
+    units: Terms
+    rates: Float[np.ndarray, " u"]  # the chance that it has an effect
+    strengths: Float[np.ndarray, " u"]  # the strongest are tried first
+    least_strength: float  # a weaker unit is tried only to fill the table
+    doubt: float  # with no more than this, a finding needs no further member
+
+    def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> Contest: ...
+
+
+def choose_findings(
+    problem: Problem, variables: Variables, evidence: Evidence, min_correlation: float
+) -> list[Finding]:
+    """The likely ones, and the next best."""
+    search, rates = _Search(problem, variables, evidence, min_correlation), evidence.rates
+    by_strength, orders = np.argsort(-evidence.strengths, kind="stable"), evidence.units.order
+    search.pool_curves(by_strength)
+    by_order = by_strength[np.argsort(orders[by_strength], kind="stable")]
+    for seed in by_order[rates[by_order] >= 1 - evidence.doubt]:
+        search.accept(seed, search.sides_of(seed))
+    deferred: list[tuple[float, int]] = []
+    for order in np.unique(orders):
+        is_tried, seeds = search.is_covered.copy(), by_strength[orders[by_strength] == order]
+        for _ in range(MAX_SEEDS):
+            if not len(left := seeds[~(is_tried | search.is_covered)[seeds]]):
+                break
+            is_weak = evidence.strengths[seed := int(left[0])] < evidence.least_strength
+            if is_weak and len(deferred) >= DOUBTFUL_FINDINGS:
+                break
+            is_tried[seed] = True
+            if (near := search.near(seed)) is not None and near.reach >= LIKELY:
+                search.accept(seed, search.grow(seed, near))
+            elif near is not None:
+                is_tried[near.units] |= near.reach < LIKELY / 2
+                deferred.append((-near.reach, seed))
+    search.may_widen = False  # a doubtful pair must not blur a sure feature
+    for _, seed in sorted(deferred)[:DOUBTFUL_FINDINGS]:
+        if not search.is_covered[seed] and (near := search.near(seed)) is not None:
+            search.accept(seed, search.grow(seed, near))
+    return search.findings()
+
+
+class _Near(NamedTuple):
+    """The units that could be pooled with a seed."""
+
+    units: Int[np.ndarray, " u"]
+    ends: Int[np.ndarray, "u sides"]  # their factors, in the order of the seed's
+    contest: Contest | None  # unless the seed is alone
+    reach: float  # the chance that they have an effect between them
+
+
+class _Search:
+    """Variables are numbered by their place in `starts`."""
+
+    def __init__(
+        self, problem: Problem, variables: Variables, evidence: Evidence, min_correlation: float
+    ) -> None:
+        self.problem, self.variables, self.evidence = problem, variables, evidence
+        self.starts = np.sort(evidence.units.features)
+        self.factors, self.order = evidence.units.among(self.starts).factors, evidence.units.order
+        self.firm = self.factors[(evidence.rates >= KEPT_APART) & (self.order > 1)]
+        columns = np.array(variables.whole(self.starts))
+        columns = columns[~variables.is_curve[columns]]
+        self.stand_ins = StandIns(problem.rows, columns, min_correlation)
+        self.edges = np.append(np.searchsorted(columns, self.starts), len(columns))  # by variable
+        self.group_of: dict[int, list[int]] = {}
+        self.may_widen = True  # a group that an earlier finding has
+        self.is_free = np.full(len(self.starts), True)
+        self.is_covered = np.full(evidence.units.size, False)
+        self.seeds: list[int] = []
+
+    def pool_curves(self, seeds: Int[np.ndarray, " u"]) -> None:
+        """No data can tell the pair of two near copies from a curve of either, so it counts as the
+        curve of their group. Ranks decide, since one shared outlier makes any columns correlate."""
+        rates, is_main = self.evidence.rates, self.order == 1
+        may_curve = self.problem.structure.squared[self.starts]
+        may_curve = may_curve | self.variables.has_curves[self.starts]
+        alone = np.bincount(self.factors[is_main, 0], rates[is_main], len(self.starts))
+        for seed in seeds[((self.order == 2) & (rates >= NOTABLE))[seeds]]:
+            ends = sorted(self.factors[seed, :2].tolist(), key=lambda end: -alone[end])
+            if (may_curve & self.is_free)[ends].all() and alone[ends[1]] < KEPT_APART:
+                lines = self.stand_ins.columns[self.edges[ends]]
+                ranks = [np.searchsorted(np.sort(each), each) for each in lines]
+                least = COPIES if rates[seed] >= KEPT_APART else NEAR_COPY
+                if np.abs(np.corrcoef(ranks)).min() >= max(least, self.stand_ins.least):
+                    self.accept(seed, [ends])
+
+    def sides_of(self, seed: int) -> Sides:
+        """Copies of the groups that the seed's variables are in, or new groups of one."""
+        ends = self.factors[seed, : self.order[seed]].tolist()
+        return [list(self.group_of.get(end, [end])) for end in ends]
+
+    def accept(self, seed: int, sides: Sides) -> None:
+        self.seeds.append(seed)
+        for side in sides:
+            self.group_of.update(dict.fromkeys(side, side))
+            self.is_free[side] = False
+        self.is_covered[self._matching([self._mask(side) for side in sides])[0]] = True
+
+    def findings(self) -> list[Finding]:
+        found = (sorted(set(map(self._columns, self.sides_of(seed)))) for seed in self.seeds)
+        return list(dict.fromkeys(Finding(*sides) for sides in found))
+
+    def near(self, seed: int) -> _Near | None:
+        """None for a product of two stand-ins for each other."""
+        sides, rate = self.sides_of(seed), self.evidence.rates[seed]
+        if len({side[0] for side in sides}) < len(sides):
+            return None
+        units, ends = self._matching(self._may_join(sides))
+        if len(units) == 1:
+            return _Near(units, ends, None, rate)
+        contest = self.evidence.contest(seed, units)
+        reach = 1 - contest.missing(np.full(len(units), True)).mean()
+        return _Near(units, ends, contest, max(reach, rate))
+
+    def grow(self, seed: int, near: _Near) -> Sides:
+        """Add the unit that does most in the draws where the effect is missing, and repeat."""
+        sides, contest, doubt = self.sides_of(seed), near.contest, self.evidence.doubt
+        if contest is None:
+            return sides
+        leads = zip(sides, near.ends.T, strict=True)
+        closeness = np.prod([self._closeness(side[0])[ends] for side, ends in leads], axis=0)
+        masks, least, path = self._may_join(sides), np.inf, []
+        while True:
+            missing = contest.missing(is_member := self._are_members(sides, near))
+            if missing.mean() > least - LEAST_GAIN:
+                break
+            path.append((least := missing.mean(), [list(side) for side in sides]))
+            gains = contest.gains(missing) * closeness**CLOSENESS_POWER
+            gains *= _all_in(masks, near.ends) & ~is_member
+            if least <= doubt or gains.max() <= 0:
+                break
+            self._join(near.ends[gains.argmax()], sides, masks)
+        enough = doubt if least <= doubt else least + min(least, SLACK)
+        sides = next(each for chance, each in path if chance <= enough)
+        # Left outside the group, a near copy that offsets a member would inflate its effect.
+        masks, may_offset = (
+            self._may_join(sides),
+            contest.may_offset(self._are_members(sides, near)),
+        )
+        for ends in near.ends[may_offset & (closeness >= NEAR_COPY)]:
+            if _all_in(masks, ends[None])[0]:
+                self._join(ends, sides, masks)
+        return sides
+
+    def _join(self, ends: np.ndarray, sides: Sides, masks: list[np.ndarray]) -> None:
+        """Add a unit's factors to the sides, and narrow the masks of what else may join."""
+        for at, end in enumerate(ends.tolist()):
+            if end not in sides[at]:
+                sides[at].append(end)
+                for other, mask in enumerate(masks):
+                    mask[end] &= other == at
+                masks[at] &= self._closeness(end) > 0
+                masks[at][sides[at]] = True
+
+    def _columns(self, side: list[int]) -> tuple[int, ...]:
+        """Only chance favours one exact copy over another, so the earliest leads."""
+        closeness = self._closeness(side[0]) if side[1:] else self._mask(side)
+        copies = sorted(each for each in side if closeness[each] > 1 - 1e-12)
+        return self.variables.whole(self.starts[copies + side])
+
+    def _mask(self, side: list[int]) -> Bool[np.ndarray, " variables"]:
+        mask = np.full(len(self.starts), False)
+        mask[side] = True
+        return mask
+
+    def _are_members(self, sides: Sides, near: _Near) -> Bool[np.ndarray, " u"]:
+        return _all_in([self._mask(side) for side in sides], near.ends)
+
+    def _may_join(self, sides: Sides) -> list[Bool[np.ndarray, " variables"]]:
+        is_free = self.is_free & ~self._mask([each for side in sides for each in side])
+        masks = [self._mask(side) for side in sides]
+        for side, mask in zip(sides, masks, strict=True):
+            if self.may_widen or self.is_free[side[0]]:
+                mask |= is_free & np.all([self._closeness(each) for each in side], axis=0)
+        return masks
+
+    def _matching(self, masks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The units with a factor in each mask, and those factors in the masks' order."""
+        units = np.flatnonzero(self.order == len(masks))
+        factors = self.factors[units, : len(masks)]
+        ends = np.full_like(factors, NO_FACTOR)
+        for order in map(list, permutations(range(len(masks)))):
+            fits = _all_in(masks, factors[:, order]) & (ends[:, 0] == NO_FACTOR)
+            ends[fits] = factors[fits][:, order]
+        fits = ends[:, 0] != NO_FACTOR
+        return units[fits], ends[fits]
+
+    def _closeness(self, variable: int) -> Float[np.ndarray, " variables"]:
+        """The largest correlation of one of its columns with one of each variable's, or zero if
+        they may not be pooled."""
+        own = map(self.stand_ins.correlations, range(*self.edges[variable : variable + 2]))
+        closeness = np.maximum.reduceat(np.abs(list(own)).max(0), self.edges[:-1])
+        partners = self.firm[(self.firm == variable).any(1)]
+        closeness[partners[(partners != NO_FACTOR) & (partners != variable)]] = 0.0
+        return closeness
+
+
+def _all_in(masks: list[np.ndarray], ends: Int[np.ndarray, "u sides"]) -> Bool[np.ndarray, " u"]:
+    return np.all([mask[own] for mask, own in zip(masks, ends.T, strict=True)], axis=0)

@@ -1,0 +1,97 @@
+"""A fit from the inside: what its tables, plots and report read, each part computed once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kit._checks.caveat import Caveat
+from kit._checks.data import data_caveats
+from kit._checks.verdict import Verdict
+from kit._errors import InputError, Option
+from kit._fitting.record import Record
+from kit._naming import TermNames
+from kit._posterior.false_discovery import FDR
+from kit._posterior.loo import LOO_DRAWS, LeftOut, Prediction
+from kit._posterior.loo_groups import left_out_groups
+from kit._posterior.pooling import GroupTerm
+from kit._posterior.posterior import MIN_CORRELATION, Posterior
+from kit._posterior.variance import variance_shares
+from kit._results.findings_table import FindingRows
+from kit._results.prediction import Predictions
+from kit._results.random_effects import groups_of_rows, named_effects
+from kit._results.tables import Tables
+from kit._util.names import warn
+
+
+class Analysis:
+    """`of_data` are the caveats about the data, if they have been looked for."""
+
+    def __init__(self, record: Record, posterior: Posterior, of_data: list[Caveat] | None) -> None:
+        self.record, self.data, self.of_data = record, record.design, of_data
+        self.posterior, self.stream = posterior, posterior.stream
+        self.namer = TermNames(self.data.encoding, self.data.problem)
+        self.tables = Tables(self.data, self.namer, self.posterior)
+        self._verdicts: dict[tuple[float, float], Verdict] = {}
+        self._rows: dict[tuple[float, float], FindingRows] = {}
+        self._left_out: dict[tuple[int | None, int], LeftOut] = {}
+
+    def verdict(self, fdr: float = FDR, min_correlation: float = MIN_CORRELATION) -> Verdict:
+        """It covers what is selected with these arguments."""
+        if self.of_data is None:
+            self.of_data = data_caveats(self.data)
+        if (key := (fdr, min_correlation)) not in self._verdicts:
+            self._verdicts[key] = Verdict.of(self.posterior, self.record, self.of_data, *key)
+        return self._verdicts[key]
+
+    def rows(self, fdr: float = FDR, min_correlation: float = MIN_CORRELATION) -> FindingRows:
+        if (key := (fdr, min_correlation)) not in self._rows:
+            caveats = self.verdict(*key).caveats
+            self._rows[key] = FindingRows.of(self.posterior, self.data, caveats, *key)
+        return self._rows[key]
+
+    def at(self, X: Any, offset: Any, trials: Any = None, unseen: str = "raise") -> Predictions:
+        if trials is not None and "trials" not in self.data.family.arguments:
+            family = Option("family", self.data.family.name)
+            raise InputError(
+                f"{Option('trials')} was given, but the fit has {family}. Leave it out."
+            )
+        new = self.data.new_rows(X, offset=offset, trials=trials, unseen=unseen)
+        return Predictions(self.stream, self.data.y, new)
+
+    def variance_explained(self) -> pd.DataFrame:
+        by_name = variance_shares(self.stream)
+        shares = np.array(list(by_name.values()))
+        lower, upper = np.quantile(shares, [0.025, 0.975], axis=1)
+        columns = {"mean": shares.mean(1), "sd": shares.std(1), "lower": lower, "upper": upper}
+        return pd.DataFrame(columns, [self.namer.scale(name, "random") for name in by_name])
+
+    @property
+    def intercept(self) -> float:
+        """Its posterior mean, in the user's units."""
+        own = self.posterior.mixture([GroupTerm((self.data.encoding.feature_count,))])
+        return float(own.mean[0] * self.data.y.spread + self.data.y.center)
+
+    def left_out(self, by: Any = None, limit: int = LOO_DRAWS) -> LeftOut:
+        """Each row, or each level of the random effect `by`."""
+        key = None if by is None else named_effects(self.data, by)[-1], limit
+        if by is not None and self.data.outcome is not None:
+            warn(
+                f'For family="{self.data.family.name}", leaving out a level is approximate: it '
+                "takes the other levels' likelihood to be Gaussian. For exact values, fit again "
+                "without each level."
+            )
+        if key not in self._left_out:
+            self._left_out[key] = (
+                LeftOut.of(self.stream, limit)
+                if by is None
+                else left_out_groups(self.stream, groups_of_rows(self.data, by)[1])
+            )
+        return self._left_out[key]
+
+    def left_out_prediction(self, by: Any = None, limit: int = LOO_DRAWS) -> Prediction:
+        """On the scale of `Fit.predict`."""
+        (mean, doubt), family = self.left_out(by, limit).prediction(), self.data.family
+        if family.is_relative:
+            return Prediction(mean / np.exp(self.intercept), doubt)
+        return Prediction(self.data.y.link(mean) if family.has_sigma else mean, doubt)
