@@ -18,11 +18,11 @@ def fit_cars() -> kit.Fit:
     cars = local_data.cars().drop(columns="Name").dropna().rename(columns=str.lower)
     cars = cars.rename(columns={"miles_per_gallon": "mpg", "weight_in_lbs": "weight"})
     cars["year"] = cars["year"].dt.year
-    return kit.fit(cars, "mpg", curves=["year"])
+    return kit.fit(cars, "mpg", curves=["year"], contrasts="sum")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=EXAMPLE, help="the page to write")
     path = parser.parse_args().out
-    write_report(fit_cars(), path, notes=[CREDIT])  # which is fit.report, with the credit added
+    write_report(fit_cars()._analysis, path, notes=[CREDIT])  # fit.report, with the credit

@@ -85,7 +85,7 @@ def binary():
 def rename(fit, monkeypatch, **names):
     """Other names for the same fit, which saves sampling it again."""
     for field, name in names.items():
-        monkeypatch.setitem(vars(fit._encoding), field, name)
+        monkeypatch.setitem(vars(fit._analysis.data.encoding), field, name)
 
 
 def texts(labels):

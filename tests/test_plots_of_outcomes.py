@@ -11,7 +11,7 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import kit
 from kit import plots
-from kit._plots.survival import risk_groups
+from kit._plots.hazards import risk_groups
 from kit._results.concordance import concordance
 from kit._results.observed import Observed
 from tests.report.outcomes import GRADES, grades, limits, table, times

@@ -68,7 +68,7 @@ def write_report(
     from kit._report import page  # and Matplotlib, which the other commands skip
 
     with keeping(path, note) as new:
-        page.write_report(fit, new, fdr=fdr, command=line, notes=remarks)
+        page.write_report(fit._analysis, new, fdr=fdr, command=line, notes=remarks)
 
 
 @contextmanager

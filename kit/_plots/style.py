@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kit._errors import InputError
-from kit._posterior.pooling import GroupTerm
-from kit._results.fit import Fit
+from kit._data.censoring import LEFT, RIGHT
+from kit._results.analysis import Analysis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:  # Matplotlib is slow to import, so it waits for the first plot
+    Axes = Any
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -26,17 +27,12 @@ LEGEND_ROWS = 14
 VECTOR_POINTS = 5_000  # more are drawn as pixels, to keep a PDF small
 UNSIZED = "kit: unsized"  # the label of a figure that takes the size which its plot asks for
 POINTS_AN_INCH, CHARACTER_EMS = 72, 0.55  # the second is a typical character's width
+ARROW_NOTE = "\n(an arrow starts at a limit)"
+ARROW_AREA = 220  # in square points, of which the arrow spans half the height
+_UPWARDS = np.array([(0, 0), (0, 1), (-0.3, 0.6), (0, 1), (0.3, 0.6)])
 
 
-def check_fit(fit: Any) -> None:
-    if not isinstance(fit, Fit):
-        raise InputError(
-            f"a plot takes the result of kit.fit, not a {type(fit).__name__}. "
-            "For a scikit-learn estimator, pass its result_."
-        )
-
-
-def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
+def axes(ax: Axes | None, width: float, height: float) -> Axes:
     """The given axes, or those of a new figure of this size in inches."""
     if ax is None:
         import matplotlib.pyplot as plt  # slow, and `import kit` should choose no backend
@@ -48,7 +44,7 @@ def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
     return ax
 
 
-def notice(ax: "Axes | None", message: str) -> "Axes":
+def notice(ax: Axes | None, message: str) -> Axes:
     """Says why there is nothing to draw, so that a script can make every plot of any fit."""
     ax = axes(ax, 4.0, 1.0)
     ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes, **PLAIN)
@@ -56,7 +52,40 @@ def notice(ax: "Axes | None", message: str) -> "Axes":
     return ax
 
 
-def legend_above(ax: "Axes", handles: list) -> None:
+def label_axes(ax: Axes, across: str, up: str = "") -> None:
+    ax.set_xlabel(folded(across, LINE_WIDTH), **PLAIN)
+    ax.set_ylabel(folded(up), **PLAIN)
+
+
+def name_ticks(ax: Axes, places: Any, labels: list[str]) -> None:
+    is_crowded = len(labels) * max(map(len, labels)) > UPRIGHT_WIDTH
+    ax.set_xticks(places, labels, **(SLANTED if is_crowded else {}), **PLAIN)
+
+
+def band(ax: Axes, x: np.ndarray, heights: np.ndarray, color: Any, **looks: Any) -> list:
+    """`heights` are a mean and its interval."""
+    mean, lower, upper = heights
+    ax.fill_between(x, lower, upper, color=color, alpha=0.2, linewidth=0)
+    return ax.plot(x, mean, color=color, **looks)
+
+
+def cloud(
+    ax: Axes, x: np.ndarray, y: np.ndarray, sides: np.ndarray, along: str = "y", **looks: Any
+) -> None:
+    """A point for each row. A censored one is an arrow `along` an axis, which starts at its limit
+    and points to the side where the value lies."""
+    from matplotlib.path import Path
+
+    density = np.clip(11 / max(len(x), 1) ** 0.5, 0.05, 0.65)
+    looks = {"color": BLUE, "alpha": density, "rasterized": len(x) > VECTOR_POINTS} | looks
+    ax.scatter(x[sides == 0], y[sides == 0], 15, linewidths=0, **looks)
+    for side in (LEFT, RIGHT):
+        if (own := sides == side).any():
+            looks["marker"] = Path(side * (_UPWARDS if along == "y" else _UPWARDS[:, ::-1]))
+            ax.scatter(x[own], y[own], ARROW_AREA, facecolors="none", linewidths=0.8, **looks)
+
+
+def legend_above(ax: Axes, handles: list) -> None:
     legend = ax.legend(
         handles=handles,
         loc="lower right",
@@ -71,7 +100,7 @@ def legend_above(ax: "Axes", handles: list) -> None:
         text.set(**PLAIN)
 
 
-def legend_beside(ax: "Axes", handles: list, labels: list[str], title: str) -> None:
+def legend_beside(ax: Axes, handles: list, labels: list[str], title: str) -> None:
     legend = ax.legend(
         handles,
         [""] * len(labels),  # set below, since Matplotlib may hide a label that starts with _
@@ -87,7 +116,7 @@ def legend_beside(ax: "Axes", handles: list, labels: list[str], title: str) -> N
         text.set(text=label, **PLAIN)
 
 
-def title(ax: "Axes", parts: list[str], separator: str) -> None:
+def title(ax: Axes, parts: list[str], separator: str) -> None:
     """On as many lines as the axes' width needs, broken between the parts."""
     drawn = ax.set_title("", loc="left", fontsize="medium", **PLAIN)
     room = ax.bbox.width / ax.figure.dpi * POINTS_AN_INCH / CHARACTER_EMS
@@ -106,9 +135,7 @@ def colors(count: int) -> list[Any]:
         return list(PALETTE[:count])
     from matplotlib import colormaps
 
-    table = colormaps["turbo"](np.arange(256))
-    places = np.linspace(0, 255, count)
-    return list(zip(*(np.interp(places, range(256), each) for each in table.T), strict=True))
+    return list(colormaps["turbo"].resampled(count)(np.arange(count)))
 
 
 def shortened(names: list[Any], width: int = NAME_WIDTH) -> list[str]:
@@ -144,36 +171,20 @@ def inches(labels: list[str]) -> float:
     return 0.08 * max(len(line) for label in labels for line in label.split("\n"))
 
 
-def response_name(fit: Fit) -> str:
-    return shortened([fit._encoding.response_name])[0]
+def response_name(analysis: Analysis) -> str:
+    return shortened([analysis.data.y.name])[0]
 
 
-def prediction_name(fit: Fit) -> str:
-    """What `Fit.predict` gives."""
-    family = fit._record.design.family
-    if family.is_relative:
-        return "relative hazard"
-    return "probability" if "trials" in family.arguments else response_name(fit)
-
-
-def link_name(fit: Fit) -> str:
+def link_name(analysis: Analysis) -> str:
     """What the effects act on."""
-    outcome, event = fit._record.design.outcome, fit.event
-    if outcome is None or not outcome.family.link:
-        return response_name(fit)
-    if outcome.family.is_relative:  # the hazard is the event's, and y is only its time
-        return f"{outcome.family.link} of the event"
-    label = "" if event is None else f" = {shortened([str(event)])[0]}"
-    return f"{outcome.family.link} of {response_name(fit)}{label}"
+    family, event = analysis.data.family, analysis.data.y.event
+    if not family.link:
+        return response_name(analysis)
+    if family.is_relative:  # the hazard is the event's, and y is only its time
+        return f"{family.link} of the event"
+    label = "" if event is None else f" = {shortened([event])[0]}"
+    return f"{family.link} of {response_name(analysis)}{label}"
 
 
 def stand_ins(group: tuple[int, ...]) -> str:
     return f" (+{len(group) - 1})" if len(group) > 1 else ""
-
-
-def term_labels(fit: Fit, terms: list[GroupTerm]) -> list[str]:
-    """As `print(fit)` writes them: `a`, `a × b`, and for a group `a (+2)`."""
-    leads = [group[0] for term in terms for group in term if group]
-    name_of = dict(zip(leads, shortened(fit._namer.labels(leads)), strict=True))
-    sides = ([name_of[group[0]] + stand_ins(group) for group in term if group] for term in terms)
-    return [(" × " if len("".join(each)) < LINE_WIDTH else "\n× ").join(each) for each in sides]

@@ -1,143 +1,254 @@
-"""The response against one feature at a few values of others, over the training data."""
+"""The response as a function of up to three features, with all other terms taken out."""
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array, vstack
 
-from kit._errors import InputError
+from kit._model.families.base import Family
+from kit._model.terms import Terms
 from kit._naming import Group
-from kit._plots import limits, style
-from kit._plots.effect import verdict
-from kit._plots.findings import Estimates, ranked_findings
-from kit._plots.partial import Partial, Surface, partials, products
-from kit._plots.sides import Side
-from kit._plots.style import LEGEND_ROWS, LEVEL, PLAIN
-from kit._posterior.false_discovery import FDR
-from kit._posterior.pooling import GroupTerm
-from kit._posterior.stream import TABLE_DRAWS
-from kit._results.fit import Fit
+from kit._plots import style
+from kit._posterior.mixture import Mixture
+from kit._posterior.pooling import Finding, GroupTerm, contrast_matrix
+from kit._results.analysis import Analysis
+from kit._results.contribution import FEW_VALUES, GRID_POINTS, PAIR_GRID_POINTS
+from kit._results.observed import Observed
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-MOST_POINTS = 2_000
-MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
+THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which a continuous second feature gets a line
+# Of a picture. A 99% interval is steady from few draws if each gives a Gaussian, and not one value.
+GAUSSIAN_DRAWS, SAMPLED_DRAWS = 256, 2_000
 
 
-def pair(fit: Fit, a: Any = None, b: Any = None, *, ax: "Axes | None" = None) -> "Axes":
-    """The response against `a`, with a line and its 99% interval for each of a few values of `b`.
-
-    Lines that are not parallel show the interaction. They add up the two main effects, the pair
-    and any squares or curves. The points are up to 2,000 training rows, with the offset and the
-    fitted effects of all other terms taken out, each coloured as the line that is nearest in `b`.
-    Unless y is continuous, all this is on the link scale; a log hazard is measured from that of an
-    average row. A censored value of a Gaussian y is an arrow from its limit.
-
-    Args:
-        fit: The result of `kit.fit`.
-        a: A feature, a category or a `kit.Group`, which is drawn as its lead; or `(a, b)`. By
-            default, the strongest pair of `Fit.groups`, or if it has none, the two best features.
-        b: The other of the two. For a square, the same as `a`.
-        ax: Where to draw; by default, on a new figure.
-    """
-    style.check_fit(fit)
-    sides = _strongest(fit) if a is None and b is None else _named(fit, a, b)
-    if len(sides) < 2:
-        return style.notice(ax, "The model has no pairs.")
-    first, second = sides
-    surface = Surface.of(fit, [first] if first.groups == second.groups else sides)
-    ax = draw_partial(fit, partials(fit, [surface], MOST_POINTS, TABLE_DRAWS)[0], ax)
-    style.title(ax, _verdict(fit, first, second), " ")
-    return ax
+def picture_draws(analysis: Analysis) -> int:
+    return SAMPLED_DRAWS if analysis.stream.has_coefficients else GAUSSIAN_DRAWS
 
 
-def draw_partial(fit: Fit, partial: Partial, ax: "Axes | None", panel: int = 0) -> "Axes":
-    """With three sides, `panel` is the level of the third that is drawn."""
-    (first, *others), lines = partial.sides, partial.lines
-    labels = others[0].levels()[1] if others else [""]
-    panels = len(others[1].levels()[0]) if others[1:] else 1
-    legend = math.ceil(len(labels) / LEGEND_ROWS) * (0.7 + style.inches(labels)) if others else 0
-    slanted = style.inches(first.levels()[1]) if first.is_discrete else 0
-    ax = style.axes(ax, 5.0 + max(legend, 1.5), 4.0 + 0.7 * max(slanted - 0.5, 0))
-    x, point_x, slot = lines.values[0], first.values[partial.rows], 0.0
-    if first.is_discrete:
-        ticks, tick_labels, _ = first.levels()
-        slot = 0.45 * np.diff(ticks).min() / len(labels)
-        point_x = point_x + np.random.default_rng(0).uniform(-0.35, 0.35, len(point_x)) * slot
-        crowded = len("".join(tick_labels)) > style.LINE_WIDTH
-        ax.set_xticks(ticks, tick_labels, **(style.SLANTED if crowded else {}), **PLAIN)
-        ax.margins(x=0.1)
-    handles = []
-    for at, color in enumerate(style.colors(len(labels))):
-        line, aside = at * panels + panel, (at - (len(labels) - 1) / 2) * slot
-        on, near = lines.line == line, lines.line_of_row[partial.rows] == line
-        own, (mean, lower, upper) = x[on] + aside, partial.heights[:, on]
-        looks: dict[str, Any] = {"color": color, "marker": MARKERS[at % len(MARKERS)]}
-        faint = 0.45 if others else 0.2  # one line's points have its own colour, and would hide it
-        across, up, sides = point_x[near] + aside, partial.points[near], partial.limits[near]
-        ax.scatter(across[sides == 0], up[sides == 0], 14, alpha=faint, lw=0, **looks)
-        limits.arrows(ax, across, up, sides, "y", edgecolors=[color], alpha=faint)
+def typical_family(analysis: Analysis) -> Family | None:
+    """The distribution of y at the posterior medians. None for a plain Gaussian y."""
+    of_draws = analysis.stream.distribution()
+    return of_draws and of_draws.typical()
+
+
+class Side(NamedTuple):
+    """One feature, group or category, as a single variable."""
+
+    name: str
+    groups: list[tuple[int, ...]]  # a line and any curves, or a category's indicators
+    values: Float[np.ndarray, " n"]  # of the lead in the user's units, or the level's number
+    level_names: list[str] | None  # of a category
+    is_imputed: bool = False  # so its mean is among the values, but is no level
+
+    @classmethod
+    def of(cls, analysis: Analysis, side: Any) -> "Side":
+        """From a name or a `Group`."""
+        encoding, names = (
+            analysis.data.encoding,
+            side.members if isinstance(side, Group) else [side],
+        )
+        found = list(dict.fromkeys(at for name in names for at in encoding.features_named(name)))
+        rows, lead, variables = analysis.stream.problem.rows, found[0], encoding.variables
+        if side in encoding.categories:
+            codes, levels = encoding.values_in(lead, rows), encoding.categories[side].levels
+            return cls(str(side), [(each,) for each in found], codes, levels)
+        values = rows.features[lead] * encoding.spreads[lead] + encoding.centers[lead]
+        curved = [at for at in found if variables.has_curves[at]]
+        steps = range(1, variables.width[lead] if lead in curved else 1)
+        groups = [tuple(found), *(tuple(at + step for at in curved) for step in steps)]
+        name = f"{encoding.names[found[0]]}{style.stand_ins(tuple(found))}"
+        return cls(name, groups, values, None, encoding.names[lead] in (encoding.imputed or {}))
+
+    @classmethod
+    def all_of(cls, analysis: Analysis, finding: Finding) -> list["Side"]:
+        """In the order of a plot. A category cannot share an axis with its stand-ins."""
+        categories, sides = analysis.data.encoding.categories, []
+        for lead, *others in map(analysis.namer.members, finding.sides):
+            numbers = Group([lead, *(name for name in others if name not in categories)])
+            sides.append(cls.of(analysis, lead if lead in categories else numbers))
+        return sorted(sides, key=cls.rank)
+
+    @property
+    def lead(self) -> int:
+        return self.groups[0][0]
+
+    def rank(self) -> float:
+        """A number runs across a plot, or else the side with the most levels."""
+        return -len(self.levels()[0]) if self.is_discrete else -math.inf
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.level_names is not None or len(np.unique(self.values)) <= FEW_VALUES
+
+    def levels(self) -> tuple[Float[np.ndarray, " k"], list[str], Int[np.ndarray, " n"]]:
+        """A few values that stand for all, their labels, and which is nearest to each row."""
+        levels = np.unique(self.values)
+        if self.is_imputed:
+            is_mean = np.abs(levels - self.values.mean()) < 1e-9 * np.ptp(levels)
+            levels = levels[~is_mean | (np.abs(levels - levels.round()) < 1e-9)]
+        if not self.is_discrete:
+            thirds = np.unique(np.quantile(self.values, THIRDS, method="nearest"))
+            levels = thirds if len(thirds) > 1 else levels[[0, -1]]
+        decimals = 2 - math.floor(math.log10(np.diff(levels).min()))
+        labels = [f"{round(each, decimals) + 0.0:.12g}".replace("-", "−") for each in levels]
+        if not self.is_discrete:
+            labels = [f"near {label}" for label in labels]
+        nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, self.values)
+        return levels, style.shortened(self.level_names or labels), nearest
+
+
+class Surface(NamedTuple):
+    """Every term that is made of these sides alone."""
+
+    analysis: Analysis
+    sides: list[Side]
+    pooled: list[GroupTerm]
+
+    @classmethod
+    def of(cls, analysis: Analysis, sides: list[Side]) -> "Surface":
+        pooled = [GroupTerm(group) for side in sides for group in side.groups]
+        for order in range(2, len(sides) + 1):
+            for some in itertools.combinations(sides, order):
+                pooled += products(analysis, *some)
+        if analysis.namer.structure.has_squares:
+            pooled += [each for side in sides for each in products(analysis, side, side)]
+        return cls(analysis, sides, list(dict.fromkeys(pooled)))
+
+    def columns(self, values: list[np.ndarray]) -> Float[np.ndarray, "m pooled"]:
+        """The standardised columns of the leads, at these values of each side."""
+        encoding = self.analysis.data.encoding
+        of_group: dict[tuple, np.ndarray] = {}
+        for side, own in zip(self.sides, values, strict=True):
+            if side.level_names or side.groups[1:]:
+                of_group.update(zip(side.groups, encoding.columns_at(side.lead, own), strict=True))
+            else:  # which may be one level's indicator
+                center, spread = encoding.centers[side.lead], encoding.spreads[side.lead]
+                of_group[side.groups[0]] = (own - center) / spread
+        factors = ([of_group[group] for group in each.sides] for each in self.pooled)
+        return np.transpose([np.prod(each, axis=0) for each in factors])
+
+    def terms(self) -> tuple[Terms, csr_array]:
+        """The model's terms, and a row of weights on them for each of `pooled`."""
+        main_column = self.analysis.namer.main_column
+        pooled = [
+            each if each.features[1:] else GroupTerm((main_column(each.first[0]),))
+            for each in self.pooled
+        ]
+        return contrast_matrix(self.analysis.stream.problem, pooled)
+
+
+def products(analysis: Analysis, *sides: Side) -> list[GroupTerm]:
+    """Those that the model has."""
+    return [
+        GroupTerm(*sorted(groups))
+        for groups in itertools.product(*(side.groups for side in sides))
+        if analysis.namer.structure.products_of(groups)[0].size
+    ]
+
+
+class Lines(NamedTuple):
+    """Along the first side, one for each combination of the other sides' levels."""
+
+    values: list[Float[np.ndarray, " m"]]  # of each side
+    line: Int[np.ndarray, " m"]
+    line_of_row: Int[np.ndarray, " n"]
+
+    @classmethod
+    def of(cls, sides: list[Side]) -> "Lines":
+        first, *others = sides
+        of_row, levels = np.zeros(len(first.values), int), []
+        for own, _, nearest in (side.levels() for side in others):
+            of_row = of_row * len(own) + nearest
+            levels.append(own)
+        # A line goes only as far as its own points do.
+        present = np.unique(of_row)
         if first.is_discrete:
-            joined = "-" if others or first.level_names is None else ""
-            ax.vlines(own, lower, upper, color=color, linewidth=2, zorder=3)
-            handles += ax.plot(own, mean, linestyle=joined, mec="white", ms=8, zorder=4, **looks)
+            own, _, nearest = first.levels()
+            grids = [own[np.unique(nearest[of_row == line])] for line in present]
         else:
-            ax.fill_between(own, lower, upper, color=color, alpha=0.2, linewidth=0)
-            handles += ax.plot(own, mean, markevery=[0, -1] if on.any() else None, ms=5, **looks)
-    ax.set_xlabel(style.wrapped(first.name), **PLAIN)
-    label = f"{style.link_name(fit)}\nadjusted for the other terms"
-    ax.set_ylabel(style.folded(label + f"\n({limits.NOTE})" * bool(partial.limits.any())), **PLAIN)
-    if others:
-        style.legend_beside(ax, handles, labels, others[0].name)
-    return ax
+            spans = (first.values[of_row == line] for line in present)
+            count = PAIR_GRID_POINTS if others else GRID_POINTS
+            grids = [np.linspace(each.min(), each.max(), count) for each in spans]
+        line = np.repeat(present, list(map(len, grids)))
+        held = (each.ravel()[line] for each in np.meshgrid(*levels, indexing="ij"))
+        return cls([np.concatenate(grids), *held], line, of_row)
 
 
-def _named(fit: Fit, a: Any, b: Any) -> list[Side]:
-    if b is None and isinstance(a, tuple | list) and len(a) == 2:
-        a, b = a
-    if a is None or b is None:
-        raise InputError("pair takes two features, or none for the strongest pair.")
-    first, second = Side.of(fit, a), Side.of(fit, b)
-    if {*itertools.chain(*first.groups)} & {*itertools.chain(*second.groups)}:
-        if first.groups != second.groups:
-            raise InputError(f"{a!r:.60} and {b!r:.60} overlap. Name two that share no feature.")
-        fit._namer.term((a, b))  # refuses a square that the model does not have
-    return [first, second]
+class Partial(NamedTuple):
+    """On the link scale."""
+
+    sides: list[Side]
+    lines: Lines
+    heights: Float[np.ndarray, "3 m"]  # the lines' mean and interval
+    rows: Int[np.ndarray, " rows"] = np.arange(0)
+    points: Float[np.ndarray, " rows"] = np.zeros(0)  # those rows' partial residuals
+    censored: Float[np.ndarray, " rows"] = np.zeros(0)  # the side of a point that is only a limit
+    contrasts: Mixture | None = None  # of the further weights that were asked for
 
 
-def _strongest(fit: Fit) -> list[Side]:
-    if fit._posterior.leads_with_findings:
-        pairs = (each for each in fit.findings()["features"] if len(each) == 2)
-        if (names := next(pairs, None)) is not None:
-            return sorted(_named(fit, *names), key=lambda side: side.is_discrete)
-    findings, _ = ranked_findings(fit, with_triples=False)
-    groups = next(
-        (each.sides for each in findings if each.second), [each.first for each in findings[:2]]
+def partials(
+    analysis: Analysis, asked: list[tuple[Surface, np.ndarray]], most_points: int
+) -> list[Partial]:
+    """Of each surface, with further rows of weights on its `pooled`, in one pass over the draws.
+
+    Terms are measured from their weighted training means. What remains is the mean response,
+    which is independent of the effects and has variance σ²/N. A log hazard has no level of its
+    own, so it is measured from its plain mean.
+    """
+    stream, y, limit = analysis.stream, analysis.data.y, picture_draws(analysis)
+    (response, precision), fitted = stream.problem.observed, stream.at_training_rows.mean
+    rows = np.sort(
+        np.random.default_rng(0).choice(len(fitted), min(len(fitted), most_points), False)
     )
-    sides = [Side.of(fit, Group(fit._namer.labels(group))) for group in groups]
-    return sorted(sides, key=lambda side: side.is_discrete)  # a continuous one makes the x axis
+    residuals, is_relative = _link_residuals(analysis, fitted)[rows], y.family.is_relative
+    censored = Observed.of_training(analysis.data.y).censored[rows] * y.family.has_sigma
+    level = np.average(response if y.outcome is None else fitted, weights=precision)
+    level = 0.0 if is_relative else level * y.spread + y.center
+    noise = 0.0 if is_relative else stream.scales(limit).sigma ** 2 / precision.sum()
+
+    lines, at_rows, weights = [Lines.of(surface.sides) for surface, _ in asked], [], []
+    for (surface, further), own in zip(asked, lines, strict=True):
+        training = surface.columns([side.values for side in surface.sides])
+        center = np.average(training, 0, None if is_relative else precision)
+        at_rows.append(training[rows] - center)
+        weights.append([surface.columns(own.values) - center, np.eye(len(center)), further])
+    found, result = _mixtures(analysis, [each for each, _ in asked], weights, limit), []
+    for at, (curves, effects, contrasts) in enumerate(found):
+        curves = Mixture(curves.means, curves.variances + noise)
+        heights = level + y.spread * np.array([curves.mean, *curves.interval(style.LEVEL)])
+        points = level + y.spread * (residuals + at_rows[at] @ effects.mean)
+        sides = asked[at][0].sides
+        result.append(Partial(sides, lines[at], heights, rows, points, censored, contrasts))
+    return result
 
 
-def _is_selected_with_stand_ins(fit: Fit, term: GroupTerm) -> bool:
-    found = fit._posterior.findings()
-    pooled = itertools.compress(found.listed, found.is_selected(FDR))
-    return any(each.holds(term) and not term.holds(each) for each in pooled)
+def _mixtures(
+    analysis: Analysis, surfaces: list[Surface], weights: list[list[np.ndarray]], limit: int
+) -> list[list[Mixture]]:
+    """For each surface, and each of its matrices of weights on its `pooled`."""
+    parts = [surface.terms() for surface in surfaces]
+    terms = Terms.join(*(own for own, _ in parts)).unique()
+    blocks = [
+        csr_array(rows) @ pooling @ terms.picker(own)
+        for matrices, (own, pooling) in zip(weights, parts, strict=True)
+        for rows in matrices
+    ]
+    stacked = vstack(blocks, format="csr")
+    found = analysis.stream.terms(terms, limit, stacked)
+    spans = itertools.pairwise(np.cumsum([0, *(each.shape[0] for each in blocks)]))
+    return [[found.take(slice(*next(spans))) for _ in matrices] for matrices in weights]
 
 
-def _verdict(fit: Fit, first: Side, second: Side) -> list[str]:
-    terms = products(fit, first, second)
-    if not terms:
-        return ["The model does not have this pair"]
-    if len(terms) > 1 and fit._posterior.leads_with_findings:
-        return ["Pair:", *verdict(fit, GroupTerm(first.groups[0][:1], second.groups[0][:1]))]
-    mean, lower, upper, selected = Estimates.of(fit, terms)
-    if len(terms) > 1:
-        return [f"Pairs selected: {selected.sum()} of {len(terms)}"]
-    what = "Square" if first.groups == second.groups else "Pair"
-    effect, low, high = (style.number(each[0]) for each in (mean, lower, upper))
-    state = "selected" if selected[0] else "not selected"
-    if not selected[0] and _is_selected_with_stand_ins(fit, terms[0]):
-        state = "selected only with its stand-ins. Alone"
-    return [f"{what} {state}:", f"effect {effect}", f"({LEVEL:.0%}: {low} to {high})"]
+def _link_residuals(analysis: Analysis, fitted: Float[np.ndarray, " n"]) -> np.ndarray:
+    outcome, distribution = analysis.data.outcome, typical_family(analysis)
+    if outcome is None or distribution is None:
+        return analysis.stream.problem.observed.response - fitted
+    y, eta = outcome.values, outcome.shift + fitted
+    if outcome.family.has_sigma:
+        return y - eta
+    slope, curvature = distribution.score_and_weight(y, eta)
+    if outcome.levels is not None:  # its curvature depends on y, and would bias the points
+        return slope / curvature.mean()
+    return slope / np.maximum(curvature, curvature.mean())  # or one surprise would set the axis

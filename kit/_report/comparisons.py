@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._plots.partial import Surface
-from kit._plots.sides import Side
+from kit._plots.surface import Surface
 from kit._report.sentences import Step, plain
 
 MOST_ROWS = 12
@@ -31,23 +30,25 @@ class Comparisons(NamedTuple):
     def of(cls, surface: Surface, is_number: bool) -> "Comparisons":
         """None if a sentence says it all, or if they would be too many to read."""
         first, *others = surface.sides
-        held = [list(zip(*side.levels()[:2], strict=True)) for side in others]
-        changes = _changes(surface, is_number)
-        if (is_number and not others) or len(changes) * math.prod(map(len, held)) > MOST_ROWS:
-            return cls([], np.empty((0, len(surface.pooled))))
+        held, changes = [side.levels() for side in others], _changes(surface, is_number)
+        cells = list(itertools.product(*(range(len(labels)) for _, labels, _ in held)))
+        if (is_number and not others) or len(changes) * len(cells) > MOST_ROWS:
+            cells = []
         words, weights = [], []
-        for levels, change in itertools.product(itertools.product(*held), changes):
-            values = [np.array(change[:2]), *(np.full(2, value) for value, _ in levels)]
+        for cell, (before, after, change) in itertools.product(cells, changes):
+            values, where, is_near = (
+                [np.array([before, after])],
+                [],
+                np.full(len(first.values), True),
+            )
+            for side, (levels, labels, nearest), at in zip(others, held, cell, strict=True):
+                values.append(np.full(2, levels[at]))
+                where.append(f"{side.name} is {labels[at]}")
+                is_near &= nearest == at
             # Rows that do not exist would be compared by the prior alone.
-            is_near = np.full(len(first.values), True)
-            for side, (value, _) in zip(others, levels, strict=True):
-                own, _, nearest = side.levels()
-                is_near &= own[nearest] == value
             seen = np.unique(first.values[is_near])
-            if len(seen) > 1 and (first.level_names is None or np.isin(change[:2], seen).all()):
-                pairs = zip(others, levels, strict=True)
-                where = " and ".join(f"{side.name} is {label}" for side, (_, label) in pairs)
-                words.append(change.words + (f", where {where}" if where else ""))
+            if len(seen) > 1 and (first.level_names is None or np.isin(values[0], seen).all()):
+                words.append(f"{change}, where {' and '.join(where)}" if where else change)
                 weights.append(np.diff(surface.columns(values), axis=0)[0])
         return cls(words, np.reshape(weights, (len(words), len(surface.pooled))))
 
@@ -62,18 +63,15 @@ def _changes(surface: Surface, is_number: bool) -> list[Change]:
             if at != common
         ]
     if is_number:
-        step, middle = Step.of(surface.fit, side.groups[0][0]), side.values.mean()
+        step, middle = Step.of(surface.analysis, side.lead), side.values.mean()
         return [Change(middle - step.size / 2, middle + step.size / 2, step.words)]
+    # Round values that span most of the rows.
+    shares = (QUANTILES[0], QUANTILES[-1]) if surface.sides[1:] else QUANTILES
+    stops = np.quantile(side.values, shares, method="nearest")
+    if not np.ptp(stops):
+        stops = np.array([side.values.min(), side.values.max()])
+    stops = np.unique(stops.round(1 - math.floor(math.log10(np.ptp(stops)))))
     return [
         Change(low, high, f"{side.name} going from {plain(low)} to {plain(high)}")
-        for low, high in itertools.pairwise(_stops(side, is_alone=len(surface.sides) == 1))
+        for low, high in itertools.pairwise(stops)
     ]
-
-
-def _stops(side: Side, is_alone: bool) -> np.ndarray:
-    """Round values that span most of the rows."""
-    shares = QUANTILES if is_alone else (QUANTILES[0], QUANTILES[-1])
-    values = np.quantile(side.values, shares, method="nearest")
-    if not np.ptp(values):
-        values = np.array([side.values.min(), side.values.max()])
-    return np.unique(values.round(1 - math.floor(math.log10(np.ptp(values)))))

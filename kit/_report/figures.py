@@ -2,6 +2,8 @@
 
 import base64
 import io
+import threading
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,15 +14,16 @@ from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
 from kit._plots import style
-from kit._plots.partial import Partial
-from kit._plots.surface import draw_partial
-from kit._results.fit import Fit
+from kit._plots.curves import draw_partial
+from kit._plots.surface import Partial
+from kit._results.analysis import Analysis
 
 # The browser draws the text, so names in any script show. The salt makes the file repeatable.
 SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "kit", "font.size": 10.5}
 VECTOR_POINTS = 300  # more take less room as pixels
 DOTS_AN_INCH, CSS_PIXELS_AN_INCH = 130, 96
 MOST_PANELS = 6
+_ONE_AT_A_TIME = threading.Lock()  # threads share Matplotlib's style and the warning filters
 
 
 class Image(NamedTuple):
@@ -31,7 +34,8 @@ class Image(NamedTuple):
 
 def image(draw: Callable[[Axes], object], description: str) -> Image:
     """With Matplotlib's own style, and without pyplot, so the user's session is left alone."""
-    with matplotlib.style.context(["default", SETTINGS]):
+    with _ONE_AT_A_TIME, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # of glyphs that the browser will have
         figure = Figure(layout="constrained")
         figure.set_label(style.UNSIZED)
         draw(figure.add_subplot())
@@ -47,24 +51,23 @@ def image(draw: Callable[[Axes], object], description: str) -> Image:
     return Image(source, round(figure.get_figwidth() * CSS_PIXELS_AN_INCH), description)
 
 
-def partial_images(fit: Fit, partial: Partial) -> list[Image]:
+def partial_images(analysis: Analysis, partial: Partial) -> list[Image]:
     """One, or for a triple one for each of the third side's commonest levels, on the same axes."""
     first, *others = partial.sides
-    what = f"{style.link_name(fit)} against {first.name}"
+    what = f"{style.link_name(analysis)} against {first.name}"
     what += f", by {others[0].name}" if others else ""
     if len(others) < 2:
-        return [image(lambda ax: draw_partial(fit, partial, ax), what)]
+        return [image(lambda ax: draw_partial(analysis, partial, ax), what)]
     _, labels, nearest = others[1].levels()
     heights = np.concatenate([partial.points, partial.heights.ravel()])
+    corners = [(first.values.min(), heights.min()), (first.values.max(), heights.max())]
 
     def panel(at: int) -> Image:
         where = f"{others[1].name}: {labels[at]}"
 
         def draw(ax: Axes) -> None:
-            draw_partial(fit, partial, ax, at)
-            ax.update_datalim(
-                [(first.values.min(), min(heights)), (first.values.max(), max(heights))]
-            )
+            draw_partial(analysis, partial, ax, at)
+            ax.update_datalim(corners)
             ax.autoscale_view()
             style.title(ax, [where], "")
 

@@ -1,141 +1,101 @@
 """Each finding as the report shows it: a sentence, its doubts, a few differences and a plot."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from kit._checks.caveat import NOT_CONVERGED, Caveat
-from kit._checks.subjects import concerns
-from kit._checks.wording import Wording, word
-from kit._data.loci import FIRST_POSITION, UNPLACED, loci
-from kit._data.names import listing
-from kit._naming import Group
-from kit._plots.partial import Surface, mixtures, partials
-from kit._plots.sides import Side
+from kit._checks.caveat import Caveat, Topic
+from kit._data.genotypes import FIRST_POSITION, UNPLACED
+from kit._data.loci import loci
 from kit._plots.style import LEVEL
-from kit._posterior.effects import Summary
+from kit._plots.surface import Side, Surface, partials
 from kit._posterior.pooling import Finding
 from kit._report.comparisons import Comparisons
 from kit._report.figures import Image, partial_images
 from kit._report.sentences import Estimate, Scale, Step
-from kit._results.findings_table import FindingRows
-from kit._results.fit import Fit
-from kit._results.prediction import PREDICTION_DRAWS, draws_for_rows
+from kit._results.analysis import Analysis
 from kit._results.summary import probability
+from kit._util.names import listing
 
 MOST_PLOTTED = 30  # findings, so that the page stays small enough to send
 MOST_POINTS, NAMED_STAND_INS = 1_000, 20
-# A 99% interval is steady from this many draws, even if each gives one value and no Gaussian.
-MOST_DRAWS = 8 * PREDICTION_DRAWS
-UNCONVERGED = Wording("The chains have not converged for it.", "See the verdict.", "not converged")
+UNCONVERGED = Caveat(
+    Topic.CONVERGENCE, "The chains have not converged for it.", "See the verdict.", "not converged"
+)
 
 
-class Difference(NamedTuple):
-    words: str
-    value: str
-    interval: str
-
-
-class Entry(NamedTuple):
+@dataclass(kw_only=True)
+class Entry:
     title: str
     shape: str
     share: str
     p_false: str
-    is_weak: bool  # its p_false is above the rate, which spike and slab allows
-    doubts: list[Wording]
+    is_weak: bool  # its p_false is above the rate, which holds only for the list as a whole
+    doubts: list[Caveat]
     sentence: str
     notes: list[str]
-    differences: list[Difference]
-    images: list[Image]
+    differences: list[tuple[str, str, str]] = field(default_factory=list)  # words, value, interval
+    images: list[Image] = field(default_factory=list)
 
 
-def entries(fit: Fit, rows: FindingRows, caveats: list[Caveat], fdr: float) -> list[Entry]:
-    """One for each row. The first of those selected get a plot."""
-    scale = Scale.of(fit)
-    selected = [each for each, is_in in zip(rows.findings, rows.is_selected, strict=True) if is_in]
-    found, surfaces = [], []
+def entries(analysis: Analysis, fdr: float) -> list[Entry]:
+    """One for each row of `Fit.findings`. The first of those selected get a plot."""
+    rows, scale, found, plotted = analysis.rows(fdr), Scale.of(analysis), [], []
+    selected = rows.findings[: rows.is_selected.sum()]
     for at, finding in enumerate(rows.findings):
-        sides = _sides(fit, finding)
-        leads = [side.groups[0][0] for side in sides]
-        names = [str(fit._encoding.variable_name(lead)) for lead in leads]
-        estimate = Estimate(*np.array(rows.numbers)[:4, at])
-        if np.isnan(estimate.mean):
-            sentence = scale.of_shape(names, rows.shapes[at], sides[0].level_names is not None)
+        sides, estimate = Side.all_of(analysis, finding), Estimate(*np.array(rows.numbers)[:4, at])
+        names = [str(analysis.data.encoding.variable_name(side.lead)) for side in sides]
+        if is_number := np.isfinite(estimate.mean):
+            steps = [Step.of(analysis, side.lead) for side in sides]
+            sentence = scale.of_number(names, steps, estimate)
         else:
-            sentence = scale.of_number(names, [Step.of(fit, lead) for lead in leads], estimate)
+            sentence = scale.of_shape(names, rows.shapes[at], sides[0].level_names is not None)
         if at < min(len(selected), MOST_PLOTTED):
-            surfaces.append(Surface.of(fit, sides))
+            surface = Surface.of(analysis, sides)
+            plotted.append((surface, Comparisons.of(surface, is_number)))
+        notes = _partners(analysis, finding, selected) + _places(analysis, finding)
         entry = Entry(
-            title=fit._namer.display(finding),
+            title=analysis.namer.display(finding),
             shape=rows.shapes[at],
             share=f"{rows.shares[at]:.1%}",
             p_false=probability(rows.p_false[at]),
             is_weak=rows.p_false[at] > fdr,
-            doubts=_doubts(fit, finding, caveats),
+            doubts=_doubts(analysis, finding, rows.doubts[at]),
             sentence=sentence,
-            notes=_partners(fit, finding, selected)
-            + _places(fit, finding)
-            + _stand_ins(fit, finding),
-            differences=[],
-            images=[],
+            notes=notes + _stand_ins(analysis, finding),
         )
         found.append(entry)
-    if not surfaces:
-        return found
-    limit = min(draws_for_rows(fit._stream), MOST_DRAWS)
-    differences = _differences(fit, surfaces, ~np.isnan(rows.numbers.mean), limit)
-    for at, partial in enumerate(partials(fit, surfaces, MOST_POINTS, limit)):
-        images = partial_images(fit, partial)
-        found[at] = found[at]._replace(differences=differences[at], images=images)
-    return found
-
-
-def _sides(fit: Fit, finding: Finding) -> list[Side]:
-    """In the order of a plot: a number runs across, or else the side with the most levels."""
-    categories, sides = fit._encoding.categories, []
-    for lead, *others in map(fit._namer.members, finding.sides):
-        numbers = [lead, *(name for name in others if name not in categories)]
-        sides.append(Side.of(fit, lead if lead in categories else Group(numbers)))
-    return sorted(sides, key=lambda side: side.is_discrete and 1 + 1 / len(side.levels()[0]))
-
-
-def _differences(
-    fit: Fit, surfaces: list[Surface], is_number: np.ndarray, limit: int
-) -> list[list[Difference]]:
-    tables = [Comparisons.of(each, is_number[at]) for at, each in enumerate(surfaces)]
-    asked = {at: (surfaces[at], each.weights) for at, each in enumerate(tables) if each.words}
-    found: list[list[Difference]] = [[] for _ in surfaces]
-    if not asked:
-        return found
-    scale, spread = Scale.of(fit), fit._encoding.response_spread
-    for at, mixture in zip(asked, mixtures(fit, list(asked.values()), limit), strict=True):
-        numbers = np.transpose(Summary.of(mixture, LEVEL)[:4]) * spread
-        for words, own in zip(tables[at].words, numbers, strict=True):
-            found[at].append(Difference(words, *scale.numbers(Estimate(*own))))
-    return found
-
-
-def _doubts(fit: Fit, finding: Finding, caveats: list[Caveat]) -> list[Wording]:
-    """Those of `Fit.findings`, but without the other findings that share them."""
-    found = []
-    for caveat in caveats:
-        if own := tuple(each for each in caveat.findings if concerns(each, finding)):
-            is_of_draws = caveat.kind in NOT_CONVERGED
-            found.append(
-                UNCONVERGED if is_of_draws else word(replace(caveat, findings=own), fit._namer)
+    asked = [(surface, comparisons.weights) for surface, comparisons in plotted]
+    for at, partial in enumerate(partials(analysis, asked, MOST_POINTS) if asked else []):
+        found[at].images = partial_images(analysis, partial)
+        if (words := plotted[at][1].words) and (own := partial.contrasts):
+            numbers = (
+                np.transpose([own.mean, own.sd, *own.interval(LEVEL)]) * analysis.data.y.spread
             )
-    return list(dict.fromkeys(found))
+            texts = (scale.numbers(Estimate(*each)) for each in numbers)
+            found[at].differences = [(a, *b) for a, b in zip(words, texts, strict=True)]
+    return found
 
 
-def _places(fit: Fit, finding: Finding) -> list[str]:
+def _doubts(analysis: Analysis, finding: Finding, caveats: list[Caveat]) -> list[Caveat]:
+    """Without the other findings that share them."""
+    own = (
+        UNCONVERGED if each.topic is Topic.CONVERGENCE else each.about_only(finding, analysis.namer)
+        for each in caveats
+    )
+    return list({each.text: each for each in own}.values())
+
+
+def _places(analysis: Analysis, finding: Finding) -> list[str]:
     """Of each side that has markers."""
     notes = []
     for side in finding.sides:
-        spans = loci(fit._encoding, side).groupby("chromosome", sort=False)["position"]
+        spans = loci(analysis.data.encoding, side).groupby("chromosome", sort=False)["position"]
         if places := [_place(str(name), own) for name, own in spans]:
-            notes.append(f"{fit._namer.display(Finding(side))} lies on {', and on '.join(places)}.")
+            notes.append(
+                f"{analysis.namer.display(Finding(side))} lies on {', and on '.join(places)}."
+            )
     return [" ".join(notes)] * bool(notes)
 
 
@@ -150,15 +110,15 @@ def _place(chromosome: str, positions: pd.Series) -> str:
     return f"chromosome {chromosome}, at {' and at '.join(spans)}"
 
 
-def _stand_ins(fit: Fit, finding: Finding) -> list[str]:
+def _stand_ins(analysis: Analysis, finding: Finding) -> list[str]:
     notes = []
-    for lead, *others in map(fit._namer.members, finding.sides):
+    for lead, *others in map(analysis.namer.members, finding.sides):
         if others:
             notes.append(
                 f"The data cannot tell {lead!r} from its correlated stand-ins, so their effects "
                 f"are pooled, and any of them may be the cause: {listing(others, NAMED_STAND_INS)}."
             )
-        if others and any(name in fit._encoding.categories for name in (lead, *others)):
+        if others and any(name in analysis.data.encoding.categories for name in (lead, *others)):
             notes.append(
                 "A category cannot share an axis with its stand-ins, so the plot and the table "
                 "show only part of the effect."
@@ -166,12 +126,12 @@ def _stand_ins(fit: Fit, finding: Finding) -> list[str]:
     return notes
 
 
-def _partners(fit: Fit, finding: Finding, selected: list[Finding]) -> list[str]:
+def _partners(analysis: Analysis, finding: Finding, selected: list[Finding]) -> list[str]:
     """An effect that depends on another feature must not be read alone."""
-    wider = [fit._namer.display(each) for each in selected if {*finding.sides} < {*each.sides}]
+    wider = [analysis.namer.display(each) for each in selected if {*finding.sides} < {*each.sides}]
     if not wider:
         return []
-    encoding, where = fit._encoding, "its mean"
+    encoding, where = analysis.data.encoding, "its mean"
     if not encoding.is_standardised:
         has_centred = encoding.variables.is_centred[: encoding.feature_count].any()
         where = "zero" + ", or averaged over the rows if it is a category" * bool(has_centred)

@@ -7,12 +7,9 @@ import numpy as np
 
 from kit._data.loci import loci
 from kit._data.values import level_name
-from kit._model.families.base import Family
-from kit._model.families.censored import CensoredGaussian
 from kit._model.families.ordinal import Ordinal
-from kit._model.families.survival import Survival
+from kit._results.analysis import Analysis
 from kit._results.contribution import Axis
-from kit._results.fit import Fit
 from kit._results.summary import rounded
 
 LARGEST_LOG = 700.0  # whose exponential is finite
@@ -38,16 +35,17 @@ class Step(NamedTuple):
     words: str
 
     @classmethod
-    def of(cls, fit: Fit, column: int) -> "Step":
+    def of(cls, analysis: Analysis, column: int) -> "Step":
         """For a number, a power of ten between a fifth of its sd and twice it: per gram, an
         odds ratio would read 1.00."""
-        axis = Axis.of(fit._encoding, fit._stream.problem.rows, column)
+        encoding = analysis.data.encoding
+        axis = Axis.of(encoding, analysis.stream.problem.rows, column)
         if axis.levels is not None:
             return cls(1.0, f"{axis.name} being {axis.levels[1]} rather than {axis.levels[0]}")
-        for marker in loci(fit._encoding, [column]).itertuples():
+        for marker in loci(encoding, [column]).itertuples():
             # Haploid and inbred calls are 0 or 2. Only an imputed mean lies between them.
             between = np.count_nonzero(np.abs(axis.values - 1) < 1 - 1e-6)
-            if between <= (fit._encoding.imputed or {}).get(axis.name, 0):
+            if between <= (encoding.imputed or {}).get(axis.name, 0):
                 alleles = f"allele {marker.allele} rather than {marker.other_allele}"
                 return cls(2.0, f"{axis.name} having {alleles}")
             return cls(1.0, f"one more copy of allele {marker.allele} at {axis.name}")
@@ -67,39 +65,17 @@ class Scale(NamedTuple):
     response: str
     ratio: str
     outcome: str = ""  # what a ratio is for, if not the response itself
-    reading: str = ""  # what a reader must know to take the numbers the right way
 
     @classmethod
-    def of(cls, fit: Fit) -> "Scale":
-        name, family = str(fit._encoding.response_name), fit._record.design.family
-        if family is Survival:
-            reading = (
-                "The hazard is the rate of the event among those who have not had it yet. A hazard "
-                f"ratio above 1 means that the event comes sooner, at lower values of {name}. The "
-                "model takes each ratio to be the same at all times."
-            )
-            return cls("the hazard", family.ratio, "the event", reading)
-        if family is Ordinal:
-            reading = (
-                f"An odds ratio above 1 means higher grades of {name}. It multiplies the odds of "
-                "being above any given grade, and the model takes it to be the same for each."
-            )
-            return cls(name, family.ratio, f"a higher grade of {name}", reading)
-        if family is CensoredGaussian:
-            reading = f"The effects are on {name} as it would be if it were measured with no limit."
-            return cls(name, family.ratio, reading=reading)
-        event = "" if fit.event is None else f" being {level_name(fit.event)}"
-        return cls(name + event, family.ratio)
-
-    @property
-    def heading(self) -> str:
-        return self.ratio.capitalize() or f"Change in {self.response}"
-
-    def on_link(self, family: type[Family]) -> str:
-        """What the effects add up to."""
-        if not family.link:
-            return self.response
-        return f"the {family.link} of {self.outcome if family.is_relative else self.response}"
+    def of(cls, analysis: Analysis) -> "Scale":
+        y, ratio = analysis.data.y, analysis.data.family.ratio
+        if y.family.is_relative:
+            return cls("the hazard", ratio, "the event")
+        if y.family is Ordinal:
+            return cls(str(y.name), ratio, f"a higher grade of {y.name}")
+        return cls(
+            f"{y.name}" + ("" if y.event is None else f" being {level_name(y.event)}"), ratio
+        )
 
     def numbers(self, estimate: Estimate) -> tuple[str, str]:
         """The value and its interval."""
@@ -153,8 +129,5 @@ def plain(value: float) -> str:
 
 def _opening(words: str) -> str:
     """A user's name keeps its case."""
-    return (
-        words[0].upper() + words[1:]
-        if words.startswith(("an increase of ", "one more copy of "))
-        else words
-    )
+    is_ours = words.startswith(("an increase of ", "one more copy of "))
+    return words[0].upper() + words[1:] if is_ours else words

@@ -332,9 +332,9 @@ class Fit:
     def report(self, path: str | os.PathLike) -> None:
         """Write one HTML page that needs no network: the verdict and its caveats, each finding in
         a sentence and a plot, the checks of fit, and the settings. Its plots show training rows."""
-        from kit._report.page import write_report  # which needs this module, and Matplotlib
+        from kit._report.page import write_report  # and Matplotlib, which is slow to import
 
-        write_report(self, path)
+        write_report(self._analysis, path)
 
     def __repr__(self) -> str:
         return summarise(self._analysis).text()

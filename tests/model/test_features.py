@@ -83,7 +83,7 @@ def test_a_fit_of_compact_features_is_the_same_and_stays_compact(monkeypatch, tm
     monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
     cases.quick(X, y, **options).save(tmp_path / "fit.nc")
     fit = kit.load(tmp_path / "fit.nc")
-    assert fit._stream.problem.rows.features.storage[0].dtype == np.int8
+    assert fit._analysis.stream.problem.rows.features.storage[0].dtype == np.int8
     pd.testing.assert_frame_equal(fit.predict(X), expected, rtol=1e-4, atol=1e-4)
 
 

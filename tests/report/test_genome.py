@@ -48,7 +48,7 @@ def drawn(fit):
     lines = {}
     for line in ax.lines:
         lines.setdefault(line.get_label(), []).append(line.get_xydata())
-    return ax, lines, Genome.of(fit._encoding.markers).place
+    return ax, lines, Genome.of(fit._analysis.data.encoding.markers).place
 
 
 def test_a_locus_is_a_peak_though_no_marker_of_it_stands_out_alone(fit):
@@ -83,22 +83,24 @@ def test_an_untyped_variant_s_pair_has_the_caveat_and_a_distant_pair_has_not(fit
     assert "Mb" not in caveats[[("m5", "m85")]].item()
     (line,) = (each for each in str(fit).splitlines() if "nearby markers" in each)
     assert line.split()[:3] == ["m60", "×", "m62"]
-    page = render(fit)
+    page = render(fit._analysis)
     assert "The evidence along the genome" in page and ">nearby markers<" in page
     assert "m60 lies on chromosome X, at 1,000,000." in page
     assert "One more copy of allele A1 at m40 goes with a rise" in page
 
 
 def test_nearness_goes_by_any_stand_in_and_needs_a_known_chromosome(fit):
-    def is_near(*sides, encoding=fit._encoding):
+    def is_near(*sides, encoding=fit._analysis.data.encoding):
         return bool(linkage_caveats(encoding, [GroupTerm(*sides)]))
 
     limit = NEARBY // 1_000_000
     assert is_near((0,), (limit,)) and not is_near((0,), (limit + 1,))
     assert is_near((0,), (19, 3)) and is_near((0,), (40,), (41,))
     assert not is_near((0,), (EACH,)) and not is_near((0,), (0,)) and not is_near((0, 1))
-    unplaced = fit._encoding.markers.assign(chromosome="0")
-    assert not is_near((0,), (1,), encoding=dataclasses.replace(fit._encoding, markers=unplaced))
+    unplaced = fit._analysis.data.encoding.markers.assign(chromosome="0")
+    assert not is_near(
+        (0,), (1,), encoding=dataclasses.replace(fit._analysis.data.encoding, markers=unplaced)
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,8 +127,8 @@ def test_the_figure_does_not_grow_with_the_map(fit, monkeypatch):
         return content.tell()
 
     small, further = size(), pd.DataFrame({"chromosome": "3", "position": np.arange(200_000)})
-    markers = pd.concat([fit._encoding.markers, further.rename(index=str)])
-    monkeypatch.setitem(vars(fit._encoding), "markers", markers)
+    markers = pd.concat([fit._analysis.data.encoding.markers, further.rename(index=str)])
+    monkeypatch.setitem(vars(fit._analysis.data.encoding), "markers", markers)
     assert size() < 1.1 * small
 
 

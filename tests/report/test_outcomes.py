@@ -18,7 +18,7 @@ def ratio_of_dose(fit):
 
 
 def test_survival_has_hazard_ratios_its_events_and_its_own_checks():
-    page = Page(render(times()))
+    page = Page(render(times()._analysis))
     text, alive = " ".join(page.parts.values()), table()["alive"].sum()
     pattern = f"An increase of 1 in dose goes with a hazard ratio of {ESTIMATE} for the event"
     assert numbers(pattern, text) == pytest.approx(ratio_of_dose(times()), rel=0.02)

@@ -80,7 +80,7 @@ def study():
 
 @cache
 def page():
-    return Page(render(study()))
+    return Page(render(study()._analysis))
 
 
 def text_of(title):
@@ -191,9 +191,9 @@ def test_a_command_s_options_and_the_limit_on_plots(monkeypatch):
     options = {"fdr": 0.2, "command": "kit fit <a>.csv y", "notes": ["Left out <2> totals."]}
     options["notes"] += ["Try fit.extend(draws)."]
     options["reword"] = lambda text: text.replace("fit.extend(draws)", "--draws <n>")
-    source = render(study(), **options)
+    source = render(study()._analysis, **options)
     with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black"}):
-        assert render(study(), **options) == source
+        assert render(study()._analysis, **options) == source
         assert matplotlib.rcParams["text.usetex"]
     own = Page(source)
     assert "--draws <n>" in own.parts["verdict"] and "fit.extend" not in source

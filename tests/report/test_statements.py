@@ -11,6 +11,7 @@ import kit
 from kit._checks.linkage import linkage_caveats
 from kit._posterior.pooling import GroupTerm
 from kit._report import findings, page
+from kit._report.figures import Image
 from kit._report.sentences import Estimate, Scale
 from tests.posterior import cases
 from tests.report.test_page import ESTIMATE, NUMBER, Page, numbers
@@ -21,10 +22,9 @@ SHORT = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 15, "draws": 30}
 def parts_of(fit):
     """Without the plots, which take longer than these fits."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page.Checks, "of", lambda _: page.Checks([], [], {}))
-        patch.setattr(page, "_manhattan", lambda *_: None)
+        patch.setattr(page, "image", lambda _, description: Image("", 0, description))
         patch.setattr(findings, "MOST_PLOTTED", 0)
-        parts = Page(page.render(fit)).parts
+        parts = Page(page.render(fit._analysis)).parts
     return parts | {"all": " ".join(parts.values())}
 
 
@@ -89,7 +89,7 @@ def test_unmatched_samples_are_not_blamed_on_missing_values(cohort):
 
 
 def test_an_unknown_place_is_not_stated_and_is_near_nothing(cohort):
-    text, encoding = parts_of(cohort[0])["all"], cohort[0]._encoding
+    text, encoding = parts_of(cohort[0])["all"], cohort[0]._analysis.data.encoding
     assert "m0 lies on chromosome 1, at an unknown position." in text
     assert "m1 lies on an unknown chromosome." in text
     for positions, is_near in {

@@ -151,7 +151,8 @@ class Interactions:
             weights = (new[pairs.owner] * pairs.other_new) ** 2 - (local[one] * local[other]) ** 2
             weights *= pairs.is_real * (2 - pairs.is_met_twice)  # G∘G has each pair twice
             weights *= is_summed[pairs.owner] | ~_is_among(other, sums.largest)
-            on_left, on_right = (side[one] * side[other] for side in (self.left, self.right))
+            on_left = self.left[one] * self.left[other]
+            on_right = on_left if self.is_symmetric else self.right[one] * self.right[other]
             return self._plus(p2, on_left, on_right, weights)
 
         return PowerSums(

@@ -1,0 +1,209 @@
+"""One feature or one pair, whatever its shape: as lines over the training data, or as a map."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from kit._errors import InputError
+from kit._naming import Group
+from kit._plots import style
+from kit._plots.estimates import estimates_of
+from kit._plots.style import GREY, LEGEND_ROWS, PLAIN, Axes
+from kit._plots.surface import Lines, Partial, Side, Surface, partials, products
+from kit._posterior.pooling import GroupTerm
+from kit._results.analysis import Analysis
+from kit._results.contribution import PAIR_GRID_POINTS, Contribution
+from kit._util.names import is_label, to_python
+
+EFFECT_LEVEL = 0.95  # as in `Fit.effect`
+MOST_POINTS, MOST_MARKS = 2_000, 1_000  # of the training rows, in `pair` and in `effect`
+MOST_LINES = 4  # with more levels on both sides, `effect` draws a pair as a map
+MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
+
+
+def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) -> Axes:
+    if features is None:
+        best = next(each for each in analysis.rows(fdr).findings if not each.third)
+        features = [analysis.namer.members(side)[0] for side in best.sides]
+    own = Contribution.of(analysis, features)
+    own.axes.sort(key=lambda axis: Side.of(analysis, axis.name).rank())
+    first, *others = sides = [Side.of(analysis, axis.name) for axis in own.axes]
+    what = f"{'Pair' if others else 'Feature'}'s effect on {style.link_name(analysis)}"
+    marked = np.random.default_rng(0).permutation(len(first.values))[:MOST_MARKS]
+    ax = _axes(ax, sides)
+    if others and (
+        not others[0].is_discrete or (first.is_discrete and -others[0].rank() > MOST_LINES)
+    ):
+        _map(ax, own, sides, marked, what)
+    else:
+        lines = Lines.of(sides)
+        ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+        _lines(
+            ax,
+            Partial(sides, lines, own.at(lines.values, EFFECT_LEVEL)),
+            f"{what}\nwith {EFFECT_LEVEL:.0%} interval",
+        )
+        if not first.is_discrete:
+            looks: dict[str, Any] = {"color": GREY, "alpha": 0.4, "linewidth": 0.6}
+            ax.vlines(first.values[marked], 0, 0.025, transform=ax.get_xaxis_transform(), **looks)
+    state, *details = _verdict(analysis, GroupTerm(*((axis.start,) for axis in own.axes)), fdr)
+    style.title(ax, [state.capitalize(), *details], " ")
+    return ax
+
+
+def draw_pair(analysis: Analysis, a: Any, b: Any, fdr: float, ax: Axes | None) -> Axes:
+    sides = _strongest(analysis, fdr) if a is None and b is None else _named(analysis, a, b)
+    if len(sides) < 2:
+        return style.notice(ax, "The model has no pairs.")
+    first, second = sides
+    surface = Surface.of(analysis, [first] if first.groups == second.groups else sides)
+    (partial,) = partials(analysis, [(surface, np.zeros((0, len(surface.pooled))))], MOST_POINTS)
+    ax = draw_partial(analysis, partial, ax)
+    style.title(ax, _title_of_pair(analysis, first, second, fdr), " ")
+    return ax
+
+
+def draw_partial(analysis: Analysis, partial: Partial, ax: Axes | None, panel: int = 0) -> Axes:
+    """With three sides, `panel` is the level of the third that is drawn."""
+    ax, label = (
+        _axes(ax, partial.sides),
+        f"{style.link_name(analysis)}\nadjusted for the other terms",
+    )
+    _lines(ax, partial, label + style.ARROW_NOTE * bool(partial.censored.any()), panel)
+    return ax
+
+
+def _axes(ax: Axes | None, sides: list[Side]) -> Axes:
+    first, labels = sides[0], sides[1].levels()[1] if sides[1:] else [""]
+    legend = math.ceil(len(labels) / LEGEND_ROWS) * (0.7 + style.inches(labels))
+    slanted = style.inches(first.levels()[1]) if first.is_discrete else 0
+    return style.axes(ax, 5.0 + legend, 4.0 + 0.7 * max(slanted - 0.5, 0))
+
+
+def _lines(ax: Axes, partial: Partial, label: str, panel: int = 0) -> None:
+    (first, *others), lines = partial.sides, partial.lines
+    labels = others[0].levels()[1] if others else [""]
+    panels = len(others[1].levels()[0]) if others[1:] else 1
+    x, point_x, slot = lines.values[0], first.values[partial.rows], 0.0
+    if first.is_discrete:
+        ticks, tick_labels, _ = first.levels()
+        slot = 0.45 * np.diff(ticks).min() / len(labels)
+        point_x = point_x + np.random.default_rng(0).uniform(-0.35, 0.35, len(point_x)) * slot
+        style.name_ticks(ax, ticks, tick_labels)
+        ax.margins(x=0.1)
+    handles = []
+    for at, color in enumerate(style.colors(len(labels))):
+        line, aside = at * panels + panel, (at - (len(labels) - 1) / 2) * slot
+        on, near = lines.line == line, lines.line_of_row[partial.rows] == line
+        own, heights = x[on] + aside, partial.heights[:, on]
+        looks: dict[str, Any] = {"color": color, "marker": MARKERS[at % len(MARKERS)]}
+        faint = 0.45 if others else 0.2  # one line's points have its own colour, and would hide it
+        points = point_x[near] + aside, partial.points[near], partial.censored[near]
+        style.cloud(ax, *points, alpha=faint, **looks)
+        if first.is_discrete:
+            joined = "-" if others or first.level_names is None else ""
+            ax.vlines(own, *heights[1:], color=color, linewidth=2, zorder=3)
+            handles += ax.plot(own, heights[0], ls=joined, mec="white", ms=8, zorder=4, **looks)
+        else:
+            ends = [0, -1] if others and on.any() else []
+            handles += style.band(ax, own, heights, markevery=ends, ms=5, **looks)
+    style.label_axes(ax, style.wrapped(first.name), label)
+    if others:
+        style.legend_beside(ax, handles, labels, others[0].name)
+
+
+def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, label: str) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    first, second = sides
+    x, y = (
+        side.levels()[0]
+        if first.is_discrete
+        else np.linspace(side.values.min(), side.values.max(), PAIR_GRID_POINTS)
+        for side in sides
+    )
+    points = [each.ravel() for each in np.meshgrid(x, y)]
+    mean, lower, upper = own.at(points, EFFECT_LEVEL).reshape(3, len(y), len(x))
+    # Reaching to the ends of the intervals keeps a map of mere noise pale.
+    limit = max(np.abs(mean).max(), np.median(upper - lower) / 2, 1e-300)
+    colors: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+    if first.is_discrete:
+        x, y = np.arange(len(x)), np.arange(len(y))
+        mesh: Any = ax.pcolormesh(x, y, mean, edgecolor="white", linewidth=1.5, **colors)
+        row, column = np.nonzero(lower * upper > 0)
+        text = f"{EFFECT_LEVEL:.0%} interval leaves out 0"
+        ax.plot(column, row, "o", mfc="white", color="black", label=text)
+        style.name_ticks(ax, x, first.levels()[1])
+        ax.set_yticks(y, second.levels()[1], **PLAIN)
+    else:
+        mesh = ax.contourf(x, y, mean, np.linspace(-limit, limit, 22), **colors)
+        across, up = first.values[marked], second.values[marked]
+        ax.plot(across, up, ".", color="black", alpha=0.4, ms=3, label="training rows")
+        ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    style.label_axes(ax, style.wrapped(first.name), style.wrapped(second.name, style.UPRIGHT_WIDTH))
+    ax.figure.colorbar(mesh, ax=ax, ticks=MaxNLocator(6)).set_label(style.folded(label), **PLAIN)
+    legend = ax.legend(
+        loc="upper right", bbox_to_anchor=(1, -0.16), frameon=False, fontsize="small"
+    )
+    legend.get_texts()[0].set(**PLAIN)
+
+
+def _named(analysis: Analysis, a: Any, b: Any) -> list[Side]:
+    if b is None and isinstance(a, tuple | list) and len(a) == 2:
+        a, b = a
+    if a is None or b is None:
+        raise InputError("pair takes two features, or none for the strongest pair.")
+    encoding, sides = analysis.data.encoding, []
+    for name in map(to_python, (a, b)):
+        if not (is_label(name) or isinstance(name, Group)):
+            raise InputError(f"a pair is two names or kit.Groups, but it has {name!r:.60}.")
+        sides.append(side := Side.of(analysis, name))
+        if (last := max(side.groups[0])) >= encoding.feature_count:
+            raise InputError(
+                f"{encoding.names[last]!r} is not a feature, so is in no pair. "
+                "To pair a covariate, name it in pairs=kit.Between(left, right)."
+            )
+    first, second = sides
+    if {*itertools.chain(*first.groups)} & {*itertools.chain(*second.groups)}:
+        if first.groups != second.groups:
+            raise InputError(f"{a!r:.60} and {b!r:.60} overlap. Name two that share no feature.")
+        analysis.namer.term((a, b))  # refuses a square that the model does not have
+    return sides
+
+
+def _strongest(analysis: Analysis, fdr: float) -> list[Side]:
+    findings = analysis.rows(fdr).findings
+    best = [each for each in findings if len(each.sides) == 2][:1] or findings[:2]
+    return sorted((side for each in best for side in Side.all_of(analysis, each)), key=Side.rank)
+
+
+def _verdict(analysis: Analysis, term: GroupTerm, fdr: float) -> list[str]:
+    """What `Fit.findings` says of the finding that holds the term."""
+    if term.first[0] > analysis.data.encoding.feature_count:
+        return ["a covariate, which is never shrunk"]
+    found = analysis.posterior.findings()
+    at = next((at for at, each in enumerate(found.listed) if each.holds(term)), None)
+    if at is None:
+        return ["not selected"]
+    parts = ["selected" if found.is_selected(fdr)[at] else "not selected"]
+    members = analysis.namer.members
+    if len(members(found.listed[at].features)) > len(members(term.features)):
+        parts.append("with stand-ins that are not drawn")
+    p_false = found.p_false[at]
+    return [*parts, "(p_false < 0.001)" if p_false < 0.001 else f"(p_false {p_false:.3f})"]
+
+
+def _title_of_pair(analysis: Analysis, first: Side, second: Side, fdr: float) -> list[str]:
+    if not (terms := products(analysis, first, second)):
+        return ["The model does not have this pair"]
+    is_square = first.groups == second.groups  # which is part of its feature's finding
+    *parts, last = _verdict(analysis, GroupTerm(first.groups[0]) if is_square else terms[0], fdr)
+    parts = ["Feature" if is_square else "Pair", *parts]
+    if terms[1:]:
+        return [*parts, last]
+    effect, low, high = map(style.number, estimates_of(analysis, terms)[:, 0])
+    *parts, last = parts if parts[1:] else [*parts, last]  # the effect stands in for p_false
+    what = "its square has effect" if is_square else "effect"
+    return [*parts, f"{last}:", f"{what} {effect}", f"({style.LEVEL:.0%}: {low} to {high})"]
