@@ -133,7 +133,8 @@ def _relationship(
 
 def _matched(asked: Kinship, labels: list[Any], table: Table, used: np.ndarray) -> Levels:
     column = individuals(table, None if asked.by is None else table.position_of[asked.by])[used]
-    where = "X's index" if asked.by is None else f"column {asked.by!r}"
+    index = by_door(python="X's index", command="the samples' ids")
+    where = index if asked.by is None else f"column {asked.by!r}"
     level = match_levels(column, labels, where)
     if (is_absent := level >= len(labels)).any():
         raise InputError(
@@ -224,7 +225,7 @@ def _numbers(given: Any) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise InputError(
             f"a kinship matrix must be an array or a frame of numbers ({error!s:.100}). For an "
-            "intercept for each level of a column, use kit.Random."
+            f"intercept for each level of a column, name the column in {Option('random')}."
         ) from error
 
 
@@ -240,7 +241,7 @@ def _column_order(frame: pd.DataFrame) -> Any:
     if absent := [name for name in down if name not in place_of]:
         raise InputError(
             f"the labels of the kinship matrix do not match: its rows have {listing(absent)}, but "
-            f"its columns are {listing(across)}. Give both the same labels, as with "
-            "matrix.index = matrix.columns."
+            f"its columns are {listing(across)}. Give both the same labels"
+            + by_door(python=", as with matrix.index = matrix.columns.", command=".")
         )
     return [place_of[name] for name in down]

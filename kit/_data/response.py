@@ -175,11 +175,11 @@ def read_response(table: Table, y: Any, options: Options) -> Readings:
         values, event = read_events(column, subject, options.event)
         non_event = next(map(level_name, column[values == 0]), None)
     else:
-        values, remedy = read_numbers(column, subject), family.advice.for_fractions
+        values, remedy = read_numbers(column, subject), family.remedies().for_fractions
         rule = f"for {Option('family', family.name)}, {subject} must hold whole numbers from 0 up"
         refuse_rows(_is_not_whole(values, 0), values, table.index, rule, remedy)
     if options.trials is not None:
-        rule = f"{subject} must be at most trials"
+        rule = f"{subject} must not be more than trials"
         remedy = "Pass the successes as y, and the successes plus the failures as trials."
         refuse_rows(np.isfinite(values) & (values > trials), values, table.index, rule, remedy)
 

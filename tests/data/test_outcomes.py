@@ -88,7 +88,7 @@ def test_an_outlier_does_not_set_the_scale_of_students_t():
         (WORDS, {"event": ["case"]}, "not a label"),
         (["case"] * 30, {"event": "case"}, "one class"),
         (with_first(EVENTS, np.inf), {}, "missing or infinite"),
-        (COUNTS, {"trials": 2}, "at most trials, but"),
+        (COUNTS, {"trials": 2}, "more than trials, but"),
         (COUNTS / 90, {"trials": 90}, "proportions"),
         (EVENTS, {"trials": with_first([2] * 30, 0)}, "trials must hold whole numbers from 1"),
         (EVENTS, {"trials": 2, "event": 1}, "Leave out event"),

@@ -112,7 +112,7 @@ def test_a_new_row_that_the_matrix_lacks_is_unrelated_and_says_so():
         (kit.Kinship(LABELLED.iloc[1:, 1:]), "do not match X's index: it lacks 100"),
         (kit.Kinship(LABELLED, by="id"), "do not match column 'id': it lacks 0, 5"),
         (kit.Kinship(LABELLED.rename(index={100: 101})), "'101' more than once"),
-        (kit.Kinship("id"), "use kit.Random"),
+        (kit.Kinship("id"), "name the column in random="),
         (kit.Kinship(np.broadcast_to(1.0, (10_001, 10_001))), "at most 10,000 individuals"),
     ],
 )
