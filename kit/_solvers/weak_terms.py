@@ -38,7 +38,7 @@ class WeakTerms(NamedTuple):
         response = whitening.apply(problem.observed.response)
         against = np.column_stack([response - basis @ (response @ basis), basis])
         information, score = np.empty((2, terms.size))
-        for chunk in chunks(terms.size, len(response)):
+        for chunk in chunks(terms.size, 4 * len(response)):  # small ones reuse their memory
             white = whitening.apply(rows.columns(terms.take(chunk)))
             products, whole = white @ against, np.einsum("tn,tn->t", white, white)
             information[chunk] = (whole - (products[:, 1:] ** 2).sum(1)).clip(min=1e-12 * whole)

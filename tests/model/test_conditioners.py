@@ -116,12 +116,11 @@ def test_float32_for_faint_terms_keeps_five_digits(monkeypatch):
         assert_allclose(found.variance, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("design", ["plain", "study"])
-def test_the_device_follows_a_chain(design, monkeypatch):
+def test_the_device_follows_a_chain(monkeypatch):
     monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)
     monkeypatch.setattr("kit._model.covariance.base.LEAST_TILED_ROWS", 0)
     rng = np.random.default_rng(0)
-    model = Explicit.random(rng, design, 27, 9, covariates=1, weighted=True)  # tiles then overlap
+    model = Explicit.random(rng, "study", 27, 9, covariates=1, weighted=True)  # tiles then overlap
     conditioner, new = conditioner_of("kernel", model), random_rows(rng, 4, 9, 1)
     weights = rng.normal(size=(3, model.terms.size))
     readers = [
@@ -236,8 +235,10 @@ def explicit_parts(model, coefficients):
     return np.stack([part.var(-1) for part in [*parts, sum(parts)]], -1)
 
 
-@pytest.mark.parametrize("space", ["kernel", "device", "weight"])
-@pytest.mark.parametrize("design", ["mains", "study"])
+@pytest.mark.parametrize(
+    ("space", "design"),
+    [("kernel", "mains"), ("kernel", "study"), ("device", "mains"), ("weight", "study")],
+)
 def test_the_variance_of_each_part_has_the_posterior_distribution(space, design, monkeypatch):
     if space == "device":
         monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)

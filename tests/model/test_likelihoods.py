@@ -20,7 +20,6 @@ from kit._util import arrays
 from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
-    DESIGNS,
     Explicit,
     cache_of,
     quick,
@@ -52,8 +51,9 @@ def along_sigma(likelihood, problem, scales, local, head, tail):
 
 @pytest.mark.parametrize(
     ("space", "design", "n"),
-    [("kernel", design, 14) for design in DESIGNS]
-    + [("weight", "squares", 60), ("weight", "study", 60), ("weight", "study", 14)],
+    # Each is a program. A study has squares and factors, and `test_kernel` has every design.
+    [("kernel", design, 14) for design in ("plain", "mains", "between", "study")]
+    + [("weight", "study", 60), ("weight", "study", 14)],
 )
 @settings(quick, max_examples=8)
 @given(seed=st.integers(0, 2**32), weighted=st.booleans(), dominant=st.sampled_from([None, 50]))

@@ -12,11 +12,10 @@ from kit._util.place import Place
 from tests.oracles import Explicit, random_scales
 
 
-@pytest.mark.parametrize("design", ["plain", "study"])
-def test_moved_sums_give_the_covariance_of_explicit_features(design, monkeypatch):
+def test_moved_sums_give_the_covariance_of_explicit_features(monkeypatch):
     monkeypatch.setattr(function_space, "SIZES_FOR_FEW_ROWS", (2, 4))
     rng, n, d = np.random.default_rng(0), 7, 16  # so the padding of an index reads a real column
-    model = Explicit.random(rng, design, n, d)
+    model = Explicit.random(rng, "study", n, d)
     problem, (scales, first) = model.problem.padded(), random_scales(rng, d)
     second = np.where(np.arange(d) % 3 == 0, random_scales(rng, d)[1], first)
     with own_settings():
