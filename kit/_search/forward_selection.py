@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.parameters import NOISE_FLOOR
 from kit._model.problem import Problem
+from kit._model.scale_prior import NOISE_FLOOR
 from kit._model.terms import Terms
 from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
 from kit._search.scores import Scorer, largest

@@ -12,12 +12,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize
 
-from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.covariance import UNPENALISED_VARIANCE
 from kit._model.families.base import Family, Outcome
 from kit._model.families.ordered import Ordered
-from kit._model.parameters import NOISE_FLOOR
 from kit._model.problem import GaussianData, Problem
-from kit._model.scale_prior import SLAB_SCALE
+from kit._model.scale_prior import NOISE_FLOOR, SLAB_SCALE
 from kit._model.terms import Terms
 from kit._search.forward_selection import Selection, forward_selection
 from kit._search.pair_scan import QUIET, Search

@@ -19,7 +19,7 @@ from kit._model.terms import Terms
 from kit._search.scores import Scorer, largest
 from kit._util import stopping
 from kit._util.arrays import chunks
-from kit._util.parallel import in_threads
+from kit._util.threads import in_threads
 
 SIGN_ROWS, SCORE_ROWS = 64, 192  # those of largest residual: for the sort, and for a first score
 SPARE_BITS = 4  # beyond log₂ D; chance then matches about D/16 pairs a round, which cost one sort

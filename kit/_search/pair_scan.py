@@ -12,7 +12,7 @@ from kit._search.pair_hashing import hash_pairs
 from kit._search.scores import Scorer, largest
 from kit._util import stopping
 from kit._util.arrays import chunks
-from kit._util.parallel import in_threads
+from kit._util.threads import in_threads
 
 # Multiply-adds in one scan: just enough for all pairs of 100,000 features at 200 rows.
 SCAN_BUDGET = 1.25e12

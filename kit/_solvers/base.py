@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix
+from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._model.trace import Draw
 from kit._solvers.linalg import coloured

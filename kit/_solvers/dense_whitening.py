@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.covariance.interactions import Interactions, Weights
-from kit._model.parameters import Globals
 from kit._model.problem import Problem
+from kit._model.scales import Globals
 from kit._solvers import linalg
 from kit._solvers.function_space import moved_sums
 from kit._solvers.whitening import Whitener, Woodbury

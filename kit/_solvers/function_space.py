@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.covariance import Covariance
+from kit._model.covariance import Covariance, with_noise
 from kit._model.covariance.interactions import Interactions, PowerSums
-from kit._model.covariance.noise import with_noise
-from kit._model.parameters import Globals
 from kit._model.problem import GaussianData, Problem
+from kit._model.scales import Globals
 from kit._solvers import linalg
 from kit._solvers.base import Gradient
 from kit._util.arrays import PADDING, Array, namespace, padded, put

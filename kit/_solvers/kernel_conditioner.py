@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
+from kit._model.covariance import part_names
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.terms import Terms
 from kit._model.trace import Draw
@@ -45,9 +46,8 @@ class KernelConditioner(Conditioner):
     """`small` is a local scale below which every draw of the chain has s < 1."""
 
     def __init__(self, problem: Problem, small: float = np.inf, start: Start | None = None) -> None:
-        self.problem, self._small = problem, small
-        self.training = self.running(problem.rows, problem.rows)
-        self.training.start = start or Start()
+        self.problem, self._small, rows = problem, small, problem.rows
+        self.training = RunningCovariance(problem.structure, rows, rows, False, small, start)
         self.place = self.training.place
         self._last: tuple[Draw, Solved] | None = None
 
@@ -75,9 +75,9 @@ class KernelConditioner(Conditioner):
         return (_TrainingRows if rows is self.problem.rows else _Rows)(self, rows)
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
-        solved = self.solved(draw)
-        white = rng.standard_normal((len(solved.prior.names) + 1, len(solved.noise)))
-        return variances_of(np.asarray(self.place.run(_drawn_parts, solved, white)))
+        names = part_names(self.problem.rows, self.problem.structure.has_triples)
+        white = rng.standard_normal((len(names) + 1, self.problem.rows.size))
+        return variances_of(np.asarray(self.place.run(_drawn_parts, self.solved(draw), white)))
 
     def norms(self, draw: Draw, columns: Float[np.ndarray, "t n"]) -> Float[np.ndarray, " t"]:
         """‖L⁻¹φ‖² of each."""

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg.lapack import dpotrs
 
-from kit._model.parameters import NOISE_FLOOR
+from kit._model.scale_prior import NOISE_FLOOR
 from kit._solvers import linalg
 
 

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.covariance import ORDER_NAMES, Covariance, part_names
-from kit._model.covariance.base import products
+from kit._model.covariance import Covariance, slab_variances
 from kit._model.covariance.interactions import Interactions, PowerSums
-from kit._model.covariance.slab import slab_variances
-from kit._model.parameters import Globals
+from kit._model.covariance.outer_products import products
 from kit._model.problem import DesignMatrix
+from kit._model.scales import Globals
 from kit._model.structure import TermStructure
 from kit._model.trace import Draw
 from kit._solvers.function_space import moved_sums
@@ -31,8 +30,7 @@ class Head(NamedTuple):
     new: Float[Array, " k"]
 
 
-@pytree
-class Slab:
+class Slab(NamedTuple):
     """The terms that a draw of spike and slab includes."""
 
     left: Float[Array, "t n"]
@@ -50,8 +48,7 @@ class PriorCovariance:
     head: Head | None
     scales: Globals
     slab: Slab | None
-    names: tuple[str, ...] = static()  # of its parts
-    is_diagonal: bool = static()
+    has_triples: bool = static()
 
     @property
     def _sums(self) -> PowerSums | None:
@@ -62,20 +59,19 @@ class PriorCovariance:
     def matrix(self) -> Array:
         matrix = self.covariance.matrix(self._sums, self.scales)
         if (slab := self.slab) is not None:
-            matrix += products(slab.left, slab.right, slab.variances, self.is_diagonal)
+            matrix += products(slab.left, slab.right, slab.variances, self.covariance.is_diagonal)
         return matrix
 
     def parts(self) -> list[Array]:
-        """In the order of `names`. One that the model lacks may be a plain 0."""
-        parts = self.covariance.parts(self._sums, self.scales)
+        """In the order of `part_names`. One that the model lacks may be a plain 0."""
+        unpenalised, mains, pairs, *random = self.covariance.parts(self._sums, self.scales)
+        by_order = [mains, pairs] + [0.0] * self.has_triples
         if (slab := self.slab) is not None:
-            if ORDER_NAMES[2] in self.names:
-                parts.insert(self.names.index(ORDER_NAMES[2]), 0.0)
-            for order, name in enumerate(ORDER_NAMES, 1):
-                if name in self.names:
-                    at, own = self.names.index(name), slab.variances * (slab.order == order)
-                    parts[at] = parts[at] + products(slab.left, slab.right, own, self.is_diagonal)
-        return parts
+            by_order = [
+                part + products(slab.left, slab.right, slab.variances * (slab.order == at), False)
+                for at, part in enumerate(by_order, 1)
+            ]
+        return [unpenalised, *by_order, *random]
 
 
 class Start:
@@ -97,13 +93,12 @@ class RunningCovariance:
         right: DesignMatrix,
         is_diagonal: bool,
         small: float,
+        start: Start | None = None,
     ) -> None:
         self.place = Place.HOST if is_diagonal else Place.for_rows(min(left.size, right.size))
-        self.start = Start()
-        self._left, self._right, self._is_diagonal = left, right, is_diagonal
+        self._left, self._right, self._small, self._start = left, right, small, start or Start()
         self._whole = Covariance.between(structure, left, right, is_diagonal, self.place)
-        self._names = tuple(part_names(left, structure.has_triples))
-        self._small = small
+        self._has_triples = structure.has_triples
         self._has_features = any(left.features.storage[0].strides)  # unlike `Features.zeros`
         self._sums: PowerSums | None = None
         self._local, self._tail = np.zeros((2, len(left.features)))  # all, and those in the sums
@@ -113,23 +108,17 @@ class RunningCovariance:
         """The next call overwrites it."""
         sums, slab = self._sums_at(draw), None
         if (terms := draw.included) is not None:
-            left = self.place.padded(self._left.columns(terms))
-            slab = Slab(
-                left=left,
-                right=left
-                if self._right is self._left
-                else self.place.padded(self._right.columns(terms)),
-                variances=self.place.padded(slab_variances(terms, draw.scales)),
-                order=self.place.padded(terms.order),
-            )
+            pad = self.place.padded
+            left = pad(self._left.columns(terms))
+            right = left if self._right is self._left else pad(self._right.columns(terms))
+            slab = Slab(left, right, pad(slab_variances(terms, draw.scales)), pad(terms.order))
         return PriorCovariance(
             covariance=self._without_interactions if sums is None else self._covariance,
             tail=sums,
             head=self._head_now(),
             scales=draw.scales.map(np.float64),
             slab=slab,
-            names=self._names,
-            is_diagonal=self._is_diagonal,
+            has_triples=self._has_triples,
         )
 
     def matrix(self, draw: Draw) -> Array:
@@ -165,15 +154,15 @@ class RunningCovariance:
         return Head(self._tail.copy(), index, self._local[index])  # JAX may read it later
 
     def _started(self, draw: Draw) -> PowerSums:
-        """By the same steps whether `start` has them or not, so that the digits are the same."""
+        """By the same steps whether the `Start` has them or not, so that the digits are the same."""
         interactions = self._covariance.interactions
         index = np.flatnonzero(draw.local < START_SIZE / draw.scales.tau)
-        sums = self.start.sums
+        sums = self._start.sums
         if sums is None:
             empty = self.place.run(Interactions.empty, interactions)
             sums = self._moved(empty, index, draw.local[index])
             if len(self._tail) >= 8 * self._left.size:  # then they are small beside the features
-                self.start.sums = sums
+                self._start.sums = sums
         self._local[index] = self._tail[index] = draw.local[index]
         return self.place.run(_copied, sums) if self.place is Place.DEVICE else sums
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.covariance import prior_variances
-from kit._model.parameters import Globals
 from kit._model.problem import Problem
+from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._model.trace import Draw
 from kit._solvers.base import Moments

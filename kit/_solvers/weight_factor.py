@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.parameters import Globals
+from kit._model.scales import Globals
 from kit._solvers import linalg
 from kit._solvers.basis import GramStatistics, Statistics
 from kit._util.arrays import Array, namespace

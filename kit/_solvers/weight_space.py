@@ -5,8 +5,8 @@ from jaxtyping import Float
 from scipy.linalg import qr
 
 from kit._model.covariance import prior_variances
-from kit._model.parameters import Globals
 from kit._model.problem import Problem
+from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._solvers.base import Gradient
 from kit._solvers.basis import Basis, QRStatistics, Statistics

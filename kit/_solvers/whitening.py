@@ -14,9 +14,9 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array, diags_array, eye_array, hstack, tril, vstack
 from scipy.sparse.linalg import splu
 
-from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, Problem
 from kit._model.random_effects import Relatives
+from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._solvers import linalg
 from kit._util.arrays import Array

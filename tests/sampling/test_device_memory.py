@@ -14,15 +14,16 @@ from kit._model.families import FAMILIES
 from kit._options import Settings
 from kit._setup import Model, Setup
 
-N = 2_200  # enough for a square array to outweigh the 64 draws that weigh a sweep of counts
 
-
+# A square array must outweigh the 64 draws that weigh a sweep of counts.
 @pytest.mark.long_run
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
-def test_sampling_makes_no_square_array_in_numpy(family, monkeypatch):
-    monkeypatch.setattr(config, "NUTS_ROWS", N)
+@pytest.mark.parametrize(
+    ("family", "n"), [("gaussian", 900), ("binomial", 900), ("poisson", 2_200)]
+)
+def test_sampling_makes_no_square_array_in_numpy(family, n, monkeypatch):
+    monkeypatch.setattr(config, "NUTS_ROWS", n)
     monkeypatch.setattr(config, "HEAD_DEPTH", 1)
-    design = prepare(*kit.datasets.simulate(N, 60, family=family)[:2], family=family)
+    design = prepare(*kit.datasets.simulate(n, 60, family=family)[:2], family=family)
     settings = Settings(FAMILIES[family].default_prior, "kernel", 1, 2, 1, 0)
     setup = Setup.decide(settings, design.problem, design.outcome)
 
@@ -37,4 +38,4 @@ def test_sampling_makes_no_square_array_in_numpy(family, monkeypatch):
         trace, (_, peak) = sample(), tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert trace.size == 1 and peak < 8 * N**2 / 2
+    assert trace.size == 1 and peak < 8 * n**2 / 2
