@@ -12,11 +12,11 @@ from scipy import stats
 import kit
 from kit._engines.choice import build_sampler
 from kit._model.features import Features
-from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
+from kit._model.scales import Globals
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
-from kit._options import Settings
+from kit._options import Options
 from kit._setup import Model, Setup
 from kit._util.jax_settings import own_settings
 
@@ -52,9 +52,11 @@ def cache_of(likelihood, local):
 
 
 def sampler_for(problem, prior=None, method="auto", warmup=0, outcome=None):
-    settings = Settings(prior or kit.Horseshoe(), method, 1, warmup, 1, 0)
-    setup = Setup.decide(settings, problem, outcome)
-    return build_sampler(settings, Model.build(setup, problem, outcome))
+    options = Options(
+        prior=prior or kit.Horseshoe(), method=method, chains=1, warmup=warmup, draws=1
+    )
+    setup = Setup.decide(options, problem, outcome)
+    return build_sampler(options, Model.build(setup, problem, outcome))
 
 
 class Layout(NamedTuple):

@@ -63,15 +63,6 @@ class Conditioner(ABC):
         """A draw of the variance over the rows of each part of the linear predictor, in the order
         of `part_names`, then of the whole."""
 
-    def condition(self, draw: Draw) -> Any:  # SHIM
-        object.__setattr__(draw, "draw", draw)
-        return draw
-
-    def variance_components(self) -> Any:  # SHIM
-        from types import SimpleNamespace
-
-        return SimpleNamespace(sample=self.part_variances)
-
 
 def variances_of(parts: Float[np.ndarray, "parts n"]) -> Float[np.ndarray, " parts+1"]:
     return np.append(parts.var(1), parts.sum(0).var())
@@ -108,14 +99,3 @@ class Likelihood(Protocol):
 
     def roughly(self) -> "Likelihood":
         """With the same values, but perhaps a quicker gradient that has fewer digits."""
-
-    def conditioner(self, problem: Any, small: float) -> Conditioner: ...  # SHIM
-
-
-LinearFunctional = Functional  # SHIM
-GaussianFunctional = Functional  # SHIM
-Sampleable = Functional  # SHIM
-
-
-def mean_of(functional: Functional, draw: Draw) -> np.ndarray:  # SHIM
-    return functional.mean(draw)

@@ -113,11 +113,6 @@ class FunctionSpace:
             by_head=self.covariance.interactions.gradient(sums, scales, grad_K, local, head, new),
         )
 
-    def conditioner(self, problem: Problem, small: float) -> Any:  # SHIM
-        from kit._solvers.kernel_conditioner import KernelConditioner
-
-        return KernelConditioner(problem, small)
-
 
 def moved_sums(
     interactions: Interactions,

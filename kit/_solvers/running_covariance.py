@@ -154,7 +154,7 @@ class RunningCovariance:
         return Head(self._tail.copy(), index, self._local[index])  # JAX may read it later
 
     def _started(self, draw: Draw) -> PowerSums:
-        """By the same steps whether the `Start` has them or not, so that the digits are the same."""
+        """By the same steps whether or not the `Start` has them, so that the digits agree."""
         interactions = self._covariance.interactions
         index = np.flatnonzero(draw.local < START_SIZE / draw.scales.tau)
         sums = self._start.sums

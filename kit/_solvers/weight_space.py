@@ -11,7 +11,6 @@ from kit._model.terms import Terms
 from kit._solvers.base import Gradient
 from kit._solvers.basis import Basis, QRStatistics, Statistics
 from kit._solvers.weak_terms import WeakTerms
-from kit._solvers.weight_conditioner import WeightConditioner
 from kit._solvers.weight_factor import Absorption, WeightFactor
 from kit._util.arrays import PADDING, Array, chunks, put
 from kit._util.pytree import pytree, static
@@ -106,6 +105,3 @@ class WeightSpace:
             by_scales=by_scales,
             by_head=by_head * (head != PADDING),
         )
-
-    def conditioner(self, problem: Problem, small: float) -> WeightConditioner:  # SHIM
-        return WeightConditioner(problem, self.statistics, self.weak_terms)

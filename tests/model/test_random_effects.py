@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 import kit
-from kit._data.design import prepare
-from kit._model.parameters import Globals, random_names
+from kit._data.prepare import prepare
+from kit._model.scales import Globals, random_names
 from kit._model.structure import Blocks
 from kit._model.trace import Draw
 from kit._solvers.contrasts import Contrasts
@@ -63,7 +63,7 @@ class Case:
 
     def at_rows(self, new):
         rows, (scales, local) = (
-            self.design.encoding.rows(new).rows,
+            self.design.new_rows(new).rows,
             (self.draw.scales, self.draw.local),
         )
         columns, variances = self.terms.design(rows), self.terms.prior_sd(scales, local) ** 2
@@ -172,7 +172,7 @@ def test_kinship_from_the_features_is_their_scaled_gram_matrix_without_the_curve
     X = pd.DataFrame(np.random.default_rng(0).gamma(2, size=(20, 4)))
     design = prepare(X, np.arange(20.0), curves=True, random=kit.Kinship())
     (term,), z = design.problem.rows.random, ((X - X.mean()) / X.std(ddof=0)).to_numpy()
-    (new,) = design.encoding.rows(X[:3]).rows.random
+    (new,) = design.new_rows(X[:3]).rows.random
     assert_allclose(new.covariance(term, is_diagonal=False), z[:3] @ z.T / 4)
 
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kit._model.covariance.base import plus_own_products
 from kit._model.covariance.interactions import Interactions
+from kit._model.covariance.outer_products import plus_own_products
 from kit._solvers import function_space
 from kit._solvers.function_space import moved_sums
 from kit._util.jax_settings import own_settings

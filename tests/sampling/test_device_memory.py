@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._engines.choice import build_sampler
 from kit._engines.horseshoe import config
-from kit._model.families import FAMILIES
-from kit._options import Settings
+from kit._options import Options
 from kit._setup import Model, Setup
 
 
@@ -24,11 +23,11 @@ def test_sampling_makes_no_square_array_in_numpy(family, n, monkeypatch):
     monkeypatch.setattr(config, "NUTS_ROWS", n)
     monkeypatch.setattr(config, "HEAD_DEPTH", 1)
     design = prepare(*kit.datasets.simulate(n, 60, family=family)[:2], family=family)
-    settings = Settings(FAMILIES[family].default_prior, "kernel", 1, 2, 1, 0)
-    setup = Setup.decide(settings, design.problem, design.outcome)
+    options = Options(family=family, method="kernel", chains=1, warmup=2, draws=1)
+    setup = Setup.decide(options, design.problem, design.outcome)
 
     def sample():
-        sampler = build_sampler(settings, Model.build(setup, design.problem, design.outcome))
+        sampler = build_sampler(options, Model.build(setup, design.problem, design.outcome))
         state = sampler.start(np.random.default_rng(0))
         return sampler.advance(replace(state, sweeps=1), 2)[1]
 

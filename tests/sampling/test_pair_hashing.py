@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._search import pair_hashing, pair_scan
 from kit._search.pair_hashing import hash_pairs
 from kit._search.scores import Scorer

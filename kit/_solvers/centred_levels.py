@@ -1,1 +1,0 @@
-from kit._solvers.contrasts import Contrasts as CentredConditioner  # noqa: F401 (SHIM)

@@ -1,1 +1,0 @@
-from kit._solvers.kernel_conditioner import KernelConditioner as FunctionConditioner  # noqa: F401 (SHIM)
