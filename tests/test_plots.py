@@ -16,6 +16,7 @@ import kit
 from kit import plots
 from kit._data.design import prepare
 from kit._plots import style
+from tests.posterior import cases
 from tests.posterior.cases import centred, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning", "ignore:Estimated shape")
@@ -26,6 +27,7 @@ LONG = "a very long name for the {} visit of a patient, in milligrams for each l
 OF_ANY_FIT = [name for name in plots.__all__ if name not in ("manhattan", "survival")]
 # With these, a fit compiles fastest.
 QUICK = {"method": "map", "prior": kit.Ridge(), "progress": False}
+SPIKE = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 40, "draws": 100}
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +87,7 @@ def binary():
 def rename(fit, monkeypatch, **names):
     """Other names for the same fit, which saves sampling it again."""
     for field, name in names.items():
-        monkeypatch.setitem(vars(fit._analysis.data.encoding), field, name)
+        monkeypatch.setitem(vars(fit._analysis.data.y), field, name)
 
 
 def texts(labels):
@@ -159,7 +161,7 @@ def test_no_label_goes_through_tex(name, which, request):
 
 @pytest.mark.parametrize("name", OF_ANY_FIT)
 def test_a_long_response_and_event_stay_inside_the_figure(name, binary, monkeypatch):
-    rename(binary, monkeypatch, response_name=LONG.upper(), event=LONG.upper())
+    rename(binary, monkeypatch, name=LONG.upper(), event=LONG.upper())
     figure = getattr(plots, name)(binary).figure
     figure.canvas.draw()
     drawn = figure.get_tightbbox()
@@ -179,9 +181,7 @@ def test_a_title_is_broken_to_fit_narrow_axes(name, fit):
     [([0.0, 1.0], ["0", "1"]), ([False, True], ["False", "True"]), ([2, 1], ["2", "1"])],
 )
 def test_the_classes_of_a_binary_outcome_are_named(classes, labels, binary, monkeypatch):
-    read = prepare(
-        np.arange(4.0)[:, None], classes * 2, family="binomial", event=classes[1]
-    ).encoding
+    read = prepare(np.arange(4.0)[:, None], classes * 2, family="binomial", event=classes[1]).y
     rename(binary, monkeypatch, event=read.event, non_event=read.non_event)
     assert texts(plots.predictions(binary).get_xticklabels()) == labels
     rename(binary, monkeypatch, non_event=None)  # as in a file of format 2
@@ -206,13 +206,35 @@ def test_effects_are_the_first_rows_of_groups(fit):
     assert f"{PROFIT}\nper unit" in ax.get_xlabel()
 
 
+def test_every_plot_marks_what_the_findings_select_at_the_given_rate(fit):
+    strict, loose = (fit.findings(fdr=fdr).query("selected") for fdr in (1e-30, 0.9))
+    name = next(
+        each
+        for each, *other in loose["features"]
+        if not other and (each,) not in set(strict["features"])
+    )
+    for fdr, is_selected in ((1e-30, False), (0.9, True)):
+        assert drawn_effects(plots.effects(fit, [name], fdr=fdr))["selected"].all() == is_selected
+        title = plots.effect(fit, name, fdr=fdr).get_title("left")
+        assert title.startswith("Selected") == is_selected
+
+
+def test_a_covariate_is_drawn_as_never_shrunk():
+    fit = quick(cases.study_data(), "y", features=["a", "b"], covariates=["age", "site"], **SPIKE)
+    for name in ("age", "site"):
+        ax = plots.effect(fit, name)
+        np.testing.assert_allclose(ax.lines[-1].get_ydata(), fit.effect(name)["mean"])
+        assert ax.get_title("left") == "A covariate, which is never shrunk"
+    assert texts(plots.effects(fit, ["age"]).get_legend().get_texts()) == ["never shrunk"]
+
+
 def test_named_effects_keep_their_order(fit):
     terms = [7, "site", ("marker", PRICE), kit.Group(["dose", "twin"]), "intercept"]
     drawn = drawn_effects(plots.effects(fit, terms))
-    names = ["7", "site=_b", "site=c$^$", f"{PRICE} × marker", "dose (+1)", "intercept"]
+    names = ["7", "site=A", "site=_b", "site=c$^$", f"{PRICE} × marker", "dose (+1)", "intercept"]
     assert list(drawn.index) == names
     table = pd.concat([fit.main_effects([7, "site"]), fit.interactions([("marker", PRICE)])])
-    assert_same_effects(drawn.head(4), table)
+    assert_same_effects(drawn.head(5), table)
     pooled = fit.main_effects(["dose", "twin"])["mean"].sum()
     assert drawn.loc["dose (+1)", "mean"] == pytest.approx(pooled, rel=0.01)
     intercept = fit.hyperparameters(level=0.99).loc["intercept"]
@@ -245,7 +267,7 @@ def test_the_map_has_the_pairs_of_the_tables(fit):
     table = fit.groups().dropna()
     table["a"], table["b"] = (table[f"members_{side}"].map(group_name) for side in "ab")
     table = table[table["a"].isin(across) & table["b"].isin(down)].query("a != b")
-    assert len(table) > 3
+    assert len(table) > 3 and len(set(down) & {"dose", "twin", "dose (+1)", "twin (+1)"}) == 1
     for a, b, mean in table[["a", "b", "mean"]].to_numpy():
         assert values[down.index(b), across.index(a)] == pytest.approx(mean)
     dots = {(across[x], down[y]) for x, y in line(ax, "selected").get_xydata().astype(int)}
@@ -336,7 +358,7 @@ def test_a_category_is_drawn_level_by_level(fit, data):
     assert texts(ax.get_xticklabels()) == ["A", "_b", "c$^$"]
     heights = np.array([each.get_ydata() for each in ax.lines])
     expected = fit.interactions([("site", "marker")])["mean"]
-    np.testing.assert_allclose(np.diff(heights[:, 1:] - heights[:, :1], axis=0)[0], expected)
+    np.testing.assert_allclose(np.diff(heights[1] - heights[0]), np.diff(expected))
 
     ax = plots.pair(fit, PRICE, "site")
     ax.figure.canvas.draw()
@@ -357,7 +379,7 @@ def test_a_square_is_one_parabola_and_a_paired_covariate_keeps_its_slope(adjuste
 def test_shrinkage_ranks_the_features_and_marks_m_eff(fit):
     ax, m_eff = plots.shrinkage(fit), fit.hyperparameters().loc["m_eff"]
     kappa = pd.Series(ax.lines[0].get_xdata(), texts(ax.get_yticklabels()))
-    assert set(kappa.index) == set(map(str, fit.main_effects()["feature"]))
+    assert set(kappa.index) == {PRICE, "dose", "7", "twin", "marker", "site"}
     assert kappa.is_monotonic_increasing
     assert kappa[PRICE] < 0.01 < kappa["7"]
     assert (1 - kappa).sum() == pytest.approx(m_eff["mean"])
@@ -399,6 +421,7 @@ def test_predictions_of_new_rows_take_the_offset_and_skip_gaps(adjusted, adjuste
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
+        (lambda fit, _: plots.interactions(fit, fdr=5), "fdr=5 is not valid"),
         (lambda fit, _: plots.effects(fit, []), "terms is empty"),
         (lambda fit, _: plots.effects(fit, ["does"]), "Did you mean 'dose'?"),
         (lambda fit, _: plots.pair(fit, "dose"), "takes two features"),
@@ -422,6 +445,6 @@ def test_a_pair_that_is_selected_only_with_its_stand_ins_says_so():
     X = centred(100, 3)
     X[:, 2] = X[:, 1] + 1e-3 * X[:, 2]
     y = np.random.default_rng(1).normal(2 * X[:, 0] * X[:, 1])
-    fit = quick(X, y, prior=kit.SpikeAndSlab(), chains=1, warmup=40, draws=100)
+    fit = quick(X, y, **SPIKE)
     title = plots.pair(fit, "x0", "x1").get_title("left").replace("\n", " ")
-    assert title.startswith("Pair selected only with its stand-ins. Alone: effect")
+    assert title.startswith("Pair selected with stand-ins that are not drawn: effect")

@@ -48,8 +48,8 @@ def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) 
         if not first.is_discrete:
             looks: dict[str, Any] = {"color": GREY, "alpha": 0.4, "linewidth": 0.6}
             ax.vlines(first.values[marked], 0, 0.025, transform=ax.get_xaxis_transform(), **looks)
-    state, *details = _verdict(analysis, GroupTerm(*((axis.start,) for axis in own.axes)), fdr)
-    style.title(ax, [state.capitalize(), *details], " ")
+    state, p_false = _verdict(analysis, GroupTerm(*((axis.start,) for axis in own.axes)), fdr)
+    style.title(ax, [state.capitalize(), p_false], " ")
     return ax
 
 
@@ -179,31 +179,31 @@ def _strongest(analysis: Analysis, fdr: float) -> list[Side]:
     return sorted((side for each in best for side in Side.all_of(analysis, each)), key=Side.rank)
 
 
-def _verdict(analysis: Analysis, term: GroupTerm, fdr: float) -> list[str]:
-    """What `Fit.findings` says of the finding that holds the term."""
+def _verdict(analysis: Analysis, term: GroupTerm, fdr: float) -> tuple[str, str]:
+    """What `Fit.findings` says of the finding that holds the term, and its `p_false`."""
     if term.first[0] > analysis.data.encoding.feature_count:
-        return ["a covariate, which is never shrunk"]
-    found = analysis.posterior.findings()
-    at = next((at for at, each in enumerate(found.listed) if each.holds(term)), None)
-    if at is None:
-        return ["not selected"]
-    parts = ["selected" if found.is_selected(fdr)[at] else "not selected"]
-    members = analysis.namer.members
-    if len(members(found.listed[at].features)) > len(members(term.features)):
-        parts.append("with stand-ins that are not drawn")
-    p_false = found.p_false[at]
-    return [*parts, "(p_false < 0.001)" if p_false < 0.001 else f"(p_false {p_false:.3f})"]
+        return "a covariate, which is never shrunk", ""
+    found, members = analysis.posterior.findings(), analysis.namer.members
+    for at in found.ranked(fdr, further=len(found.listed)):
+        if found.listed[at].holds(term):
+            state, p_false = (
+                "selected" if found.is_selected(fdr)[at] else "not selected",
+                found.p_false[at],
+            )
+            if len(members(found.listed[at].features)) > len(members(term.features)):
+                state += " with stand-ins that are not drawn"
+            return state, "(p_false < 0.001)" if p_false < 0.001 else f"(p_false {p_false:.3f})"
+    return "not selected", ""
 
 
 def _title_of_pair(analysis: Analysis, first: Side, second: Side, fdr: float) -> list[str]:
     if not (terms := products(analysis, first, second)):
         return ["The model does not have this pair"]
     is_square = first.groups == second.groups  # which is part of its feature's finding
-    *parts, last = _verdict(analysis, GroupTerm(first.groups[0]) if is_square else terms[0], fdr)
-    parts = ["Feature" if is_square else "Pair", *parts]
+    state, p_false = _verdict(analysis, GroupTerm(first.groups[0]) if is_square else terms[0], fdr)
+    subject = "Feature" if is_square else "Pair"
     if terms[1:]:
-        return [*parts, last]
+        return [subject, state, p_false]
     effect, low, high = map(style.number, estimates_of(analysis, terms)[:, 0])
-    *parts, last = parts if parts[1:] else [*parts, last]  # the effect stands in for p_false
-    what = "its square has effect" if is_square else "effect"
-    return [*parts, f"{last}:", f"{what} {effect}", f"({style.LEVEL:.0%}: {low} to {high})"]
+    what = "its square's effect" if is_square else "effect"
+    return [f"{subject} {state}:", f"{what} {effect}", f"({style.LEVEL:.0%}: {low} to {high})"]

@@ -135,7 +135,9 @@ def _groups_that_matter(ranked: list[GroupTerm], selected: list[GroupTerm]) -> t
         (ranked, USUAL_FEATURES),
     ):
         for term in candidates:
-            if len(wider := groups | set(term.sides)) <= room:
+            wider = groups | set(term.sides)
+            is_apart = sum(map(len, wider)) == len(set().union(*wider))  # no column shows twice
+            if len(wider) <= room and (is_apart or candidates is selected_pairs):
                 groups = wider
     return sorted(groups), sum(not groups.issuperset(each.sides) for each in selected_pairs)
 

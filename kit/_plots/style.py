@@ -121,7 +121,7 @@ def title(ax: Axes, parts: list[str], separator: str) -> None:
     drawn = ax.set_title("", loc="left", fontsize="medium", **PLAIN)
     room = ax.bbox.width / ax.figure.dpi * POINTS_AN_INCH / CHARACTER_EMS
     lines = [parts[0]]
-    for part in parts[1:]:
+    for part in filter(None, parts[1:]):
         if len(longer := lines[-1] + separator + part) * float(drawn.get_fontsize()) <= room:
             lines[-1] = longer
         else:

@@ -10,7 +10,8 @@ from bed_reader import to_bed
 from matplotlib.figure import Figure
 
 import kit
-from kit._checks.linkage import NEARBY, linkage_caveats
+from kit._checks.linkage import linkage_caveats
+from kit._checks.pairs import NEARBY
 from kit._plots.genome import Genome, in_order
 from kit._posterior.pooling import GroupTerm
 from kit._report.page import render

@@ -15,8 +15,7 @@ import pandas as pd
 import pytest
 
 import kit
-from kit._data.design import prepare
-from kit._report import findings, settings
+from kit._report import findings
 from kit._report.page import render
 from kit._report.sentences import Estimate, Scale, Step
 from tests.posterior import cases
@@ -127,7 +126,7 @@ def test_levels_curves_and_their_pairs_are_sized_by_comparisons():
     assert numbers(rf"site being C rather than A {NUMBER}", text_of("site"))[0] == pytest.approx(
         2, abs=0.3
     )
-    assert numbers(rf"M rather than F goes with a rise .* {ESTIMATE}", text_of("sex=M"))[
+    assert numbers(rf"M rather than F goes with a rise .* {ESTIMATE}", text_of("sex"))[
         0
     ] == pytest.approx(1, abs=0.2)
     spans = re.findall(rf"bend going from {NUMBER} to {NUMBER} {NUMBER}", text_of("bend"))
@@ -142,7 +141,7 @@ def test_levels_curves_and_their_pairs_are_sized_by_comparisons():
 
 
 def test_a_triple_has_its_number_and_a_panel_for_each_level():
-    title = f"{DOSE} × {TAG} × sex=M"
+    title = f"{DOSE} × {TAG} × sex"
     (value, *_) = numbers(
         rf"M rather than F raises that interaction.* by {ESTIMATE}", text_of(title)
     )
@@ -159,7 +158,7 @@ def test_a_triple_has_its_number_and_a_panel_for_each_level():
     ("name", "ratio"), [("binary", "an odds ratio"), ("counts", "a rate ratio")]
 )
 def test_a_family_s_effects_are_its_ratios(name, ratio):
-    scale = Scale.of(kit.load(SAVED / f"format-3-{name}.nc"))
+    scale = Scale.of(kit.load(SAVED / f"format-3-{name}.nc")._analysis)
     estimate, steps = Estimate(-0.07, 0.01, -0.1, -0.04), [Step(10, "A"), Step(2, "B")]
     alone, pair = (scale.of_number(["a", "b"][:k], steps[:k], estimate) for k in (1, 2))
     expected = np.exp([-0.7, -1, -0.4])
@@ -189,37 +188,14 @@ def test_saved_fits_of_every_format_say_what_they_are(name, part, said, tmp_path
 def test_a_command_s_options_and_the_limit_on_plots(monkeypatch):
     monkeypatch.setattr(findings, "MOST_PLOTTED", 1)
     options = {"fdr": 0.2, "command": "kit fit <a>.csv y", "notes": ["Left out <2> totals."]}
-    options["notes"] += ["Try fit.extend(draws)."]
-    options["reword"] = lambda text: text.replace("fit.extend(draws)", "--draws <n>")
     source = render(study()._analysis, **options)
     with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black"}):
         assert render(study()._analysis, **options) == source
         assert matplotlib.rcParams["text.usetex"]
     own = Page(source)
-    assert "--draws <n>" in own.parts["verdict"] and "fit.extend" not in source
     assert "rate of 20%" in own.parts["verdict"]
     assert "kit fit <a>.csv y" in own.parts["settings"] and "<2> totals" in own.parts["settings"]
     assert own.plots("finding-1") and not own.plots("finding-2") and own.parts["finding-2"]
-
-
-@pytest.mark.parametrize(
-    "between",
-    [
-        (["a"], ["b", "c"]),
-        (["a", "b"], ["b", "c"]),
-        (["a"], ["a", "b", "c", "site"]),
-        (["a", "b"], ["a", "b"]),
-    ],
-)
-def test_the_settings_give_the_pairs_that_the_fit_had(between):
-    def design(pairs):
-        features = ["a", "b", "c", "site"]
-        return prepare(cases.study_data().dropna(), "y", features=features, pairs=pairs)
-
-    own, columns = design(kit.Between(*between)), np.arange(5)
-    again = design(eval(settings.pairs_of(own)))
-    exist = [each.problem.structure.exists(columns[:, None], columns) for each in (own, again)]
-    np.testing.assert_array_equal(*exist)
 
 
 def test_a_bad_path_is_refused_and_its_file_is_kept(tmp_path):
