@@ -14,7 +14,7 @@ from matplotlib.text import Text
 
 import kit
 from kit import plots
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._plots import style
 from tests.posterior import cases
 from tests.posterior.cases import centred, quick

@@ -7,7 +7,6 @@ import pandas as pd
 
 from kit._checks.caveat import Caveat, Topic
 from kit._data.genotypes import FIRST_POSITION, UNPLACED
-from kit._data.loci import loci
 from kit._plots.style import LEVEL
 from kit._plots.surface import Side, Surface, partials
 from kit._posterior.pooling import Finding
@@ -91,7 +90,7 @@ def _places(analysis: Analysis, finding: Finding) -> list[str]:
     """Of each side that has markers."""
     notes = []
     for side in finding.sides:
-        spans = loci(analysis.data.encoding, side).groupby("chromosome", sort=False)["position"]
+        spans = analysis.data.encoding.loci(side).groupby("chromosome", sort=False)["position"]
         if places := [_place(str(name), own) for name, own in spans]:
             notes.append(
                 f"{analysis.namer.display(Finding(side))} lies on {', and on '.join(places)}."

@@ -59,7 +59,7 @@ def render(
         outcome=summary.outcome_notes(data),
         fdr=f"{100 * fdr:.10g}%",
         diagnostics=verdict.diagnostics,
-        has_chains=not record.settings.chosen_method.finds_mode,
+        has_chains=not record.options.chosen_method.finds_mode,
         caveats=verdict.caveats,
         approximations=[each for each in verdict.caveats if each.topic is Topic.APPROXIMATION],
         has_pairs=data.problem.structure.pair_count > 0,

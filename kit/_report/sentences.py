@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit._data.loci import loci
 from kit._data.values import level_name
 from kit._model.families.ordinal import Ordinal
 from kit._results.analysis import Analysis
@@ -42,7 +41,7 @@ class Step(NamedTuple):
         axis = Axis.of(encoding, analysis.stream.problem.rows, column)
         if axis.levels is not None:
             return cls(1.0, f"{axis.name} being {axis.levels[1]} rather than {axis.levels[0]}")
-        for marker in loci(encoding, [column]).itertuples():
+        for marker in encoding.loci([column]).itertuples():
             # Haploid and inbred calls are 0 or 2. Only an imputed mean lies between them.
             between = np.count_nonzero(np.abs(axis.values - 1) < 1 - 1e-6)
             if between <= (encoding.imputed or {}).get(axis.name, 0):

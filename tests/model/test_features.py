@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
-from kit._data import scaling
+from kit._data import columns
 from kit._data.prepare import prepare
 from kit._engines.horseshoe.surrogate_tuning import _neighbourhoods
 from kit._model.terms import Terms
@@ -35,7 +35,7 @@ def features_of(X, y):
 def test_compact_features_have_the_same_values_and_pad_with_zeros(monkeypatch):
     X, y = genotypes(21, 19)
     plain = features_of(X, y)
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     compact = features_of(X, y)
     assert (plain.storage[0].itemsize, compact.storage[0].itemsize) == (8, 1)
     filled = np.where(np.isnan(X), np.nanmean(X, 0), X)
@@ -53,7 +53,7 @@ def test_a_value_that_no_byte_holds_is_kept_whole(value, monkeypatch):
     X, y = genotypes(21, 19)
     X[7, -1] = value
     expected = features_of(X, y)[:]
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     assert_array_equal(features_of(X, y)[:], expected)
 
 
@@ -62,7 +62,7 @@ def test_a_few_measurements_and_their_curves_leave_the_rest_compact(monkeypatch)
     X[:, 40] = np.random.default_rng(1).normal(size=21)
     X[4, 40] = np.nan
     plain = prepare(X, y, missing="impute", curves=True).problem.rows.features[:]
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     compact = prepare(X, y, missing="impute", curves=True).problem.rows.features
     assert compact.storage[0].itemsize == 1 and len(compact) > 90
     assert_array_equal(compact[:], plain)
@@ -80,7 +80,7 @@ def test_a_fit_of_compact_features_is_the_same_and_stays_compact(monkeypatch, tm
     X[:, 1] += np.random.default_rng(1).normal(size=len(y)) / 10  # which no byte holds
     options = {"missing": "impute", "chains": 1, "warmup": 3, "draws": 3}
     expected = cases.quick(X, y, **options).predict(X)
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     cases.quick(X, y, **options).save(tmp_path / "fit.nc")
     fit = kit.load(tmp_path / "fit.nc")
     assert fit._analysis.stream.problem.rows.features.storage[0].dtype == np.int8
@@ -107,7 +107,7 @@ def test_terms_of_any_order_are_found_and_multiplied_out(seed):
 
 def test_the_nearest_columns_are_the_same_when_sought_in_pieces(monkeypatch):
     X, y = genotypes()
-    monkeypatch.setattr(scaling, "COMPACT_VALUES", 0)
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     monkeypatch.setattr("kit._util.arrays.ELEMENTS_PER_CHUNK", 200)
     X[10:, 3], X[4:, 41] = 2 - X[10:, 70], X[4:, 70]
     problem = prepare(X, y, missing="impute").problem
