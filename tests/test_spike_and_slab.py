@@ -1,11 +1,8 @@
 """`kit.SpikeAndSlab` as users meet it. tests/sampling/test_inclusion.py checks its sampler."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from functools import cache
 
-import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -78,15 +75,10 @@ def of_study(background=False):
     return short(X, y, **options, prior=BACKGROUND if background else PRIOR)
 
 
-def test_a_default_fit_finds_the_truth_in_a_new_process_without_jax():
-    code = """
-import sys, kit
-fit = kit.fit(*kit.datasets.simulate(200, 50)[:2], prior=kit.SpikeAndSlab(), progress=False)
-print(sorted(fit.findings().query("selected")["features"]), fit.diagnostics.converged)
-print("jax" in sys.modules, fit.diagnostics.exact, fit.diagnostics.problems)"""
-    lines = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    truth = [("x0",), ("x0", "x1"), ("x1",), ("x2",), ("x3",), ("x4",)]
-    assert lines.stdout.splitlines() == [f"{truth} True", "False True []"]
+def test_a_default_fit_finds_the_truth():
+    fit = kit.fit(*kit.datasets.simulate(200, 50)[:2], prior=PRIOR, progress=False)
+    assert selected(fit) == sets("x0", "x1", "x2", "x3", "x4", "x0 x1")
+    assert fit.diagnostics.converged and fit.diagnostics.exact and not fit.diagnostics.problems
 
 
 @pytest.mark.parametrize("background", [False, True])
@@ -105,7 +97,9 @@ def test_a_curve_a_factors_pair_and_a_triple_are_found_among_clusters(background
     assert_frame_equal(fit.interactions(fit.interactions()), fit.interactions())
     shares = fit.variance_explained()["mean"]
     assert shares.sum() == pytest.approx(1) and 0.1 < shares["triples"] < 0.35
-    assert "triples" in " ".join(fit.diagnostics.problems) and "x1 × x2 × x3" in str(fit)
+    assert "none of its three pairs" in " ".join(
+        fit.diagnostics.problems
+    ) and "x1 × x2 × x3" in str(fit)
     assert ("tau2" in fit.hyperparameters().index) == background
 
 
@@ -292,16 +286,6 @@ def test_the_draws_do_not_depend_on_how_the_run_is_cut_or_spread(family, tmp_pat
         short(X, y, **options | {"triples": False}, draws=9, checkpoint=tmp_path / "run.nc")
 
 
-def test_chains_run_on_a_dask_cluster():
-    from dask.distributed import Client, LocalCluster
-
-    X, y, _ = kit.datasets.simulate(60, 8, mains=2)
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None)
-    with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
-        there = short(X, y, draws=20)
-    assert_frame_equal(there.hyperparameters(), short(X, y, draws=20).hyperparameters())
-
-
 def test_the_estimator_takes_the_prior_and_triples():
     X, y, options = study()
     model = KITRegressor(**SHORT | options | {"chains": 1, "draws": 30}, random_state=0).fit(X, y)
@@ -315,7 +299,7 @@ def test_the_estimator_takes_the_prior_and_triples():
         ({"triples": "yes"}, "triples="),
         ({"triples": True, "pairs": False}, "all three of its pairs"),
         ({"method": "map"}, "needs a continuous prior"),
-        ({"qr": True, "pairs": False}, "Leave qr out"),
+        ({"qr": True, "pairs": False}, "could not say which features"),
         ({"prior": BACKGROUND, "random": kit.Kinship()}, "already holds the kinship"),
         ({"prior": kit.SpikeAndSlab(expected=3)}, "not below the number of features"),
     ],

@@ -35,12 +35,16 @@ FAR_TAIL = 0.02
 
 class BlockTest(NamedTuple):
     terms: Terms
-    chain_p_false: Float[np.ndarray, " chain"]  # in the draws that give the block any variance
+    rates: Float[np.ndarray, " chain"]  # the share of the draws that give the block any variance
+    doubts: Float[np.ndarray, " chain"]  # its `p_false` in those
     is_curved: bool
     mean: Float[np.ndarray, " t"]  # of the coefficients
     direction: Float[np.ndarray, " t"]  # the weights that measure an effect along its mean shape
     variance: float  # of its contribution over the rows
-    p_included: float = 1.0
+
+    @property
+    def chain_p_false(self) -> Float[np.ndarray, " chain"]:
+        return 1 - self.rates + self.rates * self.doubts
 
 
 class _Reading(NamedTuple):
@@ -103,7 +107,8 @@ def block_tests(stream: Stream, blocks: list[Terms]) -> list[BlockTest]:
         tests.append(
             BlockTest(
                 terms=terms,
-                chain_p_false=np.array(list(map(np.mean, doubts))),
+                rates=np.array([np.mean([each.is_in for each in chain]) for chain in readings]),
+                doubts=np.array(list(map(np.mean, doubts))),
                 is_curved=bool(mean.curved_p_false <= CURVED_P or is_mostly_curved),
                 mean=mean.mean,
                 direction=spread @ mean.mean,

@@ -54,7 +54,7 @@ class Findings:
         self.p_zero[numbers] = rates.p_zero
         for at, test in self._tests.items():
             self.p_false[at], self.chain_p_false[at] = test.chain_p_false.mean(), test.chain_p_false
-            self.p_zero[at] = 1 - test.p_included
+            self.p_zero[at] = 1 - test.rates.mean()
 
     def _evidence(self) -> Evidence:
         effects = self._effects
@@ -78,11 +78,8 @@ class Findings:
         effect of a feature with several pairs. So it must be in, and then pass its test."""
         rates = inclusion.any_of(test.terms).mean(1)
         curves = test.terms.take(is_curved(self.stream.variables, test.terms))
-        return test._replace(
-            chain_p_false=1 - rates * (1 - test.chain_p_false),
-            p_included=rates.mean(),
-            is_curved=bool(inclusion.any_of(curves).mean() > rates.mean() / 2),
-        )
+        is_mostly_curved = inclusion.any_of(curves).mean() > rates.mean() / 2
+        return test._replace(rates=rates, is_curved=bool(is_mostly_curved))
 
     def is_selected(self, fdr: float = FDR) -> Bool[np.ndarray, " f"]:
         """Features and pairs are two lists, so sure features cannot pay for a doubtful pair."""

@@ -41,13 +41,13 @@ class Inclusion:
 class InclusionEvidence:
     """An `Evidence`. So that there is always something to show, a `spare` term is a unit too."""
 
-    least_strength, doubt = RARE, 0.0025
+    least_strength, doubt, widening_doubt = RARE, 0.0025, 0.2
 
     def __init__(self, inclusion: Inclusion, variables: Variables, spare: Terms) -> None:
         by_variable = inclusion.terms.of_variables(variables.start)
         self.units = Terms.join(by_variable, spare.of_variables(variables.start)).unique()
         counts = self.units.picker(by_variable).T @ inclusion.matrix.astype(np.float32)
-        self._draws = (counts > 0).tocsr()
+        self._draws, self.chains = (counts > 0).tocsr(), inclusion.shape[0]
         self.strengths = self.rates = np.diff(self._draws.indptr) / self._draws.shape[1]
 
     def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_Contest":

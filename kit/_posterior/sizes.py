@@ -19,13 +19,13 @@ class SizeEvidence:
     squares. It needs no covariance between terms, and so is rough."""
 
     least_strength = 0.1  # as of an effect of three standard errors, in one draw of a hundred
-    doubt = 0.005
+    doubt, widening_doubt = 0.005, 0.01  # being rough, it must not blur a group for less
 
     def __init__(self, effects: Effects) -> None:
         stream, is_shrunk = effects.stream, effects.is_shrunk
         self._problem, self._terms = stream.problem, effects.terms.take(is_shrunk)
         survey, sigma = effects.survey.take(is_shrunk), effects.survey_sigma.ravel()
-        self._mean = survey.mean
+        self._mean, self.chains = survey.mean, len(stream.traces)
         self._means = survey.means.reshape(self._terms.size, -1) / sigma
         self._variances = survey.variances.reshape(self._terms.size, -1) / sigma**2
         by_variable = self._terms.of_variables(stream.variables.start)
@@ -69,7 +69,8 @@ class _Contest(NamedTuple):
         return 2 * ndtr(-self.z[is_member].sum(0) / (spread + 1e-100))
 
     def gains(self, missing: Float[np.ndarray, " draws"]) -> Float[np.ndarray, " u"]:
-        return self.z @ missing
+        """A near copy with the opposite effect helps too, by taking its variance along."""
+        return (self.z.clip(min=0) + self.sd) @ missing
 
     def may_offset(self, is_member: Bool[np.ndarray, " u"]) -> Bool[np.ndarray, " u"]:
         """One that does so makes the members' sum uncertain, which `missing` has seen."""

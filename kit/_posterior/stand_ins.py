@@ -26,6 +26,7 @@ CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from 
 NEAR_COPY = 0.9  # the correlation from which two terms' effects can be large and cancel
 COPIES = 0.98  # from this correlation, the product of two columns correlates 0.99 with a square
 NOTABLE = 0.2  # the rate from which such a product is worth treating as a curve
+HOPELESS = 0.2  # with more doubt than this, a finding is seldom selected
 KEPT_APART = 0.9  # from this rate, the factors of a product are not pooled, which would hide it
 
 Sides = list[list[int]]  # a group for each factor
@@ -52,6 +53,8 @@ class Evidence(Protocol):
     strengths: Float[np.ndarray, " u"]  # the strongest are tried first
     least_strength: float  # a weaker unit is tried only to fill the table
     doubt: float  # with no more than this, a finding needs no further member
+    widening_doubt: float  # with no more than this, it may widen the groups of earlier findings
+    chains: int  # the draws are those of each in turn
 
     def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> Contest: ...
 
@@ -77,14 +80,13 @@ def choose_findings(
                 break
             is_tried[seed] = True
             if (near := search.near(seed)) is not None and near.reach >= LIKELY:
-                search.accept(seed, search.grow(seed, near))
+                search.pool(seed, near)
             elif near is not None:
                 is_tried[near.units] |= near.reach < LIKELY / 2
                 deferred.append((-near.reach, seed))
-    search.may_widen = False  # a doubtful pair must not blur a sure feature
     for _, seed in sorted(deferred)[:DOUBTFUL_FINDINGS]:
         if not search.is_covered[seed] and (near := search.near(seed)) is not None:
-            search.accept(seed, search.grow(seed, near))
+            search.pool(seed, near)
     return search.findings()
 
 
@@ -95,6 +97,12 @@ class _Near(NamedTuple):
     ends: Int[np.ndarray, "u sides"]  # their factors, in the order of the seed's
     contest: Contest | None  # unless the seed is alone
     reach: float  # the chance that they have an effect between them
+
+
+class _Step(NamedTuple):
+    sides: Sides
+    doubt: float
+    in_surest_chain: float
 
 
 class _Search:
@@ -112,7 +120,6 @@ class _Search:
         self.stand_ins = StandIns(problem.rows, columns, min_correlation)
         self.edges = np.append(np.searchsorted(columns, self.starts), len(columns))  # by variable
         self.group_of: dict[int, list[int]] = {}
-        self.may_widen = True  # a group that an earlier finding has
         self.is_free = np.full(len(self.starts), True)
         self.is_covered = np.full(evidence.units.size, False)
         self.seeds: list[int] = []
@@ -154,42 +161,53 @@ class _Search:
         sides, rate = self.sides_of(seed), self.evidence.rates[seed]
         if len({side[0] for side in sides}) < len(sides):
             return None
-        units, ends = self._matching(self._may_join(sides))
+        units, ends = self._matching(self._may_join(sides, may_widen=True))
         if len(units) == 1:
             return _Near(units, ends, None, rate)
         contest = self.evidence.contest(seed, units)
         reach = 1 - contest.missing(np.full(len(units), True)).mean()
         return _Near(units, ends, contest, max(reach, rate))
 
-    def grow(self, seed: int, near: _Near) -> Sides:
-        """Add the unit that does most in the draws where the effect is missing, and repeat."""
-        sides, contest, doubt = self.sides_of(seed), near.contest, self.evidence.doubt
-        if contest is None:
-            return sides
-        leads = zip(sides, near.ends.T, strict=True)
+    def pool(self, seed: int, near: _Near) -> None:
+        """A doubtful finding must not blur the groups of earlier ones."""
+        sides = self.sides_of(seed)
+        if near.contest is not None:
+            sides, doubt = self._grown(seed, near, near.contest, may_widen=True)
+            is_new = self.is_free[[side[0] for side in sides]].all()
+            if doubt > self.evidence.widening_doubt and not is_new:
+                sides, _ = self._grown(seed, near, near.contest, may_widen=False)
+        self.accept(seed, sides)
+
+    def _grown(
+        self, seed: int, near: _Near, contest: Contest, may_widen: bool
+    ) -> tuple[Sides, float]:
+        """Add the unit that does most in the draws where the effect is missing, and repeat. Also
+        returns the doubt that is left."""
+        sides, doubt, least, path = self.sides_of(seed), self.evidence.doubt, np.inf, []
+        masks, leads = self._may_join(sides, may_widen), zip(sides, near.ends.T, strict=True)
         closeness = np.prod([self._closeness(side[0])[ends] for side, ends in leads], axis=0)
-        masks, least, path = self._may_join(sides), np.inf, []
         while True:
             missing = contest.missing(is_member := self._are_members(sides, near))
             if missing.mean() > least - LEAST_GAIN:
                 break
-            path.append((least := missing.mean(), [list(side) for side in sides]))
+            least, by_chain = missing.mean(), missing.reshape(self.evidence.chains, -1).mean(1)
+            path.append(_Step([list(side) for side in sides], least, by_chain.min()))
             gains = contest.gains(missing) * closeness**CLOSENESS_POWER
             gains *= _all_in(masks, near.ends) & ~is_member
-            if least <= doubt or gains.max() <= 0:
+            if least <= doubt or not gains.any():
                 break
             self._join(near.ends[gains.argmax()], sides, masks)
+        if least > HOPELESS and path[-1].in_surest_chain <= doubt:  # the verdict must see that
+            path = [step for step in path if step.in_surest_chain <= doubt]
         enough = doubt if least <= doubt else least + min(least, SLACK)
-        sides = next(each for chance, each in path if chance <= enough)
+        sides = next(step.sides for step in path if step.doubt <= enough)
         # Left outside the group, a near copy that offsets a member would inflate its effect.
-        masks, may_offset = (
-            self._may_join(sides),
-            contest.may_offset(self._are_members(sides, near)),
-        )
+        masks = self._may_join(sides, may_widen)
+        may_offset = contest.may_offset(self._are_members(sides, near))
         for ends in near.ends[may_offset & (closeness >= NEAR_COPY)]:
             if _all_in(masks, ends[None])[0]:
                 self._join(ends, sides, masks)
-        return sides
+        return sides, least
 
     def _join(self, ends: np.ndarray, sides: Sides, masks: list[np.ndarray]) -> None:
         """Add a unit's factors to the sides, and narrow the masks of what else may join."""
@@ -215,11 +233,11 @@ class _Search:
     def _are_members(self, sides: Sides, near: _Near) -> Bool[np.ndarray, " u"]:
         return _all_in([self._mask(side) for side in sides], near.ends)
 
-    def _may_join(self, sides: Sides) -> list[Bool[np.ndarray, " variables"]]:
+    def _may_join(self, sides: Sides, may_widen: bool) -> list[Bool[np.ndarray, " variables"]]:
         is_free = self.is_free & ~self._mask([each for side in sides for each in side])
         masks = [self._mask(side) for side in sides]
         for side, mask in zip(sides, masks, strict=True):
-            if self.may_widen or self.is_free[side[0]]:
+            if may_widen or self.is_free[side[0]]:
                 mask |= is_free & np.all([self._closeness(each) for each in side], axis=0)
         return masks
 

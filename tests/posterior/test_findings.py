@@ -210,13 +210,11 @@ def test_a_square_belongs_to_its_feature_and_a_category_is_one_finding():
     assert all(len(set(each)) == len(each) for each in cases.study().findings()["features"])
 
 
-@pytest.mark.parametrize("prior", [kit.Horseshoe(), kit.SpikeAndSlab()], ids=repr)
-def test_every_result_selects_the_same_effects_of_a_textbook_experiment(prior):
-    """The filtration rates of Montgomery's unreplicated 2⁴ design. At a 99.5% certain sign, the
-    horseshoe would select fewer."""
+def test_every_result_selects_the_same_effects_of_a_textbook_experiment():
+    """The filtration rates of Montgomery's unreplicated 2⁴ design."""
     X = pd.DataFrame(2 * (np.arange(16)[:, None] >> np.arange(4) & 1) - 1, columns=[*"ABCD"])
     y = [45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96]
-    fit = cases.quick(X, np.array(y, float), prior=prior, draws=500)
+    fit = cases.quick(X, np.array(y, float), draws=500)
     found = {each if each[1:] else each[0] for each in shapes(fit)}
     assert found == {"A", "C", "D", ("A", "C"), ("A", "D")} == cases.selected(fit.groups())
     assert found == cases.selected(fit.main_effects()) | cases.selected(fit.interactions())

@@ -35,7 +35,7 @@ def test_summaries(name, level):
 
 def test_tiny_false_sign_rates_keep_their_digits_on_both_sides():
     mixture = Mixture(np.reshape([12.0, -12.0], (2, 1, 1)), np.ones((2, 1, 1)))
-    np.testing.assert_allclose(mixture.false_sign_rates()[0], norm.sf(12))
+    np.testing.assert_allclose(mixture.false_rates().lfsr, norm.sf(12))
 
 
 @pytest.mark.parametrize("level, max_lfsr", [(0.99, 0.005), (0.9, 0.05)])
