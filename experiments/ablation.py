@@ -16,7 +16,7 @@ from measure import sampler_for, watched_logs, worst_ess
 from replicates import Scores, run_study
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._engines.horseshoe import config, surrogate_tuning
 from kit._engines.horseshoe.compiled import config as compiled
 from kit._util.threads import one_blas_thread

@@ -12,7 +12,7 @@ import peers
 from measure import Row, isolated, options, record, sampler_for
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._util.threads import one_blas_thread
 
 ITERATIONS = 1_000

@@ -26,7 +26,7 @@ from measure import (
 from scipy.linalg import lapack
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._engines.horseshoe.config import HEAD_SLOTS
 from kit._engines.horseshoe.head import HeadSpace
 from kit._engines.horseshoe.target import Target

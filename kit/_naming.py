@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from kit._data.encoding import Encoding
-from kit._data.names import Label, as_labels, is_label, listing
 from kit._errors import InputError
-from kit._model.parameters import random_names
 from kit._model.problem import Problem
+from kit._model.scales import random_names
 from kit._model.structure import TermStructure
 from kit._model.terms import NO_FACTOR, Terms
 from kit._posterior.pooling import Finding, GroupTerm, leads
 from kit._search.neighbours import StandIns
+from kit._util.names import Label, as_labels, is_label, listing
 
 
 @dataclass(frozen=True, init=False)

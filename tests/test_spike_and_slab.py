@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._fitting import run as _run
 from kit._model.terms import Terms
 from kit._model.trace import IncludedTerms

@@ -5,25 +5,25 @@ from kit._engines.base import Sampler
 from kit._engines.horseshoe.read import HorseshoeStream, with_active_terms
 from kit._engines.spike.read import SpikeStream
 from kit._model.trace import Trace
-from kit._options import Settings, Solver
+from kit._options import Options, Solver
 from kit._posterior.stream import Stream
 from kit._setup import Model
 
 
-def build_sampler(settings: Settings, model: Model) -> Sampler:
+def build_sampler(options: Options, model: Model) -> Sampler:
     """This is where JAX and numba are first imported."""
     setup = model.setup
     if setup.inclusion is not None:
         from kit._engines.spike import build as spike
 
-        return spike.sampler(settings, model)
+        return spike.sampler(options, model)
     if setup.solver is Solver.EXPLICIT:
         from kit._engines.reference.chain import ExplicitSampler
 
         return ExplicitSampler(model.problem, model.prior, setup.warmup, model.outcome)
     from kit._engines.horseshoe import build as horseshoe
 
-    return horseshoe.sampler(settings, model)
+    return horseshoe.sampler(options, model)
 
 
 def read_draws(design: Design, model: Model, traces: list[Trace], n_jobs: int | None) -> Stream:

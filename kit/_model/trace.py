@@ -8,10 +8,9 @@ from operator import itemgetter
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._model.covariance import prior_variances
-from kit._model.covariance.slab import slab_variances
-from kit._model.parameters import Globals
+from kit._model.covariance import prior_variances, slab_variances
 from kit._model.problem import GaussianData
+from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._util import stopping
 

@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
-from kit._data.names import pluralise
 from kit._errors import InputError, by_door
-from kit._model.families.gaussian import Gaussian
+from kit._model.families.continuous import Gaussian
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream
 from kit._util.arrays import chunks
+from kit._util.names import pluralise
 
 LOO_DRAWS, LOO_ELEMENTS = 1_000, 2**25
 MIN_LOO_DRAWS = 32  # Pareto smoothing needs a tail to fit

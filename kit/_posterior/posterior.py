@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.parameters import DECLARED, SLABS, declared, random_names
+from kit._model.scales import DECLARED, SLABS, declared, random_names
 from kit._posterior.effects import Effects
 from kit._posterior.findings import Findings
 from kit._posterior.mixture import Mixture

@@ -12,8 +12,8 @@ from jaxtyping import Float
 from scipy.special import logsumexp, ndtri, softmax
 
 from kit._model.families.base import Family
+from kit._model.families.continuous import Gaussian
 from kit._model.families.discrete import Discrete
-from kit._model.families.gaussian import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._posterior.mixture import Mixture

@@ -12,9 +12,9 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from kit._model.families.base import Family
-from kit._model.parameters import Globals
 from kit._model.problem import DesignMatrix, GaussianData, Problem
 from kit._model.qr import Rotation
+from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._model.trace import Draw, Trace
 from kit._model.variables import Variables
@@ -26,8 +26,8 @@ from kit._solvers.base import Conditioner, Functional
 from kit._solvers.contrasts import Contrasts
 from kit._solvers.kernel_conditioner import KernelConditioner
 from kit._solvers.running_covariance import Start
-from kit._util.parallel import in_threads
 from kit._util.place import Unsent
+from kit._util.threads import in_threads
 
 TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
 MATCHING_DRAWS = 64  # over which a family's slope and curvature are averaged

@@ -28,7 +28,7 @@ class Analysis:
     """`of_data` are the caveats about the data, if they have been looked for."""
 
     def __init__(self, record: Record, posterior: Posterior, of_data: list[Caveat] | None) -> None:
-        self.record, self.data, self.of_data = record, record.design, of_data
+        self.record, self.data, self.of_data = record, record.data, of_data
         self.posterior, self.stream = posterior, posterior.stream
         self.namer = TermNames(self.data.encoding, self.data.problem)
         self.tables = Tables(self.data, self.namer, self.posterior)

@@ -8,9 +8,8 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._checks.response import tidy
+from kit._checks.caveat import tidy
 from kit._data.encoding import Encoding
-from kit._data.names import Label, is_label, listing, to_python
 from kit._data.table import read_table
 from kit._data.values import level_name, read_numbers
 from kit._errors import InputError
@@ -20,6 +19,7 @@ from kit._model.terms import Terms
 from kit._results.analysis import Analysis
 from kit._results.prediction import WORKING_DRAWS, draws_for_rows
 from kit._util.arrays import chunks
+from kit._util.names import Label, is_label, listing, to_python
 
 GRID_POINTS, PAIR_GRID_POINTS = 50, 25  # along a number's training range
 FEW_VALUES = 7  # a number with no more is shown at each of them

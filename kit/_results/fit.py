@@ -12,11 +12,10 @@ import pandas as pd
 
 from kit._checks.caveat import Caveat
 from kit._checks.verdict import Diagnostics
-from kit._data.counts import Event
 from kit._data.data import Data
-from kit._data.names import check_option, pluralise, warn
+from kit._data.response import Event
 from kit._engines.choice import build_sampler, read_draws
-from kit._errors import ConvergenceWarning, InputError, Interrupted, by_door
+from kit._errors import ConvergenceWarning, InputError, Interrupted, by_door, check_option
 from kit._fitting.record import Record
 from kit._fitting.run import Run, Runner
 from kit._io import files
@@ -32,6 +31,7 @@ from kit._results.random_effects import groups_of_rows, random_effects_table
 from kit._results.summary import summarise
 from kit._results.tables import check_shares
 from kit._setup import Model
+from kit._util.names import pluralise, warn
 from kit._util.progress import Progress
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Fit:
         self._analysis, self._progress = Analysis(record, posterior, of_data), progress
         # SHIM
         self._record, self._posterior, self._stream = record, posterior, posterior.stream
-        self._encoding, self._namer = record.design.encoding, self._analysis.namer
+        self._encoding, self._namer = record.data.encoding, self._analysis.namer
         self._verdict_at = self._analysis.verdict
 
     def findings(
@@ -277,7 +277,7 @@ class Fit:
     def options(self) -> Mapping[str, Any]:
         """The keywords of `kit.fit`, as resolved: `kit.fit(X, y, **fit.options)` fits the same
         model. A saved fit does not keep a keyword that had a value for each row."""
-        return MappingProxyType(self._analysis.record.settings.arguments())
+        return MappingProxyType(self._analysis.record.options.arguments())
 
     @property
     def centers(self) -> pd.Series:
@@ -305,18 +305,20 @@ class Fit:
         """
         check_count("draws", draws, least=1)
         record, stream = self._analysis.record, self._analysis.stream
-        if record.settings.chosen_method.finds_mode:
+        if record.options.chosen_method.finds_mode:
             raise InputError('method="map" has no chains to extend. Fit with method="auto".')
         total = record.run.common_draws + int(draws)
-        settings = dataclasses.replace(record.settings, draws=total)
+        options = dataclasses.replace(record.options, draws=total)
 
         def fit_of(run: Run) -> Fit:
-            longer = record._replace(settings=settings, run=run, finished=run.common_draws >= total)
-            posterior = posterior_of(record.design, stream.model, run, stream.n_jobs)
+            longer = dataclasses.replace(
+                record, options=options, run=run, finished=run.common_draws >= total
+            )
+            posterior = posterior_of(record.data, stream.model, run, stream.n_jobs)
             return Fit(longer, posterior, self._progress, self._analysis.of_data)
 
         progress = Progress(self._progress)
-        runner = Runner(build_sampler(record.settings, stream.model), stream.n_jobs, progress)
+        runner = Runner(build_sampler(record.options, stream.model), stream.n_jobs, progress)
         try:
             with progress:
                 runner.sample(record.run, [total])
@@ -360,7 +362,7 @@ def load(path: str | os.PathLike) -> Fit:
             f"'{path}' is the checkpoint of a run that stopped before every chain had a draw. To "
             f"go on, repeat the {what}."
         )
-    design = record.design
+    design = record.data
     model = Model.build(record.setup, design.sampled, design.outcome)
     return Fit(record, posterior_of(design, model, record.run, -1))
 

@@ -7,14 +7,13 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from kit._data.censoring import read_censored, read_times
-from kit._data.counts import read_events, read_trials
-from kit._data.data import Response
-from kit._data.names import listing
+from kit._data.response import Response, read_events, read_trials
 from kit._data.table import read_table, read_vector
 from kit._data.values import decode, distinct_values, level_name, read_numbers
 from kit._errors import InputError
 from kit._model.families.ordinal import Grades
 from kit._model.families.survival import EventTimes
+from kit._util.names import listing
 
 
 class Observed(NamedTuple):

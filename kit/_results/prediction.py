@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.data import Response
 from kit._data.encoding import NewRows
-from kit._data.names import listing, warn
+from kit._data.response import Response
 from kit._data.values import read_numbers
 from kit._errors import InputError
 from kit._model.families.base import Family
+from kit._model.families.continuous import Gaussian
 from kit._model.families.discrete import Discrete
-from kit._model.families.gaussian import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._model.problem import DesignMatrix
@@ -24,6 +23,7 @@ from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
 from kit._posterior.stream import TABLE_DRAWS, Stream, at_rows
 from kit._util.arrays import ELEMENTS_PER_CHUNK, chunks
+from kit._util.names import listing, warn
 
 # Each draw contributes a whole Gaussian, and they differ little, so a few hundred are plenty.
 # Working data hold most of a family's uncertainty, so there the draws differ more.

@@ -8,12 +8,12 @@ import pandas as pd
 
 from kit._data.data import Data
 from kit._data.groupings import Grouping, RandomEffect, levels_of
-from kit._data.names import is_label, listing, to_python
 from kit._errors import InputError
 from kit._model.random_effects import Clusters
 from kit._posterior.stream import Stream
 from kit._results.prediction import mixtures_at
 from kit._results.tables import label_column
+from kit._util.names import is_label, listing, to_python
 
 LEVEL = 0.95
 

@@ -13,7 +13,6 @@ from kit._checks.verdict import Verdict
 from kit._data.censoring import LEFT, RIGHT
 from kit._data.data import Data
 from kit._data.groupings import Grouping
-from kit._data.names import listing, pluralise
 from kit._errors import Option, by_door
 from kit._fitting.record import Record
 from kit._model.families.ordinal import Grades
@@ -24,6 +23,7 @@ from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import TERM_COUNT
 from kit._results.analysis import Analysis
 from kit._results.findings_table import LEVEL, FindingRows
+from kit._util.names import listing, pluralise
 
 SHOWN_FINDINGS, SHOWN_NEXT, SHOWN_COVARIATES, SHOWN_GRADES = 25, 3, 10, 12
 NOTABLE = 0.2  # the p_false below which a finding that is not selected is worth a mention
@@ -277,9 +277,9 @@ def _more(count: int, where: str) -> list[Block]:
 
 
 def convergence_notes(record: Record, verdict: Verdict) -> list[str]:
-    if record.settings.chosen_method.finds_mode:
+    if record.options.chosen_method.finds_mode:
         return ["An approximation, at the mode of the scales."]
-    diagnostics, chains = verdict.diagnostics, pluralise(record.settings.chains, "chain")
+    diagnostics, chains = verdict.diagnostics, pluralise(record.options.chains, "chain")
     return [
         f"{'Converged' if diagnostics.converged else 'NOT CONVERGED'}: {chains} of "
         f"{pluralise(record.run.common_draws, 'draw')}, "

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from kit._checks.convergence import Mixing
 from kit._data.data import Data
 from kit._errors import InputError, Option
-from kit._model.parameters import random_names
+from kit._model.scales import random_names
 from kit._model.terms import NO_FACTOR, Terms
 from kit._naming import TermNames
 from kit._posterior.effects import Summary, by_evidence

@@ -21,7 +21,7 @@ def afresh(fit):
     """With no result kept."""
     record = fit._analysis.record
     return Fit(
-        record, posterior_of(record.design, fit._analysis.stream.model, record.run, 1), False, []
+        record, posterior_of(record.data, fit._analysis.stream.model, record.run, 1), False, []
     )
 
 
