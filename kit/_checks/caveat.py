@@ -7,10 +7,10 @@ from enum import IntEnum, auto
 import numpy as np
 from jaxtyping import Float
 
-from kit._data.names import listing
 from kit._errors import Option
 from kit._naming import TermNames
 from kit._posterior.pooling import GroupTerm
+from kit._util.names import listing
 
 NAMED = 25  # findings or columns in one sentence
 LESS_CERTAIN = "Findings are then less certain than they seem, and noise can pass for effects."
@@ -40,10 +40,6 @@ class Caveat:
     def text(self) -> str:
         return f"{self.cause} {self.advice}"
 
-    @property
-    def kind(self) -> Topic:  # SHIM
-        return self.topic
-
     def about_only(self, finding: GroupTerm, namer: TermNames) -> "Caveat":
         """Without the other findings that share it."""
         cause = self.cause.replace(named(namer, self.findings), named(namer, [finding]))
@@ -61,6 +57,4 @@ def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0
 
 
-Kind = Topic  # SHIM, and all below
-NOT_CONVERGED, APPROXIMATIONS = {Topic.CONVERGENCE}, {Topic.APPROXIMATION}
-ABOUT_THE_RUN = NOT_CONVERGED | APPROXIMATIONS | {Topic.RUN}
+Kind, ABOUT_THE_RUN = Topic, ()  # SHIM

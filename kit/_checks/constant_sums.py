@@ -11,11 +11,11 @@ from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack, solve_triangular
 
 from kit._checks.caveat import Caveat, Topic, named
-from kit._data.names import pluralise
 from kit._errors import Option
 from kit._model.features import Features
 from kit._naming import TermNames
 from kit._util.arrays import chunks
+from kit._util.names import pluralise
 
 # Of the sum's sd over its columns' typical sd. Shares are often rounded, and a category's
 # indicators are all 0 where it is missing.

@@ -8,14 +8,16 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kit._checks.caveat import Caveat, Topic, named
-from kit._data.names import listing
 from kit._errors import Option, by_door
-from kit._model.parameters import declared
+from kit._model.priors import RegularizedHorseshoe, Ridge
+from kit._model.scales import declared
 from kit._naming import TermNames
 from kit._posterior.false_discovery import FDR
 from kit._posterior.findings import Findings
 from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import MIN_CORRELATION, TERM_COUNT, Posterior
+from kit._posterior.stream import Stream
+from kit._util.names import listing
 
 
 class Limits(NamedTuple):
@@ -28,6 +30,7 @@ MIN_DRAWS = 8  # a chain; fewer have no R-hat
 SURE = 0.01  # a finding's `p_false` in any one chain, from which its limits are strict
 MAX_ERROR = 0.025  # of an inclusion probability: that of 400 effective draws at one half
 LIKELY = 0.5  # its inclusion is judged if any one chain includes a finding this often
+MAX_DIVERGENT_SHARE = 0.01
 NEAR_CAP, AT_CAP_SHARE = 0.9, 0.05  # of the most terms allowed, in this share of the draws
 # With fewer rows a term, the terms can fit the noise; then σ shrinks and more terms come in.
 ROWS_PER_TERM, FEW_TERMS = 8, 16  # a few terms may have half as many rows each
@@ -64,7 +67,6 @@ class Judged:
     ) -> None:
         self.title, self.subjects, self.limits = title, subjects, limits
         self.chains, (self.ess, self.r_hat) = draws.shape[1], Mixing.of(draws)
-        self.mixing = Mixing(self.ess, self.r_hat)  # SHIM
         # A NaN fails both.
         self.disagree, self.are_few = ~(self.r_hat <= limits.r_hat), ~(self.ess >= limits.ess)
         self.is_met = not (self.disagree | self.are_few).any()
@@ -160,13 +162,31 @@ def runaway(posterior: Posterior) -> str:
     """If the model holds so many terms that they can fit the noise: how many, in words."""
     if (counts := posterior.stream.term_counts) is None:
         return ""
-    most, rows = posterior.stream.max_terms, posterior.stream.problem.rows.size
+    cap, rows = posterior.stream.max_terms, posterior.stream.problem.rows.size
     count = counts.mean(1).max()  # one chain may run away alone
     words = f"about {count:.0f} terms for {rows:,} rows"
-    if np.mean(counts >= NEAR_CAP * most) >= AT_CAP_SHARE:
-        return f"{words}, near the limit of {most}"
+    if np.mean(counts >= NEAR_CAP * cap) >= AT_CAP_SHARE:
+        return f"{words}, near the limit of {cap}"
     most = max(rows / ROWS_PER_TERM, min(FEW_TERMS, 2 * rows / ROWS_PER_TERM))
     return words if count >= most else ""
+
+
+def chain_caveats(stream: Stream) -> Iterator[Caveat]:
+    """Faults that more draws would not mend, so that a run does not wait for them to pass."""
+    if (share := stream.diverging.mean()) >= MAX_DIVERGENT_SHARE:
+        remedy = Option("prior", RegularizedHorseshoe())
+        cause = f"{share:.1%} of transitions diverged, so the draws may be biased."
+        advice = f"Fit again with a longer {Option('warmup')}, or with {remedy}."
+        yield Caveat(Topic.CONVERGENCE, cause, advice, remedy=remedy)
+    if stream.has_frozen_scales:
+        remedy = Option("prior", Ridge())
+        yield Caveat(
+            Topic.CONVERGENCE,
+            "A chain never moved the scales of most features, as can happen when very many of them "
+            "matter. More draws will not mend that.",
+            f"Fit again with {remedy}, or with fewer features.",
+            remedy=remedy,
+        )
 
 
 def too_short(cause: str, findings: tuple[GroupTerm, ...] = (), label: str = "") -> Caveat:

@@ -15,13 +15,13 @@ from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, tidy
 from kit._checks.constant_sums import constant_sum_caveats
 from kit._data.data import Data
 from kit._data.groupings import Relationship
-from kit._data.names import pluralise
 from kit._errors import Option, by_door
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
 from kit._model.random_effects import Relatives
 from kit._naming import TermNames
 from kit._util.arrays import chunks
+from kit._util.names import pluralise
 
 MAX_CODES = 3  # at one end, as with 997, 998 and 999
 MANY_VALUES = 10  # with fewer, a column may be a designed dose, whose steps can be very uneven

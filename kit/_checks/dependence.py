@@ -18,12 +18,12 @@ from scipy.special import ndtri
 from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, named, tidy
 from kit._checks.evidence import Evidence
 from kit._data.groupings import Grouping, levels_of
-from kit._data.names import listing
-from kit._data.random import Kinship, Random
 from kit._errors import Option
 from kit._model.problem import DesignMatrix
+from kit._model.requests import Kinship, Random
 from kit._model.terms import Terms
 from kit._util.arrays import chunks
+from kit._util.names import listing
 
 WIDTH = 16  # neighbours a row
 NO_ROW = -1

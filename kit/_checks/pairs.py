@@ -21,7 +21,8 @@ from kit._checks.evidence import MEMBERS, Evidence, Subject, leading_members
 from kit._checks.refit import MAX_ELEMENTS, Refit
 from kit._data.data import Data
 from kit._data.encoding import Encoding
-from kit._data.loci import FIRST_POSITION, UNPLACED, loci
+from kit._data.genotypes import FIRST_POSITION, UNPLACED
+from kit._data.loci import loci
 from kit._errors import Option, by_door
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix

@@ -16,7 +16,7 @@ from kit._errors import Option, by_door
 from kit._model.families.base import Outcome
 from kit._model.families.discrete import Discrete
 from kit._model.families.ordered import ByLevel, Ordered
-from kit._model.parameters import NOISE_FLOOR
+from kit._model.scale_prior import NOISE_FLOOR
 from kit._model.terms import Terms
 from kit._naming import TermNames
 from kit._posterior.pooling import Finding, GroupTerm

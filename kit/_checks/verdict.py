@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kit._checks.caveat import Caveat, Topic
-from kit._checks.convergence import MIN_DRAWS, Agreement, Judged, judgements, runaway, too_short
+from kit._checks.convergence import MIN_DRAWS, Judged, chain_caveats, judgements, runaway, too_short
 from kit._checks.data import COPIES
 from kit._checks.dependence import dependence_caveats, slope_caveats
 from kit._checks.evidence import Evidence, Subject
@@ -15,11 +15,9 @@ from kit._checks.pairs import pair_caveats
 from kit._checks.refit import Target
 from kit._checks.response import floor_caveats, noise_caveats, pile_caveats, proportionality_caveats
 from kit._data.data import Data
-from kit._data.names import pluralise
 from kit._errors import Option, by_door
 from kit._fitting.record import Record
-from kit._model.priors import RegularizedHorseshoe, Ridge, SpikeAndSlab
-from kit._model.trace import Trace
+from kit._model.priors import SpikeAndSlab
 from kit._naming import TermNames
 from kit._posterior.blocks import BlockTest
 from kit._posterior.false_discovery import FDR
@@ -29,10 +27,9 @@ from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._posterior.stream import CHECKED_DRAWS
 from kit._search.active_set import left_out_variance
 from kit._solvers.whitening import Whitening
+from kit._util.names import pluralise
 from kit._util.threads import one_blas_thread
 
-MAX_DIVERGENT_SHARE = 0.01
-FROZEN_DRAWS = 50  # a chain; a shorter one may leave a scale alone by chance
 CURVED_SHARE = 0.1  # of a block's variance
 
 
@@ -64,8 +61,6 @@ class Verdict(NamedTuple):
     diagnostics: Diagnostics
     caveats: list[Caveat]  # one for each of `diagnostics.problems`
     notes: list[str]  # a line for each judgement of convergence
-    judged: list  # SHIM
-    agreement: Agreement | None  # SHIM
 
     @classmethod
     def of(
@@ -77,23 +72,20 @@ class Verdict(NamedTuple):
         min_correlation: float = MIN_CORRELATION,
     ) -> "Verdict":
         """`of_data` are the caveats that were known before sampling."""
-        method, found = record.settings.chosen_method, posterior.findings(min_correlation)
-        namer = TermNames(record.design.encoding, record.design.problem)
-        subjects = _subjects(record.design, found, fdr)
-        diverging = np.array([trace.diverging for trace in posterior.stream.traces])
-        judged, caveats = [], list(_of_method(posterior, record, subjects))
+        method, found = record.options.chosen_method, posterior.findings(min_correlation)
+        namer = TermNames(record.data.encoding, record.data.problem)
+        subjects = _subjects(record.data, found, fdr)
+        diverging, judged = posterior.stream.diverging, []
+        caveats = [*_of_method(posterior, record, subjects), *_of_run(record)]
         if method.finds_mode:
-            caveats += _of_mode(record) if diverging.any() else []
+            caveats += [_no_mode(record)] if diverging.any() else []
         elif diverging.shape[1] < MIN_DRAWS:
-            caveats += [
-                *_of_time(record),
-                too_short("Convergence cannot be judged from so few draws."),
-            ]
+            caveats.append(too_short("Convergence cannot be judged from so few draws."))
         else:
             *others, sure, faint = judgements(posterior, fdr, min_correlation)
             judged = [sure, faint, *others]
             caveats += [caveat for each in judged for caveat in each.caveats(namer)]
-            caveats += [*_of_time(record), *_of_chains(posterior, diverging.mean())]
+            caveats += chain_caveats(posterior.stream)
         caveats += _of_assumptions(posterior, record, found, subjects, of_data)
         caveats.sort(key=lambda each: each.topic)
         mixing = [(each.ess, each.r_hat) for each in judged if isinstance(each, Judged)]
@@ -107,14 +99,7 @@ class Verdict(NamedTuple):
             exact=method.is_exact,
             sampling_seconds=record.run.seconds,
         )
-        notes = [note for each in judged for note in each.notes()]
-        old = [each for each in judged if isinstance(each, Judged) and each.subjects]  # SHIM
-        agreement = next((each for each in judged if isinstance(each, Agreement)), None)  # SHIM
-        return cls(diagnostics, caveats, notes, old, agreement)
-
-
-def diagnose(posterior: Posterior, record: Record, _: TermNames, *rest: Any) -> Verdict:  # SHIM
-    return Verdict.of(posterior, record, *rest)
+        return cls(diagnostics, caveats, [note for each in judged for note in each.notes()])
 
 
 def model_caveats(
@@ -142,7 +127,7 @@ def _of_assumptions(
         yield replace(caveat, findings=tuple(own) if caveat.columns else selected)
     if "sigma" in stream.model.prior.sampled:
         has_copies = any(each.label == COPIES for each in of_data)
-        yield from (collapsed := floor_caveats(record.design, stream.scales().sigma, has_copies))
+        yield from (collapsed := floor_caveats(record.data, stream.scales().sigma, has_copies))
     if size := runaway(posterior):
         background = f"{Option('prior', SpikeAndSlab(background=True))}, or with "
         yield Caveat(
@@ -199,11 +184,11 @@ def _block(data: Data, finding: GroupTerm, test: BlockTest) -> Subject:
 def _evidence(
     posterior: Posterior, record: Record, subjects: list[Subject], found: Findings
 ) -> Evidence:
-    stream, rows, outcome = posterior.stream, record.design.problem.rows, record.design.outcome
+    stream, rows, outcome = posterior.stream, record.data.problem.rows, record.data.outcome
     some, every = stream.distribution(CHECKED_DRAWS), stream.distribution()
     selected = {each.finding for each in subjects}
     evidence = Evidence(
-        data=record.design,
+        data=record.data,
         subjects=subjects,
         target=Target(stream.problem.observed, outcome, every and every.typical()),
         latents=stream.at_training_rows.draws,
@@ -220,7 +205,9 @@ def _evidence(
     return replace(evidence, random_effects=effects, whitened=whitened)
 
 
-def _of_time(record: Record) -> Iterator[Caveat]:
+def _of_run(record: Record) -> Iterator[Caveat]:
+    if record.options.chosen_method.finds_mode:
+        return
     if not record.finished:
         python = "call fit.extend(draws), or repeat the call with the same checkpoint="
         yield Caveat(
@@ -228,7 +215,7 @@ def _of_time(record: Record) -> Iterator[Caveat]:
             "The run was stopped before its end, so these are the draws so far.",
             f"To go on, {by_door(python=python, command='repeat the command')}.",
         )
-    if (sweeps := record.setup.warmup) < (usual := record.settings.warmup_sweeps):
+    if (sweeps := record.setup.warmup) < (usual := record.options.warmup_sweeps):
         command = "give a larger --time-limit and a new --out"
         again = by_door(python="start a new fit with more time", command=command)
         yield Caveat(
@@ -239,43 +226,16 @@ def _of_time(record: Record) -> Iterator[Caveat]:
         )
 
 
-def _of_mode(record: Record) -> Iterator[Caveat]:
-    """If none was found."""
+def _no_mode(record: Record) -> Caveat:
     if record.finished:
         cause, remedy = "The optimiser did not settle on a mode.", Option("method", "auto")
-        yield Caveat(Topic.CONVERGENCE, cause, f"Use {remedy}.", remedy=remedy)
-    else:
-        cause = "The time limit came before the mode was found, so this is the best point so far."
-        yield Caveat(Topic.CONVERGENCE, cause, f"Raise {Option('time_limit')}, or leave it out.")
-
-
-def _of_chains(posterior: Posterior, divergent_share: float) -> Iterator[Caveat]:
-    if divergent_share >= MAX_DIVERGENT_SHARE:
-        remedy = Option("prior", RegularizedHorseshoe())
-        cause = f"{divergent_share:.1%} of transitions diverged, so the draws may be biased."
-        advice = f"Fit again with a longer {Option('warmup')}, or with {remedy}."
-        yield Caveat(Topic.CONVERGENCE, cause, advice, remedy=remedy)
-    if posterior.stream.model.prior.has_locals and any(map(_is_frozen, posterior.stream.traces)):
-        remedy = Option("prior", Ridge())
-        yield Caveat(
-            Topic.CONVERGENCE,
-            "A chain never moved the scales of most features, as can happen when very many of them "
-            "matter. More draws will not mend that.",
-            f"Fit again with {remedy}, or with fewer features.",
-            remedy=remedy,
-        )
-
-
-def _is_frozen(trace: Trace) -> bool:
-    """If no run of compiled moves is accepted, NUTS still moves the head, and the global scales
-    can seem to have mixed. Every sweep then changes the same few local scales."""
-    moved = len(np.unique(trace.changed))
-    is_long = trace.size >= FROZEN_DRAWS
-    return is_long and moved < len(trace.before) and moved <= trace.change_counts.max()
+        return Caveat(Topic.CONVERGENCE, cause, f"Use {remedy}.", remedy=remedy)
+    cause = "The time limit came before the mode was found, so this is the best point so far."
+    return Caveat(Topic.CONVERGENCE, cause, f"Raise {Option('time_limit')}, or leave it out.")
 
 
 def _of_method(posterior: Posterior, record: Record, subjects: list[Subject]) -> Iterator[Caveat]:
-    method, outcome, stream = record.settings.chosen_method, record.design.outcome, posterior.stream
+    method, outcome, stream = record.options.chosen_method, record.data.outcome, posterior.stream
     exact, narrow = Option("method", "auto"), f"{Option('features')} or {Option('pairs')}"
     if method.finds_mode:
         yield Caveat(
@@ -325,7 +285,7 @@ def _of_method(posterior: Posterior, record: Record, subjects: list[Subject]) ->
                 f" {search.reach:.0%} of the residual variance, and could have missed a weaker one."
             )
         yield Caveat(Topic.APPROXIMATION, cause, f"For a full search, narrow {narrow}.")
-    if record.design.problem.structure.has_triples:
+    if record.data.problem.structure.has_triples:
         yield Caveat(
             Topic.APPROXIMATION,
             "Triples are too many to search one by one. One could be missed if none of its three "

@@ -162,10 +162,10 @@ def test_the_run_the_progress_bar_and_the_verdict_judge_alike(draws, converges):
 def test_each_threshold_stands_beside_its_own_figure():
     X = centred(80, 6)
     fit = fitted(X, 2 * X[:, 0] + noise(80), warmup=0, draws=20)
-    text, least = " ".join(str(fit).split()), int(fit.hyperparameters().loc["sigma", "ess"])
-    assert int(text.split("Scales: at least ")[1].split()[0]) <= least
-    assert text.index("Findings: at") < text.index("(400 needed)") < text.index("Scales: at")
-    assert text.index("Scales: at") < text.index("(100 needed)")
+    text, scales = " ".join(str(fit).split()), fit.hyperparameters()
+    least = int(scales["ess"].loc[["sigma", "included_terms"]].min())
+    assert f"Scales: at least {least} effective draws (100 needed)" in text
+    assert "Findings: at least" in text and "(400 needed)" in text
     assert "draws of the chain disagree" in text and "chains disagree" not in text
 
 

@@ -1,1 +1,0 @@
-from kit._checks.convergence import MAX_ERROR, Agreement  # noqa: F401  (SHIM)

@@ -1,1 +1,0 @@
-from kit._checks.response import trend_scores  # noqa: F401  (SHIM)
