@@ -22,7 +22,6 @@ from kit._checks.refit import MAX_ELEMENTS, Refit
 from kit._data.data import Data
 from kit._data.encoding import Encoding
 from kit._data.genotypes import FIRST_POSITION, UNPLACED
-from kit._data.loci import loci
 from kit._errors import Option, by_door
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
@@ -177,7 +176,7 @@ def are_nearby(encoding: Encoding, finding: GroupTerm) -> bool:
     if encoding.markers is None:
         return False
     for one, other in combinations(set(finding.sides), 2):
-        both = loci(encoding, one).merge(loci(encoding, other), on="chromosome")
+        both = encoding.loci(one).merge(encoding.loci(other), on="chromosome")
         is_near = np.abs(both["position_x"] - both["position_y"]) <= NEARBY
         is_near &= both[["position_x", "position_y"]].min(axis=1) >= FIRST_POSITION
         if (is_near & (both["chromosome"] != UNPLACED)).any():

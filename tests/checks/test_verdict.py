@@ -29,7 +29,7 @@ def fitted(X, y, **options):
 
 def problems(X, y, **options):
     """By label, without those about the run."""
-    found = fitted(X, y, **options)._verdict.caveats
+    found = fitted(X, y, **options)._analysis.verdict().caveats
     return {each.label: each.text for each in found if each.topic in (Topic.DATA, Topic.MODEL)}
 
 
@@ -155,8 +155,8 @@ def test_a_fit_warns_of_a_curve_and_squares_cure_it():
 def test_the_run_the_progress_bar_and_the_verdict_judge_alike(draws, converges):
     X = centred(80, 6)
     fit = fitted(X, 2 * X[:, 0] - X[:, 1] + noise(80), chains=4, draws=draws)
-    assert has_mixed(fit._posterior) == fit.diagnostics.converged == converges
-    assert (shortfall(fit._posterior) == 1) == converges
+    assert has_mixed(fit._analysis.posterior) == fit.diagnostics.converged == converges
+    assert (shortfall(fit._analysis.posterior) == 1) == converges
 
 
 def test_each_threshold_stands_beside_its_own_figure():
