@@ -118,7 +118,7 @@ def test_float32_for_faint_terms_keeps_five_digits(monkeypatch):
 
 def test_the_device_follows_a_chain(monkeypatch):
     monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)
-    monkeypatch.setattr("kit._model.covariance.base.LEAST_TILED_ROWS", 0)
+    monkeypatch.setattr("kit._model.covariance.outer_products.LEAST_TILED_ROWS", 0)
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "study", 27, 9, covariates=1, weighted=True)  # tiles then overlap
     conditioner, new = conditioner_of("kernel", model), random_rows(rng, 4, 9, 1)

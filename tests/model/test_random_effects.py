@@ -1,5 +1,7 @@
 """Both solvers, with curves, a summed factor and random terms, against the model written out."""
 
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from kit._model.scales import Globals, random_names
 from kit._model.structure import Blocks
 from kit._model.trace import Draw
 from kit._solvers.contrasts import Contrasts
+from kit._solvers.dense_whitening import DenseWhitener
 from kit._solvers.kernel_conditioner import KernelConditioner
 from kit._solvers.weight_conditioner import WeightConditioner
 from kit._solvers.whitening import Whitening
@@ -157,14 +160,25 @@ def test_a_level_is_measured_from_the_mean_of_the_levels():
     assert_allclose(found.variance, np.diag(centring @ covariance @ centring.T)[::2])
 
 
-def test_whitening_gives_generalised_least_squares():
-    case = Case("weight", n=40)
-    problem, X = case.problem, case.study.X
-    whitening = Whitening.estimated(problem, problem.unpenalised_terms, unit_noise=False)
-    each = zip(whitening.ratios, case.study.covariances(X, X), strict=True)
-    covariance = np.diag(1 / problem.observed.precision) + sum(r**2 * own for r, own in each)
-    white = whitening.apply(np.eye(len(X)))
-    assert_allclose(white @ white.T, np.linalg.inv(covariance), atol=1e-9)
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_whitener_has_the_covariance_of_the_noise_and_the_random_terms(is_dense):
+    case = Case("weight")
+    problem, scales, X = case.problem, case.draw.scales, case.study.X
+    precision, eye = case.rng.uniform(0.3, 3, len(X)), np.eye(len(X))
+    first = (
+        DenseWhitener.of(problem, has_background=False)
+        if is_dense
+        else Whitening.of(problem.rows, problem.observed.precision)
+    )
+    whitener = pickle.loads(pickle.dumps(first)).given(scales, precision)
+    random = case.study.covariance(scales, X, X)
+    covariance = random + np.diag(scales.sigma**2 / precision)
+    white, root = whitener.apply(eye), whitener.prior_draws(np.eye(whitener.size))
+    for inverse in (white @ white.T, whitener.solved(white)):
+        assert_allclose(inverse, np.linalg.inv(covariance), atol=1e-9)
+    assert_allclose(root.T @ root, random, atol=1e-9)
+    constant = 0 if is_dense else np.log(precision).sum()
+    assert_allclose(2 * whitener.log_volume, np.linalg.slogdet(covariance)[1] + constant)
 
 
 def test_kinship_from_the_features_is_their_scaled_gram_matrix_without_the_curves():

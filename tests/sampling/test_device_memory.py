@@ -17,7 +17,7 @@ from kit._setup import Model, Setup
 # A square array must outweigh the 64 draws that weigh a sweep of counts.
 @pytest.mark.long_run
 @pytest.mark.parametrize(
-    ("family", "n"), [("gaussian", 900), ("binomial", 900), ("poisson", 2_200)]
+    ("family", "n"), [("gaussian", 1_300), ("binomial", 1_300), ("poisson", 2_200)]
 )
 def test_sampling_makes_no_square_array_in_numpy(family, n, monkeypatch):
     monkeypatch.setattr(config, "NUTS_ROWS", n)
