@@ -85,6 +85,9 @@ def test_no_message_spells_out_an_argument_of_python():
         exempt = [node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)]
         exempt = [node for node in exempt if isinstance(node, ast.Constant)]  # docstrings
         exempt += [node for call in calls(tree, "by_door") for node in ast.walk(call)]
+        assigned = (node for node in ast.walk(tree) if isinstance(node, ast.Assign))
+        for_python = (node for node in assigned if ast.unparse(node.targets[0]) == "python")
+        exempt += [node for each in for_python for node in ast.walk(each)]  # on its way there
         found += [
             f"{path.parent.name}/{path.name}:{node.lineno}: {node.value}"
             for node in set(ast.walk(tree)) - set(exempt)
