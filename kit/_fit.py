@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,11 @@ from typing import Any, ParamSpec, Protocol
 
 import numpy as np
 
-from kit._checks.convergence import has_mixed
+from kit._checks.caveat import Caveat
+from kit._checks.convergence import has_mixed, shortfall
 from kit._checks.data import data_caveats
-from kit._checks.shortfall import shortfall
-from kit._checks.wording import word
-from kit._data.design import Design
-from kit._data.names import warn
+from kit._data.data import Data
 from kit._data.prepare import Inputs
-from kit._engines.base import Sampler
 from kit._engines.choice import build_sampler
 from kit._errors import InputError, Option
 from kit._fitting.limits import admit
@@ -26,15 +22,16 @@ from kit._fitting.run import Run, Runner, rounds
 from kit._fitting.time_limit import TimeLimit, WarmupBudget
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
-from kit._naming import TermNames
 from kit._options import ABOUT, NOT_KEPT, Options, Solver, describe
 from kit._posterior.posterior import Posterior
 from kit._results.fit import Fit, checked, interrupted, posterior_of
 from kit._search.pair_scan import Search
 from kit._setup import Model, Setup
 from kit._util import stopping
+from kit._util.names import warn
 from kit._util.progress import Progress
 
+SELECTING = "selecting terms to start from"
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
 
 
@@ -57,7 +54,7 @@ def _with_keywords_of(
         keywords = [
             each.replace(kind=each.KEYWORD_ONLY)
             for each in inspect.signature(record).parameters.values()
-        ]
+        ]  # SHIM
         function.__signature__ = own.replace(parameters=[X, y, *keywords])
         function.__doc__ = inspect.cleandoc(function.__doc__ or "").format(keywords=describe(ABOUT))
         return function
@@ -92,92 +89,83 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
             raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
         if value is NOT_KEPT:
             raise InputError(f"the saved fit did not keep its {Option(name)}. Give it again.")
-    options = Options(**keywords)
+    options, fitting = Options(**keywords), None
     limit = TimeLimit(options.time_limit)
     path = None if options.checkpoint is None else as_path("checkpoint", options.checkpoint)
-    fitting = _Fitting(options, options.n_jobs, path, limit, options.progress)
     try:
-        with fitting.progress, fitting.writer:
-            fitting.progress.begin("reading the data")
-            return fitting.fit(_read(X, y, options))
+        with Progress(options.progress) as progress:
+            progress.begin("reading the data")
+            data = _read(X, y, options)
+            saved = None if path is None else resume(path, data, options)
+            for caveat in (of_data := data_caveats(data)):  # now, and not after minutes of sampling
+                warn(caveat.text)
+            progress.begin(SELECTING)
+            setup = saved.setup if saved else _plan(data, options, _ScanWatch(progress, limit))
+            fitting = _Fitting(data, options, setup, of_data, limit)
+            return checked(fitting.run(saved, path, progress), progress)
     except KeyboardInterrupt as interrupt:
-        raise interrupted(fitting.so_far()) from interrupt
+        raise interrupted(fitting.so_far() if fitting else None) from interrupt
 
 
-def _read(X: Any, y: Any, options: Options) -> Design:
+def _read(X: Any, y: Any, options: Options) -> Data:
     """Each step knows more of the model's size, and is refused before a dearer one starts."""
     inputs = Inputs.read(X, y, options)
     admit(options, *inputs.shape)
     plan = inputs.plan()
     admit(options, *plan.shape)
     data = inputs.prepare(plan)
-    if options.random:
-        admit(options, *plan.shape, random=data.design.rows.random)
+    admit(options, *plan.shape, random=data.design.rows.random)
     return data
 
 
-class _Fitting:
-    """One call of `fit`. Whenever it is interrupted, `so_far` has what it has made.
+def _plan(data: Data, options: Options, watch: Callable[[float], None]) -> Setup:
+    search = Search(watch, options.n_jobs)
+    return Setup.decide(options, data.sampled, data.outcome, search, data.encoding.variables)
 
-    It is the `Judge` of its own run.
-    """
+
+class _Fitting:
+    """The run of one fit, and its `Judge`. Whenever it stops, `so_far` has what it has made."""
 
     def __init__(
-        self,
-        settings: Options,
-        n_jobs: int | None,
-        path: Path | None,
-        limit: TimeLimit,
-        shows_progress: bool,
+        self, data: Data, options: Options, setup: Setup, of_data: list[Caveat], limit: TimeLimit
     ) -> None:
-        self.settings, self.n_jobs, self.path, self.limit = settings, n_jobs, path, limit
-        self.shows_progress, self.progress = shows_progress, Progress(shows_progress)
-        self.writer = Writer(path, self._latest)
+        self.data, self.options, self.of_data, self.limit = data, options, of_data, limit
+        self.model = Model.build(setup, data.sampled, data.outcome)
         self.runner: Runner | None = None
         self.finished = False
         self.judged: tuple[Run, Posterior] | None = None
 
-    def fit(self, design: Design) -> Fit:
-        settings, problem, writer = self.settings, design.sampled, self.writer
-        saved = None if self.path is None else resume(self.path, design, settings)
-        self.data_caveats = data_caveats(design)
-        for caveat in self.data_caveats:  # now, and not after minutes of sampling
-            warn(word(caveat, TermNames(design.encoding, design.problem)).text)
-        self.progress.begin("selecting terms to start from")
-        search, variables = (
-            Search(_ScanWatch(self.progress, self.limit), self.n_jobs),
-            design.encoding.variables,
-        )
-        setup = (
-            saved.setup
-            if saved
-            else Setup.decide(settings, problem, design.outcome, search, variables)
-        )
-        self.design, self.model = design, Model.build(setup, problem, design.outcome)
-        sampler = build_sampler(settings, self.model)
+    def run(self, saved: Record | None, path: Path | None, progress: Progress) -> Fit:
+        options, limit, sampler = self.options, self.limit, build_sampler(self.options, self.model)
         # NumPyro compiles the schedule of its warm-up into the sampler.
-        may_shorten = settings.warmup is None and not saved and setup.solver is not Solver.EXPLICIT
+        is_fixed = options.warmup is not None or self.model.setup.solver is Solver.EXPLICIT
+        budget = WarmupBudget(limit, not (is_fixed or saved), has_checkpoint=path is not None)
+        writer = Writer(path, lambda: self._record(runner.run))
         self.runner = runner = Runner(
-            sampler,
-            self.n_jobs,
-            self.progress,
-            WarmupBudget(self.limit, may_shorten, has_checkpoint=self.path is not None),
-            lambda run: writer.write(self._record(run, False)),
+            sampler, options.n_jobs, progress, budget, lambda run: writer.write(self._record(run))
         )
-        if saved is not None and saved.finished:
-            self.finished, runner.run = True, saved.run
-            return checked(self._fit_of(saved.run), self.progress)
-        if settings.chosen_method.finds_mode:
-            runner.run, self.finished = self._mode(sampler)
-        else:
-            targets = [settings.draws] if settings.draws else rounds(sampler, settings.chains)
-            self.finished = runner.sample(
-                saved.run if saved is not None else runner.start(settings.chains, settings.seed),
-                targets,
-                judge=self,
-            )
-        writer.write(self._latest(), is_last=True)
-        return checked(self._fit_of(runner.run), self.progress)
+        if saved and saved.finished:
+            runner.run, self.finished = saved.run, True
+            return self._fit_of(runner.run)
+        with writer:
+            if options.chosen_method.finds_mode:
+                progress.begin("finding the mode")
+                began = limit.spent
+                with stopping.when(limit.has_passed):
+                    from kit._engines.horseshoe.map import find_mode  # SHIM: sampler.find_mode
+
+                    rng = np.random.default_rng(options.seed)
+                    mode, self.finished = find_mode(sampler, rng)  # type: ignore[arg-type]
+                runner.run = Run([], [mode], limit.spent - began)
+            else:
+                targets = [options.draws] if options.draws else rounds(sampler, options.chains)
+                self.finished = runner.sample(
+                    saved.run if saved else runner.start(options.chains, options.seed),
+                    targets,
+                    judge=self,
+                )
+            writer.write(self._record(runner.run), is_last=True)
+        return self._fit_of(runner.run)
 
     def so_far(self) -> Fit | None:
         if self.runner is None or not self.runner.run.common_draws:
@@ -196,40 +184,20 @@ class _Fitting:
         _ = self._fit_of(run).diagnostics
         return self.limit.spent - began
 
-    @property
-    def _setup(self) -> Setup:
-        """With the warm-up that the chains have."""
+    def _record(self, run: Run) -> Record:
+        """With the warm-up that the chains have, which a time limit may have shortened."""
         assert self.runner is not None
-        return self.model.setup._replace(warmup=self.runner.warmup)
-
-    def _record(self, run: Run, finished: bool) -> Record:
-        return Record(self.design, self.settings, self._setup, run, finished)
-
-    def _latest(self) -> Record:
-        assert self.runner is not None
-        return self._record(self.runner.run, self.finished)
-
-    def _mode(self, sampler: Sampler) -> tuple[Run, bool]:
-        """And whether the search came to its end."""
-        from kit._engines.horseshoe.chain import MarginalSampler
-        from kit._engines.horseshoe.map import find_mode
-
-        assert isinstance(sampler, MarginalSampler)
-        self.progress.begin("finding the mode")
-        began = time.perf_counter()
-        with stopping.when(self.limit.has_passed):
-            mode, has_ended = find_mode(sampler, np.random.default_rng(self.settings.seed))
-        return Run([], [mode], time.perf_counter() - began), has_ended
+        setup = self.model.setup._replace(warmup=self.runner.warmup)
+        return Record(self.data, self.options, setup, run, self.finished)
 
     def _fit_of(self, run: Run) -> Fit:
-        record = self._record(run, self.finished)
-        return Fit(record, self._posterior(run), self.shows_progress, self.data_caveats)
+        return Fit(self._record(run), self._posterior(run), self.options.progress, self.of_data)
 
     def _posterior(self, run: Run) -> Posterior:
         """That of the last run judged is kept, or the `Fit` would compute it again."""
         if self.judged is None or self.judged[0] is not run:
-            model = replace(self.model, setup=self._setup)  # `Fit.extend` builds its sampler
-            posterior = posterior_of(self.design, model, run, self.n_jobs)
+            model = replace(self.model, setup=self._record(run).setup)  # for `Fit.extend`
+            posterior = posterior_of(self.data, model, run, self.options.n_jobs)
             if self.judged is not None:  # each chain's first sums cost N²D
                 posterior.stream.starts.update(self.judged[1].stream.starts)
             self.judged = run, posterior
@@ -248,7 +216,7 @@ class _ScanWatch:
             self.first = None
             self.progress.begin("searching the pairs", "share")
         elif share == 1:
-            self.progress.begin("selecting terms to start from")
+            self.progress.begin(SELECTING)
         elif self.first is None:  # the time until now was mostly preparation
             self.first = share, self.limit.spent
         else:

@@ -485,22 +485,21 @@ def _checked(name: str, value: Any) -> Any:
             check_option(name, value, about.choices)
         case Takes.COUNT if about.least is not None:
             check_count(name, value, about.least)
-        case Takes.COUNT:
-            check_jobs(value)
-        case Takes.SECONDS:
-            if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
-                raise InputError(
-                    f"{Option(name, value)} is not valid. Give a number of seconds above 0."
-                )
+        case Takes.COUNT if value is not None and (not isinstance(value, int) or value == 0):
+            raise InputError(
+                f"{Option(name, value)} is not valid. Give how many cores to use, or -1 for all."
+            )
+        case Takes.SECONDS if type(value) not in (int, float) or not value > 0:
+            raise InputError(
+                f"{Option(name, value)} is not valid. Give a number of seconds above 0."
+            )
         case Takes.COLUMNS:
             return DEFAULTS[name] if value is None else as_labels(name, value)
-        case Takes.SOME_COLUMNS:
-            if not isinstance(value, bool):
-                return (value is not None and as_labels(name, value)) or False
+        case Takes.SOME_COLUMNS if not isinstance(value, bool):
+            return (value is not None and as_labels(name, value)) or False
         case _ if name == "pairs" and not isinstance(value, bool | Between):
             raise InputError(
-                f"pairs={value!r:.60} is not True, False or a kit.Between. To restrict the pairs, "
-                "pass kit.Between(left, right)."
+                f"pairs must be True, False or kit.Between(left, right), but it is {value!r:.60}."
             )
         case _ if name == "random":
             return parse_random(value)
@@ -512,11 +511,4 @@ def check_count(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(
             f"{Option(name, value)} is not valid. Give a whole number from {least} up."
-        )
-
-
-def check_jobs(n_jobs: Any) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
-        raise InputError(
-            f"{Option('n_jobs', n_jobs)} is not valid. Give how many cores to use, or -1 for all."
         )

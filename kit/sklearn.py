@@ -9,10 +9,10 @@ import pandas as pd
 from jaxtyping import Float
 
 import kit
-from kit._data.counts import read_trials
+from kit._data.response import read_trials
 from kit._data.table import read_table, read_vector
 from kit._model.families import FAMILIES
-from kit._model.families.gaussian import Gaussian
+from kit._model.families.continuous import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._model.requests import parse_random
@@ -78,8 +78,7 @@ class _Estimator(BaseEstimator):
         return self
 
     def _mean(self, X: Any) -> Float[np.ndarray, " n"]:
-        fit = self.result_
-        return fit._analysis.at(X, self.offset, unseen="average").expected()
+        return self.result_._analysis.at(X, self.offset, unseen="average").expected()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -162,20 +161,17 @@ class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
         """Each row's posterior mean. A new level of a category counts as the training mix."""
         check_is_fitted(self, "result_")
         X = self._read(X)
-        mean, trials = self._mean(X), read_trials(self.trials, read_table(X))
-        return mean if trials is None else mean * trials
+        return self._mean(X) * read_trials(self.trials, read_table(X))
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         check_is_fitted(self, "result_")
-        fit = self.result_
+        fitted = self.result_._analysis.data.y
         if self.family == Ordinal.name:
-            y = Observed.of_new(fit._analysis.data.y, X, _grades(X, y), None, None).values
+            y = Observed.of_new(fitted, X, _grades(X, y), None, None).values
         if self.family != Survival.name and self.censored is None:
             return super()._score(X, y, sample_weight)
         predicted = self.predict(X) * (-1 if self.family == Survival.name else 1)
-        observed = Observed.of_new(
-            fit._analysis.data.y, X, _response(X, y, float), None, self.censored
-        )
+        observed = Observed.of_new(fitted, X, _response(X, y, float), None, self.censored)
         weights = np.ones(len(predicted)) if sample_weight is None else column_or_1d(sample_weight)
         check_consistent_length(predicted, weights)
         known = observed.is_known

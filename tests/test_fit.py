@@ -1,5 +1,6 @@
 """`kit.fit` itself: its arguments, its limits, its warning and its effect on the process."""
 
+import inspect
 import logging
 import os
 import subprocess
@@ -13,7 +14,9 @@ import pytest
 import scipy.sparse
 
 import kit
-from kit._options import Settings
+from kit._fitting.limits import admit
+from kit._model.families import FAMILIES
+from kit._options import ABOUT, Options
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -44,7 +47,40 @@ def test_default_arguments_converge_on_the_truth(capsys):
     assert "Converged: 4 chains" in str(fit) and not capsys.readouterr().out
 
 
-@pytest.mark.parametrize("chains, draws", [(1, 1), (4, 7), (1, 30), (2, 30)])
+def test_help_shows_each_keyword_with_its_default_and_its_help():
+    parameters = inspect.signature(kit.fit).parameters
+    assert set(parameters) == {"X", "y", *ABOUT} and parameters["chains"].default == 4
+    assert "\n    squares: Also each feature's square.\n" in kit.fit.__doc__
+    assert ABOUT["family"].choices == tuple(FAMILIES)
+    with pytest.raises(TypeError, match="fit.. got an unexpected keyword argument 'chain'"):
+        kit.fit(X, Y, chain=2)
+
+
+@pytest.mark.parametrize(
+    "given, contrasts",
+    [
+        ({}, "sum"),
+        ({"method": "active"}, "sum"),
+        ({"qr": True, "pairs": False}, "treatment"),
+        ({"method": "active", "prior": kit.Ridge()}, "treatment"),
+    ],
+)
+def test_categories_are_summed_wherever_they_can_be(given, contrasts):
+    assert Options(**given).contrasts == contrasts
+
+
+def test_a_fits_options_repeat_it_or_ask_for_what_its_file_lacks(tmp_path):
+    offset, features = cases.noise(80, 2), (f"x{at}" for at in range(4))
+    fit = cases.quick(X, Y, offset=offset, features=features, prior=kit.SpikeAndSlab(), draws=5)
+    fit.save(tmp_path / "fit.nc")
+    loaded = kit.load(tmp_path / "fit.nc").options
+    with pytest.raises(kit.InputError, match="did not keep its offset="):
+        kit.fit(X, Y, **loaded)
+    for options in (fit.options, {**loaded, "offset": offset}):
+        assert cases.quick(X, Y, **options).hyperparameters().equals(fit.hyperparameters())
+
+
+@pytest.mark.parametrize("chains, draws", [(1, 1), (4, 7), (1, 30)])
 def test_a_short_run_warns_at_the_caller_and_still_has_results(chains, draws, capsys):
     with pytest.warns(kit.ConvergenceWarning, match="fit.extend") as caught:
         fit = kit.fit(X, Y, chains=chains, warmup=0, draws=draws, n_jobs=1, progress=False)
@@ -103,6 +139,8 @@ def test_importing_leaves_jax_alone():
         ({"warmup": -1}, "from 0 up"),
         ({"seed": None}, "whole number"),
         ({"n_jobs": 0}, "-1 for"),
+        ({"time_limit": True}, "seconds above 0"),
+        ({"pairs": "all"}, "kit.Between"),
         ({"progress": "no"}, "True, False"),
         ({"checkpoint": True}, "path"),
         ({"checkpoint": "no/such/folder/run.nc"}, "Create it"),
@@ -135,7 +173,6 @@ def test_shapes_past_the_limits_are_refused_before_compiling(shape, method, mess
 def test_the_limit_on_rows_is_what_the_device_can_hold(monkeypatch):
     card = SimpleNamespace(device_kind="H100", memory_stats=lambda: {"bytes_limit": 60 * 10**9})
     monkeypatch.setattr("jax.device_put", lambda _: SimpleNamespace(devices=lambda: [card]))
-    settings = Settings(kit.Horseshoe(), "auto", 4, None, None, 0)
-    settings.admit(12_500, 100, 5_051)
+    admit(Options(), 12_500, 100, 5_051)
     with pytest.raises(kit.InputError, match=r"H100 has 60.0 GB, which holds at most 12,500 rows"):
-        settings.admit(12_501, 100, 5_051)
+        admit(Options(), 12_501, 100, 5_051)

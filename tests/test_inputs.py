@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._search.forward_selection import forward_selection
 from kit._search.scores import Scorer
 from tests.posterior import cases

@@ -50,7 +50,7 @@ def _fit_one(study: Study, client: Any, progress: Progress) -> Status:
     folder = args.out or Path(f"kit-{folder_names(args.responses)[0]}")
     with nullcontext() if client is None else parallel_config(backend="dask"):
         found, _ = study.analyse(args.responses[0], folder, note, progress)
-    show(found._summary(args.fdr).text(), sys.stdout)
+    show(outputs.summary_at(found, args.fdr), sys.stdout)
     note(f"Wrote {REPORT_FILE}, {FINDINGS_FILE} and {FIT_FILE} to '{folder}'.")
     return outputs.status_at(found, args.fdr)
 

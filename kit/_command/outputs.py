@@ -17,8 +17,8 @@ from kit._checks.verdict import Diagnostics
 from kit._command.terminal import Note, Status
 from kit._errors import InputError
 from kit._io.netcdf import check_destination
-from kit._posterior.posterior import MIN_CORRELATION
 from kit._results.fit import Fit
+from kit._results.summary import summarise
 
 FIT_FILE, FINDINGS_FILE, REPORT_FILE = "fit.nc", "findings.csv", "report.html"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -38,9 +38,13 @@ def findings_of(fit: Fit, fdr: float) -> pd.DataFrame:
     )
 
 
+def summary_at(fit: Fit, fdr: float) -> str:
+    return summarise(fit._analysis, fdr).text()
+
+
 def diagnostics_at(fit: Fit, fdr: float) -> Diagnostics:
     """They cover what is selected at this rate."""
-    return fit._verdict_at(fdr, MIN_CORRELATION).diagnostics
+    return fit._analysis.verdict(fdr).diagnostics
 
 
 def status_at(fit: Fit, fdr: float) -> Status:

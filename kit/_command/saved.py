@@ -15,8 +15,8 @@ from kit._command.outputs import FIT_FILE, check_output
 from kit._command.study import joined, read_genotypes
 from kit._command.table import read_table
 from kit._command.terminal import Status, note
-from kit._data.grades import MAX_GRADES
 from kit._data.groupings import Grouping, Relationship
+from kit._data.response import MAX_GRADES
 from kit._data.values import level_name
 from kit._errors import InputError
 from kit._model.families.ordinal import Grades
@@ -33,7 +33,7 @@ NOT_SAVED = (
 
 def show(args: Namespace, progress: Progress) -> Status:
     fit = _load(args.fit, progress)
-    text = fit._summary(args.fdr).text()
+    text = outputs.summary_at(fit, args.fdr)
     progress.end()
     terminal.show(text, sys.stdout)
     return outputs.status_at(fit, args.fdr)
@@ -53,7 +53,7 @@ def predict(args: Namespace, progress: Progress) -> Status:
     check_output(args.out, (".csv",), args.fit, args.data)
     fit = _load(args.fit, progress)
     progress.begin("reading the files")
-    genotypes, encoding = read_genotypes(args), fit._encoding
+    genotypes, encoding = read_genotypes(args), fit._analysis.data.encoding
     is_matched_by_index = any(
         isinstance(each, Relationship) and each.is_labelled and each.by is None
         for each in encoding.random
@@ -107,7 +107,7 @@ def _as_number(label: Any) -> Any:
 
 
 def _note_new_levels(fit: kit.Fit, table: pd.DataFrame) -> None:
-    for effect in fit._encoding.random:
+    for effect in fit._analysis.data.encoding.random:
         if isinstance(effect, Grouping):  # a kinship warns by itself
             known = set(map(level_name, effect.levels))
             if new := [each for each in map(level_name, table[effect.by]) if each not in known]:
@@ -120,7 +120,7 @@ def _note_new_levels(fit: kit.Fit, table: pd.DataFrame) -> None:
 
 def _note_scale(fit: kit.Fit) -> None:
     """Where the column `mean` could be taken for something that it is not."""
-    outcome = fit._record.design.outcome
+    outcome = fit._analysis.data.outcome
     if outcome is None:
         return
     if outcome.family.is_relative:

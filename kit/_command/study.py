@@ -17,12 +17,10 @@ from kit._command.formats import Source, load_matrix
 from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE
 from kit._command.table import MAYBE_MISSING, read_table
 from kit._command.terminal import Note, warnings_as
-from kit._data.censoring import check_limits_given
-from kit._data.response import Response
+from kit._data.response import read_response
 from kit._data.table import read_table as as_table
 from kit._data.values import level_name
 from kit._errors import InputError
-from kit._model.families.gaussian import Gaussian
 from kit._options import ABOUT, Options, Takes
 from kit._util.names import listing
 from kit._util.progress import Progress
@@ -98,7 +96,11 @@ class Study:
         if (is_absent := table[response].isna()).all():
             raise InputError(f"column {response!r} has no values.")
         if is_absent.any():
-            _check_censored_gaps(table, response, options)
+            # A value beyond a limit is often left blank. `kit.fit` refuses to drop such a row,
+            # since that would bias the effects, but it never sees the rows without a response.
+            if options.censored is not None and options.family == "gaussian":
+                own = as_table(table[[response, options.censored]])
+                read_response(own, response, Options(censored=options.censored))
             note(f"Dropped {is_absent.sum():,} of {len(table):,} rows, which have no {response!r}.")
             table = table[~is_absent]
         event = _event_label(table[response], args.event)
@@ -164,16 +166,6 @@ def _check_used(args: Namespace, unused: pd.Index) -> None:
             raise InputError(
                 f"{flag} names {name!r}, which is neither a feature nor a covariate. {remedy}"
             )
-
-
-def _check_censored_gaps(table: pd.DataFrame, response: str, options: Options) -> None:
-    """A value beyond a limit is often left blank. `kit.fit` refuses to drop such a row, since
-    that would bias the effects, but it never sees the rows that have no response."""
-    if options.censored is not None and options.family == Gaussian.name:
-        own = as_table(table[[response, options.censored]])
-        read = Response.read(own, response, Gaussian, None, None, None, None, options.censored)
-        assert read.censored is not None
-        check_limits_given(read.values, read.censored, read.subject)
 
 
 def _event_label(response: pd.Series, text: str | None) -> Any:

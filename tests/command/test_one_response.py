@@ -143,7 +143,7 @@ def test_a_limit_that_warm_up_would_outlast_still_gives_results(
     assert main([*FIT, "--chains", "1", "--time-limit", "44"]) == 3
     said = " ".join(capsys.readouterr().out.split())
     assert "sweeps to 22," in said and "a larger --time-limit and a new --out" in said
-    assert kit.load("kit-y/fit.nc")._record.run.draws == [22]
+    assert kit.load("kit-y/fit.nc")._analysis.record.run.draws == [22]
 
 
 def test_a_stopped_run_goes_on_to_the_draws_of_an_unbroken_one(

@@ -13,7 +13,7 @@ from kit._command.main import main
 from kit._command.parser import parse
 from kit._command.study import Study
 from kit._command.terminal import Status
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from tests.report.outcomes import FEATURES, GRADES, table
 
 SHORT = "--prior spike-and-slab --chains 1 --warmup 5 --draws 8 --jobs 1"
@@ -38,7 +38,7 @@ def outcome_of(line):
     """As `kit.fit` would read it."""
     args = parse(shlex.split(line))
     X, options = Study.read(args, print).observed(args.responses[0], print)
-    return prepare(X, args.responses[0], options).outcome
+    return prepare(X, args.responses[0], **options.arguments()).outcome
 
 
 def test_survival_goes_from_a_table_to_relative_hazards(capsys):
@@ -46,7 +46,7 @@ def test_survival_goes_from_a_table_to_relative_hazards(capsys):
     assert run(f"fit a.csv {SURVIVAL} {SHORT}") == Status.NOT_CONVERGED
     assert f"in 150 rows; {table()['alive'].sum()} censored" in capsys.readouterr().out
     fit = kit.load("kit-days/fit.nc")
-    assert fit._encoding.feature_columns == FEATURES
+    assert fit._analysis.data.encoding.feature_columns == FEATURES
     save("new.csv", table()[FEATURES])
     run("predict kit-days new.csv")
     assert "not times" in capsys.readouterr().err
@@ -70,7 +70,7 @@ def test_several_responses_share_the_column_and_are_told_so(capsys):
     run(f"fit a.csv weeks {SURVIVAL} {SHORT}")
     assert "'alive' marks the censored rows of every response" in capsys.readouterr().err
     for name in ("days", "weeks"):
-        design = kit.load(f"kit-results/{name}/fit.nc")._record.design
+        design = kit.load(f"kit-results/{name}/fit.nc")._analysis.data
         np.testing.assert_array_equal(design.outcome.censored, table()["alive"])
         assert design.encoding.feature_columns == ["dose"]
 
