@@ -52,7 +52,7 @@ def test_help_shows_each_keyword_with_its_default_and_its_help():
     assert set(parameters) == {"X", "y", *ABOUT} and parameters["chains"].default == 4
     assert "\n    squares: Also each feature's square.\n" in kit.fit.__doc__
     assert ABOUT["family"].choices == tuple(FAMILIES)
-    with pytest.raises(TypeError, match="fit.. got an unexpected keyword argument 'chain'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'chain'"):
         kit.fit(X, Y, chain=2)
 
 

@@ -102,6 +102,6 @@ def _column_name(owner: str, by: Any) -> Label:
     if not is_label(by):
         raise InputError(
             f"{owner} takes the name of one column of X for by, but got a {type(by).__name__}. "
-            "For several grouping columns, pass a list as random=."
+            f"For several grouping columns, pass a list as {Option('random')}."
         )
     return to_python(by)

@@ -59,7 +59,7 @@ def test_the_same_command_samples_no_more_and_keeps_what_the_user_added(
     assert "false discovery rate of 1%" in capsys.readouterr().out
     assert (out / "findings.1.csv").read_text() == "my notes"
     assert main([*FIT, *ENOUGH, "--seed", "1"]) == 2
-    assert "for --seed 0, not 1. It is untouched." in capsys.readouterr().err
+    assert "for --seed 0, not --seed 1. It is untouched." in capsys.readouterr().err
     assert (out / "fit.nc").read_bytes() == before
     assert (out / "findings.csv").read_bytes() == (converged / "findings.csv").read_bytes()
 
@@ -289,7 +289,7 @@ def test_programs_are_cached_in_the_users_folder_unless_one_is_chosen(arguments,
         ("fit traits.csv y --plink cohort", "--plink needs --id"),
         ("fit traits.csv y --kinship traits.csv", "needs --id"),
         ("fit traits.csv y --out traits.csv", "cannot write in the folder 'traits.csv'"),
-        ("show traits.csv", "that 'kit fit' wrote"),
+        ("show traits.csv", "not a saved fit"),
         ("report fit.nc --out fit.nc", "--out must end in .html"),
     ],
 )

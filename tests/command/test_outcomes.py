@@ -114,8 +114,8 @@ def test_the_word_none_is_a_side_and_no_gap(capsys):
         ("level --censored low", "write left in those rows"),
         ("level --censored always", "Check --censored, or fit"),
         ("blank --censored side", "Fill each with the limit"),
-        ("pain --family ordinal", "Replace them with whole numbers"),
-        ("tenths --family ordinal", "If they are grades: Replace them with whole numbers"),
+        ("pain --family ordinal", "numbers that rise with the grade"),
+        ("tenths --family ordinal", "numbers that rise with the grade"),
     ],
 )
 def test_bad_input_has_a_remedy_that_needs_no_python(arguments, remedy, capsys):
