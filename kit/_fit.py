@@ -152,10 +152,8 @@ class _Fitting:
                 progress.begin("finding the mode")
                 began = limit.spent
                 with stopping.when(limit.has_passed):
-                    from kit._engines.horseshoe.map import find_mode  # SHIM: sampler.find_mode
-
                     rng = np.random.default_rng(options.seed)
-                    mode, self.finished = find_mode(sampler, rng)  # type: ignore[arg-type]
+                    mode, self.finished = sampler.find_mode(rng)
                 runner.run = Run([], [mode], limit.spent - began)
             else:
                 targets = [options.draws] if options.draws else rounds(sampler, options.chains)

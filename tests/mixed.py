@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 import kit
-from kit._data.design import prepare
-from kit._model.parameters import random_names
-from kit._options import Settings, Solver
+from kit._data.prepare import prepare
+from kit._model.scales import random_names
+from kit._options import Options, Solver
 from kit._setup import Model, Setup
 from tests.oracles import Explicit, Layout
 
@@ -74,9 +74,9 @@ def explicit_terms(problem):
 
 
 def model_in(space, design, prior=None):
-    settings = Settings(prior or kit.Horseshoe(), "auto", 1, 0, 1, 0)
-    setup = Setup.decide(settings, design.problem, design.outcome)._replace(solver=SOLVERS[space])
-    return settings, Model.build(setup, design.problem, design.outcome)
+    options = Options(prior=prior or kit.Horseshoe(), chains=1, warmup=0, draws=1)
+    setup = Setup.decide(options, design.problem, design.outcome)._replace(solver=SOLVERS[space])
+    return options, Model.build(setup, design.problem, design.outcome)
 
 
 def with_response(problem, response):

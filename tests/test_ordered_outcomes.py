@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import kit
-from kit._checks.caveat import ABOUT_THE_RUN, Kind
+from kit._checks.caveat import Topic
 from tests.oracles import MAX_Z
 from tests.ordered import ORACLES, example
 from tests.posterior import cases
@@ -28,8 +28,11 @@ def quick(X, y, **options):
 
 
 def caveats(fit):
-    found = zip(fit._verdict.caveats, fit.diagnostics.problems, strict=True)
-    return {caveat.kind: text for caveat, text in found if caveat.kind not in ABOUT_THE_RUN}
+    return {
+        c.label: c.text
+        for c in fit._analysis.verdict().caveats
+        if c.topic in (Topic.DATA, Topic.MODEL)
+    }
 
 
 def selected(fit):
@@ -125,7 +128,7 @@ def test_a_hazard_ratio_that_fades_is_named(covariates):
     early, late = (rng.exponential(np.exp(-X["a"] - each * treated)) for each in (2, 0))
     y = np.where(early < 0.15, early, 0.15 + late)
     fit = quick(X.assign(c=treated), y, family="survival", covariates=covariates)
-    assert "the hazard ratio of 'c' changes with time" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+    assert "the hazard ratio of 'c' changes with time" in caveats(fit)["changes with time"]
 
 
 def of_uneven_spread(table, is_wide, signal, family, **options):
@@ -146,7 +149,8 @@ def test_a_pair_with_a_feature_that_only_widens_the_spread_is_doubted(family, is
     table = pd.DataFrame({"a": cases.centred(1_000, 1)[:, 0], "wide": np.arange(1_000) % 2})
     options = {"covariates": "wide", "pairs": kit.Between(["wide"], ["a"])} if is_covariate else {}
     fit = of_uneven_spread(table, table["wide"], 3 * table["a"], family, **options)
-    assert "ratio of 'wide'" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+    label = "changes with grade" if family == "ordinal" else "changes with time"
+    assert "ratio of 'wide'" in caveats(fit)[label]
     assert "changes with" in marks(fit, "a × wide")
     assert family == "survival" or ("wide",) not in selected(fit)
 
@@ -157,7 +161,7 @@ def test_so_is_one_with_a_category_whose_other_levels_shift_the_grades(contrasts
     table = pd.DataFrame({"a": cases.centred(len(site), 1)[:, 0], "site": site})
     signal = 3 * table["a"] + 2.5 * (site == "B") - 2.5 * (site == "D")
     fit = of_uneven_spread(table, site == "C", signal, "ordinal", contrasts=contrasts)
-    assert "ratio of 'site'" in caveats(fit)[Kind.NOT_PROPORTIONAL]
+    assert "ratio of 'site'" in caveats(fit)["changes with grade"]
     assert "changes with grade" in marks(fit, "a × site")
 
 
@@ -177,7 +181,7 @@ def test_a_pair_from_the_scale_of_the_hazard_is_doubted(random):
     y = np.random.default_rng(1).exponential(np.exp(-0.7 * both - 0.2 * both**2))
     table = X.assign(site=np.arange(N) % 20) if random else X
     found = caveats(quick(table, y, family="survival", random=random))
-    assert "'a × b'" in found[Kind.RIVAL_SCALE] and "log of the time" in found[Kind.RIVAL_SCALE]
+    assert "'a × b'" in found["scale"] and "log of the time" in found["scale"]
 
 
 def test_odds_ratios_and_cut_points_are_those_of_statsmodels():
@@ -217,7 +221,7 @@ def test_a_limit_makes_a_false_pair_unless_it_is_named():
     y = np.random.default_rng(1).normal(2 * SIGNAL)
     limit = np.quantile(y, 0.4)
     plain = quick(X, y.clip(limit))
-    assert ("a", "b") in selected(plain) and "censored=" in caveats(plain)[Kind.PILE]
+    assert ("a", "b") in selected(plain) and "censored=" in caveats(plain)["floor"]
     fit = quick(X, y.clip(limit), censored=np.where(y < limit, "left", "none"))
     assert selected(fit) == {("a",), ("b",)} and not caveats(fit)
     assert "160 below a limit and 0 above one" in str(fit)
@@ -235,7 +239,7 @@ def test_an_approximation_does_not_take_censored_rows_for_a_lack_of_noise(method
 @pytest.mark.parametrize("family", ["ordinal", "survival"])
 def test_a_feature_that_ranks_the_rows_without_error_is_named(family):
     y = np.digitize(X["a"], [-1, 0, 1]) if family == "ordinal" else np.exp(X["a"])
-    assert Kind.NO_NOISE in caveats(quick(X, y, family=family))
+    assert "no noise" in caveats(quick(X, y, family=family))
 
 
 @pytest.mark.filterwarnings("ignore:.*(is approximate|Pareto|y is 9)")

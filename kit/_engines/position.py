@@ -1,37 +1,37 @@
 """Where a chain is, which every release can go on from, and the tuning that it may have to drop."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._model.scales import Globals
 from kit._model.terms import Terms
-from kit._solvers.latent import LatentState
-from kit._util.pytree import register_pytrees
-
-if TYPE_CHECKING:
-    from kit._engines.base import Sampler, State
 
 # Raise it when a field of a chain's state changes its meaning or its shape, as with another padding
 # or other surrogates. A change of the fields' names is noticed without that.
 SAMPLER_VERSION = 4
-_RESTART = 3  # keeps these random numbers apart from those of the chain's sweeps
+T = TypeVar("T")
 
 
 class Tuning(NamedTuple):
-    """A chain's whole state, by the paths of its fields: what warm-up learned, and its caches."""
+    """A whole chain, by the paths of its fields: what warm-up learned, and its caches."""
 
     sampler_version: int
     values: dict[str, Any]
 
     @classmethod
-    def of(cls, state: "State") -> "Tuning | None":
-        return (
-            state.tuning if isinstance(state, Position) else cls(SAMPLER_VERSION, _by_path(state))
-        )
+    def of(cls, chain: Any) -> "Tuning | None":
+        return chain.tuning if isinstance(chain, Position) else cls(SAMPLER_VERSION, _values(chain))
+
+    def restored(self, untuned: T) -> T:
+        """That chain with these values, or as it is if they are stale."""
+        if self.sampler_version != SAMPLER_VERSION or self.values.keys() != _values(untuned).keys():
+            return untuned
+        return _mapped(lambda path, _: self.values[path], untuned)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,44 +44,32 @@ class Position:
     # For a family that is sampled exactly:
     observed: GaussianData | None = None
     parameter: float | np.ndarray | None = None
-    latent: Float[np.ndarray, " n+p"] | None = None
     tuning: Tuning | None = None  # as it was read from a file
 
     @property
     def position(self) -> "Position":
-        """As any state of a chain has."""
+        """As a chain has."""
         return self
 
-    def with_working_data(self, working: LatentState | None) -> "Position":
-        if working is None:
-            return self
-        return replace(
-            self, observed=working.observed, parameter=working.parameter, latent=working.latent
-        )
 
-    def generator(self) -> np.random.Generator:
-        return np.random.default_rng([*self.key, self.sweeps, _RESTART])
-
-    def resumed(self, sampler: "Sampler") -> "State":
-        """The state as it was saved; or if its tuning is stale, one that will warm up again."""
-        import jax
-
-        untuned, tuning = sampler.restart(self), self.tuning
-        paths = _by_path(untuned).keys()
-        if (
-            tuning is None
-            or tuning.sampler_version != SAMPLER_VERSION
-            or tuning.values.keys() != paths
-        ):
-            return untuned
-        return jax.tree.unflatten(
-            jax.tree.structure(untuned), [tuning.values[each] for each in paths]
-        )
+def _values(chain: Any) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    _mapped(lambda path, x: values.setdefault(path, x if np.isscalar(x) else np.asarray(x)), chain)
+    return values
 
 
-def _by_path(state: "State") -> dict[str, Any]:
-    import jax
+def _mapped(function: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
+    """Over the leaves and their paths. JAX could do this, but spike and slab does not load it."""
 
-    register_pytrees()
-    leaves = jax.tree.leaves_with_path(jax.device_get(state))
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+    def each(items: Any) -> dict[Any, Any]:
+        return {key: _mapped(function, value, f"{path}.{key}") for key, value in items}
+
+    if is_dataclass(tree) and not isinstance(tree, type):
+        return replace(tree, **each((key, getattr(tree, key)) for key in tree.__dataclass_fields__))
+    if isinstance(tree, dict):
+        return each(tree.items())
+    if hasattr(tree, "_asdict"):
+        return tree._replace(**each(tree._asdict().items()))
+    if isinstance(tree, tuple):
+        return tuple(each(enumerate(tree)).values())
+    return None if tree is None else function(path.removeprefix("."), tree)

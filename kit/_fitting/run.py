@@ -269,7 +269,7 @@ def _start(sampler: Sampler, rng: np.random.Generator) -> State:
 
 
 def _resumed(sampler: Sampler, position: Position) -> State:
-    return position.resumed(sampler)
+    return sampler.resume(position)
 
 
 def _advance(

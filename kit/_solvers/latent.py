@@ -4,41 +4,22 @@ A latent vector is the sum of the terms at each row, then some coefficients: the
 columns' in function space, and in weight space all those of the `Basis`, of which these come first.
 """
 
-from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.covariance import prior_variances
-from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
-from kit._model.parameters import Globals
+from kit._model.covariance import UNPENALISED_VARIANCE, prior_variances
 from kit._model.problem import GaussianData
+from kit._model.scales import Globals
 from kit._solvers import linalg
-from kit._solvers.basis import Basis
-from kit._solvers.factors import GramStatistics, KernelFactor
-from kit._solvers.mixed import weight_factor
+from kit._solvers.basis import Basis, Statistics
+from kit._solvers.function_space import KernelFactor
+from kit._solvers.weight_factor import WeightFactor
 from kit._util.arrays import Array, namespace, padded
 from kit._util.compiled import compiled
-from kit._util.pytree import pytree
 
 JITTER, ROUNDING = 1e-8, 1e-11  # of the noise's variance, and of the largest in the covariance
-
-
-@pytree
-class LatentState:
-    """A family's part of a chain's state."""
-
-    observed: GaussianData
-    statistics: GramStatistics | None = None  # of `observed`, in weight space
-    parameter: Array
-    latent: Float[np.ndarray, " n+p"]
-    # Of f, the score and the weight, in warm-up.
-    averages: Float[np.ndarray, "3 n"] = field(default_factory=lambda: np.zeros((3, 0)))
-
-    @property
-    def at_rows(self) -> Float[np.ndarray, " n"]:
-        return self.latent[: len(self.observed.response)]
 
 
 class Latents(NamedTuple):
@@ -54,28 +35,22 @@ class FunctionPrior(NamedTuple):
     unpenalised: Float[np.ndarray, "f n"]
     covariance: Float[Array, "padded padded"]  # of the shrunk terms' sum
     root: Float[Array, "padded padded"]
-    stretch: float = 1.0  # of the shrunk terms
 
     @classmethod
     def of(cls, unpenalised: np.ndarray, covariance: Array, noise: float) -> "FunctionPrior":
         """`noise` is a row's typical noise variance."""
         return cls(unpenalised, covariance, _root(covariance, np.float64(noise)))
 
-    def stretched(self, by: float) -> "FunctionPrior":
-        return self._replace(stretch=self.stretch * by)
-
     def given(
-        self, rng: np.random.Generator, working: LatentState, sigma: float, count: int
+        self, rng: np.random.Generator, data: GaussianData, sigma: float, stretch: float, count: int
     ) -> Latents:
+        """With the shrunk terms `stretch` times as large."""
         (f, n), size = self.unpenalised.shape, len(self.root)
-        own = self._replace(
-            unpenalised=padded(self.unpenalised, size), stretch=np.float64(self.stretch)
-        )
+        own = self._replace(unpenalised=padded(self.unpenalised, size))
         normals = [padded(rng.standard_normal((count, n)), size) for _ in range(2)]
         coefficients = rng.normal(0, UNPENALISED_VARIANCE**0.5, (count, f))
-        found = _latents(
-            own, working.observed.padded(size), np.float64(sigma), coefficients, *normals
-        )
+        sigma, stretch = np.float64(sigma), np.float64(stretch)
+        found = _latents(own, data.padded(size), sigma, stretch, coefficients, *normals)
         found = np.delete(found, np.s_[n:size], axis=1)
         if not np.isfinite(found).all():
             raise np.linalg.LinAlgError("rounding has left the kernel without a factor")
@@ -94,14 +69,15 @@ def _latents(
     prior: FunctionPrior,
     observed: GaussianData,
     sigma: Array,
+    stretch: Array,
     coefficients: Float[Array, "m f"],
     of_terms: Float[Array, "m n"],
     of_noise: Float[Array, "m n"],
 ) -> Float[Array, "m+1 n+f"]:
     """The mean, then centred draws from those of the prior, by Matheron's rule."""
-    xp, columns, shrunk = namespace(sigma), prior.unpenalised, prior.stretch**2 * prior.covariance
+    xp, columns, shrunk = namespace(sigma), prior.unpenalised, stretch**2 * prior.covariance
     factor = KernelFactor(columns.T @ (UNPENALISED_VARIANCE * columns) + shrunk, observed, sigma)
-    total = prior.stretch * of_terms @ prior.root.T + coefficients @ columns
+    total = stretch * of_terms @ prior.root.T + coefficients @ columns
     noisy = total + sigma * of_noise / xp.sqrt(observed.precision).clip(min=1e-150)
     white = factor.whiten(xp.vstack([observed.response, -noisy]))
     weights = linalg.solve_lower(factor.lower, white, transposed=True).T
@@ -110,20 +86,15 @@ def _latents(
     return explained.at[1:].add(xp.hstack([total, coefficients]))
 
 
-class WeightPrior(NamedTuple):
-    basis: Basis
-    local: Float[np.ndarray, " d"]
-    scales: Globals
-
-    def stretched(self, by: float) -> "WeightPrior":
-        return self._replace(scales=self.scales.along_effects(by))
-
-    def given(
-        self, rng: np.random.Generator, working: LatentState, sigma: float, count: int
-    ) -> Latents:
-        assert working.statistics is not None
-        variances = prior_variances(self.basis.terms, self.local, self.scales)
-        factor = weight_factor(working.statistics, variances, self.scales.updated(sigma=sigma))
-        found = np.vstack([factor.mean, factor.centred_draws(rng, count)])
-        found = np.hstack([self.basis.combine(found), found])
-        return Latents(found[0], found[1:])
+def weight_latents(
+    rng: np.random.Generator,
+    basis: Basis,
+    statistics: Statistics,
+    local: Float[np.ndarray, " d"],
+    scales: Globals,
+    count: int,
+) -> Latents:
+    factor = WeightFactor.of(statistics, prior_variances(basis.terms, local, scales), scales)
+    found = np.vstack([factor.mean, factor.centred_draws(rng, count)])
+    found = np.hstack([basis.combine(found), found])
+    return Latents(found[0], found[1:])

@@ -10,18 +10,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from numpyro import handlers
 
 import kit
-from kit._data.design import prepare
-from kit._engines.choice import build_sampler
-from kit._engines.horseshoe import config
+from kit._data.prepare import prepare
+from kit._engines.base import Sweep, Warmup
+from kit._engines.horseshoe import chain as horseshoe
 from kit._engines.horseshoe.delayed_acceptance import Known
-from kit._engines.horseshoe.family_chain import AugmentedSampler
-from kit._engines.horseshoe.point import Point
-from kit._engines.working_data import augmented
-from kit._model.families.binomial import Binomial
+from kit._engines.latent import Corrected
+from kit._engines.reference.model import _log_likelihood
+from kit._model.families.discrete import Binomial
 from kit._model.problem import GaussianData
-from kit._posterior.loo import LeftOut
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
     MAX_Z,
@@ -33,6 +32,8 @@ from tests.oracles import (
     sampler_for,
     values_of,
 )
+from tests.sampling import joint, reference
+from tests.sampling.reference import stored
 from tests.sampling.test_invariance import coarse, each_of, scales_in, stacked, take
 from tests.sampling.test_methods import (
     NAMES,
@@ -43,7 +44,7 @@ from tests.sampling.test_methods import (
     data,
     draws_of,
     joined,
-    worst_z,
+    run,
 )
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
@@ -74,15 +75,6 @@ def sampler_of(family, trials, method, warmup=0):
     return sampler_for(design.problem, prior_of(family), method, warmup, design.outcome)
 
 
-def after_warm_up(sampler, state):
-    """As if it had fitted the state's working data, which then follow the family's parameter."""
-    if isinstance(sampler, AugmentedSampler) or sampler.outcome.parameter_name is None:
-        return state
-    response, precision = state.working.observed
-    averages = np.array([response, 0 * response, precision])
-    return sampler.matched(replace(state, working=replace(state.working, averages=averages)))
-
-
 class Joint:
     """Draws from the prior, with y drawn given them, are draws from the posterior of that y. So no
     statistic of them may change its mean in a step. See `test_invariance`."""
@@ -90,19 +82,19 @@ class Joint:
     def __init__(self, family, trials, method, replicates=REPLICATES, is_coarse=False):
         self.family, self.trials, self.rng = family, trials, np.random.default_rng(0)
         sampler, prior = self.sampler_and_prior(method)
-        self.has_sigma = sampler.outcome.family.has_sigma
-        self.sampler = sampler
+        self.sampler, self.outcome = sampler, sampler.engine.outcome
+        self.has_sigma, engine = self.outcome.family.has_sigma, sampler.engine.gaussian
         self.model = Explicit(Layout.of("plain", D), sampler.problem.rows, sampler.problem.observed)
         self.start = replace(sampler.start(self.rng), sweeps=2)  # NUTS is then due
         if is_coarse:
-            self.start = replace(self.start, tuning=coarse(self.start.tuning))
-        oracle, count = OraclePrior(prior, sampler.prior.information, D), 30 * replicates
+            self.start = joint.retuned(self.start, coarse)
+        oracle, count = OraclePrior(prior, engine.prior.information, D), 30 * replicates
         oracle.sigma = oracle.sigma if self.has_sigma else 1.0
         scales, local = oracle.sample(self.rng, count)
         parameter = self.parameters(count)
         coefficients = self.rng.normal(0, self.prior_sd(scales, local))
         latent = np.hstack([coefficients @ self.model.matrix.T, coefficients])
-        draws = scales, local, parameter, latent[:, : len(self.start.working.latent)]
+        draws = scales, local, parameter, latent[:, : N + 1] if engine.keeps_data else latent
         y = self.sample_y(*draws)
         tame = np.flatnonzero(self.is_tame(y))[:replicates]
         assert len(tame) == replicates
@@ -126,13 +118,13 @@ class Joint:
         return (at_bounds.mean(1) < 0.4) & (np.abs(y).max(1) < 50)
 
     def outcome_with(self, y):
-        return replace(self.sampler.outcome, values=y)
+        return replace(self.outcome, values=y)
 
     def rough_data(self, y):
         """Any function of y will do, and a rough one makes the correction matter."""
         failures = self.trials - y + 0.5 if self.family == "binomial" else 1
         extra = {"binomial": 1 / failures, "poisson": 0, "negative_binomial": 0.5}[self.family]
-        response = np.log((y + 0.5) / failures) - self.sampler.outcome.shift
+        response = np.log((y + 0.5) / failures) - self.outcome.shift
         return GaussianData(response, 1 / (1 / (y + 0.5) + extra))
 
     def prior_sd(self, scales, local):
@@ -140,7 +132,7 @@ class Joint:
         return np.array([self.model.prior_sd(*one) for one in each])
 
     def eta(self, latent):
-        eta = self.sampler.outcome.shift + latent[:, :N]
+        eta = self.outcome.shift + latent[:, :N]
         return eta if self.has_sigma else eta.clip(-30, 20)  # beyond, y is never tame
 
     def distribution(self, scales, local, parameter, latent):
@@ -158,24 +150,10 @@ class Joint:
 
     def step(self, at):
         (scales, local, parameter, latent), y = take((self.draws, self.y), at)
-        scales = scales_in(self.start.point.scales, scales)
-        sampler = replace(self.sampler, outcome=self.outcome_with(y))
-        if isinstance(sampler, AugmentedSampler):
-            given = replace(self.start.working, parameter=parameter, latent=latent)
-            observed = augmented(self.rng, sampler.outcome, given, scales.sigma)
-        else:
-            observed = self.rough_data(y)
-        working = replace(self.start.working, parameter=parameter, latent=latent)
-        size = self.start.head.size
-        state = replace(
-            self.start,
-            key=np.array([at, 1], np.uint32),
-            point=Point.fresh(sampler.device.likelihood, sampler.shared, scales, local, size),
-            working=sampler.with_data(working, observed),
-        )
-        end = sampler.step(after_warm_up(sampler, state))[0]
-        scales = scales_in(self.draws[0], end.point.scales)
-        return scales, end.point.local, end.working.parameter, end.working.latent
+        sampler = joint.with_outcome(self.sampler, self.outcome_with(y))
+        draw = scales_in(self.start.position.scales, scales), local, parameter, latent
+        scales, *rest = joint.horseshoe_sweep(self.rng, sampler, self.start, *draw, self.rough_data)
+        return scales_in(self.draws[0], scales), *rest
 
     def worst_z(self):
         with own_settings():
@@ -205,28 +183,28 @@ def test_a_step_under_a_coarse_surrogate_is_invariant(family, trials):
 
 
 def test_it_is_not_without_the_exact_step(monkeypatch):
-    monkeypatch.setattr("kit._engines.warmup.Warmup.is_led", True)
+    monkeypatch.setattr(Warmup, "is_led", True)
     assert Joint("student_t", 1, "kernel", replicates=500, is_coarse=True).worst_z() > MAX_Z
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial"])
 def test_no_sweep_uses_the_likelihood_of_earlier_working_data(family, monkeypatch):
-    monkeypatch.setattr(config, "NUTS_ROWS", 5)  # since NUTS also forgets it
+    monkeypatch.setattr(horseshoe, "NUTS_ROWS", 5)  # since NUTS also forgets it
     sampler = sampler_of(family, 1, "kernel", warmup=30)
-    state = sampler.start(np.random.default_rng(0))
-    for _ in range(40):
+    chain = sampler.start(np.random.default_rng(0))
+    for count in range(40):
+        own, sweep = chain.state.gaussian, Sweep(chain.key, Warmup(count, 30))
         with own_settings():
             kept, forgotten = (
-                sampler.step(each)[1] for each in (state, replace(state, known=Known()))
+                sampler.engine.gaussian.compiled_moves(sweep, each)[1]
+                for each in (own, replace(own, known=Known()))
             )
-        assert kept.proposed.chance == pytest.approx(forgotten.proposed.chance)
-        state = sampler.advance(state, 1)[0]
+        assert kept.chance == pytest.approx(forgotten.chance)
+        chain = sampler.advance(chain, 1)[0]
 
 
 def test_the_check_fails_without_the_correction(monkeypatch):
-    monkeypatch.setattr(
-        "kit._engines.working_data.log_weights", lambda _, __, each: np.zeros(len(each))
-    )
+    monkeypatch.setattr(Corrected, "log_weights", lambda _, __, each: np.zeros(len(each)))
     assert Joint("poisson", 1, "auto", replicates=200).worst_z() > MAX_Z
 
 
@@ -235,116 +213,121 @@ def test_the_scales_move_at_a_large_dispersion_only_if_the_gaussian_follows_it(
     follows, monkeypatch
 ):
     if not follows:
-        monkeypatch.setattr(config, "CYCLE_OPERATIONS", 0)
+        monkeypatch.setattr(horseshoe, "CYCLE_OPERATIONS", 0)
     sampler = sampler_of("negative_binomial", 1, "auto", warmup=100)
-    state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 100)
-    monkeypatch.setattr(config, "PARAMETER_MOVES", 0)
-    held = replace(state.working, parameter=6 * np.ones_like(state.working.parameter))
-    _, trace = sampler.advance(replace(state, working=held), 300)
+    chain, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 100)
+    monkeypatch.setattr("kit._engines.family_moves.move_parameter", lambda *_: np.float64(6))
+    _, trace = sampler.advance(chain, 300)
     share = np.mean(np.diff([draw.scales.tau for draw in trace.draws()][100:]) != 0)
     assert (share > 0.6) == follows
 
 
-@cache
-def fitted(family, method):
-    X, y, arguments = example(family, 1)
-    is_count = family in ("poisson", "negative_binomial")
-    draws = 1_500 if is_count else 500  # so few counts give predictions long tails
-    lengths = {"warmup": 300, "draws": 1_200} if method == "explicit" else {"draws": draws}
-    options = {"prior": prior_of(family), "chains": 2, "n_jobs": 1, "progress": False}
-    return kit.fit(X, y, method=method, **arguments, **lengths, **options)
-
-
-routes = pytest.mark.parametrize(
-    ("family", "method"),
-    [
-        ("student_t", "kernel"),
-        ("binomial", "kernel"),
-        ("poisson", "kernel"),
-        ("negative_binomial", "auto"),
-    ],
-)
+CASES = {
+    "student_t": "kernel",
+    "binomial": "kernel",
+    "poisson": "kernel",
+    "negative_binomial": "auto",
+}
 NEW = {"X": data()[0][:2] / 2, "offset": [0.3, -0.2]}
+every_family = pytest.mark.parametrize("family", CASES)
 
 
-@routes
-def test_effects_and_predictions_agree_with_the_explicit_model(family, method):
-    fits = fitted(family, method), fitted(family, "explicit")
-    assert fits[0].diagnostics.exact
-    assert (
-        worst_z(*(draws_of(f, NAMES + PAIRS, NEW["X"], offset=NEW["offset"]) for f in fits)) < MAX_Z
-    )
+def fit_of(family, method, **lengths):
+    X, y, arguments = example(family, 1)
+    return run(X, y, method, prior=prior_of(family), **arguments, **lengths)
 
 
-@routes
-def test_the_table_of_predictions_matches_the_explicit_models_draws(family, method):
-    table, explicit = fitted(family, method).predict(**NEW, level=0.8), fitted(family, "explicit")
-    means, new = (
-        explicit.sample_predictions(**NEW, observed=observed).values.reshape(-1, 2)
-        for observed in (False, True)
-    )
-    error = (
-        MAX_Z * sum(1 / f.diagnostics.min_ess for f in (explicit, fitted(family, method))) ** 0.5
-    )
-    assert_allclose((table["mean"] - means.mean(0)) / means.std(0), 0, atol=error)
-    assert_allclose(table["sd"] / means.std(0), 1, atol=error)
-    for draws, prefix in ((means, ""), (new, "obs_")):
-        for bound, tail in (
-            (table[f"{prefix}lower"].values, 0.1),
-            (table[f"{prefix}upper"].values, 0.9),
-        ):
-            assert ((draws < bound).mean(0) < tail + 0.3 * error).all()
-            assert ((draws <= bound).mean(0) > tail - 0.3 * error).all()
+@cache
+def fitted(family):
+    is_count = family in ("poisson", "negative_binomial")  # so few give predictions long tails
+    return fit_of(family, CASES[family], draws=1_000 if is_count else 500)
+
+
+def compared(fit):
+    return draws_of(fit, NAMES + PAIRS, NEW["X"], offset=NEW["offset"])
+
+
+def laws_of(family, fit):
+    """Of y at each draw and row, with η."""
+    eta = fit.sample_predictions(data()[0], offset=OFFSET, scale="link").values.reshape(-1, N)
+    posterior, names = fit.to_datatree([]).posterior, {"nu": "parameter", "dispersion": "parameter"}
+    own = {
+        names.get(name, name): posterior[name].values.reshape(-1, 1)
+        for name in ("sigma", *names)
+        if name in posterior
+    }
+    return distribution(family, eta, **own), eta
+
+
+def means_left_out(family, fit):
+    """By plain reweighting, and the sds of their errors by the delta method. After a zero count,
+    large weights go with large means, so the two spreads alone would understate those."""
+    laws, eta = laws_of(family, fit)
+    weights = np.exp(-laws.log_density(example(family, 1)[1]))
+    means = eta if family == "student_t" else laws.frozen.mean()
+    expected = np.average(means, 0, weights)
+    return expected, np.std(weights / weights.mean(0) * (means - expected), 0)
+
+
+def reference_of(family, fit):
+    found = reference.moments(compared(fit))
+    for name, observed in (("mean", False), ("new", True)):
+        draws = fit.sample_predictions(**NEW, observed=observed).values.reshape(-1, 2)
+        found |= reference.summary(name, draws)
+    found |= reference.left_out(laws_of(family, fit)[0].log_density(example(family, 1)[1]))
+    return found | dict(zip(("left out", "left out sd"), means_left_out(family, fit), strict=True))
+
+
+@every_family
+def test_effects_and_predictions_agree_with_the_explicit_model(family):
+    assert fitted(family).diagnostics.exact
+    assert reference.worst_z(compared(fitted(family)), stored(family)) < MAX_Z
+
+
+@every_family
+def test_the_table_of_predictions_matches_the_explicit_models_draws(family):
+    table, expected = fitted(family).predict(**NEW, level=0.8), stored(family)
+    error = reference.tolerance(fitted(family), expected)
+    reference.assert_mean(table["mean"], expected, "mean", error)
+    assert_allclose(table["sd"] / expected["mean sd"], 1, atol=error)
+    reference.assert_interval(table, expected["mean"], error)
+    reference.assert_interval(table, expected["new"], error, "obs_")
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
-@routes
-def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family, method):
-    X, y, _ = example(family, 1)
-    fit, explicit = fitted(family, method), fitted(family, "explicit")
-    eta = explicit.sample_predictions(X, offset=OFFSET, scale="link").values.reshape(-1, N)
-    posterior, named = (
-        explicit.to_datatree([]).posterior,
-        {"nu": "parameter", "dispersion": "parameter"},
-    )
-    own = {
-        named.get(name, name): posterior[name].values.reshape(-1, 1)
-        for name in ("sigma", *named)
-        if name in posterior
-    }
-    weights = np.exp(-distribution(family, eta, **own).log_density(y))
-    means = eta if family == "student_t" else distribution(family, eta, **own).frozen.mean()
-    spread = weights.std(0) / weights.mean(0)
-    loo = fit.loo()
-    # Elsewhere plain reweighting is no oracle, or the fit warns of its own weights.
-    tame = (spread < 1) & (loo.pareto_k.values <= loo.good_k)
-    error = MAX_Z * sum(1 / f.diagnostics.min_ess for f in (explicit, fit)) ** 0.5
-    assert tame.sum() > N / 3
-    difference = loo.elpd_i.values + np.log(weights.mean(0))
-    assert_allclose((difference / spread)[tame], 0, atol=error)
-    expected = np.average(means, 0, weights)
-    # The error of a weighted mean, by the delta method. After a zero count, large weights go with
-    # large means, so the two spreads alone would understate it.
-    sd = np.std(weights / weights.mean(0) * (means - expected), 0)
+@every_family
+def test_leave_one_out_matches_reweighting_the_explicit_models_draws(family):
+    fit, expected = fitted(family), stored(family)
+    tame, sd = reference.assert_leave_one_out(fit, expected), expected["left out sd"]
     if family == "negative_binomial":  # its tail is so long that either sample may lack a rare draw
-        own = LeftOut.of(fit._stream)
-        ratios = np.exp(-own.log_density.reshape(N, -1).T)
-        errors = ratios / ratios.mean(0) * (own.mean.reshape(N, -1).T - expected)
-        sd = np.maximum(sd, errors.std(0))
-    assert_allclose(((fit.loo_predict() - expected) / sd)[tame], 0, atol=error)
+        sd = np.maximum(sd, means_left_out(family, fit)[1])
+    errors = (fit.loo_predict() - expected["left out"]) / sd
+    assert_allclose(errors[tame], 0, atol=reference.tolerance(fit, expected))
 
 
-@routes
-def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, method, tmp_path):
-    fit = fitted(family, method)
+def explicit_likelihood(outcome, eta, sigma):
+    """Each row's log likelihood in the explicit model, at the parameter that it drew."""
+    with own_settings(), handlers.trace() as sites, handlers.seed(rng_seed=0):
+        found = np.asarray(_log_likelihood(outcome, eta, sigma))
+    return found, np.asarray(sites["parameter"]["value"]) if sites else 1.0
+
+
+@every_family
+def test_the_explicit_model_has_the_familys_likelihood(family):
+    outcome = sampler_of(family, 1, "auto").engine.outcome
+    found, parameter = explicit_likelihood(outcome, OFFSET, 0.7)
+    expected = distribution(family, OFFSET, 1, parameter, 0.7).log_density(outcome.values)
+    assert_allclose(found, expected, rtol=1e-5)
+
+
+@every_family
+def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, tmp_path):
+    X, y, arguments = example(family, 1)
+    options = {"prior": prior_of(family), "chains": 1, "warmup": 20, "draws": 5}
+    fit = run(X, y, CASES[family], **arguments, **options)
     fit.save(tmp_path / "fit.nc")
-    loaded = kit.load(tmp_path / "fit.nc")
-    pd.testing.assert_frame_equal(loaded.predict(**NEW), fit.predict(**NEW), check_exact=True)
-    one, other = (
-        build_sampler(each._record.settings, each._stream.model) for each in (fit, loaded)
-    )
-    resumed = loaded._record.run.states[0].resumed(other)
-    assert_same_chain(one.advance(fit._record.run.states[0], 3), other.advance(resumed, 3))
+    one, other = (each.extend(3).predict(**NEW) for each in (fit, kit.load(tmp_path / "fit.nc")))
+    pd.testing.assert_frame_equal(one, other, check_exact=True)
 
 
 @pytest.mark.parametrize(("family", "method"), [("binomial", "auto"), ("poisson", "kernel")])
@@ -366,7 +349,7 @@ def test_extreme_counts_select_only_what_is_real(family, mean, effect):
     rng, X = np.random.default_rng(0), data()[0]
     y = rng.poisson(mean * np.exp(effect * X[:, 3])) + (np.arange(N) == 0)
     fit = kit.fit(X, y, family=family, chains=2, warmup=60, draws=200, n_jobs=1, progress=False)
-    assert list(fit.groups().query("selected")["feature_a"]) == ["x3"] * (effect > 0)
+    assert list(fit.findings().query("selected")["features"]) == [("x3",)] * (effect > 0)
     assert fit.diagnostics.max_r_hat < 1.1
 
 

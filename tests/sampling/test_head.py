@@ -1,14 +1,14 @@
 """The head's coordinates: their density is the prior's times the Jacobian, whichever are free."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import kit
-from kit._data.design import prepare
-from kit._engines.horseshoe import config
+from kit._data.prepare import prepare
 from kit._engines.horseshoe.head import HeadSpace
-from kit._engines.horseshoe.target import Target
 from kit._util.arrays import PADDING
 from tests.oracles import Explicit, OraclePrior, sampler_for, slopes
 
@@ -30,11 +30,10 @@ N, D, HEAD = 10, 7, np.array([1, 4, 5])
 def test_the_density_of_the_coordinates_is_the_prior(prior):
     rng, oracle = np.random.default_rng(0), OraclePrior(prior, N, D)
     problem = Explicit.random(rng, "squares", N, D).problem
-    sampler = sampler_for(problem, prior, "kernel")
-    target = Target(
-        likelihood=sampler.likelihood, prior=sampler.prior, shared=problem.structure.scales
+    target = replace(
+        sampler_for(problem, prior, "kernel").engine.target, shared=problem.structure.scales
     )
-    tail, sampled = rng.uniform(0.2, 1, D) * ~np.isin(np.arange(D), HEAD), sampler.prior.sampled
+    tail, sampled = rng.uniform(0.2, 1, D) * ~np.isin(np.arange(D), HEAD), target.prior.sampled
     head, centred = np.append(HEAD, PADDING), np.array([1.0, 0.0, 1.0, 1.0])
     space = HeadSpace(tail=None, tail_local=tail, head=head, cut=tail.max(), centred=centred)
 
@@ -52,7 +51,7 @@ def test_the_density_of_the_coordinates_is_the_prior(prior):
     for coordinates in rng.normal(-0.5, 0.7, (4, len(sampled) + len(HEAD))):
         scales, local, log_prior = state(coordinates)
         assert local[HEAD].min() > tail.max()
-        assert_allclose(space.encode(sampler.prior, scales, local[head])[:-1], coordinates)
+        assert_allclose(space.encode(target.prior, scales, local[head])[:-1], coordinates)
         raw = oracle.raw(scales, local)
         # The tail holds `local`, not λ, and d log λ / d log local is (λ / local)².
         expected = (
@@ -65,15 +64,15 @@ def test_the_density_of_the_coordinates_is_the_prior(prior):
 
 
 def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
-    monkeypatch.setattr(config, "HEAD_SLOTS", (2, 5))
-    monkeypatch.setattr(config, "SPARE_HEAD", 1)
+    monkeypatch.setattr("kit._engines.horseshoe.head.HEAD_SLOTS", (2, 5))
+    monkeypatch.setattr("kit._engines.horseshoe.head.SPARE_HEAD", 1)
     sizes = []
     for mains in (1, 4):
         problem = prepare(
             *kit.datasets.simulate(80, 11, mains=mains, pairs=(), noise=0.3)[:2]
         ).problem
         sampler = sampler_for(problem, warmup=150)
-        state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 151)
+        state = sampler.advance(sampler.start(np.random.default_rng(0)), 151)[0].state
         assert set(range(mains)) <= set(state.point.head)
         sizes.append(state.head.slots)
     assert sizes == [2, 5]

@@ -16,20 +16,20 @@ from scipy.special import log_expit, softmax
 
 import kit
 from kit._checks.mixing import Mixing
-from kit._engines import working_data
-from kit._engines.spike import config, term_moves
-from kit._engines.spike.coefficients import Coefficients
+from kit._engines.latent import Corrected
+from kit._engines.spike import config, other_moves, term_moves
+from kit._engines.spike.chain import WINDOW
 from kit._engines.spike.compiled import births, proposals
 from kit._engines.spike.compiled import run as compiled_run
-from kit._engines.spike.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
 from kit._engines.spike.marginal import Point
 from kit._engines.spike.tuning import Weighted
 from kit._model.features import MISSING, Coding, Features, Uncoded
 from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
-from kit._solvers import remainder
+from kit._solvers import dense_whitening
 from kit._util.native import inner
 from tests.oracles import MAX_Z, WIDE_SD, distribution, mean_z
+from tests.sampling.joint import family_state, gaussian_of, retuned, with_outcome
 from tests.spike import RARITY, SLABS, columns_of, example, spike_sampler
 
 N = 30
@@ -45,16 +45,20 @@ def case(name):
     return spike_sampler(X, y, **options), space
 
 
-def with_every_move(sampler, state, space):
-    """A lopsided tuning, under which every move and source has something to do."""
-    prior, every = sampler.inclusion, space.as_units([True] * len(space.units))
+def with_every_move(sampler, chain, space):
+    return retuned(chain, lambda tuning: lopsided(gaussian_of(sampler).inclusion, tuning, space))
+
+
+def lopsided(prior, tuning, space):
+    """A tuning under which every move and source has something to do."""
+    every = space.as_units([True] * len(space.units))
     keys, variables = np.sort(prior.keys(every))[::2], np.unique(prior.variable)
     hub, d = variables[-1] if len(prior.variable) == 4 else 0, len(prior.variable)
     links = [(hub, other) for other in variables if other != hub] + [(0, variables[1])]
     sources = np.arange(1.0, 1 + births.SOURCES)
     sources[[births.COLD + 2, births.CHILD + 1, births.JOINED + 1]] *= prior.order == 3
-    tuning = replace(
-        state.tuning,
+    return replace(
+        tuning,
         steps=60,
         moves=np.full(proposals.MOVES, 1 / proposals.MOVES),
         sources=sources / sources.sum(),
@@ -65,7 +69,6 @@ def with_every_move(sampler, state, space):
         reach=3,
         class_odds=np.linspace(-1.5, 0.5, len(RARITY)),
     )
-    return replace(state, tuning=tuning)
 
 
 @pytest.fixture(autouse=True)
@@ -94,16 +97,17 @@ def enumerated(name):
 
 def at_fixed_scales(name):
     sampler, space = case(name)
-    return replace(sampler, prior=replace(sampler.prior, sampled=(), fixed=SCALES.values)), space
+    prior = replace(sampler.engine.prior, sampled=(), fixed=SCALES.values)
+    return replace(sampler, engine=replace(sampler.engine, prior=prior)), space
 
 
 def worst_inclusion_z(name, is_tuned, sweeps=2_000):
     sampler, space = at_fixed_scales(name)
-    sampler = replace(sampler, warmup=2 * config.WINDOW * is_tuned)
+    sampler = replace(sampler, warmup=2 * WINDOW * is_tuned)
     state = sampler.start(np.random.default_rng(0))
     if not is_tuned:
         state = with_every_move(sampler, state, space)
-        state = replace(state, tuning=replace(state.tuning, steps=600))
+        state = retuned(state, lambda tuning: replace(tuning, steps=600))
     trace = sampler.advance(state, sweeps)[1]
     seen = np.array([space.of_terms(draw.included) for draw in trace.draws()]).T
     sets, probabilities = enumerated(name)
@@ -122,14 +126,16 @@ def worst_z_of_one_move(name, move, source=None, replicates=2_500):
     """From exact draws, since in a whole sweep the other moves would hide much of its error."""
     (sampler, space), rng = at_fixed_scales(name), np.random.default_rng(0)
     sets, probabilities = enumerated(name)
-    tuning = with_every_move(sampler, sampler.start(rng), space).tuning
+    tuning = with_every_move(sampler, sampler.start(rng), space).state.tuning
     tuning = replace(tuning, moves=np.eye(proposals.MOVES)[getattr(proposals, move)])
     if source is not None:
         tuning = replace(tuning, sources=np.eye(births.SOURCES)[source])
-    marginal, changes = sampler.marginal(SCALES, None), []
+    marginal, changes = sampler.engine.marginal(SCALES, None), []
     orders = np.array([len(unit.finding) for unit in space.units])[:, None] == [1, 2, 3]
     for is_in in sets[rng.choice(len(sets), replicates, p=probabilities)]:
-        end = sampler.term_moves.moved(rng, Point(space.as_units(is_in), marginal), tuning, 99)
+        end = sampler.engine.term_moves.moved(
+            rng, Point(space.as_units(is_in), marginal), tuning, 99
+        )
         change = space.of_terms(end.units) - is_in
         changes.append([*change, *change @ orders])
     assert np.any(changes, axis=1).sum() > 100, "too few moves to tell"
@@ -193,12 +199,12 @@ def test_a_move_does_not_without_its_hastings_ratio(move, monkeypatch):
 
 def test_sigma_and_the_slabs_have_the_moments_of_a_quadrature():
     (sampler, space), rng = case("plain"), np.random.default_rng(0)
-    tuning = with_every_move(sampler, sampler.start(rng), space).tuning
+    tuning = with_every_move(sampler, sampler.start(rng), space).state.tuning
     shares = np.eye(proposals.MOVES)[[proposals.SCALE, proposals.RENEW]].mean(0)
     is_in = [len(unit.finding) == 1 for unit in space.units]
-    point, seen = Point(space.as_units(is_in), sampler.marginal(SCALES, None)), []
+    point, seen = Point(space.as_units(is_in), sampler.engine.marginal(SCALES, None)), []
     for _ in range(2_000):
-        point = sampler.term_moves.moved(rng, point, replace(tuning, moves=shares), 200)
+        point = sampler.engine.term_moves.moved(rng, point, replace(tuning, moves=shares), 200)
         scales = point.marginal.scales
         seen.append(np.log([scales.sigma, *(scales[name] * N**0.5 / 3 for name in SLABS[:2])]))
     X, y = sampler.problem.rows.features[:], sampler.problem.observed.response
@@ -216,15 +222,14 @@ def test_sigma_and_the_slabs_have_the_moments_of_a_quadrature():
 def worst_z_of_binomial_moves(replicates=1_500):
     """Units and coefficients from the prior, with y drawn given them, are exact draws."""
     joint, changes = Joint("triples", "binomial", trials=1), []
-    sampler, space, rng = joint.sampler, joint.space, joint.rng
+    engine, space, rng = gaussian_of(joint.sampler), joint.space, joint.rng
     scales = SCALES.updated(sigma=1.0)
-    moves = term_moves.TermMoves(
-        sampler.inclusion, sampler.prior, sampler.problem.rows.features, []
-    )
-    marginal, rest = sampler.marginal(scales, joint.start.working), rng.normal(size=N)
+    moves = term_moves.TermMoves(engine.inclusion, engine.prior, engine.problem.rows.features, [])
+    tuning = joint.start.state.gaussian.tuning
+    marginal, rest = engine.marginal(scales, None), rng.normal(size=N)
 
     def statistics(units, coefficients, outcome):
-        latent = rest + coefficients @ marginal.columns(sampler.inclusion.terms(units))
+        latent = rest + coefficients @ marginal.columns(engine.inclusion.terms(units))
         fit = log_expit((2 * outcome.values - 1) * (outcome.shift + latent)).sum()
         return [*space.of_terms(units), units.size, fit, np.sum(coefficients[1:] ** 2)]
 
@@ -235,7 +240,7 @@ def worst_z_of_binomial_moves(replicates=1_500):
         if 0.2 < y.mean() < 0.8:
             outcome, rough = joint.outcome_with(y), GaussianData(3 * y - 1, np.full(N, 0.15))
             end, after = moves.moved_as_binomial(
-                rng, Point(units, marginal), joint.start.tuning, outcome, rough, rest, before
+                rng, Point(units, marginal), tuning, outcome, rough, rest, before
             )
             changes.append(
                 np.subtract(
@@ -262,9 +267,9 @@ def test_they_are_not_without_the_weights(monkeypatch):
 def units_after_a_run(sampler, space, features=None):
     rng = np.random.default_rng(0)
     features = features or sampler.problem.rows.features
-    moves = term_moves.TermMoves(sampler.inclusion, sampler.prior, features, [])
-    tuning = with_every_move(sampler, sampler.start(rng), space).tuning
-    none = Point(space.as_units([False] * len(space.units)), sampler.marginal(SCALES, None))
+    moves = term_moves.TermMoves(sampler.engine.inclusion, sampler.engine.prior, features, [])
+    tuning = with_every_move(sampler, sampler.start(rng), space).state.tuning
+    none = Point(space.as_units([False] * len(space.units)), sampler.engine.marginal(SCALES, None))
     return [moves.moved(rng, none, tuning, 500).units.factors.tolist() for _ in range(20)]
 
 
@@ -302,13 +307,13 @@ def with_remainder(kind, n=N):
 
 @pytest.mark.parametrize("kind", ["crossed", "few", "dense"])
 def test_the_compiled_metric_is_the_inverse_of_the_remainder(kind, monkeypatch):
-    monkeypatch.setattr(remainder, "ROWS_PER_LEADING", 1)  # so that no direction is held
-    monkeypatch.setattr(remainder, "LEAST_INFORMATION", 0.0)
+    monkeypatch.setattr(dense_whitening, "ROWS_PER_LEADING", 1)  # so that no direction is held
+    monkeypatch.setattr(dense_whitening, "LEAST_INFORMATION", 0.0)
     (sampler, loadings), precision = with_remainder(kind, 60), np.linspace(0.5, 2, 60)
-    scales = sampler.start(np.random.default_rng(0)).scales.map(lambda _: 1.0)
+    scales = sampler.start(np.random.default_rng(0)).state.scales.map(lambda _: 1.0)
     scales = scales.updated(sigma=0.5, **({"tau1": 2.0, "rho": 0.5} if kind == "dense" else {}))
-    own = pickle.loads(pickle.dumps(sampler.remainder))
-    root, starts, places, weights = own.whitener(scales, precision).woodbury()
+    own = pickle.loads(pickle.dumps(sampler.engine.whitener))
+    root, starts, places, weights = own.given(scales, precision).woodbury()
     values = list(np.diag(root))
     for start, end in pairwise(starts):
         earlier = places[start:end] if len(places) else range(len(root))
@@ -326,8 +331,8 @@ def test_no_array_of_a_dense_remainder_is_numpys(options):
     small.advance(small.start(rng), 1)  # what is imported or compiled once is no array
     sampler = spike_sampler(X, X[:, 0] + rng.normal(size=n), method="kernel", **options)
     tracemalloc.start()
-    dense = remainder.remainder_of(sampler.problem, True, "background" in options)
-    sampler = replace(sampler, remainder=dense, warmup=0)
+    dense = dense_whitening.DenseWhitener.of(sampler.problem, "background" in options)
+    sampler = replace(sampler, engine=replace(sampler.engine, whitener=dense))
     sampler.advance(sampler.start(rng), 2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -335,16 +340,15 @@ def test_no_array_of_a_dense_remainder_is_numpys(options):
 
 
 def test_the_coefficients_of_separated_classes_have_the_moments_of_a_quadrature(monkeypatch):
-    monkeypatch.setattr(config, "LEAPFROG_SIZES", (0.5, 1.5))  # so that the correction matters
+    monkeypatch.setattr(other_moves, "LEAPFROG_SIZES", (0.5, 1.5))  # so that the correction matters
     rng = np.random.default_rng(0)
     X, rest, variances = rng.normal(size=(N, 2)), rng.normal(size=N), np.array([9.0, 1.0])
     y = 1.0 * (X[:, 0] > 0)
-    outcome = spike_sampler(X, y, family="binomial").outcome
-    given = {"columns": X.T, "variances": variances, "rest": rest}
-    target = Coefficients(outcome=outcome, distribution=outcome.distribution(), **given)
+    outcome = spike_sampler(X, y, family="binomial").engine.outcome
+    given = outcome, outcome.distribution(), X.T, variances, rest
     draws = [np.zeros(2)]
     for _ in range(1_000):
-        draws.append(target.moved(rng, draws[-1]))
+        draws.append(other_moves.move_coefficients(rng, *given, draws[-1]))
     grid = np.array(list(product(np.linspace(-2, 20, 150), np.linspace(-5, 5, 80))))
     fit = log_expit((2 * y - 1) * (outcome.shift + rest + grid @ X.T)).sum(1)
     exact = softmax(fit - grid**2 @ (0.5 / variances)) @ np.hstack([grid, grid**2])
@@ -367,11 +371,10 @@ class Joint:
         y, arguments = self.first_y()
         self.sampler = sampler = spike_sampler(X, y, background, **options, **arguments)
         self.start = with_every_move(sampler, sampler.start(self.rng), self.space)
-        self.features, self.has_sigma = (
-            sampler.problem.rows.features[:],
-            "sigma" in sampler.prior.sampled,
-        )
-        self.shift = 0 if family == "gaussian" else sampler.outcome.shift
+        self.engine, self.outcome = gaussian_of(sampler), getattr(sampler.engine, "outcome", None)
+        self.features = sampler.problem.rows.features[:]
+        self.has_sigma = "sigma" in self.engine.prior.sampled
+        self.shift = self.outcome.shift if self.outcome else 0
 
     def first_y(self):
         law = distribution(self.family, np.full(N, 0.5), self.trials, 4.0).frozen
@@ -386,7 +389,7 @@ class Joint:
         return at_bounds.mean() < 0.6 and np.abs(y).max() < 50
 
     def outcome_with(self, y):
-        return replace(self.sampler.outcome, values=y)
+        return replace(self.outcome, values=y)
 
     def rough_data(self, y):
         """Any function of y will do, and a rough one makes the correction matter."""
@@ -400,7 +403,7 @@ class Joint:
         return np.log(np.mean((y - fitted) ** 2)) - 2 * np.log(scales.sigma)
 
     def from_prior(self):
-        rng, prior = self.rng, self.sampler.prior
+        rng, prior = self.rng, self.engine.prior
         floor, values = (
             3 / prior.information**0.5,
             {"sigma": abs(rng.normal()) if self.has_sigma else 1.0},
@@ -411,7 +414,7 @@ class Joint:
                 values[name] = floor / rng.random()
         values["tau1"] = (0.1 / len(self.features)) ** 0.5 * abs(rng.standard_cauchy())
         values |= {"rho": abs(rng.standard_cauchy()), "random_0": abs(rng.standard_t(3))}
-        scales = Globals(values={name: values[name] for name in self.start.scales.values})
+        scales = Globals(values={name: values[name] for name in self.start.position.scales.values})
         is_in, sigma = self.space.sample(rng), values["sigma"]
         terms = self.space.terms(is_in)
         sds = [sigma * values[SLABS[len(term) - 1]] for term in terms]
@@ -463,50 +466,43 @@ class Joint:
         ]
 
     def moved(self, y, is_in, scales, parameter, latent):
-        sampler, rng, units = self.sampler, self.rng, self.space.as_units(is_in)
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
-        state = replace(
-            self.start, key=key, sweeps=int(rng.integers(8)), units=units, scales=scales
+        sampler, rng, state, rows = (
+            self.sampler,
+            self.rng,
+            self.start.state,
+            self.engine.problem.rows,
         )
-        if self.family == "gaussian":
-            problem = replace(sampler.problem, observed=GaussianData(y, np.ones(N)))
-            sampler = replace(sampler, scorer=sampler.scorer._replace(problem=problem))
+        own = replace(
+            getattr(state, "gaussian", state), units=self.space.as_units(is_in), scales=scales
+        )
+        if self.outcome is None:
+            state = replace(own, observed=GaussianData(y, np.ones(N)))
         else:
-            sampler = replace(sampler, outcome=self.outcome_with(y))
-            state = self.with_working_data(sampler, state, y, parameter, latent)
-        end, trace = sampler.advance(state, 2)
-        if end.working is not None:
-            parameter, latent = end.working.parameter, end.working.latent
-        else:  # from the coefficients that the draw keeps
-            *_, last = trace.draws()
-            if last.coefficients.size:
-                wide = np.vstack([sampler.problem.rows.unpenalised, self.levels.T])
-                latent = last.coefficients @ wide + sampler.problem.rows.combine(
-                    last.included, last.effects
-                )
-            else:
-                normals = rng.normal(
-                    size=(1, sampler.marginal(end.scales, None).normals_needed(end.units))
-                )
-                latent = sampler.marginal(end.scales, None).latents(end.units, normals)[0, :N]
-        return self.space.of_terms(end.units), end.scales, parameter, latent
-
-    def with_working_data(self, sampler, state, y, parameter, latent):
-        working = replace(state.working, parameter=parameter, latent=latent)
-        if isinstance(sampler, AugmentedInclusionSampler):
-            observed = working_data.augmented(
-                self.rng, sampler.outcome, working, state.scales.sigma
+            sampler = with_outcome(sampler, self.outcome_with(y))
+            state = family_state(
+                rng, sampler.engine, state, own, parameter, latent, self.rough_data
             )
-            return replace(state, working=replace(working, observed=observed))
-        assert isinstance(sampler, CorrectedInclusionSampler)
-        working = replace(working, observed=self.rough_data(y))
-        # Normal numbers, given that they lead to these latent values.
-        marginal = sampler.marginal(state.scales, working)
-        size = marginal.normals_needed(state.units)
-        ends = marginal.latents(state.units, np.eye(size + 1, size))[:, :N]
+            if isinstance(sampler.engine, Corrected):
+                state = replace(state, latent=self.normals_behind(state.gaussian, latent))
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        end, trace = sampler.advance(replace(self.start, key=key, state=state), 2)
+        *_, last = trace.draws()
+        if self.outcome is not None:
+            parameter, latent = end.state.parameter, end.state.f
+        elif last.coefficients.size:
+            wide = np.vstack([rows.unpenalised, self.levels.T])
+            latent = last.coefficients @ wide + rows.combine(last.included, last.effects)
+        else:
+            latent = self.engine.draw_latent(rng, end.state)[:N]
+        return self.space.of_terms(end.position.included), last.scales, parameter, latent
+
+    def normals_behind(self, state, latent):
+        """Normal numbers, given that they lead to these latent values."""
+        units, marginal = self.engine.point(state)
+        size = marginal.normals_needed(units)
+        ends = marginal.latents(units, np.eye(size + 1, size))[:, :N]
         slopes, free = ends[:-1] - ends[-1], self.rng.normal(size=size)
-        normals = free + (latent - ends[-1] - free @ slopes) @ np.linalg.pinv(slopes, rtol=1e-9)
-        return replace(state, working=working, normals=normals)
+        return free + (latent - ends[-1] - free @ slopes) @ np.linalg.pinv(slopes, rtol=1e-9)
 
     def worst_z(self, replicates=400):
         changes, count = [], len(self.space.units)
@@ -536,5 +532,5 @@ def test_a_sweep_is_invariant(name, family, options):
 
 
 def test_the_check_fails_without_the_correction(monkeypatch):
-    monkeypatch.setattr(working_data, "log_weights", lambda _, __, each: np.zeros(len(each)))
+    monkeypatch.setattr(Corrected, "log_weights", lambda _, __, each: np.zeros(len(each)))
     assert Joint("plain", "poisson").worst_z(200) > MAX_Z

@@ -14,13 +14,12 @@ import numpy as np
 import pytest
 
 import kit
-from kit._engines.horseshoe import config, head_nuts
+from kit._engines.base import Chain, Sampler, Sweep, Warmup
+from kit._engines.horseshoe import config, head
 from kit._engines.horseshoe.compiled import config as compiled
 from kit._engines.horseshoe.head import HeadSpace
-from kit._engines.horseshoe.point import Point
 from kit._engines.horseshoe.surrogate_run import Run
 from kit._engines.horseshoe.target import program
-from kit._engines.warmup import Warmup
 from kit._model.parameters import Globals
 from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings
@@ -64,10 +63,10 @@ class Replicates:
         self.oracle = OraclePrior(prior, n, d)
 
         with patch.object(config, "DWARFING", np.inf):  # or the watched features would have no cut
-            self.sampler = sampler_for(model.problem, prior)
-        assert isinstance(self.sampler.likelihood, WeightSpace) == (space == "weight")
-        state = self.sampler.start(rng)
-        self.threshold = 2 / np.sqrt(self.sampler.scorer.information)
+            self.engine = sampler_for(model.problem, prior).engine
+        assert isinstance(self.engine.target.likelihood, WeightSpace) == (space == "weight")
+        state = Sampler(self.engine, 0).start(rng).state
+        self.threshold = 2 / np.sqrt(self.engine.scorer.information)
         self.state = replace(
             state, head=short_nuts(state.head), tuning=lopsided(state.tuning, block)
         )
@@ -79,20 +78,15 @@ class Replicates:
         # Choosing by the response alone keeps the draws exact. The rest are beyond float64.
         tame = np.abs(responses).max(1) < 1e3
         self.scales, self.local, self.responses = take((scales, local, responses), tame)
-        self.samplers = [self._sampler(response) for response in self.responses]
         self.before = self.statistics(self.scales, self.local)
 
-    def _sampler(self, response):
-        sampler, statistics = self.sampler, None
-        observed = sampler.problem.observed._replace(response=response)
-        if isinstance(sampler.likelihood, WeightSpace):
-            problem = replace(sampler.problem, observed=observed)
-            likelihood = WeightSpace.build(problem, sampler.likelihood.statistics.terms)
-            statistics = likelihood.statistics
-        else:
-            likelihood = sampler.likelihood.with_data(observed)
-        surrogate = sampler.surrogate.with_data(observed, statistics)
-        return replace(sampler, likelihood=likelihood, surrogate=surrogate)
+    def _data(self, response):
+        problem, likelihood = self.engine.problem, self.engine.target.likelihood
+        observed = problem.observed._replace(response=response)
+        if not isinstance(likelihood, WeightSpace):
+            return {"observed": observed}
+        own = WeightSpace.build(replace(problem, observed=observed), likelihood.statistics.terms)
+        return {"observed": observed, "statistics": own.statistics}
 
     def _fit(self, scales, local):
         """How the scales match each replicate's response: the two halves of the log likelihood."""
@@ -120,20 +114,21 @@ class Replicates:
         )
 
     @cached_property
-    def points(self):
-        """Each replicate's, with only the global scales that the model has."""
-        pattern, found = self.state.point.scales, []
-        density, shared = self.sampler.device.likelihood, self.sampler.shared
-        for scales, local in zip(each_of(self.scales), self.local, strict=True):
-            found.append(Point.fresh(density, shared, scales_in(pattern, scales), local, HEAD))
-        return found
+    def starts(self):
+        """Each replicate's data and point, with only the global scales that the model has."""
+        each = zip(each_of(self.scales), self.local, self.responses, strict=True)
+        return [
+            self._data(y)
+            | {"point": self.engine.point_at(scales_in(self.state.scales, scales), local, HEAD)}
+            for scales, local, y in each
+        ]
 
     def worst_z(self, step, **tuning):
-        """Over all statistics, after `step(sampler, state)` has moved each replicate's point."""
+        """Over all statistics, after `step(engine, key, state)` has moved each replicate."""
         state, ends = replace(self.state, tuning=replace(self.state.tuning, **tuning)), []
         with own_settings():
-            for at, (sampler, point) in enumerate(zip(self.samplers, self.points, strict=True)):
-                point = step(sampler, replace(state, key=np.array([at, 0], np.uint32), point=point))
+            for at, start in enumerate(self.starts):
+                point = step(self.engine, np.array([at, 0]), replace(state, **start)).point
                 ends.append((point.scales, point.local))
         return self.worst_z_after(*stacked(ends))
 
@@ -144,9 +139,9 @@ class Replicates:
         return np.abs(mean_z(self.statistics(scales, local) - self.before)).max()
 
 
-def short_nuts(head):
-    centred = 1.0 * np.isin(np.arange(len(head.centred)), [0, 3])
-    return replace(head, size=HEAD, slots=SLOTS, centred=centred, step_size=np.float64(0.35))
+def short_nuts(move):
+    centred = 1.0 * np.isin(np.arange(len(move.centred)), [0, 3])
+    return replace(move, size=HEAD, slots=SLOTS, centred=centred, step_size=np.float64(0.35))
 
 
 def coarse(tuning, **changes):
@@ -198,33 +193,37 @@ def replicates(prior, space="kernel", has_shared_scales=False):
     return Replicates(PRIORS[prior], space, REPLICATES, has_shared_scales)
 
 
-def compiled_moves(sampler, state):
+def compiled_moves(engine, key, state, number=0):
     """With the exact step."""
-    return sampler._compiled_moves(state, rounds=10)[0].point
+    return engine.compiled_moves(Sweep(key, Warmup(number, 0)), state, rounds=10)[0]
 
 
-def several_runs(sampler, state):
+def several_runs(engine, key, state):
     """Over which a slight bias adds up."""
-    for count in range(4):
-        state = replace(state, point=compiled_moves(sampler, replace(state, sweeps=count)))
-    return state.point
+    for number in range(4):
+        state = compiled_moves(engine, key, state, number)
+    return state
 
 
-def unchecked(sampler, state):
-    point, rng = state.point, state.generator()
-    flat = replace(sampler.surrogate, noise=1e-5)  # the pilot's says nothing of a replicate's σ
+def unchecked(engine, key, state):
+    point, rng = state.point, np.random.default_rng(key)
+    own = engine.surrogate.with_data(state.observed, state.statistics)
+    flat = replace(own, noise=1e-5)  # the pilot's says nothing of a replicate's σ
     run = Run(flat, state.tuning, point.scales, point.local)
     run.coefficients = run.marginal().draw(rng, run.sigma)
     run.move(rng, 10)
-    return replace(point, scales=run.scales, local=run.local(rng))
+    return replace(state, point=replace(point, scales=run.scales, local=run.local(rng)))
 
 
-def nuts(sampler, state):
-    return sampler._nuts(replace(sampler._nuts(state)[0], sweeps=1))[0].point
+def nuts(engine, key, state):
+    for number in range(2):
+        state = engine.nuts(Sweep(key, Warmup(number, 0)), state)[0]
+    return state
 
 
-def sweeps(sampler, state):
-    return sampler.step(sampler.step(replace(state, sweeps=1))[0])[0].point
+def sweeps(engine, key, state):
+    sampler = Sampler(engine, 0)
+    return sampler.step(sampler.step(Chain(key=key, sweeps=1, state=state))[0])[0].state
 
 
 both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
@@ -246,7 +245,7 @@ def test_a_surrogate_that_has_every_term_needs_no_exact_step(prior):
 def test_the_compiled_prior_of_the_global_scales_is_the_models(prior):
     found, gaps = replicates(prior), []
     for scales, local in zip(each_of(found.scales)[:20], found.local, strict=False):
-        run = Run(found.sampler.surrogate, found.state.tuning, scales, local)
+        run = Run(found.engine.surrogate, found.state.tuning, scales, local)
         expected = found.oracle.log_density(scales, np.ones(1), squares=True)
         gaps.append(run.log_prior() - np.log(scales.sigma) - expected)  # less the intercept's
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-8)
@@ -255,15 +254,13 @@ def test_the_compiled_prior_of_the_global_scales_is_the_models(prior):
 def test_the_moves_are_invariant_with_members_that_have_a_cut_and_members_that_have_none():
     found = replicates("horseshoe")
     is_always_in = np.isin(np.arange(found.model.d), [0, 9])
-    columns = found.sampler.surrogate.source.columns.copy()
+    columns = found.engine.surrogate.source.columns.copy()
     columns["is_always_in"] = is_always_in
 
-    def step(sampler, state):
-        source = sampler.surrogate.source._replace(columns=columns)
-        surrogate = replace(sampler.surrogate, source=source, is_always_in=is_always_in)
-        return compiled_moves(replace(sampler, surrogate=surrogate), state)
-
-    assert found.worst_z(step) < MAX_Z
+    source = found.engine.surrogate.source._replace(columns=columns)
+    surrogate = replace(found.engine.surrogate, source=source, is_always_in=is_always_in)
+    engine = replace(found.engine, surrogate=surrogate)
+    assert found.worst_z(lambda _, key, state: compiled_moves(engine, key, state)) < MAX_Z
 
 
 def test_the_moves_are_invariant_where_the_members_run_out_of_room():
@@ -299,7 +296,7 @@ def test_nuts_on_the_head_fails_without_its_jacobian(monkeypatch):
         return scales, head_local, log_prior - 0.5 * position[-SLOTS:][:HEAD].sum()
 
     # Compiled afresh, so that the patch counts and does not outlive this test.
-    monkeypatch.setattr(head_nuts, "_integrate", program(head_nuts._integrate.__wrapped__))
+    monkeypatch.setattr(head, "_integrate", program(head._integrate.__wrapped__))
     monkeypatch.setattr(HeadSpace, "decode", decode)
     assert replicates("horseshoe").worst_z(nuts) > MAX_Z
 

@@ -1,21 +1,20 @@
 """The methods against each other. They share one shape and one file, so each compiles once."""
 
 from dataclasses import replace
-from functools import cache
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
 import kit
-from kit._data.design import prepare
-from kit._engines.horseshoe import config
+from kit._data.prepare import prepare
+from kit._engines.horseshoe import config, head
 from kit._engines.horseshoe.compiled import entries
+from kit._engines.position import Tuning
 from kit._model.problem import GaussianData
 from kit._model.terms import Terms
 from kit._model.trace import Trace
@@ -24,6 +23,7 @@ from kit._search.forward_selection import forward_selection
 from kit._search.scores import Scorer
 from kit._solvers.weight_space import WeightSpace
 from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, rows_of, sampler_for, scales_of
+from tests.sampling.reference import moments, stored, worst_z
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
@@ -35,7 +35,7 @@ PRIORS = {
     "regularized": kit.RegularizedHorseshoe(slab_scale=0.5),  # narrow enough to matter
     "ridge": kit.Ridge(),
 }
-MIN_ESS = 100  # below this, a comparison could hardly fail
+CASES = [*PRIORS, "study"]
 
 
 def data(n=N, noise=0.8):
@@ -47,8 +47,8 @@ def data(n=N, noise=0.8):
 
 
 def run(X, y, method, **options):
-    draws = 1500 if method == "explicit" else 600
-    return kit.fit(X, y, method=method, chains=2, draws=draws, n_jobs=1, progress=False, **options)
+    defaults = {"chains": 2, "draws": 600, "n_jobs": 1, "progress": False}
+    return kit.fit(X, y, method=method, **defaults | options)
 
 
 def draws_of(fit, terms, rows, **new):
@@ -61,66 +61,65 @@ def draws_of(fit, terms, rows, **new):
     return np.concatenate([scales, *(np.moveaxis(each.values, 2, 0) for each in values)])
 
 
-@cache
-def plain_draws(prior, method):
-    X, y = data()
-    fit = run(X, y, method, prior=PRIORS[prior])
+def study():
+    rng, (X, y) = np.random.default_rng(1), data(n=30)
+    frame = pd.DataFrame(3 * X + 1, columns=["gene", "dose", "other", "age", "spare"])
+    frame["site"] = pd.Categorical(np.resize(["a", "b", "c"], 30))
+    frame["weight"], frame["base"] = rng.uniform(0.3, 3, 30), rng.normal(size=30)
+    return frame.assign(y=y + frame["base"] + X[:, 3] + (frame["site"] == "b"))
+
+
+def fit_of(case, method, **lengths):
+    if case != "study":
+        return run(*data(), method, prior=PRIORS[case], **lengths)
+    design = {
+        "covariates": ["age", "dose"],
+        "pairs": kit.Between(["gene", "other", "site"], ["dose", "site", "gene"]),
+        "contrasts": "treatment",
+        "precision_weights": "weight",
+        "offset": "base",
+    }
+    return run(study(), "y", method, **design, **lengths)
+
+
+def compared(case, fit):
     assert fit.diagnostics.exact
-    return draws_of(fit, NAMES + PAIRS, X[:2] + 1)
+    if case != "study":
+        return draws_of(fit, NAMES + PAIRS, data()[0][:2] + 1)
+    terms = ["gene", "spare", "site=b", "site=c", "age", "dose"]
+    terms += [("gene", "dose"), ("gene", "other"), ("dose", "site=b"), ("gene", "site=c")]
+    return draws_of(fit, terms, study()[:3], offset="base")
 
 
-def worst_z(one, other):
-    """Of the differences in each quantity's mean, and in its mean distance from the centre."""
-    center = np.median(other, axis=(1, 2), keepdims=True)
-    means, variances = [], []
-    for draws in (one, other):
-        statistics = np.concatenate([draws, np.abs(draws - center)])
-        ess = array_stats.ess(statistics, chain_axis=1, draw_axis=2, method="mean")
-        assert ess.min() > MIN_ESS
-        means.append(statistics.mean((1, 2)))
-        variances.append(statistics.var((1, 2)) / ess)
-    return np.abs((means[0] - means[1]) / np.sqrt(sum(variances))).max()
+def reference_of(case, fit):
+    return moments(compared(case, fit))
 
 
-@pytest.mark.parametrize("method", ["kernel", "nuts"])
-@pytest.mark.parametrize("prior", PRIORS)
-def test_the_kernel_methods_agree_with_the_explicit_model(prior, method):
-    assert worst_z(plain_draws(prior, method), plain_draws(prior, "explicit")) < MAX_Z
-
-
-def test_the_comparison_tells_one_prior_from_another():
-    assert worst_z(plain_draws("horseshoe", "kernel"), plain_draws("ridge", "explicit")) > MAX_Z
+@pytest.mark.parametrize(
+    ("case", "method"),
+    [
+        ("horseshoe", "kernel"),
+        ("horseshoe", "auto"),
+        ("regularized", "kernel"),
+        ("regularized", "nuts"),
+        ("ridge", "kernel"),
+        ("study", "kernel"),
+        ("ridge", "explicit"),  # which shows that the stored reference is still the model's
+    ],
+)
+def test_each_method_agrees_with_the_explicit_model_of_its_own_prior_alone(case, method):
+    draws = compared(case, fit_of(case, method))
+    assert worst_z(draws, stored(case)) < MAX_Z
+    if case == "horseshoe":
+        assert worst_z(draws, stored("ridge")) > MAX_Z
 
 
 def sampler_of(method, X, y, warmup=0):
     return sampler_for(prepare(X, y).problem, method=method, warmup=warmup)
 
 
-@pytest.mark.parametrize("other", ["explicit", "kernel"])
-def test_weight_space_agrees(other):
-    assert isinstance(sampler_of("auto", *data()).likelihood, WeightSpace)
-    assert worst_z(plain_draws("horseshoe", "auto"), plain_draws("horseshoe", other)) < MAX_Z
-
-
-def test_a_whole_study_design_agrees_with_the_explicit_model():
-    rng, (X, y) = np.random.default_rng(1), data(n=30)
-    frame = pd.DataFrame(3 * X + 1, columns=["gene", "dose", "other", "age", "spare"])
-    frame["site"] = pd.Categorical(np.resize(["a", "b", "c"], 30))
-    frame["weight"], frame["base"] = rng.uniform(0.3, 3, 30), rng.normal(size=30)
-    frame["y"] = y + frame["base"] + X[:, 3] + (frame["site"] == "b")
-    design = {
-        "covariates": ["age", "dose"],
-        "pairs": kit.Between(["gene", "other", "site"], ["dose", "site", "gene"]),
-        "precision_weights": "weight",
-        "offset": "base",
-    }
-    terms = ["gene", "spare", "site=b", "site=c", "age", "dose"]
-    terms += [("gene", "dose"), ("gene", "other"), ("dose", "site=b"), ("gene", "site=c")]
-    kernel, explicit = (
-        draws_of(run(frame, "y", method, **design), terms, frame[:3], offset="base")
-        for method in ("kernel", "explicit")
-    )
-    assert worst_z(kernel, explicit) < MAX_Z
+def test_few_terms_are_sampled_in_weight_space():
+    assert isinstance(sampler_of("auto", *data()).engine.target.likelihood, WeightSpace)
 
 
 def test_ridge_with_a_category_is_the_same_in_either_space():
@@ -128,10 +127,10 @@ def test_ridge_with_a_category_is_the_same_in_either_space():
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "site": np.resize(["u", "v", "w"], 30)})
     terms = ["a", "site=v", ("a", "b"), ("b", "site=w")]
     kernel, weights = (
-        draws_of(run(frame, y, method, prior=kit.Ridge()), terms, frame[:2])
+        draws_of(run(frame, y, method, prior=kit.Ridge(), contrasts="treatment"), terms, frame[:2])
         for method in ("kernel", "auto")
     )
-    assert worst_z(kernel, weights) < MAX_Z
+    assert worst_z(kernel, moments(weights)) < MAX_Z
 
 
 @pytest.mark.parametrize("noise_columns", [0, 30])  # in weight space, and on the rows
@@ -141,7 +140,7 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(noise_columns):
     rough, exact = run(X, y, "active"), run(X, y, "auto")
     assert not rough.diagnostics.exact
     assert (
-        rough._stream.model.split.active.size < rough._stream.problem.term_count
+        rough._analysis.stream.model.split.active.size < rough._analysis.stream.problem.term_count
         or not noise_columns
     )
 
@@ -161,10 +160,10 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(noise_columns):
 def test_active_states_the_prior_variance_of_the_terms_that_it_leaves_out():
     X, y, _ = kit.datasets.simulate(60, 30, noise=3.0)
     fit = kit.fit(X, y, method="active", squares=True, chains=1, draws=40, progress=False)
-    model, shares = fit._stream.model, []
+    model, shares = fit._analysis.stream.model, []
     every = model.problem.all_terms()
     others = every.take(model.split.active.locate(every) < 0)
-    for draw in fit._stream.traces[0].draws():  # the columns are standardised
+    for draw in fit._analysis.stream.traces[0].draws():  # the columns are standardised
         shares.append(draw.variances(others).sum() / draw.scales.sigma**2)
     assert np.median(shares) > 0.002
     assert f"{np.median(shares):.1%} of the noise's" in " ".join(fit.diagnostics.problems)
@@ -258,10 +257,10 @@ def test_a_row_or_a_column_more_or_fewer_compiles_nothing(caplog):
 def test_divergences_shorten_the_step_a_bounded_number_of_times():
     sampler = sampler_of("kernel", *data())
     start = sampler.start(np.random.default_rng(0))
-    start = replace(start, head=replace(start.head, step_size=np.float64(100)))
-    state, trace = sampler.advance(start, 40)
-    assert trace.diverging.sum() > config.MAX_BACKOFFS
-    assert state.head.step_size == pytest.approx(100 * config.BACKOFF**config.MAX_BACKOFFS)
+    too_long = replace(start.state.head, step_size=np.float64(100))
+    chain, trace = sampler.advance(replace(start, state=replace(start.state, head=too_long)), 40)
+    assert trace.diverging.sum() > head.MAX_BACKOFFS
+    assert chain.state.head.step_size == pytest.approx(100 * head.BACKOFF**head.MAX_BACKOFFS)
 
 
 def joined(earlier, later):
@@ -269,8 +268,8 @@ def joined(earlier, later):
 
 
 def assert_same_chain(one, other):
-    """Each is a state and a trace."""
-    leaves = ((state, jax.tree.leaves(vars(trace))) for state, trace in (one, other))
+    """Each is a chain and a trace."""
+    leaves = ([Tuning.of(each).values for each in both] for both in (one, other))
     jax.tree.map(assert_array_equal, *leaves)
 
 
@@ -298,14 +297,14 @@ def one_chain(X, y, draws=100, **options):
 def test_the_scale_of_a_column_that_dwarfs_the_others_moves():
     X, y, _ = kit.datasets.simulate(60, 300)
     X[:, 10:13] *= 3_000
-    (trace,) = one_chain(X, y, standardize=False)._stream.traces
+    (trace,) = one_chain(X, y, standardize=False)._analysis.stream.traces
     assert np.bincount(trace.changed, minlength=13)[10:13].min() > 20
 
 
 def test_the_compiled_moves_are_accepted_where_the_fit_is_perfect():
     X = np.random.default_rng(0).normal(size=(60, 300))
-    (trace,) = one_chain(X, X[:, 0] * X[:, 1] + X[:, 2] + X[:, 0])._stream.traces
-    assert np.mean(trace.change_counts > config.HEAD_SLOTS[0]) > 0.3
+    (trace,) = one_chain(X, X[:, 0] * X[:, 1] + X[:, 2] + X[:, 0])._analysis.stream.traces
+    assert np.mean(trace.change_counts > head.HEAD_SLOTS[0]) > 0.3
 
 
 def test_every_scale_moves_where_more_features_matter_than_are_usually_members(monkeypatch):
@@ -313,7 +312,7 @@ def test_every_scale_moves_where_more_features_matter_than_are_usually_members(m
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_000, 200))
     fit = one_chain(X, X @ rng.normal(0, 0.2, 200) + rng.normal(size=1_000), pairs=False)
-    assert len(np.unique(fit._stream.traces[0].changed)) == 200
+    assert len(np.unique(fit._analysis.stream.traces[0].changed)) == 200
     assert "never moved" not in " ".join(fit.diagnostics.problems)
 
 

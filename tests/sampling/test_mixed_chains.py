@@ -12,19 +12,17 @@ from scipy import stats
 
 import kit
 from kit._engines.choice import build_sampler
-from kit._engines.horseshoe.family_chain import AugmentedSampler
-from kit._engines.horseshoe.point import Point
-from kit._engines.working_data import augmented
-from kit._model.families.binomial import Binomial
-from kit._model.parameters import random_names
+from kit._model.families.discrete import Binomial
 from kit._model.problem import GaussianData
+from kit._model.scales import random_names
 from kit._setup import Model
 from kit._util.jax_settings import own_settings
 from tests.mixed import SCALE, Study, explicit_terms, model_in, with_response
 from tests.oracles import MAX_Z, OraclePrior, distribution, mean_z
-from tests.sampling.test_family_chains import PARAMETER_PRIORS, after_warm_up
+from tests.sampling import joint, reference
+from tests.sampling.test_family_chains import PARAMETER_PRIORS
 from tests.sampling.test_invariance import coarse, each_of, scales_in, stacked, take
-from tests.sampling.test_methods import draws_of, worst_z
+from tests.sampling.test_methods import draws_of, run
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 
@@ -45,10 +43,10 @@ class Joint:
         self.sampler = sampler = build_sampler(settings, self.model)
         self.start = replace(sampler.start(self.rng), sweeps=2)  # NUTS is then due
         if is_coarse:
-            self.start = replace(self.start, tuning=coarse(self.start.tuning), sweeps=1)
+            self.start = replace(joint.retuned(self.start, coarse), sweeps=1)
         self.terms = terms = explicit_terms(design.problem)
 
-        oracle = OraclePrior(prior, sampler.prior.information, 4)
+        oracle = OraclePrior(prior, self.model.prior.information, 4)
         oracle.sigma = oracle.sigma if has_sigma else 1.0
         scales, local = oracle.sample(self.rng, count)
         sds = np.abs(stats.t(3, scale=sd_scale).rvs((len(RANDOM), count), self.rng))
@@ -59,7 +57,7 @@ class Joint:
         of_random = np.repeat(sds.T, list(map(len, loadings)), axis=1)
         coefficients = self.rng.normal(0, np.hstack([of_terms, of_random]))
         latent = coefficients @ np.vstack([terms.matrix.T[order], *loadings])
-        kept = 0 if family == "gaussian" else len(self.start.working.latent) - N
+        kept = 1 if space == "kernel" else None
         parameter = self.rng.gamma(*PARAMETER_PRIORS.get(family, (1, 1)), count)
         draws = scales, local, parameter, np.hstack([latent, coefficients[:, :kept]])
         y = self.distribution(*draws).frozen.rvs(random_state=self.rng).astype(float)
@@ -72,7 +70,7 @@ class Joint:
     def distribution(self, scales, local, parameter, latent):
         eta = latent[:, :N]
         if self.family not in ("gaussian", "student_t"):
-            eta = (self.sampler.outcome.shift + eta).clip(-30, 20)  # beyond, y is never tame
+            eta = (self.model.outcome.shift + eta).clip(-30, 20)  # beyond, y is never tame
         return distribution(self.family, eta, TRIALS, parameter[:, None], scales.sigma[:, None])
 
     def statistics(self, scales, local, parameter, latent):
@@ -88,34 +86,34 @@ class Joint:
             misfits.append(np.log1p(vector @ np.linalg.solve(matrix, vector)))
         return np.column_stack([logs, logs**2, misfits, *[fit] * (self.family != "gaussian")])
 
+    def rough_data(self, y):
+        """Any function of y will do, but few moves pass if a zero is taken as precise."""
+        precision = 1 / (1 / (y + 0.2) + 0.5 * (self.family == "negative_binomial"))
+        response = np.where(y > 0, np.log(y + 0.2), -2.5) - self.model.outcome.shift
+        return GaussianData(response, precision)
+
     def step(self, at):
-        (scales, local, parameter, latent), y = take((self.draws, self.y), at)
-        scales, sampler, working = scales_in(self.start.point.scales, scales), self.sampler, None
+        (scales, local, *rest), y = take((self.draws, self.y), at)
+        scales, sampler, start = (
+            scales_in(self.start.position.scales, scales),
+            self.sampler,
+            self.start,
+        )
         if self.family == "gaussian":
             problem = with_response(sampler.problem, y)
             likelihood = Model.build(self.model.setup, problem).likelihood
-            statistics = getattr(likelihood, "statistics", None)
-            surrogate = sampler.surrogate.with_data(problem.observed, statistics)
-            sampler = replace(sampler, likelihood=likelihood, surrogate=surrogate)
-        else:
-            sampler = replace(sampler, outcome=replace(sampler.outcome, values=y))
-            if isinstance(sampler, AugmentedSampler):
-                given = replace(self.start.working, parameter=parameter, latent=latent)
-                observed = augmented(self.rng, sampler.outcome, given, scales.sigma)
-            else:  # any function of y will do, but few moves pass if a zero is taken as precise
-                precision = 1 / (1 / (y + 0.2) + 0.5 * (self.family == "negative_binomial"))
-                response = np.where(y > 0, np.log(y + 0.2), -2.5) - sampler.outcome.shift
-                observed = GaussianData(response, precision)
-            working = replace(self.start.working, parameter=parameter, latent=latent)
-            working = sampler.with_data(working, observed)
-        size = self.start.head.size
-        point = Point.fresh(sampler.device.likelihood, sampler.shared, scales, local, size)
-        key = np.array([at, 1], np.uint32)
-        state = replace(self.start, key=key, point=point, working=working)
-        end = sampler.step(state if working is None else after_warm_up(sampler, state))[0]
-        if working is not None:
-            parameter, latent = end.working.parameter, end.working.latent
-        return scales_in(self.draws[0], end.point.scales), end.point.local, parameter, latent
+            state = replace(
+                start.state,
+                point=sampler.engine.point_at(scales, local, start.state.head.size),
+                observed=problem.observed,
+                statistics=getattr(likelihood, "statistics", None),
+            )
+            end = sampler.step(replace(start, key=np.array([at, 1]), state=state))[0].position
+            return scales_in(self.draws[0], end.scales), end.local, *rest
+        sampler = joint.with_outcome(sampler, replace(self.model.outcome, values=y))
+        draw = scales, local, *rest
+        scales, *rest = joint.horseshoe_sweep(self.rng, sampler, start, *draw, self.rough_data)
+        return scales_in(self.draws[0], scales), *rest
 
     def worst_z(self):
         with own_settings():
@@ -154,18 +152,34 @@ def test_the_check_fails_if_the_truth_has_another_prior():
     assert Joint("gaussian", "weight", replicates=800, sd_scale=0.2).worst_z() > MAX_Z
 
 
-def test_effects_scales_and_predictions_agree_with_the_explicit_model():
+CASES = ["mixed"]
+
+
+def fit_of(case, method, **lengths):
     X, rng = STUDY.X, np.random.default_rng(1)
     y = 0.5 * np.sin(X["a"]) + 0.1 * X["b"] + 0.5 * np.sin(X["id"]) + rng.normal(size=N)
-    new = X[:2].assign(id=[0, 7], animal=[5, 0])
-    options = STUDY.options | {"prior": kit.Horseshoe(expected=1), "chains": 2, "progress": False}
-    lengths = {"kernel": {"draws": 600}, "explicit": {"warmup": 300, "draws": 1_000}}
-    fits = [kit.fit(X, y, method=name, n_jobs=1, **options, **own) for name, own in lengths.items()]
-    assert worst_z(*(draws_of(fit, ["a", "g", ("g", "b")], new) for fit in fits)) < MAX_Z
-    error = MAX_Z * sum(1 / fit.diagnostics.min_ess for fit in fits) ** 0.5
-    for ours, theirs in ([fit.random_effects(by) for fit in fits] for by in ("id", "animal")):
-        assert_allclose((ours["mean"] - theirs["mean"]) / ours["sd"], 0, atol=error)
-        assert_allclose(ours["sd"] / theirs["sd"], 1, atol=error)
+    return run(X, y, method, prior=kit.Horseshoe(expected=1), **STUDY.options, **lengths)
+
+
+def compared(fit):
+    return draws_of(fit, ["a", "g", ("g", "b")], STUDY.X[:2].assign(id=[0, 7], animal=[5, 0]))
+
+
+def levels_of(fit):
+    return pd.concat([fit.random_effects(by) for by in ("id", "animal")])
+
+
+def reference_of(case, fit):
+    levels = {f"levels {each}": levels_of(fit)[each] for each in ("mean", "sd")}
+    return reference.moments(compared(fit)) | levels
+
+
+def test_effects_scales_and_predictions_agree_with_the_explicit_model():
+    fit, expected = fit_of("mixed", "kernel"), reference.stored("mixed")
+    assert reference.worst_z(compared(fit), expected) < MAX_Z
+    levels, error = levels_of(fit), reference.tolerance(fit, expected)
+    reference.assert_mean(levels["mean"], expected, "levels", error)
+    assert_allclose(levels["sd"] / expected["levels sd"], 1, atol=error)
 
 
 @cache

@@ -9,15 +9,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kit
-from kit._data.design import prepare
-from kit._engines.horseshoe import config
+from kit._data.prepare import prepare
+from kit._engines import family_moves
 from kit._model.families.ordinal import Ordinal
 from kit._model.problem import GaussianData
 from tests import ordered
 from tests.oracles import MAX_Z, sampler_for
 from tests.ordered import ORACLES
-from tests.sampling import test_family_chains, test_inclusion
-from tests.sampling.test_methods import NAMES, PAIRS, N, data, worst_z
+from tests.sampling import reference, test_family_chains, test_inclusion
+from tests.sampling.reference import stored
+from tests.sampling.test_methods import NAMES, PAIRS, N, data, run
 
 pytestmark = [pytest.mark.long_run, pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")]
 OFFSET = np.linspace(-0.3, 0.3, N)
@@ -44,7 +45,7 @@ class OfOracle:
         return (self.oracle.is_extreme(y).mean(-1) < 0.6) & (np.ptp(y, axis=-1) > 0)
 
     def outcome_with(self, y):
-        return replace(self.sampler.outcome, values=y, censored=self.oracle.sides(y))
+        return replace(self.outcome, values=y, censored=self.oracle.sides(y))
 
     def rough_data(self, y):
         outcome = self.outcome_with(y)
@@ -58,9 +59,14 @@ class UnderHorseshoe(OfOracle, test_family_chains.Joint):
         design, prior = prepare(X, y, **arguments), prior_of(self.family)
         sampler = sampler_for(design.problem, prior, method, 0, design.outcome)
         self.oracle = ORACLES[self.family](design.outcome)
-        unbounded = replace(sampler.prior, tau_ceiling=np.inf)
-        surrogate = replace(sampler.surrogate, prior=unbounded)
-        return replace(sampler, prior=unbounded, surrogate=surrogate), prior
+        engine = sampler.engine.gaussian
+        unbounded = replace(engine.prior, tau_ceiling=np.inf)
+        parts = {
+            name: replace(getattr(engine, name), prior=unbounded)
+            for name in ("target", "surrogate")
+        }
+        route = replace(sampler.engine, gaussian=replace(engine, prior=unbounded, **parts))
+        return replace(sampler, engine=route), prior
 
     def sample_y(self, scales, local, parameter, latent):
         given = self.eta(latent), parameter[:, None], scales.sigma[:, None]
@@ -77,7 +83,7 @@ class UnderSpikeAndSlab(OfOracle, test_inclusion.Joint):
 
     @property
     def oracle(self):
-        return ORACLES[self.family](self.sampler.outcome)
+        return ORACLES[self.family](self.outcome)
 
     def sample_y(self, scales, parameter, latent):
         return self.oracle.sample(self.rng, self.eta(latent), parameter, scales.sigma)
@@ -98,7 +104,9 @@ def test_a_step_is_invariant(name, method, monkeypatch):
     ("name", "options"), [("ordinal", {"random": True}), ("survival", {}), ("censored", {})]
 )
 def test_a_sweep_of_spike_and_slab_is_invariant(name, options, monkeypatch):
-    monkeypatch.setattr(config, "PARAMETER_STEP_SIZES", (0.5, 1.2))  # so that Metropolis matters
+    monkeypatch.setattr(
+        family_moves, "PARAMETER_STEP_SIZES", (0.5, 1.2)
+    )  # so that Metropolis matters
     assert UnderSpikeAndSlab("plain", name, **options).worst_z() < MAX_Z
 
 
@@ -109,103 +117,118 @@ def test_so_is_one_on_the_route_for_the_grades_of_very_many_rows(monkeypatch):
 
 
 def test_the_check_fails_if_the_cut_points_are_left_behind(monkeypatch):
+    grown = (
+        family_moves.grown
+    )  # in the move's density, where the factor is an array, they still grow
     monkeypatch.setattr(
-        "kit._engines.working_data.stretched", lambda _, at, by: replace(at, latent=by * at.latent)
+        family_moves, "grown", lambda of, cuts, by: grown(of, cuts, by) if np.ndim(by) else cuts
     )
     assert UnderSpikeAndSlab("plain", "ordinal").worst_z() > MAX_Z
 
 
-@cache
-def fitted(name, method):
-    X, y, arguments = example(name)
-    draws = 1_200 if name == "survival" else 600  # its correction rejects every other sweep
-    lengths = {"warmup": 300, "draws": 1_000} if method == "explicit" else {"draws": draws}
-    options = {"prior": prior_of(name), "chains": 2, "n_jobs": 1, "progress": False}
-    return kit.fit(X, y, method=method, **arguments, **lengths, **options)
-
-
-def both(name):
-    return fitted(name, "kernel"), fitted(name, "explicit")
-
-
-def error_of(fits):
-    """The tolerance of a difference of means, in posterior sds."""
-    return MAX_Z * sum(1 / each.diagnostics.min_ess for each in fits) ** 0.5
-
-
-def explicit_draws(name, X, offset):
-    """η with its intercept, the parameter and σ, with one axis for the draws."""
-    fit = fitted(name, "explicit")
-    traces, design, rows = (
-        fit._stream.traces,
-        fit._record.design,
-        fit._encoding.rows(X, offset=offset),
-    )
-    terms = rows.rows.columns(design.problem.all_terms())
-    eta = np.vstack([each.coefficients for each in traces]) @ terms
-    eta = eta * fit._encoding.response_spread + fit._encoding.response_center + offset
-    sigma = fit._stream.scales().sigma.reshape(-1, 1) * fit._encoding.response_spread
-    parameter = None if name == "censored" else np.vstack([t.parameter for t in traces])[:, None]
-    return eta, parameter, sigma, ORACLES[name](design.outcome)
-
-
+CASES = list(ORACLES)
 NEW = {"X": data()[0][:2] / 2, "offset": np.array([0.3, -0.2])}
+
+
+def fit_of(name, method, **lengths):
+    X, y, arguments = example(name)
+    return run(X, y, method, prior=prior_of(name), **arguments, **lengths)
+
+
+@cache
+def fitted(name):
+    draws = 1_000 if name == "survival" else 500  # its correction rejects every other sweep
+    return fit_of(name, "kernel", draws=draws)
+
+
+@cache
+def prepared(name):
+    X, y, arguments = example(name)
+    return prepare(X, y, **arguments)
+
+
+def compared(name, fit):
+    posterior = fit.to_datatree([]).posterior
+    own = [key for key in posterior if key.startswith(("cut", "baseline"))]
+    assert bool(own) == (name != "censored")
+    scales = [(np.array if key in own else np.log)(posterior[key]) for key in sorted(posterior)]
+    values = fit.sample_effects(NAMES + PAIRS), fit.sample_predictions(**NEW, scale="link")
+    return np.concatenate([scales, *(np.moveaxis(each.values, 2, 0) for each in values)])
+
+
+def some_times():
+    times = prepared("survival").outcome.levels.values
+    return [2, len(times) - 2], times[[2, -2]]
+
+
+def reference_of(name, fit):
+    given, traces, (X, y, _) = prepared(name), fit._analysis.stream.traces, example(name)
+    oracle, coefficients = ORACLES[name](given.outcome), np.vstack([t.coefficients for t in traces])
+    sigma = np.hstack([each.scales.sigma for each in traces])[:, None] * given.y.spread
+    parameter = None if name == "censored" else np.vstack([t.parameter for t in traces])[:, None]
+
+    def eta(X, offset):
+        """With its intercept."""
+        columns = given.new_rows(X, offset=offset).rows.columns(given.problem.all_terms())
+        return coefficients @ columns * given.y.spread + given.y.center + offset
+
+    found = reference.moments(compared(name, fit))
+    found |= reference.left_out(oracle.log_density(y, eta(X, OFFSET), parameter, sigma))
+    if name == "ordinal":
+        chances = oracle.chances(eta(**NEW), parameter)
+        found |= {"chances mean": chances.mean(0), "chances sd": chances.std(0)}
+        found |= reference.summary("grade", chances @ oracle.values)
+    if name == "survival":
+        hazards = oracle.hazards(parameter).cumsum(-1)[..., some_times()[0]]
+        later = np.exp(-np.exp(eta(**NEW))[..., None] * hazards)
+        found |= reference.summary("survival", later.reshape(-1, 4))
+        found |= reference.summary("hazard", np.exp(eta(**NEW) - eta(X.mean(0)[None], np.zeros(1))))
+    return found
 
 
 @every_outcome
 def test_effects_and_parameters_agree_with_the_explicit_model(name):
-    def draws(fit):
-        posterior = fit.to_datatree([]).posterior
-        own = [key for key in posterior if key.startswith(("cut", "baseline"))]
-        assert bool(own) == (name != "censored")
-        scales = [(np.array if key in own else np.log)(posterior[key]) for key in sorted(posterior)]
-        values = fit.sample_effects(NAMES + PAIRS), fit.sample_predictions(**NEW, scale="link")
-        return np.concatenate([scales, *(np.moveaxis(each.values, 2, 0) for each in values)])
-
-    assert fitted(name, "kernel").diagnostics.exact
-    assert worst_z(*map(draws, both(name))) < MAX_Z
+    assert fitted(name).diagnostics.exact
+    assert reference.worst_z(compared(name, fitted(name)), stored(name)) < MAX_Z
 
 
-def assert_summarises(table, draws, error):
+def assert_summarises(table, name, quantity):
     """A table's mean and 80% interval."""
-    assert_allclose((table["mean"] - draws.mean(0)) / draws.std(0), 0, atol=error)
-    for bound, tail in (("lower", 0.1), ("upper", 0.9)):
-        assert_allclose((draws < table[bound].to_numpy()).mean(0), tail, atol=0.3 * error)
+    error = reference.tolerance(fitted(name), stored(name))
+    reference.assert_mean(table["mean"], stored(name), quantity, error)
+    reference.assert_interval(table, stored(name)[quantity], error)
 
 
 def test_the_grades_probabilities_match_the_explicit_models_draws():
-    table, error = fitted("ordinal", "kernel").predict(**NEW, level=0.8), error_of(both("ordinal"))
-    eta, parameter, _, oracle = explicit_draws("ordinal", **NEW)
-    chances = oracle.chances(eta, parameter)
-    ours = table[["p_0", "p_1", "p_4", "p_9"]].to_numpy()
-    assert_allclose((ours - chances.mean(0)) / chances.std(0), 0, atol=error)
-    assert_summarises(table, chances @ oracle.values, error)
-    assert_allclose(ours @ oracle.values, table["mean"])
+    fit, expected = fitted("ordinal"), stored("ordinal")
+    table, grades = fit.predict(**NEW, level=0.8), np.array([0, 1, 4, 9])
+    ours = table[[f"p_{each}" for each in grades]].to_numpy()
+    reference.assert_mean(ours, expected, "chances", reference.tolerance(fit, expected))
+    assert_summarises(table, "ordinal", "grade")
+    assert_allclose(ours @ grades, table["mean"])
     for row, (lower, upper) in zip(ours, table[["obs_lower", "obs_upper"]].values, strict=True):
-        assert row[oracle.values < lower].sum() < 0.1 <= row[oracle.values <= lower].sum()
-        assert row[oracle.values > upper].sum() <= 0.1 < row[oracle.values >= upper].sum()
+        assert row[grades < lower].sum() < 0.1 <= row[grades <= lower].sum()
+        assert row[grades > upper].sum() <= 0.1 < row[grades >= upper].sum()
 
 
 def test_survival_and_the_relative_hazard_match_the_explicit_models_draws():
-    fit, error = fitted("survival", "kernel"), error_of(both("survival"))
-    eta, parameter, _, oracle = explicit_draws("survival", **NEW)
-    at = [2, len(oracle.levels.values) - 2]
-    later = np.exp(-np.exp(eta)[..., None] * oracle.hazards(parameter).cumsum(-1)[..., at])
-    table = fit.predict_survival(**NEW, times=oracle.levels.values[at], level=0.8)
+    table = fitted("survival").predict_survival(**NEW, times=some_times()[1], level=0.8)
     assert list(table["row"]) == [0, 0, 1, 1]
-    assert_summarises(table, later.reshape(-1, 4), error)
-    at_centers = explicit_draws("survival", fit.centers.to_numpy()[None], np.zeros(1))[0]
-    assert_summarises(fit.predict(**NEW, level=0.8), np.exp(eta - at_centers), error)
+    assert_summarises(table, "survival", "survival")
+    assert_summarises(fitted("survival").predict(**NEW, level=0.8), "survival", "hazard")
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 @every_outcome
 def test_leave_one_out_matches_reweighting_the_explicit_models_draws(name):
-    X, y, _ = example(name)
-    eta, parameter, sigma, oracle = explicit_draws(name, X, OFFSET)
-    weights = np.exp(-oracle.log_density(y, eta, parameter, sigma))
-    spread, loo = weights.std(0) / weights.mean(0), fitted(name, "kernel").loo()
-    tame = (spread < 1) & (loo.pareto_k.values <= loo.good_k)  # or reweighting is no oracle
-    assert tame.sum() > N / 3
-    difference = loo.elpd_i.values + np.log(weights.mean(0))
-    assert_allclose((difference / spread)[tame], 0, atol=error_of(both(name)))
+    reference.assert_leave_one_out(fitted(name), stored(name))
+
+
+@every_outcome
+def test_the_explicit_model_has_the_outcomes_likelihood(name):
+    outcome = prepared(name).outcome
+    found, parameter = test_family_chains.explicit_likelihood(outcome, OFFSET, 0.7)
+    oracle, y = ORACLES[name](outcome), outcome.values
+    if name == "censored":  # its limits, as they are once y is standardised
+        oracle.LOW, oracle.HIGH = (np.where(outcome.censored == at, y, np.nan) for at in (-1, 1))
+    assert_allclose(found, oracle.log_density(y, OFFSET, parameter, 0.7), atol=1e-6)

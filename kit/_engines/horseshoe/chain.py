@@ -1,295 +1,296 @@
-"""One chain of the marginalised sampler, as a pure function of its state."""
+"""The sweep of the scales of a continuous prior, with the coefficients integrated out."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from kit._engines.horseshoe import config, exact
-from kit._engines.horseshoe.adaptation import Evidence
-from kit._engines.horseshoe.delayed_acceptance import DelayedAcceptance, Known, Proposed, Redraw
-from kit._engines.horseshoe.head_nuts import GradientSums, HeadInfo, HeadNuts
-from kit._engines.horseshoe.point import Point
+from kit._engines.base import COMPILED_MOVES, Kept, Sweep, Warmup
+from kit._engines.horseshoe import target
+from kit._engines.horseshoe.adaptation import WINDOW, Evidence
+from kit._engines.horseshoe.delayed_acceptance import Known, Proposed, propose
+from kit._engines.horseshoe.head import HEAD_SLOTS, HeadInfo, HeadNuts
 from kit._engines.horseshoe.surrogate import Surrogate
 from kit._engines.horseshoe.surrogate_run import Run
 from kit._engines.horseshoe.surrogate_tuning import SurrogateTuning
-from kit._engines.horseshoe.target import Target, on_host
-from kit._engines.initialise import initial_scales
+from kit._engines.horseshoe.target import Point, Profile, Target
+from kit._engines.latent import GaussianEngine, Move, Particles, Redraw
 from kit._engines.position import Position
-from kit._engines.warmup import Warmup
-from kit._model.parameters import Globals
-from kit._model.problem import GaussianData, Problem
-from kit._model.scale_prior import ScalePrior
-from kit._model.structure import Blocks
-from kit._model.trace import Draw, Recorder, Trace
-from kit._search.forward_selection import Selection
-from kit._search.scores import Scorer
-from kit._solvers.base import Likelihood
-from kit._solvers.latent import LatentState
+from kit._model.problem import GaussianData
+from kit._model.scales import Globals
+from kit._model.trace import Draw
+from kit._search.scores import largest
+from kit._solvers.basis import Basis, Statistics
+from kit._solvers.function_space import FunctionSpace
+from kit._solvers.latent import FunctionPrior, Latents, weight_latents
 from kit._solvers.weight_space import WeightSpace
+from kit._util.arrays import Array
 from kit._util.jax_settings import own_settings
-from kit._util.place import Unsent
+from kit._util.place import Place, Unsent
 from kit._util.pytree import pytree
 
-_COMPILED_MOVES = 4  # keeps these random numbers apart from a sweep's others
+NUTS_ROWS = 300  # with k times as many rows, or slots, NUTS runs in one sweep of k²
+NUTS_PERIOD = 3  # sweeps, at least, after warm-up: the compiled moves give more for their cost
+REBUILD_INTERVAL = 256  # sweeps between fresh sums of the tail, which clear their rounding drift
+# For a family:
+CYCLES_BESIDE_REDRAWS = 2  # if the compiled moves redraw the working data too
+CYCLE_OPERATIONS = 1e9  # for all new working data after one sweep: about what that costs
+MAX_PARTICLES, PARTICLE_ELEMENTS = 64, 2**19  # in all, they cost about one factorisation
+ROTATIONS = 2  # of the latent vector, a sweep
 
 
 @pytree
-class ChainState:
-    """All that a chain needs to go on."""
-
-    key: np.ndarray
-    sweeps: int
+class HorseshoeState:
     point: Point
     head: HeadNuts
     tuning: SurrogateTuning | None  # unless NUTS moves every scale
     inclusion_rate: Float[np.ndarray, " d"]
-    gradients: GradientSums
     known: Known = field(default_factory=Known)
-    working: LatentState | None = None  # for a family that is sampled exactly
+    observed: GaussianData | None = None  # working data, in place of the problem's
+    statistics: Statistics | None = None  # of those, in weight space
 
     @property
-    def position(self) -> Position:
-        point = self.point
-        position = Position(
-            key=self.key, sweeps=self.sweeps, scales=point.scales, local=point.local
-        )
-        return position.with_working_data(self.working)
+    def scales(self) -> Globals:
+        return self.point.scales
 
-    def generator(self, purpose: int = 0) -> np.random.Generator:
-        """Each sweep has random numbers of its own, so where a run is cut changes nothing."""
-        return np.random.default_rng([*self.key, self.sweeps, purpose])
+    def position(self, key: np.ndarray, sweeps: int) -> Position:
+        return Position(key=key, sweeps=sweeps, scales=self.scales, local=self.point.local)
 
 
 class SweepInfo(NamedTuple):
     """Of the moves that a sweep made."""
 
-    head: HeadInfo | None = None
-    proposed: Proposed | None = None
+    head: HeadInfo | None
+    proposed: Proposed | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarginalSampler:
-    """A `Sampler` of the scales, with the coefficients integrated out by `likelihood`."""
-
-    likelihood: Likelihood
-    prior: ScalePrior
-    shared: Blocks  # as in `Target`
-    scorer: Scorer
-    selection: Selection
-    warmup: int
-    surrogate: Surrogate | None  # without one, NUTS moves every scale
-    sent: Unsent = field(default_factory=Unsent)  # JAX's copies of its arrays, by their identity
-
-    draw_factor = 1
-
-    @property
-    def problem(self) -> Problem:
-        return self.scorer.problem
-
-    @property
-    def host(self) -> Target:
-        return Target(likelihood=self.likelihood, prior=self.prior, shared=self.shared)
+class Horseshoe(GaussianEngine):
+    target: Target
+    surrogate: Surrogate | None = None  # without one, NUTS moves every scale
+    basis: Basis | None = None  # for a family in weight space
+    _sent: Unsent = field(default_factory=Unsent, init=False)
 
     @property
     def device(self) -> Target:
-        """The first call sends the arrays. Those of later working data stay with NumPy."""
-        if not self.sent:
-            leaves = {id(each): each for each in jax.tree.leaves(self.host)}
-            self.sent.update({at: (each, jax.device_put(each)) for at, each in leaves.items()})
-        return jax.tree.map(lambda each: self.sent.get(id(each), (each,))[-1], self.host)
+        """The target, in JAX's arrays. The first call sends them."""
+        if not self._sent:
+            self._sent["target"] = Place.DEVICE.put(self.target)
+        return self._sent["target"]
 
-    def start(self, rng: np.random.Generator) -> ChainState:
-        share = rng.uniform(0.5, 1)
-        return self._untuned(
-            rng, *initial_scales(rng, self.prior, self.scorer, self.selection, share)
+    def settings(self) -> AbstractContextManager:
+        return own_settings()
+
+    def point_at(
+        self, scales: Globals, local: np.ndarray, head_size: int, earlier: Point | None = None
+    ) -> Point:
+        """With the largest scales in the head. Without an `earlier` point to update, its running
+        sums are free of drift."""
+        likelihood, shared = self.device.likelihood, self.target.shared
+        tail, old = (
+            (earlier.tail, earlier.tail_local) if earlier else (likelihood.empty(), 0 * local)
         )
+        is_first = shared.is_first[: len(local)]
+        members = shared.members(largest(local * is_first, min(head_size, is_first.sum())))
+        new = Point(scales=scales, local=local, head=np.sort(members[members >= 0]), tail=tail)
+        return replace(new, tail=likelihood.moved(tail, old, new.tail_local))
 
-    def restart(self, position: Position) -> ChainState:
-        assert position.scales is not None
-        return self._untuned(position.generator(), on_host(position.scales), position.local)
-
-    def _untuned(self, rng: np.random.Generator, scales: Globals, local: np.ndarray) -> ChainState:
-        evidence = self._evidence(scales, local, self.selection.residual, None, 0)
-        gradients = GradientSums.blank(self.prior, len(local))
-        head = HeadNuts.tuned(evidence, gradients, None, is_alone=self.surrogate is None)
-        with own_settings():
-            point = Point.fresh(self.device.likelihood, self.shared, scales, local, head.size)
-        return ChainState(
-            key=rng.integers(2**32, size=2, dtype=np.uint32),
-            sweeps=0,
-            point=point,
+    def start(
+        self, rng: np.random.Generator, warmup: Warmup, at: Position | None
+    ) -> HorseshoeState:
+        scales, local = self.first_scales(rng, at)
+        evidence = Evidence(self, scales, local, self.selection.residual, warmup)
+        head = HeadNuts.tuned(evidence, None, is_alone=self.surrogate is None)
+        return HorseshoeState(
+            point=self.point_at(scales, local, head.size),
             head=head,
             tuning=SurrogateTuning.tuned(evidence, None) if self.surrogate else None,
             inclusion_rate=evidence.inclusion_rate,
-            gradients=gradients,
         )
 
-    def compilations(self, state: ChainState) -> list[Callable[[], object]]:
-        def first_use(move: Any) -> None:
-            with own_settings():  # a step of NaN diverges at once
-                move(replace(state, head=replace(state.head, step_size=np.nan)))
+    def compilations(self, sweep: Sweep, state: HorseshoeState) -> list[Callable[[], object]]:
+        diverging = replace(state, head=replace(state.head, step_size=np.nan))  # at once
+        moves = partial(self.compiled_moves, rounds=1.0), self.nuts
+        return [own_settings()(partial(move, sweep, diverging)) for move in moves if self.surrogate]
 
-        moves = [partial(self._compiled_moves, rounds=1.0), self._nuts] if self.surrogate else []
-        return [partial(first_use, move) for move in moves]
-
-    def advance(
-        self, state: ChainState, sweeps: int, pause: Callable[[], bool] = lambda: False
-    ) -> tuple[ChainState, Trace | None]:
-        recorder = Recorder()
-        state = replace(state, gradients=jax.tree.map(np.copy, state.gradients))
-        with own_settings():
-            for count in range(state.sweeps, state.sweeps + sweeps):
-                state, info = self.step(state)
-                if count < self.warmup:
-                    state = self._adapt(state, info)
-                else:
-                    transition = info.head and info.head.transition
-                    diverging = bool(transition and transition.diverging)
-                    recorder.add(self.draw(state), diverging, transition.steps if transition else 0)
-                    state = replace(state, head=state.head.backed_off()) if diverging else state
-                if pause():
-                    break
-        return state, recorder.trace()
-
-    def draw(self, state: ChainState) -> Draw:
-        return Draw(scales=state.point.scales, local=state.point.local)
-
-    def step(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
-        """One sweep, with no adaptation."""
-        state, info = self._move(state)
-        point, sweeps, size = state.point, state.sweeps + 1, state.head.size
-        if sweeps % config.REBUILD_INTERVAL == 0 and self.surrogate:
-            point = Point.fresh(
-                self.device.likelihood, self.shared, point.scales, point.local, size
-            )
-        return replace(state, point=point, sweeps=sweeps), info
-
-    def _move(self, state: ChainState) -> tuple[ChainState, SweepInfo]:
-        return self.move_scales(state)
-
-    def move_scales(
-        self, state: ChainState, is_backwards: bool = False, redraw: Redraw | None = None
-    ) -> tuple[ChainState, SweepInfo]:
-        """Each move is reversible, so each order is the other's reverse. With a `redraw`,
-        the state's working data move too, and NUTS must come first."""
-        head = proposed = None
-        if not is_backwards:
-            state, head = self._nuts(state, self._nuts_is_due(state))
-        if self.surrogate is not None:
-            state, proposed = self._compiled_moves(state, redraw)
-        if is_backwards:
-            state, head = self._nuts(state, self._nuts_is_due(state))
+    def sweep(
+        self,
+        sweep: Sweep,
+        state: HorseshoeState,
+        redraw: Redraw | None = None,
+        is_backwards: bool = False,
+    ) -> tuple[HorseshoeState, SweepInfo]:
+        """Each move is reversible, so each order is the other's reverse."""
+        if self.surrogate and sweep.number and sweep.number % REBUILD_INTERVAL == 0:
+            point = self.point_at(state.scales, state.point.local, state.head.size)
+            state = replace(state, point=point)
+        head, is_due = None, self._nuts_is_due(sweep, state)
+        if is_due and not is_backwards:
+            state, head = self.nuts(sweep, state)
+        # In weight space, new working data would need new inner products.
+        state, proposed = self.compiled_moves(sweep, state, None if self.basis else redraw)
+        if is_due and is_backwards:
+            state, head = self.nuts(sweep, state)
         return state, SweepInfo(head, proposed)
 
     @property
     def _side(self) -> int:
         """Of the matrix that the exact likelihood factorises."""
-        if isinstance(self.likelihood, WeightSpace):
-            return len(self.likelihood.statistics.gram)
+        if isinstance(likelihood := self.target.likelihood, WeightSpace):
+            return len(likelihood.statistics.gram)
         return self.problem.rows.size
 
-    def _nuts_is_due(self, state: ChainState) -> bool:
+    def _nuts_is_due(self, sweep: Sweep, state: HorseshoeState) -> bool:
         """With many rows it is the costly part, and runs less often while the compiled moves do
         the work. In weight space they leave the random terms to it."""
         if state.tuning is None or (self.surrogate and self.surrogate.holds_random_terms):
             return True
-        period = (self._side / config.NUTS_ROWS * state.head.slots / config.HEAD_SLOTS[0]) ** 2
-        if state.sweeps >= self.warmup:
-            period = max(period, config.NUTS_PERIOD)
-        period *= state.tuning.caution
-        return (state.sweeps + 1) % max(round(period), 1) == 0
+        period = (self._side / NUTS_ROWS * state.head.slots / HEAD_SLOTS[0]) ** 2
+        if sweep.warmup.is_over:
+            period = max(period, NUTS_PERIOD)
+        return (sweep.number + 1) % max(round(period * state.tuning.caution), 1) == 0
 
-    def _nuts(self, state: ChainState, is_due: bool = True) -> tuple[ChainState, HeadInfo | None]:
-        if not is_due:
-            return state, None
-        point, info = state.head.apply(state.generator(), self.host, self.device, state.point)
+    def nuts(self, sweep: Sweep, state: HorseshoeState) -> tuple[HorseshoeState, HeadInfo]:
+        device = _with_data(self.device, state)
+        point, info = state.head.apply(sweep.rng, self.target, device, state.point)
         return replace(state, point=point, known=Known()), info
 
-    def _compiled_moves(
-        self, state: ChainState, redraw: Redraw | None = None, rounds: float | None = None
-    ) -> tuple[ChainState, Proposed | None]:
-        assert self.surrogate is not None and state.tuning is not None
-        device, size, rng = self.device, state.head.size, state.generator(_COMPILED_MOVES)
-        noise = self.surrogate.noise
+    def compiled_moves(
+        self,
+        sweep: Sweep,
+        state: HorseshoeState,
+        redraw: Redraw | None = None,
+        rounds: float | None = None,
+    ) -> tuple[HorseshoeState, Proposed | None]:
+        surrogate, point, rng = self.surrogate, state.point, sweep.generator(COMPILED_MOVES)
+        if surrogate is None or state.tuning is None:
+            return state, None
+        if state.observed is not None:
+            surrogate = surrogate.with_data(state.observed, state.statistics)
 
-        def profile(point: Point, observed: GaussianData) -> exact.Profile:
-            if isinstance(self.likelihood, WeightSpace):
-                return exact.in_weight_space(self.likelihood, point)
+        def profile_at(at: Point, observed: GaussianData) -> Profile:
+            if isinstance(self.target.likelihood, WeightSpace):
+                likelihood = cast(WeightSpace, _with_data(self.target, state).likelihood)
+                return target.in_weight_space(likelihood, at)
             problem = replace(self.problem, observed=observed)
-            return exact.of_kernel(device, problem, point, state.head.slots, noise)
+            return target.of_kernel(self.device, problem, at, state.head.slots, surrogate.noise)
 
-        def moved(point: Point, scales: Globals, local: np.ndarray) -> Point:
-            return point.moved(device.likelihood, self.shared, scales, local, size)
-
-        move = DelayedAcceptance(
-            surrogate=self.surrogate,
-            tuning=state.tuning,
-            profile=profile,
-            moved=moved,
-            redraw=redraw,
-        )
+        moved_to = partial(self.point_at, head_size=state.head.size, earlier=point)
         rounds = rounds or state.tuning.rounds(self._side)
         try:
             with np.errstate(all="ignore"):
-                proposed = move.propose(rng, state.point, state.known, rounds)
+                run = Run(surrogate, state.tuning, point.scales, point.local)
+                if not run.has_room:  # then no run could end here either
+                    return state, None
+                end = propose(rng, run, rounds, point, state.known, profile_at, moved_to, redraw)
         except np.linalg.LinAlgError:  # rounding has left one end without a density
-            proposed = None
-        if proposed is None:
             return state, None
-        # From a poor start, the surrogate only leads to the posterior.
-        is_led = Warmup(state.sweeps, self.warmup).is_led and proposed.log_odds > -np.inf
-        if not (is_led or rng.random() < proposed.chance):
-            return state, proposed
-        working = state.working and replace(state.working, observed=proposed.observed)
-        return replace(state, point=proposed.point, known=proposed.known, working=working), proposed
+        if (sweep.warmup.is_led and end.log_odds > -np.inf) or rng.random() < end.chance:
+            observed = state.observed and run.observed
+            state = replace(state, point=end.point, known=end.known, observed=observed)
+        return state, end
 
-    def _adapt(self, state: ChainState, info: SweepInfo) -> ChainState:
-        head, tuning, warmup = state.head, state.tuning, Warmup(state.sweeps, self.warmup)
+    def kept(
+        self, sweep: Sweep, state: HorseshoeState, info: SweepInfo, latent: Array = None
+    ) -> Kept:
+        draw = Draw(scales=state.scales, local=state.point.local)
+        if self.basis is not None:  # the coefficients are fewer than the rows
+            draw = replace(draw, coefficients=latent[self.problem.rows.size :].copy())
+        if info.head is None:
+            return Kept(state, draw)
+        if (transition := info.head.transition).diverging:
+            state = replace(state, head=state.head.backed_off())
+        return Kept(state, draw, transition.diverging, transition.steps)
+
+    def adapted(self, state: HorseshoeState, info: SweepInfo, warmup: Warmup) -> HorseshoeState:
+        point, head, tuning, proposed = state.point, state.head, state.tuning, info.proposed
         if info.head is not None:
-            state.gradients.add(info.head, head, self.prior, self.problem.rows.size)
-            head = head.adapted(info.head, warmup)
-        if tuning is not None and (proposed := info.proposed) is not None:
+            head = head.adapted(info.head, warmup, self.prior, self.problem.rows.size)
+        if tuning is not None and proposed is not None:
             chance = 1.0 if warmup.is_led else proposed.chance
-            tuning = tuning.adapted(proposed.run.counts(), chance, state.point.scales.tau, warmup)
-        state = replace(state, head=head, tuning=tuning)
-        if state.sweeps % config.WINDOW:
-            return state
-        return self._tune(state, info.proposed.run if info.proposed else None)
-
-    def _tune(self, state: ChainState, run: Run | None) -> ChainState:
-        scales, local = state.point.scales, state.point.local
-        residual = self.selection.residual if run is None else run.weighted_residual()
-        evidence = self._evidence(scales, local, residual, state.inclusion_rate, state.sweeps)
-        head = HeadNuts.tuned(evidence, state.gradients, state.head, self.surrogate is None)
+            tuning = tuning.adapted(proposed.run.counts(), chance, point.scales.tau, warmup)
+        if warmup.sweep % WINDOW:
+            return replace(state, head=head, tuning=tuning)
+        residual = proposed.run.weighted_residual() if proposed else self.selection.residual
+        evidence = Evidence(self, point.scales, point.local, residual, warmup, state.inclusion_rate)
+        head = HeadNuts.tuned(evidence, head, is_alone=self.surrogate is None)
         return replace(
             state,
-            point=state.point.moved(self.device.likelihood, self.shared, scales, local, head.size),
+            point=self.point_at(point.scales, point.local, head.size, point),
             head=head,
-            tuning=state.tuning and SurrogateTuning.tuned(evidence, state.tuning),
+            tuning=tuning and SurrogateTuning.tuned(evidence, tuning),
             inclusion_rate=evidence.inclusion_rate,
-            gradients=state.gradients.faded(),
         )
 
-    def _evidence(
+    # What a family needs.
+
+    @property
+    def keeps_data(self) -> bool:
+        return self.basis is None
+
+    @property
+    def cycles(self) -> float:
+        if self.basis is None:
+            return CYCLES_BESIDE_REDRAWS if self.surrogate else np.inf
+        return CYCLE_OPERATIONS / self.problem.rows.size / len(self.basis.dense) ** 2
+
+    def given(
+        self, state: HorseshoeState, observed: GaussianData, scales: Globals
+    ) -> HorseshoeState:
+        point = replace(state.point, scales=scales)
+        statistics = self.basis and self.basis.inner_products(observed)
+        return replace(state, point=point, known=Known(), observed=observed, statistics=statistics)
+
+    def conditional(
+        self, state: HorseshoeState
+    ) -> Callable[[np.random.Generator, HorseshoeState], np.ndarray]:
+        latents = self._latents(state)
+        return lambda rng, now: np.add(*latents(rng, now, 1))[0]
+
+    def reversible_moves(self, sweep: Sweep, state: HorseshoeState) -> list[Move]:
+        return [partial(self.sweep, sweep, is_backwards=sweep.rng.random() < 0.5)]
+
+    def particles(
         self,
-        scales: Globals,
-        local: np.ndarray,
-        residual: np.ndarray,
-        earlier_rate: np.ndarray | None,
-        sweeps: int,
-    ) -> Evidence:
-        return Evidence(
-            scorer=self.scorer,
-            prior=self.prior,
-            candidate_pairs=self.selection.candidates,
-            scales=scales,
-            local=local,
-            residual=residual,
-            earlier_rate=earlier_rate,
-            warmup=Warmup(sweeps, self.warmup),
-        )
+        rng: np.random.Generator,
+        state: HorseshoeState,
+        latent: np.ndarray,
+        origin: HorseshoeState | None = None,
+    ) -> Particles:
+        """Many independent ones. They cost little beside a sweep, and mix better than one that
+        keeps its normal numbers."""
+        count = int(np.clip(PARTICLE_ELEMENTS // self.problem.rows.size, 4, MAX_PARTICLES))
+        mean, noise = self._latents(state)(rng, state, count + ROTATIONS)
+        drawn = mean + noise[:count]
+        if origin is None and latent.size:
+            drawn[0] = latent
+        return Particles(drawn, lambda: Latents(mean, noise[count:]))
+
+    def _latents(self, state: HorseshoeState) -> Callable[..., Latents]:
+        """So many draws at a state that differs from this one only in its data, its σ and the size
+        of all effects. One root of the kernel serves them all."""
+        if (basis := self.basis) is not None:
+            return lambda rng, now, count: weight_latents(
+                rng, basis, now.statistics, now.point.local, now.scales, count
+            )
+        covariance = target.shrunk_covariance(self.device, state.point, state.head.slots)
+        noise = state.scales.sigma**2 / self.problem.observed.precision.mean()
+        prior = FunctionPrior.of(self.problem.rows.unpenalised, covariance, noise)
+
+        def latents(rng: np.random.Generator, now: Any, count: int) -> Latents:
+            by = now.scales.sigma * now.scales.tau / (state.scales.sigma * state.scales.tau)
+            return prior.given(rng, now.observed, now.scales.sigma, by, count)
+
+        return latents
+
+
+def _with_data(of: Target, state: HorseshoeState) -> Target:
+    if state.observed is None:
+        return of
+    if isinstance(of.likelihood, WeightSpace) and state.statistics is not None:
+        return replace(of, likelihood=replace(of.likelihood, statistics=state.statistics))
+    return replace(of, likelihood=cast(FunctionSpace, of.likelihood).with_data(state.observed))

@@ -9,19 +9,16 @@ kept in the ratio of the two likelihoods' best values. That is a shear of the lo
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from kit._engines.horseshoe.exact import Profile
-from kit._engines.horseshoe.point import Point
-from kit._engines.horseshoe.surrogate import Surrogate
 from kit._engines.horseshoe.surrogate_run import Run
-from kit._engines.horseshoe.surrogate_tuning import SurrogateTuning
-from kit._model.parameters import Globals
+from kit._engines.horseshoe.target import Point, Profile
+from kit._engines.latent import Redraw
 from kit._model.problem import GaussianData
+from kit._model.scales import Globals
 
 
 class Known(NamedTuple):
@@ -33,62 +30,47 @@ class Known(NamedTuple):
 
 class Proposed(NamedTuple):
     point: Point
-    observed: GaussianData
     known: Known
     log_odds: float  # of accepting it
-    run: Run
+    run: Run  # its `observed` are the working data at the point
 
     @property
     def chance(self) -> float:
         return float(np.exp(min(self.log_odds, 0)))
 
 
-# A family's hidden variables, given the fitted values and σ. They are redrawn after each round.
-Redraw = Callable[[np.random.Generator, Float[np.ndarray, " n"], float], GaussianData]
+def propose(
+    rng: np.random.Generator,
+    run: Run,
+    rounds: float,
+    point: Point,
+    known: Known,
+    profile_at: Callable[[Point, GaussianData], Profile],
+    moved_to: Callable[[Globals, np.ndarray], Point],
+    redraw: Redraw | None,
+) -> Proposed:
+    """The `run` starts at the point. A family's working data are redrawn after each round."""
+    prior = run.surrogate.prior
+    if np.isnan(known.log_likelihood):
+        profile = profile_at(point, run.observed)
+        known = Known(profile.log_density(point.scales.sigma), profile.noise)
+    has_shear, rough = "sigma" in prior.sampled and not np.isnan(known.noise), run.marginal()
+    run.sigma *= rough.noise / known.noise if has_shear else 1
+    before = known.log_likelihood + prior.log_density(point.scales)
+    before -= rough.log_density(run.sigma) + run.log_prior()
 
+    run.coefficients = rough.draw(rng, run.sigma)
+    stretches = max(round(rounds), 2) if redraw else 1
+    for turn in range(stretches):
+        if turn and redraw:
+            run.weigh(redraw(rng, run.fitted, run.sigma))
+        run.move(rng, rounds / stretches)
 
-@dataclass(frozen=True, kw_only=True)
-class DelayedAcceptance:
-    surrogate: Surrogate
-    tuning: SurrogateTuning
-    profile: Callable[[Point, GaussianData], Profile]
-    moved: Callable[[Point, Globals, np.ndarray], Point]
-    redraw: Redraw | None = None
-
-    def propose(
-        self, rng: np.random.Generator, point: Point, known: Known, rounds: float
-    ) -> Proposed | None:
-        """None if no run can start from here, in which case none could end here either."""
-        prior, scales, observed = (
-            self.surrogate.prior,
-            point.scales,
-            self.surrogate.problem.observed,
-        )
-        run = Run(self.surrogate, self.tuning, scales, point.local)
-        if not run.has_room:
-            return None
-        if np.isnan(known.log_likelihood):
-            profile = self.profile(point, observed)
-            known = Known(profile.log_density(scales.sigma), profile.noise)
-        has_shear = "sigma" in prior.sampled and not np.isnan(known.noise)
-        rough = run.marginal()
-        run.sigma *= rough.noise / known.noise if has_shear else 1
-        before = known.log_likelihood + prior.log_density(scales)
-        before -= rough.log_density(run.sigma) + run.log_prior()
-
-        run.coefficients = rough.draw(rng, run.sigma)
-        stretches = max(round(rounds), 2) if self.redraw else 1
-        for turn in range(stretches):
-            if turn and self.redraw:
-                run.weigh(observed := self.redraw(rng, run.fitted, run.sigma))
-            run.move(rng, rounds / stretches)
-
-        end, rough = self.moved(point, run.scales, run.local(rng)), run.marginal()
-        profile = self.profile(end, observed)
-        sigma = run.sigma * (profile.noise / rough.noise if has_shear else 1)
-        end = replace(end, scales=end.scales.with_noise(sigma))
-        known = Known(profile.log_density(sigma), profile.noise)
-        after = known.log_likelihood + prior.log_density(end.scales) + run.log_odds_of_others()
-        after -= rough.log_density(run.sigma) + run.log_prior()
-        log_odds = after - before if np.isfinite(after - before) else -np.inf
-        return Proposed(end, observed, known, float(log_odds), run)
+    end, rough = moved_to(run.scales, run.local(rng)), run.marginal()
+    profile = profile_at(end, run.observed)
+    sigma = run.sigma * (profile.noise / rough.noise if has_shear else 1)
+    end = replace(end, scales=end.scales.with_noise(sigma))
+    known = Known(profile.log_density(sigma), profile.noise)
+    after = known.log_likelihood + prior.log_density(end.scales) + run.log_odds_of_others()
+    after -= rough.log_density(run.sigma) + run.log_prior()
+    return Proposed(end, known, after - before if np.isfinite(after - before) else -np.inf, run)

@@ -1,20 +1,44 @@
-"""The coordinates in which NUTS moves the globals and the head: the k largest local scales.
+"""NUTS on the global scales and the head: the k largest local scales.
 
 The other scales, the tail, keep s/τ₁, so the likelihood's cache for them holds for the whole
 trajectory. Head scales stay above the largest of the tail (the cut) and are ordered by feature,
 so the move never changes which scales it moves, or how. That makes it an exact conditional update.
 """
 
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._engines.horseshoe.target import Target
-from kit._model.parameters import Globals, log_half_cauchy
-from kit._model.scale_prior import ScalePrior
+from kit._engines.base import Warmup
+from kit._engines.horseshoe import nuts
+from kit._engines.horseshoe.adaptation import Evidence
+from kit._engines.horseshoe.target import Point, Target, program
+from kit._model.features import padded_columns
+from kit._model.scale_prior import ScalePrior, log_half_cauchy
+from kit._model.scales import Globals, declared
 from kit._solvers.base import Cache
-from kit._util.arrays import PADDING, Array, namespace
+from kit._util.arrays import PADDING, Array, namespace, padded, put
 from kit._util.pytree import pytree
+
+HEAD_SLOTS = (32, 64, 128)  # each is a program to compile, and only dense data need the larger
+SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
+HEAD_DEPTH, WHOLE_DEPTH = 3, 8  # of the tree: beside other moves, and as the only one
+FIRST_STEP_SIZE = 0.2
+ACCEPTANCE = 0.85  # above the usual 0.8, since a scale that turns on narrows the posterior
+# Below this ratio of the response's variance to the noise's, float32 gives the kernel's gradient to
+# about three digits of its largest entry, in half the time.
+ROUGH_SIGNAL = 1e3
+GRADIENT_FORGETTING = 0.85  # a window; slow, since a feature is in the head only now and then
+GRADIENT_CAP = 12  # times the present curvature; it keeps the early descent out of the masses
+GUESS_WEIGHT = 10.0  # sweeps that a guess of a local scale's curvature is worth; a global's, one
+FAR = 20  # standard deviations of the slope in log σ, beyond which slopes are not curvature
+# Warm-up can miss the narrowest part of a hard posterior, so a later divergence shortens the step.
+# After a few, the kernel is fixed for good, and the chain's limit is still the posterior.
+BACKOFF, MAX_BACKOFFS = 0.85, 6
 
 
 @pytree
@@ -75,3 +99,116 @@ class HeadSpace:
         fit = target.likelihood.head_gradient(self.tail, self.tail_local, columns, new, scales)
         (gradient,) = pull_back((fit.by_scales, fit.by_head, np.float64(1)))
         return -fit.value - log_prior, -gradient
+
+
+class HeadInfo(NamedTuple):
+    transition: nuts.Transition
+    coordinates: Int[np.ndarray, " g+k"]  # their places among the globals and then the features
+
+
+@pytree
+class HeadNuts:
+    """Its vectors of g + d are over the sampled globals, then the features."""
+
+    size: int
+    slots: int  # that its program has room for
+    centred: Float[np.ndarray, " d"]  # 1 for a persistent feature; see `HeadSpace`
+    inverse_mass: Float[np.ndarray, " g+d"]
+    step_size: float
+    backoffs: int = 0  # how often a divergence after warm-up has shortened the step
+    max_depth: int
+    is_rough: bool  # NUTS is exact with any gradient, as long as the density is
+    # The mean square of a gradient in warm-up estimates a curvature.
+    squares: Float[np.ndarray, " g+d"]
+    visits: Float[np.ndarray, " g+d"]
+
+    @classmethod
+    def tuned(cls, evidence: Evidence, earlier: "HeadNuts | None", is_alone: bool) -> "HeadNuts":
+        """`is_alone` if no other move is made, so that the head holds every local scale."""
+        centred, names = evidence.is_persistent * 1.0, evidence.prior.sampled
+        if earlier is not None and evidence.warmup.is_settling:
+            return replace(earlier, centred=centred)
+        size = int(evidence.shared.is_first.sum()) * evidence.prior.has_locals
+        slots = padded_columns(size)
+        if not is_alone:
+            size, slots = _size_and_slots(evidence, size, earlier.slots if earlier else 0)
+        response, precision = evidence.scorer.problem.observed
+        of_globals = [declared(name).curvature(len(response), size) for name in names]
+        guess = np.append(of_globals, np.ones_like(centred))
+        weight = np.repeat([1, GUESS_WEIGHT], [len(names), len(centred)])
+        squares, visits = (earlier.squares, earlier.visits) if earlier else (0 * guess, 0 * guess)
+        signal = np.mean(precision * response**2) / evidence.scales.sigma**2
+        return cls(
+            size=size,
+            slots=slots,
+            centred=centred,
+            inverse_mass=(visits + weight) / (squares + weight * guess),
+            step_size=earlier.step_size if earlier else FIRST_STEP_SIZE,
+            max_depth=WHOLE_DEPTH if is_alone else HEAD_DEPTH,
+            is_rough=bool(signal < ROUGH_SIGNAL),
+            squares=GRADIENT_FORGETTING * squares,
+            visits=GRADIENT_FORGETTING * visits,
+        )
+
+    def adapted(self, info: HeadInfo, warmup: Warmup, prior: ScalePrior, rows: int) -> "HeadNuts":
+        index, squares, visits = info.coordinates, self.squares.copy(), self.visits.copy()
+        gradient = info.transition.gradient[: len(index)]
+        # In equilibrium the gradient in log σ has a variance of at most 2N.
+        in_sigma = dict(zip(prior.sampled, gradient, strict=False)).get("sigma", 0.0)
+        if abs(in_sigma) < FAR * (2 * rows) ** 0.5:
+            squares[index] += np.fmin(gradient**2, GRADIENT_CAP / self.inverse_mass[index])
+            visits[index] += 1
+        size = warmup.adapted(self.step_size, info.transition.acceptance, ACCEPTANCE)
+        return replace(self, step_size=size, squares=squares, visits=visits)
+
+    def backed_off(self) -> "HeadNuts":
+        if self.backoffs >= MAX_BACKOFFS:
+            return self
+        return replace(self, step_size=BACKOFF * self.step_size, backoffs=self.backoffs + 1)
+
+    def apply(
+        self, rng: np.random.Generator, host: Target, device: Target, point: Point
+    ) -> tuple[Point, HeadInfo]:
+        """`device` is `host`, in JAX's arrays."""
+        tail_local = point.tail_local
+        used, count = point.head[host.shared.is_first[point.head]], len(host.prior.sampled)
+        head = padded(used, self.slots, PADDING)
+        space = HeadSpace(
+            tail=point.tail,
+            tail_local=padded(tail_local, host.likelihood.width),
+            head=head,
+            cut=tail_local.max(),
+            centred=self.centred[head],
+        )
+        coordinates = np.append(np.arange(count), count + used)
+        inverse_mass = padded(self.inverse_mass[coordinates], count + self.slots)
+        tree = nuts.Tree.draw(rng, self.step_size, inverse_mass, self.max_depth)
+        if self.is_rough:
+            device = replace(device, likelihood=device.likelihood.roughly())
+        with np.errstate(all="ignore"):  # a start with no density diverges
+            start = space.encode(host.prior, point.scales, point.local[head])
+            transition = nuts.choose(rng, tree, _integrate(device, space, start, tree))
+            scales, head_local, _ = space.decode(host, transition.position)
+        local = put(point.local, *host.shared.spread(head, head_local))
+        point = replace(point, scales=scales.map(np.float64), local=local)
+        return point, HeadInfo(transition, coordinates)
+
+
+@program
+def _integrate(target: Target, space: HeadSpace, start: Array, tree: nuts.Tree) -> nuts.Trajectory:
+    return nuts.integrate(partial(space.potential, target), start, tree)
+
+
+def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> tuple[int, int]:
+    """A feature that is on but outside the head would be dragged along by τ₁, and hold it back."""
+    usually_on = evidence.inclusion_rate.sum()
+    wanted = int(np.ceil(usually_on)) + SPARE_HEAD
+    is_too_soon = evidence.warmup.is_exploring or evidence.earlier_rate is None
+    needed = max(evidence.is_persistent.sum() + SPARE_HEAD, int(usually_on))
+    needed = 0 if is_too_soon else needed
+    needed = max(min(needed, scale_count), least_slots)
+    slots = next((size for size in HEAD_SLOTS if size >= needed), HEAD_SLOTS[-1])
+    # A tail of a few tiny scales is hardly ever renewed, and would pin τ₁.
+    if slots == HEAD_SLOTS[-1] and slots < scale_count <= 2 * min(wanted, slots):
+        slots = padded_columns(scale_count)
+    return scale_count if scale_count <= slots else min(wanted, slots), slots

@@ -5,8 +5,8 @@ It shares no move and no adaptation with the sampler that it checks.
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,13 +17,14 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from kit._engines.base import Engine, Kept, Sampler, Sweep, Warmup
 from kit._engines.position import Position
 from kit._engines.reference.model import explicit_model
 from kit._model.families.base import Outcome
-from kit._model.parameters import Globals
 from kit._model.problem import Problem
 from kit._model.scale_prior import ScalePrior
-from kit._model.trace import Draw, Recorder, Trace
+from kit._model.scales import Globals
+from kit._model.trace import Draw
 from kit._util.arrays import Array
 from kit._util.compiled import compiled
 from kit._util.jax_settings import own_settings
@@ -37,78 +38,49 @@ _HANDLERS = threading.RLock()
 
 @pytree
 class ExplicitState:
-    key: np.ndarray
-    sweeps: int
     local: Float[np.ndarray, " d"]  # of the last sweep
     nuts: HMCState
 
+    def position(self, key: np.ndarray, sweeps: int) -> Position:
+        return Position(key=key, sweeps=sweeps, scales=None, local=self.local)
+
+
+class Explicit(Engine):
+    def __init__(self, problem: Problem, prior: ScalePrior, outcome: Outcome | None) -> None:
+        self._problem, terms, rows = problem, problem.all_terms(), problem.rows
+        self._reach = 2.0 if outcome is None else 0.2  # of a start, or a log link would overflow
+        loadings = tuple(each.dense_loadings() for each in rows.random)
+        scale_of, data = problem.structure.scales.start, outcome or problem.observed
+        self._arguments = prior, scale_of, terms, rows.columns(terms), loadings, data
+
     @property
-    def position(self) -> Position:
-        return Position(key=self.key, sweeps=self.sweeps, scales=None, local=self.local)
+    def problem(self) -> Problem:
+        return self._problem
 
+    def settings(self) -> AbstractContextManager:
+        return own_settings()
 
-class ExplicitSampler(NamedTuple):
-    problem: Problem
-    prior: ScalePrior
-    warmup: int
-    outcome: Outcome | None = None
+    def start(self, rng: np.random.Generator, warmup: Warmup, at: Position | None) -> ExplicitState:
+        """Always afresh: its coordinates are NumPyro's, and so are not kept for good."""
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        # Only traced: if run, each operation would be compiled and kept.
+        size = jax.eval_shape(lambda given: _flatten(given)[0], self._arguments).size
+        position = rng.uniform(-self._reach, self._reach, size)
+        nuts = jax.device_get(_begin(key, self._arguments, position, warmup.length))
+        return ExplicitState(local=np.ones(len(self.problem.rows.features)), nuts=nuts)
 
-    @property
-    def draw_factor(self) -> int:
-        return 1
+    def sweep(self, sweep: Sweep, state: ExplicitState) -> tuple[ExplicitState, dict]:
+        nuts, sites = jax.device_get(_transition(state.nuts, self._arguments, sweep.warmup.length))
+        return ExplicitState(local=sites["local"], nuts=nuts), sites
 
-    def start(self, rng: np.random.Generator) -> ExplicitState:
-        arguments, key = self._arguments(), rng.integers(2**32, size=2, dtype=np.uint32)
-        with own_settings():
-            # Only traced: if run, each operation would be compiled and kept.
-            size = jax.eval_shape(lambda given: _flatten(given)[0], arguments).size
-            reach = 2.0 if self.outcome is None else 0.2  # or a log link would overflow
-            nuts = jax.device_get(
-                _begin(key, arguments, rng.uniform(-reach, reach, size), self.warmup)
-            )
-        return ExplicitState(
-            key=key, sweeps=0, local=np.ones(len(self.problem.rows.features)), nuts=nuts
+    def kept(self, sweep: Sweep, state: ExplicitState, sites: dict) -> Kept:
+        draw = Draw(
+            scales=Globals(values=sites["scales"]),
+            local=sites["local"],
+            coefficients=sites["coefficients"],
+            parameter=sites.get("parameter"),
         )
-
-    def restart(self, position: Position) -> ExplicitState:
-        """From a new start: its coordinates are NumPyro's, and so are not kept for good."""
-        return self.start(position.generator())
-
-    def compilations(self, state: ExplicitState) -> list[Callable[[], object]]:
-        return []
-
-    def advance(
-        self, state: ExplicitState, sweeps: int, pause: Callable[[], bool] = lambda: False
-    ) -> tuple[ExplicitState, Trace | None]:
-        recorder = Recorder()
-        with own_settings():
-            arguments = jax.device_put(self._arguments())
-            for count in range(state.sweeps, state.sweeps + sweeps):
-                nuts, sites = jax.device_get(_transition(state.nuts, arguments, self.warmup))
-                draw = Draw(
-                    scales=Globals(values=sites["scales"]),
-                    local=sites["local"],
-                    coefficients=sites["coefficients"],
-                    parameter=sites.get("parameter"),
-                )
-                if count >= self.warmup:
-                    recorder.add(draw, nuts.diverging, nuts.num_steps)
-                state = replace(state, sweeps=count + 1, local=draw.local, nuts=nuts)
-                if pause():
-                    break
-        return state, recorder.trace()
-
-    def _arguments(self) -> tuple:
-        terms, rows = self.problem.all_terms(), self.problem.rows
-        scale_of = self.problem.structure.scales.start
-        return (
-            self.prior,
-            scale_of,
-            terms,
-            rows.columns(terms),
-            tuple(each.dense_loadings() for each in rows.random),
-            self.outcome or self.problem.observed,
-        )
+        return Kept(state, draw, state.nuts.diverging, state.nuts.num_steps)
 
 
 def _flatten(arguments: tuple) -> tuple[Array, Callable[[Array], Any]]:
@@ -147,3 +119,7 @@ def _transition(state: HMCState, arguments: tuple, warmup: int) -> tuple[HMCStat
     with _HANDLERS:
         sites = constrain_fn(explicit_model, arguments, {}, values, return_deterministic=True)
     return state, sites
+
+
+def ExplicitSampler(problem: Any, prior: Any, warmup: int, outcome: Any) -> Sampler:  # SHIM
+    return Sampler(Explicit(problem, prior, outcome), warmup)

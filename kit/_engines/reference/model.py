@@ -10,14 +10,14 @@ import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr
 from jaxtyping import Float, Int
 
-from kit._model.covariance.unpenalised import UNPENALISED_VARIANCE
+from kit._model.covariance import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
+from kit._model.families.continuous import NU_RATE, NU_SHAPE
 from kit._model.families.ordinal import CUT_RANGE, LOG_GAP_SD, Grades
-from kit._model.families.student_t import NU_RATE, NU_SHAPE
 from kit._model.families.survival import LOG_RATIO_SD, EventTimes
-from kit._model.parameters import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, random_names
 from kit._model.problem import GaussianData
-from kit._model.scale_prior import ScalePrior
+from kit._model.scale_prior import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, ScalePrior
+from kit._model.scales import random_names
 from kit._model.terms import NO_FACTOR, Terms
 from kit._util.arrays import Array
 

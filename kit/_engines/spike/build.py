@@ -1,32 +1,27 @@
 """The sampler of spike and slab."""
 
-from typing import Any
-
 from kit._engines.base import Sampler
-from kit._engines.spike.chain import InclusionSampler
-from kit._engines.spike.family_chain import AugmentedInclusionSampler, CorrectedInclusionSampler
-from kit._options import Settings, Solver
-from kit._setup import Model, Route
-from kit._solvers.remainder import remainder_of
+from kit._engines.latent import sampler_around
+from kit._engines.spike.chain import Spike
+from kit._options import Options, Solver
+from kit._setup import Model
+from kit._solvers.dense_whitening import DenseWhitener
+from kit._solvers.whitening import Whitener, Whitening
 
 
-def sampler(settings: Settings, model: Model) -> Sampler:
-    setup, inclusion = model.setup, model.setup.inclusion
-    assert inclusion is not None
-    parts: dict[str, Any] = {
-        "prior": model.prior,
-        "inclusion": inclusion,
-        "remainder": remainder_of(
-            model.problem, setup.solver is Solver.KERNEL, inclusion.has_background
-        ),
-        "scorer": model.scorer,
-        "selection": setup.selection,
-        "warmup": setup.warmup,
-    }
-    if setup.route is Route.DIRECT:
-        return InclusionSampler(**parts)
-    assert model.outcome is not None
-    kind = (
-        AugmentedInclusionSampler if setup.route is Route.AUGMENTED else CorrectedInclusionSampler
+def sampler(options: Options, model: Model) -> Sampler:
+    setup, problem, inclusion = model.setup, model.problem, model.setup.inclusion
+    assert inclusion is not None and setup.selection is not None
+    whitener: Whitener = (
+        DenseWhitener.of(problem, inclusion.has_background)
+        if setup.solver is Solver.KERNEL
+        else Whitening.of(problem.rows, problem.observed.precision)
     )
-    return kind(**parts, outcome=model.outcome)
+    engine = Spike(
+        prior=model.prior,
+        scorer=model.scorer,
+        selection=setup.selection,
+        inclusion=inclusion,
+        whitener=whitener,
+    )
+    return sampler_around(engine, model)

@@ -10,7 +10,6 @@ SPARE_SEATS = 24  # for terms that come in; a run that needs more starts again w
 ALL_FREE = 8.0  # terms; with k of them, (8/k)³ of the steps hold no coefficient, at a cost of k³
 UNROLLED = 32  # values that a vectorised loop takes at once; any left over cost as much as the rest
 BINOMIAL_STEPS = 5  # times as many under the true likelihood, which mix the most for their cost
-CORRECTED_RUNS = 3  # share a sweep's steps, since each is accepted or refused as a whole
 
 # The moves' shares of the steps, where there is anything for them to do
 FLIPS, EXCHANGES, BRANCHES, SPLITS = 1.0, 0.05, 0.15, 0.15
@@ -20,7 +19,6 @@ HUBS, HUBS_WITH_TRIPLES = 0.005, 0.05  # each costs as much as ten others
 COUPLES, RENEWALS, SCALE_MOVES = 0.01, 0.01, 0.2
 
 # What warm-up learns
-WINDOW = 15  # sweeps between two tunings, each of which costs two passes over the features
 FORGETTING = 0.7  # the share of the weights that a window keeps
 CANDIDATES, MOST_LISTED = 1_000, 8_192  # from each source, and in all; a list must fit the cache
 MOST_Z = 5.0  # a score counts as no higher, or one unit would take all the proposals
@@ -38,14 +36,3 @@ NEIGHBOURS = 16  # a hub and its nearest stand-ins, any of which may replace any
 SMOOTHING = 4  # a visit also counts for the columns within a quarter of the reach
 PROBES, MOST_COUPLES = 32, 16  # columns for which a partner is sought, and couples that are kept
 COUPLE_Z = 4.0  # of a probe beside its partner
-
-# The other moves
-SCALE_ACCEPTANCE = 0.4  # about the best for a random walk in one dimension
-ROTATIONS = 4  # a sweep, of the normal numbers behind a count's latent values
-
-# The coefficients of an augmented family, in units of their posterior sds at the mode
-TRAJECTORIES, LEAPFROG_STEPS, LEAPFROG_SIZES = 2, 5, (0.15, 0.5)  # about a quarter turn each
-NEWTON_STEPS, NEWTON_LENGTHS = 10, (0.25, 1.0, 2.0)  # at most; each takes the best of the lengths
-NEWTON_GAIN = 0.5  # in log density, under which the mode is near enough
-
-DRAW_FACTOR = 2  # times the usual cap on the draws, unless a sweep costs N³
