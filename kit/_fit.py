@@ -22,7 +22,7 @@ from kit._fitting.run import Run, Runner, rounds
 from kit._fitting.time_limit import TimeLimit, WarmupBudget
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
-from kit._options import ABOUT, NOT_KEPT, Options, Solver, describe
+from kit._options import HELP, NOT_KEPT, Options, Solver
 from kit._posterior.posterior import Posterior
 from kit._results.fit import Fit, checked, interrupted, posterior_of
 from kit._search.pair_scan import Search
@@ -56,7 +56,8 @@ def _with_keywords_of(
             for each in inspect.signature(record).parameters.values()
         ]  # SHIM
         function.__signature__ = own.replace(parameters=[X, y, *keywords])
-        function.__doc__ = inspect.cleandoc(function.__doc__ or "").format(keywords=describe(ABOUT))
+        lines = (f"    {name}: {text}".replace("\n", "\n        ") for name, text in HELP.items())
+        function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{}", "\n".join(lines))
         return function
 
     return decorate
@@ -73,7 +74,7 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
         y: The response: a value for each row, or the name of a frame's column. So are `trials`,
             `offset`, `censored` and `precision_weights`, and `trials` may be one number for all.
             Beside genotypes, a Series is matched by sample id.
-    {keywords}
+    {}
 
     Raises:
         kit.InputError: The data or an argument cannot be used, or the time limit is too short for
@@ -85,7 +86,7 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
         kit.ConvergenceWarning: The chains have not converged. The fit is still returned.
     """
     for name, value in keywords.items():
-        if name not in ABOUT:
+        if name not in HELP:
             raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
         if value is NOT_KEPT:
             raise InputError(f"the saved fit did not keep its {Option(name)}. Give it again.")

@@ -5,12 +5,14 @@ report all derive from `Options`. The command's help reads it, so it imports not
 """
 # ruff: noqa: RUF009 (`_option` makes a field)
 
+import ast
+import inspect
 import math
 import os
-import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from enum import Enum
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit._errors import InputError, Option, check_option
@@ -23,6 +25,15 @@ if TYPE_CHECKING:
 
 MAX_TERMS = 2_500  # past it a fit takes days, since factorising is cubic in explicit terms
 SPIKE_AND_SLAB_WARMUP = 90
+FAMILY_NAMES = (
+    "gaussian",
+    "student_t",
+    "binomial",
+    "poisson",
+    "negative_binomial",
+    "ordinal",
+    "survival",
+)
 
 
 class Solver(Enum):
@@ -98,22 +109,14 @@ class Topic(Enum):
 
 
 class About(NamedTuple):
-    help: str  # in words that suit both Python and the command, unless it takes an OBJECT
     takes: Takes
     topic: Topic
-    choices: tuple[str, ...]
-    least: int | None
+    choices: Collection[str] = ()
+    least: int | None = None
 
 
-def _option(
-    default: Any,
-    takes: Takes,
-    topic: Topic,
-    help: str,
-    choices: Iterable[str] = (),
-    least: int | None = None,
-) -> Any:
-    about = About(help, takes, topic, tuple(choices), least)
+def _option(default: Any, takes: Takes, topic: Topic, **allowed: Any) -> Any:
+    about = About(takes, topic, **allowed)
     is_old = topic in (Topic.PRIOR, Topic.SAMPLER)  # SHIM: Settings took these by position
     return field(default=default, metadata={"about": about}, kw_only=not is_old)
 
@@ -134,186 +137,83 @@ NOT_KEPT = NotKept.NOT_KEPT
 class Options:
     """Once made, it is checked and resolved: it has a prior and contrasts, NumPy's scalars are
     Python's, and lists of columns and of random effects are tuples. Whether the columns exist is
-    for the data to say."""
+    for the data to say.
 
-    features: Any = _option(
-        None,
-        Takes.COLUMNS,
-        Topic.COLUMNS,
-        "The columns to use; by default, all that have no other role, or all the markers.",
-    )
-    covariates: Any = _option(
-        (),
-        Takes.COLUMNS,
-        Topic.COLUMNS,
-        "Columns to adjust for: their main effects are always in, and never shrunk.",
-    )
+    The text below each field is its help. Unless it takes an object, the command shows it too.
+    """
+
+    features: Any = _option(None, Takes.COLUMNS, Topic.COLUMNS)
+    """The columns to use; by default, all that have no other role, or all the markers."""
+    covariates: Any = _option((), Takes.COLUMNS, Topic.COLUMNS)
+    """Columns to adjust for: their main effects are always in, and never shrunk."""
     missing: str = _option(
-        "raise",
-        Takes.CHOICE,
-        Topic.COLUMNS,
-        'For gaps: "raise" an error, "drop" incomplete rows, or "impute" the features.',
-        choices=("raise", "drop", "impute"),
+        "raise", Takes.CHOICE, Topic.COLUMNS, choices=("raise", "drop", "impute")
     )
-    family: str = _option(
-        "gaussian",
-        Takes.CHOICE,
-        Topic.RESPONSE,
-        'The distribution of the response: "gaussian"; "student_t", which resists outliers; '
-        '"binomial", with a logit link; "poisson" or "negative_binomial", with a log link; '
-        '"ordinal", for ordered grades, where a positive effect means higher ones; or "survival", '
-        "for a time, where effects are log hazard ratios.",
-        choices=(
-            "gaussian",
-            "student_t",
-            "binomial",
-            "poisson",
-            "negative_binomial",
-            "ordinal",
-            "survival",
-        ),
-    )
-    event: Any = _option(
-        None,
-        Takes.LABEL,
-        Topic.RESPONSE,
-        "For a binary response, the label whose probability is modelled; by default 1 or true.",
-    )
-    trials: Any = _option(
-        None,
-        Takes.ROWS,
-        Topic.RESPONSE,
-        "For a binomial response that counts successes: out of how many.",
-    )
-    offset: Any = _option(
-        None,
-        Takes.ROWS,
-        Topic.RESPONSE,
-        "Added to the linear predictor. For counts, the log of each row's exposure.",
-    )
-    censored: Any = _option(
-        None,
-        Takes.ROWS,
-        Topic.RESPONSE,
-        "For survival: true where the event had not happened by that time. For a Gaussian "
-        'response: "left" where the true value lies below it, "right" or true where it lies '
-        'above, and otherwise "none" or false.',
-    )
-    precision_weights: Any = _option(
-        None,
-        Takes.ROWS,
-        Topic.RESPONSE,
-        "A row of weight w has 1/w of the noise variance. Gaussian only.",
-    )
-    pairs: Any = _option(
-        True,
-        Takes.OBJECT,
-        Topic.TERMS,
-        "False for main effects only; `kit.Between(left, right)` for only those pairs.",
-    )
-    squares: bool = _option(False, Takes.SWITCH, Topic.TERMS, "Also each feature's square.")
-    triples: bool = _option(
-        False,
-        Takes.SWITCH,
-        Topic.TERMS,
-        "Also the products of three features. It needs the spike-and-slab prior.",
-    )
-    curves: Any = _option(
-        False,
-        Takes.SOME_COLUMNS,
-        Topic.TERMS,
-        "Let every feature with at least 8 distinct values, or only the columns named, have a "
-        "curved effect, alone and in pairs. A named covariate gets an unshrunk curve. Beyond the "
-        "training range, a curve goes on as a straight line.",
-    )
-    contrasts: str = _option(
-        None,
-        Takes.CHOICE,
-        Topic.TERMS,
-        '"sum" gives every level of a category an effect, around their mean and under one scale, '
-        'so that their order does not matter. "treatment" measures the levels from the first. The '
-        'default is "sum", except with QR, or with the ridge prior under the active method.',
-        choices=("sum", "treatment"),
-    )
-    standardize: bool = _option(
-        True,
-        Takes.SWITCH,
-        Topic.TERMS,
-        "Centre and scale the columns. Without that, the priors apply in the data's units.",
-    )
-    qr: bool = _option(
-        False,
-        Takes.SWITCH,
-        Topic.TERMS,
-        "With main effects only: put the prior on the coefficients of Q, where X = QR. Effects "
-        "are still those of the columns, but the prior no longer makes them sparse.",
-    )
-    prior: Prior = _option(
-        None,
-        Takes.OBJECT,
-        Topic.PRIOR,
-        "`kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the "
-        "default otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`.",
-    )
-    random: Any = _option(
-        (),
-        Takes.OBJECT,
-        Topic.RELATED,
-        "For related rows: a column's name, for an intercept for each of its levels; a "
-        "`kit.Random`; a `kit.Kinship`; or a list of these.",
-    )
-    method: str = _option(
-        "auto",
-        Takes.CHOICE,
-        Topic.SAMPLER,
-        '"auto" is the fastest exact method for the shape. "kernel", "nuts" and "explicit" are '
-        'exact too; "active" (many rows and many features) and "map" (a quick look) are not.',
-        choices=METHODS,
-    )
-    chains: int = _option(
-        4, Takes.COUNT, Topic.SAMPLER, "How many chains, from dispersed starts.", least=1
-    )
-    warmup: int | None = _option(
-        None,
-        Takes.COUNT,
-        Topic.SAMPLER,
-        "Sweeps a chain that tune the sampler, and are not kept. A time limit may shorten the "
-        "default, but not a number that is given.",
-        least=0,
-    )
-    draws: int | None = _option(
-        None,
-        Takes.COUNT,
-        Topic.SAMPLER,
-        "Kept draws a chain. By default, as many as convergence takes, up to a cap.",
-        least=1,
-    )
-    seed: int = _option(
-        0,
-        Takes.COUNT,
-        Topic.SAMPLER,
-        "On one machine, the same seed gives the same result on any number of cores.",
-        least=0,
-    )
-    n_jobs: int | None = _option(
-        -1, Takes.COUNT, Topic.RUNNING, "How many cores to use, as in joblib: -1 is all of them."
-    )
-    checkpoint: str | os.PathLike | None = _option(
-        None,
-        Takes.OBJECT,
-        Topic.RUNNING,
-        "A file to keep the run in. The same call resumes from it.",
-    )
-    time_limit: float | None = _option(
-        None,
-        Takes.SECONDS,
-        Topic.RUNNING,
-        "Seconds for a fit, within which the draws so far are judged and returned. Such a run is "
-        "unfinished: it may resume from its checkpoint, under any limit.",
-    )
-    progress: bool = _option(
-        True, Takes.SWITCH, Topic.RUNNING, "Show a progress bar, with the time left."
-    )
+    """For gaps: "raise" an error, "drop" incomplete rows, or "impute" the features."""
+    family: str = _option("gaussian", Takes.CHOICE, Topic.RESPONSE, choices=FAMILY_NAMES)
+    """The distribution of the response: "gaussian"; "student_t", which resists outliers;
+    "binomial", with a logit link; "poisson" or "negative_binomial", with a log link; "ordinal", for
+    ordered grades, where a positive effect means higher ones; or "survival", for a time, where
+    effects are log hazard ratios."""
+    event: Any = _option(None, Takes.LABEL, Topic.RESPONSE)
+    """For a binary response, the label whose probability is modelled; by default 1 or true."""
+    trials: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    """For a binomial response that counts successes: out of how many."""
+    offset: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    """Added to the linear predictor. For counts, the log of each row's exposure."""
+    censored: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    """For survival: true where the event had not happened by that time. For a Gaussian response:
+    "left" where the true value lies below it, "right" or true where it lies above, and otherwise
+    "none" or false."""
+    precision_weights: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    """A row of weight w has 1/w of the noise variance. Gaussian only."""
+    pairs: Any = _option(True, Takes.OBJECT, Topic.TERMS)
+    """False for main effects only; `kit.Between(left, right)` for only those pairs."""
+    squares: bool = _option(False, Takes.SWITCH, Topic.TERMS)
+    """Also each feature's square."""
+    triples: bool = _option(False, Takes.SWITCH, Topic.TERMS)
+    """Also the products of three features. It needs the spike-and-slab prior."""
+    curves: Any = _option(False, Takes.SOME_COLUMNS, Topic.TERMS)
+    """Let every feature with at least 8 distinct values, or only the columns named, have a curved
+    effect, alone and in pairs. A named covariate gets an unshrunk curve. Beyond the training range,
+    a curve goes on as a straight line."""
+    contrasts: str = _option(None, Takes.CHOICE, Topic.TERMS, choices=("sum", "treatment"))
+    """How a category counts. "sum" gives every level an effect, around their mean and
+    under one scale, so that their order does not matter. "treatment" measures the levels from the
+    first. The default is "sum", except with QR, or with the ridge prior under the active method."""
+    standardize: bool = _option(True, Takes.SWITCH, Topic.TERMS)
+    """Centre and scale the columns. Without that, the priors apply in the data's units."""
+    qr: bool = _option(False, Takes.SWITCH, Topic.TERMS)
+    """With main effects only: put the prior on the coefficients of Q, where X = QR. Effects are
+    still those of the columns, but the prior no longer makes them sparse."""
+    prior: Prior = _option(None, Takes.OBJECT, Topic.PRIOR)
+    """`kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the default
+    otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`."""
+    random: Any = _option((), Takes.OBJECT, Topic.RELATED)
+    """For related rows: a column's name, for an intercept for each of its levels; a `kit.Random`; a
+    `kit.Kinship`; or a list of these."""
+    method: str = _option("auto", Takes.CHOICE, Topic.SAMPLER, choices=METHODS)
+    """How to sample. "auto" is the fastest exact method for the shape. "kernel", "nuts" and
+    "explicit" are exact too; "active" (many rows and many features) and "map" (a quick look) are
+    not."""
+    chains: int = _option(4, Takes.COUNT, Topic.SAMPLER, least=1)
+    """How many chains, from dispersed starts."""
+    warmup: int | None = _option(None, Takes.COUNT, Topic.SAMPLER, least=0)
+    """Sweeps a chain that tune the sampler, and are not kept. A time limit may shorten the default,
+    but not a number that is given."""
+    draws: int | None = _option(None, Takes.COUNT, Topic.SAMPLER, least=1)
+    """Kept draws a chain. By default, as many as convergence takes, up to a cap."""
+    seed: int = _option(0, Takes.COUNT, Topic.SAMPLER, least=0)
+    """On one machine, the same seed gives the same result on any number of cores."""
+    n_jobs: int | None = _option(-1, Takes.COUNT, Topic.RUNNING)
+    """How many cores to use, as in joblib: -1 is all of them."""
+    checkpoint: str | os.PathLike | None = _option(None, Takes.OBJECT, Topic.RUNNING)
+    """A file to keep the run in. The same call resumes from it."""
+    time_limit: float | None = _option(None, Takes.SECONDS, Topic.RUNNING)
+    """Seconds for a fit, within which the draws so far are judged and returned. Such a run is
+    unfinished: it may resume from its checkpoint, under any limit."""
+    progress: bool = _option(True, Takes.SWITCH, Topic.RUNNING)
+    """Show a progress bar, with the time left."""
 
     def __post_init__(self) -> None:
         from kit._model.families import FAMILIES  # SciPy is slow to import
@@ -444,7 +344,7 @@ class Options:
 
     def _check_kinship(self) -> None:
         random = () if self.random is NOT_KEPT else self.random
-        if not any(isinstance(each, Kinship) and each.is_from_features for each in random):
+        if not any(isinstance(each, Kinship) and each.matrix is None for each in random):
             return
         kinship = Option("random", Kinship())
         if not self.standardize:
@@ -465,13 +365,13 @@ class Options:
 
 ABOUT: dict[str, About] = {each.name: each.metadata["about"] for each in fields(Options)}
 DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Options)}
+# Python does not keep the docstring of an attribute, so it is read from the source.
+HELP: dict[str, str] = {
+    ast.unparse(line.target): inspect.cleandoc(ast.literal_eval(below.value))
+    for line, below in pairwise(ast.walk(ast.parse(inspect.getsource(Options))))
+    if isinstance(line, ast.AnnAssign) and isinstance(below, ast.Expr)
+}
 Settings = Options  # SHIM
-
-
-def describe(names: Iterable[str]) -> str:
-    """Their help, as lines under "Args:" in a docstring."""
-    wrapper = textwrap.TextWrapper(96, initial_indent=" " * 4, subsequent_indent=" " * 8)
-    return "\n".join(wrapper.fill(f"{name}: {ABOUT[name].help}") for name in names)
 
 
 def _checked(name: str, value: Any) -> Any:

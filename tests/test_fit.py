@@ -16,7 +16,7 @@ import scipy.sparse
 import kit
 from kit._fitting.limits import admit
 from kit._model.families import FAMILIES
-from kit._options import ABOUT, Options
+from kit._options import ABOUT, HELP, Options
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -51,7 +51,7 @@ def test_help_shows_each_keyword_with_its_default_and_its_help():
     parameters = inspect.signature(kit.fit).parameters
     assert set(parameters) == {"X", "y", *ABOUT} and parameters["chains"].default == 4
     assert "\n    squares: Also each feature's square.\n" in kit.fit.__doc__
-    assert ABOUT["family"].choices == tuple(FAMILIES)
+    assert ABOUT["family"].choices == tuple(FAMILIES) and set(HELP) == set(ABOUT)
     with pytest.raises(TypeError, match="unexpected keyword argument 'chain'"):
         kit.fit(X, Y, chain=2)
 

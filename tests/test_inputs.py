@@ -113,12 +113,12 @@ def test_sparse_and_polars_equal_dense():
 
 def test_a_category_has_indicators_and_no_pair_with_itself():
     fit, frame = cases.study(), cases.study_data().dropna()
-    assert set(fit.main_effects()["feature"]) == {"a", "b", "c", "site=v", "site=w"}
-    row = fit.main_effects("site=w").iloc[0]
-    assert abs(row["mean"] - 3) < 4 * row["sd"] < 1.5
+    assert set(fit.main_effects()["feature"]) == {"a", "b", "c", "site=u", "site=v", "site=w"}
+    draws = fit.sample_effects(["site=w", "site=u"]).to_numpy() @ [1, -1]
+    assert abs(draws.mean() - 3) < 4 * draws.std() < 1.5
     pairs = fit.interactions(min_rows=100)[["feature_a", "feature_b"]]
     assert pairs.map(lambda name: name.startswith("site")).sum(axis=1).max() == 1
-    for call in (lambda: fit.interactions([("site", "site")]), lambda: fit.main_effects("site=u")):
+    for call in (lambda: fit.interactions([("site", "site")]), lambda: fit.main_effects("site=z")):
         with pytest.raises(kit.InputError):
             call()
 

@@ -175,7 +175,7 @@ def test_named_grades_keep_their_order_and_are_scored_by_their_numbers(convert):
     expected = outcomes.grades().predict(X)["mean"]
     np.testing.assert_allclose(model.predict(X), expected)
     assert model.score(X, convert(y)) == pytest.approx(r2_score(y.cat.codes + 1, expected))
-    with pytest.raises(kit.InputError, match="needs grades in an order"):
+    with pytest.raises(kit.InputError, match="needs whole numbers or an ordered category"):
         model.fit(X, y.astype(str))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from kit._errors import AS_FLAG, InputError, Option, changed_fields
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.requests import Kinship, Random, parse_random
-from kit._options import ABOUT, DEFAULTS, Options, Takes, Topic
+from kit._options import ABOUT, DEFAULTS, HELP, Options, Takes, Topic
 
 PRIORS: dict[str, type[Prior]] = {
     "horseshoe": Horseshoe,
@@ -41,7 +41,7 @@ def add_flags(parser: ArgumentParser) -> dict[Topic, Any]:
     for name in _DERIVED:
         about, default = ABOUT[name], DEFAULTS[name]
         shown = f" ({default})" if type(default) in (int, str) else ""
-        form = {"default": default, "help": about.help.replace("%", "%%") + shown}
+        form = {"default": default, "help": HELP[name].replace("%", "%%") + shown}
         groups[about.topic].add_argument(flag_of(name), dest=name, **form | _FORMS[about.takes])
     return groups
 

@@ -71,10 +71,6 @@ class Kinship:
     def is_by_position(self) -> bool:
         return self.matrix is not None and not hasattr(self.matrix, "columns")
 
-    @property
-    def is_from_features(self) -> bool:
-        return self.matrix is None
-
     def __repr__(self) -> str:
         matrix = "None" if self.matrix is None else f"<{type(self.matrix).__name__}>"
         return f"Kinship(matrix={matrix}, by={self.by!r})"

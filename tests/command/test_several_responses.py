@@ -61,7 +61,7 @@ def test_processes_and_a_cluster_agree_and_a_failure_stops_no_other(
 
 def test_the_chains_of_one_response_go_to_the_cluster(here, cluster, no_report):
     status, tasks = tasks_of(cluster, ["fit", "traits.csv", "y", "--match", "^.$", *OPTIONS])
-    assert status == Status.NOT_CONVERGED and any("advance" in each for each in tasks)
+    assert status == Status.NOT_CONVERGED and any("run_chain" in each for each in tasks)
 
 
 def test_an_address_that_is_none_is_bad_input(here, capsys):

@@ -1,1 +1,0 @@
-from kit._checks.convergence import shortfall  # noqa: F401  (SHIM)

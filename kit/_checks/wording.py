@@ -1,7 +1,0 @@
-"""SHIM"""
-
-from typing import Any
-
-
-def word(caveat: Any, _: Any) -> Any:
-    return caveat
