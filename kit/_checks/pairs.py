@@ -12,13 +12,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from kit._checks.caveat import Caveat, Topic, named
-from kit._checks.evidence import MEMBERS, Evidence, Subject, leading_members
-from kit._checks.refit import MAX_ELEMENTS, Refit
+from kit._checks.evidence import MAX_ELEMENTS, MEMBERS, Evidence, Refit, Subject, leading_members
 from kit._data.data import Data
 from kit._data.encoding import Encoding
 from kit._data.genotypes import FIRST_POSITION, UNPLACED
@@ -48,11 +46,6 @@ class _Rival(Enum):
     SCALE = auto()
     NOISE = auto()
     CURVE = auto()
-
-
-class _Doubt(NamedTuple):
-    kind: _Rival
-    rival: int | None = None
 
 
 def pair_caveats(evidence: Evidence, has_pile: bool = False) -> Iterator[Caveat]:
@@ -235,12 +228,12 @@ class _Contest:
     def judge(self, pairs: list[Subject]) -> tuple[dict[Subject, _Rival], list[int]]:
         """The findings in doubt, and the rivals that are to blame."""
         final, winners = self._best_model()
-        first = {pair: doubt for pair in pairs if (doubt := self._doubt(pair, final, winners))}
-        doubts = {pair: doubt.kind for pair, doubt in first.items()}
+        tried = {pair: self._doubt(pair, final, winners) for pair in pairs}
+        doubts = {pair: self._kind(rival) for pair, rival in tried.items() if rival is not None}
         # A cause that explains one pair puts its like in doubt too.
-        guilty = [doubt.rival for doubt in first.values() if doubt.rival is not None]
+        guilty = [rival for rival in tried.values() if isinstance(rival, int)]
         guilty = list(dict.fromkeys(guilty + winners)) if guilty else []
-        noisy = {at for each in first if doubts[each] is _Rival.NOISE for at in each.lead.features}
+        noisy = {at for each in doubts if doubts[each] is _Rival.NOISE for at in each.lead.features}
         for subject, at in self.term_of.items():
             if subject in pairs and subject not in doubts:
                 if like := [rival for rival in guilty if self._is_like(at, rival)]:
@@ -264,20 +257,21 @@ class _Contest:
         ends = self.terms.factors[own, :2].tolist()
         return [GroupTerm((a,)) if a == b else GroupTerm((b,), (a,)) for a, b in ends]
 
-    def _doubt(self, pair: Subject, final: list[int], winners: list[int]) -> _Doubt | None:
+    def _doubt(self, pair: Subject, final: list[int], winners: list[int]) -> _Rival | int | None:
+        """What can take its place: a kind of rival, or a term."""
         refit, at = self.refit, self.term_of[pair]
         before = self.as_fitted.t(list(range(len(self.bare))), self.bare.index(at))
         after_mains, after = refit.t(self.base, at), refit.t(final, at)
         if before > DOUBT_T and _has_fallen(before, max(after_mains, after)):
-            return _Doubt(_Rival.MAINS)
+            return _Rival.MAINS
         if winners and after < min(DOUBT_T, after_mains):
             rival = max(winners, key=lambda each: self._likeness(at, each))
             if after_mains > DOUBT_T or self._is_like(at, rival):
-                return _Doubt(self._kind(rival), rival)
+                return rival
         if _has_fallen(after, refit.robust_t(final, at)):
-            return _Doubt(_Rival.NOISE)
+            return _Rival.NOISE
         swap = self._swap(final, at)
-        return _Doubt(self._kind(swap[0]), swap[0]) if swap and swap[1] > SWAP_ADVANTAGE else None
+        return swap[0] if swap and swap[1] > SWAP_ADVANTAGE else None
 
     def _best_model(self) -> tuple[list[int], list[int]]:
         """The findings with the rivals that stand out, and those rivals: products, or the scale."""
@@ -330,7 +324,9 @@ class _Contest:
         # Another scale gives a pair to every two features with main effects.
         return all(self.refit.t(self.base, at) > DOUBT_T for at in self._places(Terms.mains(own)))
 
-    def _kind(self, rival: int) -> _Rival:
+    def _kind(self, rival: _Rival | int) -> _Rival:
+        if isinstance(rival, _Rival):
+            return rival
         if rival == self.terms.size:
             return _Rival.SCALE
         return _Rival.CURVE if self.terms.first[rival] == self.terms.second[rival] else _Rival.PAIR

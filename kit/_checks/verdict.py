@@ -10,9 +10,8 @@ from kit._checks.caveat import Caveat, Topic
 from kit._checks.convergence import MIN_DRAWS, Judged, chain_caveats, judgements, runaway, too_short
 from kit._checks.data import COPIES
 from kit._checks.dependence import dependence_caveats, slope_caveats
-from kit._checks.evidence import Evidence, Subject
+from kit._checks.evidence import Evidence, Subject, Target
 from kit._checks.pairs import pair_caveats
-from kit._checks.refit import Target
 from kit._checks.response import floor_caveats, noise_caveats, pile_caveats, proportionality_caveats
 from kit._data.data import Data
 from kit._errors import Option, by_door

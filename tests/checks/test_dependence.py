@@ -13,8 +13,7 @@ from kit._checks.dependence import (
     sharing,
     standardised,
 )
-from kit._checks.evidence import Evidence
-from kit._checks.refit import Target
+from kit._checks.evidence import Evidence, Target
 from kit._data.prepare import prepare
 from tests.oracles import MAX_Z, rows_of
 

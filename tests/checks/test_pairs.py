@@ -8,8 +8,7 @@ from scipy import stats
 
 import kit
 from kit._checks import pairs as checks
-from kit._checks.evidence import Evidence, Subject
-from kit._checks.refit import Refit, Target
+from kit._checks.evidence import Evidence, Refit, Subject, Target
 from kit._data.prepare import prepare
 from kit._errors import Option
 from kit._model.problem import GaussianData

@@ -7,8 +7,7 @@ from scipy.special import expit
 import kit
 from kit._checks.caveat import Topic
 from kit._checks.convergence import has_mixed, shortfall
-from kit._checks.evidence import Evidence, Subject
-from kit._checks.refit import Target
+from kit._checks.evidence import Evidence, Subject, Target
 from kit._checks.verdict import model_caveats
 from kit._data.prepare import prepare
 from kit._errors import Option
