@@ -55,6 +55,3 @@ def named(namer: TermNames, subjects: Iterable[GroupTerm | int]) -> str:
 def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     """Without the rounding errors of standardising and its reverse."""
     return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0
-
-
-Kind, ABOUT_THE_RUN = Topic, ()  # SHIM
