@@ -77,9 +77,9 @@ class Analysis:
         key = None if by is None else named_effects(self.data, by)[-1], limit
         if by is not None and self.data.outcome is not None:
             warn(
-                f'For family="{self.data.family.name}", leaving out a level is approximate: it '
-                "takes the other levels' likelihood to be Gaussian. For exact values, fit again "
-                "without each level."
+                f"For {Option('family', self.data.family.name)}, leaving out a level is "
+                "approximate: it takes the other levels' likelihood to be Gaussian. For exact "
+                "values, fit again without each level."
             )
         if key not in self._left_out:
             self._left_out[key] = (

@@ -15,7 +15,7 @@ from kit._checks.verdict import Diagnostics
 from kit._data.data import Data
 from kit._data.response import Event
 from kit._engines.choice import build_sampler, read_draws
-from kit._errors import ConvergenceWarning, InputError, Interrupted, by_door, check_option
+from kit._errors import ConvergenceWarning, InputError, Interrupted, Option, by_door, check_option
 from kit._fitting.record import Record
 from kit._fitting.run import Run, Runner
 from kit._io import files
@@ -196,8 +196,8 @@ class Fit:
         """
         if (family := self._analysis.data.family) is not Survival:
             raise InputError(
-                f'predict_survival needs a fit of family="survival", and this one has '
-                f'family="{family.name}". Use predict.'
+                f"predict_survival needs a fit of {Option('family', 'survival')}, and this one has "
+                f"{Option('family', family.name)}. Use predict."
             )
         check_shares(level=level)
         return self._analysis.at(X, offset, None, unseen).survival(times, level)
@@ -306,7 +306,10 @@ class Fit:
         check_count("draws", draws, least=1)
         record, stream = self._analysis.record, self._analysis.stream
         if record.options.chosen_method.finds_mode:
-            raise InputError('method="map" has no chains to extend. Fit with method="auto".')
+            raise InputError(
+                f"{Option('method', 'map')} has no chains to extend. Fit with "
+                f"{Option('method', 'auto')}."
+            )
         total = record.run.common_draws + int(draws)
         options = dataclasses.replace(record.options, draws=total)
 
@@ -362,9 +365,8 @@ def load(path: str | os.PathLike) -> Fit:
             f"'{path}' is the checkpoint of a run that stopped before every chain had a draw. To "
             f"go on, repeat the {what}."
         )
-    design = record.data
-    model = Model.build(record.setup, design.sampled, design.outcome)
-    return Fit(record, posterior_of(design, model, record.run, -1))
+    model = Model.build(record.setup, record.data.sampled, record.data.outcome)
+    return Fit(record, posterior_of(record.data, model, record.run, -1))
 
 
 def posterior_of(data: Data, model: Model, run: Run, n_jobs: int | None) -> Posterior:

@@ -10,7 +10,7 @@ from kit._data.censoring import read_censored, read_times
 from kit._data.response import Response, read_events, read_trials
 from kit._data.table import read_table, read_vector
 from kit._data.values import decode, distinct_values, level_name, read_numbers
-from kit._errors import InputError
+from kit._errors import InputError, Option
 from kit._model.families.ordinal import Grades
 from kit._model.families.survival import EventTimes
 from kit._util.names import listing
@@ -36,15 +36,15 @@ class Observed(NamedTuple):
                 f"X has no column {name!r}. Pass y, the observed response of its rows."
             )
         if trials is None and has_trials(fitted):
-            raise InputError("the fit has trials, so new counts need them too. Pass trials=.")
+            raise InputError("the fit has trials, so new counts need them too.", Option("trials"))
         if censored is None and cls.of_training(fitted).censored.any():
             raise InputError(
-                "the fit has censored rows, so say which of the new ones are. Pass censored=, as "
-                "in kit.fit."
+                "the fit has censored rows, so say which of the new ones are.", Option("censored")
             )
         if censored is not None and "censored" not in family.arguments:
             raise InputError(
-                f'censored was given, but the fit has family="{family.name}". Leave it out.'
+                f"censored was given, but the fit has {Option('family', family.name)}. Leave it "
+                "out."
             )
         values = _values(fitted, read_vector("y", name if y is None else y, table))
         if trials is not None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kit._data.data import Data
 from kit._data.groupings import Grouping, RandomEffect, levels_of
-from kit._errors import InputError
+from kit._errors import InputError, Option
 from kit._model.random_effects import Clusters
 from kit._posterior.stream import Stream
 from kit._results.prediction import mixtures_at
@@ -22,7 +22,9 @@ def named_effects(data: Data, by: Any) -> list[int]:
     """The places of the random effects of this name. A kinship also goes by its column's."""
     effects, by = data.encoding.random, to_python(by)
     if not effects:
-        raise InputError(f"the fit has no random effect, such as {by!r:.60}. Fit with random=.")
+        raise InputError(
+            f"the fit has no random effect, such as {by!r:.60}. Fit with {Option('random')}."
+        )
     found = [at for at, each in enumerate(effects) if is_label(by) and by in (each.name, each.by)]
     if not found:
         names = [each.name for each in effects]
