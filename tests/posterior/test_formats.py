@@ -68,10 +68,13 @@ def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, reop
 
 @every_file
 def test_a_saved_file_gives_its_findings(path, reopened):
-    found = findings(reopened(path)[0])
+    fit, _ = reopened(path)
+    found = findings(fit)
     expected = json.loads(path.with_suffix(".findings.json").read_text())
     assert found.keys() == expected.keys()
     for features, row in expected.items():
+        if fit._record.data.outcome is not None:
+            del row["share"]  # it rests on random draws of η, which a release may make otherwise
         for column, value in row.items():
             if isinstance(value, float):
                 value = pytest.approx(value, rel=1e-4, abs=1e-6)
@@ -162,8 +165,10 @@ def test_the_permanent_part_names_no_class_and_keeps_its_keys(reopened):
     pinned = (FOLDER / f"keys-{FORMAT_VERSION}.txt").read_text().split()
     assert keys(trees) == set(pinned), "keep a renamed field's key, or raise the format's version"
     modules = [module for name, module in sys.modules.items() if name.startswith("kit.")]
-    classes = {name for each in modules for name, it in vars(each).items() if inspect.isclass(it)}
-    assert "Trace" in classes and not classes & set(re.findall(r"\w+", json.dumps(trees)))
+    found = (it for each in modules for it in vars(each).values() if inspect.isclass(it))
+    classes = {each.__name__ for each in found if each.__module__.startswith("kit.")}
+    named = classes & set(re.findall(r"\w+", json.dumps(trees)))
+    assert "Trace" in classes and not named
 
 
 def test_a_changed_constant_of_the_model_is_not_silently_applied(monkeypatch):
