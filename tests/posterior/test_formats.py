@@ -17,7 +17,7 @@ from kit._engines import position
 from kit._io import files, schema
 from kit._io.schema import FORMAT_VERSION
 from kit._model import scale_prior
-from kit._model.families import binomial
+from kit._model.families import discrete
 from kit._options import NOT_KEPT
 from tests.oracles import MAX_Z
 from tests.posterior import cases
@@ -57,7 +57,7 @@ def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, reop
     monkeypatch.setattr(scale_prior, "SLAB_SCALE", 9.0)
     monkeypatch.setattr(scale_prior, "EVENTS_PER_LARGE_EFFECT", 50)
     monkeypatch.setattr(_options, "MAX_TERMS", 1)
-    monkeypatch.setattr(binomial, "MAX_AUGMENTED_TRIALS", 0)
+    monkeypatch.setattr(discrete, "MAX_AUGMENTED_TRIALS", 0)
     (fit, again), expected = reopened(path), json.loads(path.with_suffix(".json").read_text())
     found = numbers(fit, pd.DataFrame(expected["new"]))
     for name, values in expected["numbers"].items():
@@ -103,7 +103,7 @@ def test_a_saved_file_can_be_extended(name):
         and np.ptp(a_scale(longer)[:, -5:], axis=1).all()
     )
     # Draws are stored as changes, which must bridge the new warm-up.
-    for trace, state in zip(longer._stream.traces, longer._record.run.states, strict=True):
+    for trace, state in zip(longer._record.run.kept, longer._record.run.states, strict=True):
         *_, last = trace.draws()
         if last.included is None:
             np.testing.assert_array_equal(last.local, state.position.local)

@@ -49,7 +49,7 @@ def test_jax_reads_the_features_in_place_before_and_after_saving(tmp_path):
     for fit in (cases.narrow(), cases.mode(), cases.wide()):
         fit.save(tmp_path / "fit.nc")
         for each in (fit, kit.load(tmp_path / "fit.nc")):
-            features = each._stream.model.problem.rows.features.with_padding()[:]
+            features = each._record.data.design.rows.features.with_padding()[:]
             with jax.enable_x64():
                 assert jax.device_put(features).unsafe_buffer_pointer() == features.ctypes.data
 

@@ -34,7 +34,8 @@ def numbers(fit, new):
     if "baseline_trend" in tables["scales"].index:
         tables["survival"] = fit.predict_survival(new, [0.2, 1.0])
     return {
-        name: table.select_dtypes("number").to_numpy().tolist() for name, table in tables.items()
+        name: table.select_dtypes("number").drop(columns="p_false", errors="ignore").values.tolist()
+        for name, table in tables.items()
     }
 
 
@@ -62,8 +63,8 @@ def keys(tree, path=""):
 
 def model(fit):
     """The posterior that the chains go on under: the prior, and its density at the last draw."""
-    prior = fit._stream.model.prior
-    *_, last = fit._stream.traces[0].draws()
+    prior = fit._record.setup.prior
+    *_, last = fit._record.run.kept[0].draws()
     scales = last.scales
     density = prior.log_density(scales) + prior.log_local_density(last.local, scales).sum()
     names = "tau0", "information", "slab_scale", "slab_df", "coupling", "has_locals", "regularized"
