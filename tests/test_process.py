@@ -22,6 +22,7 @@ from threadpoolctl import ThreadpoolController
 
 import kit
 from kit import _fit
+from kit._data.prepare import prepare
 from kit._fitting import run as _run
 from kit._results import prediction
 from kit._util import compiled, memory, progress, threads
@@ -93,7 +94,7 @@ def test_the_chains_follow_the_callers_device_and_number_of_jobs(monkeypatch):
     monkeypatch.setattr(_run, "_advance", watched)
     with jax.default_device(jax.devices()[0]), joblib.parallel_config(n_jobs=3):
         fit = cases.quick(X, Y, n_jobs=None, **BRIEF | {"chains": 3})
-        assert sorted(fit._stream.over_chains(lambda *_: three.wait())) == [0, 1, 2]
+        assert sorted(fit._analysis.stream.over_chains(lambda *_: three.wait())) == [0, 1, 2]
     assert devices == jax.devices()[:1] * 3
 
 
@@ -142,7 +143,7 @@ def test_a_blas_with_a_limit_for_each_thread_is_limited_in_each(monkeypatch):
         yield
         own.count = before
 
-    stream = cases.quick(X, Y, n_jobs=2, **BRIEF)._stream
+    stream = cases.quick(X, Y, n_jobs=2, **BRIEF)._analysis.stream
     monkeypatch.setattr(threads, "_blas", lambda: SimpleNamespace(limit=limit))
     assert stream.over_chains(lambda *_: getattr(own, "count", 8)) == [1, 1] and own.count == 8
 
@@ -202,7 +203,7 @@ def test_slow_libraries_wait_until_they_are_needed(tmp_path):
 
 
 def test_the_reference_model_keeps_one_program_for_its_start():
-    problem = _fit.prepare(X[:23], Y[:23]).sampled
+    problem = prepare(X[:23], Y[:23]).sampled
     sampler = sampler_for(problem, method="explicit", warmup=1)
     before = live_programs()
     sampler.start(np.random.default_rng(0))
@@ -288,7 +289,7 @@ def test_chunks_of_rows_change_no_prediction(wrap, monkeypatch):
 def test_each_phase_has_a_bar_that_knows_its_total_and_shows_while_nothing_moves(
     monkeypatch, capsys
 ):
-    made, shown, prepare = [], threading.Event(), _fit.prepare
+    made, shown, read = [], threading.Event(), _fit._read
 
     class Bar(progress.tqdm):
         def __init__(self, **options):
@@ -301,10 +302,10 @@ def test_each_phase_has_a_bar_that_knows_its_total_and_shows_while_nothing_moves
 
     def slow(*given, **named):
         assert shown.wait(30)
-        return prepare(*given, **named)
+        return read(*given, **named)
 
     monkeypatch.setattr(progress, "tqdm", Bar)
-    monkeypatch.setattr(_fit, "prepare", slow)
+    monkeypatch.setattr(_fit, "_read", slow)
     cases.quick(X, Y, progress=True, **BRIEF)
     totals = {bar.desc: total for bar, total in made}
     assert totals["warming up"] == 20 and totals["sampling"] == 26

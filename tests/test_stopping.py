@@ -18,13 +18,13 @@ import pytest
 
 import kit
 from kit import _fit
+from kit._checks.verdict import Verdict
 from kit._engines.base import Sampler
 from kit._engines.horseshoe import map as mode
 from kit._fitting import run as _run
 from kit._fitting import time_limit as _time_limit
 from kit._io import checkpoint, files
 from kit._options import Options
-from kit._results import fit as results
 from kit._search import pair_scan
 from kit._util import progress, stopping
 from tests.posterior import cases
@@ -85,17 +85,17 @@ def test_a_limit_returns_the_draws_so_far_and_the_run_can_go_on(unbroken, clock,
     assert clock.now == 38 and "of 9 draws" in repr(cut)
     cut.save(saved)
     for fit in (cut, kit.load(path), kit.load(saved)):
-        assert not fit._record.finished and np.array_equal(draws(fit), unbroken[:, :9])
+        assert not fit._analysis.record.finished and np.array_equal(draws(fit), unbroken[:, :9])
         longer = fit.extend(11)
-        assert longer._record.finished and np.array_equal(draws(longer), unbroken)
+        assert longer._analysis.record.finished and np.array_equal(draws(longer), unbroken)
     clock.now = 0
     resumed = cases.quick(X, Y, time_limit=1000, checkpoint=path, **RUN)
     assert clock.now == 60 - 38
-    assert resumed._record.finished and np.array_equal(draws(resumed), unbroken)
+    assert resumed._analysis.record.finished and np.array_equal(draws(resumed), unbroken)
 
 
 def test_the_clock_starts_at_the_call(clock, monkeypatch):
-    monkeypatch.setattr(_fit, "prepare", slowed(_fit.prepare, clock, 100))
+    monkeypatch.setattr(_fit, "_read", slowed(_fit._read, clock, 100))
     assert draws(cases.quick(X, Y, time_limit=128, **RUN)).shape == (2, 4)
 
 
@@ -128,7 +128,7 @@ def usual(monkeypatch):
 
 def warmup_of(fit):
     """Which the fit must own up to, if it is not the usual one."""
-    sweeps = fit._record.setup.warmup
+    sweeps = fit._analysis.record.setup.warmup
     said = re.findall(r"shortened warm-up from 60 sweeps to (\d+)", " ".join(repr(fit).split()))
     assert said == [str(sweeps)] * (sweeps < 60)
     return sweeps
@@ -198,7 +198,7 @@ def test_a_shortened_run_goes_on_alike_by_every_way(large, usual, clock, monkeyp
     ):
         assert warmup_of(fit) == warmup_of(whole) == 22
         assert np.array_equal(draws(fit), draws(whole))
-        assert [state.sweeps for state in fit._record.run.states] == [22 + 30] * 2
+        assert [state.sweeps for state in fit._analysis.record.run.states] == [22 + 30] * 2
 
 
 def test_a_checkpoint_keeps_the_whole_warm_up_unless_only_a_shorter_one_gives_draws(
@@ -233,13 +233,13 @@ def test_a_given_warm_up_that_cannot_fit_is_refused_in_the_first_tenth(
 
 
 def test_the_final_checks_end_within_the_limit(clock, monkeypatch):
-    diagnose = results.diagnose
+    diagnose = Verdict.of
 
     def slow(posterior, record, *rest):
         clock.wait(record.run.common_draws)
         return diagnose(posterior, record, *rest)
 
-    monkeypatch.setattr(results, "diagnose", slow)
+    monkeypatch.setattr(Verdict, "of", slow)
     cases.quick(X, Y, warmup=10, draws=1000, time_limit=200)
     assert 200 - 3 <= clock.now <= 200  # a further draw would take 3 seconds
 
@@ -277,7 +277,7 @@ def test_the_shortfall_is_that_of_the_slowest_quantity():
     fit = cases.quick(X, Y, warmup=10, draws=10)
     table = fit.hyperparameters().loc[["sigma", "tau1", "tau2"]]
     slowest = max(100 / table["ess"].min(), (table["r_hat"].max() - 1) / 0.05)
-    assert _fit.shortfall(fit._posterior) == pytest.approx(slowest)
+    assert _fit.shortfall(fit._analysis.posterior) == pytest.approx(slowest)
 
 
 @pytest.mark.parametrize("bad", [0, -1, np.nan, "60", True, np.True_, np.timedelta64(5, "m")])
@@ -372,13 +372,13 @@ def test_ctrl_c_stops_the_threads_and_keeps_their_draws(
         short.extend(17) if extends else cases.quick(X, Y, n_jobs=2, **RUN)
     assert pressed and not chain_threads()
     fit = caught.value.fit
-    assert not fit._record.finished and np.array_equal(draws(fit), unbroken[:, :7])
+    assert not fit._analysis.record.finished and np.array_equal(draws(fit), unbroken[:, :7])
     assert np.array_equal(draws(fit.extend(13)), unbroken)
 
 
 @needs_signals
 def test_ctrl_c_stops_a_pass_over_the_draws(ctrl_c):
-    stream, seen = cases.quick(X, Y, n_jobs=2, **RUN)._stream, []
+    stream, seen = cases.quick(X, Y, n_jobs=2, **RUN)._analysis.stream, []
 
     def work(at, trace):
         for draw in trace.draws():
@@ -392,7 +392,7 @@ def test_ctrl_c_stops_a_pass_over_the_draws(ctrl_c):
 
 
 @pytest.mark.parametrize(
-    "where, kept", [("_fit.prepare", None), ("_fitting.run._advance", None), ("_fit.checked", 20)]
+    "where, kept", [("_fit._read", None), ("_fitting.run._advance", None), ("_fit.checked", 20)]
 )
 def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
     def interrupt(*_, **__):
@@ -402,7 +402,11 @@ def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
     with pytest.raises(KeyboardInterrupt) as caught:
         cases.quick(X, Y, **RUN)
     fit = caught.value.fit
-    assert fit is None if kept is None else fit._record.finished and draws(fit).shape == (2, kept)
+    assert (
+        fit is None
+        if kept is None
+        else fit._analysis.record.finished and draws(fit).shape == (2, kept)
+    )
 
 
 def write_unfinished(path, X, y):
@@ -433,8 +437,8 @@ def test_chains_of_unequal_length_lose_nothing(version, clock, tmp_path):
         shutil.copyfile(saved, path)
         new_warmup = 2 * UNFINISHED["warmup"]
     fit = kit.load(path)
-    assert fit._record.run.draws == [13, 10] and "of 10 draws" in repr(fit)
-    assert fit.extend(2)._record.run.draws == [13, 12] and clock.now == new_warmup + 2
+    assert fit._analysis.record.run.draws == [13, 10] and "of 10 draws" in repr(fit)
+    assert fit.extend(2)._analysis.record.run.draws == [13, 12] and clock.now == new_warmup + 2
     resumed = cases.quick(X, y, checkpoint=path, **UNFINISHED)
     assert clock.now == 2 * new_warmup + 2 + 17
     pd.testing.assert_frame_equal(fit.extend(2).extend(8).groups(), resumed.groups())

@@ -1,8 +1,7 @@
 """All that a fit consists of, and that a file must hold."""
 
 import zlib
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from kit._data.data import Data
 from kit._fitting.run import Run
@@ -21,16 +20,3 @@ class Record:
     def own_seed(self, seed: int) -> list[int]:
         """So that draws from two fits are independent, and can be pooled or subtracted."""
         return [seed, self.options.seed, zlib.crc32(self.data.y.values.tobytes())]
-
-    # SHIM: all below.
-    @property
-    def design(self) -> Data:
-        return self.data
-
-    @property
-    def settings(self) -> Options:
-        return self.options
-
-    def _replace(self, **changes: Any) -> "Record":
-        old = {"design": "data", "settings": "options"}
-        return replace(self, **{old.get(name, name): each for name, each in changes.items()})

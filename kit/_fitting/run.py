@@ -4,11 +4,11 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from kit._engines.base import Sampler, State
+from kit._engines.base import Chain, Sampler
 from kit._engines.position import Position
 from kit._fitting.pace import Pace
 from kit._fitting.time_limit import SLICE_SHARE, TimeLimit, WarmupBudget, sweeps_to
@@ -30,7 +30,7 @@ REHEARSAL_SHARE = 1 / 3  # of the time for draws, after which the final checks a
 class Run(NamedTuple):
     """How far the chains have come."""
 
-    states: list[State]
+    states: list[Any]  # each a `Chain`, or its `Position` as it was read from a file
     traces: list[Trace | None]
     seconds: float = 0.0  # spent on kept draws
 
@@ -49,14 +49,10 @@ class Run(NamedTuple):
         return [trace.first(count) for trace in self.traces if trace is not None]
 
 
-def draw_cap(rows: int, terms: int) -> int:
-    """Over all chains."""
-    return int(np.clip(3_200_000 / min(rows, terms), 4_000, MOST_DRAWS))
-
-
 def rounds(sampler: Sampler, chains: int) -> list[int]:
     """The draws a chain after which convergence is judged. The last is the cap."""
-    cap = draw_cap(sampler.problem.rows.size, sampler.problem.term_count)
+    side = min(sampler.problem.rows.size, sampler.problem.term_count)  # of what a draw factorises
+    cap = int(np.clip(3_200_000 / side, 4_000, MOST_DRAWS))  # over all chains
     cap = min(sampler.draw_factor * cap, MOST_DRAWS) // chains
     targets = [max(FIRST_ROUND_DRAWS // chains, 100)]
     while targets[-1] < cap:
@@ -107,8 +103,8 @@ class Runner:
     def start(self, chains: int, seed: int) -> Run:
         self._progress.begin("starting the chains")
         rngs = np.random.default_rng(seed).spawn(chains)
-        states: dict[int, State] = {}
-        self._workers.run(_start, {at: (rng,) for at, rng in enumerate(rngs)}, states)
+        states: dict[int, Chain] = {}
+        self._workers.run(Sampler.start, {at: (rng,) for at, rng in enumerate(rngs)}, states)
         return Run([states[at] for at in range(chains)], [None] * chains)
 
     def sample(self, run: Run, targets: list[int], judge: Judge | None = None) -> bool:
@@ -135,7 +131,7 @@ class Runner:
         states = dict(enumerate(self.run.states))
         saved = {at: (state,) for at, state in states.items() if isinstance(state, Position)}
         if saved:
-            self._workers.run(_resumed, saved, states)
+            self._workers.run(Sampler.resume, saved, states)
             self.run = self.run._replace(states=list(states.values()))
 
     def _compile(self) -> None:
@@ -162,7 +158,7 @@ class Runner:
         done, pace = self._sweeps, self._pace.best
         length = self._budget.length(self.warmup, done, pace, self._ahead[0])
         if length < self.warmup:
-            self._sampler = replace(cast(Any, self._sampler), warmup=length)
+            self._sampler = replace(self._sampler, warmup=length)
             self._workers = Workers(self._sampler, self._n_jobs)
             self._show("warming up", length)
         elif self._budget.gives_up(length, done, pace):
@@ -215,9 +211,8 @@ class Runner:
         behind = [at for at, done in enumerate(self._sweeps) if done < until]
         turns = math.ceil(len(behind) / self._workers.count)  # which share the time
         # The first slice only compiles, so that the second tells the pace.
-        self._slice(
-            behind, until, min(SLICE_SECONDS, seconds / turns) if self._pace.has_compiled else 0
-        )
+        each = min(SLICE_SECONDS, seconds / turns) if self._pace.has_compiled else 0
+        self._slice(behind, until, each)
         self._forecast()
         self._progress.reach(self._done(until))
         if time.monotonic() > self._save_at:
@@ -242,7 +237,7 @@ class Runner:
         arguments = {
             at: (states[at], states[at].sweeps + until - done[at], seconds) for at in chains
         }
-        results: dict[int, tuple[State, Trace | None]] = {}
+        results: dict[int, tuple[Chain, Trace | None]] = {}
         began, before = time.monotonic(), self._done(until)
         try:
             self._workers.run(_advance, arguments, results)
@@ -264,17 +259,9 @@ class Runner:
         return is_saved
 
 
-def _start(sampler: Sampler, rng: np.random.Generator) -> State:
-    return sampler.start(rng)
-
-
-def _resumed(sampler: Sampler, position: Position) -> State:
-    return sampler.resume(position)
-
-
 def _advance(
-    sampler: Sampler, state: State, until: int, seconds: float
-) -> tuple[State, Trace | None]:
+    sampler: Sampler, state: Chain, until: int, seconds: float
+) -> tuple[Chain, Trace | None]:
     end = time.monotonic() + seconds
     return sampler.advance(
         state, until - state.sweeps, lambda: time.monotonic() >= end or stopping.requested()

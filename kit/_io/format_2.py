@@ -204,5 +204,4 @@ def _position(state: Tree, names: list[str]) -> Tree:
         "local": point["local"],
         "gaussian": working.get("observed"),
         "parameter": working.get("nuisance"),
-        "latent": working.get("latent"),
     }

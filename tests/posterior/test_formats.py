@@ -63,20 +63,25 @@ def test_a_saved_file_gives_its_numbers_whatever_the_defaults_now_are(path, reop
     for name, values in expected["numbers"].items():
         np.testing.assert_allclose(found[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
     np.testing.assert_allclose(model(fit), expected["model"], rtol=1e-9)
-    np.testing.assert_equal(schema.to_tree(files.read(again)), schema.to_tree(fit._record))
+    np.testing.assert_equal(schema.to_tree(files.read(again)), schema.to_tree(fit._analysis.record))
 
 
 @every_file
 def test_a_saved_file_gives_its_findings(path, reopened):
+    """The rows that only fill the table may be others than in the release that wrote them."""
     fit, _ = reopened(path)
-    found = findings(fit)
+    found, record = findings(fit), fit._analysis.record
     expected = json.loads(path.with_suffix(".findings.json").read_text())
-    assert found.keys() == expected.keys()
-    for features, row in expected.items():
-        if fit._record.data.outcome is not None:
-            del row["share"]  # it rests on random draws of η, which a release may make otherwise
-        for column, value in row.items():
-            if isinstance(value, float):
+    chosen = [{key for key, row in rows.items() if row["selected"]} for rows in (found, expected)]
+    assert chosen[0] == chosen[1]
+    # Otherwise a share rests on random draws, which a release may make in another way.
+    has_exact_shares = record.data.outcome is None and not record.run.kept[0].coefficients.size
+    for features in found.keys() & expected.keys():
+        columns = ["mean", "lower", "upper"]
+        if features in chosen[0]:
+            columns += ["members", "shape", "p_false", *["share"] * has_exact_shares]
+        for column in columns:
+            if isinstance(value := expected[features][column], float):
                 value = pytest.approx(value, rel=1e-4, abs=1e-6)
             assert found[features][column] == value, (features, column)
 
@@ -103,7 +108,9 @@ def test_a_saved_file_can_be_extended(name):
         and np.ptp(a_scale(longer)[:, -5:], axis=1).all()
     )
     # Draws are stored as changes, which must bridge the new warm-up.
-    for trace, state in zip(longer._record.run.kept, longer._record.run.states, strict=True):
+    for trace, state in zip(
+        longer._analysis.record.run.kept, longer._analysis.record.run.states, strict=True
+    ):
         *_, last = trace.draws()
         if last.included is None:
             np.testing.assert_array_equal(last.local, state.position.local)
@@ -131,7 +138,7 @@ def test_a_chain_with_stale_tuning_warms_up_again_and_keeps_its_posterior(tmp_pa
     fit.save(tmp_path / "fit.nc")
     monkeypatch.setattr(position, "SAMPLER_VERSION", position.SAMPLER_VERSION + 1)
     retuned, continued = kit.load(tmp_path / "fit.nc").extend(300), fit.extend(300)
-    assert [state.sweeps for state in retuned._record.run.states] == [80 + 300] * 2
+    assert [state.sweeps for state in retuned._analysis.record.run.states] == [80 + 300] * 2
     tables = [
         each.hyperparameters().loc[["intercept", "sigma", "m_eff"]] for each in (retuned, continued)
     ]
@@ -156,7 +163,7 @@ def test_a_chain_with_stale_tuning_warms_up_again_and_keeps_its_posterior(tmp_pa
     ],
 )
 def test_a_saved_file_has_the_options_that_it_can_tell(name, expected, reopened):
-    options = reopened(FOLDER / f"format-{name}.nc")[0]._record.options
+    options = reopened(FOLDER / f"format-{name}.nc")[0]._analysis.record.options
     assert {key: getattr(options, key) for key in expected} == expected
 
 

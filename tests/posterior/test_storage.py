@@ -49,7 +49,7 @@ def test_jax_reads_the_features_in_place_before_and_after_saving(tmp_path):
     for fit in (cases.narrow(), cases.mode(), cases.wide()):
         fit.save(tmp_path / "fit.nc")
         for each in (fit, kit.load(tmp_path / "fit.nc")):
-            features = each._record.data.design.rows.features.with_padding()[:]
+            features = each._analysis.record.data.design.rows.features.with_padding()[:]
             with jax.enable_x64():
                 assert jax.device_put(features).unsafe_buffer_pointer() == features.ctypes.data
 
@@ -104,7 +104,7 @@ def test_options_and_labels_of_any_type_come_back_but_no_array_does(tmp_path):
     fit = cases.quick(X, y, offset=y / 10, **kept)
     fit.save(str(tmp_path / "fit.nc"))
     loaded = kit.load(tmp_path / "fit.nc")
-    options = loaded._record.options
+    options = loaded._analysis.record.options
     assert {name: getattr(options, name) for name in kept} == kept and options.offset is NOT_KEPT
     assert repr(loaded) == repr(fit)
     assert list(map(repr, loaded.centers.index)) == list(map(repr, fit.centers.index))

@@ -63,8 +63,8 @@ def keys(tree, path=""):
 
 def model(fit):
     """The posterior that the chains go on under: the prior, and its density at the last draw."""
-    prior = fit._record.setup.prior
-    *_, last = fit._record.run.kept[0].draws()
+    prior = fit._analysis.record.setup.prior
+    *_, last = fit._analysis.record.run.kept[0].draws()
     scales = last.scales
     density = prior.log_density(scales) + prior.log_local_density(last.local, scales).sum()
     names = "tau0", "information", "slab_scale", "slab_df", "coupling", "has_locals", "regularized"

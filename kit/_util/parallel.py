@@ -1,1 +1,0 @@
-from kit._util.threads import in_threads  # noqa: F401
