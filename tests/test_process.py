@@ -145,7 +145,8 @@ def test_a_blas_with_a_limit_for_each_thread_is_limited_in_each(monkeypatch):
 
     stream = cases.quick(X, Y, n_jobs=2, **BRIEF)._analysis.stream
     monkeypatch.setattr(threads, "_blas", lambda: SimpleNamespace(limit=limit))
-    assert stream.over_chains(lambda *_: getattr(own, "count", 8)) == [1, 1] and own.count == 8
+    assert stream.over_chains(lambda *_: getattr(own, "count", 8)) == [1, 1]
+    assert getattr(own, "count", 8) == 8
 
 
 def live_programs():

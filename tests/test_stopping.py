@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -34,16 +35,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
 X, Y = cases.narrow_data()
 RUN = {"warmup": 10, "draws": 20}  # 60 sweeps over the two chains
 UNFINISHED = {"chains": 2, "warmup": 30, "draws": 20}
+quick = partial(cases.quick, prior=kit.SpikeAndSlab())  # which compiles nothing
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
 def draws(fit):
-    return fit.to_datatree([])["posterior"]["tau1"].to_numpy()
+    return fit.to_datatree([])["posterior"]["sigma"].to_numpy()
 
 
 @pytest.fixture(scope="module")
 def unbroken():
-    return draws(cases.quick(X, Y, **RUN))
+    return draws(quick(X, Y, **RUN))
 
 
 @pytest.fixture
@@ -81,7 +83,16 @@ def slowed(function, clock, seconds):
 def test_a_limit_returns_the_draws_so_far_and_the_run_can_go_on(unbroken, clock, tmp_path):
     path, saved = tmp_path / "run.nc", tmp_path / "saved.nc"
     with pytest.warns(kit.ConvergenceWarning):
-        cut = kit.fit(X, Y, chains=2, n_jobs=1, time_limit=38, checkpoint=path, **RUN)
+        cut = kit.fit(
+            X,
+            Y,
+            prior=kit.SpikeAndSlab(),
+            chains=2,
+            n_jobs=1,
+            time_limit=38,
+            checkpoint=path,
+            **RUN,
+        )
     assert clock.now == 38 and "of 9 draws" in repr(cut)
     cut.save(saved)
     for fit in (cut, kit.load(path), kit.load(saved)):
@@ -89,19 +100,19 @@ def test_a_limit_returns_the_draws_so_far_and_the_run_can_go_on(unbroken, clock,
         longer = fit.extend(11)
         assert longer._analysis.record.finished and np.array_equal(draws(longer), unbroken)
     clock.now = 0
-    resumed = cases.quick(X, Y, time_limit=1000, checkpoint=path, **RUN)
+    resumed = quick(X, Y, time_limit=1000, checkpoint=path, **RUN)
     assert clock.now == 60 - 38
     assert resumed._analysis.record.finished and np.array_equal(draws(resumed), unbroken)
 
 
 def test_the_clock_starts_at_the_call(clock, monkeypatch):
     monkeypatch.setattr(_fit, "_read", slowed(_fit._read, clock, 100))
-    assert draws(cases.quick(X, Y, time_limit=128, **RUN)).shape == (2, 4)
+    assert draws(quick(X, Y, time_limit=128, **RUN)).shape == (2, 4)
 
 
 @pytest.mark.parametrize("limit", [30, 30.5, 31])
 def test_a_limit_just_after_warm_up_gives_each_chain_a_draw(limit, clock):
-    assert draws(cases.quick(X, Y, chains=3, time_limit=limit, **RUN)).shape == (3, 1)
+    assert draws(quick(X, Y, chains=3, time_limit=limit, **RUN)).shape == (3, 1)
 
 
 def test_a_limit_in_warm_up_says_how_long_it_needs_without_the_compiling(
@@ -110,11 +121,11 @@ def test_a_limit_in_warm_up_says_how_long_it_needs_without_the_compiling(
     path, compiling = tmp_path / "run.nc", [50]
     after_each_sweep(lambda _: clock.wait(compiling.pop() if compiling else 0))
     with pytest.raises(kit.InputError, match=r"20% of warm-up.* 16 seconds more.*keeps the"):
-        cases.quick(X, Y, time_limit=0.5, checkpoint=path, **RUN)
+        quick(X, Y, time_limit=0.5, checkpoint=path, **RUN)
     with pytest.raises(kit.InputError, match="before every chain had a draw"):
         kit.load(path)
     clock.now = 0
-    assert np.array_equal(draws(cases.quick(X, Y, checkpoint=path, **RUN)), unbroken)
+    assert np.array_equal(draws(quick(X, Y, checkpoint=path, **RUN)), unbroken)
     assert clock.now == 60 - 4
 
 
@@ -139,7 +150,7 @@ def warmup_of(fit):
     [(80, 100, 20, 20), (80, 5, 35, 5), (130, 5, 60, 5), (300, 100, 60, 90), (0.5, 100, 2, 1)],
 )
 def test_warm_up_shrinks_to_leave_time_for_draws(limit, wanted, warmup, kept, usual, clock):
-    fit = cases.quick(X, Y, time_limit=limit, **usual | {"draws": wanted})
+    fit = quick(X, Y, time_limit=limit, **usual | {"draws": wanted})
     assert (warmup_of(fit), draws(fit).shape) == (warmup, (2, kept))
     assert clock.now == 2 * (warmup + kept)
 
@@ -147,7 +158,7 @@ def test_warm_up_shrinks_to_leave_time_for_draws(limit, wanted, warmup, kept, us
 def test_compiling_is_not_taken_for_the_pace(usual, clock, after_each_sweep):
     compiling = [10, 0, 20]  # in the first two slices
     after_each_sweep(lambda _: clock.wait(compiling.pop() if compiling else 0))
-    assert warmup_of(cases.quick(X, Y, time_limit=30 + 240, **usual)) == 60
+    assert warmup_of(quick(X, Y, time_limit=30 + 240, **usual)) == 60
 
 
 def test_no_draw_comes_from_a_chain_that_adapts(usual, clock, monkeypatch):
@@ -166,7 +177,7 @@ def test_no_draw_comes_from_a_chain_that_adapts(usual, clock, monkeypatch):
         return new, trace
 
     monkeypatch.setattr(Sampler, "advance", uneven)
-    fit = cases.quick(X, Y, time_limit=12, **usual)
+    fit = quick(X, Y, time_limit=12, **usual)
     assert list(first_kept.values()) == [60, warmup_of(fit)] and warmup_of(fit) < 60
     assert all(first_kept[key] == last + 1 for key, last in last_adapted.items())
     assert draws(fit.extend(3)).shape == (2, draws(fit).shape[1] + 3)
@@ -187,14 +198,14 @@ def test_a_shortened_run_goes_on_alike_by_every_way(large, usual, clock, monkeyp
         patch.setattr(checkpoint, "LARGE_DATA_BYTES", 0 if large else np.inf)
         patch.setattr(checkpoint.Writer, "write", copying)
         patch.setattr(_run, "SAVE_SECONDS", 10)
-        cut = cases.quick(X, Y, time_limit=90, checkpoint=path, **options)
+        cut = quick(X, Y, time_limit=90, checkpoint=path, **options)
     assert (killed / "run.nc.chains").exists() == large
     more = 30 - draws(cut).shape[1]
     whole = cut.extend(more)
     for fit in (
         kit.load(path).extend(more),
-        cases.quick(X, Y, checkpoint=path, **options),
-        cases.quick(X, Y, checkpoint=killed / "run.nc", time_limit=1000, **options),
+        quick(X, Y, checkpoint=path, **options),
+        quick(X, Y, checkpoint=killed / "run.nc", time_limit=1000, **options),
     ):
         assert warmup_of(fit) == warmup_of(whole) == 22
         assert np.array_equal(draws(fit), draws(whole))
@@ -205,8 +216,8 @@ def test_a_checkpoint_keeps_the_whole_warm_up_unless_only_a_shorter_one_gives_dr
     usual, clock, tmp_path
 ):
     options = usual | {"draws": 20}
-    whole = draws(cases.quick(X, Y, **options))
-    fit = cases.quick(X, Y, time_limit=130, checkpoint=tmp_path / "long.nc", **options)
+    whole = draws(quick(X, Y, **options))
+    fit = quick(X, Y, time_limit=130, checkpoint=tmp_path / "long.nc", **options)
     assert np.array_equal(draws(fit), whole[:, :5])
     for limit in (30, 60):  # too short for the least warm-up; and then resumed
         clock.now, options["checkpoint"] = 0, tmp_path / "short.nc"
@@ -214,21 +225,21 @@ def test_a_checkpoint_keeps_the_whole_warm_up_unless_only_a_shorter_one_gives_dr
             pytest.warns(UserWarning, match="too short for any draws"),
             pytest.raises(kit.InputError, match=r"ran out.*keeps the work"),
         ):
-            cases.quick(X, Y, time_limit=limit, **options)
+            quick(X, Y, time_limit=limit, **options)
         assert clock.now == limit
-    assert np.array_equal(draws(cases.quick(X, Y, **options)), whole)
+    assert np.array_equal(draws(quick(X, Y, **options)), whole)
 
 
 def test_a_given_warm_up_that_cannot_fit_is_refused_in_the_first_tenth(
     clock, monkeypatch, tmp_path
 ):
     with pytest.raises(kit.InputError, match=r"too short.*above 2,000 seconds.*shorter warmup="):
-        cases.quick(X, Y, warmup=1000, time_limit=100)
+        quick(X, Y, warmup=1000, time_limit=100)
     assert clock.now <= 10
     clock.now, warned = 0, []
     monkeypatch.setattr(_time_limit, "warn", lambda _: warned.append(clock.now))
     with pytest.raises(kit.InputError, match="keeps the work"):
-        cases.quick(X, Y, warmup=1000, time_limit=100, checkpoint=tmp_path / "run.nc")
+        quick(X, Y, warmup=1000, time_limit=100, checkpoint=tmp_path / "run.nc")
     assert len(warned) == 1 and warned[0] <= 10 and clock.now == 100
 
 
@@ -240,7 +251,7 @@ def test_the_final_checks_end_within_the_limit(clock, monkeypatch):
         return diagnose(posterior, record, *rest)
 
     monkeypatch.setattr(Verdict, "of", slow)
-    cases.quick(X, Y, warmup=10, draws=1000, time_limit=200)
+    quick(X, Y, warmup=10, draws=1000, time_limit=200)
     assert 200 - 3 <= clock.now <= 200  # a further draw would take 3 seconds
 
 
@@ -252,7 +263,7 @@ def test_the_bar_tells_the_time_left_of_the_whole_fit(clock, monkeypatch):
     monkeypatch.setattr(_fit, "rounds", lambda *_: [10, 20, 30, 40])
     monkeypatch.setattr(_fit, "has_mixed", lambda found: found.stream.traces[0].size == 30)
     monkeypatch.setattr(_fit, "shortfall", lambda found: 25 / found.stream.traces[0].size)
-    cases.quick(X, Y, warmup=10, draws=None, progress=True)
+    quick(X, Y, warmup=10, draws=None, progress=True)
     assert min(told) < 10 and clock.now == 80
     for now, (seconds, is_lower_bound) in told.items():
         assert (now + seconds, is_lower_bound) == ((40, True) if now < 40 else (80, False))
@@ -292,7 +303,7 @@ def test_a_limit_ends_a_long_search_for_pairs(family, clock, monkeypatch):
     monkeypatch.setattr(pair_scan, "TILE_COLUMNS", 8)  # so 80 features have 55 tiles
     monkeypatch.setattr(_fit._ScanWatch, "__call__", slowed(_fit._ScanWatch.__call__, clock, 1))
     with pytest.raises(kit.InputError, match="too short for the search for pairs") as caught:
-        cases.quick(*cases.wide_data(), family=family, time_limit=35)
+        quick(*cases.wide_data(), family=family, time_limit=35)
     assert clock.now <= 3.5
     assert 45 <= int(re.search(r"at least (\d+) seconds", str(caught.value))[1]) <= 56
 
@@ -303,8 +314,9 @@ def test_a_limit_gives_the_best_point_so_far_and_a_later_call_the_mode(
     whole, options = cases.mode(), {"method": "map", "checkpoint": tmp_path / "run.nc"}
     monkeypatch.setattr(mode, "CALL_SECONDS", 0)  # an evaluation a call
     monkeypatch.setattr(mode._Climber, "_advance", slowed(mode._Climber._advance, clock, 1))
+    clock.now = 0
     cut = cases.quick(X, Y, time_limit=7, **options)
-    assert clock.now == 7 and not cut.diagnostics.converged
+    assert clock.now == 7 + 1 and not cut.diagnostics.converged  # the search is one sweep
     assert "best point so far" in cut.diagnostics.problems[0] and "extend" not in repr(cut)
     assert np.array_equal(draws(cases.quick(X, Y, **options)), draws(whole))
 
@@ -355,7 +367,7 @@ def chain_threads():
 def test_ctrl_c_stops_the_threads_and_keeps_their_draws(
     extends, unbroken, ctrl_c, after_each_sweep
 ):
-    short = cases.quick(X, Y, warmup=10, draws=3, n_jobs=2)
+    short = quick(X, Y, warmup=10, draws=3, n_jobs=2)
     both, pressed = threading.Barrier(2, timeout=60), []
 
     def interrupt_both(state):
@@ -369,7 +381,7 @@ def test_ctrl_c_stops_the_threads_and_keeps_their_draws(
 
     after_each_sweep(interrupt_both)
     with pytest.raises(kit.Interrupted, match="7 draws") as caught:
-        short.extend(17) if extends else cases.quick(X, Y, n_jobs=2, **RUN)
+        short.extend(17) if extends else quick(X, Y, n_jobs=2, **RUN)
     assert pressed and not chain_threads()
     fit = caught.value.fit
     assert not fit._analysis.record.finished and np.array_equal(draws(fit), unbroken[:, :7])
@@ -378,7 +390,7 @@ def test_ctrl_c_stops_the_threads_and_keeps_their_draws(
 
 @needs_signals
 def test_ctrl_c_stops_a_pass_over_the_draws(ctrl_c):
-    stream, seen = cases.quick(X, Y, n_jobs=2, **RUN)._analysis.stream, []
+    stream, seen = quick(X, Y, n_jobs=2, **RUN)._analysis.stream, []
 
     def work(at, trace):
         for draw in trace.draws():
@@ -400,7 +412,7 @@ def test_ctrl_c_before_and_after_the_draws(where, kept, monkeypatch):
 
     monkeypatch.setattr(f"kit.{where}", interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
-        cases.quick(X, Y, **RUN)
+        quick(X, Y, **RUN)
     fit = caught.value.fit
     assert (
         fit is None
@@ -457,10 +469,10 @@ def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
     monkeypatch.setattr(files, "write", failing)
     monkeypatch.setattr(_run, "SAVE_SECONDS", 10)
     with pytest.warns(UserWarning, match="Could not write.*No space") as caught:
-        fit = cases.quick(X, Y, checkpoint=path, **RUN)
+        fit = quick(X, Y, checkpoint=path, **RUN)
     first, last = (str(each.message) for each in caught)
     assert len(tries) > 2 and "goes on" in first and "fit.save" in last
     assert np.array_equal(draws(fit), unbroken)
     with pytest.warns(UserWarning, match="No space"), pytest.raises(kit.InputError) as refusal:
-        cases.quick(X, Y, checkpoint=path, time_limit=5, **RUN)
+        quick(X, Y, checkpoint=path, time_limit=5, **RUN)
     assert "keeps the work" not in str(refusal.value)
