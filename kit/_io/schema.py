@@ -16,16 +16,12 @@ import pandas as pd
 from cattrs import Converter, cols, gen, override
 from jaxtyping import AbstractArray
 
-from kit._data.genotypes import pack
-from kit._data.genotypes import packed_width
-from kit._data.genotypes import runs_of_markers
-from kit._data.genotypes import unpack
 from kit._data.curves import Curves
-from kit._data.data import Data
-from kit._data.data import Design
-from kit._data.response import Response
+from kit._data.data import Data, Design
 from kit._data.encoding import Encoding
+from kit._data.genotypes import pack, packed_width, runs_of_markers, unpack
 from kit._data.groupings import Grouping, RandomEffect, Relationship, levels_of, with_random_terms
+from kit._data.response import Response
 from kit._engines.position import Position, Tuning
 from kit._fitting.record import Record
 from kit._fitting.run import Run
@@ -33,21 +29,16 @@ from kit._io.netcdf import Tree
 from kit._model.covariance import UNPENALISED_VARIANCE
 from kit._model.families import family_named
 from kit._model.families.base import Outcome
+from kit._model.families.continuous import NU_RATE, NU_SHAPE
 from kit._model.families.ordinal import CUT_RANGE, LOG_GAP_SD, Grades
-from kit._model.families.continuous import NU_RATE
-from kit._model.families.continuous import NU_SHAPE
 from kit._model.families.survival import LOG_RATIO_SD, EventTimes
 from kit._model.features import MISSING, Coding, Features, Uncoded
 from kit._model.inclusion import SQUARE_SHARE, InclusionPrior
-from kit._model.scale_prior import NOISE_FLOOR
-from kit._model.scale_prior import RANDOM_DF
-from kit._model.scale_prior import RANDOM_SCALE
-from kit._model.scale_prior import SLAB_FLOOR
-from kit._model.scales import Globals
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.problem import DesignMatrix
 from kit._model.requests import Between, Kinship, Random
-from kit._model.scale_prior import ScalePrior
+from kit._model.scale_prior import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, SLAB_FLOOR, ScalePrior
+from kit._model.scales import Globals
 from kit._model.structure import Blocks, TermStructure
 from kit._model.terms import Terms
 from kit._model.trace import Trace

@@ -122,7 +122,7 @@ def _design_options(data: Tree, columns: Tree, structure: Tree) -> Tree:
         "squares": bool(structure["squared"].any()),
         "triples": structure["has_triples"],
         "curves": [variables[at] for at in curves["of"]] if curves else False,
-        "contrasts": columns["contrasts"],
+        "contrasts": columns["contrasts"] if columns["categories"] else None,  # any would do
         "standardize": bool(is_scaled or is_centred),
         "qr": data["inverse_r"] is not None,
         "random": _NOT_KEPT if _NOT_KEPT in random else random,

@@ -150,13 +150,13 @@ def test_a_chain_with_stale_tuning_warms_up_again_and_keeps_its_posterior(tmp_pa
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("1-kernel", {"pairs": True, "contrasts": "treatment", "standardize": True, "random": ()}),
+        ("1-kernel", {"pairs": True, "standardize": True, "random": ()}),
         ("2-binary", {"family": "binomial", "event": "yes", "trials": None, "offset": None}),
         ("2-qr", {"qr": True, "pairs": False, "squares": False, "precision_weights": None}),
         ("3-ridge", {"prior": kit.Ridge(), "missing": "raise", "curves": False}),
         ("3-study", {"covariates": ("age", "dose"), "features": ("a", "b", "c", "site")}),
         ("3-study", {"squares": True, "pairs": NOT_KEPT, "precision_weights": NOT_KEPT}),
-        ("3-study", {"offset": NOT_KEPT, "censored": None}),
+        ("3-study", {"offset": NOT_KEPT, "censored": None, "contrasts": "treatment"}),
         ("5-spike", {"triples": True, "prior": kit.SpikeAndSlab()}),
         ("6-survival", {"family": "survival", "censored": NOT_KEPT, "event": None}),
         ("7-kernel", {"offset": "base", "random": (kit.Random("id"),), "features": None}),
