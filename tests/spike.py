@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 import kit
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from kit._engines.choice import build_sampler
 from kit._model.terms import NO_FACTOR, Terms
-from kit._options import Settings
+from kit._options import Options
 from kit._setup import Model, Setup
 
 # Far more lenient than the defaults, so that every class has members.
@@ -108,6 +108,7 @@ def example(name, rng, n=30):
         return X[list("abf")], {"contrasts": "sum", "squares": True, "triples": True}, space
     if name == "between":
         options = {"covariates": ["c"], "pairs": kit.Between(["c"], ["a", "b", "f"])}
+        options["contrasts"] = "treatment"
         space = Space([*single(0, 1, 2), [((3,), 0.5), ((4,), 0.5)]], covariate=2)
         return X[list("abcf")], options, space
     assert name == "curves"
@@ -117,9 +118,9 @@ def example(name, rng, n=30):
 
 def spike_sampler(X, y, background=False, method="auto", **options):
     """With the lenient `RARITY`."""
-    design = prepare(X, y, **options)
-    settings = Settings(kit.SpikeAndSlab(background=background), method, 1, 0, 1, 0)
-    variables = design.encoding.variables
-    setup = Setup.decide(settings, design.problem, design.outcome, variables=variables)
+    prior = kit.SpikeAndSlab(background=background)
+    data = prepare(X, y, prior=prior, **options)
+    settings = Options(prior=prior, method=method, chains=1, warmup=0, draws=1)
+    setup = Setup.decide(settings, data.problem, data.outcome, variables=data.encoding.variables)
     setup.inclusion.rarity[:] = list(RARITY.values())
-    return build_sampler(settings, Model.build(setup, design.problem, design.outcome))
+    return build_sampler(settings, Model.build(setup, data.problem, data.outcome))

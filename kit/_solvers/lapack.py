@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy import LowLevelCallable
 from scipy.linalg import cython_blas, cython_lapack
 
 
@@ -23,14 +24,9 @@ def solve(lower: Float[np.ndarray, "n n"], right: np.ndarray, transposed: bool) 
     matrix = np.asfortranarray(lower.T if is_flipped else lower, dtype)
     result = np.array(right, dtype, order="F")
     if result.size:
-        layout = (
-            b"L",
-            b"U" if is_flipped else b"L",
-            b"N" if transposed == is_flipped else b"T",
-            b"N",
-        )
-        name = "strsm" if dtype is np.float32 else "dtrsm"
-        _call(name, *layout, n, result.size // n, np.ones(1, dtype), matrix, n, result, n)
+        name, one = "strsm" if dtype is np.float32 else "dtrsm", np.ones(1, dtype)
+        half, turn = b"U" if is_flipped else b"L", b"N" if transposed == is_flipped else b"T"
+        _call(name, b"L", half, turn, b"N", n, result.size // n, one, matrix, n, result, n)
     return result
 
 
@@ -55,8 +51,8 @@ def _call(name: str, *arguments: bytes | int | np.ndarray) -> None:
 
 @cache
 def _routine(name: str, count: int) -> Callable[..., None]:
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
-    api, given = ctypes.pythonapi, (ctypes.py_object, ctypes.c_char_p)
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, *given)(("PyCapsule_GetPointer", api))
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(pointer_of(capsule, name_of(capsule)))
+    found = LowLevelCallable.from_cython(cython_lapack if name == "dtrtri" else cython_blas, name)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_of = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
+    pointer = pointer_of(found.function, found.signature.encode())
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(pointer)

@@ -15,17 +15,17 @@ from numpy.testing import assert_allclose
 from scipy.special import log_expit, softmax
 
 import kit
-from kit._checks.mixing import Mixing
+from kit._checks.convergence import Mixing
 from kit._engines.latent import Corrected
-from kit._engines.spike import config, other_moves, term_moves
+from kit._engines.spike import other_moves, term_moves
 from kit._engines.spike.chain import WINDOW
 from kit._engines.spike.compiled import births, proposals
 from kit._engines.spike.compiled import run as compiled_run
+from kit._engines.spike.compiled.layout import Menu
 from kit._engines.spike.marginal import Point
-from kit._engines.spike.tuning import Weighted
 from kit._model.features import MISSING, Coding, Features, Uncoded
-from kit._model.parameters import Globals
 from kit._model.problem import GaussianData
+from kit._model.scales import Globals
 from kit._solvers import dense_whitening
 from kit._util.native import inner
 from tests.oracles import MAX_Z, WIDE_SD, distribution, mean_z
@@ -57,13 +57,12 @@ def lopsided(prior, tuning, space):
     links = [(hub, other) for other in variables if other != hub] + [(0, variables[1])]
     sources = np.arange(1.0, 1 + births.SOURCES)
     sources[[births.COLD + 2, births.CHILD + 1, births.JOINED + 1]] *= prior.order == 3
-    return replace(
-        tuning,
+    return tuning._replace(
         steps=60,
         moves=np.full(proposals.MOVES, 1 / proposals.MOVES),
         sources=sources / sources.sum(),
-        listed=Weighted(keys=keys, weights=1.0 + 3 * (np.arange(len(keys)) % 3)),
-        partners=Weighted(keys=variables[:2], weights=np.array([4.0, 1.0])),
+        listed=Menu.of(keys=keys, weights=1.0 + 3 * (np.arange(len(keys)) % 3)),
+        partners=Menu.of(keys=variables[:2], weights=np.array([4.0, 1.0])),
         stand_ins=np.unique([[a * d + b, b * d + a] for a, b in links]),
         couples=np.array([[0, 1]]),
         reach=3,
@@ -74,7 +73,7 @@ def lopsided(prior, tuning, space):
 @pytest.fixture(autouse=True)
 def holding_coefficients(monkeypatch):
     """These models are so small that no move would otherwise hold any."""
-    monkeypatch.setattr(config, "ALL_FREE", 1.0)
+    monkeypatch.setattr(term_moves, "ALL_FREE", 1.0)
 
 
 @cache
@@ -107,7 +106,7 @@ def worst_inclusion_z(name, is_tuned, sweeps=2_000):
     state = sampler.start(np.random.default_rng(0))
     if not is_tuned:
         state = with_every_move(sampler, state, space)
-        state = retuned(state, lambda tuning: replace(tuning, steps=600))
+        state = retuned(state, lambda tuning: tuning._replace(steps=600))
     trace = sampler.advance(state, sweeps)[1]
     seen = np.array([space.of_terms(draw.included) for draw in trace.draws()]).T
     sets, probabilities = enumerated(name)
@@ -127,9 +126,9 @@ def worst_z_of_one_move(name, move, source=None, replicates=2_500):
     (sampler, space), rng = at_fixed_scales(name), np.random.default_rng(0)
     sets, probabilities = enumerated(name)
     tuning = with_every_move(sampler, sampler.start(rng), space).state.tuning
-    tuning = replace(tuning, moves=np.eye(proposals.MOVES)[getattr(proposals, move)])
+    tuning = tuning._replace(moves=np.eye(proposals.MOVES)[getattr(proposals, move)])
     if source is not None:
-        tuning = replace(tuning, sources=np.eye(births.SOURCES)[source])
+        tuning = tuning._replace(sources=np.eye(births.SOURCES)[source])
     marginal, changes = sampler.engine.marginal(SCALES, None), []
     orders = np.array([len(unit.finding) for unit in space.units])[:, None] == [1, 2, 3]
     for is_in in sets[rng.choice(len(sets), replicates, p=probabilities)]:
@@ -165,35 +164,28 @@ def test_one_source_of_units_alone_keeps_it(name, source):
     assert worst_z_of_one_move(name, "FLIP", source) < MAX_Z
 
 
-def run_with(**replaced):
-    """Compiled anew, with other functions under some of the names that its loop calls."""
-
-    def with_names(compiled, **names):
-        return FunctionType(compiled.py_func.__code__, vars(compiled_run) | names)
-
-    steps = inner(with_names(compiled_run._run, **replaced))
-    return numba.njit(_nrt=False)(with_names(compiled_run.run, _run=steps))
-
-
 @cache
-def run_without_hastings_ratios():
-    propose, propose_hub, refused = proposals.propose, compiled_run.propose_hub, proposals.REFUSED
+def careless_run():
+    """Compiled anew. It drops the weights of a binomial y, and the Hastings ratios of any other."""
+    propose, propose_hub = compiled_run.propose, compiled_run.propose_hub
 
     @inner
-    def careless(chain, space, sources, links, move):
-        return refused if propose(chain, space, sources, links, move) == refused else 0.0
+    def dropped(chain, ratio):
+        return ratio if ratio == proposals.REFUSED or len(chain.data.binomial) else 0.0
 
-    @inner
-    def careless_hub(chain, space, data, fitted, hub):
-        return refused if propose_hub(chain, space, data, fitted, hub) == refused else 0.0
-
-    return run_with(propose=careless, propose_hub=careless_hub)
+    replaced = {
+        "propose": inner(lambda chain, rng, move: dropped(chain, propose(chain, rng, move))),
+        "propose_hub": inner(lambda chain, rng: dropped(chain, propose_hub(chain, rng))),
+        "log_weight": inner(lambda rows, residual: 0.0),
+    }
+    run = FunctionType(compiled_run.run.py_func.__code__, vars(compiled_run) | replaced)
+    return numba.jit(**compiled_run.run.targetoptions)(run)
 
 
 @pytest.mark.parametrize("move", ["FLIP", "EXCHANGE", "BRANCH", "STAND_IN", "SPLIT", "HUB"])
 def test_a_move_does_not_without_its_hastings_ratio(move, monkeypatch):
     """The other two are their own way back, and have none."""
-    monkeypatch.setattr(term_moves, "run", run_without_hastings_ratios())
+    monkeypatch.setattr(term_moves, "run", careless_run())
     assert worst_z_of_one_move("triples", move) > MAX_Z
 
 
@@ -204,7 +196,7 @@ def test_sigma_and_the_slabs_have_the_moments_of_a_quadrature():
     is_in = [len(unit.finding) == 1 for unit in space.units]
     point, seen = Point(space.as_units(is_in), sampler.engine.marginal(SCALES, None)), []
     for _ in range(2_000):
-        point = sampler.engine.term_moves.moved(rng, point, replace(tuning, moves=shares), 200)
+        point = sampler.engine.term_moves.moved(rng, point, tuning._replace(moves=shares), 200)
         scales = point.marginal.scales
         seen.append(np.log([scales.sigma, *(scales[name] * N**0.5 / 3 for name in SLABS[:2])]))
     X, y = sampler.problem.rows.features[:], sampler.problem.observed.response
@@ -256,11 +248,7 @@ def test_the_moves_under_the_binomial_likelihood_are_invariant():
 
 
 def test_they_are_not_without_the_weights(monkeypatch):
-    @inner
-    def even(rows, residual):
-        return 0.0
-
-    monkeypatch.setattr(term_moves, "run", run_with(log_weight=even))
+    monkeypatch.setattr(term_moves, "run", careless_run())
     assert worst_z_of_binomial_moves(500) > MAX_Z
 
 
@@ -275,7 +263,7 @@ def units_after_a_run(sampler, space, features=None):
 
 def test_running_out_of_seats_changes_no_draw(monkeypatch):
     roomy = units_after_a_run(*case("summed"))
-    monkeypatch.setattr(config, "SPARE_SEATS", 0)
+    monkeypatch.setattr(term_moves, "SPARE_SEATS", 0)
     assert units_after_a_run(*case("summed")) == roomy
 
 

@@ -5,6 +5,7 @@ of that response. So no statistic of the scales and the response may change its 
 Replicates are independent, and all use the tuning of one unrelated pilot data set.
 """
 
+from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
 from unittest.mock import patch
@@ -15,15 +16,24 @@ import pytest
 
 import kit
 from kit._engines.base import Chain, Sampler, Sweep, Warmup
-from kit._engines.horseshoe import config, head
+from kit._engines.horseshoe import head, surrogate_tuning
 from kit._engines.horseshoe.compiled import config as compiled
 from kit._engines.horseshoe.head import HeadSpace
 from kit._engines.horseshoe.surrogate_run import Run
 from kit._engines.horseshoe.target import program
-from kit._model.parameters import Globals
+from kit._model.scales import Globals
 from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings
-from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, mean_z, sampler_for, values_of
+from tests.oracles import (
+    MAX_Z,
+    WIDE_SD,
+    Explicit,
+    Layout,
+    OraclePrior,
+    mean_z,
+    sampler_for,
+    values_of,
+)
 
 pytestmark = pytest.mark.long_run
 
@@ -51,7 +61,7 @@ MOVES = {
 class Replicates:
     """Draws of the scales and the response, with a sampler to move them."""
 
-    def __init__(self, prior, space, count, has_shared_scales=False):
+    def __init__(self, prior, space, has_shared_scales):
         rng = np.random.default_rng(0)
         n, d = (5, 70) if space == "kernel" else (40, 24)
         base, at = Explicit.random(rng, "mains", n, d, weighted=True), np.arange(d)
@@ -62,23 +72,67 @@ class Replicates:
         self.model = model = Explicit(layout, base.rows, base.observed).with_features(features)
         self.oracle = OraclePrior(prior, n, d)
 
-        with patch.object(config, "DWARFING", np.inf):  # or the watched features would have no cut
+        # Otherwise the watched features would have no cut.
+        with patch.object(surrogate_tuning, "DWARFING", np.inf):
             self.engine = sampler_for(model.problem, prior).engine
         assert isinstance(self.engine.target.likelihood, WeightSpace) == (space == "weight")
         state = Sampler(self.engine, 0).start(rng).state
         self.threshold = 2 / np.sqrt(self.engine.scorer.information)
         self.state = replace(
-            state, head=short_nuts(state.head), tuning=lopsided(state.tuning, block)
+            state,
+            head=short_nuts(state.head),
+            tuning=lopsided(state.tuning, block, base.observed.precision.sum()),
         )
 
-        scales, local = self.oracle.sample(rng, count)
-        local = local[:, block]
-        each = zip(each_of(scales), local, strict=True)
-        responses = np.array([model.simulate(rng, *one) for one in each])
+        scales, local = self.oracle.sample(rng, REPLICATES)
+        self.from_prior = scales, local[:, block]
+        self._simulate(rng, self._prior_sds(*self.from_prior))
+
+    def _prior_sds(self, scales, local):
+        """Of each replicate's coefficients."""
+        model, of_mains = self.model, (scales.sigma * scales.tau)[:, None] * local
+        ratios = np.where(model.one == model.other, scales.square[:, None], scales.rho[:, None])
+        products = ratios * scales.tau[:, None] * of_mains[:, model.one] * local[:, model.other]
+        return np.column_stack([np.full(len(local), WIDE_SD), of_mains, products])
+
+    def _simulate(self, rng, sds, is_centred=False):
+        (scales, local), precision = self.from_prior, self.model.observed.precision
+        noise = rng.normal(0, scales.sigma[:, None] / np.sqrt(precision))
+        responses = rng.normal(0, sds) @ self.model.matrix.T + noise
+        responses -= is_centred * responses.mean(1, keepdims=True)
         # Choosing by the response alone keeps the draws exact. The rest are beyond float64.
         tame = np.abs(responses).max(1) < 1e3
         self.scales, self.local, self.responses = take((scales, local, responses), tame)
         self.before = self.statistics(self.scales, self.local)
+
+    def of_surrogate(self, cut, least_size):
+        """With responses from only the terms that such a surrogate lists. They are centred, since
+        its intercept is flat."""
+        model, (scales, local), found = self.model, self.from_prior, copy(self)
+        precision, sds = model.observed.precision, self._prior_sds(scales, local)
+        squares = np.average(model.rows.features[:] ** 2, 1, precision)
+        own = squares * (self.oracle.raw(scales, local) > cut)
+        both = np.column_stack([np.zeros(len(own)), own, own[:, model.one] * own[:, model.other]])
+        sizes = (sds / scales.sigma[:, None]) ** 2 * both * precision.sum()
+        found._simulate(np.random.default_rng(1), sds * (sizes > least_size), is_centred=True)
+        found.tuning = changed(self.state.tuning, cut=cut, least_size=least_size)
+        return found
+
+    @np.errstate(invalid="ignore")  # a scale beyond the slab has no λ
+    def worst_z_unchecked(self, **changes):
+        """After a run with no exact step, for which these must be `of_surrogate`."""
+        rng, tuning, ends = np.random.default_rng(2), changed(self.tuning, **changes), []
+        flat = replace(self.engine.surrogate, noise=1e-4)  # so that the intercept's prior is flat
+        for scales, local, y in zip(each_of(self.scales), self.local, self.responses, strict=True):
+            data, scales = self._data(y), scales_in(self.state.scales, scales)
+            run = Run(
+                flat.with_data(data["observed"], data.get("statistics")), tuning, scales, local
+            )
+            run.coefficients = run.marginal().draw(rng, run.sigma)
+            run.move(rng, 10)
+            is_accepted = run.has_room and run.log_odds_of_others() > -rng.exponential()
+            ends.append((run.scales, run.local(rng)) if is_accepted else (scales, local))
+        return self.worst_z_after(ends)
 
     def _data(self, response):
         problem, likelihood = self.engine.problem, self.engine.target.likelihood
@@ -90,8 +144,7 @@ class Replicates:
 
     def _fit(self, scales, local):
         """How the scales match each replicate's response: the two halves of the log likelihood."""
-        each = zip(each_of(scales), local, strict=True)
-        roots = np.array([self.model.prior_sd(*one) for one in each])[:, None] * self.model.matrix
+        roots = self._prior_sds(scales, local)[:, None] * self.model.matrix
         noise = scales.sigma[:, None, None] ** 2 * np.diag(1 / self.model.observed.precision)
         covariance = roots @ roots.mT + noise
         solution = np.linalg.solve(covariance, self.responses[..., None])[..., 0]
@@ -125,14 +178,15 @@ class Replicates:
 
     def worst_z(self, step, **tuning):
         """Over all statistics, after `step(engine, key, state)` has moved each replicate."""
-        state, ends = replace(self.state, tuning=replace(self.state.tuning, **tuning)), []
+        state, ends = replace(self.state, tuning=changed(self.state.tuning, **tuning)), []
         with own_settings():
             for at, start in enumerate(self.starts):
                 point = step(self.engine, np.array([at, 0]), replace(state, **start)).point
                 ends.append((point.scales, point.local))
-        return self.worst_z_after(*stacked(ends))
+        return self.worst_z_after(ends)
 
-    def worst_z_after(self, scales, local):
+    def worst_z_after(self, ends):
+        scales, local = stacked(ends)
         assert (local != self.local).any(1).mean() > 0.1, "too few moves were accepted to tell"
         assert (local == local[:, self.model.layout.scale]).all()
         scales = self.scales.updated(**scales.values)
@@ -144,12 +198,18 @@ def short_nuts(move):
     return replace(move, size=HEAD, slots=SLOTS, centred=centred, step_size=np.float64(0.35))
 
 
+def changed(tuning, **changes):
+    """In its own fields, or in those that the compiled moves read."""
+    own = {name: changes.pop(name) for name in list(changes) if name not in tuning.moves._fields}
+    return replace(tuning, moves=tuning.moves._replace(**changes), **own)
+
+
 def coarse(tuning, **changes):
     """So few members and terms that the surrogate is often wrong."""
-    return replace(tuning, **{"cut": 1.5, "least_size": 1.0, "caution": 1.0} | changes)
+    return changed(tuning, **{"cut": 1.5, "least_size": 1.0, "caution": 1.0} | changes)
 
 
-def lopsided(tuning, block):
+def lopsided(tuning, block, information):
     """Any tuning is valid. This makes each correction matter, and aims at the watched features."""
     promising, chance = np.unique(block[:WATCHED]), np.zeros(len(block), np.float32)
     chance[promising] = np.linspace(0.2, 0.9, len(promising))
@@ -157,13 +217,13 @@ def lopsided(tuning, block):
         tuning,
         least_size=0.3,
         room=len(block) + 6,
-        boost=2.0,
+        on=(2 * information) ** -0.5,
         promising=promising,
         chance=chance,
         neighbourhoods=np.array([(0, 1, 5, -1), (4, 0, 9, 10), (1, 4, -1, -1)]),
         signs=np.array([(1.0, 1, -1, 0), (1, -1, 1, 1), (1, 1, 0, 0)]),
         pairs=np.array([(0, 1), (0, 1), (0, 5), (1, 4)]),
-        steps=np.full(len(tuning.steps), 0.7),
+        steps=np.full(len(tuning.moves.steps), 0.7),
     )
 
 
@@ -190,7 +250,7 @@ def logs_of(scales):
 
 @cache
 def replicates(prior, space="kernel", has_shared_scales=False):
-    return Replicates(PRIORS[prior], space, REPLICATES, has_shared_scales)
+    return Replicates(PRIORS[prior], space, has_shared_scales)
 
 
 def compiled_moves(engine, key, state, number=0):
@@ -203,16 +263,6 @@ def several_runs(engine, key, state):
     for number in range(4):
         state = compiled_moves(engine, key, state, number)
     return state
-
-
-def unchecked(engine, key, state):
-    point, rng = state.point, np.random.default_rng(key)
-    own = engine.surrogate.with_data(state.observed, state.statistics)
-    flat = replace(own, noise=1e-5)  # the pilot's says nothing of a replicate's σ
-    run = Run(flat, state.tuning, point.scales, point.local)
-    run.coefficients = run.marginal().draw(rng, run.sigma)
-    run.move(rng, 10)
-    return replace(state, point=replace(point, scales=run.scales, local=run.local(rng)))
 
 
 def nuts(engine, key, state):
@@ -232,13 +282,19 @@ both_horseshoes = pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
 @both_horseshoes
 @pytest.mark.parametrize("name", MOVES)
 def test_a_compiled_move_is_invariant(prior, name):
-    assert replicates(prior).worst_z(compiled_moves, round=np.array(MOVES[name])) < MAX_Z
+    found = replicates(prior).of_surrogate(cut=1.5, least_size=0.3)
+    assert found.worst_z_unchecked(round=np.array(MOVES[name])) < MAX_Z
 
 
 @pytest.mark.parametrize("prior", ["horseshoe", "regularized"])
 def test_a_surrogate_that_has_every_term_needs_no_exact_step(prior):
     """As `method="active"` relies on."""
-    assert replicates(prior, "weight").worst_z(unchecked, cut=0.0, least_size=0.0) < MAX_Z
+    assert replicates(prior, "weight").of_surrogate(0.0, 0.0).worst_z_unchecked() < MAX_Z
+
+
+def test_the_moves_are_not_invariant_for_another_surrogate():
+    found = replicates("horseshoe").of_surrogate(cut=1.5, least_size=0.3)
+    assert found.worst_z_unchecked(least_size=30.0) > MAX_Z
 
 
 @pytest.mark.parametrize("prior", PRIORS)
@@ -258,7 +314,7 @@ def test_the_moves_are_invariant_with_members_that_have_a_cut_and_members_that_h
     columns["is_always_in"] = is_always_in
 
     source = found.engine.surrogate.source._replace(columns=columns)
-    surrogate = replace(found.engine.surrogate, source=source, is_always_in=is_always_in)
+    surrogate = replace(found.engine.surrogate, source=source)
     engine = replace(found.engine, surrogate=surrogate)
     assert found.worst_z(lambda _, key, state: compiled_moves(engine, key, state)) < MAX_Z
 

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 
 import kit
 from kit._data.prepare import prepare
-from kit._engines.horseshoe import config, head
+from kit._engines.horseshoe import head, surrogate_tuning
 from kit._engines.horseshoe.compiled import entries
 from kit._engines.position import Tuning
 from kit._model.problem import GaussianData
@@ -308,7 +308,7 @@ def test_the_compiled_moves_are_accepted_where_the_fit_is_perfect():
 
 
 def test_every_scale_moves_where_more_features_matter_than_are_usually_members(monkeypatch):
-    monkeypatch.setattr(config, "MOST_MEMBERS", 40)
+    monkeypatch.setattr(surrogate_tuning, "MOST_MEMBERS", 40)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_000, 200))
     fit = one_chain(X, X @ rng.normal(0, 0.2, 200) + rng.normal(size=1_000), pairs=False)

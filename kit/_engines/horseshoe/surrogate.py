@@ -6,21 +6,23 @@ constant amount. `compiled/layout.py` defines the words.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from kit._engines.horseshoe.compiled import layout
-from kit._engines.horseshoe.compiled.layout import Source
-from kit._engines.horseshoe.surrogate_tuning import typical_mean_square
-from kit._model.parameters import NOISE_FLOOR, Globals
+from kit._engines.horseshoe.compiled.layout import COLUMN, NAMES, Prior, Source
+from kit._engines.horseshoe.surrogate_tuning import dwarfing, typical_mean_square
+from kit._engines.primitives import Stored
 from kit._model.problem import GaussianData, Problem
-from kit._model.scale_prior import ScalePrior
-from kit._model.terms import Terms
+from kit._model.random_effects import Relatives
+from kit._model.scale_prior import NOISE_FLOOR, ScalePrior
+from kit._model.scales import Globals
 from kit._search.scores import Scorer
-from kit._solvers.factors import GramStatistics, QRStatistics, Statistics
+from kit._solvers.basis import GramStatistics, QRStatistics, Statistics
 from kit._solvers.linalg import root_of
-from kit._solvers.mixed import Absorption
+from kit._solvers.regression import Regression
+from kit._solvers.weight_factor import Absorption
 from kit._solvers.whitening import Whitening
 
 
@@ -32,8 +34,6 @@ class Surrogate:
     prior: ScalePrior
     problem: Problem
     source: Source
-    is_always_in: Bool[np.ndarray, " d"]  # as in the source
-    information: float
     noise: float  # a rough σ, to put the unpenalised columns' wide prior in units of σ
     statistics: Statistics | None
     whitening: Whitening | None  # for random terms, unless the statistics have them
@@ -42,17 +42,13 @@ class Surrogate:
     def build(
         cls, prior: ScalePrior, scorer: Scorer, noise: float, statistics: Statistics | None
     ) -> "Surrogate":
-        problem, whitening = scorer.problem, None
-        rows, precision = problem.rows, problem.observed.precision
+        problem, rows, whitening = scorer.problem, scorer.problem.rows, None
         if rows.random and statistics is None:
-            whitening = Whitening.of(rows, precision, np.ones(len(rows.random)))
-        source = _source(scorer, statistics)
+            whitening = Whitening.of(rows, problem.observed.precision)
         return cls(
             prior=prior,
             problem=problem,
-            source=source,
-            is_always_in=source.columns["is_always_in"].copy(),
-            information=float(precision.sum()),
+            source=_source(prior, scorer, statistics),
             noise=prior.fixed.get("sigma", max(noise, NOISE_FLOOR)),
             statistics=statistics,
             whitening=whitening,
@@ -81,36 +77,42 @@ class Surrogate:
         return _table_of(self.statistics, len(self.problem.rows.unpenalised))
 
 
-def _source(scorer: Scorer, statistics: Statistics | None) -> Source:
-    problem, structure = scorer.problem, scorer.problem.structure
-    d = len(problem.rows.features)
-    columns = np.zeros(d, layout.COLUMN)
-    columns["mean_square"] = scorer.information / problem.observed.precision.sum()
+def _source(prior: ScalePrior, scorer: Scorer, statistics: Statistics | None) -> Source:
+    rows, structure = scorer.problem.rows, scorer.problem.structure
+    columns = np.zeros(len(rows.features), COLUMN)
+    columns["mean_square"], columns["role"] = scorer.mean_square, structure.role
     columns["width"], columns["block"] = structure.scales.width, structure.blocks.start
-    columns["role"], columns["has_square"] = structure.role, structure.squared
-    columns["is_always_in"] = typical_mean_square(scorer)[1]
     columns["has_main"] = np.array(structure.has_main)[structure.role]
-    values, codes, term_rows = (
-        np.zeros((0, 0)),
-        np.zeros((0, 0), np.int8),
-        np.zeros((0, 0), np.int32),
+    columns["has_square"] = structure.squared
+    columns["is_always_in"] = dwarfing(scorer, typical_mean_square(scorer))
+    return Source(
+        prior=Prior(
+            tau0=float(prior.tau0),
+            tau_ceiling=float(prior.tau_ceiling),
+            slab_scale=prior.slab_scale,
+            slab_df=prior.slab_df,
+            coupling=prior.coupling,
+            inverse_gamma_noise=prior.inverse_gamma_noise,
+            regularized=prior.regularized,
+            is_sampled=np.isin(NAMES, prior.sampled),
+            unpenalised=len(rows.unpenalised),
+        ),
+        stored=Stored.of(rows.features),
+        columns=columns,
+        features=np.flatnonzero(structure.scales.is_first),
+        pairs_with=np.array(structure.pairs_with),
+        term_rows=_term_rows(statistics, len(columns)),
+        information=float(scorer.problem.observed.precision.sum()),
+        rows=rows.size,
+        kinships=sum(isinstance(each, Relatives) for each in rows.random),
     )
-    stored, coding, uncoded = problem.rows.features.with_padding().storage  # which is contiguous
-    if coding is None:
-        values, columns["place"], columns["spread"] = stored, np.arange(d), 1.0
-    else:
-        codes, columns["place"] = stored, -1 if uncoded is None else uncoded.place[:d]
-        values = values if uncoded is None else uncoded.values
-        for name in ("center", "spread", "fill"):
-            columns[name] = getattr(coding, name)[:d]
-    if statistics is not None:
-        term_rows = _term_rows(statistics, d)
-    return Source(columns, values, codes, np.array(structure.pairs_with), term_rows)
 
 
-def _term_rows(statistics: Statistics, d: int) -> Int[np.ndarray, "d+1 d+1"]:
+def _term_rows(statistics: Statistics | None, d: int) -> Int[np.ndarray, "d+1 d+1"]:
     """The shrunk terms come last in the table."""
-    shrunk: Terms = statistics.terms.take(statistics.terms.first < d)
+    if statistics is None:
+        return np.zeros((0, 0), np.int32)
+    shrunk = statistics.terms.take(statistics.terms.first < d)
     term_rows = np.zeros((d + 1, d + 1), np.int32)  # `NO_FACTOR` reads the last, which is `ONES`
     at = 1 + len(statistics.gram) - shrunk.size + np.arange(shrunk.size)
     term_rows[shrunk.first, shrunk.second] = term_rows[shrunk.second, shrunk.first] = at
@@ -130,3 +132,46 @@ def _table_of(statistics: Statistics, unpenalised: int) -> tuple[np.ndarray, np.
     first, shrunk, random = np.split(columns, [unpenalised, statistics.terms.size])
     table = np.vstack([np.ones_like(response), first, random, shrunk], dtype=np.float32)
     return np.ascontiguousarray(table), response
+
+
+class Coefficients(NamedTuple):
+    listed: Float[np.ndarray, " t"]  # in the order of the listing
+    random: Float[np.ndarray, " q"]  # over their sds in units of σ
+
+
+class Marginal:
+    """The surrogate's likelihood, with its coefficients integrated out."""
+
+    def __init__(
+        self,
+        columns: Float[np.ndarray, "t m"],
+        response: Float[np.ndarray, " m"],
+        variances: Float[np.ndarray, " t"],
+        observed: GaussianData,
+        whitening: Whitening | None,
+    ) -> None:
+        """The columns and the response are weighted."""
+        self._whitening, self._rows = whitening, len(observed.response)
+        self._log_volume = -np.log(observed.precision).sum() / 2
+        if whitening is not None:
+            self._columns, self._response = columns / whitening.root, observed.response
+            columns, response = whitening.apply(self._columns), whitening.apply(self._response)
+            self._log_volume += whitening.log_determinant / 2
+        self._regression = Regression(columns, response, variances)
+
+    @property
+    def noise(self) -> float:
+        return self._regression.noise(self._rows)
+
+    def log_density(self, sigma: float) -> float:
+        volume = self._log_volume + self._regression.log_volume + self._rows * np.log(sigma)
+        return -self._regression.misfit / sigma**2 / 2 - volume
+
+    def draw(self, rng: np.random.Generator, sigma: float) -> Coefficients:
+        listed, whitening = self._regression.draw(rng, sigma), self._whitening
+        if whitening is None:
+            return Coefficients(listed, np.zeros(0))
+        from_prior = rng.normal(0, sigma, whitening.loadings.shape[0])  # Matheron's rule
+        rest = self._response - listed @ self._columns - from_prior @ whitening.loadings
+        effects = whitening.effects(whitening.apply(rest - rng.normal(0, sigma / whitening.root)))
+        return Coefficients(listed, from_prior + effects)

@@ -9,7 +9,6 @@ LARGE = 12.0  # standard errors; a scale above it has too many terms to leave in
 LARGE_OVER_CUT = 4.0  # at least, in λ: three quarters of the prior above the cut
 RESCALE_STEP = 0.8  # about the posterior sd of the log of a scale that a few terms share
 PAIR_Z, PAIR_SPREAD = 5.0, 0.6  # a pair flip aims at this z, and scatters its two log scales so
-SWAPS = 1  # for each neighbourhood
 TRADE_SHARE = 0.75  # of the swaps; the others draw new coefficients, which suits a looser tie
 DIRECTIONS = 3  # steps of the global scales in one move
 KNEE, KNEE_WIDTH = 2.5, 1.5  # scales above so many `on` stay as τ₁ moves; in logs, the bend below

@@ -1,79 +1,62 @@
 """What Python calls."""
 
 import numpy as np
+from numpy.random import Generator
 
-from kit._engines.horseshoe.compiled import (
-    config,
-    flips,
-    gibbs,
-    global_prior,
-    members,
-    random_terms,
-    rows,
-    stretches,
-)
-from kit._engines.horseshoe.compiled.layout import RANDOM, Chain, Proposals, Record, Scratch
+from kit._engines.horseshoe.compiled import config, flips, gibbs, members, priors, rows, stretches
+from kit._engines.horseshoe.compiled.layout import RANDOM, Chain, Prior
+from kit._engines.primitives import pick
 from kit._util.native import entry
 from kit._util.reference import reference
 
 
 @entry
-def seat(chain: Chain, features: np.ndarray, raws: np.ndarray) -> int:
-    """Adds these members, and then lists all the terms in `chain.terms`. Returns their number."""
+def seat(chain: Chain, features: np.ndarray, raws: np.ndarray) -> None:
+    """Adds these members, and lists the terms."""
     chain = reference(chain)
     for at in range(len(features)):
         chain.slot_of[features[at]] = members.seat(chain, features[at], raws[at])
         members.rank(chain, chain.slot_of[features[at]])
-    return members.list_all(chain, chain.status.least_size)
+    chain.status.listed = members.list_all(chain, chain.tuned.least_size)
 
 
 @entry
-def log_prior(prior: Record, scales: np.ndarray) -> float:
-    return global_prior.log_density(prior, scales)
+def log_prior(prior: Prior, scales: np.ndarray) -> float:
+    return priors.of_globals(reference(prior), scales)
 
 
 @entry
-def run(
-    chain: Chain,
-    prior: Record,
-    proposals: Proposals,
-    scratch: Scratch,
-    rng: np.random.Generator,
-    count: int,
-    moves: int,
-) -> int:
-    """So many moves, each chosen at random. Each is reversible, and so the whole run is.
+def run(chain: Chain, rng: Generator, kinds: np.ndarray, moves: int) -> None:
+    """So many moves, each of a kind chosen at random. Each is reversible, and so the whole run is.
 
-    It starts from the values of the `count` listed terms in `chain.terms`, with the weighted
-    response in `chain.residual`. It leaves the new ones there, and returns their number.
+    It starts from the values of the listed terms, with the weighted response in `chain.residual`.
     """
-    chain, proposals, scratch = reference(chain), reference(proposals), reference(scratch)
-    members.keep_values(chain, count)
-    for at in range(members.list_all(chain, chain.status.least_size)):  # which loads their columns
-        term = chain.terms[at]
-        rows.add(chain.store[term.left], chain.store[term.right], -term.value, chain.residual)
+    chain = reference(chain)
+    members.keep_values(chain, chain.status.listed)
+    for at in range(members.list_all(chain, chain.tuned.least_size)):  # which loads their columns
+        rows.add_term(chain, chain.terms[at], -chain.terms[at].value, chain.residual)
     for which in range(len(chain.random.ends) - 1):
         for level in range(chain.random.ends[which], chain.random.ends[which + 1]):
             value = chain.scales[RANDOM + which] * chain.residual[chain.store.shape[1] + level]
-            random_terms.add_level(chain, level, -value, chain.residual)
+            rows.add_level(chain, level, -value, chain.residual)
     for _ in range(moves):
-        kind = proposals.round[flips.pick(rng, len(proposals.round))]
+        kind = kinds[pick(rng, len(kinds))]
         if kind == config.REFRESH:
-            flips.refresh(chain, proposals, scratch, rng)
+            flips.refresh(chain, rng)
         elif kind == config.INFORMED:
-            flips.informed(chain, proposals, scratch, rng)
+            flips.informed(chain, rng)
         elif kind == config.RESCALE:
-            stretches.rescale(chain, proposals, rng)
+            stretches.rescale(chain, rng)
         elif kind == config.SWAP:
-            flips.swap(chain, proposals, scratch, rng)
+            flips.swap(chain, rng)
         elif kind == config.PAIR_FLIP:
-            flips.flip_pair(chain, proposals, rng)
+            flips.flip_pair(chain, rng)
         elif kind == config.GLOBALS:
-            stretches.move_globals(chain, prior, proposals, scratch, rng)
+            stretches.move_globals(chain, rng)
         elif kind == config.GIBBS:
-            gibbs.draw_each(chain, prior, scratch, rng)
+            gibbs.draw_each(chain, rng)
         elif kind == config.BLOCK:
-            gibbs.draw_block(chain, scratch, rng)
+            gibbs.draw_block(chain, rng)
         elif len(chain.random.ends) > 1:
-            gibbs.move_random(chain, prior, scratch, rng)
-    return members.list_all(chain, chain.status.least_size)
+            gibbs.move_random(chain, rng)
+    chain.status.listed = members.list_all(chain, chain.tuned.least_size)

@@ -6,33 +6,15 @@ odds of being on are divided by q. Its features then propose in random order, wh
 
 from math import atan, exp, inf, log, log1p, pi, sqrt, tan
 
-import numpy as np
+from numpy.random import Generator
 
 from kit._engines.horseshoe.compiled import config
-from kit._engines.horseshoe.compiled.exchange import exchange
-from kit._engines.horseshoe.compiled.layout import (
-    NO_FEATURE,
-    ONES,
-    RHO,
-    TAU,
-    Chain,
-    Proposals,
-    Scratch,
-)
+from kit._engines.horseshoe.compiled.exchange import exchange, trade
+from kit._engines.horseshoe.compiled.layout import NO_FEATURE, ONES, RHO, TAU, Chain
 from kit._engines.horseshoe.compiled.members import cut_of, raw_of
-from kit._engines.horseshoe.compiled.trade import trade
+from kit._engines.horseshoe.compiled.priors import half_cauchy
+from kit._engines.primitives import pick
 from kit._util.native import inner
-
-
-@inner
-def pick(rng: np.random.Generator, count: int) -> int:
-    return int(rng.random() * count)
-
-
-@inner
-def log_prior(raw: float) -> float:
-    """The half-Cauchy density of log λ."""
-    return log(2 / pi * raw / (1 + raw * raw))
 
 
 @inner
@@ -41,21 +23,21 @@ def _mass_below(raw: float) -> float:
 
 
 @inner
-def _from_prior(rng: np.random.Generator, least: float, most: float) -> float:
+def _from_prior(rng: Generator, least: float, most: float) -> float:
     """λ, between two quantiles."""
     return tan(pi / 2 * (most - (most - least) * rng.random()))
 
 
 @inner
-def _skip(rng: np.random.Generator, chance: float) -> int:
+def _skip(rng: Generator, chance: float) -> int:
     """How far it is to the next of many features that each have this chance."""
     return 1 + int(min(rng.standard_exponential() / -log1p(-chance), 2.0**40))
 
 
 @inner
-def _next_of(rng: np.random.Generator, pool: np.ndarray, at: int, count: int) -> int:
+def _next_of(chain: Chain, rng: Generator, at: int, count: int) -> int:
     """One step of a shuffle."""
-    other = at + pick(rng, count - at)
+    pool, other = chain.pool, at + pick(rng, count - at)
     feature, pool[other] = pool[other], pool[at]
     return feature
 
@@ -69,29 +51,29 @@ def raw_at(chain: Chain, feature: int, scale: float) -> float:
 @inner
 def _large(chain: Chain, feature: int) -> float:
     """It leaves room above the cut, or a feature could never cross that."""
-    large = raw_at(chain, feature, config.LARGE / sqrt(chain.status.information))
-    return max(large, config.LARGE_OVER_CUT * chain.status.cut)
+    large = raw_at(chain, feature, config.LARGE / sqrt(chain.source.information))
+    return max(large, config.LARGE_OVER_CUT * chain.tuned.cut)
 
 
 @inner
-def refresh(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator) -> None:
+def refresh(chain: Chain, rng: Generator) -> None:
     """Every member proposes to leave, and as many others to enter with a λ from the prior. One
     that has no cut proposes a new λ from the prior instead."""
-    status, pool, share, count = chain.status, scratch.pool, proposals.aim.share, 0
-    for place in range(status.ranked):
+    features, pool, share, count = chain.source.features, chain.pool, chain.status.share, 0
+    for place in range(chain.status.ranked):
         slot = chain.slots[chain.ranking[place]]
         if slot.column == slot.feature and rng.random() < share:
             pool[count], count = slot.feature, count + 1
-    below = _mass_below(status.cut)
+    below = _mass_below(chain.tuned.cut)
     chance = min((1 - below) / below, 1.0)
     at = _skip(rng, share * chance) - 1
-    while below and at < len(proposals.features):
-        if chain.slot_of[proposals.features[at]] == ONES:
-            pool[count], count = proposals.features[at], count + 1
+    while below and at < len(features):
+        if chain.slot_of[features[at]] == ONES:
+            pool[count], count = features[at], count + 1
         at += _skip(rng, share * chance)
     log_odds = log((1 - below) / below / chance)
     for at in range(count):
-        feature = _next_of(rng, pool, at, count)
+        feature = _next_of(chain, rng, at, count)
         old = raw_of(chain, feature)
         if not cut_of(chain, feature):
             new, odds = _from_prior(rng, 0.0, 1.0), 0.0
@@ -104,58 +86,49 @@ def refresh(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random
 
 
 @inner
-def _on(chain: Chain, proposals: Proposals, feature: int) -> float:
+def _on(chain: Chain, feature: int) -> float:
     """The λ above which it is on."""
-    return max(raw_at(chain, feature, proposals.aim.on), cut_of(chain, feature))
+    return max(raw_at(chain, feature, chain.tuned.on), cut_of(chain, feature))
 
 
 @inner
-def informed(
-    chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator
-) -> None:
+def informed(chain: Chain, rng: Generator) -> None:
     """Between off, with a λ from the prior, and on, with a log λ that is even up to a large one."""
-    aim, pool, count = proposals.aim, scratch.pool, 0
+    tuned, features, share = chain.tuned, chain.source.features, chain.status.share
+    pool, count = chain.pool, 0
     for place in range(chain.status.ranked):
         slot = chain.slots[chain.ranking[place]]
-        if slot.column == slot.feature and slot.raw > _on(chain, proposals, slot.feature):
-            scratch.times_on[slot.feature] += 1
-            if rng.random() < aim.share:
+        if slot.column == slot.feature and slot.raw > _on(chain, slot.feature):
+            chain.times_on[slot.feature] += 1
+            if rng.random() < share:
                 pool[count], count = slot.feature, count + 1
-    for feature in proposals.promising:
-        is_drawn = rng.random() < aim.share * proposals.chance[feature]
-        if is_drawn and raw_of(chain, feature) <= _on(chain, proposals, feature):
+    for feature in tuned.promising:
+        is_drawn = rng.random() < share * tuned.chance[feature]
+        if is_drawn and raw_of(chain, feature) <= _on(chain, feature):
             pool[count], count = feature, count + 1
-    at = _skip(rng, aim.share * aim.cold) - 1
-    while at < len(proposals.features):
-        feature = proposals.features[at]
-        at += _skip(rng, aim.share * aim.cold)
-        is_cold = not proposals.chance[feature]
-        if is_cold and raw_of(chain, feature) <= _on(chain, proposals, feature):
+    at = _skip(rng, share * tuned.cold) - 1
+    while at < len(features):
+        feature = features[at]
+        at += _skip(rng, share * tuned.cold)
+        if not tuned.chance[feature] and raw_of(chain, feature) <= _on(chain, feature):
             pool[count], count = feature, count + 1
     for at in range(count):
-        feature = _next_of(rng, pool, at, count)
-        old, on, large = (
-            raw_of(chain, feature),
-            _on(chain, proposals, feature),
-            _large(chain, feature),
-        )
+        feature = _next_of(chain, rng, at, count)
+        old, on, large = raw_of(chain, feature), _on(chain, feature), _large(chain, feature)
         if max(old, on) >= large:
             continue
         span, off = log(large / on), _mass_below(on)
-        chance = proposals.chance[feature] or aim.cold
+        chance = tuned.chance[feature] or tuned.cold
         new = _from_prior(rng, 0.0, off) if old > on else on * exp(span * rng.random())
-        log_odds = log_prior(max(old, new)) + log(span / off / chance)
-        odds = -log_odds if old > on else log_odds
-        exchange(chain, rng, feature, new, NO_FEATURE, 0.0, odds)
+        log_odds = half_cauchy(max(old, new)) + log(span / off / chance)
+        exchange(chain, rng, feature, new, NO_FEATURE, 0.0, -log_odds if old > on else log_odds)
 
 
 @inner
-def _flip_half(
-    chain: Chain, proposals: Proposals, rng: np.random.Generator, feature: int
-) -> tuple[float, float]:
+def _flip_half(chain: Chain, rng: Generator, feature: int) -> tuple[float, float]:
     """One feature's part in a pair flip: its new λ, and the log odds."""
-    old, on = raw_of(chain, feature), _on(chain, proposals, feature)
-    scale = sqrt(config.PAIR_Z / sqrt(chain.status.information) / chain.scales[RHO])
+    old, on = raw_of(chain, feature), _on(chain, feature)
+    scale = sqrt(config.PAIR_Z / sqrt(chain.source.information) / chain.scales[RHO])
     typical, off = raw_at(chain, feature, scale), _mass_below(on)
     if old > on:
         new = _from_prior(rng, 0.0, off)
@@ -164,35 +137,37 @@ def _flip_half(
     if max(old, new) <= on:
         return new, -inf
     away = log(max(old, new) / typical) / config.PAIR_SPREAD
-    log_odds = log_prior(max(old, new)) + away**2 / 2 + log(sqrt(2 * pi) * config.PAIR_SPREAD / off)
+    log_odds = (
+        half_cauchy(max(old, new)) + away**2 / 2 + log(sqrt(2 * pi) * config.PAIR_SPREAD / off)
+    )
     return new, -log_odds if old > on else log_odds
 
 
 @inner
-def flip_pair(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> None:
+def flip_pair(chain: Chain, rng: Generator) -> None:
     """A pair without main effects gains nothing from either feature alone. So both turn on, or
     both turn off."""
-    if not len(proposals.pairs):
+    if not len(chain.tuned.pairs):
         return
-    at = pick(rng, len(proposals.pairs))
-    one, other = proposals.pairs[at, 0], proposals.pairs[at, 1]
-    is_on = raw_of(chain, one) > _on(chain, proposals, one)
-    if is_on == (raw_of(chain, other) > _on(chain, proposals, other)):
-        one_raw, one_odds = _flip_half(chain, proposals, rng, one)
-        other_raw, other_odds = _flip_half(chain, proposals, rng, other)
+    at = pick(rng, len(chain.tuned.pairs))
+    one, other = chain.tuned.pairs[at, 0], chain.tuned.pairs[at, 1]
+    is_on = raw_of(chain, one) > _on(chain, one)
+    if is_on == (raw_of(chain, other) > _on(chain, other)):
+        one_raw, one_odds = _flip_half(chain, rng, one)
+        other_raw, other_odds = _flip_half(chain, rng, other)
         if one_odds + other_odds > -inf:
             exchange(chain, rng, one, one_raw, other, other_raw, one_odds + other_odds)
 
 
 @inner
-def swap(chain: Chain, proposals: Proposals, scratch: Scratch, rng: np.random.Generator) -> None:
-    """A feature that is on trades scales with another of a neighbourhood. As many are on after
-    that, so the proposal is symmetric."""
-    neighbourhoods, pool, columns = proposals.neighbourhoods, scratch.pool, chain.source.columns
-    for _ in range(int(config.SWAPS * proposals.aim.share * len(neighbourhoods) + rng.random())):
+def swap(chain: Chain, rng: Generator) -> None:
+    """A feature that is on trades scales with another of a neighbourhood, about once for each.
+    As many are on after that, so the proposal is symmetric."""
+    neighbourhoods, pool, columns = chain.tuned.neighbourhoods, chain.pool, chain.source.columns
+    for _ in range(int(chain.status.share * len(neighbourhoods) + rng.random())):
         which, size, count = pick(rng, len(neighbourhoods)), 0, 0
-        near, signs = neighbourhoods[which], proposals.signs[which]
-        on = _on(chain, proposals, near[0])
+        near, signs = neighbourhoods[which], chain.tuned.signs[which]
+        on = _on(chain, near[0])
         while size < len(near) and near[size] != NO_FEATURE:
             if raw_of(chain, near[size]) > on:
                 pool[count], count = size, count + 1

@@ -6,8 +6,8 @@ the same terms in the same order.
 
 import numpy as np
 
-from kit._engines.horseshoe.compiled.layout import ONES, RHO, SLAB, SQUARE, TAU, Chain, Record
-from kit._engines.horseshoe.compiled.rows import load
+from kit._engines.horseshoe.compiled.layout import ONES, RHO, SLAB, SQUARE, TAU, Chain
+from kit._engines.primitives import Record, multiply
 from kit._util.native import inner
 
 
@@ -34,7 +34,7 @@ def raw_of(chain: Chain, feature: int) -> float:
 
 @inner
 def cut_of(chain: Chain, feature: int) -> float:
-    return 0.0 if chain.source.columns[feature].is_always_in else chain.status.cut
+    return 0.0 if chain.source.columns[feature].is_always_in else chain.tuned.cut
 
 
 @inner
@@ -63,9 +63,9 @@ def release(chain: Chain, slot: int) -> None:
 
 
 @inner
-def sink(ranking: np.ndarray, slots: np.ndarray, place: int) -> None:
+def sink(chain: Chain, place: int) -> None:
     """One step of an insertion sort."""
-    slot = ranking[place]
+    ranking, slots, slot = chain.ranking, chain.slots, chain.ranking[place]
     strength, column = slots[slot].variance * slots[slot].mean_square, slots[slot].column
     while place:
         above = slots[ranking[place - 1]]
@@ -83,7 +83,7 @@ def rank(chain: Chain, slot: int) -> None:
     status = chain.status
     while slot != ONES:
         chain.ranking[status.ranked] = slot
-        sink(chain.ranking, chain.slots, status.ranked)
+        sink(chain, status.ranked)
         status.ranked += 1
         slot = chain.slots[slot].sibling
 
@@ -106,7 +106,7 @@ def _append(chain: Chain, count: int, first: int, second: int, least: float) -> 
     term, one, other = chain.terms[count], chain.slots[first], chain.slots[second]
     term.first, term.second = first, second
     term.variance = term_variance(term, one.variance, other.variance, chain.scales)
-    if term.variance * (one.mean_square * other.mean_square) * chain.status.information <= least:
+    if term.variance * (one.mean_square * other.mean_square) * chain.source.information <= least:
         return count
     term.value = chain.coefficients[first, second]
     if len(chain.source.term_rows):
@@ -114,10 +114,16 @@ def _append(chain: Chain, count: int, first: int, second: int, least: float) -> 
         return count + 1
     term.left, term.right = first, second
     if not one.is_loaded:
-        load(chain, first)
+        _load(chain, first)
     if not other.is_loaded:
-        load(chain, second)
+        _load(chain, second)
     return count + 1
+
+
+@inner
+def _load(chain: Chain, slot: int) -> None:
+    multiply(chain.source.stored, chain.slots[slot].column, chain.store[ONES], chain.store[slot])
+    chain.slots[slot].is_loaded = True
 
 
 @inner
@@ -131,7 +137,7 @@ def _list_column(
         count = _append(chain, count, slot, ONES, least)
     if column.has_square:
         count = _append(chain, count, slot, slot, least)
-    size = chain.scales[RHO] ** 2 * own.variance * own.mean_square * chain.status.information
+    size = chain.scales[RHO] ** 2 * own.variance * own.mean_square * chain.source.information
     for place in range(partners):
         other = chain.slots[chain.ranking[place]]
         if size * other.variance * other.mean_square <= least:
@@ -158,7 +164,7 @@ def list_between(chain: Chain, count: int, slot: int, first_other: int) -> int:
         while other != ONES:
             partner = chain.slots[other]
             if partner.block != own.block and chain.source.pairs_with[own.role, partner.role]:
-                count = _append(chain, count, slot, other, chain.status.least_size)
+                count = _append(chain, count, slot, other, chain.tuned.least_size)
             other = partner.sibling
         slot = own.sibling
     return count

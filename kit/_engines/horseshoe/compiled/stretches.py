@@ -7,53 +7,41 @@ A coefficient that the data hold stays, and one that its prior holds grows with 
 from math import exp, log, sqrt
 
 import numpy as np
+from numpy.random import Generator
 
-from kit._engines.horseshoe.compiled import config, global_prior, members, rows
-from kit._engines.horseshoe.compiled.flips import log_prior, pick, raw_at
-from kit._engines.horseshoe.compiled.layout import (
-    NO_TERMS,
-    ONES,
-    RHO,
-    SIGMA,
-    SQUARE,
-    TAU,
-    Chain,
-    Proposals,
-    Record,
-    Scratch,
-)
+from kit._engines.horseshoe.compiled import config, members, rows
+from kit._engines.horseshoe.compiled.flips import raw_at
+from kit._engines.horseshoe.compiled.layout import NO_TERMS, ONES, RHO, SIGMA, SQUARE, TAU, Chain
+from kit._engines.horseshoe.compiled.priors import half_cauchy, of_globals
+from kit._engines.primitives import Record, copy, pick
 from kit._util.native import inner
 
 
 @inner
-def _carry(
-    chain: Chain, rng: np.random.Generator, count: int, scales: np.ndarray, log_odds: float
-) -> bool:
+def _carry(chain: Chain, rng: Generator, count: int, scales: np.ndarray, log_odds: float) -> bool:
     """To these scales and the slots' proposed ones. `chain.terms` has all that either lists."""
-    status, store, sigma = chain.status, chain.store, scales[SIGMA]
-    louder = sigma / chain.scales[SIGMA]
-    rows.copy(chain.residual, chain.trial)
-    status.work += count
+    least, old_sigma, sigma = chain.tuned.least_size, chain.scales[SIGMA], scales[SIGMA]
+    louder = sigma / old_sigma
+    copy(chain.residual, chain.trial)
+    chain.status.work += count
     for at in range(count):
         term = chain.terms[at]
         one, other = chain.slots[term.first], chain.slots[term.second]
         variance = members.term_variance(term, one.proposed, other.proposed, scales)
-        information = one.mean_square * other.mean_square * status.information
+        information = one.mean_square * other.mean_square * chain.source.information
         size, growth = term.variance * information, variance / term.variance * louder**2
-        old = term.value if size > status.least_size else 0.0
-        if variance * information <= status.least_size:
+        old = term.value if size > least else 0.0
+        if variance * information <= least:
             term.value = 0.0
-        elif size <= status.least_size:
+        elif size <= least:
             term.value = sigma * sqrt(variance) * rng.standard_normal()
         elif abs(growth - 1) > 1e-12:
             held = (louder + size) / (louder + size * growth)  # with sizes at the mean of log σ
             term.value *= sqrt(held * growth)
-            log_odds += (
-                (old / chain.scales[SIGMA]) ** 2 / term.variance * (1 - held) + log(held)
-            ) / 2
+            log_odds += ((old / old_sigma) ** 2 / term.variance * (1 - held) + log(held)) / 2
         if term.value != old:
-            rows.add(store[term.left], store[term.right], old - term.value, chain.trial)
-    is_accepted = rows.accepts(chain, rng, sigma, log_odds)
+            rows.add_term(chain, term, old - term.value, chain.trial)
+    is_accepted = rows.accepts_trial(chain, rng, sigma, log_odds)
     if is_accepted:
         members.keep_values(chain, count)
     return is_accepted
@@ -67,17 +55,14 @@ def _settle(slot: Record, is_accepted: bool) -> None:
 
 
 @inner
-def rescale(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> None:
+def rescale(chain: Chain, rng: Generator) -> None:
     """A random walk of members' log λ. One that is off is left to the flips."""
     status = chain.status
-    for _ in range(int(proposals.aim.share * status.ranked + rng.random())):
+    for _ in range(int(status.share * status.ranked + rng.random())):
         first = chain.ranking[pick(rng, status.ranked)]
         own = chain.slots[first]
-        feature, raw = (
-            own.feature,
-            own.raw * exp(config.RESCALE_STEP * rng.standard_normal()),
-        )
-        is_off = max(raw, own.raw) < raw_at(chain, feature, proposals.aim.on)
+        feature, raw = own.feature, own.raw * exp(config.RESCALE_STEP * rng.standard_normal())
+        is_off = max(raw, own.raw) < raw_at(chain, feature, chain.tuned.on)
         if own.column != feature or raw <= members.cut_of(chain, feature) or is_off:
             continue
         variance, slot = members.variance_at(raw, chain.scales), first
@@ -87,8 +72,9 @@ def rescale(chain: Chain, proposals: Proposals, rng: np.random.Generator) -> Non
         growth = max(variance / own.variance, 1.0)
         if chain.source.columns[feature].has_square or own.sibling != ONES:
             growth *= growth
-        count = members.list_feature(chain, NO_TERMS, first, feature, status.least_size / growth)
-        is_accepted = _carry(chain, rng, count, chain.scales, log_prior(raw) - log_prior(own.raw))
+        least, log_odds = chain.tuned.least_size / growth, half_cauchy(raw) - half_cauchy(own.raw)
+        count = members.list_feature(chain, NO_TERMS, first, feature, least)
+        is_accepted = _carry(chain, rng, count, chain.scales, log_odds)
         slot = first
         while slot != ONES:
             _settle(chain.slots[slot], is_accepted)
@@ -105,7 +91,7 @@ def _propose_locals(chain: Chain, scales: np.ndarray, knee: float) -> tuple[floa
 
     Returns the log of the prior odds times the Jacobian, and the most that any s² grows.
     """
-    step, floor = log(scales[TAU] / chain.scales[TAU]), log(chain.status.cut)
+    step, floor = log(scales[TAU] / chain.scales[TAU]), log(chain.tuned.cut)
     middle = max(log(knee / sqrt(scales[TAU] * chain.scales[TAU])), floor + abs(step) / 2 + 0.5)
     low, high = max(floor, middle - abs(step) / 2 - config.KNEE_WIDTH), middle + step / 2
     slope, least = (high - step - low) / (high - low), exp(low)
@@ -116,7 +102,7 @@ def _propose_locals(chain: Chain, scales: np.ndarray, knee: float) -> tuple[floa
             old = log(slot.raw)
             slot.proposed_raw = exp(old - step if old > high else low + slope * (old - low))
             if slot.column == slot.feature:
-                log_odds += log_prior(slot.proposed_raw) - log_prior(slot.raw)
+                log_odds += half_cauchy(slot.proposed_raw) - half_cauchy(slot.raw)
                 log_odds += 0.0 if old > high else log(slope)
         slot.proposed = members.variance_at(slot.proposed_raw, scales)
         growth = max(growth, slot.proposed / slot.variance)
@@ -124,29 +110,25 @@ def _propose_locals(chain: Chain, scales: np.ndarray, knee: float) -> tuple[floa
 
 
 @inner
-def move_globals(
-    chain: Chain, prior: Record, proposals: Proposals, scratch: Scratch, rng: np.random.Generator
-) -> None:
+def move_globals(chain: Chain, rng: Generator) -> None:
     """A random walk of the logs of the global scales, along one direction at a time."""
-    old, new, status, count = chain.scales, scratch.proposed, chain.status, len(proposals.steps)
-    for _ in range(int(config.DIRECTIONS * proposals.aim.share + rng.random()) if count else 0):
+    old, new, status, count = chain.scales, chain.proposed, chain.status, len(chain.tuned.steps)
+    for _ in range(int(config.DIRECTIONS * status.share + rng.random()) if count else 0):
         which = pick(rng, count)
-        direction, step = (
-            proposals.directions[which],
-            proposals.steps[which] * rng.standard_normal(),
-        )
+        direction = chain.tuned.directions[which]
+        step = chain.tuned.steps[which] * rng.standard_normal()
         for at in range(len(old)):
             new[at] = old[at] * exp(step * direction[at])
-        knee = config.KNEE * proposals.aim.on if direction[len(old)] else np.inf
+        knee = config.KNEE * chain.tuned.on if direction[len(old)] else np.inf
         log_odds, growth = _propose_locals(chain, new, knee)
-        log_odds += global_prior.log_density(prior, new) - global_prior.log_density(prior, old)
+        log_odds += of_globals(chain.source.prior, new) - of_globals(chain.source.prior, old)
         of_products = (growth * max(new[RHO] / old[RHO], new[SQUARE] / old[SQUARE])) ** 2
-        listed = members.list_all(chain, status.least_size / max(growth, of_products))
+        listed = members.list_all(chain, chain.tuned.least_size / max(growth, of_products))
         is_accepted = _carry(chain, rng, listed, new, log_odds)
         for place in range(status.ranked):
             _settle(chain.slots[chain.ranking[place]], is_accepted)
-            members.sink(chain.ranking, chain.slots, place)
+            members.sink(chain, place)
         if is_accepted:
-            rows.copy(new, old)
-        scratch.accepted[which, 0] += is_accepted
-        scratch.accepted[which, 1] += 1
+            copy(new, old)
+        chain.accepted[which, 0] += is_accepted
+        chain.accepted[which, 1] += 1

@@ -1,1 +1,0 @@
-"""The moves of the terms, in numba. They read no constant from outside this folder."""

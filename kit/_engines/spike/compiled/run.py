@@ -1,167 +1,109 @@
 """A run of Metropolis steps. Each is chosen at random, so the whole run is reversible."""
 
-import math
+from math import copysign, inf
 
-import numpy as np
+from numpy.random import Generator
 
-from kit._engines.spike.compiled.births import Births, draw_partner
-from kit._engines.spike.compiled.census import CENSUS, count_unit, log_classes
-from kit._engines.spike.compiled.chance import pick, uniform
-from kit._engines.spike.compiled.columns import Data, complete, copy, fill
+from kit._engines.primitives import Record, accepts, copy
+from kit._engines.spike.compiled import census, regression
+from kit._engines.spike.compiled.births import choose
+from kit._engines.spike.compiled.columns import complete, fill
 from kit._engines.spike.compiled.hubs import propose_hub
-from kit._engines.spike.compiled.logistic import log_weight, screened
-from kit._engines.spike.compiled.proposals import HUB, MOVES, REFUSED, SCALE, Links, propose
-from kit._engines.spike.compiled.regression import (
-    Fitted,
-    draw_free,
-    empty_seat,
-    gain,
-    mark_leaving,
-    settle,
-    take_seat,
-)
-from kit._engines.spike.compiled.scales import SCALES, move_scale
-from kit._engines.spike.compiled.units import (
-    CLASSES,
-    NONE,
-    ROSTER,
-    Record,
-    Space,
-    enrol,
-    exists,
-    member,
-    order_of,
-    place_of,
-    strike,
-    width_of,
-)
+from kit._engines.spike.compiled.layout import NONE, Chain
+from kit._engines.spike.compiled.proposals import HUB, REFUSED, SCALE, propose
+from kit._engines.spike.compiled.regression import log_weight
+from kit._engines.spike.compiled.scales import move_scale
+from kit._engines.spike.compiled.units import exists, order_of, width_of
 from kit._util.native import entry, inner
 from kit._util.reference import reference
 
-CHAIN = np.dtype(
-    [
-        ("stream", "u8", (1,)),
-        ("units", ROSTER),
-        ("leaving", ROSTER),
-        ("coming", ROSTER),
-        ("census", CENSUS),
-        ("terms", "i8"),  # of the units, and the unpenalised ones
-        ("steps", "i8"),
-        ("shares", "f8", (MOVES,)),
-        ("class_odds", "f8", (CLASSES,)),  # roughly the log odds of each class's rate
-        ("product_haste", "f8"),  # how much more often than a main effect a product is to leave
-        ("all_free", "f8"),  # with up to so many terms that stay, none of the coefficients is held
-        ("scales", SCALES),
-    ]
-)
+TRUSTED_FROM = 3.0  # in log odds; nearer to even, a binomial y may overturn the Gaussian's verdict
 
 
 @entry
-def run(
-    chain: Record, space: Space, data: Data, births: Births, links: Links, fitted: Fitted
-) -> bool:
-    """From the units that are `coming`. Returns False if it ran out of seats."""
-    return _run(
-        chain,
-        reference(space),
-        reference(data),
-        reference(births),
-        reference(links),
-        reference(fitted),
-    )
-
-
-@inner
-def _run(
-    chain: Record, space: Space, data: Data, births: Births, links: Links, fitted: Fitted
-) -> bool:
-    stream, rules, columns, tally = chain.stream, space.rules, space.columns, fitted.tally
-    for at in range(len(data.given)):
-        is_response = at == len(data.given) - 1
-        column = fitted.residual if is_response else fitted.columns[empty_seat(tally, fitted.seats)]
-        copy(column, data.given[at])
-        complete(column, data.metric)
-        if not is_response:
-            take_seat(fitted, at, NONE, 0)
-    chain.terms, classes, weight = len(data.given) - 1, 0.0, 0.0
-    for step in range(-1, chain.steps):
-        ratio, move = math.inf, 0  # the first step brings in the units, and draws all coefficients
+def run(chain: Chain, rng: Generator, steps: int, all_free: float) -> bool:
+    """From the units that are `coming`. With up to `all_free` terms that stay, no coefficient is
+    held. Returns False if it ran out of seats."""
+    chain = reference(chain)
+    data, fitted, terms = chain.data, chain.fitted, len(chain.data.given) - 1
+    for at in range(terms + 1):
+        column = fitted.columns[regression.empty_seat(fitted)] if at < terms else fitted.residual
+        copy(data.given[at], column)
+        complete(chain, column)
+        if at < terms:
+            regression.take_seat(fitted, at, NONE, 0)
+    classes = weight = 0.0
+    for step in range(-1, steps):
+        ratio, move = inf, 0  # the first step brings in the units, and draws all coefficients
         if step >= 0:
-            move = pick(stream, chain.shares)
+            move = choose(rng, chain.tuning.moves)
             if move == SCALE:
-                move_scale(stream, chain.scales, fitted)
+                move_scale(chain, rng)
                 continue
-            if move == HUB:
-                hub = draw_partner(stream, space, births.partners)
-                ratio = propose_hub(chain, space, data, fitted, hub)
-            else:
-                ratio = propose(chain, space, births, links, move)
-            if ratio == REFUSED or not _is_possible(chain, rules, columns):
+            chain.leaving.count = chain.coming.count = 0
+            ratio = propose_hub(chain, rng) if move == HUB else propose(chain, rng, move)
+            if ratio == REFUSED or not _is_possible(chain):
                 continue
-        coming, leaving = _width(chain.coming, columns), _width(chain.leaving, columns)
+        coming, leaving = _width(chain, chain.coming), _width(chain, chain.leaving)
         # A unit costs by its width, so it is tried that much more seldom, in either direction.
         changed = chain.coming.count + chain.leaving.count
-        if step >= 0 and uniform(stream) * (coming + leaving) > changed:
+        if step >= 0 and coming + leaving > changed and rng.random() * (coming + leaving) > changed:
             continue
-        if chain.terms + coming > len(fitted.seats):
+        if terms + coming > len(fitted.seats):
             return False
-        for at in range(chain.leaving.count):
-            mark_leaving(fitted, chain.leaving.keys[at])
-        for at in range(chain.coming.count):
-            unit = member(chain.coming, at)
-            for cell in range(width_of(columns, unit)):
-                seat = empty_seat(tally, fitted.seats)
-                fill(fitted.columns[seat], data, columns, unit, cell)
-                take_seat(fitted, seat, chain.coming.keys[at], order_of(unit))
+        _seat(chain)
         # Freeing all is dear, but sees what the signs miss.
-        frees_all = uniform(stream) * (chain.terms - leaving) ** 3 < chain.all_free**3
-        ratio += gain(fitted, frees_all, move == HUB)
-        ratio += _count(chain.census, rules, columns, chain.leaving, chain.coming)
-        proposed = log_classes(chain.census, rules)
+        frees_all = rng.random() * (terms - leaving) ** 3 < all_free**3
+        ratio += regression.gain(fitted, frees_all, move == HUB)
+        ratio += census.recount(chain, chain.leaving, chain.coming)
+        proposed = census.log_classes(chain)
         ratio, new_weight = ratio + proposed - classes, 0.0
-        first = screened(ratio) if len(data.binomial) else ratio
-        is_accepted = step < 0 or math.log(uniform(stream)) < first
+        # This part decides before the weights are computed (Christen and Fox, 2005).
+        first = (
+            copysign(max(abs(ratio) - TRUSTED_FROM, 0.0), ratio) if len(data.binomial) else ratio
+        )
+        is_accepted = step < 0 or accepts(rng, first)
         if is_accepted:
-            draw_free(stream, fitted, data.coefficients[: len(fitted.seats) * (step < 0)])
+            regression.draw_free(fitted, rng, data.coefficients[: len(fitted.seats) * (step < 0)])
             new_weight = log_weight(data.binomial, fitted.proposed)
         if is_accepted and step >= 0 and len(data.binomial):
-            is_accepted = math.log(uniform(stream)) < ratio - first + new_weight - weight
-        settle(fitted, is_accepted)
+            is_accepted = accepts(rng, ratio - first + new_weight - weight)
+        regression.settle(fitted, is_accepted)
         if not is_accepted:
-            _count(chain.census, rules, columns, chain.coming, chain.leaving)
+            census.recount(chain, chain.coming, chain.leaving)
             continue
-        classes, weight, chain.terms = proposed, new_weight, chain.terms + coming - leaving
+        classes, weight, terms = proposed, new_weight, terms + coming - leaving
         for at in range(chain.leaving.count):
-            strike(chain.units, place_of(chain.units, chain.leaving.keys[at]))
+            census.strike(chain.present, census.place_of(chain.present, chain.leaving.keys[at]))
         for at in range(chain.coming.count):
-            enrol(chain.units, chain.coming.keys[at], member(chain.coming, at))
+            census.enrol(chain.space, chain.present, census.member(chain.coming, at))
     return True
 
 
 @inner
-def _is_possible(chain: Record, rules: Record, columns: np.ndarray) -> bool:
+def _is_possible(chain: Chain) -> bool:
     for at in range(chain.coming.count):
-        is_in = place_of(chain.units, chain.coming.keys[at]) != NONE
-        if is_in or not exists(rules, columns, member(chain.coming, at)):
+        is_in = census.place_of(chain.present, chain.coming.keys[at]) != NONE
+        if is_in or not exists(chain.space, census.member(chain.coming, at)):
             return False
-    return chain.units.count + chain.coming.count - chain.leaving.count <= rules.most
+    return chain.present.count + chain.coming.count - chain.leaving.count <= chain.space.most
 
 
 @inner
-def _width(roster: Record, columns: np.ndarray) -> int:
+def _width(chain: Chain, roster: Record) -> int:
     total = 0
     for at in range(roster.count):
-        total += width_of(columns, member(roster, at))
+        total += width_of(chain.space, census.member(roster, at))
     return total
 
 
 @inner
-def _count(
-    census: Record, rules: Record, columns: np.ndarray, leaving: Record, coming: Record
-) -> float:
-    total = 0.0
-    for by in range(-1, 2, 2):
-        roster = leaving if by < 0 else coming
-        for at in range(roster.count):
-            total += count_unit(census, rules, columns, member(roster, at), by)
-    return total
+def _seat(chain: Chain) -> None:
+    for at in range(chain.leaving.count):
+        regression.mark_leaving(chain.fitted, chain.leaving.keys[at])
+    for at in range(chain.coming.count):
+        unit = census.member(chain.coming, at)
+        for cell in range(width_of(chain.space, unit)):
+            seat = regression.empty_seat(chain.fitted)
+            fill(chain, chain.fitted.columns[seat], unit, cell)
+            regression.take_seat(chain.fitted, seat, chain.coming.keys[at], order_of(unit))
