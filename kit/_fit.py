@@ -51,10 +51,7 @@ def _with_keywords_of(
     def decorate(function: Any) -> Any:
         own = inspect.signature(function)
         X, y, _ = own.parameters.values()
-        keywords = [
-            each.replace(kind=each.KEYWORD_ONLY)
-            for each in inspect.signature(record).parameters.values()
-        ]  # SHIM
+        keywords = inspect.signature(record).parameters.values()
         function.__signature__ = own.replace(parameters=[X, y, *keywords])
         lines = (f"    {name}: {text}".replace("\n", "\n        ") for name, text in HELP.items())
         function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{}", "\n".join(lines))

@@ -116,9 +116,7 @@ class About(NamedTuple):
 
 
 def _option(default: Any, takes: Takes, topic: Topic, **allowed: Any) -> Any:
-    about = About(takes, topic, **allowed)
-    is_old = topic in (Topic.PRIOR, Topic.SAMPLER)  # SHIM: Settings took these by position
-    return field(default=default, metadata={"about": about}, kw_only=not is_old)
+    return field(default=default, metadata={"about": About(takes, topic, **allowed)})
 
 
 class NotKept(Enum):
@@ -272,7 +270,7 @@ class Options:
         if self.precision_weights is not None and "precision_weights" not in family.arguments:
             raise InputError(
                 f"{Option('precision_weights')} divide a Gaussian noise variance, which {chosen} "
-                f"does not have. {family.advice.instead_of_weights}"
+                f"does not have. {family.remedies().instead_of_weights}"
             )
         if self.event is not None and self.family == "survival":
             raise InputError(
@@ -371,7 +369,6 @@ HELP: dict[str, str] = {
     for line, below in pairwise(ast.walk(ast.parse(inspect.getsource(Options))))
     if isinstance(line, ast.AnnAssign) and isinstance(below, ast.Expr)
 }
-Settings = Options  # SHIM
 
 
 def _checked(name: str, value: Any) -> Any:
