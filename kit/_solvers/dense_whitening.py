@@ -3,7 +3,6 @@
 They stay on JAX's device, and only the functions at the end of this module read them.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -88,10 +87,10 @@ class DenseWhitener(Whitener):
         return self._factor[1]
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
-        return self._solve(_whitened, columns)
+        return self._solve(columns, transposed=False)
 
     def solved(self, white: np.ndarray) -> np.ndarray:
-        return self._solve(_solved, white)
+        return self._solve(white, transposed=True)
 
     def woodbury(self) -> Woodbury:
         """Of the noise and the leading directions. The others are `held`."""
@@ -132,10 +131,11 @@ class DenseWhitener(Whitener):
         return upper, volume
 
     @own_settings()
-    def _solve(self, program: Callable[[Array, Array], Array], vectors: np.ndarray) -> np.ndarray:
+    def _solve(self, vectors: np.ndarray, transposed: bool) -> np.ndarray:
         rows = np.atleast_2d(vectors)
         batch = padded(rows.T, max(1 << (len(rows) - 1).bit_length(), LEAST_BATCH)).T
-        return np.asarray(program(self._factor[0], batch))[: len(rows)].reshape(vectors.shape)
+        solved = _solved(self._factor[0], batch, transposed=transposed)
+        return np.asarray(solved)[: len(rows)].reshape(vectors.shape)
 
 
 @compiled(static_argnames="count")
@@ -157,14 +157,9 @@ def _factorised(parts: Array, variances: Array, noise: Array) -> tuple[Float[Arr
     return lower.T, xp.log(lower.diagonal()).sum()
 
 
-@compiled()
-def _whitened(upper: Array, columns: Float[Array, "k n"]) -> Float[Array, "k n"]:
-    return linalg.solve_lower(upper.T, columns.T).T
-
-
-@compiled()
-def _solved(upper: Array, white: Float[Array, "k n"]) -> Float[Array, "k n"]:
-    return linalg.solve_lower(upper.T, white.T, transposed=True).T
+@compiled(static_argnames="transposed")
+def _solved(upper: Array, vectors: Float[Array, "k n"], transposed: bool) -> Float[Array, "k n"]:
+    return linalg.solve_lower(upper.T, vectors.T, transposed).T
 
 
 @compiled()
