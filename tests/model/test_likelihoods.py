@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from kit._engines.horseshoe.config import ROUGH_SIGNAL
-from kit._engines.horseshoe.exact import in_weight_space, of_kernel
-from kit._engines.horseshoe.point import Point
-from kit._engines.horseshoe.target import Target
+from kit._engines.horseshoe.head import ROUGH_SIGNAL
+from kit._engines.horseshoe.target import Point, Target, in_weight_space, of_kernel
 from kit._model.problem import GaussianData
 from kit._solvers import linalg
 from kit._solvers.function_space import FunctionSpace, KernelFactor

@@ -9,7 +9,7 @@ import pytest
 import kit
 from kit._data.prepare import prepare
 from kit._engines.choice import build_sampler
-from kit._engines.horseshoe import config
+from kit._engines.horseshoe import chain, head
 from kit._options import Options
 from kit._setup import Model, Setup
 
@@ -20,8 +20,8 @@ from kit._setup import Model, Setup
     ("family", "n"), [("gaussian", 1_300), ("binomial", 1_300), ("poisson", 2_200)]
 )
 def test_sampling_makes_no_square_array_in_numpy(family, n, monkeypatch):
-    monkeypatch.setattr(config, "NUTS_ROWS", n)
-    monkeypatch.setattr(config, "HEAD_DEPTH", 1)
+    monkeypatch.setattr(chain, "NUTS_ROWS", n)
+    monkeypatch.setattr(head, "HEAD_DEPTH", 1)
     design = prepare(*kit.datasets.simulate(n, 60, family=family)[:2], family=family)
     options = Options(family=family, method="kernel", chains=1, warmup=2, draws=1)
     setup = Setup.decide(options, design.problem, design.outcome)
