@@ -1,1 +1,0 @@
-from kit._solvers.whitening import Woodbury  # noqa: F401 (SHIM)

@@ -1,1 +1,0 @@
-from kit._solvers.regression import Regression as Ridge  # noqa: F401 (SHIM)
