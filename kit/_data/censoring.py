@@ -53,8 +53,9 @@ def read_censored(
     codes, distinct = distinct_values(column, "censored")
     if wrong := [each for each in distinct if not isinstance(each, str | bool | np.bool_)]:
         raise InputError(
-            f"{_flag()} holds numbers ({listing(sorted(wrong))}). Tools differ on whether 1 means "
-            f"an event or a censored row, so numbers are refused. {_example(family)}"
+            f"{Option('censored')} holds numbers ({listing(sorted(wrong))}). Tools differ on "
+            "whether 1 means an event or a censored row, so numbers are refused. "
+            + _example(family)
         )
     words = [str(each).strip().lower() for each in distinct]
     known = _FLAGS | {word: side for word, side in _SIDES.items() if family.has_sigma or side >= 0}
@@ -63,8 +64,8 @@ def read_censored(
         if not family.has_sigma:
             takes = "true where the event had not happened by that time, and false where it had"
         raise InputError(
-            f"{_flag()} holds {listing(wrong)}, but for {Option('family', family.name)} it takes "
-            f"{takes}. {_example(family)}"
+            f"{Option('censored')} holds {listing(wrong)}, but for {Option('family', family.name)} "
+            f"it takes {takes}. {_example(family)}"
         )
     sides = decode(codes, [known[word] for word in words])
     if family.has_sigma and set(words) <= set(_FLAGS):
@@ -78,8 +79,8 @@ def check_uncensored(sides: Float[np.ndarray, " n"], family: type[Family], subje
     if not family.has_sigma and not seen:
         raise InputError(
             "every row used is censored, so there is no event to explain. "
-            f"{_flag()} is true where the event had not happened: if yours marks the events, swap "
-            "its true and false."
+            f"{Option('censored')} is true where the event had not happened: if yours marks the "
+            "events, swap its true and false."
         )
     if family.has_sigma and seen < MIN_UNCENSORED:
         raise InputError(
@@ -122,10 +123,6 @@ def check_limits_given(y: np.ndarray, sides: np.ndarray, subject: str) -> None:
         )
 
 
-def _flag() -> str:
-    return by_door(python="censored", command="--censored")
-
-
 def _example(family: type[Family]) -> str:
     if family.has_sigma:
         return by_door(
@@ -148,8 +145,8 @@ def _check_side(y: np.ndarray, sides: np.ndarray, subject: str) -> None:
             command="write left in those rows, and none in the others",
         )
         raise InputError(
-            f"true in {_flag()} means that the value lies above y, but the rows marked have the "
-            f"lowest values of {subject}. For a lower limit, {remedy}."
+            f"true in {Option('censored')} means that the value lies above y, but the rows marked "
+            f"have the lowest values of {subject}. For a lower limit, {remedy}."
         )
 
 

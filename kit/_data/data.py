@@ -32,24 +32,14 @@ class Design:
         return None if self.inverse_r is None else Rotation(self.rows, self.inverse_r)
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Data:
     design: Design
     y: Response
 
-    @cached_property
+    @property
     def encoding(self) -> Encoding:
-        y = self.y
-        return replace(  # SHIM: it will be the design's own
-            self.design.encoding,
-            response_name=y.name,
-            response_center=y.center,
-            response_spread=y.spread,
-            weight_scale=y.weight_scale,
-            has_offset=y.offset is not None,
-            event=y.event,
-            non_event=y.non_event,
-        )
+        return self.design.encoding
 
     @property
     def family(self) -> type[Family]:
@@ -86,53 +76,3 @@ class Data:
     ) -> NewRows:
         """Matched with the fit's columns, and checked."""
         return NewRows.read(self.encoding, X, offset, trials, unseen, self.y.offset is not None)
-
-    # SHIM: all below.
-    @property
-    def rows_used(self) -> np.ndarray:
-        return self.design.rows_used
-
-    @property
-    def inverse_r(self) -> np.ndarray | None:
-        return self.design.inverse_r
-
-    @property
-    def rotation(self) -> Rotation | None:
-        return self.design.rotation
-
-    @property
-    def offset(self) -> np.ndarray | None:
-        return self.y.offset
-
-    @property
-    def response(self) -> np.ndarray:
-        return self.y.values
-
-    def link(self, standardised: np.ndarray) -> np.ndarray:
-        return self.y.link(standardised)
-
-    def __init__(  # SHIM: it also takes the parts of the old joined `Design`
-        self, design: Any = None, y: Any = None, **old: Any
-    ) -> None:
-        if old:
-            problem, encoding = old["problem"], old["encoding"]
-            design = Design(
-                rows=problem.rows,
-                structure=problem.structure,
-                encoding=encoding,
-                rows_used=old["rows_used"],
-                inverse_r=old["inverse_r"],
-            )
-            y = Response(
-                name=encoding.response_name,
-                observed=problem.observed,
-                outcome=old["outcome"],
-                center=encoding.response_center,
-                spread=encoding.response_spread,
-                weight_scale=encoding.weight_scale,
-                offset=old["offset"],
-                event=encoding.event,
-                non_event=encoding.non_event,
-            )
-        object.__setattr__(self, "design", design)
-        object.__setattr__(self, "y", y)

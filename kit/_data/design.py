@@ -4,8 +4,6 @@ import kit._data.prepare
 from kit._data.data import Data
 from kit._model.priors import SpikeAndSlab
 
-Design = Data  # SHIM
-
 
 def prepare(X: Any, y: Any, **keywords: Any) -> Data:  # SHIM: with the old defaults
     prior = {"prior": SpikeAndSlab()} if keywords.get("triples") else {}

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from kit._data.columns import Columns, CurvesByLine, Gaps, standardised
 from kit._data.curves import Curves
 from kit._data.genotypes import Genotypes, counting_as
-from kit._data.groupings import Grouping, Levels, RandomEffect, with_random_terms
-from kit._data.response import Event, read_offset, read_trials
+from kit._data.groupings import Levels, RandomEffect, with_random_terms
+from kit._data.response import read_offset, read_trials
 from kit._data.table import Table, read_table, the_table
 from kit._data.values import Category, read_levels, read_numbers
 from kit._errors import InputError, Option, check_option
@@ -51,19 +51,6 @@ class Encoding:
     contrasts: str = "treatment"
     random: list[RandomEffect] = field(default_factory=list)
     markers: pd.DataFrame | None = None  # the rows of `Genotypes.markers` that the fit uses
-    # SHIM: these are `Data.y`'s.
-    response_name: Label = "y"
-    response_center: float = 0.0
-    response_spread: float = 1.0
-    weight_scale: float = 1.0
-    has_offset: bool = False
-    event: Event | None = None
-    non_event: str | None = None
-
-    @property
-    def leads_with_findings(self) -> bool:
-        """Whether the summary and the stopping rule go by `Fit.findings`."""
-        return self.curves is not None or self.contrasts == "sum" or bool(self.random)
 
     @property
     def is_standardised(self) -> bool:
@@ -177,23 +164,6 @@ class Encoding:
         for index in range(d + 1, len(self.names)):
             index_of.setdefault(self.names[index], index)
         return index_of
-
-    # SHIM: these three are `Data`'s.
-    def random_units(self, effect: RandomEffect) -> list[float]:
-        """What turns each of its terms' standardised effects into one in the user's units."""
-        slopes = effect.slopes if isinstance(effect, Grouping) else []
-        return [
-            self.response_spread / each for each in (1, *(self.spreads[s.column] for s in slopes))
-        ]
-
-    def units(self, terms: Terms) -> Float[np.ndarray, " t"]:
-        """What turns each term's standardised effect into one in the user's units."""
-        return self.response_spread / terms.product_of(self.spreads)
-
-    def rows(
-        self, X: Any, *, offset: Any = None, trials: Any = None, unseen: str = "raise"
-    ) -> "NewRows":
-        return NewRows.read(self, X, offset, trials, unseen, self.has_offset)
 
 
 class NewRows(NamedTuple):

@@ -15,7 +15,7 @@ from kit._data.data import Design
 from kit._data.encoding import INTERCEPT, Encoding
 from kit._data.groupings import with_random_terms
 from kit._data.random import settle_random
-from kit._data.roles import Shape, Source
+from kit._data.source import Shape, Source
 from kit._data.table import the_table
 from kit._data.values import Category, Coded
 from kit._errors import InputError, Option, by_door

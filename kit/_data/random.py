@@ -22,7 +22,7 @@ from kit._data.table import Table
 from kit._data.values import has_text, level_name, read_levels
 from kit._errors import InputError, Option, by_door
 from kit._model.problem import DesignMatrix
-from kit._model.requests import Kinship, Random, parse_random  # noqa: F401  (SHIM)
+from kit._model.requests import Kinship, Random
 from kit._util.names import Label, is_label, listing, to_python
 
 MAX_INDIVIDUALS = 10_000  # its eigenvalues then take minutes
@@ -81,21 +81,18 @@ def _grouping(
 
 def _slope(name: Label, encoding: Encoding) -> Slope:
     if name in encoding.left_out:
-        raise InputError(f"slopes names {name!r}, which is constant. Leave it out.")
-    if name not in (*encoding.feature_columns, *encoding.covariate_columns):
-        raise InputError(
-            f"slopes names {name!r}, which is neither a feature nor a covariate. Make it one, so "
-            "that the levels' slopes have a mean to vary around."
+        cause = "constant. Leave it out"
+    elif name in encoding.categories:
+        cause = (
+            "a category. Give a number, such as 0 and 1, or group by a column that joins the two"
         )
-    if name in encoding.categories:
-        raise InputError(
-            f"slopes names {name!r}, which is a category. Give a number, such as 0 and 1, or group "
-            "by a new column that joins the two."
-        )
-    (at,) = encoding.features_named(name)
-    return Slope(
-        name, at, float((encoding.means[at] - encoding.centers[at]) / encoding.spreads[at])
-    )
+    elif name not in (*encoding.feature_columns, *encoding.covariate_columns):
+        cause = "neither a feature nor a covariate. Make it one, so that the slopes have a mean"
+    else:
+        (at,) = encoding.features_named(name)
+        center = (encoding.means[at] - encoding.centers[at]) / encoding.spreads[at]
+        return Slope(name, at, float(center))
+    raise InputError(f"slopes names {name!r}, which is {cause}.")
 
 
 def _relationship(
@@ -162,15 +159,10 @@ class KinshipMatrix(NamedTuple):
     def read(cls, given: Any) -> "KinshipMatrix":
         shape = np.shape(given) if hasattr(given, "shape") else _numbers(given).shape
         if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-            is_wider = len(shape) == 2 and shape[1] == shape[0] + 1
-            raise InputError(
-                f"a kinship matrix must be square, but it has shape {shape}. "
-                + (
-                    "If its first column holds the labels, read it with index_col=0."
-                    if is_wider
-                    else "Give it a row and a column for each individual."
-                )
-            )
+            remedy = "Give it a row and a column for each individual."
+            if len(shape) == 2 and shape[1] == shape[0] + 1:
+                remedy = "If its first column holds the labels, read it with index_col=0."
+            raise InputError(f"a kinship matrix must be square, but it has shape {shape}. {remedy}")
         if shape[0] > MAX_INDIVIDUALS:
             raise InputError(
                 f"a kinship matrix takes at most {MAX_INDIVIDUALS:,} individuals, and this has "

@@ -4,7 +4,6 @@ import math
 import numbers
 from dataclasses import dataclass
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,11 +70,6 @@ class Response:
     def link(self, standardised: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         values = standardised * self.spread + self.center
         return values if self.offset is None else values + self.offset
-
-    @staticmethod
-    def read(table: Table, y: Any, *others: Any) -> Any:  # SHIM: call `read_response`
-        found = read_response(table, y, Options(censored=others[-1]))
-        return SimpleNamespace(**found.given._asdict(), subject=found.subject)
 
 
 class Readings(NamedTuple):

@@ -307,20 +307,13 @@ def read_vector(argument: str, value: Any, table: Table) -> pd.Series:
 
 def _check_aligned(argument: str, own: Table, table: Table) -> None:
     length, width = own.shape
-    if width != 1:
-        raise InputError(
-            f"{argument} has shape {own.shape} and X has shape {table.shape}. "
-            "Pass a single column, with one value for each row of X."
-        )
-    if length != table.shape[0]:
-        transposed = length == table.shape[1]
-        raise InputError(
-            f"X has shape {table.shape} but {argument} has shape ({length},). "
-            + ("X looks transposed: pass X.T." if transposed else "Pass one value for each row.")
-        )
-    if isinstance(own, _Pandas) and isinstance(table, _Pandas):
-        if own.index.equals(table.index):
-            return
+    if width != 1 or length != table.shape[0]:
+        remedy = "Pass a single column, with one value for each row of X."
+        if width == 1 and length == table.shape[1]:
+            remedy = "X looks transposed: pass X.T."
+        shape = (length,) if width == 1 else own.shape
+        raise InputError(f"X has shape {table.shape} but {argument} has shape {shape}. {remedy}")
+    if own.has_index and isinstance(table, _Pandas) and not own.index.equals(table.index):
         for row, (ours, theirs) in enumerate(zip(table.index, own.index, strict=True)):
             if repr(ours) != repr(theirs):
                 raise InputError(

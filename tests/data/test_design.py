@@ -16,7 +16,7 @@ import kit
 from kit._data.plan import Plan
 from kit._data.prepare import Inputs
 from kit._data.response import read_response
-from kit._data.roles import Source
+from kit._data.source import Source
 from kit._data.table import read_table
 from kit._model.requests import Between
 from kit._model.terms import NO_FACTOR

@@ -1,7 +1,5 @@
 """New rows, names, units and storage."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,7 +7,6 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-import kit
 from kit._errors import InputError
 from kit._model.requests import Between
 from kit._model.terms import Terms
@@ -165,28 +162,6 @@ def test_units_restore_the_equation():
     effects = np.linalg.lstsq(columns.T, data.problem.observed.response)[0]
     effects *= data.units(terms)
     assert_allclose(effects, [7 - data.y.center, 2, -3, 0.5, 4, 0.25])
-
-
-def test_names_of_any_kind_survive_a_file(tmp_path):
-    labels = [np.int64(1), "1", 450.5, 0, "é: $x$ y", 2]
-    table = FRAME.set_axis(pd.Index(labels, dtype=object), axis=1)
-    options = {"covariates": 2, "precision_weights": FRAME.age, "missing": "impute"}
-    with warnings.catch_warnings(action="ignore", category=kit.ConvergenceWarning):
-        fit = kit.fit(
-            table,
-            0,
-            prior=kit.SpikeAndSlab(),
-            chains=1,
-            warmup=2,
-            draws=4,
-            progress=False,
-            **options,
-        )
-    fit.save(tmp_path / "fit.nc")
-    loaded = kit.load(tmp_path / "fit.nc")
-    names = loaded.main_effects(["1", np.int64(1), 450.5, "é: $x$ y=green"]).iloc[:, 0]
-    assert list(map(repr, names)) == ["'1'", "1", "450.5", "'é: $x$ y=green'"]
-    pd.testing.assert_frame_equal(loaded.predict(table), fit.predict(table), check_exact=True)
 
 
 @pytest.mark.parametrize("other", ["zürich", "Zürich ", "Zu\u0308rich", "Zürich."])

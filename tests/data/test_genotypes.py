@@ -250,7 +250,9 @@ def test_a_saved_fit_predicts_from_a_file_with_other_orders_and_swapped_alleles(
     new = kit.read_plink(write(tmp_path / "new", counts, **alleles))
     pd.testing.assert_frame_equal(fit.predict(new), expected[::-1], check_names=False)
     assert_array_equal(values(new), counts)
-    assert fit._encoding.markers.equals(kit.read_plink(write(tmp_path / "old")).markers)
+    assert fit._analysis.data.encoding.markers.equals(
+        kit.read_plink(write(tmp_path / "old")).markers
+    )
 
 
 def test_an_allele_that_no_new_sample_carries_need_not_be_named(fit, tmp_path):
@@ -289,8 +291,8 @@ def test_large_genotypes_are_saved_at_two_bits_with_their_gaps(tmp_path, monkeyp
     fit = kit.fit(X, rng.normal(size=len(X)), missing="impute", pairs=False, **QUICK)
     fit.save(tmp_path / "fit.nc")
     assert (tmp_path / "fit.nc").stat().st_size < 0.75 * X.size
-    saved = kit.load(tmp_path / "fit.nc")._stream.problem.rows.features
-    assert_array_equal(saved[:], fit._stream.problem.rows.features[:])
+    saved = kit.load(tmp_path / "fit.nc")._analysis.data.problem.rows.features
+    assert_array_equal(saved[:], fit._analysis.data.problem.rows.features[:])
 
 
 def test_an_array_that_mostly_repeats_takes_little_room_in_a_file(tmp_path):

@@ -73,7 +73,7 @@ def test_an_outlier_does_not_set_the_scale_of_students_t():
     ("y", "arguments", "message"),
     [
         (with_first(COUNTS, -2), {"family": "poisson"}, r'row 0 has -2.*family="gaussian"'),
-        (COUNTS / 2, {"family": "negative_binomial"}, r"whole numbers.*\.5.*offset=log"),
+        (COUNTS / 2, {"family": "negative_binomial"}, r"whole numbers.*\.5.*log of the exposure"),
         (0 * COUNTS, {"family": "poisson"}, "constant"),
         (COUNTS, {"family": "poisson", "offset": np.arange(30) * 100}, "logarithm"),
         (COUNTS, {"family": "poisson", "trials": 90}, 'trials= is for family="binomial"'),

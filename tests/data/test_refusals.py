@@ -130,7 +130,7 @@ def test_tables_and_responses(table, y, fragments):
         ({"missing": "drp"}, ['missing="drp"', "'impute'", "Did you mean 'drop'?"]),
         ({"standardize": "no"}, ['standardize="no"', "True, False"]),
         ({"squares": ["power"]}, ['squares=["power"]']),
-        ({"pairs": [("weight", "power")]}, ["is not True, False", "Between"]),
+        ({"pairs": [("weight", "power")]}, ["pairs must be", "Between"]),
         ({"features": ["wieght"]}, ["features", "Did you mean 'weight'?"]),
         ({"features": [True, False]}, ["features", "True"]),
         ({"features": []}, ["no usable column"]),

@@ -1,4 +1,4 @@
-"""Which columns are features, which are covariates, and which of them pair up."""
+"""X before any rows are chosen: its features, its covariates, and which of them pair up."""
 
 from functools import cached_property
 from math import comb

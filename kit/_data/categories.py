@@ -1,1 +1,0 @@
-from kit._data.values import Category  # noqa: F401  (SHIM)

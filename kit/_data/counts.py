@@ -1,1 +1,0 @@
-from kit._data.response import Event, read_events, read_trials  # noqa: F401  (SHIM)
