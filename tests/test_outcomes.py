@@ -81,7 +81,7 @@ def test_an_exposure_and_trials_scale_the_predictions():
     fit = kit.fit(X, y, family="poisson", offset=np.full(N, 3.0), **QUICK)
     expected = simulated("poisson")[3].predict(X[:3])["mean"]
     assert_allclose(fit.predict(X[:3], offset=np.full(3, 4.0))["mean"], np.e * expected, rtol=1e-3)
-    with pytest.raises(kit.InputError, match="trials was given"):
+    with pytest.raises(kit.InputError, match="trials= was given"):
         fit.predict(X[:3], offset=np.zeros(3), trials=5)
     with pytest.raises(kit.InputError, match="no link scale"):
         fit.sample_predictions(X[:3], offset=np.zeros(3), observed=True, scale="link")

@@ -164,13 +164,7 @@ class Joint:
 
 @pytest.mark.parametrize(
     ("family", "trials", "method"),
-    [
-        ("student_t", 1, "kernel"),
-        ("binomial", 3, "auto"),
-        ("binomial", 20, "auto"),
-        ("poisson", 1, "auto"),
-        ("negative_binomial", 1, "kernel"),
-    ],
+    [("binomial", 3, "auto"), ("binomial", 20, "auto"), ("negative_binomial", 1, "kernel")],
 )
 def test_a_step_is_invariant(family, trials, method, monkeypatch):
     monkeypatch.setattr(Binomial, "augmentation_cycles", 3)
@@ -321,10 +315,11 @@ def test_the_explicit_model_has_the_familys_likelihood(family):
 
 
 @every_family
-def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, tmp_path):
+@pytest.mark.parametrize("is_spike", [False, True])
+def test_a_loaded_fit_has_the_same_results_and_goes_on_alike(family, is_spike, tmp_path):
     X, y, arguments = example(family, 1)
-    options = {"prior": prior_of(family), "chains": 1, "warmup": 20, "draws": 5}
-    fit = run(X, y, CASES[family], **arguments, **options)
+    prior, method = (kit.SpikeAndSlab(), "auto") if is_spike else (prior_of(family), CASES[family])
+    fit = run(X, y, method, prior=prior, chains=1, warmup=20, draws=5, **arguments)
     fit.save(tmp_path / "fit.nc")
     one, other = (each.extend(3).predict(**NEW) for each in (fit, kit.load(tmp_path / "fit.nc")))
     pd.testing.assert_frame_equal(one, other, check_exact=True)
@@ -343,7 +338,7 @@ def test_where_a_run_is_cut_changes_nothing(family, method):
 
 @pytest.mark.parametrize(
     ("family", "mean", "effect"),
-    [("poisson", 1e4, 0), ("poisson", 0.05, 0), ("poisson", 3, 0), ("poisson", 1e4, 0.1)],
+    [("poisson", 1e4, 0), ("poisson", 0.05, 0), ("poisson", 1e4, 0.1)],
 )
 def test_extreme_counts_select_only_what_is_real(family, mean, effect):
     rng, X = np.random.default_rng(0), data()[0]

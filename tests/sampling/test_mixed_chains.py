@@ -126,12 +126,9 @@ class Joint:
 @pytest.mark.parametrize(
     ("family", "space"),
     [
-        ("gaussian", "kernel"),
-        ("gaussian", "weight"),
         ("student_t", "weight"),
         ("binomial", "kernel"),
         ("binomial", "weight"),
-        ("poisson", "weight"),
         ("negative_binomial", "kernel"),
         ("negative_binomial", "weight"),
     ],

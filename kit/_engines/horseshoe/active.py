@@ -7,8 +7,7 @@ from jaxtyping import Float
 
 from kit._engines.base import Kept, Sweep, Warmup
 from kit._engines.horseshoe.adaptation import WINDOW, Evidence
-from kit._engines.horseshoe.surrogate import Surrogate
-from kit._engines.horseshoe.surrogate_marginal import Coefficients
+from kit._engines.horseshoe.surrogate import Coefficients, Surrogate
 from kit._engines.horseshoe.surrogate_run import Run
 from kit._engines.horseshoe.surrogate_tuning import SurrogateTuning
 from kit._engines.initialise import GuidedEngine

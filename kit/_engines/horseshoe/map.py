@@ -80,9 +80,8 @@ class ModeSearch(GuidedEngine):
         found, shared = self.selection.terms.features, self.problem.structure.scales
         z = self.scorer.best_z(self.selection.residual, found[:16])
         z[found] = np.inf
-        head = np.unique(
-            shared.start[largest(z, (CANDIDATES + len(found)) * self.prior.has_locals)]
-        )
+        size = (CANDIDATES + len(found)) * self.prior.has_locals
+        head = np.unique(shared.start[largest(z, size)])
         tail_local = state.local * ~np.isin(shared.start, head)
         # Padding keeps the shapes, and so the program, the same from one data set to the next.
         head = padded(head, len(head) + -len(head) % (2 * CANDIDATES), PADDING)

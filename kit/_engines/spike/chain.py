@@ -10,10 +10,11 @@ from jaxtyping import Int
 from kit._engines.base import Kept, Sweep, Warmup
 from kit._engines.latent import FamilyState, GaussianEngine, Move, Particles, matching
 from kit._engines.position import Position
+from kit._engines.spike.compiled.layout import InclusionTuning
 from kit._engines.spike.marginal import Marginal, Point
 from kit._engines.spike.other_moves import move_coefficients, walk
 from kit._engines.spike.term_moves import TermMoves
-from kit._engines.spike.tuning import InclusionTuning, Window
+from kit._engines.spike.tuning import Window
 from kit._model.families.base import Outcome
 from kit._model.families.discrete import Binomial
 from kit._model.inclusion import InclusionPrior

@@ -1,1 +1,0 @@
-from kit._engines.horseshoe.target import Point  # noqa: F401

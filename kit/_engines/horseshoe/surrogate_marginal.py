@@ -1,1 +1,0 @@
-from kit._engines.horseshoe.surrogate import Coefficients  # noqa: F401
