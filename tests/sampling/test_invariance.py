@@ -119,19 +119,19 @@ class Replicates:
         return found
 
     @np.errstate(invalid="ignore")  # a scale beyond the slab has no λ
-    def worst_z_unchecked(self, **changes):
-        """After a run with no exact step, for which these must be `of_surrogate`."""
+    def worst_z_unchecked(self, runs=1, **changes):
+        """With no exact step, for which these must be `of_surrogate`."""
         rng, tuning, ends = np.random.default_rng(2), changed(self.tuning, **changes), []
         flat = replace(self.engine.surrogate, noise=1e-4)  # so that the intercept's prior is flat
         for scales, local, y in zip(each_of(self.scales), self.local, self.responses, strict=True):
-            data, scales = self._data(y), scales_in(self.state.scales, scales)
-            run = Run(
-                flat.with_data(data["observed"], data.get("statistics")), tuning, scales, local
-            )
-            run.coefficients = run.marginal().draw(rng, run.sigma)
-            run.move(rng, 10)
-            is_accepted = run.has_room and run.log_odds_of_others() > -rng.exponential()
-            ends.append((run.scales, run.local(rng)) if is_accepted else (scales, local))
+            data, end = self._data(y), (scales_in(self.state.scales, scales), local)
+            for _ in range(runs):
+                run = Run(flat.with_data(data["observed"], data.get("statistics")), tuning, *end)
+                run.coefficients = run.marginal().draw(rng, run.sigma)
+                run.move(rng, 10)
+                if run.log_odds_of_others() > -rng.exponential():
+                    end = run.scales, run.local(rng)
+            ends.append(end)
         return self.worst_z_after(ends)
 
     def _data(self, response):
@@ -253,16 +253,9 @@ def replicates(prior, space="kernel", has_shared_scales=False):
     return Replicates(PRIORS[prior], space, has_shared_scales)
 
 
-def compiled_moves(engine, key, state, number=0):
+def compiled_moves(engine, key, state):
     """With the exact step."""
-    return engine.compiled_moves(Sweep(key, Warmup(number, 0)), state, rounds=10)[0]
-
-
-def several_runs(engine, key, state):
-    """Over which a slight bias adds up."""
-    for number in range(4):
-        state = compiled_moves(engine, key, state, number)
-    return state
+    return engine.compiled_moves(Sweep(key, Warmup(0, 0)), state, rounds=10)[0]
 
 
 def nuts(engine, key, state):
@@ -333,12 +326,25 @@ def test_a_coarse_surrogate_is_invariant_only_with_the_exact_step(space, least_s
 
 
 def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(monkeypatch):
-    found = replicates("regularized")
-    tuning = {"cut": 12.0, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
-    assert found.worst_z(several_runs, **tuning) < MAX_Z
+    found = replicates("regularized").of_surrogate(cut=12.0, least_size=0.3)
+    tuning = {"runs": 4, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
+    assert found.worst_z_unchecked(**tuning) < MAX_Z
     odds = Run.log_odds_of_others  # they are slight, so a break must be gross to be seen
     monkeypatch.setattr(Run, "log_odds_of_others", lambda run: -3 * odds(run))
-    assert found.worst_z(several_runs, **tuning) > MAX_Z
+    assert found.worst_z_unchecked(**tuning) > MAX_Z
+
+
+def test_the_exact_step_counts_those_odds_once(monkeypatch):
+    found, seen = replicates("regularized"), []
+    for odds in (0.0, 1.0):
+        monkeypatch.setattr(Run, "log_odds_of_others", lambda run, odds=odds: odds)
+        with own_settings():
+            sweep, state = (
+                Sweep(np.arange(2), Warmup(0, 0)),
+                replace(found.state, **found.starts[0]),
+            )
+            seen.append(found.engine.compiled_moves(sweep, state, rounds=1)[1].log_odds)
+    assert seen[1] - seen[0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("prior", ["horseshoe", "regularized", "talk"])
