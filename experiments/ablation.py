@@ -17,8 +17,9 @@ from replicates import Scores, run_study
 
 import kit
 from kit._data.prepare import prepare
-from kit._engines.horseshoe import config, surrogate_tuning
+from kit._engines.horseshoe import surrogate_tuning
 from kit._engines.horseshoe.compiled import config as compiled
+from kit._engines.initialise import THRESHOLD_Z
 from kit._util.threads import one_blas_thread
 
 CHAINS, DRAWS = 2, 400
@@ -53,15 +54,15 @@ def measure(data: str, variant: str, rng: np.random.Generator, quick: bool) -> S
     kinds = tuple(each for each in compiled.ROUND if each not in VARIANTS[variant])
     with patch.object(surrogate_tuning, "ROUND", kinds), one_blas_thread():
         sampler = sampler_for(prepare(X, y).problem, warmup=10 if quick else None)
-        found, is_main = sampler.selection, sampler.selection.terms.is_main
+        found, is_main = sampler.engine.selection, sampler.engine.selection.terms.is_main
         found = found._replace(terms=found.terms.take(is_main), effects=found.effects[is_main])
-        sampler = replace(sampler, selection=found)
+        sampler = replace(sampler, engine=replace(sampler.engine, selection=found))
         states = [sampler.advance(sampler.start(rng), sampler.warmup + 3)[0] for _ in range(CHAINS)]
         began = time.process_time()
         traces = [sampler.advance(state, 20 if quick else DRAWS)[1] for state in states]
         seconds = time.process_time() - began
     logs = np.array([watched_logs(trace) for trace in traces])
-    ess, is_on = worst_ess(logs), np.exp(logs[..., 3:]) > config.THRESHOLD_Z / len(y) ** 0.5
+    ess, is_on = worst_ess(logs), np.exp(logs[..., 3:]) > THRESHOLD_Z / len(y) ** 0.5
     return {variant: {"ess": ess, "ess a second": ess / seconds, "found": is_on.mean()}}
 
 

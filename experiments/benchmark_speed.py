@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import peers
 from measure import (
@@ -17,21 +16,13 @@ from measure import (
     options,
     peak_gb,
     record,
-    sampler_for,
     selects_only,
     timed,
     watched_logs,
     worst_ess,
 )
-from scipy.linalg import lapack
 
 import kit
-from kit._data.prepare import prepare
-from kit._engines.horseshoe.config import HEAD_SLOTS
-from kit._engines.horseshoe.head import HeadSpace
-from kit._engines.horseshoe.target import Target
-from kit._util.arrays import PADDING, padded
-from kit._util.jax_settings import own_settings
 
 NEW_ROWS = 1_000
 PEER_SECONDS = {1_000: 600, 10_000: 45}  # by D; the second only times its gradient
@@ -140,35 +131,6 @@ def binary(quick: bool, cap: float | None) -> list[Row]:
     return [ours | {"ratio": ours["ess_per_second"] / peer.get("ess_per_second", np.nan)}, peer]
 
 
-def head_gradient(n: int) -> Row:
-    """The exact kernel's gradient in the head's coordinates, against LAPACK's inverse."""
-    sampler = sampler_for(prepare(*kit.datasets.simulate(n, 100)[:2]).problem, "kernel")
-    point, repeats = sampler.start(np.random.default_rng(0)).point, max(2, 4_000 // n)
-    likelihood, head = sampler.likelihood.roughly(), padded(point.head, HEAD_SLOTS[0], PADDING)
-    target = Target(likelihood=likelihood, prior=sampler.prior, shared=sampler.shared)
-    rest = padded(point.tail_local, likelihood.width)
-    space = HeadSpace(tail=point.tail, tail_local=rest, head=head, cut=0.0, centred=head * 0.0)
-    position = space.encode(sampler.prior, point.scales, point.local[head])
-    with own_settings():
-        given = jax.device_put((space, target, position))
-
-        @jax.jit
-        def descend(space: HeadSpace, target: Target, start: jax.Array) -> jax.Array:
-            def step(_: int, at: jax.Array) -> jax.Array:
-                return at - 1e-9 * space.potential(target, at)[1]
-
-            return jax.lax.fori_loop(0, repeats, step, start)
-
-        def invert() -> None:
-            for _ in range(repeats):
-                lapack.dpotri(lapack.dpotrf(matrix, lower=1, clean=0)[0], lower=1, overwrite_c=1)
-
-        matrix = np.asfortranarray(np.eye(n) + 0.5)
-        runs = (lambda: descend(*given).block_until_ready(), invert)
-        ours, theirs = np.median([[timed(run)[1] for run in runs] for _ in range(15)], 0) / repeats
-    return {"n": n, "gradient_seconds": ours, "lapack_seconds": theirs, "ratio": ours / theirs}
-
-
 def whole_fit(
     n: int,
     d: int,
@@ -201,9 +163,6 @@ CASES: dict[str, Callable[[bool, float | None], list[Row]]] = {
     "n100000": partial(whole_fit, 100_000, 30),
     "active": partial(whole_fit, 50_000, 1_000, method="active"),
     "map": partial(whole_fit, 200, 10_000, method="map"),
-    "gradient": lambda quick, _: [
-        isolated(1, head_gradient, n) for n in ([40] if quick else [200, 1_000])
-    ],
 }
 
 if __name__ == "__main__":

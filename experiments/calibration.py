@@ -13,8 +13,8 @@ from replicates import Scores, fit, means, run_study, short_fit
 from scipy import special, stats  # a ufunc imported into __main__ would not unpickle in a worker
 
 import kit
-from kit._engines.horseshoe import config
-from kit._engines.warmup import Warmup
+from kit._engines.base import Warmup
+from kit._engines.horseshoe import surrogate_tuning
 
 N, D = 30, 100  # the head holds at most 32 of the scales
 RANKS = 20  # the truth among 19 draws
@@ -86,7 +86,7 @@ def ranks(family: str, rng: np.random.Generator, quick: bool) -> Scores:
 
 def coarse_ranks(is_checked: bool, rng: np.random.Generator, quick: bool) -> Scores:
     """With a surrogate so coarse that the ranks are uniform only if the exact step is made."""
-    coarse = patch.multiple(config, LEAST_SIZE=3.0, LEAST_MEMBERS=4, MOST_MEMBERS=4)
+    coarse = patch.multiple(surrogate_tuning, LEAST_SIZE=3.0, LEAST_MEMBERS=4, MOST_MEMBERS=4)
     with coarse, patch.object(Warmup, "is_led", Warmup.is_led if is_checked else True):
         return ranks("gaussian", rng, quick)
 

@@ -183,6 +183,14 @@ def test_a_feature_that_is_never_in_has_an_effect_of_exactly_zero():
     )
 
 
+def test_a_fit_whose_draws_include_no_term_has_its_tables():
+    X, rng = frame(2_000, 3)
+    y = rng.normal(size=2_000)
+    fit = short(X, y - X @ np.linalg.lstsq(X, y)[0], pairs=False, chains=1, warmup=5, draws=2)
+    assert not fit.main_effects()["p_included"].any() and "Nothing is selected" in str(fit)
+    assert (fit.findings()["p_false"] == 1).all() and not fit.groups()["selected"].any()
+
+
 def test_stand_ins_are_pooled_in_a_main_effect_and_in_its_pair():
     X, rng = frame(150, 30)
     X[["x1", "x2"]] = X[["x0"]].to_numpy() + 0.01 * rng.normal(size=(150, 2))

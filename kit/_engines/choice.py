@@ -1,5 +1,7 @@
 """Which engine a model has. No other code asks."""
 
+from importlib import import_module
+
 from kit._data.data import Design
 from kit._engines.base import Sampler
 from kit._engines.horseshoe.read import HorseshoeStream, with_active_terms
@@ -12,18 +14,9 @@ from kit._setup import Model
 
 def build_sampler(options: Options, model: Model) -> Sampler:
     """This is where JAX and numba are first imported."""
-    setup = model.setup
-    if setup.inclusion is not None:
-        from kit._engines.spike import build as spike
-
-        return spike.sampler(options, model)
-    if setup.solver is Solver.EXPLICIT:
-        from kit._engines.reference.chain import ExplicitSampler
-
-        return ExplicitSampler(model.problem, model.prior, setup.warmup, model.outcome)
-    from kit._engines.horseshoe import build as horseshoe
-
-    return horseshoe.sampler(options, model)
+    is_explicit = model.setup.solver is Solver.EXPLICIT
+    name = "spike" if model.setup.inclusion else "reference" if is_explicit else "horseshoe"
+    return import_module(f"kit._engines.{name}.build").sampler(options, model)
 
 
 def read_draws(design: Design, model: Model, traces: list[Trace], n_jobs: int | None) -> Stream:

@@ -63,10 +63,6 @@ class Fit:
         of_data: list[Caveat] | None = None,
     ) -> None:
         self._analysis, self._progress = Analysis(record, posterior, of_data), progress
-        # SHIM
-        self._record, self._posterior, self._stream = record, posterior, posterior.stream
-        self._encoding, self._namer = record.data.encoding, self._analysis.namer
-        self._verdict_at = self._analysis.verdict
 
     def findings(
         self, *, fdr: float = FDR, min_correlation: float = MIN_CORRELATION
@@ -351,9 +347,6 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return summarise(self._analysis).html()
-
-    def _summary(self, fdr: float = FDR) -> Any:  # SHIM
-        return summarise(self._analysis, fdr)
 
 
 def load(path: str | os.PathLike) -> Fit:

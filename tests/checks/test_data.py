@@ -9,7 +9,7 @@ from scipy import stats
 
 import kit
 from kit._checks.data import data_caveats
-from kit._data.design import prepare
+from kit._data.prepare import prepare
 from tests.posterior.cases import centred, noise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -10,8 +10,7 @@ from bed_reader import to_bed
 from matplotlib.figure import Figure
 
 import kit
-from kit._checks.linkage import linkage_caveats
-from kit._checks.pairs import NEARBY
+from kit._checks.pairs import NEARBY, are_nearby
 from kit._plots.genome import Genome, in_order
 from kit._posterior.pooling import GroupTerm
 from kit._report.page import render
@@ -92,7 +91,7 @@ def test_an_untyped_variant_s_pair_has_the_caveat_and_a_distant_pair_has_not(fit
 
 def test_nearness_goes_by_any_stand_in_and_needs_a_known_chromosome(fit):
     def is_near(*sides, encoding=fit._analysis.data.encoding):
-        return bool(linkage_caveats(encoding, [GroupTerm(*sides)]))
+        return are_nearby(encoding, GroupTerm(*sides))
 
     limit = NEARBY // 1_000_000
     assert is_near((0,), (limit,)) and not is_near((0,), (limit + 1,))

@@ -8,7 +8,7 @@ import pytest
 from bed_reader import to_bed
 
 import kit
-from kit._checks.linkage import linkage_caveats
+from kit._checks.pairs import are_nearby
 from kit._posterior.pooling import GroupTerm
 from kit._report import findings, page
 from kit._report.figures import Image
@@ -98,7 +98,7 @@ def test_an_unknown_place_is_not_stated_and_is_near_nothing(cohort):
         (0, 0, 1, 9): True,
     }.items():
         own = dataclasses.replace(encoding, markers=encoding.markers.assign(position=positions))
-        assert bool(linkage_caveats(own, [GroupTerm((2,), (3,))])) == is_near
+        assert are_nearby(own, GroupTerm((2,), (3,))) == is_near
 
 
 def test_an_exact_zero_has_no_exponent():

@@ -17,7 +17,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, potential_energy
 
-from kit._engines.base import Engine, Kept, Sampler, Sweep, Warmup
+from kit._engines.base import Engine, Kept, Sweep, Warmup
 from kit._engines.position import Position
 from kit._engines.reference.model import explicit_model
 from kit._model.families.base import Outcome
@@ -119,7 +119,3 @@ def _transition(state: HMCState, arguments: tuple, warmup: int) -> tuple[HMCStat
     with _HANDLERS:
         sites = constrain_fn(explicit_model, arguments, {}, values, return_deterministic=True)
     return state, sites
-
-
-def ExplicitSampler(problem: Any, prior: Any, warmup: int, outcome: Any) -> Sampler:  # SHIM
-    return Sampler(Explicit(problem, prior, outcome), warmup)

@@ -36,7 +36,8 @@ class SpikeStream(Stream):
         if found is None or not self.has_point_mass:
             return shortlist(self, *included)
         scanned = found.candidates.take(slice(SCANNED))
-        return Terms.join(self.problem.unpenalised_terms, *included, scanned).unique()
+        spare = Terms.mains(self.problem.structure.main_features[:1])  # if no draw has any term
+        return Terms.join(self.problem.unpenalised_terms, *included, scanned, spare).unique()
 
     @cached_property
     def inclusion(self) -> Inclusion:

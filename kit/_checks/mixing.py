@@ -1,1 +1,0 @@
-from kit._checks.convergence import Mixing  # noqa: F401  (SHIM)
