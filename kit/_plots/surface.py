@@ -19,6 +19,7 @@ from kit._results.contribution import FEW_VALUES, GRID_POINTS, PAIR_GRID_POINTS
 from kit._results.observed import Observed
 
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which a continuous second feature gets a line
+STRAIGHT_POINTS = 12  # enough for a line's band, and each costs N² a draw
 # Of a picture. A 99% interval is steady from few draws if each gives a Gaussian, and not one value.
 GAUSSIAN_DRAWS, SAMPLED_DRAWS = 256, 2_000
 
@@ -157,7 +158,7 @@ class Lines(NamedTuple):
     line_of_row: Int[np.ndarray, " n"]
 
     @classmethod
-    def of(cls, sides: list[Side]) -> "Lines":
+    def of(cls, sides: list[Side], is_straight: bool = False) -> "Lines":
         first, *others = sides
         of_row, levels = np.zeros(len(first.values), int), []
         for own, _, nearest in (side.levels() for side in others):
@@ -170,7 +171,7 @@ class Lines(NamedTuple):
             grids = [own[np.unique(nearest[of_row == line])] for line in present]
         else:
             spans = (first.values[of_row == line] for line in present)
-            count = PAIR_GRID_POINTS if others else GRID_POINTS
+            count = STRAIGHT_POINTS if is_straight else PAIR_GRID_POINTS if others else GRID_POINTS
             grids = [np.linspace(each.min(), each.max(), count) for each in spans]
         line = np.repeat(present, list(map(len, grids)))
         held = (each.ravel()[line] for each in np.meshgrid(*levels, indexing="ij"))
@@ -209,8 +210,10 @@ def partials(
     level = 0.0 if is_relative else level * y.spread + y.center
     noise = 0.0 if is_relative else stream.scales(limit).sigma ** 2 / precision.sum()
 
-    lines, at_rows, weights = [Lines.of(surface.sides) for surface, _ in asked], [], []
-    for (surface, further), own in zip(asked, lines, strict=True):
+    lines, at_rows, weights = [], [], []
+    for surface, further in asked:
+        is_straight = not (surface.sides[0].groups[1:] or analysis.namer.structure.has_squares)
+        lines.append(own := Lines.of(surface.sides, is_straight))
         training = surface.columns([side.values for side in surface.sides])
         center = np.average(training, 0, None if is_relative else precision)
         at_rows.append(training[rows] - center)
