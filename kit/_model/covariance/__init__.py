@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from kit._model.covariance.interactions import Interactions, PowerSums, Weights
 from kit._model.covariance.outer_products import products
@@ -19,7 +19,6 @@ from kit._util.place import Place
 from kit._util.pytree import pytree, static
 
 UNPENALISED_VARIANCE = 100.0  # of the intercept and of each covariate
-ORDER_NAMES = "main_effects", "pairs", "triples"  # of the parts that have the terms of each order
 
 
 @pytree
@@ -79,12 +78,8 @@ class Covariance:
 
 def part_names(rows: DesignMatrix, has_triples: bool = False) -> list[str]:
     """The rows of `variance_explained`."""
-    return ["covariates", *ORDER_NAMES[: 2 + has_triples], *random_names(len(rows.random))]
-
-
-def part_masks(terms: Terms, d: int) -> list[Bool[Array, " t"]]:
-    """The terms of the first three parts, if there are d features."""
-    return [terms.first >= d, terms.is_main & (terms.first < d), terms.order == 2]
+    of_terms = ["covariates", "main_effects", "pairs"] + ["triples"] * has_triples
+    return of_terms + random_names(len(rows.random))
 
 
 def prior_variances(terms: Terms, local: Float[Array, " d"], scales: Globals) -> Float[Array, " t"]:

@@ -21,6 +21,7 @@ from kit._util.arrays import PADDING, Array, namespace, repeat
 from kit._util.pytree import pytree, static
 
 PAIRS_PER_BATCH = 64  # within blocks; one update costs about as much as a pass over the matrix
+PAIRS_PER_LARGE_BATCH, LARGE_CHANGE = 256, 128  # of so many columns, if most are in blocks
 PAIRS_PER_HOST_BATCH = 1_024  # NumPy needs no padding
 T = TypeVar("T")
 
@@ -237,7 +238,9 @@ class Interactions:
         xp, is_halved = namespace(width, new), may_halve & (changing == width)
         counts = xp.where(is_halved, width // 2, width - 1) * (index != PADDING)
         ends = counts.cumsum()
-        size = int(np.clip(ends[-1], 1, PAIRS_PER_HOST_BATCH)) if xp is np else PAIRS_PER_BATCH
+        is_large = len(index) >= LARGE_CHANGE and 2 * blocks.further > len(local)
+        size = PAIRS_PER_LARGE_BATCH if is_large else PAIRS_PER_BATCH
+        size = int(np.clip(ends[-1], 1, PAIRS_PER_HOST_BATCH)) if xp is np else size
 
         def batch(count: Array, so_far: T) -> T:
             at = count * size + np.arange(size)
