@@ -1,10 +1,10 @@
 """The priors that users choose between. They hold settings only; `scale_prior` has the maths."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
 
-from kit._errors import InputError, Option
+from kit._errors import InputError, Option, as_python
 
 NOISE_PRIORS = ("half_normal", "inverse_gamma")
 
@@ -27,10 +27,7 @@ class _Settings:
                 raise InputError(f"{Option(name, value)} is not valid. Give {wanted}.")
 
     def __repr__(self) -> str:
-        """As a user types it."""
-        given = ((each, getattr(self, each.name)) for each in fields(self))
-        arguments = (f"{each.name}={value!r}" for each, value in given if value != each.default)
-        return f"kit.{type(self).__name__}({', '.join(arguments)})"
+        return as_python(self)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from kit._util.arrays import Array, namespace
 from kit._util.pytree import pytree
@@ -26,10 +25,6 @@ class Declaration:
     with_sigma: int = 0
     with_effects: int = 1
     with_slab: int = 0
-
-    def start(self, prior: Any, estimate: float) -> float:  # until callers use ScalePrior.start
-        names = (name for name, each in DECLARED.items() if each is self)
-        return prior.start(next(names, self.public_name), estimate)
 
 
 _OF_PAIRS = Declaration(

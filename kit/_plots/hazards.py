@@ -52,9 +52,7 @@ def draw_new_rows(analysis: Analysis, table: pd.DataFrame, ax: Axes | None) -> A
 def draw_risk_groups(analysis: Analysis, ax: Axes | None) -> Axes:
     outcome, times = analysis.data.outcome, time_grid(analysis)
     assert outcome is not None
-    rows = analysis.stream.problem.rows
-    parts = mixtures_at(analysis.stream, rows.size, rows.take)
-    eta = outcome.shift + np.concatenate([link.mean for _, link in parts])
+    eta = outcome.shift + analysis.stream.at_training_rows.mean
     groups = risk_groups(eta, max(RISKS))
     ax, handles, labels = style.axes(ax, 7.0, 3.9), [], []
     for own, risk, color in zip(groups, RISKS[len(groups)], style.colors(len(groups)), strict=True):

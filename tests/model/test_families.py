@@ -7,7 +7,7 @@ from scipy import stats
 
 from kit._model.families import FAMILIES
 from kit._solvers.basis import Basis
-from kit._solvers.latent import FunctionPrior, LatentState, WeightPrior
+from kit._solvers.latent import FunctionPrior, weight_latents
 from kit._util.jax_settings import own_settings
 from tests.oracles import MAX_Z, Explicit, distribution, mean_z, random_scales, slopes
 
@@ -57,15 +57,14 @@ def test_latent_draws_have_the_posterior_of_explicit_features(space, n):
     model = Explicit.random(rng, "plain", n, 4, covariates=1, weighted=True)
     (scales, local), fixed, columns = random_scales(rng, 4), model.rows.unpenalised, model.matrix.T
     half = model.prior_sd(scales, local) / np.where(model.part > 0, 2, 1)
-    basis = Basis.of(model.rows, model.terms)
     if space == "weight":
-        prior, kept = WeightPrior(basis, local, scales.along_effects(0.5)), len(columns)
+        basis, kept = Basis.of(model.rows, model.terms), len(columns)
+        products = basis.inner_products(model.observed)
+        found = weight_latents(rng, basis, products, local, scales, 20_000)
     else:
-        root = (columns * half[:, None])[len(fixed) :]
-        prior, kept = FunctionPrior.of(fixed, root.T @ root, scales.sigma**2), len(fixed)
-    products = basis.inner_products(model.observed)
-    working = LatentState(observed=model.observed, statistics=products, parameter=1.0, latent=None)
-    found = prior.stretched(2).given(rng, working, scales.sigma, 20_000)
+        root, kept = (columns * half[:, None])[len(fixed) :], len(fixed)
+        prior = FunctionPrior.of(fixed, root.T @ root, scales.sigma**2)
+        found = prior.given(rng, model.observed, scales.sigma, 2.0, 20_000)
 
     mean, covariance = model.posterior(scales, local)
     read = np.vstack([model.matrix, np.eye(len(columns))[:kept]])

@@ -31,7 +31,7 @@ def test_bad_settings_are_refused(prior, options, message):
 
 def test_a_prior_prints_as_it_is_typed():
     assert repr(SpikeAndSlab()) == "kit.SpikeAndSlab()"
-    assert str(Ridge(sigma="inverse_gamma")) == "kit.Ridge(sigma='inverse_gamma')"
+    assert str(Ridge(sigma="inverse_gamma")) == 'kit.Ridge(sigma="inverse_gamma")'
     assert repr(Horseshoe(expected=3, coupling=1)) == "kit.Horseshoe(expected=3, coupling=1)"
 
 

@@ -1,7 +1,5 @@
 """What the page says of times to an event, of grades, and of values beyond a limit."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,7 +25,7 @@ def test_survival_has_hazard_ratios_its_events_and_its_own_checks():
         "sooner, at lower values of days" in text
         and "variance of the log hazard of the event" in text
     )
-    assert "censored given for each row" in page.parts["settings"]
+    assert 'censored "alive"' in page.parts["settings"]
     curves, calibration, residuals = page.plots("checks")
     assert "Kaplan-Meier" in curves and "Martingale residual" in residuals
     assert any("concordance" in each for each in calibration)
@@ -48,7 +46,7 @@ def test_limits_are_counted_and_their_weights_are_listed():
     assert f"{counts['left']} below a limit and {counts['right']} above one" in parts["head"]
     rise = numbers(f"dose goes with a rise in level of {ESTIMATE}", parts["all"])
     assert rise[0] == pytest.approx(15, abs=1.5) and "measured with no limit" in parts["all"]
-    assert re.search("censored given for each row .*precision_weights given", parts["settings"])
+    assert 'censored "side"' in parts["settings"] and 'precision_weights "w"' in parts["settings"]
 
 
 def test_a_hazard_ratio_that_changes_with_time_is_doubted_beside_its_finding():

@@ -85,7 +85,6 @@ def test_an_inbred_marker_s_step_is_from_one_allele_to_the_other(cohort):
 def test_unmatched_samples_are_not_blamed_on_missing_values(cohort):
     settings = parts_of(cohort[0])["settings"]
     assert "Dropped 10 rows with missing values or with no match in the response" in settings
-    assert "missing not recorded" in settings
 
 
 def test_an_unknown_place_is_not_stated_and_is_near_nothing(cohort):

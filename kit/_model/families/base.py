@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import solve_triangular
 
+from kit._errors import Option
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe
 from kit._model.problem import GaussianData
 from kit._util.arrays import Array
@@ -117,7 +118,7 @@ class Family(ABC):
     arguments: ClassVar[tuple[str, ...]] = ()  # of `kit.fit`, that not every family takes
     default_prior: ClassVar[Prior] = Horseshoe()
     augmentation_cycles: ClassVar[int] = 0  # of the latent values, after each sweep
-    advice: ClassVar[Advice]
+    advice: ClassVar[Advice] = Advice()
     noise_note: ClassVar[str] = ""  # of the summary, with the scales' public names in braces
     simulation: ClassVar[Simulation] = Simulation()
 
@@ -125,13 +126,12 @@ class Family(ABC):
     @abstractmethod
     def scaled(cls, given: Given, standardize: bool) -> Scaled: ...
 
-    def __init_subclass__(cls) -> None:  # until callers use remedies()
-        cls.advice = cls.remedies()
-
     @classmethod
     def remedies(cls) -> Advice:
-        """Made when they are needed, since each front door words an option in its own way."""
-        return Advice()
+        """`advice`, with its options as the front door words them."""
+        options = {name: Option(name) for name in ("trials", "offset")}
+        gaussian = Option("family", "gaussian")
+        return Advice(*(each.format(**options, gaussian=gaussian) for each in cls.advice))
 
     @classmethod
     def with_noise(cls, noise: float) -> "Family":

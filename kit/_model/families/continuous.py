@@ -39,7 +39,7 @@ class Gaussian(Family):
         return eta + self.sigma * rng.standard_normal(eta.shape)
 
     def link_variance(self, y: np.ndarray) -> Array:
-        return self.sigma**2
+        return self.sigma**2 * np.mean(1 / self.weights)
 
 
 class CensoredGaussian(Gaussian):
@@ -101,9 +101,6 @@ class CensoredGaussian(Gaussian):
         slope = np.where(self.censored, self.censored * mills, (y - eta) / sd)
         return slope / sd, np.where(self.censored, (mills * (mills + z)).clip(0, 1), 1.0) / sd**2
 
-    def link_variance(self, y: np.ndarray) -> Array:
-        return self.sigma**2 * np.mean(1 / self.weights)
-
     @property
     def _sd(self) -> Array:
         return self.sigma / np.sqrt(self.weights)
@@ -119,6 +116,7 @@ class StudentT(Family):
     name, augmentation_cycles = "student_t", 3
     own_parameter = FamilyParameter("nu", bounds=(2.0, 100.0))  # a smaller ν can interpolate
     noise_note = "Noise scale: {sigma:.3g}, with {nu:.3g} degrees of freedom"
+    advice = Advice("It finds a precision for each row itself, so leave them out.")
 
     @classmethod
     def scaled(cls, given: Given, standardize: bool) -> Scaled:
@@ -144,12 +142,6 @@ class StudentT(Family):
     @classmethod
     def with_noise(cls, noise: float) -> Family:
         return cls(parameter=SIMULATED_NU, sigma=noise)
-
-    @classmethod
-    def remedies(cls) -> Advice:
-        return Advice(
-            instead_of_weights="It finds a precision for each row itself, so leave them out."
-        )
 
     def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
         rate = (self.parameter + ((y - eta) / self.sigma) ** 2) / 2

@@ -5,7 +5,6 @@ from abc import abstractmethod
 import numpy as np
 from scipy.special import betainc, betaln, expit, gammaincc, gammaln, logit, logsumexp
 
-from kit._errors import Option
 from kit._model.families.base import (
     Advice,
     Family,
@@ -46,6 +45,10 @@ class Binomial(Discrete):
 
     name, link, arguments, augmentation_cycles = "binomial", "log-odds", ("trials", "event"), 12
     ratio = "odds ratio"
+    advice = Advice(
+        instead_of_weights="If a row stands for several trials, pass their number as {trials}.",
+        for_fractions="For proportions, multiply them by the trials and round.",
+    )
     # Larger effects would leave y nearly separated.
     simulation = Simulation(least_main=1.25, most_main=1.5, pair=1.5)
 
@@ -53,13 +56,6 @@ class Binomial(Discrete):
     def null_fit(cls, given: Given) -> NullFit:
         share = given.values.sum() / given.trials.sum()
         return NullFit(float(logit(share) - np.average(given.offset, weights=given.trials)))
-
-    @classmethod
-    def remedies(cls) -> Advice:
-        return Advice(
-            f"If a row stands for several trials, pass their number as {Option('trials')}.",
-            for_fractions="For proportions, multiply them by the trials and round.",
-        )
 
     @classmethod
     def can_augment(cls, outcome: Outcome) -> bool:
@@ -105,21 +101,17 @@ class Binomial(Discrete):
 
 class Poisson(Discrete):
     name, link, ratio = "poisson", "log mean", "rate ratio"
+    advice = Advice(
+        instead_of_weights="If the rows' exposures differ, pass their logs as {offset}.",
+        for_fractions="For rates, pass the counts, with the log of the exposure as {offset}; "
+        "otherwise {gaussian}.",
+    )
     # Larger effects would leave the mean in the hands of a few rows.
     simulation = Simulation(least_main=0.3, most_main=0.5, pair=0.3, intercept=1.0)
 
     @classmethod
     def null_fit(cls, given: Given) -> NullFit:
         return NullFit(float(np.log(given.values.sum()) - logsumexp(given.offset)))
-
-    @classmethod
-    def remedies(cls) -> Advice:
-        exposure = f"the log of the exposure as {Option('offset')}"
-        otherwise = Option("family", "gaussian")
-        return Advice(
-            instead_of_weights=f"If the rows' exposures differ, pass {exposure}.",
-            for_fractions=f"For rates, pass the counts with {exposure}; otherwise {otherwise}.",
-        )
 
     def mean(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta, MAX_LOG_MEAN))

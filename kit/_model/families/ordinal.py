@@ -68,6 +68,7 @@ class Ordinal(Ordered):
     name, link, ratio = "ordinal", "log-odds of a higher grade", "odds ratio"
     own_parameter = FamilyParameter("the cut points", (1e-6, 50.0), grows_with_effects=True)
     augmentation_cycles = 6
+    advice = Advice(instead_of_weights="If a row stands for several cases, repeat it.")
     simulation = Simulation(least_main=0.8, most_main=1.2, pair=1.0)
 
     @classmethod
@@ -78,10 +79,6 @@ class Ordinal(Ordered):
         grades = Grades(values=values, counts=1.0 * counts, names=tuple(named.values()))
         level = -np.average(logit(grades.below), weights=grades.centring_weights)
         return NullFit(float(level - given.offset.mean()), np.diff(logit(grades.below)), grades)
-
-    @classmethod
-    def remedies(cls) -> Advice:
-        return Advice(instead_of_weights="If a row stands for several cases, repeat it.")
 
     @classmethod
     def with_noise(cls, noise: float) -> Family:

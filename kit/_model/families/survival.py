@@ -87,6 +87,7 @@ class Survival(Ordered):
     name, link, ratio = "survival", "log hazard", "hazard ratio"
     arguments, is_relative = ("censored",), True
     own_parameter = FamilyParameter("the baseline hazard", bounds=(1e-4, 1e4))
+    advice = Advice(instead_of_weights="If a row stands for several subjects, repeat it.")
     simulation = Simulation(least_main=0.5, most_main=0.8, pair=0.6)
 
     @classmethod
@@ -104,10 +105,6 @@ class Survival(Ordered):
         )
         intercept = np.log(len(given.offset)) - logsumexp(given.offset)
         return NullFit(float(intercept), np.ones(levels.period[-1]), levels)
-
-    @classmethod
-    def remedies(cls) -> Advice:
-        return Advice(instead_of_weights="If a row stands for several subjects, repeat it.")
 
     @classmethod
     def with_noise(cls, noise: float) -> Family:
