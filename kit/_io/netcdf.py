@@ -159,7 +159,8 @@ def _hdf5_length(file: BinaryIO) -> int:
 def _without_arrays(value: Any, name: str, variables: dict[str, Any]) -> Any:
     """The value as JSON, with its arrays moved into `variables`."""
     if isinstance(value, np.ndarray | np.generic):
-        variables[name] = [f"{name}.axis{axis}" for axis in range(value.ndim)], value
+        # Arrays share their dimensions, since each takes room and time.
+        variables[name] = [f"axis{at}_of_{size}" for at, size in enumerate(value.shape)], value
         if _mostly_repeats(value):
             variables[name] += {}, {"zlib": True, "complevel": 1}  # no attributes, and an encoding
         return {"variable": name}
