@@ -172,7 +172,7 @@ def test_a_family_s_effects_are_its_ratios(name, ratio):
     [
         ("1-active", "reach", 'method="active" is approximate'),
         ("2-map", "verdict", "This is a quick approximation"),
-        ("4-mixed", "settings", 'kit.Random(by="id", slopes=["b"])'),
+        ("4-mixed", "checks", "Random effect of id"),
         ("5-counts", "findings", "No feature and no interaction is selected"),
     ],
 )
