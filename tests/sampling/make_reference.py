@@ -1,4 +1,4 @@
-"""Runs the explicit model for `reference.json`: for the cases that are named, or else for all."""
+"""Writes `reference.json`: for the cases that are named, or else for all."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""What long runs of the explicit model found, so that the tests need not repeat them.
+"""What long runs of a reference found, so that the tests need not repeat them.
 
 `python -m tests.sampling.make_reference` makes `reference.json` again. That is needed only if the
 model or a test's data change.

@@ -35,7 +35,8 @@ PRIORS = {
     "regularized": kit.RegularizedHorseshoe(slab_scale=0.5),  # narrow enough to matter
     "ridge": kit.Ridge(),
 }
-CASES = [*PRIORS, "study"]
+CASES = [*PRIORS, "study", "few columns", "many columns"]
+NOISE_COLUMNS = {"few columns": 0, "many columns": 30}  # in weight space, and on the rows
 
 
 def data(n=N, noise=0.8):
@@ -69,7 +70,18 @@ def study():
     return frame.assign(y=y + frame["base"] + X[:, 3] + (frame["site"] == "b"))
 
 
+def with_noise_columns(case):
+    X, y = data(n=400, noise=2.0)
+    return np.hstack([X, np.random.default_rng(1).normal(size=(400, NOISE_COLUMNS[case]))]), y
+
+
+def effects_of(fit):
+    return pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)])
+
+
 def fit_of(case, method, **lengths):
+    if case in NOISE_COLUMNS:  # the reference for "active" is the default method, which is exact
+        return run(*with_noise_columns(case), "auto")
     if case != "study":
         return run(*data(), method, prior=PRIORS[case], **lengths)
     design = {
@@ -92,6 +104,8 @@ def compared(case, fit):
 
 
 def reference_of(case, fit):
+    if case in NOISE_COLUMNS:
+        return dict(effects_of(fit)[["mean", "sd", "selected"]].items())
     return moments(compared(case, fit))
 
 
@@ -133,20 +147,16 @@ def test_ridge_with_a_category_is_the_same_in_either_space():
     assert worst_z(kernel, moments(weights)) < MAX_Z
 
 
-@pytest.mark.parametrize("noise_columns", [0, 30])  # in weight space, and on the rows
-def test_active_is_close_to_exact_and_says_that_it_is_not_exact(noise_columns):
-    X, y = data(n=400, noise=2.0)
-    X = np.hstack([X, np.random.default_rng(1).normal(size=(400, noise_columns))])
-    rough, exact = run(X, y, "active"), run(X, y, "auto")
+@pytest.mark.parametrize("case", NOISE_COLUMNS)
+def test_active_is_close_to_exact_and_says_that_it_is_not_exact(case):
+    rough = run(*with_noise_columns(case), "active")
     assert not rough.diagnostics.exact
     assert (
         rough._analysis.stream.model.split.active.size < rough._analysis.stream.problem.term_count
-        or not noise_columns
+        or not NOISE_COLUMNS[case]
     )
 
-    found, expected = (
-        pd.concat([fit.main_effects(NAMES), fit.interactions(PAIRS)]) for fit in (rough, exact)
-    )
+    found, expected = effects_of(rough), stored(case)
     assert expected["selected"].sum() == 3
     assert_array_equal(found["selected"], expected["selected"])
     # The method's own error is within 0.1 sd. From one seed to the next, the error found has an sd
