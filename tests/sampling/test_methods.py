@@ -167,6 +167,13 @@ def test_active_is_close_to_exact_and_says_that_it_is_not_exact(case):
     assert_allclose(found["sd"][found["selected"]], expected["sd"][found["selected"]], rtol=0.15)
 
 
+def test_active_never_lists_every_term(monkeypatch):
+    monkeypatch.delattr("kit._model.problem.Problem.all_terms")
+    X, y, _ = kit.datasets.simulate(60, 300)
+    fit = run(X, y, "active", chains=1, warmup=10, draws=10)
+    assert ("x0", "x1") in set(fit.findings()["features"])
+
+
 def test_active_states_the_prior_variance_of_the_terms_that_it_leaves_out():
     X, y, _ = kit.datasets.simulate(60, 30, noise=3.0)
     fit = kit.fit(X, y, method="active", squares=True, chains=1, draws=40, progress=False)

@@ -16,7 +16,7 @@ from kit._solvers.weight_space import WeightSpace, reduce_rows
 
 
 def sampler(options: Options, model: Model) -> Sampler:
-    setup, problem, prior, likelihood = model.setup, model.problem, model.prior, model.likelihood
+    setup, problem, prior = model.setup, model.problem, model.prior
     assert setup.selection is not None
     guide: dict[str, Any] = {"prior": prior, "scorer": model.scorer, "selection": setup.selection}
     noise = setup.selection.noise
@@ -27,7 +27,7 @@ def sampler(options: Options, model: Model) -> Sampler:
         surrogate = Surrogate.build(prior, model.scorer, noise, statistics)
         return Sampler(Active(**guide, surrogate=surrogate), setup.warmup)
 
-    assert likelihood is not None
+    likelihood = model.likelihood  # not before: with the terms that "active" is for, it is vast
     shared = problem.structure.scales.padded(likelihood.width)
     target = Target(likelihood=likelihood, prior=prior, shared=shared)
     if options.chosen_method.finds_mode:
