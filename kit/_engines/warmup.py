@@ -1,1 +1,0 @@
-from kit._engines.base import Warmup  # noqa: F401
