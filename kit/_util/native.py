@@ -35,6 +35,11 @@ def inner(function: F) -> F:
     return _jit(function, no_cpython_wrapper=True)
 
 
+def inlined(function: F) -> F:
+    """As `inner`, for a move with one caller. Otherwise numba optimises all that it calls again."""
+    return _jit(function, inline="always")
+
+
 def vectorised(function: F) -> F:
     """As `inner`, for a loop over the rows, whose sums may be taken in any order."""
     return _jit(function, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})

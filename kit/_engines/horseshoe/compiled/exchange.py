@@ -7,7 +7,7 @@ from numpy.random import Generator
 from kit._engines.horseshoe.compiled import gibbs, members, rows
 from kit._engines.horseshoe.compiled.layout import NO_FEATURE, NO_TERMS, ONES, SIGMA, Chain
 from kit._engines.primitives import accepts, copy
-from kit._util.native import inner
+from kit._util.native import inlined, inner
 
 
 @inner
@@ -59,7 +59,7 @@ def exchange(
     _reseat(chain, other, new_other, is_accepted and other != NO_FEATURE)
 
 
-@inner
+@inlined
 def trade(chain: Chain, rng: Generator, one: int, other: int, sign: float) -> None:
     """Two columns, whose correlation has this sign, trade their scales and their coefficients.
 

@@ -14,7 +14,7 @@ from kit._engines.horseshoe.compiled.layout import NO_FEATURE, ONES, RHO, TAU, C
 from kit._engines.horseshoe.compiled.members import cut_of, raw_of
 from kit._engines.horseshoe.compiled.priors import half_cauchy
 from kit._engines.primitives import pick
-from kit._util.native import inner
+from kit._util.native import inlined, inner
 
 
 @inner
@@ -55,7 +55,7 @@ def _large(chain: Chain, feature: int) -> float:
     return max(large, config.LARGE_OVER_CUT * chain.tuned.cut)
 
 
-@inner
+@inlined
 def refresh(chain: Chain, rng: Generator) -> None:
     """Every member proposes to leave, and as many others to enter with a λ from the prior. One
     that has no cut proposes a new λ from the prior instead."""
@@ -91,7 +91,7 @@ def _on(chain: Chain, feature: int) -> float:
     return max(raw_at(chain, feature, chain.tuned.on), cut_of(chain, feature))
 
 
-@inner
+@inlined
 def informed(chain: Chain, rng: Generator) -> None:
     """Between off, with a λ from the prior, and on, with a log λ that is even up to a large one."""
     tuned, features, share = chain.tuned, chain.source.features, chain.status.share
@@ -143,7 +143,7 @@ def _flip_half(chain: Chain, rng: Generator, feature: int) -> tuple[float, float
     return new, -log_odds if old > on else log_odds
 
 
-@inner
+@inlined
 def flip_pair(chain: Chain, rng: Generator) -> None:
     """A pair without main effects gains nothing from either feature alone. So both turn on, or
     both turn off."""
@@ -159,7 +159,7 @@ def flip_pair(chain: Chain, rng: Generator) -> None:
             exchange(chain, rng, one, one_raw, other, other_raw, one_odds + other_odds)
 
 
-@inner
+@inlined
 def swap(chain: Chain, rng: Generator) -> None:
     """A feature that is on trades scales with another of a neighbourhood, about once for each.
     As many are on after that, so the proposal is symmetric."""

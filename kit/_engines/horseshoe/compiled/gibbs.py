@@ -8,7 +8,7 @@ from kit._engines.horseshoe.compiled import config, members, rows
 from kit._engines.horseshoe.compiled.layout import RANDOM, SIGMA, Chain
 from kit._engines.horseshoe.compiled.priors import of_globals
 from kit._engines.primitives import accepts, copy, dot, draw_jointly, extend, pick
-from kit._util.native import inner
+from kit._util.native import inlined, inner
 
 
 @inner
@@ -26,7 +26,7 @@ def _prior_odds(chain: Chain, at: int, value: float) -> float:
     return of_globals(prior, chain.proposed) - of_globals(prior, chain.scales)
 
 
-@inner
+@inlined
 def _draw_sigma(chain: Chain, rng: Generator, count: int) -> None:
     """From its conditional under a flat prior on log σ, which Metropolis then corrects."""
     total = dot(chain.residual, chain.residual)
@@ -38,7 +38,7 @@ def _draw_sigma(chain: Chain, rng: Generator, count: int) -> None:
         chain.scales[SIGMA] = sigma
 
 
-@inner
+@inlined
 def draw_each(chain: Chain, rng: Generator) -> None:
     """Each coefficient and then σ; or, by a coin, all of that backwards, which is reversible."""
     count = members.list_all(chain, chain.tuned.least_size)
@@ -58,7 +58,7 @@ def draw_each(chain: Chain, rng: Generator) -> None:
     chain.status.work += count
 
 
-@inner
+@inlined
 def draw_block(chain: Chain, rng: Generator) -> None:
     """The large terms together, since correlated ones would hold each other still."""
     store, block, lower, changes = chain.store, chain.block, chain.factor, chain.factor[-1]
@@ -85,7 +85,7 @@ def draw_block(chain: Chain, rng: Generator) -> None:
     chain.status.work += count * (count + 8) // 8
 
 
-@inner
+@inlined
 def move_random(chain: Chain, rng: Generator) -> None:
     """For one random term: draws each coefficient, forwards or backwards, or stretches the sd."""
     random, sigma, residual = chain.random, chain.scales[SIGMA], chain.residual

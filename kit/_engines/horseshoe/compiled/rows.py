@@ -23,9 +23,9 @@ def add_term(chain: Chain, term: Record, times: float, residual: np.ndarray) -> 
 
 @inner
 def add_level(chain: Chain, level: int, times: float, residual: np.ndarray) -> None:
-    random = chain.random
-    for at in range(random.starts[level], random.starts[level + 1]):
-        residual[random.rows[at]] += times * random.loadings[at]
+    starts, rows, loadings = chain.random.starts, chain.random.rows, chain.random.loadings
+    for at in range(starts[level], starts[level + 1]):
+        residual[rows[at]] += times * loadings[at]
 
 
 @inner

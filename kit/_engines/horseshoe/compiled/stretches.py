@@ -14,7 +14,7 @@ from kit._engines.horseshoe.compiled.flips import raw_at
 from kit._engines.horseshoe.compiled.layout import NO_TERMS, ONES, RHO, SIGMA, SQUARE, TAU, Chain
 from kit._engines.horseshoe.compiled.priors import half_cauchy, of_globals
 from kit._engines.primitives import Record, copy, pick
-from kit._util.native import inner
+from kit._util.native import inlined, inner
 
 
 @inner
@@ -54,7 +54,7 @@ def _settle(slot: Record, is_accepted: bool) -> None:
     slot.proposed_raw, slot.proposed = slot.raw, slot.variance
 
 
-@inner
+@inlined
 def rescale(chain: Chain, rng: Generator) -> None:
     """A random walk of members' log λ. One that is off is left to the flips."""
     status = chain.status
@@ -109,7 +109,7 @@ def _propose_locals(chain: Chain, scales: np.ndarray, knee: float) -> tuple[floa
     return log_odds, growth
 
 
-@inner
+@inlined
 def move_globals(chain: Chain, rng: Generator) -> None:
     """A random walk of the logs of the global scales, along one direction at a time."""
     old, new, status, count = chain.scales, chain.proposed, chain.status, len(chain.tuned.steps)
