@@ -21,7 +21,7 @@ LIKELY = 0.5  # the findings that pooling can take this far choose their members
 DOUBTFUL_FINDINGS = 20  # how many are listed after those
 MAX_SEEDS = 400  # of each order
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
-LEAST_GAIN = 1e-4  # of probability, for which a member is tried
+LEAST_GAIN, MAX_USELESS = 1e-4, 8  # of probability; a group is complete when so many gain less
 CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from the group
 NEAR_COPY = 0.9  # the correlation from which two terms' effects can be large and cancel
 COPIES = 0.98  # from this correlation, the product of two columns correlates 0.99 with a square
@@ -30,6 +30,7 @@ HOPELESS = 0.2  # with more doubt than this, a finding is seldom selected
 KEPT_APART = 0.9  # from this rate, the factors of a product are not pooled, which would hide it
 
 Sides = list[list[int]]  # a group for each factor
+Masks = list[Bool[np.ndarray, " variables"]]  # and which variables may be in each
 
 
 class Contest(Protocol):
@@ -183,20 +184,24 @@ class _Search:
     ) -> tuple[Sides, float]:
         """Add the unit that does most in the draws where the effect is missing, and repeat. Also
         returns the doubt that is left."""
-        sides, doubt, least, path = self.sides_of(seed), self.evidence.doubt, np.inf, []
+        sides, doubt = self.sides_of(seed), self.evidence.doubt
         masks, leads = self._may_join(sides, may_widen), zip(sides, near.ends.T, strict=True)
         closeness = np.prod([self._closeness(side[0])[ends] for side, ends in leads], axis=0)
-        while True:
-            missing = contest.missing(is_member := self._are_members(sides, near))
-            if missing.mean() > least - LEAST_GAIN:
-                break
-            least, by_chain = missing.mean(), missing.reshape(self.evidence.chains, -1).mean(1)
-            path.append(_Step([list(side) for side in sides], least, by_chain.min()))
+        missing = contest.missing(self._are_members(sides, near))
+        path, is_useless = [self._step(sides, missing)], np.full(len(closeness), False)
+        while path[-1].doubt > doubt and is_useless.sum() < MAX_USELESS:
             gains = contest.gains(missing) * closeness**CLOSENESS_POWER
-            gains *= _all_in(masks, near.ends) & ~is_member
-            if least <= doubt or not gains.any():
+            gains *= _all_in(masks, near.ends) & ~self._are_members(sides, near) & ~is_useless
+            if not gains.any():
                 break
-            self._join(near.ends[gains.argmax()], sides, masks)
+            wider, narrower = self._joined(near.ends[gains.argmax()], sides, masks)
+            after = contest.missing(self._are_members(wider, near))
+            if after.mean() > path[-1].doubt - LEAST_GAIN:
+                is_useless[gains.argmax()] = True
+            else:
+                sides, masks, missing = wider, narrower, after
+                path.append(self._step(sides, missing))
+        least = path[-1].doubt
         if least > HOPELESS and path[-1].in_surest_chain <= doubt:  # the verdict must see that
             path = [step for step in path if step.in_surest_chain <= doubt]
         enough = doubt if least <= doubt else least + min(least, SLACK)
@@ -206,11 +211,15 @@ class _Search:
         may_offset = contest.may_offset(self._are_members(sides, near))
         for ends in near.ends[may_offset & (closeness >= NEAR_COPY)]:
             if _all_in(masks, ends[None])[0]:
-                self._join(ends, sides, masks)
+                sides, masks = self._joined(ends, sides, masks)
         return sides, least
 
-    def _join(self, ends: np.ndarray, sides: Sides, masks: list[np.ndarray]) -> None:
-        """Add a unit's factors to the sides, and narrow the masks of what else may join."""
+    def _step(self, sides: Sides, missing: Float[np.ndarray, " draws"]) -> _Step:
+        return _Step(sides, missing.mean(), missing.reshape(self.evidence.chains, -1).mean(1).min())
+
+    def _joined(self, ends: np.ndarray, sides: Sides, masks: Masks) -> tuple[Sides, Masks]:
+        """The sides with a unit's factors, and the masks of what may then still join."""
+        sides, masks = [list(side) for side in sides], [mask.copy() for mask in masks]
         for at, end in enumerate(ends.tolist()):
             if end not in sides[at]:
                 sides[at].append(end)
@@ -218,6 +227,7 @@ class _Search:
                     mask[end] &= other == at
                 masks[at] &= self._closeness(end) > 0
                 masks[at][sides[at]] = True
+        return sides, masks
 
     def _columns(self, side: list[int]) -> tuple[int, ...]:
         """Only chance favours one exact copy over another, so the earliest leads."""
@@ -233,7 +243,7 @@ class _Search:
     def _are_members(self, sides: Sides, near: _Near) -> Bool[np.ndarray, " u"]:
         return _all_in([self._mask(side) for side in sides], near.ends)
 
-    def _may_join(self, sides: Sides, may_widen: bool) -> list[Bool[np.ndarray, " variables"]]:
+    def _may_join(self, sides: Sides, may_widen: bool) -> Masks:
         is_free = self.is_free & ~self._mask([each for side in sides for each in side])
         masks = [self._mask(side) for side in sides]
         for side, mask in zip(sides, masks, strict=True):
@@ -241,7 +251,7 @@ class _Search:
                 mask |= is_free & np.all([self._closeness(each) for each in side], axis=0)
         return masks
 
-    def _matching(self, masks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _matching(self, masks: Masks) -> tuple[np.ndarray, np.ndarray]:
         """The units with a factor in each mask, and those factors in the masks' order."""
         units = np.flatnonzero(self.order == len(masks))
         factors = self.factors[units, : len(masks)]
@@ -262,5 +272,5 @@ class _Search:
         return closeness
 
 
-def _all_in(masks: list[np.ndarray], ends: Int[np.ndarray, "u sides"]) -> Bool[np.ndarray, " u"]:
+def _all_in(masks: Masks, ends: Int[np.ndarray, "u sides"]) -> Bool[np.ndarray, " u"]:
     return np.all([mask[own] for mask, own in zip(masks, ends.T, strict=True)], axis=0)
