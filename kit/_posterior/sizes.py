@@ -9,9 +9,11 @@ from scipy.special import ndtr
 
 from kit._posterior.effects import Effects
 from kit._posterior.mixture import Mixture
+from kit._search.scores import largest
 from kit._util.arrays import chunks
 
 TINY = 1e-300
+FREEST = 128  # terms, with which a group may share an effect even if they cannot join it
 
 
 class SizeEvidence:
@@ -19,7 +21,7 @@ class SizeEvidence:
     squares. It needs no covariance between terms, and so is rough."""
 
     least_strength = 0.1  # as of an effect of three standard errors, in one draw of a hundred
-    doubt, widening_doubt = 0.005, 0.01  # being rough, it must not blur a group for less
+    doubt, widening_doubt = 0.005, 0.03  # being rough, it must not blur a group for less
 
     def __init__(self, effects: Effects) -> None:
         stream, is_shrunk = effects.stream, effects.is_shrunk
@@ -31,7 +33,10 @@ class SizeEvidence:
         by_variable = self._terms.of_variables(stream.variables.start)
         self.units = by_variable.unique()
         self._members = self.units.picker(by_variable).T.tocsr()
-        weights = self._mean * effects.information[is_shrunk]
+        information = effects.information[is_shrunk]
+        self._freest = largest(self._variances.mean(1) * information, FREEST)
+        self._freest_columns = self._problem.rows.columns(self._terms.take(self._freest))
+        weights = self._mean * information
         lengths = np.sqrt(self._members @ (weights * self._mean)).clip(min=TINY)
         z, sd = self._along(self._members, weights / (self._members.T @ lengths))
         self.rates = 1 - Mixture(z[:, None], sd[:, None] ** 2).false_rates().p_false
@@ -49,7 +54,8 @@ class SizeEvidence:
         weights = np.zeros(self._terms.size)
         for at in (members.indices[chunk] for chunk in chunks(members.nnz, rows.size)):
             weights[at] = rows.columns(self._terms.take(at)) @ shape
-        return _Contest(*self._along(members, weights))
+        outside = (self._freest_columns @ shape) * ~np.isin(self._freest, members.indices)
+        return _Contest(*self._along(members, weights), outside**2 @ self._variances[self._freest])
 
     def _along(self, members: csr_array, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the sd, in each draw, of each unit's weighted sum of its terms."""
@@ -60,11 +66,12 @@ class SizeEvidence:
 class _Contest(NamedTuple):
     z: Float[np.ndarray, "u draws"]
     sd: Float[np.ndarray, "u draws"]
+    outside: Float[np.ndarray, " draws"]  # the variance of all other terms, along that shape
 
     def missing(self, is_member: Bool[np.ndarray, " u"]) -> Float[np.ndarray, " draws"]:
-        # The data fix the total of all the units to one standard error, so the members' sum is as
+        # The data fix the total of all the terms to one standard error, so the members' sum is as
         # uncertain as the others' share. The members' own sds bound it, exactly so for one member.
-        own, others = self.sd[is_member], (self.sd[~is_member] ** 2).sum(0)
+        own, others = self.sd[is_member], self.outside + (self.sd[~is_member] ** 2).sum(0)
         spread = np.sqrt(1 + others).clip(2 * own.max(0) - own.sum(0), own.sum(0))
         return 2 * ndtr(-self.z[is_member].sum(0) / (spread + 1e-100))
 
