@@ -41,14 +41,15 @@ class Inclusion:
 class InclusionEvidence:
     """An `Evidence`. So that there is always something to show, a `spare` term is a unit too."""
 
-    least_strength, doubt, widening_doubt = RARE, 0.0025, 0.2
+    doubt, widening_doubt = 0.0025, 0.2
 
     def __init__(self, inclusion: Inclusion, variables: Variables, spare: Terms) -> None:
         by_variable = inclusion.terms.of_variables(variables.start)
         self.units = Terms.join(by_variable, spare.of_variables(variables.start)).unique()
         counts = self.units.picker(by_variable).T @ inclusion.matrix.astype(np.float32)
         self._draws, self.chains = (counts > 0).tocsr(), inclusion.shape[0]
-        self.strengths = self.rates = np.diff(self._draws.indptr) / self._draws.shape[1]
+        self.rates = np.diff(self._draws.indptr) / self._draws.shape[1]
+        self.seeds, self.is_faint = np.lexsort((-self.rates, self.units.order)), self.rates < RARE
 
     def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_Contest":
         return _Contest(self._draws[near].astype(np.float32), self.rates[near])

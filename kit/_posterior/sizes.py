@@ -13,6 +13,7 @@ from kit._search.scores import largest
 from kit._util.arrays import chunks
 
 TINY = 1e-300
+FAINT = 0.1  # the mean z² of an effect of three standard errors, in one draw of a hundred
 FREEST = 128  # terms, with which a group may share an effect even if they cannot join it
 
 
@@ -20,7 +21,6 @@ class SizeEvidence:
     """An `Evidence`. A unit's size is measured along its mean shape, in standard errors of least
     squares. It needs no covariance between terms, and so is rough."""
 
-    least_strength = 0.1  # as of an effect of three standard errors, in one draw of a hundred
     doubt, widening_doubt = 0.005, 0.03  # being rough, it must not blur a group for less
 
     def __init__(self, effects: Effects) -> None:
@@ -42,7 +42,8 @@ class SizeEvidence:
         self.rates = 1 - Mixture(z[:, None], sd[:, None] ** 2).false_rates().p_false
         # A locus that many markers share has large effects and low rates. Heavy shrinkage gives
         # the opposite.
-        self.strengths = (z**2).mean(1) + self.rates
+        strengths = (z**2).mean(1) + self.rates
+        self.seeds, self.is_faint = np.argsort(-strengths, kind="stable"), strengths < FAINT
 
     def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_Contest":
         """Each unit's size is now measured along the seed's mean shape."""

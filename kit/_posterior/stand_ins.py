@@ -5,6 +5,7 @@ findings. The search needs only rough evidence. Whatever groups it chooses, thei
 then computed exactly.
 """
 
+from collections import Counter
 from itertools import permutations
 from typing import NamedTuple, Protocol
 
@@ -51,8 +52,8 @@ class Evidence(Protocol):
 
     units: Terms
     rates: Float[np.ndarray, " u"]  # the chance that it has an effect
-    strengths: Float[np.ndarray, " u"]  # the strongest are tried first
-    least_strength: float  # a weaker unit is tried only to fill the table
+    seeds: Int[np.ndarray, " u"]  # in the order in which they choose their members
+    is_faint: Bool[np.ndarray, " u"]  # then it is tried only to fill the table
     doubt: float  # with no more than this, a finding needs no further member
     widening_doubt: float  # with no more than this, it may widen the groups of earlier findings
     chains: int  # the draws are those of each in turn
@@ -64,27 +65,22 @@ def choose_findings(
     problem: Problem, variables: Variables, evidence: Evidence, min_correlation: float
 ) -> list[Finding]:
     """The likely ones, and the next best."""
-    search, rates = _Search(problem, variables, evidence, min_correlation), evidence.rates
-    by_strength, orders = np.argsort(-evidence.strengths, kind="stable"), evidence.units.order
-    search.pool_curves(by_strength)
-    by_order = by_strength[np.argsort(orders[by_strength], kind="stable")]
-    for seed in by_order[rates[by_order] >= 1 - evidence.doubt]:
+    search, seeds = _Search(problem, variables, evidence, min_correlation), evidence.seeds
+    search.pool_curves(seeds)
+    for seed in seeds[evidence.rates[seeds] >= 1 - evidence.doubt]:
         search.accept(seed, search.sides_of(seed))
     deferred: list[tuple[float, int]] = []
-    for order in np.unique(orders):
-        is_tried, seeds = search.is_covered.copy(), by_strength[orders[by_strength] == order]
-        for _ in range(MAX_SEEDS):
-            if not len(left := seeds[~(is_tried | search.is_covered)[seeds]]):
-                break
-            is_weak = evidence.strengths[seed := int(left[0])] < evidence.least_strength
-            if is_weak and len(deferred) >= DOUBTFUL_FINDINGS:
-                break
-            is_tried[seed] = True
-            if (near := search.near(seed)) is not None and near.reach >= LIKELY:
-                search.pool(seed, near)
-            elif near is not None:
-                is_tried[near.units] |= near.reach < LIKELY / 2
-                deferred.append((-near.reach, seed))
+    is_tried, tries = np.full(len(seeds), False), Counter[int]()
+    for seed, order in zip(seeds.tolist(), search.order[seeds].tolist(), strict=True):
+        is_needless = evidence.is_faint[seed] and len(deferred) >= DOUBTFUL_FINDINGS
+        if is_needless or is_tried[seed] or search.is_covered[seed] or tries[order] == MAX_SEEDS:
+            continue
+        tries[order] += 1
+        if (near := search.near(seed)) is not None and near.reach >= LIKELY:
+            search.pool(seed, near)
+        elif near is not None:
+            is_tried[near.units] |= near.reach < LIKELY / 2
+            deferred.append((-near.reach, seed))
     for _, seed in sorted(deferred)[:DOUBTFUL_FINDINGS]:
         if not search.is_covered[seed] and (near := search.near(seed)) is not None:
             search.pool(seed, near)
