@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
     from kit._model.requests import Between, Kinship, Random
     from kit._naming import Group
-    from kit._results.fit import Fit, load
+    from kit._result import Fit, load
 
 __all__ = [
     "Between",
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "Between": "kit._model.requests",
     "ConvergenceWarning": "kit._errors",
-    "Fit": "kit._results.fit",
+    "Fit": "kit._result",
     "Genotypes": "kit._data.genotypes",
     "Group": "kit._naming",
     "Horseshoe": "kit._model.priors",
@@ -53,7 +53,7 @@ _HOMES = {
     "Ridge": "kit._model.priors",
     "SpikeAndSlab": "kit._model.priors",
     "fit": "kit._fit",
-    "load": "kit._results.fit",
+    "load": "kit._result",
     "read_plink": "kit._data.plink",
 }
 

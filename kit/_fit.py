@@ -24,7 +24,7 @@ from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
 from kit._options import HELP, NOT_KEPT, Options, Solver
 from kit._posterior.posterior import Posterior
-from kit._results.fit import Fit, checked, interrupted, posterior_of
+from kit._result import Fit, checked, interrupted, posterior_of
 from kit._search.pair_scan import Search
 from kit._setup import Model, Setup
 from kit._util import stopping

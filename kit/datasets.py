@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from kit._errors import InputError, check_option
-from kit._model.families import FAMILIES, FAMILY_NAMES
+from kit._model.families import FAMILIES
 from kit._options import check_count
 
 __all__ = ["simulate"]
@@ -57,7 +57,7 @@ def simulate(
         `X, y, truth`. `truth` has a row for each effect that is not zero, and the columns
         `feature_a`, `feature_b` (missing for a main effect) and `effect`.
     """
-    check_option("family", family, FAMILY_NAMES)
+    check_option("family", family, FAMILIES)
     for name, value, least in (("n", n, 1), ("d", d, 1), ("mains", mains, 0), ("seed", seed, 0)):
         check_count(name, value, least)
     if mains > d and mains != _DEFAULT_MAINS:

@@ -11,8 +11,8 @@ from kit._errors import InputError
 from kit._plots import curves, estimates, genome, goodness, hazards
 from kit._plots.style import LEGEND_ROWS, Axes
 from kit._posterior.false_discovery import FDR
+from kit._result import Fit
 from kit._results.analysis import Analysis
-from kit._results.fit import Fit
 from kit._results.observed import Observed
 from kit._results.tables import check_shares
 

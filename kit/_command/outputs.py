@@ -17,7 +17,7 @@ from kit._checks.verdict import Diagnostics
 from kit._command.terminal import Note, Status
 from kit._errors import InputError
 from kit._io.netcdf import check_destination
-from kit._results.fit import Fit
+from kit._result import Fit
 from kit._results.summary import summarise
 
 FIT_FILE, FINDINGS_FILE, REPORT_FILE = "fit.nc", "findings.csv", "report.html"

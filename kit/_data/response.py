@@ -30,7 +30,7 @@ from kit._data.values import (
 from kit._errors import InputError, Option, by_door
 from kit._model.families import FAMILIES, family_named
 from kit._model.families.base import Family, Given, Outcome
-from kit._model.families.gaussian import Gaussian
+from kit._model.families.continuous import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._model.problem import GaussianData

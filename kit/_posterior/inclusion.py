@@ -41,7 +41,7 @@ class Inclusion:
 class InclusionEvidence:
     """An `Evidence`. So that there is always something to show, a `spare` term is a unit too."""
 
-    doubt, widening_doubt = 0.0025, 0.2
+    doubt, leading_doubt = 0.0025, 0.2
 
     def __init__(self, inclusion: Inclusion, variables: Variables, spare: Terms) -> None:
         by_variable = inclusion.terms.of_variables(variables.start)

@@ -21,7 +21,7 @@ class SizeEvidence:
     """An `Evidence`. A unit's size is measured along its mean shape, in standard errors of least
     squares. It needs no covariance between terms, and so is rough."""
 
-    doubt, widening_doubt = 0.005, 0.03  # being rough, it must not blur a group for less
+    doubt, leading_doubt = 0.005, 0.01  # being rough, it must not blur a group for less
 
     def __init__(self, effects: Effects) -> None:
         stream, is_shrunk = effects.stream, effects.is_shrunk

@@ -18,7 +18,7 @@ from kit._model.variables import Variables
 from kit._posterior.pooling import Finding
 from kit._search.neighbours import StandIns
 
-LIKELY = 0.5  # the findings that pooling can take this far choose their members first
+LIKELY = 0.5  # all the findings that pooling can take this far are listed
 DOUBTFUL_FINDINGS = 20  # how many are listed after those
 MAX_SEEDS = 400  # of each order
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
@@ -55,7 +55,7 @@ class Evidence(Protocol):
     seeds: Int[np.ndarray, " u"]  # in the order in which they choose their members
     is_faint: Bool[np.ndarray, " u"]  # then it is tried only to fill the table
     doubt: float  # with no more than this, a finding needs no further member
-    widening_doubt: float  # with no more than this, it may widen the groups of earlier findings
+    leading_doubt: float  # with no more than this, it chooses first, and may widen others' groups
     chains: int  # the draws are those of each in turn
 
     def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> Contest: ...
@@ -69,21 +69,27 @@ def choose_findings(
     search.pool_curves(seeds)
     for seed in seeds[evidence.rates[seeds] >= 1 - evidence.doubt]:
         search.accept(seed, search.sides_of(seed))
-    deferred: list[tuple[float, int]] = []
+    likely: list[int] = []  # but not sure enough to lead
+    unlikely: dict[int, float] = {}  # each with its reach
     is_tried, tries = np.full(len(seeds), False), Counter[int]()
     for seed, order in zip(seeds.tolist(), search.order[seeds].tolist(), strict=True):
-        is_needless = evidence.is_faint[seed] and len(deferred) >= DOUBTFUL_FINDINGS
+        is_needless = evidence.is_faint[seed] and len(unlikely) >= DOUBTFUL_FINDINGS
         if is_needless or is_tried[seed] or search.is_covered[seed] or tries[order] == MAX_SEEDS:
             continue
         tries[order] += 1
-        if (near := search.near(seed)) is not None and near.reach >= LIKELY:
-            search.pool(seed, near)
-        elif near is not None:
+        if (near := search.near(seed, may_widen=True)) is None:
+            continue
+        if near.reach < LIKELY:
             is_tried[near.units] |= near.reach < LIKELY / 2
-            deferred.append((-near.reach, seed))
-    for _, seed in sorted(deferred)[:DOUBTFUL_FINDINGS]:
-        if not search.is_covered[seed] and (near := search.near(seed)) is not None:
-            search.pool(seed, near)
+            unlikely[seed] = near.reach
+        elif (found := search.grown(seed, near)).doubt <= evidence.leading_doubt:
+            search.accept(seed, found.sides)
+        else:
+            likely.append(seed)
+    # A doubtful finding takes what members are left, and must not blur the groups of the others.
+    for seed in [*likely, *sorted(unlikely, key=lambda seed: -unlikely[seed])[:DOUBTFUL_FINDINGS]]:
+        if not search.is_covered[seed] and (near := search.near(seed, may_widen=False)):
+            search.accept(seed, search.grown(seed, near).sides)
     return search.findings()
 
 
@@ -94,6 +100,7 @@ class _Near(NamedTuple):
     ends: Int[np.ndarray, "u sides"]  # their factors, in the order of the seed's
     contest: Contest | None  # unless the seed is alone
     reach: float  # the chance that they have an effect between them
+    may_widen: bool  # the groups of earlier findings
 
 
 class _Step(NamedTuple):
@@ -153,35 +160,24 @@ class _Search:
         found = (sorted(set(map(self._columns, self.sides_of(seed)))) for seed in self.seeds)
         return list(dict.fromkeys(Finding(*sides) for sides in found))
 
-    def near(self, seed: int) -> _Near | None:
+    def near(self, seed: int, may_widen: bool) -> _Near | None:
         """None for a product of two stand-ins for each other."""
         sides, rate = self.sides_of(seed), self.evidence.rates[seed]
         if len({side[0] for side in sides}) < len(sides):
             return None
-        units, ends = self._matching(self._may_join(sides, may_widen=True))
+        units, ends = self._matching(self._may_join(sides, may_widen))
         if len(units) == 1:
-            return _Near(units, ends, None, rate)
+            return _Near(units, ends, None, rate, may_widen)
         contest = self.evidence.contest(seed, units)
         reach = 1 - contest.missing(np.full(len(units), True)).mean()
-        return _Near(units, ends, contest, max(reach, rate))
+        return _Near(units, ends, contest, max(reach, rate), may_widen)
 
-    def pool(self, seed: int, near: _Near) -> None:
-        """A doubtful finding must not blur the groups of earlier ones."""
-        sides = self.sides_of(seed)
-        if near.contest is not None:
-            sides, doubt = self._grown(seed, near, near.contest, may_widen=True)
-            is_new = self.is_free[[side[0] for side in sides]].all()
-            if doubt > self.evidence.widening_doubt and not is_new:
-                sides, _ = self._grown(seed, near, near.contest, may_widen=False)
-        self.accept(seed, sides)
-
-    def _grown(
-        self, seed: int, near: _Near, contest: Contest, may_widen: bool
-    ) -> tuple[Sides, float]:
-        """Add the unit that does most in the draws where the effect is missing, and repeat. Also
-        returns the doubt that is left."""
-        sides, doubt = self.sides_of(seed), self.evidence.doubt
-        masks, leads = self._may_join(sides, may_widen), zip(sides, near.ends.T, strict=True)
+    def grown(self, seed: int, near: _Near) -> _Step:
+        """Add the unit that does most in the draws where the effect is missing, and repeat."""
+        sides, contest, doubt = self.sides_of(seed), near.contest, self.evidence.doubt
+        if contest is None:
+            return _Step(sides, 1 - near.reach, 1 - near.reach)
+        masks, leads = self._may_join(sides, near.may_widen), zip(sides, near.ends.T, strict=True)
         closeness = np.prod([self._closeness(side[0])[ends] for side, ends in leads], axis=0)
         missing = contest.missing(self._are_members(sides, near))
         path, is_useless = [self._step(sides, missing)], np.full(len(closeness), False)
@@ -203,12 +199,12 @@ class _Search:
         enough = doubt if least <= doubt else least + min(least, SLACK)
         sides = next(step.sides for step in path if step.doubt <= enough)
         # Left outside the group, a near copy that offsets a member would inflate its effect.
-        masks = self._may_join(sides, may_widen)
+        masks = self._may_join(sides, near.may_widen)
         may_offset = contest.may_offset(self._are_members(sides, near))
         for ends in near.ends[may_offset & (closeness >= NEAR_COPY)]:
             if _all_in(masks, ends[None])[0]:
                 sides, masks = self._joined(ends, sides, masks)
-        return sides, least
+        return path[-1]._replace(sides=sides)
 
     def _step(self, sides: Sides, missing: Float[np.ndarray, " draws"]) -> _Step:
         return _Step(sides, missing.mean(), missing.reshape(self.evidence.chains, -1).mean(1).min())

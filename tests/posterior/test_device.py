@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kit
-from kit._results.fit import Fit, posterior_of
+from kit._result import Fit, posterior_of
 from kit._util import place
 from tests.posterior import cases
 

@@ -10,7 +10,6 @@ FAMILIES: dict[str, type[Family]] = {
     each.name: each
     for each in (Gaussian, StudentT, Binomial, Poisson, NegativeBinomial, Ordinal, Survival)
 }
-FAMILY_NAMES = tuple(FAMILIES)
 
 
 def family_named(name: str, is_censored: bool) -> type[Family]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kit._model.families.base import Levels, Linked  # noqa: F401
+from kit._model.families.base import Linked
 from kit._util.arrays import Array
 
 # From the logs of the parameter to their log density, up to a constant, and its gradient.

@@ -1,1 +1,0 @@
-from kit._model.covariance import with_noise  # noqa: F401

@@ -1,1 +1,0 @@
-from kit._model.covariance import slab_variances  # noqa: F401

@@ -1,1 +1,0 @@
-from kit._model.covariance import UNPENALISED_VARIANCE  # noqa: F401

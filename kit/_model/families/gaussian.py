@@ -1,1 +1,0 @@
-from kit._model.families.continuous import Gaussian  # noqa: F401

@@ -1,1 +1,0 @@
-from kit._model.families.discrete import NegativeBinomial  # noqa: F401
