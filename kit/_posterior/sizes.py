@@ -15,6 +15,7 @@ from kit._util.arrays import chunks
 TINY = 1e-300
 FAINT = 0.1  # the mean z² of an effect of three standard errors, in one draw of a hundred
 FREEST = 128  # terms, with which a group may share an effect even if they cannot join it
+ALIKE = 0.5  # the correlation from which they count
 
 
 class SizeEvidence:
@@ -33,7 +34,7 @@ class SizeEvidence:
         by_variable = self._terms.of_variables(stream.variables.start)
         self.units = by_variable.unique()
         self._members = self.units.picker(by_variable).T.tocsr()
-        information = effects.information[is_shrunk]
+        self._information = information = effects.information[is_shrunk]
         self._freest = largest(self._variances.mean(1) * information, FREEST)
         self._freest_columns = self._problem.rows.columns(self._terms.take(self._freest))
         weights = self._mean * information
@@ -56,6 +57,7 @@ class SizeEvidence:
         for at in (members.indices[chunk] for chunk in chunks(members.nnz, rows.size)):
             weights[at] = rows.columns(self._terms.take(at)) @ shape
         outside = (self._freest_columns @ shape) * ~np.isin(self._freest, members.indices)
+        outside *= outside**2 >= ALIKE**2 * self._information[self._freest]
         return _Contest(*self._along(members, weights), outside**2 @ self._variances[self._freest])
 
     def _along(self, members: csr_array, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
