@@ -27,16 +27,17 @@ def test_noise_counts_on_either_side_of_a_selected_finding_and_as_a_stand_in():
     }
 
 
+@pytest.mark.examples
 @pytest.mark.long_run
 def test_the_fits_find_weight_and_year_and_predict_held_out_cars(capsys):
     auto_mpg.main(["--quick"])
     output = capsys.readouterr().out
-    assert re.findall(r"314 rows, 108 features, ([\d,]+) pairs", output) == ["5,777", "0"]
+    assert re.findall(r"314 rows, 107 features, ([\d,]+) pairs", output) == ["5,671", "0", "5,671"]
 
     with_pairs, without, with_curves = re.findall(r"Selected .*\n((?:  .*\n)+)", output)
     for selected in (with_pairs, without):
-        assert re.search(r"^  weight( \(\+\d\))? +-0\.00\d", selected, re.MULTILINE)
-        assert re.search(r"^  year +0\.[5-8]", selected, re.MULTILINE)
+        assert re.search(r"^  weight( \(\+\d\))? +line +-0\.00\d", selected, re.MULTILINE)
+        assert re.search(r"^  year +line +0\.[5-8]", selected, re.MULTILINE)
     assert "×" in with_pairs
     assert "×" not in without
     assert re.search(r"^  year +curve", with_curves, re.MULTILINE)

@@ -92,21 +92,23 @@ def test_the_tutorial_finds_what_it_says(run, tmp_path):
     assert {"origin=Europe", "origin=Japan"} < set(mains.index)
     assert mains.loc["year", "lower"] > 0 > mains.loc["weight", "upper"]
     selected = found["findings"].query("selected")
-    assert {"year", "weight"} <= {name for members in selected["members_a"] for name in members}
+    assert {"year", "weight"} <= {name for sides in selected["members"] for name in sides[0]}
     assert 50 < found["pounds"][0] < found["pounds"][1] < 200
     assert found["shares"]["mean"].idxmax() == "main_effects"
     assert found["predicted"]["mean"].is_monotonic_increasing
 
     assert "year" in [label.get_text() for label in found["panels"]["A"].get_yticklabels()]
     assert plt.imread(tmp_path / "cars.png").std() > 0
-    pd.testing.assert_frame_equal(found["loaded"].groups(), found["findings"])
+    pd.testing.assert_frame_equal(found["loaded"].findings(), found["findings"])
 
 
+@pytest.mark.examples
 def test_the_page_on_spike_and_slab_finds_its_faint_pair(run):
     fit = run("docs/spike-and-slab.md")["fit"]
     assert ("x10", "x20") in set(fit.findings().query("selected")["features"])
 
 
+@pytest.mark.examples
 @pytest.mark.filterwarnings("ignore:The leave-one-out prediction is rough")
 def test_the_example_with_curves_finds_a_hump_and_its_pair(run_example):
     found = run_example("curves.md")
@@ -126,6 +128,7 @@ def test_the_example_with_curves_finds_a_hump_and_its_pair(run_example):
     assert found["rmse"]["curves"] < found["rmse"]["lines"] / 4
 
 
+@pytest.mark.examples
 def test_the_example_of_a_cross_finds_two_loci_whose_pair_depends_on_the_scale(run_example):
     found = run_example("cross.md")
     fit, logged = found["fit"], found["logged"]
@@ -148,6 +151,7 @@ def test_the_example_of_a_cross_finds_two_loci_whose_pair_depends_on_the_scale(r
     assert (found["factors"]["upper"].iloc[:2] < 0.6).all()
 
 
+@pytest.mark.examples
 def test_the_clinical_example_finds_the_risks_and_no_benefit_of_the_drug(run_example):
     found = run_example("clinical.md")
     fit, graded = found["fit"], found["graded"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pytest
 from scipy import stats
 
 import kit
@@ -14,6 +15,7 @@ from paper_figs.__main__ import FIGURES, main
 FOLDER = Path(__file__).parents[1] / "paper_figs"
 
 
+@pytest.mark.examples
 def test_quick_mode_draws_every_figure_beside_the_real_ones(tmp_path, monkeypatch):
     calls, fit = [], kit.fit
     monkeypatch.setattr(
