@@ -5,7 +5,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,17 +12,14 @@ import pandas as pd
 from kit._command.columns import Choice
 from kit._command.formats import PARQUET, Source, load_cells, load_parquet
 from kit._command.terminal import Note
+from kit._command.totals import SUMMARY_LABEL, total_rows
 from kit._data.values import is_blank
 from kit._errors import InputError
 from kit._util.names import listing, pluralise
 
 ALWAYS_MISSING = ("", "#N/A", "#NA", "<NA>")  # only programs write these, and never as labels
 MAYBE_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None")  # gaps among numbers
-ROUNDING = 1e-3  # relative: a sheet adds up more digits than it writes
 _TYPESET_MINUS = re.compile(r"^\N{MINUS SIGN}(?=[\d.,]+$)")  # as in a table from a paper
-_TOTAL = r"((sub)?totals?|sum|summe|gesamt|totaal|totale)(\W.{0,20})?"
-_SUMMARY = re.compile(rf"(\S+[ -])?{_TOTAL}|(mean|average|median|sd):?", re.IGNORECASE)
-_SUBTOTAL = re.compile(rf"{_SUMMARY.pattern}|.{{1,60}}[ -]{_TOTAL}", re.IGNORECASE)
 
 
 def read_table(source: Source, choice: Choice, note: Note) -> pd.DataFrame:
@@ -56,18 +52,19 @@ def _from_cells(table: pd.DataFrame, source: Source, choice: Choice, note: Note)
     # Joining files end to end leaves these. A byte-order mark may spoil one name.
     is_header = (text.to_numpy() == text.columns.to_numpy()).sum(axis=1) > max(len(is_text) / 2, 1)
     if is_header.any():
-        rows = _rows(text.index[is_header])
-        raise InputError(f"'{source.data}' has its header again in {rows}. Delete any such row.")
+        note(f"Left out {_rows(text.index[is_header])}, where the header is repeated.")
+        text = text[~is_header]
     if len(remarks := _remark_rows(text, numbers)):
         note(f"Left out {_rows(remarks)}, with only a remark below the table.")
         text = text.drop(remarks)
-    values = _typed(text, source, choice.labels).join(numbers)[table.columns]
-    if len(totals := _total_rows(values, bool(choice.responses))):
-        raise InputError(
-            f"'{source.data}' seems to have totals, or another summary of other rows, in "
-            f"{_rows(totals)}. Delete any such row. If it is data, change its label, or move it "
-            "among the others."
-        )
+
+    is_label = text.isin([cell for cell in _distinct(text) if SUMMARY_LABEL.fullmatch(cell)])
+    values = _typed(text.mask(is_label), source, choice.labels).join(numbers)
+    if len(totals := total_rows(values.select_dtypes("number"), text, is_label, choice.responses)):
+        note(f"Left out {_rows(totals)}, with the totals of other rows.")
+    if len(totals) or is_label.any(axis=None):
+        values = _typed(text.drop(totals), source, choice.labels).join(numbers)
+
     labels = values.select_dtypes(object)
     labels = labels[[name for name in labels.columns if choice.is_used(name)]]
     if words := [cell for cell in _distinct(labels) if cell in MAYBE_MISSING]:
@@ -76,7 +73,7 @@ def _from_cells(table: pd.DataFrame, source: Source, choice: Choice, note: Note)
             f"{listing(list(labels.columns[labels.isin(words).any()]))}. For a missing value, "
             f"pass --na-values {' '.join(words)}."
         )
-    return values
+    return values[table.columns]
 
 
 def _distinct(text: pd.DataFrame) -> list[str]:
@@ -123,44 +120,6 @@ def _remark_rows(text: pd.DataFrame, numbers: pd.DataFrame) -> pd.Index:
             break
         start -= 1
     return text.index[start:]
-
-
-def _total_rows(table: pd.DataFrame, is_to_fit: bool) -> pd.Index:
-    """A label alone could be a level, such as a total gastrectomy, and a sum could be chance."""
-    table = table[table.select_dtypes("number").notna().any(axis=1)]
-    values, text = table.select_dtypes("number").to_numpy(float), table.select_dtypes(object)
-    words = list(filter(_SUBTOTAL.fullmatch, _distinct(text)))
-    is_label = text.isin(words).to_numpy(bool)
-    labelled, plain = np.flatnonzero(is_label.any(axis=1)), np.flatnonzero(~is_label.any(axis=1))
-    if not len(plain):
-        return table.index[:0]
-    # A column's labelled rows, if most add up all the plain rows, or those since the last label.
-    data = values[plain]
-    found = [
-        at
-        for last, at in pairwise([-1, *labelled])
-        if _adds_up(values[at], values[last + 1 : at], 1) or _adds_up(values[at], data, 1)
-    ]
-    if (is_label[found].sum(axis=0) > is_label.sum(axis=0) / 2).any():
-        return table.index[found]
-    # Rows above or below the data, with a short label of a kind that the data do not have.
-    is_level = is_label[plain[0] : plain[-1]].any(axis=0)
-    is_short = text.isin(list(filter(_SUMMARY.fullmatch, words))).to_numpy(bool)
-    found = np.flatnonzero((is_short & ~is_level).any(axis=1)).tolist()
-    # Without a label, one column could add up by chance, and so could a grid of rows to predict.
-    if is_to_fit and not found:
-        ends = sorted({0, len(values) - 1})
-        found = [at for at in ends if _adds_up(values[at], np.delete(values, at, axis=0), 2)]
-    return table.index[found]
-
-
-def _adds_up(row: np.ndarray, others: np.ndarray, least: int) -> bool:
-    """Whether half of the row's numbers, and at least `least`, are the sums of their columns."""
-    with np.errstate(invalid="ignore"):
-        is_sum = np.abs(np.nansum(others, axis=0) - row) <= ROUNDING * np.abs(row)
-    # A value that other rows have too, such as 0 or 1, can equal the sum by chance.
-    is_sum &= np.isfinite(row) & (row != 0) & (others != row).all(axis=0)
-    return is_sum.sum() >= max(least, (np.nan_to_num(row) != 0).sum() / 2)
 
 
 def _rows(rows: pd.Index) -> str:

@@ -4,7 +4,6 @@ import datetime
 import gzip
 import io
 import os
-import re
 import sys
 
 import openpyxl
@@ -66,6 +65,7 @@ FILES = {
     "padded": ("a.csv", CSV.replace(",", " , ").replace("3\n", "3\N{NO-BREAK SPACE}\n"), "", ""),
     "last separator": ("a.csv", CSV.replace("\n", ",\n").replace("dose,", "dose"), "", ""),
     "tabs": ("a.csv", CSV.replace(",", "\t"), r"--sep \t", "--sep"),
+    "xlsx total": ("a.xlsx", workbook(data=[*ROWS, [], ["Total", 3.25, 1203.5]]), "", ""),
     "xlsx comma": ("a.xlsx", workbook(data=[*ROWS[:3], ["NA", "4,0", 3]]), "--decimal ,", "--dec"),
     "xlsx title": ("a.xlsx", workbook(data=[[], ["Trial"], *ROWS]), "--skip-rows 2", "rows 2."),
     "sheets": ("a.xlsx", workbook(notes=[["hi"]], data=ROWS), "--sheet data", "'data'. Name one"),
@@ -123,7 +123,6 @@ GOOD = "y,dose\n1,2\n2,3\n4,1\n3,7\n"
         ("a.csv", GOOD, "--match ^x", "matches none of 'y', 'dose'"),
         ("a.csv", "y,dose\na,2\nb,3\na,1\n", "--family binomial", "as in --event b"),
         ("a.csv", GOOD, "--family binomial --trials dose", "more than trials"),
-        ("a.xlsx", workbook(data=[*ROWS, [], ["Total", 3.25, 1203.5]]), "", "in 1 row (6)"),
         ("a.csv", "y,dose\n", "", "no rows below"),
         ("a.csv", "y,dose\n1,2\n\n2,3\n4,?\n3,1\n", "", "the first is in row 5"),
         ("a.csv", CSV, "--skip-rows 9", "empty below row 9"),
@@ -185,11 +184,9 @@ SITES = [f"{site},1,10\n{site},2,20\n{site} Total,3,30" for site in ("New York",
 @pytest.mark.parametrize(
     ("lines", "rows"),
     [
-        ([*LINES[:3], LINES[0], *LINES[3:]], "header again in 1 row (4)"),
-        ([*LINES[:3], f"\ufeff{LINES[0]}", *LINES[3:]], "header again in 1 row (4)"),
+        ([*LINES[:3], LINES[0], *LINES[3:]], "1 row (4)"),
+        ([*LINES[:3], f"\ufeff{LINES[0]}", *LINES[3:]], "1 row (4)"),
         ([*LINES, "Total,18.75,14,"], "1 row (7)"),
-        ([*LINES, "Total,90,3,"], "1 row (7)"),
-        ([*LINES, "Mean,3.75,3.5,"], "1 row (7)"),
         ([*LINES, "All,18.75,14,"], "1 row (7)"),
         ([*LINES, ",18.76,14,"], "1 row (7)"),
         ([*LINES, ",18.75,TOTAL:,"], "1 row (7)"),
@@ -198,12 +195,22 @@ SITES = [f"{site},1,10\n{site},2,20\n{site} Total,3,30" for site in ("New York",
             [*LINES[:4], "Subtotal,7.75,3,", *LINES[4:], "Subtotal,11,11,", "Total,18.75,14,"],
             "3 rows (5, 8, 9)",
         ),
-        (["site,x,y", *SITES, "Hospital of Total Care,5,7"], "2 rows (4, 7)"),
     ],
 )
-def test_a_row_that_is_no_observation_is_refused_by_its_number(lines, rows, saved):
-    with pytest.raises(InputError, match=re.escape(rows)):
-        read(lines)
+def test_a_row_that_is_no_observation_is_left_out_with_a_note(lines, rows, saved, capsys):
+    assert as_lists(read(lines)) == as_lists(read(LINES))
+    assert f"Left out {rows}" in capsys.readouterr().out
+
+
+def test_subtotals_of_several_words_are_left_out_only_if_they_add_up(saved):
+    study = read(["site,x,y", *SITES, "Hospital of Total Care,5,7"])
+    assert study.table["y"].tolist() == [10, 20, 10, 20, 7]
+
+
+@pytest.mark.parametrize("line", ["Total,90,3,", "Mean,3.75,3.5,"])
+def test_a_summary_that_does_not_add_up_is_refused_by_its_number(line, saved):
+    with pytest.raises(InputError, match=r"row 7 has .* looks like totals"):
+        read([*LINES, line])
 
 
 @pytest.mark.parametrize(
