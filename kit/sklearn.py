@@ -42,7 +42,7 @@ __all__ = ["KITClassifier", "KITRegressor"]
 _BY_ROW = [name for name, about in ABOUT.items() if about.takes is Takes.ROWS]
 
 
-def _constructor(without: set[str]) -> Any:
+def _constructor(owner: str, without: set[str]) -> Any:
     """One that keeps each option of `kit.fit` as it is given, which is scikit-learn's contract."""
     own = {"random_state": None, "n_jobs": None, "progress": False}
     parameters = [
@@ -50,7 +50,7 @@ def _constructor(without: set[str]) -> Any:
         for name, default in (DEFAULTS | own).items()
         if name not in {"seed", "checkpoint", *without}
     ]
-    return vars(make_dataclass("Parameters", parameters, kw_only=True))["__init__"]
+    return vars(make_dataclass(owner, parameters, kw_only=True))["__init__"]
 
 
 class _Estimator(BaseEstimator):
@@ -145,7 +145,7 @@ class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
         feature_names_in_: Their names, if X was a frame and all of them are text.
     """
 
-    __init__ = _constructor(without={"event"})
+    __init__ = _constructor("KITRegressor", without={"event"})
     family: str
     trials: Any
     censored: Any
@@ -196,7 +196,7 @@ class KITClassifier(_ScoresById, ClassifierMixin, _Estimator):
         classes_: The two labels, sorted, in the order of `predict_proba`'s columns.
     """
 
-    __init__ = _constructor(without={"family", *_BY_ROW} - {"offset"})
+    __init__ = _constructor("KITClassifier", without={"family", *_BY_ROW} - {"offset"})
     event: Any
 
     def fit(self, X: Any, y: Any) -> Self:

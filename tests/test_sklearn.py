@@ -60,6 +60,8 @@ def test_it_has_the_options_of_fit_with_their_defaults(estimator, absent):
     }
     own = {"random_state": None, "n_jobs": None, "progress": False}
     assert estimator().get_params() == expected | own
+    with pytest.raises(TypeError, match=rf"{estimator.__name__}.* argument 'chain'"):
+        estimator(chain=2)
 
 
 @pytest.mark.parametrize("event", [None, "ill"])
