@@ -390,6 +390,10 @@ def _checked(name: str, value: Any) -> Any:
             raise InputError(
                 f"{Option(name, value)} is not valid. Give a number of seconds above 0."
             )
+        case Takes.ROWS if isinstance(value, tuple):  # a file would take it for names, and keep it
+            return list(value)
+        case Takes.ROWS if hasattr(value, "copy"):  # the caller may fill it again for another fit
+            return value.copy()
         case Takes.COLUMNS:
             return DEFAULTS[name] if value is None else as_labels(name, value)
         case Takes.SOME_COLUMNS if not isinstance(value, bool):

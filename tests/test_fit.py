@@ -69,9 +69,12 @@ def test_categories_are_summed_wherever_they_can_be(given, contrasts):
     assert Options(**given).contrasts == contrasts
 
 
-def test_a_fits_options_repeat_it_or_ask_for_what_its_file_lacks(tmp_path):
-    offset, features = cases.noise(80, 2), (f"x{at}" for at in range(4))
-    fit = cases.quick(X, Y, offset=offset, features=features, prior=kit.SpikeAndSlab(), draws=5)
+@pytest.mark.parametrize("container", [np.asarray, tuple])
+def test_a_fits_options_repeat_it_or_ask_for_what_its_file_lacks(container, tmp_path):
+    offset, buffer = cases.noise(80, 2), cases.noise(80, 2)
+    given = {"offset": container(buffer), "features": (f"x{at}" for at in range(4))}
+    fit = cases.quick(X, Y, **given, prior=kit.SpikeAndSlab(), draws=5)
+    buffer[:] = 0
     fit.save(tmp_path / "fit.nc")
     loaded = kit.load(tmp_path / "fit.nc").options
     with pytest.raises(kit.InputError, match="did not keep its offset="):
@@ -120,7 +123,10 @@ def test_the_callers_precision_is_kept_and_changes_nothing(x64):
 
 
 def test_importing_leaves_jax_alone():
-    code = "import jax; old = jax.config.values.copy(); import kit; assert jax.config.values == old"
+    """`import kit` alone loads nothing, so this imports the modules that use JAX too."""
+    modules = "kit._fit, kit._engines.horseshoe.build, kit._engines.horseshoe.nuts"
+    code = f"import jax; old = jax.config.values.copy(); import {modules}; "
+    code += "assert jax.config.values == old"
     environment = {name: value for name, value in os.environ.items() if name != "JAX_ENABLE_X64"}
     subprocess.run([sys.executable, "-c", code], check=True, env=environment)
 
