@@ -448,3 +448,16 @@ def test_a_pair_that_is_selected_only_with_its_stand_ins_says_so():
     fit = quick(X, y, **SPIKE)
     title = plots.pair(fit, "x0", "x1").get_title("left").replace("\n", " ")
     assert title.startswith("Pair selected with stand-ins that are not drawn: effect")
+
+
+@pytest.mark.parametrize("name", ["area", "district"])
+def test_long_numbers_and_many_levels_leave_their_ticks_apart(name):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"area": np.linspace(0, 160_000, 100), "district": np.arange(100) % 25})
+    X["district"] = X["district"].map("the district of {}".format)
+    ax = plots.effect(quick(X, rng.normal(size=100), pairs=False, **SPIKE), name)
+    ax.figure.draw_without_rendering()
+    gap = np.diff(ax.transData.transform([(x, 0) for x in ax.get_xticks()])[:, 0]).min()
+    widest = max(each.get_window_extent().width for each in ax.get_xticklabels())
+    line_height = ax.get_xticklabels()[0].get_fontsize() * ax.figure.dpi / 72
+    assert gap > (widest if name == "area" else line_height * 2**0.5)

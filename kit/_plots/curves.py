@@ -20,6 +20,7 @@ from kit._util.names import is_label, to_python
 EFFECT_LEVEL = 0.95  # as in `Fit.effect`
 MOST_POINTS, MOST_MARKS = 2_000, 1_000  # of the training rows, in `pair` and in `effect`
 MOST_LINES = 4  # with more levels on both sides, `effect` draws a pair as a map
+WIDTHS, INCHES_A_LEVEL = (5.0, 16.0), 0.25  # with less for a level, slanted names overlap
 MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
 
 
@@ -78,8 +79,10 @@ def draw_partial(analysis: Analysis, partial: Partial, ax: Axes | None, panel: i
 def _axes(ax: Axes | None, sides: list[Side]) -> Axes:
     first, labels = sides[0], sides[1].levels()[1] if sides[1:] else [""]
     legend = math.ceil(len(labels) / LEGEND_ROWS) * (0.7 + style.inches(labels))
-    slanted = style.inches(first.levels()[1]) if first.is_discrete else 0
-    return style.axes(ax, 5.0 + legend, 4.0 + 0.7 * max(slanted - 0.5, 0))
+    ticks = first.levels()[1] if first.is_discrete else [""]
+    slanted = 0.7 * max(style.inches(ticks) - 0.5, 0)
+    width = float(np.clip(1.0 + slanted + INCHES_A_LEVEL * len(ticks), *WIDTHS))
+    return style.axes(ax, width + legend, 4.0 + slanted)
 
 
 def _lines(ax: Axes, partial: Partial, label: str, panel: int = 0) -> None:

@@ -53,6 +53,13 @@ def notice(ax: Axes | None, message: str) -> Axes:
 
 
 def label_axes(ax: Axes, across: str, up: str = "") -> None:
+    """Once all is drawn. Matplotlib spaces its ticks for short numbers, so long ones get fewer."""
+    from matplotlib.ticker import AutoLocator
+
+    if isinstance(locator := ax.xaxis.get_major_locator(), AutoLocator):
+        numbers = ax.xaxis.get_major_formatter().format_ticks(list(locator()))
+        if len(numbers) * max(map(len, numbers), default=0) > LINE_WIDTH:
+            locator.set_params(nbins=4)
     ax.set_xlabel(folded(across, LINE_WIDTH), **PLAIN)
     ax.set_ylabel(folded(up), **PLAIN)
 
