@@ -1,5 +1,6 @@
 """The prior covariance of the linear predictor, updated from one draw to the next."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -126,7 +127,7 @@ class RunningCovariance:
 
     @cached_property
     def _covariance(self) -> Covariance:
-        return self.place.put(self._whole)
+        return self.place.put(replace(self._whole, kernel=self._whole.interactions.with_roots()))
 
     @cached_property
     def _without_interactions(self) -> Covariance:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from kit._model.covariance.categories import CategoryRoots
 from kit._model.covariance.outer_products import plus_own_products, products
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
@@ -73,6 +74,7 @@ class Interactions:
     structure: TermStructure
     left: Features
     right: Features
+    roots: CategoryRoots | None = None  # only if `is_symmetric`
     is_diagonal: bool = static()
     is_symmetric: bool = static()
 
@@ -87,6 +89,12 @@ class Interactions:
             is_diagonal=is_diagonal,
             is_symmetric=left is right and not is_diagonal,
         )
+
+    def with_roots(self) -> "Interactions":
+        """Its `change` is quicker, but the columns that share a scale must have equal ones."""
+        if not self.is_symmetric:
+            return self
+        return replace(self, roots=CategoryRoots.of(self.structure, self.left))
 
     def parts(self, sums: PowerSums, scales: Globals) -> tuple[Array, Array]:
         """The covariance of the main effects, and that of the pairs and squares."""
@@ -140,10 +148,14 @@ class Interactions:
             self._plus(old, left, right, second * (is_summed & (role == which)))
             for which, old in enumerate(sums.p1)
         )
-        p2, squares = sums.p2, sums.squares
+        p2, squares, in_p2, paired = sums.p2, sums.squares, squared, index
+        if self.roots is not None:
+            place = self.roots.place[index]
+            own = xp.where((place != PADDING)[:, None], self.roots.columns[place], squared[0])
+            in_p2, paired = (own, own), xp.where(place != PADDING, PADDING, index)
         if self._pairs_with_itself.any():
             weights = fourth * is_summed * xp.asarray(self._pairs_with_itself)[role]
-            p2 = self._plus(p2, *squared, weights)
+            p2 = self._plus(p2, *in_p2, weights)
         if structure.has_squares:
             squares = self._plus(squares, *squared, fourth * structure.squared[index])
 
@@ -158,7 +170,7 @@ class Interactions:
 
         return PowerSums(
             p1=p1,
-            p2=self._over_block_pairs(local, index, new, with_pairs, p2, may_halve=True),
+            p2=self._over_block_pairs(local, paired, new, with_pairs, p2, may_halve=True),
             squares=squares,
             largest=sums.largest,
             largest_local=_after(sums.largest, sums.largest_local, index, new),
