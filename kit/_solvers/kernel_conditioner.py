@@ -27,6 +27,8 @@ from kit._util.place import Place
 NEGLIGIBLE_INFORMATION = 1e-3
 # Below this times σ, float32 gives its variance to six digits, in half the time.
 FAINT_INFORMATION = 1.0
+# With no more main effects, it is quicker to draw each one than to factorise their covariance.
+MOST_DRAWN_MAINS_PER_ROW = 4
 
 # L, flat and in LAPACK's order. XLA would transpose a matrix on its way in and out of a program.
 Triangle = Float[Array, " n*n"]
@@ -75,9 +77,23 @@ class KernelConditioner(Conditioner):
         return (_TrainingRows if rows is self.problem.rows else _Rows)(self, rows)
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
-        names = part_names(self.problem.rows, self.problem.structure.has_triples)
-        white = rng.standard_normal((len(names) + 1, self.problem.rows.size))
-        return variances_of(np.asarray(self.place.run(_drawn_parts, self.solved(draw), white)))
+        rows, narrow = self.problem.rows, self._narrow_parts
+        count = len(part_names(rows, self.problem.structure.has_triples)) - len(narrow)
+        priors = [(draw.variances(terms), columns) for terms, columns in narrow]
+        drawn = np.array([rng.normal(0, np.sqrt(own)) @ columns for own, columns in priors])
+        given = self.solved(draw), drawn.sum(0), rng.standard_normal((count + 1, rows.size))
+        others, left_over = map(np.asarray, self.place.run(_drawn_parts, *given))
+        drawn += [own * (columns @ left_over) @ columns for own, columns in priors]
+        return variances_of(np.vstack([drawn, others]))
+
+    @cached_property
+    def _narrow_parts(self) -> list[tuple[Terms, Float[np.ndarray, "t n"]]]:
+        """The terms and columns of the first of `part_names`, which are drawn term by term."""
+        rows, mains = self.problem.rows, self.problem.structure.main_features
+        parts = [self.problem.unpenalised_terms]
+        if 0 < len(mains) <= MOST_DRAWN_MAINS_PER_ROW * rows.size:
+            parts.append(Terms.mains(mains))
+        return [(terms, rows.columns(terms)) for terms in parts]
 
     def norms(self, draw: Draw, columns: Float[np.ndarray, "t n"]) -> Float[np.ndarray, " t"]:
         """‖L⁻¹φ‖² of each."""
@@ -256,18 +272,25 @@ def _inverse_diagonal(triangle: Triangle) -> Float[Array, " n"]:
 
 
 def _drawn_whole(solved: Solved, white: Float[Array, "2 n"]) -> Float[Array, " n"]:
-    return _drawn([solved.prior.matrix()], solved, white)[0]
+    return _drawn([solved.prior.matrix()], solved, 0.0, white)[0][0]
 
 
-def _drawn_parts(solved: Solved, white: Float[Array, "parts+1 n"]) -> Float[Array, "parts n"]:
-    return _drawn(solved.prior.parts(), solved, white)
+def _drawn_parts(solved: Solved, known: Array, white: Array) -> tuple[Array, Array]:
+    """The last of them: as many as `white` has rows for."""
+    return _drawn(solved.prior.parts()[1 - len(white) :], solved, known, white)
 
 
-def _drawn(covariances: list[Array], solved: Solved, white: Array) -> Float[Array, "parts n"]:
-    """Draws each part from its prior, then shares out what the data leave over (Matheron)."""
+def _drawn(
+    covariances: list[Array], solved: Solved, known: Array, white: Float[Array, "parts+1 n"]
+) -> tuple[Float[Array, "parts n"], Float[Array, " n"]]:
+    """Draws each part from its prior, then shares out what the data leave over (Matheron).
+
+    `known` is a draw of any other parts' sum. Their share is their covariance times the second
+    result.
+    """
     xp, lower = namespace(solved.triangle), _lower(solved.triangle)
     covariances = [xp.broadcast_to(each, lower.shape) for each in covariances]
     from_prior = xp.stack([coloured(*each) for each in zip(covariances, white, strict=False)])
-    observed = from_prior.sum(0) + white[-1] * xp.sqrt(solved.noise)
+    observed = known + from_prior.sum(0) + white[-1] * xp.sqrt(solved.noise)
     left_over = solved.solution - solve_lower(lower, solve_lower(lower, observed), transposed=True)
-    return from_prior + xp.stack([each @ left_over for each in covariances])
+    return from_prior + xp.stack([each @ left_over for each in covariances]), left_over

@@ -20,6 +20,7 @@ from tests.oracles import (
     DESIGNS,
     MAX_Z,
     Explicit,
+    Layout,
     mean_z,
     quick,
     random_rows,
@@ -140,6 +141,28 @@ def test_the_device_follows_a_chain(monkeypatch):
 
 
 @pytest.mark.parametrize("most_host_rows", [0, 100])
+def test_categories_that_share_a_scale_match_along_a_chain(most_host_rows, monkeypatch):
+    """Two categories, of which one has a level that no row has, then curves and a number."""
+    monkeypatch.setattr(place, "MOST_HOST_ROWS", most_host_rows)
+    monkeypatch.setattr(running_covariance, "FEATURES_PER_UPDATE", 3)
+    rng, n, block = np.random.default_rng(0), 27, np.repeat(range(4), [5, 3, 2, 1])
+    indicators = np.vstack(
+        [np.arange(k)[:, None] == rng.integers(m, size=n) for k, m in [(5, 4), (3, 3)]]
+    )
+    features = np.vstack([indicators - indicators.mean(1)[:, None], rng.normal(size=(3, n))])
+    layout = Layout.of("plain", len(block))._replace(block=block, scale=block)
+    model = Explicit(layout, rows_of(features), Explicit.random(rng, "plain", n, 1).observed)
+    conditioner, local = conditioner_of("kernel", model), np.ones(4)
+    reader, scales = conditioner.rows(model.rows), scales_of(0.5, 0.5)
+    for changed, new in [([0, 2], 0.3), ([0], 30.0), ([1], 3.0), ([0, 3], 1.5), ([1, 2], 0.1)]:
+        local[changed] = new
+        found = reader.moments(draw_of(scales, local[block]))
+        assert_moments(found, model.matrix, *model.posterior(scales, local[block]))
+    roots = conditioner.solved(draw_of(scales, local[block])).prior.covariance.interactions.roots
+    assert roots.columns.shape == (8, n)
+
+
+@pytest.mark.parametrize("most_host_rows", [0, 100])
 def test_draws_at_rows_have_the_posterior_covariance(most_host_rows, monkeypatch):
     monkeypatch.setattr(place, "MOST_HOST_ROWS", most_host_rows)
     rng = np.random.default_rng(0)
@@ -237,11 +260,14 @@ def explicit_parts(model, coefficients):
 
 @pytest.mark.parametrize(
     ("space", "design"),
-    [("kernel", "mains"), ("kernel", "study"), ("device", "mains"), ("weight", "study")],
+    [("kernel", "mains"), ("device", "mains")]
+    + [(space, "study") for space in ("kernel", "many mains", "weight")],
 )
 def test_the_variance_of_each_part_has_the_posterior_distribution(space, design, monkeypatch):
     if space == "device":
         monkeypatch.setattr(place, "MOST_HOST_ROWS", 0)
+    if space == "many mains":
+        monkeypatch.setattr(kernel_conditioner, "MOST_DRAWN_MAINS_PER_ROW", 0)
     rng, draws = np.random.default_rng(0), 1500
     model = Explicit.random(rng, design, 12, 8, covariates=2, weighted=True)
     scales, local = random_scales(rng, 8)[0].updated(tau1=0.4, rho=1.0), rng.uniform(0.3, 2, 8)
