@@ -17,9 +17,8 @@ from kit._solvers.whitening import Whitening
 
 MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one
-RESCAN_SHARE = (
-    0.1  # of the residual variance, that what was found must explain, if scans are costly
-)
+# If scans are costly, another follows only if what was found explains this share of the residuals.
+RESCAN_SHARE = 0.1
 SHORTLIST = 64  # roughly scored terms that get an exact score
 CANDIDATE_ELEMENTS = 2**22  # pairs × rows that each chain scores again during warm-up
 

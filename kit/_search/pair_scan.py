@@ -20,10 +20,8 @@ TILE_ROWS, TILE_COLUMNS = 512, 2048  # a float32 tile that stays in the processo
 # From this many multiply-adds, a scan takes seconds. A short randomised search comes before it, to
 # take strong pairs out of the residual, so that one scan is enough.
 COSTLY_SCAN = 1e11
-SHORT_ROUNDS, ROUNDS = (
-    128,
-    2_048,
-)  # of the randomised search: before a scan, and beside a partial one
+# Of the randomised search: before a scan, and beside a partial one.
+SHORT_ROUNDS, ROUNDS = 128, 2_048
 TASKS_AT_ONCE = 8  # columns of tiles, whose results are held at once
 
 Watch = Callable[[float], None]  # is told the share of a scan that is done, from 0 to 1; may raise
