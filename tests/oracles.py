@@ -128,13 +128,14 @@ class Explicit:
         return np.vstack([rows.unpenalised, x[self.mains], x[self.one] * x[self.other]]).T
 
     def prior_sd(self, scales, local):
-        sigma, tau1, rho, square, _ = values_of(scales)
+        """Of one draw, or of many along the first axis."""
+        sigma, tau1, rho, square, _ = (np.asarray(each)[..., None] for each in values_of(scales))
         tau2 = np.where(self.one == self.other, square, rho) * tau1**2
-        return np.concatenate(
+        return np.hstack(
             [
-                np.full(len(self.rows.unpenalised), WIDE_SD),
-                sigma * tau1 * local[self.mains],
-                sigma * tau2 * local[self.one] * local[self.other],
+                np.full((*local.shape[:-1], len(self.rows.unpenalised)), WIDE_SD),
+                sigma * tau1 * local[..., self.mains],
+                sigma * tau2 * local[..., self.one] * local[..., self.other],
             ]
         )
 

@@ -14,12 +14,11 @@ from kit._options import Options
 from kit._setup import Model, Setup
 
 
-# A square array must outweigh the 64 draws that weigh a sweep of counts.
 @pytest.mark.long_run
-@pytest.mark.parametrize(
-    ("family", "n"), [("gaussian", 1_300), ("binomial", 1_300), ("poisson", 2_200)]
-)
-def test_sampling_makes_no_square_array_in_numpy(family, n, monkeypatch):
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_sampling_makes_no_square_array_in_numpy(family, monkeypatch):
+    n = 1_300
+    monkeypatch.setattr(chain, "MAX_PARTICLES", 4)  # which a square array must outweigh
     monkeypatch.setattr(chain, "NUTS_ROWS", n)
     monkeypatch.setattr(head, "HEAD_DEPTH", 1)
     design = prepare(*kit.datasets.simulate(n, 60, family=family)[:2], family=family)

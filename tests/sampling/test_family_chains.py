@@ -34,7 +34,7 @@ from tests.oracles import (
 )
 from tests.sampling import joint, reference
 from tests.sampling.reference import stored
-from tests.sampling.test_invariance import coarse, each_of, scales_in, stacked, take
+from tests.sampling.test_invariance import coarse, scales_in, stacked, take
 from tests.sampling.test_methods import (
     NAMES,
     PAIRS,
@@ -92,7 +92,7 @@ class Joint:
         oracle.sigma = oracle.sigma if self.has_sigma else 1.0
         scales, local = oracle.sample(self.rng, count)
         parameter = self.parameters(count)
-        coefficients = self.rng.normal(0, self.prior_sd(scales, local))
+        coefficients = self.rng.normal(0, self.model.prior_sd(scales, local))
         latent = np.hstack([coefficients @ self.model.matrix.T, coefficients])
         draws = scales, local, parameter, latent[:, : N + 1] if engine.keeps_data else latent
         y = self.sample_y(*draws)
@@ -127,10 +127,6 @@ class Joint:
         response = np.log((y + 0.5) / failures) - self.outcome.shift
         return GaussianData(response, 1 / (1 / (y + 0.5) + extra))
 
-    def prior_sd(self, scales, local):
-        each = zip(each_of(scales), local, strict=True)
-        return np.array([self.model.prior_sd(*one) for one in each])
-
     def eta(self, latent):
         eta = self.outcome.shift + latent[:, :N]
         return eta if self.has_sigma else eta.clip(-30, 20)  # beyond, y is never tame
@@ -143,7 +139,7 @@ class Joint:
     def statistics(self, scales, local, parameter, latent):
         fit = self.log_likelihood(scales, local, parameter, latent)
         effects = (latent[:, :N] @ np.linalg.pinv(self.model.matrix).T)[:, : D + 1]
-        relative = np.abs(effects / self.prior_sd(scales, local)[:, : D + 1])
+        relative = np.abs(effects / self.model.prior_sd(scales, local)[:, : D + 1])
         logs = np.log(np.column_stack([*values_of(scales)[:3], scales.slab, parameter, local]))
         sizes = np.log(np.abs(effects) + 1e-4)
         return np.column_stack([logs, logs**2, fit, np.tanh(effects), sizes, np.tanh(relative)])

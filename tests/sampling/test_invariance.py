@@ -3,6 +3,7 @@
 Scales drawn from the prior, with a response drawn given them, are an exact draw from the posterior
 of that response. So no statistic of the scales and the response may change its mean under a move.
 Replicates are independent, and all use the tuning of one unrelated pilot data set.
+`test_long_runs` is the keener test of each compiled move's acceptance ratio.
 """
 
 from copy import copy
@@ -26,7 +27,6 @@ from kit._solvers.weight_space import WeightSpace
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
     MAX_Z,
-    WIDE_SD,
     Explicit,
     Layout,
     OraclePrior,
@@ -86,14 +86,7 @@ class Replicates:
 
         scales, local = self.oracle.sample(rng, REPLICATES)
         self.from_prior = scales, local[:, block]
-        self._simulate(rng, self._prior_sds(*self.from_prior))
-
-    def _prior_sds(self, scales, local):
-        """Of each replicate's coefficients."""
-        model, of_mains = self.model, (scales.sigma * scales.tau)[:, None] * local
-        ratios = np.where(model.one == model.other, scales.square[:, None], scales.rho[:, None])
-        products = ratios * scales.tau[:, None] * of_mains[:, model.one] * local[:, model.other]
-        return np.column_stack([np.full(len(local), WIDE_SD), of_mains, products])
+        self._simulate(rng, self.model.prior_sd(*self.from_prior))
 
     def _simulate(self, rng, sds, is_centred=False):
         (scales, local), precision = self.from_prior, self.model.observed.precision
@@ -109,7 +102,7 @@ class Replicates:
         """With responses from only the terms that such a surrogate lists. They are centred, since
         its intercept is flat."""
         model, (scales, local), found = self.model, self.from_prior, copy(self)
-        precision, sds = model.observed.precision, self._prior_sds(scales, local)
+        precision, sds = model.observed.precision, self.model.prior_sd(scales, local)
         squares = np.average(model.rows.features[:] ** 2, 1, precision)
         own = squares * (self.oracle.raw(scales, local) > cut)
         both = np.column_stack([np.zeros(len(own)), own, own[:, model.one] * own[:, model.other]])
@@ -144,7 +137,7 @@ class Replicates:
 
     def _fit(self, scales, local):
         """How the scales match each replicate's response: the two halves of the log likelihood."""
-        roots = self._prior_sds(scales, local)[:, None] * self.model.matrix
+        roots = self.model.prior_sd(scales, local)[:, None] * self.model.matrix
         noise = scales.sigma[:, None, None] ** 2 * np.diag(1 / self.model.observed.precision)
         covariance = roots @ roots.mT + noise
         solution = np.linalg.solve(covariance, self.responses[..., None])[..., 0]

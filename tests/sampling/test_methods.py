@@ -14,6 +14,7 @@ import kit
 from kit._data.prepare import prepare
 from kit._engines.horseshoe import head, surrogate_tuning
 from kit._engines.horseshoe.compiled import entries
+from kit._engines.horseshoe.read import FROZEN_DRAWS
 from kit._engines.position import Tuning
 from kit._model.problem import GaussianData
 from kit._model.terms import Terms
@@ -328,7 +329,8 @@ def test_every_scale_moves_where_more_features_matter_than_are_usually_members(m
     monkeypatch.setattr(surrogate_tuning, "MOST_MEMBERS", 40)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_000, 200))
-    fit = one_chain(X, X @ rng.normal(0, 0.2, 200) + rng.normal(size=1_000), pairs=False)
+    y = X @ rng.normal(0, 0.2, 200) + rng.normal(size=1_000)
+    fit = one_chain(X, y, draws=FROZEN_DRAWS, warmup=50, pairs=False)
     assert len(np.unique(fit._analysis.stream.traces[0].changed)) == 200
     assert "never moved" not in " ".join(fit.diagnostics.problems)
 

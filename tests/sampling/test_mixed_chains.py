@@ -53,7 +53,7 @@ class Joint:
         scales, local = scales.updated(**dict(zip(RANDOM, sds, strict=True))), local[:, SCALE]
         order = terms.terms.locate(design.problem.all_terms())
         loadings = [each.dense_loadings() for each in design.problem.rows.random]
-        of_terms = [terms.prior_sd(*one)[order] for one in zip(each_of(scales), local, strict=True)]
+        of_terms = terms.prior_sd(scales, local)[:, order]
         of_random = np.repeat(sds.T, list(map(len, loadings)), axis=1)
         coefficients = self.rng.normal(0, np.hstack([of_terms, of_random]))
         latent = coefficients @ np.vstack([terms.matrix.T[order], *loadings])
@@ -149,10 +149,29 @@ def test_the_check_fails_if_the_truth_has_another_prior():
     assert Joint("gaussian", "weight", replicates=800, sd_scale=0.2).worst_z() > MAX_Z
 
 
-CASES = ["mixed"]
+CASES = ["mixed", "clustered"]
+
+
+def clustered_fit(method, draws=300):
+    rng, level = np.random.default_rng(0), np.arange(240) // 4
+    X = pd.DataFrame(rng.normal(size=(240, 12))).add_prefix("x")
+    X = X.assign(of_cluster=rng.normal(size=60)[level], g=rng.choice(list("uvw"), 240), id=level)
+    y = 2 * np.sin(X["x0"]) + X["x1"] * (X["g"] == "u") + X["of_cluster"]
+    y += rng.normal(size=60)[level] + 0.5 * rng.normal(size=240)
+    return run(X, y, method, curves=["x0"], contrasts="sum", random="id", draws=draws)
+
+
+def summary_of_clustered(fit):
+    selected = set(fit.findings().query("selected")["features"])
+    assert selected == {("x0",), ("x1",), ("of_cluster",), ("x1", "g")}
+    scales = fit.hyperparameters().loc[["sigma", "sd: id"]]
+    table = pd.concat([fit.main_effects(["x0", "x1", "of_cluster"]), scales])
+    return {"mean": table["mean"], "sd": table["sd"], "ess": scales["ess"].min()}
 
 
 def fit_of(case, method, **lengths):
+    if case == "clustered":  # the reference for "active" is the kernel, which is exact
+        return clustered_fit("kernel", draws=600)
     X, rng = STUDY.X, np.random.default_rng(1)
     y = 0.5 * np.sin(X["a"]) + 0.1 * X["b"] + 0.5 * np.sin(X["id"]) + rng.normal(size=N)
     return run(X, y, method, prior=kit.Horseshoe(expected=1), **STUDY.options, **lengths)
@@ -167,6 +186,8 @@ def levels_of(fit):
 
 
 def reference_of(case, fit):
+    if case == "clustered":
+        return summary_of_clustered(fit)
     levels = {f"levels {each}": levels_of(fit)[each] for each in ("mean", "sd")}
     return reference.moments(compared(fit)) | levels
 
@@ -213,33 +234,8 @@ def test_without_features_that_matter_the_random_effects_are_those_of_statsmodel
 
 
 def test_active_takes_curves_summed_factors_and_clusters_and_is_close_to_exact():
-    rng, level = np.random.default_rng(0), np.arange(240) // 4
-    X = pd.DataFrame(rng.normal(size=(240, 12))).add_prefix("x")
-    X = X.assign(of_cluster=rng.normal(size=60)[level], g=rng.choice(list("uvw"), 240), id=level)
-    y = (
-        2 * np.sin(X["x0"])
-        + X["x1"] * (X["g"] == "u")
-        + X["of_cluster"]
-        + rng.normal(size=60)[level]
-    )
-    y += 0.5 * rng.normal(size=240)
-    options = {"curves": ["x0"], "contrasts": "sum", "random": "id", "chains": 2, "draws": 300}
-    fits = [kit.fit(X, y, method=name, progress=False, **options) for name in ("active", "kernel")]
-    assert [set(fit.findings().query("selected")["features"]) for fit in fits] == [
-        {("x0",), ("x1",), ("of_cluster",), ("x1", "g")}
-    ] * 2
-    rough, exact = (
-        pd.concat(
-            [
-                fit.main_effects(["x0", "x1", "of_cluster"]),
-                fit.hyperparameters().loc[["sigma", "sd: id"]],
-            ]
-        )
-        for fit in fits
-    )
-    error = (
-        MAX_Z
-        * sum(1 / fit.hyperparameters()["ess"][["sigma", "sd: id"]].min() for fit in fits) ** 0.5
-    )
+    fit, exact = clustered_fit("active"), reference.stored("clustered")
+    rough = summary_of_clustered(fit)
+    error = MAX_Z * (1 / rough["ess"] + 1 / exact["ess"]) ** 0.5
     assert_allclose((rough["mean"] - exact["mean"]) / exact["sd"], 0, atol=0.1 + error)
     assert_allclose(rough["sd"] / exact["sd"], 1, atol=error)
