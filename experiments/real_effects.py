@@ -136,7 +136,7 @@ def pbcseq(folder: Path, quick: bool) -> Row:
         return {
             "noise_findings": sum("noise_" in each for each in selected(fit)),
             "coverage": y[~is_training].between(new["obs_lower"], new["obs_upper"]).mean(),
-            "asks_for_slope": any("slopes=['years']" in each for each in fit.diagnostics.problems),
+            "asks_for_slope": any('slopes=["years"]' in each for each in fit.diagnostics.problems),
         }
 
     sloped, flat = (side_by_side(partial(one, slopes), SEEDS) for slopes in (["years"], []))
