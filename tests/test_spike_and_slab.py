@@ -49,7 +49,7 @@ def credible_sets(X, terms, is_in):
     listed = terms.take(np.nonzero(np.transpose(is_in))[1])
     chain = IncludedTerms(counts=np.sum(is_in, 0), terms=listed, effects=np.zeros(0))
     evidence = InclusionEvidence(Inclusion([chain], every=1), variables, spare=terms.take([0]))
-    return choose_findings(problem, variables, evidence, min_correlation=0.5)
+    return choose_findings(problem, variables, evidence, 0.5, cancelling=lambda _: [])
 
 
 def frame(n, d, seed=0):
@@ -219,6 +219,44 @@ def test_a_firm_pair_is_not_hidden_by_pooling_its_correlated_features():
     X = 0.4 * X + rng.normal(size=(100, 1))
     draw, terms = np.arange(100), Terms.join(Terms.mains(np.arange(2)), Terms.products([0], [1]))
     assert ((0,), (1,), ()) in credible_sets(X, terms, [draw < 55, draw >= 65, draw < 98])
+
+
+def test_every_likely_term_is_listed_however_many_there_are():
+    X, rng = frame(200, 450)
+    found = credible_sets(X, Terms.mains(np.arange(450)), rng.random((450, 400)) < 0.97)
+    assert len(found) == 450
+
+
+def test_likely_effects_that_cancel_are_not_hidden_by_pooling():
+    """Each is left out of a few draws, and in some of those the other is in."""
+    X, rng = frame(150, 2)
+    X["x1"] = 0.6 * X.x0 + 0.8 * X.x1
+    fit = short(X, X.x0 - X.x1 + 0.5 * rng.normal(size=150), pairs=False, chains=1)
+    (trace,) = fit._analysis.stream.traces
+    terms, effects = trace.included.terms, trace.included.effects
+    draw = np.repeat(np.arange(100), trace.included.counts)
+    keep = draw != terms.first
+    included = IncludedTerms(
+        counts=np.bincount(draw[keep]), terms=terms.take(keep), effects=effects[keep]
+    )
+    assert selected(with_traces(fit, [replace(trace, included=included)])) == sets("x0", "x1")
+
+
+def test_a_pair_is_led_by_a_member_that_has_it():
+    X, rng = frame(150, 4)
+    X["x1"] = X.x0
+    fit = short(X, X.x0 * (2 + X.x2) + rng.normal(size=150), pairs=kit.Between(["x1"], ["x2"]))
+    assert (("x1", "x0"), ("x2",)) in list(fit.findings().query("selected")["members"])
+    for table in (fit.interactions(), fit.groups().dropna()):
+        assert table.query("selected")[["feature_a", "feature_b"]].sum(axis=1).item() == "x1x2"
+
+
+def test_a_triple_of_two_stand_ins_is_not_taken_for_a_pair():
+    X, rng = frame(150, 3)
+    X["x1"] = X.x0 + 0.02 * X.x1
+    X -= X.mean()
+    y = X.x0**2 * (1 + X.x2) + 0.3 * rng.normal(size=150)
+    assert selected(short(X, y, triples=True, squares=True)) >= sets("x0 x1 x2")
 
 
 def test_two_columns_that_only_work_together_are_found():

@@ -71,6 +71,17 @@ class Effects:
         for at, each in enumerate(pooled):
             self._known.setdefault(each, mixture.take(slice(at, at + 1)))
 
+    def cancelling(self, sums: list[GroupTerm]) -> list[GroupTerm]:
+        """Of sums of two shortlisted terms, those whose sign is less sure than either term's."""
+        means, doubts = self.survey.mean, {}
+        for each in sums:
+            terms, weights = each.contrast(self.stream.problem)
+            at = self.terms.locate(terms)
+            if np.prod(weights * means[at]) < 0:  # so that others need no pass over the draws
+                doubts[each] = self.p_false[at].max()
+        p_false = self.pooled(list(doubts)).false_rates().p_false
+        return [each for each, own in zip(doubts, p_false, strict=True) if own > doubts[each]]
+
     def summary(self, terms: Terms, level: float) -> Summary:
         """A term's numbers are the same whichever others are asked for with it."""
         stream, is_left = self.stream, self.terms.locate(terms) < 0

@@ -30,7 +30,9 @@ class Findings:
         problem, variables = stream.problem, stream.variables
         # Then a term that is not included has no effect.
         self._point_mass = stream.inclusion if stream.has_point_mass else None
-        self.listed = choose_findings(problem, variables, self._evidence(), min_correlation)
+        self.listed = choose_findings(
+            problem, variables, self._evidence(), min_correlation, effects.cancelling
+        )
         self.terms = [each.terms(problem, variables) for each in self.listed]
         self.is_pair = np.array([bool(each.second) for each in self.listed])
         self.is_number = np.array([each.is_number(problem, variables) for each in self.listed])

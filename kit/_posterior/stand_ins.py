@@ -6,6 +6,7 @@ then computed exactly.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import permutations
 from typing import NamedTuple, Protocol
 
@@ -15,12 +16,12 @@ from jaxtyping import Bool, Float, Int
 from kit._model.problem import Problem
 from kit._model.terms import NO_FACTOR, Terms
 from kit._model.variables import Variables
-from kit._posterior.pooling import Finding
+from kit._posterior.pooling import Finding, GroupTerm
 from kit._search.neighbours import StandIns
 
 LIKELY = 0.5  # all the findings that pooling can take this far are listed
 DOUBTFUL_FINDINGS = 20  # how many are listed after those
-MAX_SEEDS = 400  # of each order
+MAX_SEEDS = 400  # of each order, beyond which only those with some hope on their own are tried
 SLACK = 0.02  # of probability, that a doubtful finding gives up to have fewer members
 LEAST_GAIN, MAX_USELESS = 1e-4, 8  # of probability; a group is complete when so many gain less
 CLOSENESS_POWER = 8  # prefers near copies, since a far member bars others from the group
@@ -62,10 +63,15 @@ class Evidence(Protocol):
 
 
 def choose_findings(
-    problem: Problem, variables: Variables, evidence: Evidence, min_correlation: float
+    problem: Problem,
+    variables: Variables,
+    evidence: Evidence,
+    min_correlation: float,
+    cancelling: Callable[[list[GroupTerm]], list[GroupTerm]],
 ) -> list[Finding]:
-    """The likely ones, and the next best."""
+    """The likely ones, and the next best. `cancelling` is as in `Effects`."""
     search, seeds = _Search(problem, variables, evidence, min_correlation), evidence.seeds
+    search.keep_apart(cancelling)
     search.pool_curves(seeds)
     for seed in seeds[evidence.rates[seeds] >= 1 - evidence.doubt]:
         search.accept(seed, search.sides_of(seed))
@@ -74,7 +80,9 @@ def choose_findings(
     is_tried, tries = np.full(len(seeds), False), Counter[int]()
     for seed, order in zip(seeds.tolist(), search.order[seeds].tolist(), strict=True):
         is_needless = evidence.is_faint[seed] and len(unlikely) >= DOUBTFUL_FINDINGS
-        if is_needless or is_tried[seed] or search.is_covered[seed] or tries[order] == MAX_SEEDS:
+        is_needless |= tries[order] >= MAX_SEEDS
+        is_hopeless = evidence.rates[seed] < 1 - HOPELESS
+        if search.is_covered[seed] or (is_hopeless and (is_needless or is_tried[seed])):
             continue
         tries[order] += 1
         if (near := search.near(seed, may_widen=True)) is None:
@@ -118,7 +126,8 @@ class _Search:
         self.problem, self.variables, self.evidence = problem, variables, evidence
         self.starts = np.sort(evidence.units.features)
         self.factors, self.order = evidence.units.among(self.starts).factors, evidence.units.order
-        self.firm = self.factors[(evidence.rates >= KEPT_APART) & (self.order > 1)]
+        # No two variables of one row are pooled.
+        self.apart = self.factors[(evidence.rates >= KEPT_APART) & (self.order > 1)]
         columns = np.array(variables.whole(self.starts))
         columns = columns[~variables.is_curve[columns]]
         self.stand_ins = StandIns(problem.rows, columns, min_correlation)
@@ -127,6 +136,27 @@ class _Search:
         self.is_free = np.full(len(self.starts), True)
         self.is_covered = np.full(evidence.units.size, False)
         self.seeds: list[int] = []
+
+    def keep_apart(self, cancelling: Callable[[list[GroupTerm]], list[GroupTerm]]) -> None:
+        """Two features with likely effects that cancel, as terms of their own or with the same
+        partner, are no stand-ins. That one of them is in would say nothing of their sum."""
+        rates, sums = self.evidence.rates, {}
+        is_likely = rates >= 1 - HOPELESS
+        for seed in np.flatnonzero(is_likely & (rates < 1 - self.evidence.doubt)).tolist():
+            sides = self.sides_of(seed)
+            for at, (end,) in enumerate(sides):
+                masks = list(map(self._mask, sides))
+                masks[at] = (self._closeness(end) > 0) & ~np.any(masks, axis=0)
+                if not masks[at].any():
+                    continue
+                units, ends = self._matching(masks)
+                for other in ends[is_likely[units], at].tolist():
+                    pooled = [*sides[:at], sorted([end, other]), *sides[at + 1 :]]
+                    finding = Finding(*map(self._columns, pooled))
+                    if finding.is_number(self.problem, self.variables):
+                        sums[GroupTerm(*finding)] = end, other
+        found = np.array([sums[each] for each in cancelling(list(sums))], int).reshape(-1, 2)
+        self.apart = Terms.join(Terms(factors=self.apart), Terms.products(*found.T)).factors
 
     def pool_curves(self, seeds: Int[np.ndarray, " u"]) -> None:
         """No data can tell the pair of two near copies from a curve of either, so it counts as the
@@ -157,14 +187,28 @@ class _Search:
         self.is_covered[self._matching([self._mask(side) for side in sides])[0]] = True
 
     def findings(self) -> list[Finding]:
-        found = (sorted(set(map(self._columns, self.sides_of(seed)))) for seed in self.seeds)
-        return list(dict.fromkeys(Finding(*sides) for sides in found))
+        found = {frozenset(map(frozenset, each)): each for each in map(self._finding, self.seeds)}
+        return list(found.values())
+
+    def _finding(self, seed: int) -> Finding:
+        groups, own = self.sides_of(seed), self.starts[self.factors[seed, : self.order[seed]]]
+        sides, whole = list(map(self._columns, groups)), self.variables.whole
+        if len(set(sides)) < len(sides):  # a pair is then its group's curve, but a triple is none
+            sides = [
+                side if sides.count(side) == 1 or len(sides) == 2 else whole([column])
+                for side, column in zip(sides, own, strict=True)
+            ]
+        elif not Finding(*(whole(at[:1]) for at in sides)).terms(self.problem, self.variables).size:
+            # As under `Between`, the groups' leads form no term, so the seed's variables lead.
+            sides = [whole([column, *side]) for side, column in zip(sides, own, strict=True)]
+        return Finding(*sorted(set(sides)))
 
     def near(self, seed: int, may_widen: bool) -> _Near | None:
-        """None for a product of two stand-ins for each other."""
+        """None for a pair of two stand-ins for each other. A triple with two such is alone."""
         sides, rate = self.sides_of(seed), self.evidence.rates[seed]
         if len({side[0] for side in sides}) < len(sides):
-            return None
+            alone = _Near(np.array([seed]), self.factors[[seed]], None, rate, may_widen)
+            return alone if len(sides) == 3 else None
         units, ends = self._matching(self._may_join(sides, may_widen))
         if len(units) == 1:
             return _Near(units, ends, None, rate, may_widen)
@@ -259,7 +303,7 @@ class _Search:
         they may not be pooled."""
         own = map(self.stand_ins.correlations, range(*self.edges[variable : variable + 2]))
         closeness = np.maximum.reduceat(np.abs(list(own)).max(0), self.edges[:-1])
-        partners = self.firm[(self.firm == variable).any(1)]
+        partners = self.apart[(self.apart == variable).any(1)]
         closeness[partners[(partners != NO_FACTOR) & (partners != variable)]] = 0.0
         return closeness
 
