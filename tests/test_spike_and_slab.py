@@ -268,8 +268,8 @@ def test_two_columns_that_only_work_together_are_found():
 
 def test_heredity_alone_does_not_make_a_factor_a_finding():
     """Inclusion alone would give under 0.2. A p-value is that low in all four one time in 625."""
-    p_false = []
-    for seed in range(4):
+
+    def p_false(seed):
         X, rng = frame(300, 60, seed)
         X -= X.mean()
         levels = np.arange(300) % 12
@@ -282,8 +282,9 @@ def test_heredity_alone_does_not_make_a_factor_a_finding():
         )
         assert found.is_included[at].mean() > 0.8
         assert selected(fit) >= sets("g x0", "g x1", "g x2", "g x3")
-        p_false.append(found.p_false[at])
-    assert max(p_false) > 0.2
+        return found.p_false[at]
+
+    assert any(p_false(seed) > 0.2 for seed in range(4))
 
 
 @pytest.mark.parametrize("family", ["student_t", "binomial", "poisson", "negative_binomial"])
