@@ -3,8 +3,6 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -270,10 +268,10 @@ class Fit:
         return self._analysis.verdict().diagnostics
 
     @property
-    def options(self) -> Mapping[str, Any]:
+    def options(self) -> dict[str, Any]:
         """The keywords of `kit.fit`, as resolved: `kit.fit(X, y, **fit.options)` fits the same
         model. A saved fit does not keep a keyword that had a value for each row."""
-        return MappingProxyType(self._analysis.record.options.arguments())
+        return self._analysis.record.options.arguments()
 
     @property
     def centers(self) -> pd.Series:

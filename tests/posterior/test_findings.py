@@ -1,5 +1,6 @@
 """`findings`, `fdr=`, `effect`, and a fit with curves, a factor and clusters as users read it."""
 
+import pickle
 import re
 from functools import cache
 
@@ -356,6 +357,11 @@ def test_a_fit_is_saved_whole_and_a_checkpoint_knows_its_options(tmp_path):
             cases.quick(X, "y", **same | {name: other})
     with pytest.raises(kit.InputError, match="other random="):
         cases.quick(X.assign(id=X["id"].to_numpy()[::-1]), "y", **same)
+
+
+def test_the_options_are_a_copy_that_can_be_sent_to_a_worker():
+    mixed().options.clear()
+    assert pickle.loads(pickle.dumps(mixed().options))["contrasts"] == "sum"
 
 
 def test_scikit_learn_takes_the_options_into_each_fold():
