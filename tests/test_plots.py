@@ -461,3 +461,13 @@ def test_long_numbers_and_many_levels_leave_their_ticks_apart(name):
     widest = max(each.get_window_extent().width for each in ax.get_xticklabels())
     line_height = ax.get_xticklabels()[0].get_fontsize() * ax.figure.dpi / 72
     assert gap > (widest if name == "area" else line_height * 2**0.5)
+
+
+def test_a_map_s_legend_lies_beneath_its_slanted_names():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(6, size=(100, 2)), columns=["a", "b"]).map("a level, {}".format)
+    ax = plots.effect(quick(X, rng.normal(size=100), **SPIKE), ("a", "b"))
+    ax.figure.draw_without_rendering()
+    lowest = min(each.get_window_extent().y0 for each in ax.get_xticklabels())
+    assert ax.get_legend().get_window_extent().y0 > 0
+    assert ax.get_legend().get_window_extent().y1 < lowest

@@ -119,6 +119,7 @@ def _lines(ax: Axes, partial: Partial, label: str, panel: int = 0) -> None:
 
 def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, label: str) -> None:
     from matplotlib.ticker import MaxNLocator
+    from matplotlib.transforms import ScaledTranslation
 
     first, second = sides
     x, y = (
@@ -147,8 +148,14 @@ def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, lab
         ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     style.label_axes(ax, style.wrapped(first.name), style.wrapped(second.name, style.UPRIGHT_WIDTH))
     ax.figure.colorbar(mesh, ax=ax, ticks=MaxNLocator(6)).set_label(style.folded(label), **PLAIN)
+    slanted = [each.get_text() for each in ax.get_xticklabels() if each.get_rotation()]
+    beneath = ScaledTranslation(0, -0.75 * style.inches(["", *slanted]), ax.figure.dpi_scale_trans)
     legend = ax.legend(
-        loc="upper right", bbox_to_anchor=(1, -0.16), frameon=False, fontsize="small"
+        loc="upper right",
+        bbox_to_anchor=(1, -0.16),
+        bbox_transform=ax.transAxes + beneath,
+        frameon=False,
+        fontsize="small",
     )
     legend.get_texts()[0].set(**PLAIN)
 
