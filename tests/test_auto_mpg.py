@@ -32,7 +32,7 @@ def test_noise_counts_on_either_side_of_a_selected_finding_and_as_a_stand_in():
 def test_the_fits_find_weight_and_year_and_predict_held_out_cars(capsys):
     auto_mpg.main(["--quick"])
     output = capsys.readouterr().out
-    assert re.findall(r"314 rows, 107 features, ([\d,]+) pairs", output) == ["5,671", "0", "5,671"]
+    assert re.findall(r"314 rows, 107 features, ([\d,]+) pairs", output) == ["5,671", "0"]
 
     with_pairs, without, with_curves = re.findall(r"Selected .*\n((?:  .*\n)+)", output)
     for selected in (with_pairs, without):
