@@ -16,8 +16,8 @@ SWEEPS = {"d": "Features D, at N = 200", "n": "Rows N, at D = 50"}
 LASSOS = ("all-pairs lasso", "two-stage lasso", "hierarchical lasso")
 STUDIES = ("spike_and_slab", "horseshoe", "forward", "lassos")
 SELECTORS = {
-    "spike and slab": "spike and slab, fdr",
-    "horseshoe": "horseshoe, fdr",
+    "spike and slab": "spike and slab",
+    "horseshoe": "horseshoe",
     "forward selection": "forward selection",
 }
 SIGNALS = {
