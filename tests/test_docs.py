@@ -93,6 +93,8 @@ def test_the_tutorial_finds_what_it_says(run, tmp_path):
     assert mains.loc["year", "lower"] > 0 > mains.loc["weight", "upper"]
     selected = found["findings"].query("selected")
     assert {"year", "weight"} <= {name for sides in selected["members"] for name in sides[0]}
+    for pair in (each for each in selected["features"] if len(each) == 2):
+        assert fit.interactions([pair])["lfsr"].min() < 0.25  # it is named for what carries it
     assert 50 < found["pounds"][0] < found["pounds"][1] < 200
     assert found["shares"]["mean"].idxmax() == "main_effects"
     assert found["predicted"]["mean"].is_monotonic_increasing

@@ -198,10 +198,20 @@ class _Search:
                 side if sides.count(side) == 1 or len(sides) == 2 else whole([column])
                 for side, column in zip(sides, own, strict=True)
             ]
-        elif not Finding(*(whole(at[:1]) for at in sides)).terms(self.problem, self.variables).size:
-            # As under `Between`, the groups' leads form no term, so the seed's variables lead.
+        elif not self._leads_suit(sides):
+            units, ends = self._matching([self._mask(group) for group in groups])
+            own = self.starts[ends[np.argsort(self.evidence.seeds)[units].argmin()]]
             sides = [whole([column, *side]) for side, column in zip(sides, own, strict=True)]
         return Finding(*sorted(set(sides)))
+
+    def _leads_suit(self, sides: list[tuple[int, ...]]) -> bool:
+        """Otherwise its strongest unit leads. Under `Between` the leads may form no term. And a
+        category and a number are too unlike for one to name the other's effect."""
+        variables = self.variables
+        if any(len(set(variables.is_level[list(side)])) > 1 for side in sides):
+            return False
+        of_leads = Finding(*(variables.whole(side[:1]) for side in sides))
+        return of_leads.terms(self.problem, variables).size > 0
 
     def near(self, seed: int, may_widen: bool) -> _Near | None:
         """None for a pair of two stand-ins for each other. A triple with two such is alone."""
