@@ -48,7 +48,7 @@ def fit(args: Namespace, progress: Progress) -> Status:
 def _fit_one(study: Study, client: Any, progress: Progress) -> Status:
     args = study.args
     folder = args.out or Path(f"kit-{folder_names(args.responses)[0]}")
-    with nullcontext() if client is None else parallel_config(backend="dask"):
+    with nullcontext() if client is None else parallel_config("dask", client=client):
         found, _ = study.analyse(args.responses[0], folder, note, progress)
     show(outputs.summary_at(found, args.fdr), sys.stdout)
     note(f"Wrote {REPORT_FILE}, {FINDINGS_FILE} and {FIT_FILE} to '{folder}'.")
@@ -119,7 +119,7 @@ def _on_cluster(
         client.submit(_attempt, shared, cores, response, folder, pure=False): response
         for response, folder in folders.items()
     }
-    for future in as_completed(futures):
+    for future in as_completed(futures, loop=client.loop):
         try:
             yield future.result()
         except Exception as error:  # the workers died, or cannot import kit
@@ -159,7 +159,7 @@ def _cluster(address: str, progress: Progress) -> Iterator[Any]:
     try:
         from dask.distributed import Client
 
-        client = Client(address)
+        client = Client(address, set_as_default=False)  # or one that fails stays the default
     except ImportError as error:
         raise InputError(
             "--scheduler needs Dask. Install kit with its dask extra, here and on the workers."

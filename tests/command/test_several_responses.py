@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
+import dask
 import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster, get_task_stream
@@ -21,14 +22,18 @@ OPTIONS += ["--exclude", "batch"]
 
 @pytest.fixture(scope="module")
 def cluster():
-    with LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
-        processes=False,
-        protocol="tcp",
-        host="127.0.0.1",
-        dashboard_address=None,
-    ) as cluster:
+    """Its worker is in this process, and makes a client of its own Dask's default."""
+    with (
+        dask.config.set(scheduler=None),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            processes=False,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address=None,
+        ) as cluster,
+    ):
         yield cluster
 
 
@@ -37,6 +42,12 @@ def tasks_of(cluster, arguments):
     with Client(cluster, set_as_default=False) as client, get_task_stream(client) as stream:
         status = main([*arguments, "--scheduler", cluster.scheduler_address])
     return status, [each["key"] for each in stream.data]
+
+
+def test_an_address_that_is_none_is_bad_input(here, capsys):
+    assert main(["fit", "traits.csv", "y", "--scheduler", "nonsense://127.0.0.1:1"]) == 2
+    assert "Give --scheduler the address" in capsys.readouterr().err
+    assert dask.config.get("scheduler", None) is None  # or later Dask work would wait for ever
 
 
 def test_processes_and_a_cluster_agree_and_a_failure_stops_no_other(
@@ -62,11 +73,6 @@ def test_processes_and_a_cluster_agree_and_a_failure_stops_no_other(
 def test_the_chains_of_one_response_go_to_the_cluster(here, cluster, no_report):
     status, tasks = tasks_of(cluster, ["fit", "traits.csv", "y", "--match", "^.$", *OPTIONS])
     assert status == Status.NOT_CONVERGED and any("run_chain" in each for each in tasks)
-
-
-def test_an_address_that_is_none_is_bad_input(here, capsys):
-    assert main(["fit", "traits.csv", "y", "--scheduler", "nonsense://127.0.0.1:1"]) == 2
-    assert "Give --scheduler the address" in capsys.readouterr().err
 
 
 def test_a_fault_in_one_response_is_shown_and_stops_no_other(here, no_report, monkeypatch, capsys):
