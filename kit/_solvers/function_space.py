@@ -65,6 +65,7 @@ class FunctionSpace:
         padded = problem.padded()
         rows, place = padded.rows, Place.for_rows(problem.rows.size)
         covariance = Covariance.between(padded.structure, rows, rows, place=place)
+        covariance = covariance.with_roots(problem.structure, problem.rows)
         return cls(covariance=covariance, observed=padded.observed, is_rough=False)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The prior covariance of the linear predictor, updated from one draw to the next."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,20 +51,20 @@ class PriorCovariance:
     has_triples: bool = static()
 
     @property
-    def _sums(self) -> PowerSums | None:
+    def sums(self) -> PowerSums | None:
         if self.tail is None or self.head is None:
             return self.tail
         return self.covariance.interactions.add_head(self.tail, *self.head)
 
     def matrix(self) -> Array:
-        matrix = self.covariance.matrix(self._sums, self.scales)
+        matrix = self.covariance.matrix(self.sums, self.scales)
         if (slab := self.slab) is not None:
             matrix += products(slab.left, slab.right, slab.variances, self.covariance.is_diagonal)
         return matrix
 
     def parts(self) -> list[Array]:
         """In the order of `part_names`. One that the model lacks may be a plain 0."""
-        unpenalised, mains, pairs, *random = self.covariance.parts(self._sums, self.scales)
+        unpenalised, mains, pairs, *random = self.covariance.parts(self.sums, self.scales)
         by_order = [mains, pairs] + [0.0] * self.has_triples
         if (slab := self.slab) is not None:
             by_order = [
@@ -127,7 +126,10 @@ class RunningCovariance:
 
     @cached_property
     def _covariance(self) -> Covariance:
-        return self.place.put(replace(self._whole, kernel=self._whole.interactions.with_roots()))
+        whole, kernel = self._whole, self._whole.interactions
+        return self.place.put(
+            whole.with_roots(kernel.structure, self._left) if kernel.is_symmetric else whole
+        )
 
     @cached_property
     def _without_interactions(self) -> Covariance:

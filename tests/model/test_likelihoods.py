@@ -44,7 +44,7 @@ def along_sigma(likelihood, problem, scales, local, head, tail):
         return in_weight_space(likelihood, point).log_density(scales.sigma)
     target = Target(likelihood=likelihood, prior=None, shared=problem.structure.scales)
     with own_settings():
-        return of_kernel(target, problem, point, HEAD + 1, 2.0).log_density(scales.sigma)
+        return of_kernel(target, problem, point, HEAD + 1, 2.0, []).log_density(scales.sigma)
 
 
 @pytest.mark.parametrize(

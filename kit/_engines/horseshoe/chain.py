@@ -78,7 +78,7 @@ class Horseshoe(GaussianEngine):
     @property
     def device(self) -> Target:
         """The target, in JAX's arrays. The first call sends them."""
-        if not self._sent:
+        if "target" not in self._sent:
             self._sent["target"] = Place.DEVICE.put(self.target)
         return self._sent["target"]
 
@@ -177,7 +177,8 @@ class Horseshoe(GaussianEngine):
                 likelihood = cast(WeightSpace, _with_data(self.target, state).likelihood)
                 return target.in_weight_space(likelihood, at)
             problem = replace(self.problem, observed=observed)
-            return target.of_kernel(self.device, problem, at, state.head.slots, surrogate.noise)
+            slots, spare = state.head.slots, self._sent.setdefault("workspaces", [])
+            return target.of_kernel(self.device, problem, at, slots, surrogate.noise, spare)
 
         moved_to = partial(self.point_at, head_size=state.head.size, earlier=point)
         rounds = rounds or state.tuning.rounds(self._side)

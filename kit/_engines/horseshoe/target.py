@@ -67,14 +67,32 @@ def in_weight_space(likelihood: WeightSpace, point: Point) -> Profile:
     return Profile(log_density, np.nan)
 
 
-def of_kernel(device: Target, problem: Problem, point: Point, slots: int, noise: float) -> Profile:
+class Workspace(NamedTuple):
+    """The N × N arrays of one factorisation, whose memory the next takes. XLA would ask the system
+    for new pages each time, which adds over a third at 3,000 rows."""
+
+    triangle: Float[Array, " n*n"]
+    sums: Cache
+
+
+def of_kernel(
+    device: Target, problem: Problem, point: Point, slots: int, noise: float, spare: list[Workspace]
+) -> Profile:
     """One factor serves every σ, since all but the unpenalised columns' prior grows with it.
-    `noise` is the surrogate's rough σ, so that both judge the best σ under the same prior."""
+    `noise` is the surrogate's rough σ, so that both judge the best σ under the same prior. The
+    chains share the `spare` workspaces."""
     n, size = problem.rows.size, padded_rows(problem.rows.size)
     columns = padded(np.vstack([problem.rows.unpenalised, problem.observed.response]), size)
     kernel = _shrunk(device, replace(point, scales=point.scales.with_noise(1.0)), slots)
-    white, diagonal = _whitened(kernel, problem.observed.padded(size), columns)
+    try:
+        workspace = spare.pop()
+    except IndexError:
+        workspace = Workspace(jax.device_put(np.zeros(size**2)), device.likelihood.empty())
+    workspace, white, diagonal = _whitened(
+        workspace, kernel, problem.observed.padded(size), columns
+    )
     white, volume = np.asarray(white).T, np.log(np.asarray(diagonal)).sum()
+    spare.append(workspace)
     if not np.isfinite(volume):
         raise np.linalg.LinAlgError("rounding has left the kernel without a factor")
 
@@ -110,9 +128,10 @@ def _shrunk(device: Target, point: Point, slots: int) -> PriorCovariance:
 _matrix = program(PriorCovariance.matrix)
 
 
-@program
+@compiled(compiler_options=quick_compile(), donate_argnums=0, keep_unused=True)
 def _whitened(
-    kernel: PriorCovariance, observed: GaussianData, columns: Array
-) -> tuple[Array, Array]:
-    factor = KernelFactor(kernel.matrix(), observed, 1.0)
-    return factor.whiten(columns), factor.lower.diagonal()
+    workspace: Workspace, kernel: PriorCovariance, observed: GaussianData, columns: Array
+) -> tuple[Workspace, Array, Array]:
+    sums = kernel.sums
+    factor = KernelFactor(kernel.covariance.matrix(sums, kernel.scales), observed, 1.0)
+    return Workspace(factor.lower.T.ravel(), sums), factor.whiten(columns), factor.lower.diagonal()

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 from jaxtyping import Float
 
+from kit._model.covariance.categories import CategoryRoots
 from kit._model.covariance.interactions import Interactions, PowerSums, Weights
 from kit._model.covariance.outer_products import products
 from kit._model.problem import DesignMatrix
@@ -53,6 +54,11 @@ class Covariance:
         """The one part that depends on the local scales."""
         assert self.kernel is not None
         return self.kernel
+
+    def with_roots(self, structure: TermStructure, rows: DesignMatrix) -> "Covariance":
+        """For a covariance among these rows, which are given without their padding."""
+        roots = CategoryRoots.of(structure, rows.features)
+        return replace(self, kernel=self.interactions.with_roots(roots))
 
     def shrunk(self) -> "Covariance":
         return replace(self, unpenalised=None)

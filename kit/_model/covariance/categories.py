@@ -8,9 +8,9 @@ depends only on the two rows' levels, so among the training rows w columns are a
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.features import Features
+from kit._model.features import Features, padded_columns
 from kit._model.structure import TermStructure
-from kit._util.arrays import PADDING, Array
+from kit._util.arrays import PADDING, Array, padded
 from kit._util.pytree import pytree
 
 MOST_COLUMNS_PER_ROW = 4  # so that the roots take about as much memory as the sums do
@@ -28,7 +28,8 @@ class CategoryRoots:
         """The widest categories gain most, so those come first."""
         blocks, (d, n) = structure.blocks, features.shape
         is_shared = structure.scales.is_first & (structure.scales.width == blocks.width)
-        starts = np.flatnonzero(blocks.is_first & is_shared & (blocks.width > 1))
+        has_square = blocks.totals(structure.squared) > 0
+        starts = np.flatnonzero(blocks.is_first & is_shared & (blocks.width > 1) & ~has_square)
         starts = starts[np.argsort(-blocks.width[starts], kind="stable")]
         place, roots, count = np.full(d, PADDING), [], 0
         for start in starts[blocks.width[starts].cumsum() <= MOST_COLUMNS_PER_ROW * n]:
@@ -38,6 +39,10 @@ class CategoryRoots:
                 roots.append(root)
                 count += len(root)
         return cls(place=place, columns=np.vstack(roots)) if roots else None
+
+    def padded(self, d: int, n: int) -> "CategoryRoots":
+        columns = padded(padded(self.columns.T, padded_columns(len(self.columns))).T, n)
+        return CategoryRoots(place=padded(self.place, d, PADDING), columns=columns)
 
 
 def _root(block: Float[np.ndarray, "w n"]) -> Float[np.ndarray, "w n"] | None:

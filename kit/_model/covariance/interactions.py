@@ -90,11 +90,10 @@ class Interactions:
             is_symmetric=left is right and not is_diagonal,
         )
 
-    def with_roots(self) -> "Interactions":
-        """Its `change` is quicker, but the columns that share a scale must have equal ones."""
-        if not self.is_symmetric:
-            return self
-        return replace(self, roots=CategoryRoots.of(self.structure, self.left))
+    def with_roots(self, roots: CategoryRoots | None) -> "Interactions":
+        """It is quicker, but the columns that share a scale must have equal ones, and only the sum
+        of their gradients is right."""
+        return replace(self, roots=roots and roots.padded(*self.left.shape))
 
     def parts(self, sums: PowerSums, scales: Globals) -> tuple[Array, Array]:
         """The covariance of the main effects, and that of the pairs and squares."""
@@ -148,14 +147,10 @@ class Interactions:
             self._plus(old, left, right, second * (is_summed & (role == which)))
             for which, old in enumerate(sums.p1)
         )
-        p2, squares, in_p2, paired = sums.p2, sums.squares, squared, index
-        if self.roots is not None:
-            place = self.roots.place[index]
-            own = xp.where((place != PADDING)[:, None], self.roots.columns[place], squared[0])
-            in_p2, paired = (own, own), xp.where(place != PADDING, PADDING, index)
+        p2, squares, (own, paired) = sums.p2, sums.squares, self._in_p2(index, squared[0])
         if self._pairs_with_itself.any():
             weights = fourth * is_summed * xp.asarray(self._pairs_with_itself)[role]
-            p2 = self._plus(p2, *in_p2, weights)
+            p2 = self._plus(p2, own, squared[1], weights)
         if structure.has_squares:
             squares = self._plus(squares, *squared, fourth * structure.squared[index])
 
@@ -202,22 +197,31 @@ class Interactions:
             partners = sum(gram for gram, pairs in zip(whole, allowed, strict=True) if pairs)
             weight = weights.main * structure.has_main[which] + weights.pair * partners
             by_square += (role == which) * quadratic(columns, grad_K * weight)
+        own, paired = self._in_p2(index, columns**2)
         if self._pairs_with_itself.any() or structure.has_squares:
             weight = 2 * weights.square * structure.squared[index]
             weight -= weights.pair * xp.asarray(self._pairs_with_itself)[role]
-            by_square += weight * new**2 * quadratic(columns**2, grad_K)
+            by_square += weight * new**2 * quadratic(own, grad_K)
 
         def without_pairs(pairs: _BlockPairs, by_square: Array) -> Array:
             each = quadratic(self.left[pairs.one] * self.left[pairs.other], grad_K)
             each *= pairs.is_real * weights.pair * pairs.other_new**2
             return by_square - (xp.arange(len(index))[:, None] == pairs.owner) @ each
 
-        by_square = self._over_block_pairs(local, index, new, without_pairs, by_square)
+        by_square = self._over_block_pairs(local, paired, new, without_pairs, by_square)
         return 2 * new * by_square * (index != PADDING)
 
     @property
     def _pairs_with_itself(self) -> Bool[np.ndarray, " roles"]:
         return np.diagonal(self.structure.pairs_with)
+
+    def _in_p2(self, index: Int[Array, " b"], squared: Float[Array, "b n"]) -> tuple[Array, Array]:
+        """These columns' own parts of p₂, and those of them whose block's pairs must be added."""
+        if self.roots is None:
+            return squared, index
+        xp, place = namespace(index, squared), self.roots.place[index]
+        own = xp.where((place != PADDING)[:, None], self.roots.columns[place], squared)
+        return own, xp.where(place != PADDING, PADDING, index)
 
     def _plus(self, old: Array, left: Array, right: Array, weights: Array) -> Array:
         if self.is_symmetric:
