@@ -13,6 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from enum import Enum
 from itertools import pairwise
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit._errors import InputError, Option, check_option
@@ -412,4 +413,13 @@ def check_count(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(
             f"{Option(name, value)} is not valid. Give a whole number from {least} up."
+        )
+
+
+def check_share(name: str, value: Any, may_be_one: bool = False) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and (0 < value < 1 or (may_be_one and value == 1))):
+        raise InputError(
+            f"{Option(name, value)} is not valid. Give a number above 0 and "
+            f"{'up to' if may_be_one else 'below'} 1."
         )

@@ -19,7 +19,7 @@ from kit._fitting.run import Run, Runner
 from kit._io import files
 from kit._io.netcdf import as_path
 from kit._model.families.survival import Survival
-from kit._options import check_count
+from kit._options import check_count, check_share
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._results import samples
@@ -27,7 +27,6 @@ from kit._results.analysis import Analysis
 from kit._results.contribution import Contribution
 from kit._results.random_effects import groups_of_rows, random_effects_table
 from kit._results.summary import summarise
-from kit._results.tables import check_shares
 from kit._setup import Model
 from kit._util.names import pluralise, warn
 from kit._util.progress import Progress
@@ -63,7 +62,7 @@ class Fit:
         self._analysis, self._progress = Analysis(record, posterior, of_data), progress
 
     def findings(
-        self, *, fdr: float = FDR, min_correlation: float = MIN_CORRELATION
+        self, *, fdr: float | None = FDR, min_correlation: float = MIN_CORRELATION
     ) -> pd.DataFrame:
         """The table to report: a row for each feature, pair or triple, whatever columns carry it,
         with stand-ins pooled. Those selected come first, and then ten more.
@@ -75,11 +74,11 @@ class Fit:
 
         Args:
             fdr: The false discovery rate: the share of the selected features, and of the selected
-                pairs, that may be false.
+                pairs, that may be false. None is the default, here and in the other tables.
             min_correlation: The least correlation of two stand-ins.
         """
-        check_shares(fdr=fdr, min_correlation=min_correlation)
-        return self._analysis.rows(fdr, min_correlation).table(self._analysis.namer)
+        check_share("min_correlation", min_correlation, may_be_one=True)
+        return self._analysis.rows(_rate(fdr), min_correlation).table(self._analysis.namer)
 
     def effect(self, features: Any, *, at: Any = None, level: float = 0.95) -> pd.DataFrame:
         """What one feature, or one pair, adds to the linear predictor: the values of the features,
@@ -95,7 +94,7 @@ class Fit:
                 or a dict of lists by name, which gives all their combinations.
             level: The probability of the interval at each point.
         """
-        check_shares(level=level)
+        check_share("level", level)
         return Contribution.of(self._analysis, features).table(at, level)
 
     def random_effects(self, by: Any) -> pd.DataFrame:
@@ -108,26 +107,30 @@ class Fit:
         return random_effects_table(self._analysis.stream, self._analysis.data, by)
 
     def main_effects(
-        self, features: Any = None, *, level: float = 0.99, fdr: float = FDR
+        self, features: Any = None, *, level: float = 0.99, fdr: float | None = FDR
     ) -> pd.DataFrame:
         """Every feature, strongest evidence first, or the named `features` in their order."""
-        check_shares(level=level, fdr=fdr)
-        return self._analysis.tables.main_effects(features, level, fdr)
+        check_share("level", level)
+        return self._analysis.tables.main_effects(features, level, _rate(fdr))
 
     def interactions(
-        self, pairs: Any = None, *, min_rows: int = 20, level: float = 0.99, fdr: float = FDR
+        self, pairs: Any = None, *, min_rows: int = 20, level: float = 0.99, fdr: float | None = FDR
     ) -> pd.DataFrame:
         """Every selected pair, then the next best up to `min_rows`; or exactly the listed `pairs`.
 
         A square has `feature_a == feature_b`. With `triples=True` the table has those too, and a
         column `feature_c`.
         """
-        check_shares(level=level, fdr=fdr)
+        check_share("level", level)
         check_count("min_rows", min_rows, least=0)
-        return self._analysis.tables.interactions(pairs, min_rows, level, fdr)
+        return self._analysis.tables.interactions(pairs, min_rows, level, _rate(fdr))
 
     def groups(
-        self, *, min_correlation: float = MIN_CORRELATION, level: float = 0.99, fdr: float = FDR
+        self,
+        *,
+        min_correlation: float = MIN_CORRELATION,
+        level: float = 0.99,
+        fdr: float | None = FDR,
     ) -> pd.DataFrame:
         """The findings' coefficients, with their stand-ins pooled: those selected, then the next.
 
@@ -135,18 +138,19 @@ class Fit:
         least `min_correlation` in absolute value. An effect is per unit of the leads, `feature_a`
         and `feature_b`, which come first in `members_a` and `members_b`.
         """
-        check_shares(min_correlation=min_correlation, level=level, fdr=fdr)
-        return self._analysis.tables.groups(min_correlation, level, fdr)
+        check_share("min_correlation", min_correlation, may_be_one=True)
+        check_share("level", level)
+        return self._analysis.tables.groups(min_correlation, level, _rate(fdr))
 
     def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
         """The covariates' main effects, which are never shrunk, in the order of the columns."""
-        check_shares(level=level)
+        check_share("level", level)
         return self._analysis.tables.covariate_effects(level)
 
     def hyperparameters(self, *, level: float = 0.95) -> pd.DataFrame:
         """The intercept and σ in y's units, the global scales, m_eff, each random term's sd, and
         the family's `nu`, `dispersion`, cut points or `baseline_trend`, with ESS and R-hat."""
-        check_shares(level=level)
+        check_share("level", level)
         return self._analysis.tables.hyperparameters(level)
 
     def predict(
@@ -176,7 +180,7 @@ class Fit:
             trials: Of a new binomial count: a column name, values or one number. By default 1.
             unseen: "average" treats a new level of a category as the training mix.
         """
-        check_shares(level=level)
+        check_share("level", level)
         return self._analysis.at(X, offset, trials, unseen).table(level)
 
     def predict_survival(
@@ -193,7 +197,7 @@ class Fit:
                 f"predict_survival needs a fit of {Option('family', 'survival')}, and this one has "
                 f"{Option('family', family.name)}. Use predict."
             )
-        check_shares(level=level)
+        check_share("level", level)
         return self._analysis.at(X, offset, None, unseen).survival(times, level)
 
     def sample_effects(self, terms: Any, *, seed: int = 0) -> "xr.DataArray":
@@ -358,6 +362,11 @@ def load(path: str | os.PathLike) -> Fit:
         )
     model = Model.build(record.setup, record.data.sampled, record.data.outcome)
     return Fit(record, posterior_of(record.data, model, record.run, -1))
+
+
+def _rate(fdr: float | None) -> float:
+    check_share("fdr", rate := FDR if fdr is None else fdr)
+    return rate
 
 
 def posterior_of(data: Data, model: Model, run: Run, n_jobs: int | None) -> Posterior:

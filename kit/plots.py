@@ -8,13 +8,13 @@ from typing import Any
 
 from kit._data.table import read_table
 from kit._errors import InputError
+from kit._options import check_share
 from kit._plots import curves, estimates, genome, goodness, hazards
 from kit._plots.style import LEGEND_ROWS, Axes
 from kit._posterior.false_discovery import FDR
 from kit._result import Fit
 from kit._results.analysis import Analysis
 from kit._results.observed import Observed
-from kit._results.tables import check_shares
 
 __all__ = [
     "effect",
@@ -202,5 +202,5 @@ def _analysis(fit: Any, fdr: float = FDR) -> Analysis:
             f"a plot takes the result of kit.fit, not a {type(fit).__name__}. "
             "For a scikit-learn estimator, pass its result_."
         )
-    check_shares(fdr=fdr)
+    check_share("fdr", fdr)
     return fit._analysis

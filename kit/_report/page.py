@@ -19,7 +19,7 @@ from kit._posterior.false_discovery import FDR
 from kit._report import findings, settings
 from kit._report.figures import Image, image
 from kit._report.sentences import Estimate, Scale
-from kit._results import summary, tables
+from kit._results import summary
 from kit._results.analysis import Analysis
 
 
@@ -37,7 +37,6 @@ def render(
 ) -> str:
     """The same fit gives the same text. `command` is a line that repeats the analysis, and `notes`
     say what was done to the data before the fit."""
-    tables.check_shares(fdr=fdr)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kit._report", "."),
         autoescape=True,

@@ -1,6 +1,5 @@
 """The coefficients behind the findings, and the scales, as frames in the user's names and units."""
 
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from jaxtyping import Bool
 
 from kit._checks.convergence import Mixing
 from kit._data.data import Data
-from kit._errors import InputError, Option
 from kit._model.scales import random_names
 from kit._model.terms import NO_FACTOR, Terms
 from kit._naming import TermNames
@@ -159,14 +157,3 @@ def _with_selection(
 def label_column(values: list) -> pd.Series:
     """Left to itself, pandas turns the labels [1, None] into floats."""
     return pd.Series(values, dtype=None if len(set(map(type, values))) == 1 else object)
-
-
-def check_shares(**shares: Any) -> None:
-    for name, value in shares.items():
-        may_be_one = name == "min_correlation"
-        is_number = isinstance(value, Real) and not isinstance(value, bool)
-        if not (is_number and (0 < float(value) < 1 or (may_be_one and value == 1))):
-            raise InputError(
-                f"{Option(name, value)} is not valid. Give a number above 0 and "
-                f"{'up to' if may_be_one else 'below'} 1."
-            )

@@ -197,7 +197,8 @@ def test_a_default_fit_selects_by_fdr_in_every_table():
     assert shapes(fit) == dict.fromkeys([("x0",), ("x2",), ("x0", "x1"), ("x30", "x70")], "line")
     for table in (fit.main_effects, fit.interactions, fit.groups):
         strict, lenient = table(fdr=0.001), table(fdr=0.9)
-        assert table().equals(table(fdr=0.05)) and (lenient["p_false"] == 2 * lenient["lfsr"]).all()
+        assert table().equals(table(fdr=0.05)) and table().equals(table(fdr=None))
+        assert (lenient["p_false"] == 2 * lenient["lfsr"]).all()
         assert cases.selected(strict) <= cases.selected(lenient)
         assert strict.query("selected")["p_false"].max() <= 0.001
         assert lenient.query("selected")["p_false"].max() < 0.5

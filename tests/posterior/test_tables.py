@@ -226,7 +226,7 @@ BAD_CALLS = [
     ("interactions", {"min_rows": -1}, "from 0 up"),
     ("interactions", {"level": float("nan")}, "above 0"),
     ("groups", {"min_correlation": 2}, "up to 1"),
-    ("groups", {"fdr": None}, "Give a number"),
+    ("groups", {"fdr": "0.1"}, "Give a number"),
     ("covariate_effects", {"level": 1}, "below 1"),
     ("hyperparameters", {"level": "0.9"}, "Give a number"),
     ("predict", {"X": NEW, "level": True}, "Give a number"),
