@@ -42,7 +42,9 @@ class Caveat:
 
     def about_only(self, finding: GroupTerm, namer: TermNames) -> "Caveat":
         """Without the other findings that share it."""
-        cause = self.cause.replace(named(namer, self.findings), named(namer, [finding]))
+        cause = self.cause
+        if not (self.topic is Topic.DATA and self.columns):  # which lists those, and no finding
+            cause = cause.replace(named(namer, self.findings), named(namer, [finding]))
         return replace(self, cause=cause, findings=(finding,))
 
 

@@ -1,6 +1,7 @@
 """What can be seen to be wrong before sampling, and what only looks like it."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from scipy import stats
 import kit
 from kit._checks.data import data_caveats
 from kit._data.prepare import prepare
+from kit._naming import TermNames
+from kit._posterior.pooling import GroupTerm
 from tests.posterior.cases import centred, noise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -127,6 +130,14 @@ def test_columns_with_a_constant_sum_are_named(kind, others, is_adjacent):
     ((_, text),) = worded(X)
     assert f"'s0', 's1', 's2', 's3' sum to {total} in all or nearly all rows" in text
     assert worded(X.drop(columns="s1")) == []
+
+
+def test_beside_one_finding_a_constant_sum_still_names_all_its_columns():
+    data = prepare(np.random.default_rng(0).dirichlet(np.ones(3), N), noise(N))
+    (caveat,), findings = data_caveats(data), (GroupTerm((0,)), GroupTerm((1,)))
+    namer = TermNames(data.encoding, data.problem)
+    own = replace(caveat, findings=findings).about_only(findings[1], namer)
+    assert "'x0', 'x1', 'x2' sum to 1" in own.cause and own.findings == findings[1:]
 
 
 def test_a_whole_of_more_shares_than_rows_is_named():
