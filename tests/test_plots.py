@@ -16,6 +16,7 @@ import kit
 from kit import plots
 from kit._data.prepare import prepare
 from kit._plots import style
+from kit._results import findings_table
 from tests.posterior import cases
 from tests.posterior.cases import centred, quick
 
@@ -217,6 +218,18 @@ def test_every_plot_marks_what_the_findings_select_at_the_given_rate(fit):
         assert drawn_effects(plots.effects(fit, [name], fdr=fdr))["selected"].all() == is_selected
         title = plots.effect(fit, name, fdr=fdr).get_title("left")
         assert title.startswith("Selected") == is_selected
+
+
+def test_the_default_plots_pass_over_a_triple(monkeypatch):
+    monkeypatch.setattr(findings_table, "FURTHER_ROWS", 0)  # so that no pair follows by chance
+    X = centred(150, 5)
+    y = 3 * X[:, :3].prod(1) + cases.noise(150)
+    alone, beside = (quick(X, y + b * X[:, 3:].sum(1), triples=True, **SPIKE) for b in (0, 0.5))
+    assert alone.findings()["features"].tolist() == [("x0", "x1", "x2")]
+    for plot in (plots.effect, plots.pair):
+        assert plot(alone).texts[0].get_text().startswith("The findings have no")
+    assert beside.findings()["features"][0] == ("x0", "x1", "x2")
+    assert {plot(beside).get_xlabel() for plot in (plots.effect, plots.pair)} <= {"x3", "x4"}
 
 
 def test_a_covariate_is_drawn_as_never_shrunk():

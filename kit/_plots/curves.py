@@ -12,7 +12,7 @@ from kit._plots import style
 from kit._plots.estimates import estimates_of
 from kit._plots.style import GREY, LEGEND_ROWS, PLAIN, Axes
 from kit._plots.surface import Lines, Partial, Side, Surface, partials, products
-from kit._posterior.pooling import GroupTerm
+from kit._posterior.pooling import Finding, GroupTerm
 from kit._results.analysis import Analysis
 from kit._results.contribution import PAIR_GRID_POINTS, Contribution
 from kit._util.names import is_label, to_python
@@ -26,8 +26,9 @@ MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
 
 def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) -> Axes:
     if features is None:
-        best = next(each for each in analysis.rows(fdr).findings if not each.third)
-        features = [analysis.namer.members(side)[0] for side in best.sides]
+        if not (findings := _drawable(analysis, fdr)):
+            return style.notice(ax, "The findings have no feature and no pair.")
+        features = [analysis.namer.members(side)[0] for side in findings[0].sides]
     own = Contribution.of(analysis, features)
     own.axes.sort(key=lambda axis: Side.of(analysis, axis.name).rank())
     first, *others = sides = [Side.of(analysis, axis.name) for axis in own.axes]
@@ -57,7 +58,8 @@ def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) 
 def draw_pair(analysis: Analysis, a: Any, b: Any, fdr: float, ax: Axes | None) -> Axes:
     sides = _strongest(analysis, fdr) if a is None and b is None else _named(analysis, a, b)
     if len(sides) < 2:
-        return style.notice(ax, "The model has no pairs.")
+        owner = "findings have" if analysis.namer.structure.pair_count else "model has"
+        return style.notice(ax, f"The {owner} no pairs.")
     first, second = sides
     surface = Surface.of(analysis, [first] if first.groups == second.groups else sides)
     (partial,) = partials(analysis, [(surface, np.zeros((0, len(surface.pooled))))], MOST_POINTS)
@@ -183,8 +185,12 @@ def _named(analysis: Analysis, a: Any, b: Any) -> list[Side]:
     return sides
 
 
+def _drawable(analysis: Analysis, fdr: float) -> list[Finding]:
+    return [each for each in analysis.rows(fdr).findings if not each.third]
+
+
 def _strongest(analysis: Analysis, fdr: float) -> list[Side]:
-    findings = analysis.rows(fdr).findings
+    findings = _drawable(analysis, fdr)
     best = [each for each in findings if len(each.sides) == 2][:1] or findings[:2]
     return sorted((side for each in best for side in Side.all_of(analysis, each)), key=Side.rank)
 
