@@ -45,6 +45,10 @@ class TermNames(NamedTuple):
     def structure(self) -> TermStructure:
         return self.problem.structure
 
+    @property
+    def intercept(self) -> GroupTerm:
+        return GroupTerm((self.encoding.feature_count,))
+
     def labels(self, columns: Iterable[int]) -> list[Any]:
         """None for `NO_FACTOR`."""
         return [None if at == NO_FACTOR else self.encoding.names[at] for at in columns]

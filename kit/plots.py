@@ -192,7 +192,7 @@ def survival(fit: Fit, X: Any = None, *, offset: Any = None, ax: Axes | None = N
             "a few rows, or leave X out for groups of the training rows. fit.predict_survival "
             "takes any number."
         )
-    table = fit.predict_survival(X, times, level=hazards.LEVEL, offset=offset)
+    table = fit.predict_survival(X, times, offset=offset)
     return hazards.draw_new_rows(analysis, table, ax)
 
 

@@ -65,6 +65,11 @@ class Data:
         """What turns each term's standardised effect into one in the user's units."""
         return self.y.spread / terms.product_of(self.encoding.spreads)
 
+    def in_units(self, terms: Terms, values: Float[np.ndarray, "... t"]) -> np.ndarray:
+        """Standardised effects in the user's units, in which the intercept holds y's centre."""
+        is_intercept = terms.first == self.encoding.feature_count
+        return values * self.units(terms) + self.y.center * is_intercept
+
     def random_units(self, effect: RandomEffect) -> list[float]:
         """As `units`, for each term of a random effect."""
         slopes = effect.slopes if isinstance(effect, Grouping) else []

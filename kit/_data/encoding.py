@@ -52,11 +52,6 @@ class Encoding:
     random: list[RandomEffect] = field(default_factory=list)
     markers: pd.DataFrame | None = None  # the rows of `Genotypes.markers` that the fit uses
 
-    @property
-    def is_standardised(self) -> bool:
-        """The levels of a summed category are centred either way, so they do not tell."""
-        return bool((self.spreads != 1).any() or self.centers[~self.variables.is_centred].any())
-
     @cached_property
     def variable_names(self) -> list[Label]:
         return [*self.feature_columns, INTERCEPT, *self.covariate_columns]

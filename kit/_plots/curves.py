@@ -9,15 +9,14 @@ import numpy as np
 from kit._errors import InputError
 from kit._naming import Group
 from kit._plots import style
-from kit._plots.estimates import estimates_of
 from kit._plots.style import GREY, LEGEND_ROWS, PLAIN, Axes
 from kit._plots.surface import Lines, Partial, Side, Surface, partials, products
 from kit._posterior.pooling import Finding, GroupTerm
 from kit._results.analysis import Analysis
 from kit._results.contribution import PAIR_GRID_POINTS, Contribution
+from kit._results.tables import EFFECT_LEVEL, USUAL_LEVEL
 from kit._util.names import is_label, to_python
 
-EFFECT_LEVEL = 0.95  # as in `Fit.effect`
 MOST_POINTS, MOST_MARKS = 2_000, 1_000  # of the training rows, in `pair` and in `effect`
 MOST_LINES = 4  # with more levels on both sides, `effect` draws a pair as a map
 WIDTHS, INCHES_A_LEVEL = (5.0, 16.0), 0.25  # with less for a level, slanted names overlap
@@ -44,8 +43,8 @@ def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) 
         ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
         _lines(
             ax,
-            Partial(sides, lines, own.at(lines.values, EFFECT_LEVEL)),
-            f"{what}\nwith {EFFECT_LEVEL:.0%} interval",
+            Partial(sides, lines, own.at(lines.values, USUAL_LEVEL)),
+            f"{what}\nwith {USUAL_LEVEL:.0%} interval",
         )
         if not first.is_discrete:
             looks: dict[str, Any] = {"color": GREY, "alpha": 0.4, "linewidth": 0.6}
@@ -70,10 +69,8 @@ def draw_pair(analysis: Analysis, a: Any, b: Any, fdr: float, ax: Axes | None) -
 
 def draw_partial(analysis: Analysis, partial: Partial, ax: Axes | None, panel: int = 0) -> Axes:
     """With three sides, `panel` is the level of the third that is drawn."""
-    ax, label = (
-        _axes(ax, partial.sides),
-        f"{style.link_name(analysis)}\nadjusted for the other terms",
-    )
+    ax = _axes(ax, partial.sides)
+    label = f"{style.link_name(analysis)}\nadjusted for the other terms"
     _lines(ax, partial, label + style.ARROW_NOTE * bool(partial.censored.any()), panel)
     return ax
 
@@ -131,7 +128,7 @@ def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, lab
         for side in sides
     )
     points = [each.ravel() for each in np.meshgrid(x, y)]
-    mean, lower, upper = own.at(points, EFFECT_LEVEL).reshape(3, len(y), len(x))
+    mean, lower, upper = own.at(points, USUAL_LEVEL).reshape(3, len(y), len(x))
     # Reaching to the ends of the intervals keeps a map of mere noise pale.
     limit = max(np.abs(mean).max(), np.median(upper - lower) / 2, 1e-300)
     colors: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
@@ -139,7 +136,7 @@ def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, lab
         x, y = np.arange(len(x)), np.arange(len(y))
         mesh: Any = ax.pcolormesh(x, y, mean, edgecolor="white", linewidth=1.5, **colors)
         row, column = np.nonzero(lower * upper > 0)
-        text = f"{EFFECT_LEVEL:.0%} interval leaves out 0"
+        text = f"{USUAL_LEVEL:.0%} interval leaves out 0"
         ax.plot(column, row, "o", mfc="white", color="black", label=text)
         style.name_ticks(ax, x, first.levels()[1])
         ax.set_yticks(y, second.levels()[1], **PLAIN)
@@ -202,10 +199,8 @@ def _verdict(analysis: Analysis, term: GroupTerm, fdr: float) -> tuple[str, str]
     found, members = analysis.posterior.findings(), analysis.namer.members
     for at in found.ranked(fdr, further=len(found.listed)):
         if found.listed[at].holds(term):
-            state, p_false = (
-                "selected" if found.is_selected(fdr)[at] else "not selected",
-                found.p_false[at],
-            )
+            state = "selected" if found.is_selected(fdr)[at] else "not selected"
+            p_false = found.p_false[at]
             if len(members(found.listed[at].features)) > len(members(term.features)):
                 state += " with stand-ins that are not drawn"
             return state, "(p_false < 0.001)" if p_false < 0.001 else f"(p_false {p_false:.3f})"
@@ -220,6 +215,6 @@ def _title_of_pair(analysis: Analysis, first: Side, second: Side, fdr: float) ->
     subject = "Feature" if is_square else "Pair"
     if terms[1:]:
         return [subject, state, p_false]
-    effect, low, high = map(style.number, estimates_of(analysis, terms)[:, 0])
+    effect, _, low, high, *_ = map(style.number, np.ravel(analysis.tables.summary(terms)))
     what = "its square's effect" if is_square else "effect"
-    return [f"{subject} {state}:", f"{what} {effect}", f"({style.LEVEL:.0%}: {low} to {high})"]
+    return [f"{subject} {state}:", f"{what} {effect}", f"({EFFECT_LEVEL:.0%}: {low} to {high})"]

@@ -9,9 +9,10 @@ from jaxtyping import Float
 from kit._errors import InputError
 from kit._model.terms import Terms
 from kit._plots import style
-from kit._plots.style import BLUE, GREY, LEVEL, PLAIN, VERMILION, Axes
-from kit._posterior.pooling import GroupTerm, leads
+from kit._plots.style import BLUE, GREY, PLAIN, VERMILION, Axes
+from kit._posterior.pooling import GroupTerm, contrast_matrix, leads
 from kit._results.analysis import Analysis
+from kit._results.tables import EFFECT_LEVEL, USUAL_LEVEL, estimates_from
 
 # Selected findings are shown up to the larger number, and the next best fill up to the smaller.
 USUAL_ROWS, MOST_ROWS, NEXT_BEST = 10, 40, 3
@@ -21,36 +22,30 @@ USUAL_FEATURES, MOST_FEATURES = 8, 24
 COMPARABLE_SDS = 10.0
 NAMED_FEATURES, ALL_NAMED = 10, 20  # the first few are named, or all if there are no more
 CURVE_POINTS = 300
-M_EFF_LEVEL = 0.95  # as in `Fit.hyperparameters`
-
-
-def estimates_of(analysis: Analysis, terms: list[GroupTerm]) -> Float[np.ndarray, "3 t"]:
-    """The means and their intervals, in the user's units."""
-    data, lead, mixture = analysis.data, leads(terms), analysis.posterior.mixture(terms)
-    is_intercept = lead.first == data.encoding.feature_count
-    numbers = np.array([mixture.mean, *mixture.interval(LEVEL)])
-    return numbers * data.units(lead) + data.y.center * is_intercept
 
 
 def draw_effects(analysis: Analysis, terms: Any, fdr: float, ax: Axes | None) -> Axes:
     hidden = 0
     if terms is None:
         ranked = analysis.tables.group_terms(fdr)
-        count = analysis.tables.is_selected(ranked, fdr).sum()
+        count = _have_selected(analysis, ranked, fdr).sum()
         shown = ranked[: np.clip(count + NEXT_BEST, USUAL_ROWS, MOST_ROWS)]
         hidden = max(count - len(shown), 0)
     elif not (shown := analysis.namer.terms(terms)):
         raise InputError("terms is empty. Name a term, or leave terms out for the findings.")
     if not shown:
         return style.notice(ax, "The fit has no findings.")
-    estimates, labels = estimates_of(analysis, shown), _labels(analysis, shown)
+    effects, labels = analysis.tables.summary(shown), _labels(analysis, shown)
     scale, unit = _common_scale(analysis, shown)
-    (mean, lower, upper), is_selected = estimates * scale, analysis.tables.is_selected(shown, fdr)
+    mean, lower, upper = scale * [effects.mean, effects.lower, effects.upper]
+    is_selected = _have_selected(analysis, shown, fdr)
     is_shrunk = leads(shown).first < analysis.data.encoding.feature_count
 
     row_height = 0.36 if any("\n" in label for label in labels) else 0.24
     more = f"\n{hidden:,} more are selected, but not shown" if hidden else ""
-    x_label = f"Effect on {style.link_name(analysis)}\n{unit}, with {LEVEL:.0%} interval{more}"
+    x_label = (
+        f"Effect on {style.link_name(analysis)}\n{unit}, with {EFFECT_LEVEL:.0%} interval{more}"
+    )
     x_label = style.folded(x_label, style.LINE_WIDTH)
     height = 0.95 + 0.17 * x_label.count("\n") + row_height * len(shown)
     ax = style.axes(ax, 4.4 + style.inches(labels), height)
@@ -71,7 +66,7 @@ def draw_effects(analysis: Analysis, terms: Any, fdr: float, ax: Axes | None) ->
     ax.set_xlabel(x_label, **PLAIN)
     if (scale != 1).any():
         beside = ax.secondary_yaxis("right")
-        beside.set_yticks(rows, list(map(style.number, estimates[0])), fontsize="small", **PLAIN)
+        beside.set_yticks(rows, list(map(style.number, effects.mean)), fontsize="small", **PLAIN)
         beside.set_ylabel("Effect per unit", **PLAIN)
         beside.tick_params(length=0)
         beside.spines["right"].set_visible(False)
@@ -82,7 +77,7 @@ def draw_effects(analysis: Analysis, terms: Any, fdr: float, ax: Axes | None) ->
 def draw_interactions(analysis: Analysis, fdr: float, ax: Axes | None) -> Axes:
     structure = analysis.namer.structure
     ranked = [each for each in analysis.tables.group_terms(fdr) if not each.third]
-    selected = list(compress(ranked, analysis.tables.is_selected(ranked, fdr)))
+    selected = list(compress(ranked, _have_selected(analysis, ranked, fdr)))
     groups, hidden = _groups_that_matter(ranked, selected)
     # The diagonal has the squares, and the pairs within one group.
     has_diagonal = structure.has_squares or any(each.first == each.second for each in selected)
@@ -95,11 +90,11 @@ def draw_interactions(analysis: Analysis, fdr: float, ax: Axes | None) -> Axes:
         among = " among the features that matter" if structure.pair_count else ""
         return style.notice(ax, f"The model has no pairs{among}.")
     terms = list(compress(cells, exists))
-    estimates, (scale, unit) = estimates_of(analysis, terms), _common_scale(analysis, terms)
+    effects, (scale, unit) = analysis.tables.summary(terms), _common_scale(analysis, terms)
     values = np.full((len(down), len(across)), np.nan)
-    values[row[exists], column[exists]] = estimates[0] * scale
+    values[row[exists], column[exists]] = effects.mean * scale
     # Reaching to the ends of the intervals keeps a map of mere noise pale.
-    limit = np.max(np.abs(estimates) * scale)
+    limit = np.max(np.abs([effects.mean, effects.lower, effects.upper]) * scale)
 
     labels = _labels(analysis, [GroupTerm(group) for group in groups])
     side, margin = max(0.3 * len(down), 2.8), style.inches(labels)
@@ -107,7 +102,7 @@ def draw_interactions(analysis: Analysis, fdr: float, ax: Axes | None) -> Axes:
     edges = np.arange(len(down) + 1) - 0.5
     mesh = ax.pcolormesh(edges, edges, values, cmap="RdBu_r", vmin=-limit, vmax=limit)
     mesh.set(edgecolor="white", linewidth=1.5)
-    chosen = np.flatnonzero(exists)[analysis.tables.is_selected(terms, fdr)]
+    chosen = np.flatnonzero(exists)[_have_selected(analysis, terms, fdr)]
     label = "selected" if len(chosen) else "selected (none)"
     label += f" ({hidden:,} more not shown)" if hidden else ""
     handles = ax.plot(column[chosen], row[chosen], "o", mfc="white", color="black", label=label)
@@ -122,6 +117,12 @@ def draw_interactions(analysis: Analysis, fdr: float, ax: Axes | None) -> Axes:
     bar.set_label(style.folded(f"Effect on {style.link_name(analysis)}\n{unit}"), **PLAIN)
     style.legend_above(ax, handles)
     return ax
+
+
+def _have_selected(analysis: Analysis, pooled: list[GroupTerm], fdr: float) -> np.ndarray:
+    """Whether each holds a selected term, which need not be the lead of a user's `Group`."""
+    terms, weights = contrast_matrix(analysis.data.problem, pooled)
+    return abs(weights) @ analysis.tables.is_selected(terms, fdr) > 0
 
 
 def _groups_that_matter(ranked: list[GroupTerm], selected: list[GroupTerm]) -> tuple[list, int]:
@@ -188,12 +189,12 @@ def draw_shrinkage(analysis: Analysis, ax: Axes | None) -> Axes:
         further = [*(int(float(f"{rank:.1g}")) for rank in between if decades > 1), count]
         ticks, labels = ticks + further, labels + [f"rank {rank:,}" for rank in further]
         bottom = count * 10 ** (0.1 * decades)
-    lower, upper = np.quantile(m_eff, [(1 - M_EFF_LEVEL) / 2, (1 + M_EFF_LEVEL) / 2])
-    label = f"effective number, m_eff: {m_eff.mean():,.1f}"
+    mean, _, lower, upper = estimates_from(m_eff)
+    label = f"effective number, m_eff: {mean:,.1f}"
     if upper > lower:
         ax.axhspan(lower, upper, color=VERMILION, alpha=0.12, linewidth=0)
-        label += f" ({M_EFF_LEVEL:.0%}: {lower:,.1f} to {upper:,.1f})"
-    line = ax.axhline(m_eff.mean(), color=VERMILION, linestyle="--", linewidth=1.2, label=label)
+        label += f" ({USUAL_LEVEL:.0%}: {lower:,.1f} to {upper:,.1f})"
+    line = ax.axhline(mean, color=VERMILION, linestyle="--", linewidth=1.2, label=label)
     ax.set_yticks(ticks, labels, **PLAIN)
     ax.set_yticks([], minor=True)
     ax.grid(axis="y", color="0.92", linewidth=0.6)

@@ -16,9 +16,9 @@ from kit._results.analysis import Analysis
 from kit._results.concordance import concordance
 from kit._results.observed import Observed
 from kit._results.prediction import draws_for_rows, mixtures_at
+from kit._results.tables import USUAL_LEVEL
 from kit._util.names import pluralise
 
-LEVEL = 0.95  # as in `Fit.predict_survival`
 RISKS = {1: ["all"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 CURVE_POINTS, AVERAGED_ROWS, MOST_MARKS = 60, 200, 200  # the last two are for each group
 ROWS_PER_GROUP, MOST_GROUPS = 40, 10  # of the calibration
@@ -44,7 +44,7 @@ def draw_new_rows(analysis: Analysis, table: pd.DataFrame, ax: Axes | None) -> A
     ax, handles = style.axes(ax, 5.6 + style.inches(labels), 3.9), []
     for heights, color in zip(curves, style.colors(len(labels)), strict=True):
         handles += style.band(ax, times, heights, color)
-    _finish(analysis, ax, f"Chance of no event so far\nwith {LEVEL:.0%} interval")
+    _finish(analysis, ax, f"Chance of no event so far\nwith {USUAL_LEVEL:.0%} interval")
     style.legend_beside(ax, handles, labels, "Row")
     return ax
 
@@ -144,7 +144,7 @@ def draw_calibration(
         scores.append(f"concordance {agreement:.2f}")
     style.title(ax, scores, ", ")
     by = f"an event by {style.response_name(analysis)} = {time:,.6g}"
-    method = f"\n(Kaplan-Meier, with {LEVEL:.0%} interval)"
+    method = f"\n(Kaplan-Meier, with {USUAL_LEVEL:.0%} interval)"
     label = "Predicted share" + "\n(leave-one-out)" * is_left_out
     style.label_axes(ax, f"Share with {by}{method}", label)
     return ax
@@ -157,5 +157,5 @@ def _share_by(time: float, group: Observed) -> Float[np.ndarray, "3"]:
         return np.full(3, np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a share of 0 or 1 has no interval
-        bounds = seen.confidence_interval(LEVEL, method="log-log")
+        bounds = seen.confidence_interval(USUAL_LEVEL, method="log-log")
     return 1 - np.array([each.evaluate(time) for each in (seen, bounds.high, bounds.low)])

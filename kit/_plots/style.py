@@ -21,7 +21,6 @@ GREY = "#767676"
 # For all our text: a name with $ is no formula, and TeX fails on _, % or a Greek letter.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-LEVEL = 0.99  # of the intervals, as in the effect tables
 NAME_WIDTH, UPRIGHT_WIDTH, LINE_WIDTH = 30, 36, 48  # in characters
 LEGEND_ROWS = 14
 VECTOR_POINTS = 5_000  # more are drawn as pixels, to keep a PDF small

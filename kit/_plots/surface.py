@@ -17,6 +17,7 @@ from kit._posterior.pooling import Finding, GroupTerm, contrast_matrix
 from kit._results.analysis import Analysis
 from kit._results.contribution import FEW_VALUES, GRID_POINTS, PAIR_GRID_POINTS
 from kit._results.observed import Observed
+from kit._results.tables import EFFECT_LEVEL
 
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which a continuous second feature gets a line
 STRAIGHT_POINTS = 12  # enough for a line's band, and each costs N² a draw
@@ -221,7 +222,7 @@ def partials(
     found, result = _mixtures(analysis, [each for each, _ in asked], weights, limit), []
     for at, (curves, effects, contrasts) in enumerate(found):
         curves = Mixture(curves.means, curves.variances + noise)
-        heights = level + y.spread * np.array([curves.mean, *curves.interval(style.LEVEL)])
+        heights = level + y.spread * np.array([curves.mean, *curves.interval(EFFECT_LEVEL)])
         points = level + y.spread * (residuals + at_rows[at] @ effects.mean)
         sides = asked[at][0].sides
         result.append(Partial(sides, lines[at], heights, rows, points, censored, contrasts))

@@ -38,7 +38,7 @@ class _Held(NamedTuple):
     kept_in: Float[np.ndarray, " g"]  # the same with no level left out
 
 
-def left_out_groups(stream: Stream, group: Int[np.ndarray, " n"]) -> LeftOut:
+def left_out_groups(stream: Stream, group: Int[np.ndarray, " n"], limit: int) -> LeftOut:
     """`group` numbers each row's level, from 0 and without gaps."""
     if (largest := np.bincount(group).max()) > MAX_GROUP_ROWS:
         raise InputError(
@@ -65,7 +65,7 @@ def left_out_groups(stream: Stream, group: Int[np.ndarray, " n"]) -> LeftOut:
 
         return read
 
-    limit = max(min(GROUP_DRAWS, LOO_ELEMENTS // 8 // rows.size), 4 * MIN_LOO_DRAWS)
+    limit = max(min(limit, GROUP_DRAWS, LOO_ELEMENTS // 8 // rows.size), 4 * MIN_LOO_DRAWS)
     chains = gaussian.read(reader, limit)
     mean, density, kept_in = (
         np.array([[draw[field] for draw in chain] for chain in chains]).transpose(2, 0, 1)

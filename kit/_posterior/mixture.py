@@ -47,6 +47,10 @@ class Mixture(NamedTuple):
     def sd(self) -> Float[np.ndarray, " t"]:
         return np.sqrt(self.means.var((1, 2)) + self.variances.mean((1, 2)))
 
+    def estimates(self, level: float) -> Float[np.ndarray, "4 t"]:
+        """The mean, the sd and the interval."""
+        return np.array([self.mean, self.sd, *self.interval(level)])
+
     def false_rates(self) -> "FalseRates":
         below, above, zero = self._sides()
         lfsr, chain_lfsr = np.minimum(below.mean(1), above.mean(1)), np.minimum(below, above)

@@ -32,13 +32,14 @@ class Image(NamedTuple):
     description: str
 
 
-def image(draw: Callable[[Axes], object], description: str) -> Image:
-    """With Matplotlib's own style, and without pyplot, so the user's session is left alone."""
+def image(description: str, draw: Callable[..., object], *arguments: object) -> Image:
+    """Of `draw(*arguments, axes)`. It uses Matplotlib's own style, and no pyplot, so the user's
+    session is left alone."""
     with _ONE_AT_A_TIME, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of glyphs that the browser will have
         figure = Figure(layout="constrained")
         figure.set_label(style.UNSIZED)
-        draw(figure.add_subplot())
+        draw(*arguments, figure.add_subplot())
         for ax in figure.axes:
             clouds = [each for each in ax.collections if isinstance(each, PathCollection)]
             count = sum(np.shape(each.get_offsets())[0] for each in clouds)
@@ -57,7 +58,7 @@ def partial_images(analysis: Analysis, partial: Partial) -> list[Image]:
     what = f"{style.link_name(analysis)} against {first.name}"
     what += f", by {others[0].name}" if others else ""
     if len(others) < 2:
-        return [image(lambda ax: draw_partial(analysis, partial, ax), what)]
+        return [image(what, draw_partial, analysis, partial)]
     _, labels, nearest = others[1].levels()
     heights = np.concatenate([partial.points, partial.heights.ravel()])
     corners = [(first.values.min(), heights.min()), (first.values.max(), heights.max())]
@@ -71,6 +72,6 @@ def partial_images(analysis: Analysis, partial: Partial) -> list[Image]:
             ax.autoscale_view()
             style.title(ax, [where], "")
 
-        return image(draw, f"{what}, for {where}")
+        return image(f"{what}, for {where}", draw)
 
     return list(map(panel, sorted(np.argsort(-np.bincount(nearest), kind="stable")[:MOST_PANELS])))

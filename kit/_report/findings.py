@@ -7,7 +7,6 @@ import pandas as pd
 
 from kit._checks.caveat import Caveat, Topic
 from kit._data.genotypes import FIRST_POSITION, UNPLACED
-from kit._plots.style import LEVEL
 from kit._plots.surface import Side, Surface, partials
 from kit._posterior.pooling import Finding
 from kit._report.comparisons import Comparisons
@@ -15,6 +14,7 @@ from kit._report.figures import Image, partial_images
 from kit._report.sentences import Estimate, Scale, Step
 from kit._results.analysis import Analysis
 from kit._results.summary import probability
+from kit._results.tables import EFFECT_LEVEL
 from kit._util.names import listing
 
 MOST_PLOTTED = 30  # findings, so that the page stays small enough to send
@@ -41,7 +41,6 @@ class Entry:
 def entries(analysis: Analysis, fdr: float) -> list[Entry]:
     """One for each row of `Fit.findings`. The first of those selected get a plot."""
     rows, scale, found, plotted = analysis.rows(fdr), Scale.of(analysis), [], []
-    selected = rows.findings[: rows.is_selected.sum()]
     for at, finding in enumerate(rows.findings):
         sides, estimate = Side.all_of(analysis, finding), Estimate(*np.array(rows.numbers)[:4, at])
         names = [str(analysis.data.encoding.variable_name(side.lead)) for side in sides]
@@ -50,10 +49,10 @@ def entries(analysis: Analysis, fdr: float) -> list[Entry]:
             sentence = scale.of_number(names, steps, estimate)
         else:
             sentence = scale.of_shape(names, rows.shapes[at], sides[0].level_names is not None)
-        if at < min(len(selected), MOST_PLOTTED):
+        if at < min(len(rows.selected), MOST_PLOTTED):
             surface = Surface.of(analysis, sides)
             plotted.append((surface, Comparisons.of(surface, is_number)))
-        notes = _partners(analysis, finding, selected) + _places(analysis, finding)
+        notes = _partners(analysis, finding, rows.selected) + _places(analysis, finding)
         entry = Entry(
             title=analysis.namer.display(finding),
             shape=rows.shapes[at],
@@ -69,9 +68,7 @@ def entries(analysis: Analysis, fdr: float) -> list[Entry]:
     for at, partial in enumerate(partials(analysis, asked, MOST_POINTS) if asked else []):
         found[at].images = partial_images(analysis, partial)
         if (words := plotted[at][1].words) and (own := partial.contrasts):
-            numbers = (
-                np.transpose([own.mean, own.sd, *own.interval(LEVEL)]) * analysis.data.y.spread
-            )
+            numbers = own.estimates(EFFECT_LEVEL).T * analysis.data.y.spread
             texts = (scale.numbers(Estimate(*each)) for each in numbers)
             found[at].differences = [(a, *b) for a, b in zip(words, texts, strict=True)]
     return found
@@ -131,7 +128,7 @@ def _partners(analysis: Analysis, finding: Finding, selected: list[Finding]) -> 
     if not wider:
         return []
     encoding, where = analysis.data.encoding, "its mean"
-    if not encoding.is_standardised:
+    if not analysis.record.options.standardize:
         has_centred = encoding.variables.is_centred[: encoding.feature_count].any()
         where = "zero" + ", or averaged over the rows if it is a category" * bool(has_centred)
     return [f"That is with each other feature at {where}. See also {listing(wider, MOST_PLOTTED)}."]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jinja2
@@ -13,7 +12,6 @@ from kit._io.netcdf import as_path, check_destination
 from kit._plots.genome import draw_manhattan
 from kit._plots.goodness import draw_predictions, draw_residuals
 from kit._plots.hazards import draw_risk_groups
-from kit._plots.style import LEVEL
 from kit._plots.surface import picture_draws
 from kit._posterior.false_discovery import FDR
 from kit._report import findings, settings
@@ -45,9 +43,7 @@ def render(
         lstrip_blocks=True,
     )
     record, data, verdict = analysis.record, analysis.data, analysis.verdict(fdr)
-    rows, found = analysis.rows(fdr), findings.entries(analysis, fdr)
-    count, selection, encoding = int(rows.is_selected.sum()), record.setup.selection, data.encoding
-    shown = [column for each in rows.findings[:count] for column in each.features]
+    found, count = findings.entries(analysis, fdr), len(analysis.rows(fdr).selected)
     predicted, roughness = analysis.left_out_prediction(limit=picture_draws(analysis))
     return environment.get_template("page.html.jinja").render(
         response=data.y.name,
@@ -62,13 +58,13 @@ def render(
         caveats=verdict.caveats,
         approximations=[each for each in verdict.caveats if each.topic is Topic.APPROXIMATION],
         has_pairs=data.problem.structure.pair_count > 0,
-        searched_all=selection is None or selection.searched >= 1,
+        searched_all=record.setup.selection is None or record.setup.selection.searched >= 1,
         selected=found[:count],
         next_best=found[count:],
         most_plotted=findings.MOST_PLOTTED,
         covariates=_covariates(analysis),
         baseline=summary.covariate_baseline(data),
-        has_covariate_curves=encoding.variables.is_curve[encoding.feature_count :].any(),
+        has_covariate_curves=analysis.tables.has_covariate_curves,
         images=_images(analysis, predicted, fdr),
         roughness=roughness,
         shares=analysis.variance_explained().query("upper != 0").to_dict("index"),
@@ -76,7 +72,7 @@ def render(
         scales=summary.scale_notes(analysis),
         command=command,
         options=settings.options(record),
-        notes=[*notes, *summary.data_notes(data, shown)],
+        notes=[*notes, *summary.data_notes(analysis, fdr)],
         versions=settings.versions(),
         in_python=by_door(python="", command="In Python, "),
     )
@@ -84,31 +80,19 @@ def render(
 
 def _images(analysis: Analysis, predicted: Any, fdr: float) -> dict[str, Image]:
     """Those of the whole fit, given its leave-one-out predictions."""
-    wanted = {
-        "predictions": (
-            partial(draw_predictions, analysis, predicted),
-            "Predicted against observed",
-        ),
-        "residuals": (
-            partial(draw_residuals, analysis, predicted),
-            "Residuals against predictions",
-        ),
+    images = {
+        "predictions": image("Predicted against observed", draw_predictions, analysis, predicted),
+        "residuals": image("Residuals against predictions", draw_residuals, analysis, predicted),
     }
     if analysis.data.family.is_relative:
-        wanted["survival"] = (
-            partial(draw_risk_groups, analysis),
-            "Survival curves, by fitted hazard",
-        )
+        images["survival"] = image("Survival curves, by fitted hazard", draw_risk_groups, analysis)
     if (markers := analysis.data.encoding.markers) is not None and not markers.empty:
-        wanted["manhattan"] = (
-            partial(draw_manhattan, analysis, fdr),
-            "The evidence along the genome",
-        )
-    return {name: image(*each) for name, each in wanted.items()}
+        images["manhattan"] = image("The evidence along the genome", draw_manhattan, analysis, fdr)
+    return images
 
 
 def _covariates(analysis: Analysis) -> list[tuple[Any, str, str]]:
-    table, scale = analysis.tables.covariate_effects(LEVEL), Scale.of(analysis)
+    table, scale = analysis.tables.covariate_effects(), Scale.of(analysis)
     numbers = table[list(Estimate._fields)].to_numpy()
     return [
         (name, *scale.numbers(Estimate(*own)))

@@ -14,13 +14,12 @@ from kit._naming import TermNames
 from kit._posterior.false_discovery import FDR
 from kit._posterior.loo import LOO_DRAWS, LeftOut, Prediction
 from kit._posterior.loo_groups import left_out_groups
-from kit._posterior.pooling import GroupTerm
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._posterior.variance import variance_shares
 from kit._results.findings_table import FindingRows
 from kit._results.prediction import Predictions
 from kit._results.random_effects import groups_of_rows, named_effects
-from kit._results.tables import Tables
+from kit._results.tables import ESTIMATES, Tables, estimates_from
 from kit._util.names import warn
 
 
@@ -47,7 +46,7 @@ class Analysis:
     def rows(self, fdr: float = FDR, min_correlation: float = MIN_CORRELATION) -> FindingRows:
         if (key := (fdr, min_correlation)) not in self._rows:
             caveats = self.verdict(*key).caveats
-            self._rows[key] = FindingRows.of(self.posterior, self.data, caveats, *key)
+            self._rows[key] = FindingRows.of(self.tables, caveats, *key)
         return self._rows[key]
 
     def at(self, X: Any, offset: Any, trials: Any = None, unseen: str = "raise") -> Predictions:
@@ -60,17 +59,14 @@ class Analysis:
         return Predictions(self.stream, self.data.y, new)
 
     def variance_explained(self) -> pd.DataFrame:
-        by_name = variance_shares(self.stream)
-        shares = np.array(list(by_name.values()))
-        lower, upper = np.quantile(shares, [0.025, 0.975], axis=1)
-        columns = {"mean": shares.mean(1), "sd": shares.std(1), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns, [self.namer.scale(name, "random") for name in by_name])
+        shares = variance_shares(self.stream).items()
+        rows = {self.namer.scale(name, "random"): estimates_from(each) for name, each in shares}
+        return pd.DataFrame.from_dict(rows, "index", columns=ESTIMATES)
 
     @property
     def intercept(self) -> float:
         """Its posterior mean, in the user's units."""
-        own = self.posterior.mixture([GroupTerm((self.data.encoding.feature_count,))])
-        return float(own.mean[0] * self.data.y.spread + self.data.y.center)
+        return float(self.tables.summary([self.namer.intercept]).mean[0])
 
     def left_out(self, by: Any = None, limit: int = LOO_DRAWS) -> LeftOut:
         """Each row, or each level of the random effect `by`."""
@@ -85,7 +81,7 @@ class Analysis:
             self._left_out[key] = (
                 LeftOut.of(self.stream, limit)
                 if by is None
-                else left_out_groups(self.stream, groups_of_rows(self.data, by)[1])
+                else left_out_groups(self.stream, groups_of_rows(self.data, by)[1], limit)
             )
         return self._left_out[key]
 

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from kit._checks.caveat import Caveat
-from kit._data.data import Data
 from kit._naming import TermNames
 from kit._posterior.effects import Summary
-from kit._posterior.pooling import Finding, leads
-from kit._posterior.posterior import Posterior
+from kit._posterior.pooling import Finding
+from kit._results.tables import Tables
 
-FURTHER_ROWS, LEVEL = 10, 0.99
+FURTHER_ROWS = 10
 
 
 class FindingRows(NamedTuple):
@@ -28,25 +27,18 @@ class FindingRows(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        posterior: Posterior,
-        data: Data,
-        caveats: list[Caveat],
-        fdr: float,
-        min_correlation: float,
+        cls, tables: Tables, caveats: list[Caveat], fdr: float, min_correlation: float
     ) -> "FindingRows":
-        found = posterior.findings(min_correlation)
+        found = tables.posterior.findings(min_correlation)
         index, is_selected = found.ranked(fdr, FURTHER_ROWS), found.is_selected(fdr)
         shares = found.shares(index)
         # Far below any threshold, the size of an effect says more than its p_false does.
         order = np.lexsort((-shares, found.p_false[index].clip(min=1e-6), ~is_selected[index]))
         index, shares = index[order], shares[order]
         findings, has_line = [found.listed[at] for at in index], np.isin(index, list(found.lines))
-        lines = [found.lines[at] for at in index[has_line]]
         numbers = np.full((len(Summary._fields), len(index)), np.nan)
-        numbers[:, has_line] = Summary.of(posterior.mixture(lines), LEVEL)
-        numbers[:4, has_line] *= data.units(leads(lines))
-        has_levels = (data.encoding.variables.is_level[list(at.features)].any() for at in findings)
+        numbers[:, has_line] = tables.summary([found.lines[at] for at in index[has_line]])
+        has_levels = (found.stream.variables.is_level[list(at.features)].any() for at in findings)
         return cls(
             findings=findings,
             shapes=[
@@ -59,6 +51,10 @@ class FindingRows(NamedTuple):
             is_selected=is_selected[index],
             doubts=[[each for each in caveats if own in each.findings] for own in findings],
         )
+
+    @property
+    def selected(self) -> list[Finding]:
+        return self.findings[: self.is_selected.sum()]
 
     def table(self, namer: TermNames) -> pd.DataFrame:
         members = [tuple(map(namer.members, each.sides)) for each in self.findings]

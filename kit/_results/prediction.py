@@ -131,7 +131,7 @@ def _columns(
 ) -> tuple[np.ndarray, ...]:
     if distribution.has_sigma:
         observed = predictive.with_noise(distribution, link)
-        return link.mean, link.sd, *link.interval(level), *observed.interval(level)
+        return *link.estimates(level), *observed.interval(level)
     moments = predictive.mean_and_sd(distribution, link)
     if isinstance(distribution, Ordinal):
         many, eta = predictive.points(distribution, link)

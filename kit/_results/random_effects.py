@@ -12,10 +12,8 @@ from kit._errors import InputError, Option
 from kit._model.random_effects import Clusters
 from kit._posterior.stream import Stream
 from kit._results.prediction import mixtures_at
-from kit._results.tables import label_column
+from kit._results.tables import ESTIMATES, USUAL_LEVEL, label_column
 from kit._util.names import is_label, listing, to_python
-
-LEVEL = 0.95
 
 
 def named_effects(data: Data, by: Any) -> list[int]:
@@ -61,14 +59,10 @@ def random_effects_table(stream: Stream, data: Data, by: Any) -> pd.DataFrame:
                     *blank[place + 1 :],
                 ]
             alone = rows.with_only(tuple(terms))
-            found = (
-                np.array([each.mean, each.sd, *each.interval(LEVEL)])
-                for _, each in mixtures_at(stream, count, alone.take)
-            )
-            numbers = pd.DataFrame(np.hstack(list(found)).T * unit)
-            numbers.columns = pd.Index(["mean", "sd", "lower", "upper"])
+            found = mixtures_at(stream, count, alone.take)
+            numbers = np.hstack([each.estimates(USUAL_LEVEL) for _, each in found]) * unit
             labels = {"level": label_column(effect.levels), "effect": name}
-            parts.append(pd.concat([pd.DataFrame(labels), numbers], axis=1))
+            parts.append(pd.DataFrame(labels | dict(zip(ESTIMATES, numbers, strict=True))))
     return pd.concat(parts, ignore_index=True)
 
 

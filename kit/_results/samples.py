@@ -23,13 +23,13 @@ def labelled(values: np.ndarray, dimension: str, labels: np.ndarray, name: str) 
 
 def of_effects(analysis: Analysis, pooled: list[GroupTerm], seed: int) -> "xr.DataArray":
     check_joint(len(pooled), "terms")
-    stream, data, lead = analysis.stream, analysis.data, leads(pooled)
+    stream = analysis.stream
     terms, weights = contrast_matrix(stream.problem, pooled)
     values = np.empty((*stream.scales().sigma.shape, 0))
     if pooled:
         own_seed = analysis.record.own_seed(seed)
         values = stream.sample(lambda each: each.terms(terms, weights), own_seed)
-    values = values * data.units(lead) + data.y.center * (lead.first == data.encoding.feature_count)
+    values = analysis.data.in_units(leads(pooled), values)
     return labelled(values, "term", np.array(list(map(analysis.namer.text, pooled)), str), "effect")
 
 

@@ -22,7 +22,7 @@ from kit._naming import TermNames
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import TERM_COUNT
 from kit._results.analysis import Analysis
-from kit._results.findings_table import LEVEL, FindingRows
+from kit._results.findings_table import FindingRows
 from kit._util.names import listing, pluralise
 
 SHOWN_FINDINGS, SHOWN_NEXT, SHOWN_COVARIATES, SHOWN_GRADES = 25, 3, 10, 12
@@ -55,7 +55,6 @@ class TextSummary(NamedTuple):
 
 def summarise(analysis: Analysis, fdr: float = FDR) -> TextSummary:
     data, rows, verdict = analysis.data, analysis.rows(fdr), analysis.verdict(fdr)
-    shown = [column for each in rows.findings[: rows.is_selected.sum()] for column in each.features]
     return TextSummary(
         [
             f"Fit of {data.y.name}: {size_of(data)}",
@@ -65,7 +64,7 @@ def summarise(analysis: Analysis, fdr: float = FDR) -> TextSummary:
             *_covariates(analysis),
             "",
             *scale_notes(analysis),
-            *data_notes(data, [*shown, *analysis.tables.covariate_terms.first]),
+            *data_notes(analysis, fdr),
             *convergence_notes(analysis.record, verdict),
             *verdict.diagnostics.problems,
         ]
@@ -74,10 +73,8 @@ def summarise(analysis: Analysis, fdr: float = FDR) -> TextSummary:
 
 def _findings(rows: FindingRows, namer: TermNames, fdr: float) -> list[Block]:
     selected = np.flatnonzero(rows.is_selected)
-    shown, where = (
-        selected[:SHOWN_FINDINGS],
-        by_door(python="fit.findings()", command="findings.csv"),
-    )
+    shown = selected[:SHOWN_FINDINGS]
+    where = by_door(python="fit.findings()", command="findings.csv")
     following = np.flatnonzero(~rows.is_selected & (rows.p_false <= NOTABLE))[:SHOWN_NEXT]
 
     def line(at: int) -> tuple[str, ...]:
@@ -112,16 +109,18 @@ def _findings(rows: FindingRows, namer: TermNames, fdr: float) -> list[Block]:
 
 
 def _covariates(analysis: Analysis) -> list[Block]:
-    if (table := analysis.tables.covariate_effects(LEVEL)).empty:
+    if (table := analysis.tables.covariate_effects()).empty:
         return []
     numbers = table[["feature", "mean", "sd", "lower", "upper", "lfsr"]].head(SHOWN_COVARIATES)
     lines = [
         (str(name), *_estimate(*effect), probability(lfsr))
         for name, *effect, lfsr in numbers.itertuples(index=False)
     ]
-    data, python = analysis.data, by_door(python="", command=" in Python")
-    has_curves = data.encoding.variables.is_curve[data.problem.unpenalised_terms.first].any()
-    remark = f" (their lines; fit.effect{python} has their curves)" * bool(has_curves)
+    python = by_door(python="", command=" in Python")
+    remark = (
+        f" (their lines; fit.effect{python} has their curves)"
+        * analysis.tables.has_covariate_curves
+    )
     return [
         "",
         f"Covariates{remark}:",
@@ -173,10 +172,11 @@ def scale_notes(analysis: Analysis) -> list[str]:
     return blocks
 
 
-def data_notes(data: Data, shown: list[int]) -> list[str]:
+def data_notes(analysis: Analysis, fdr: float) -> list[str]:
     """What was done to the data on the way in."""
-    encoding, blocks = data.encoding, []
-    names = {encoding.names[column] for column in shown}
+    data, encoding, blocks = analysis.data, analysis.data.encoding, []
+    shown = [column for each in analysis.rows(fdr).selected for column in each.features]
+    names = set(analysis.namer.labels([*shown, *analysis.tables.covariate_terms.first]))
     is_summed = encoding.contrasts == "sum"
     subject = (
         "In a finding with two levels, the second's effect" if is_summed else "A level's effect"

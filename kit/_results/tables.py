@@ -12,12 +12,13 @@ from kit._model.scales import random_names
 from kit._model.terms import NO_FACTOR, Terms
 from kit._naming import TermNames
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.findings import Findings
-from kit._posterior.pooling import GroupTerm, leads, singletons
+from kit._posterior.pooling import GroupTerm, leads
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._util.arrays import padded
 
 FURTHER_GROUPS = 20  # findings, after those selected
+EFFECT_LEVEL, USUAL_LEVEL = 0.99, 0.95  # of the interval of a coefficient, and of anything else
+ESTIMATES = ["mean", "sd", "lower", "upper"]
 
 
 class Tables(NamedTuple):
@@ -56,13 +57,13 @@ class Tables(NamedTuple):
             for name, side in members.items()
         }
         labels |= {f"members_{name}": side for name, side in members.items()}
-        summary = Summary.of(self.posterior.mixture(pooled), level)
-        table = self._frame(leads(pooled), labels, summary)
+        summary = self.summary(pooled, level)
+        table = _frame(labels, summary)
         if (inclusion := self.posterior.stream.inclusion) is not None:
             contrasts = (each.contrast(self.data.problem) for each in pooled)
             table["p_included"] = [inclusion.any_of(each.terms).mean() for each in contrasts]
-        found = self.posterior.findings(min_correlation)
-        return _with_selection(table, leads(pooled), summary, found, fdr)
+        is_selected = self.is_selected(leads(pooled), fdr, min_correlation)
+        return table.assign(p_false=summary.p_false, selected=is_selected)
 
     def group_terms(
         self, fdr: float, min_correlation: float = MIN_CORRELATION, further: int = FURTHER_GROUPS
@@ -80,33 +81,38 @@ class Tables(NamedTuple):
                 shown.append(row)
         return [pooled[row] for row in sorted(shown, key=lambda row: ~is_selected[owners[row]])]
 
-    def is_selected(self, pooled: list[GroupTerm], fdr: float) -> Bool[np.ndarray, " t"]:
-        """Whether each has a term that the tables select."""
-        selected = singletons(self.posterior.findings().selected_coefficients(fdr))
-        return np.array([any(map(each.holds, selected)) for each in pooled], bool)
+    def summary(self, pooled: list[GroupTerm], level: float = EFFECT_LEVEL) -> Summary:
+        """In the user's units."""
+        return self._in_units(leads(pooled), Summary.of(self.posterior.mixture(pooled), level))
 
-    def covariate_effects(self, level: float) -> pd.DataFrame:
+    def is_selected(
+        self, terms: Terms, fdr: float, min_correlation: float = MIN_CORRELATION
+    ) -> Bool[np.ndarray, " t"]:
+        found = self.posterior.findings(min_correlation)
+        return found.selected_coefficients(fdr).locate(terms) >= 0
+
+    def covariate_effects(self, level: float = EFFECT_LEVEL) -> pd.DataFrame:
         terms = self.covariate_terms
         labels = {"feature": self.namer.labels(terms.first)}
-        return self._frame(terms, labels, self.posterior.effects.summary(terms, level))
+        return _frame(labels, self._in_units(terms, self.posterior.effects.summary(terms, level)))
 
     @property
     def covariate_terms(self) -> Terms:
         return self._lines(self.data.problem.unpenalised_terms.take(slice(1, None)))
 
+    @property
+    def has_covariate_curves(self) -> bool:
+        return self.covariate_terms.size < len(self.data.problem.rows.unpenalised) - 1
+
     def hyperparameters(self, level: float) -> pd.DataFrame:
-        y, own = self.data.y, GroupTerm((self.data.encoding.feature_count,))
-        intercept = self.posterior.mixture([own])
-        mean, sd, lower, upper, *_ = np.ravel(Summary.of(intercept, level)) * y.spread
-        mixing = np.ravel(Mixing.of(intercept.draws()))
-        rows = {"intercept": [y.center + mean, sd, y.center + lower, y.center + upper, *mixing]}
+        own = [self.namer.intercept]
+        mixing = Mixing.of(self.posterior.mixture(own).draws())
+        rows = {"intercept": np.append(self.summary(own, level)[:4], mixing)}
         scales = self.scale_draws()
         first = {name: scales.pop(name) for name in ("sigma", "tau1", "tau2") if name in scales}
         for name, draws in (first | {"m_eff": self.posterior.shrinkage[1]} | scales).items():
-            interval = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
-            rows[name] = [draws.mean(), draws.std(), *interval, *np.ravel(Mixing.of(draws[None]))]
-        columns = ["mean", "sd", "lower", "upper", "ess", "r_hat"]
-        return pd.DataFrame(list(rows.values()), list(rows), columns)
+            rows[name] = np.append(estimates_from(draws, level), Mixing.of(draws[None]))
+        return pd.DataFrame.from_dict(rows, "index", columns=[*ESTIMATES, *Mixing._fields])
 
     def scale_draws(self) -> dict[str, np.ndarray]:
         """σ is in y's units, for a row of weight 1, and so are the sds of the random terms. The
@@ -131,27 +137,30 @@ class Tables(NamedTuple):
         self, terms: Terms, labels: dict[str, list], level: float, fdr: float, is_ranked: bool
     ) -> pd.DataFrame:
         summary = self.posterior.effects.summary(terms, level)
-        table = self._frame(terms, labels, summary)
+        table = _frame(labels, self._in_units(terms, summary))
         if (inclusion := self.posterior.stream.inclusion) is not None:
             table["p_included"] = inclusion.probability(terms)
-        table = _with_selection(table, terms, summary, self.posterior.findings(), fdr)
+        table = table.assign(p_false=summary.p_false, selected=self.is_selected(terms, fdr))
         if is_ranked:
             table = table.take(by_evidence(summary.mean, summary.sd, summary.lfsr))
             table = table.sort_values("selected", ascending=False, kind="stable", ignore_index=True)
         return table
 
-    def _frame(self, terms: Terms, labels: dict[str, list], summary: Summary) -> pd.DataFrame:
-        table = pd.DataFrame({name: label_column(values) for name, values in labels.items()})
-        for name in ("mean", "sd", "lower", "upper"):
-            table[name] = getattr(summary, name) * self.data.units(terms)
-        return table.assign(lfsr=summary.lfsr)
+    def _in_units(self, terms: Terms, summary: Summary) -> Summary:
+        ends = np.array([summary.mean, summary.lower, summary.upper])
+        mean, lower, upper = self.data.in_units(terms, ends)
+        sd = summary.sd * self.data.units(terms)
+        return summary._replace(mean=mean, sd=sd, lower=lower, upper=upper)
 
 
-def _with_selection(
-    table: pd.DataFrame, terms: Terms, summary: Summary, found: Findings, fdr: float
-) -> pd.DataFrame:
-    is_selected = found.selected_coefficients(fdr).locate(terms) >= 0
-    return table.assign(p_false=summary.p_false, selected=is_selected)
+def _frame(labels: dict[str, list], summary: Summary) -> pd.DataFrame:
+    table = pd.DataFrame({name: label_column(values) for name, values in labels.items()})
+    return table.assign(**{name: getattr(summary, name) for name in (*ESTIMATES, "lfsr")})
+
+
+def estimates_from(draws: np.ndarray, level: float = USUAL_LEVEL) -> list[float]:
+    """The `ESTIMATES` of one quantity."""
+    return [draws.mean(), draws.std(), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])]
 
 
 def label_column(values: list) -> pd.Series:

@@ -22,7 +22,7 @@ SHORT = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 15, "draws": 30}
 def parts_of(fit):
     """Without the plots, which take longer than these fits."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "image", lambda _, description: Image("", 0, description))
+        patch.setattr(page, "image", lambda description, *_: Image("", 0, description))
         patch.setattr(findings, "MOST_PLOTTED", 0)
         parts = Page(page.render(fit._analysis)).parts
     return parts | {"all": " ".join(parts.values())}
