@@ -22,7 +22,7 @@ from kit._errors import Option
 from kit._model.problem import DesignMatrix
 from kit._model.requests import Kinship, Random
 from kit._model.terms import Terms
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 from kit._util.names import listing
 
 WIDTH = 16  # neighbours a row
@@ -131,7 +131,7 @@ def _related_rows(evidence: Evidence, correlation: float, links: Links) -> Cavea
 
 def standardised(values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
     centred = values - values.mean(-1, keepdims=True)
-    return centred / centred.std(-1, keepdims=True).clip(min=1e-300)
+    return centred / centred.std(-1, keepdims=True).clip(min=TINY)
 
 
 def sharing(
@@ -153,7 +153,7 @@ def sharing(
         return Sharing(0.0, 0.0, 0.0)
     values = values[:, rows]
     total, squares = (((links @ each.T) * each.T).sum(0) / 2 for each in (values, values**2))
-    z = np.mean(total / np.sqrt(squares).clip(min=1e-300))
+    z = np.mean(total / np.sqrt(squares).clip(min=TINY))
     if z > 1.5:  # a smaller one matters to no caller
         # Within a few large clusters the sum is skewed like a χ², which the cube root makes normal
         # (Wilson and Hilferty, 1931). Its third cumulant counts the triangles of links.
@@ -204,7 +204,7 @@ def _are_serial(columns: Float[np.ndarray, "k n"], y: Float[np.ndarray, " n"]) -
         return False
     basis = np.linalg.qr(np.column_stack([np.ones(len(y)), y, np.arange(len(y))]))[0]
     left = columns - (columns @ basis) @ basis.T
-    lagged = (left[:, 1:] * left[:, :-1]).sum(1) / (left**2).sum(1).clip(min=1e-300)
+    lagged = (left[:, 1:] * left[:, :-1]).sum(1) / (left**2).sum(1).clip(min=TINY)
     return bool(np.median(lagged) > max(0.25, 4 / len(y) ** 0.5))
 
 
@@ -299,4 +299,4 @@ def _slope_z(scores: Float[np.ndarray, "draws n"], level: Int[np.ndarray, " n"])
         np.array([np.bincount(level, each**power) for each in scores]) for power in (1, 2, 4)
     )
     variance = 2 * (second**2 - fourth).sum(1)
-    return float(np.mean((first**2 - second).sum(1) / np.sqrt(variance.clip(min=1e-300))))
+    return float(np.mean((first**2 - second).sum(1) / np.sqrt(variance.clip(min=TINY))))

@@ -18,6 +18,7 @@ from kit._search.initial_fit import InitialFit
 from kit._solvers.glm import find_mode
 from kit._solvers.regression import Regression
 from kit._solvers.whitening import Whitening
+from kit._util.arrays import TINY
 
 RIDGE = 1e-9  # so that a column which others can replace gets a t near zero
 WIDEST_EFFECT = 4.0  # a prior sd on the link scale, which keeps a separating column finite
@@ -102,7 +103,7 @@ class Refit:
         weights = fit.inverse @ columns
         free_share = (1 - fit.information * np.einsum("kn,kn->n", columns, weights)).clip(min=RIDGE)
         variances = (fit.score**2 + 1e-6 * fit.dispersion * fit.information) / free_share**2
-        ratio = fit.dispersion * fit.inverse[at, at] / max(weights[at] ** 2 @ variances, 1e-300)
+        ratio = fit.dispersion * fit.inverse[at, at] / max(weights[at] ** 2 @ variances, TINY)
         return self.t(model, column) * ratio**0.5
 
     def best_to_add(self, model: list[int], candidates: list[int]) -> int:

@@ -26,6 +26,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
 from kit._posterior.pooling import GroupTerm, leads
 from kit._search.neighbours import nearest_columns, unit_columns
+from kit._util.arrays import TINY
 
 # A rival must beat chance among some tens of them. A pair that falls below DOUBT_T would not be
 # selected from even a few hundred.
@@ -314,7 +315,7 @@ class _Contest:
 
     def _likeness(self, one: int, other: int) -> float:
         a, b = (column - column.mean() for column in self.refit.at_rows[[one, other]])
-        return abs(a @ b) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300)
+        return abs(a @ b) / max(np.linalg.norm(a) * np.linalg.norm(b), TINY)
 
     def _is_like(self, pair: int, rival: int) -> bool:
         own = self.terms.take([pair]).features

@@ -20,7 +20,7 @@ from kit._model.scale_prior import NOISE_FLOOR
 from kit._model.terms import Terms
 from kit._naming import TermNames
 from kit._posterior.pooling import Finding, GroupTerm
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 
 PILE_ROWS, PILE_SHARE, LARGE_PILE_SHARE = 5, 0.05, 0.2
 PILE_RATIO = 0.75  # to the next value's rows; the tail of a rounded y falls off much faster
@@ -261,7 +261,7 @@ def trend_scores(
         score, information = score + added[0], information + added[1]
     shared, whole = information[:m, m:], information.diagonal()[:m]
     explained = shared @ np.linalg.pinv(information[m:, m:], 1e-12, hermitian=True)
-    variance = (whole - np.sum(explained * shared, 1)).clip(min=1e-6 * whole + 1e-300)
+    variance = (whole - np.sum(explained * shared, 1)).clip(min=1e-6 * whole + TINY)
     return (score[:m] - explained @ score[m:]) / np.sqrt(variance)
 
 

@@ -15,6 +15,7 @@ from kit._posterior.pooling import Finding, GroupTerm
 from kit._results.analysis import Analysis
 from kit._results.contribution import PAIR_GRID_POINTS, Contribution
 from kit._results.tables import EFFECT_LEVEL, USUAL_LEVEL
+from kit._util.arrays import TINY
 from kit._util.names import is_label, to_python
 
 MOST_POINTS, MOST_MARKS = 2_000, 1_000  # of the training rows, in `pair` and in `effect`
@@ -130,7 +131,7 @@ def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, lab
     points = [each.ravel() for each in np.meshgrid(x, y)]
     mean, lower, upper = own.at(points, USUAL_LEVEL).reshape(3, len(y), len(x))
     # Reaching to the ends of the intervals keeps a map of mere noise pale.
-    limit = max(np.abs(mean).max(), np.median(upper - lower) / 2, 1e-300)
+    limit = max(np.abs(mean).max(), np.median(upper - lower) / 2, TINY)
     colors: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     if first.is_discrete:
         x, y = np.arange(len(x)), np.arange(len(y))

@@ -8,9 +8,7 @@ from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
 from kit._solvers.base import Moments
-from kit._util.arrays import chunks
-
-_TINY = 1e-300
+from kit._util.arrays import TINY, chunks
 
 
 class FalseRates(NamedTuple):
@@ -62,7 +60,7 @@ class Mixture(NamedTuple):
             return np.array(
                 [each.mean(2) for each in (self.means <= 0, self.means >= 0, self.means == 0)]
             )
-        z = self.means / np.sqrt(self.variances + _TINY)
+        z = self.means / np.sqrt(self.variances + TINY)
         # Both tails from the smaller one, so that 1e-40 is not rounded to 1 − 1.
         small = ndtr(-np.abs(z))
         below, above = (np.where(side, small, 1 - small).mean(2) for side in (z > 0, z <= 0))
@@ -98,13 +96,13 @@ def _lower_quantile(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarr
 def _root_of_cdf(means: np.ndarray, sds: np.ndarray, tail: float) -> np.ndarray:
     has_zero = ((means == 0) & (sds == 0)).any(1)  # a point mass, as a triple has over a background
     # Scale mixtures span orders of magnitude. On these two axes the CDF is nearly a line.
-    center, scale = means.mean(1), np.median(sds, axis=1) + 1e-9 * sds.max(1) + _TINY
+    center, scale = means.mean(1), np.median(sds, axis=1) + 1e-9 * sds.max(1) + TINY
     means, sds = (means - center[:, None]) / scale[:, None], sds / scale[:, None] + 1e-12
 
     def excess(stretched: np.ndarray, row: np.ndarray) -> np.ndarray:
         row = row.astype(int)
         below = ndtr((np.sinh(stretched)[:, None] - means[row]) / sds[row]).mean(1)
-        return ndtri(below.clip(_TINY, 1 - 1e-16)) - ndtri(tail)
+        return ndtri(below.clip(TINY, 1 - 1e-16)) - ndtri(tail)
 
     own = np.arcsinh(means + ndtri(tail) * sds)
     bracket, rows = (own.min(1) - 1e-6, own.max(1) + 1e-6), np.arange(len(means))

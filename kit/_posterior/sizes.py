@@ -10,9 +10,8 @@ from scipy.special import ndtr
 from kit._posterior.effects import Effects
 from kit._posterior.mixture import Mixture
 from kit._search.scores import largest
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 
-TINY = 1e-300
 FAINT = 0.1  # the mean z² of an effect of three standard errors, in one draw of a hundred
 FREEST = 128  # terms, with which a group may share an effect even if they cannot join it
 ALIKE = 0.5  # the correlation from which they count

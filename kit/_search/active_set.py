@@ -13,6 +13,7 @@ from kit._search.forward_selection import Selection
 from kit._search.scores import Scorer, largest
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_space import WeightSpace
+from kit._util.arrays import TINY
 
 # Under a horseshoe the draws decide. A term's freedom is 1 − κ.
 LOOKS, COLUMNS_PER_DRAW = 128, 200  # draws that are read, and the strongest columns of each
@@ -101,7 +102,7 @@ def split_terms(scorer: Scorer, selection: Selection) -> Split:
 
     overlap = terms.is_main * (1 - rest.information / scorer.information[terms.first])
     stand_ins = largest(overlap, min(STAND_INS, int((overlap > 0.25).sum())))
-    z = np.abs(rest.score) / np.sqrt(rest.information.clip(min=1e-300))
+    z = np.abs(rest.score) / np.sqrt(rest.information.clip(min=TINY))
     found = selection.terms.features
     # Mains and the found features' pairs come first: the prior all but rules out any other pair.
     is_likely = terms.is_main | np.isin(terms.first, found) | np.isin(terms.second, found)

@@ -14,6 +14,7 @@ from kit._model.terms import Terms
 from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
 from kit._search.scores import Scorer, largest
 from kit._solvers.whitening import Whitening
+from kit._util.arrays import TINY
 
 MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one
@@ -55,7 +56,7 @@ class _Stepwise:
         """Add terms while one beats the best that its `n_tests` would do by chance."""
         n, before = self.problem.rows.size, self.terms.size
         columns = self.whitening.apply(self.problem.rows.columns(terms))
-        negligible = 1e-10 * (columns**2).sum(1) + np.finfo(float).tiny
+        negligible = 1e-10 * (columns**2).sum(1) + TINY
         columns = self._outside(columns)
         while terms.size and self.terms.size < min(MAX_SELECTED, (n - len(self.basis)) // 3):
             norms, rss = np.einsum("tn,tn->t", columns, columns), self.white @ self.white

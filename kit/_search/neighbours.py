@@ -8,12 +8,11 @@ from jaxtyping import Bool, Float, Int
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
 from kit._search.scores import Scorer, largest
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 
 OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 SCREENED_TOGETHER = 32  # columns; one pass over the others costs little more for so many
 ROUNDING = 1e-3  # more than float32 can move a correlation by
-TINY = 1e-300  # in place of the length of a constant column
 
 
 class Neighbours(NamedTuple):

@@ -18,7 +18,7 @@ from scipy.special import comb
 from kit._model.terms import Terms
 from kit._search.scores import Scorer, largest
 from kit._util import stopping
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 from kit._util.threads import in_threads
 
 SIGN_ROWS, SCORE_ROWS = 64, 192  # those of largest residual: for the sort, and for a first score
@@ -153,7 +153,7 @@ class _Search:
         sizes = self.scorer.product_size[first] * self.scorer.product_size[second]
         products, agree = one * other / sizes[:, None], (one > 0) == (other > 0)
         planted = (products - products.mean(1, keepdims=True)) * problem.observed.precision
-        planted /= np.linalg.norm(planted, axis=1, keepdims=True).clip(min=1e-300)
+        planted /= np.linalg.norm(planted, axis=1, keepdims=True).clip(min=TINY)
         noise = rng.choice(self.residual, planted.shape) / np.linalg.norm(self.residual)
 
         def is_enough(share: float) -> bool:

@@ -11,7 +11,7 @@ from kit._model.terms import Terms
 from kit._search.pair_hashing import hash_pairs
 from kit._search.scores import Scorer, largest
 from kit._util import stopping
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 from kit._util.threads import in_threads
 
 # Multiply-adds in one scan: just enough for all pairs of 100,000 features at 200 rows.
@@ -173,6 +173,6 @@ def _by_evidence(scorer: Scorer, residual: np.ndarray) -> np.ndarray:
     features = scorer.problem.rows.features
     spread = residual**2 - np.mean(residual**2)
     widening = np.concatenate([values**2 @ spread for _, values in features.chunks()])
-    widening /= scorer.product_size**2 * max(np.linalg.norm(spread) * 2**0.5, 1e-300)
+    widening /= scorer.product_size**2 * max(np.linalg.norm(spread) * 2**0.5, TINY)
     main = scorer.features(residual, np.arange(0))[0]
     return np.argsort(-(widening.clip(min=0) ** 2 + main**2), kind="stable")

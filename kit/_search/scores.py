@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from kit._model.problem import Problem
 from kit._model.terms import Terms
-from kit._util.arrays import chunks
+from kit._util.arrays import TINY, chunks
 
 RANKED_AT_ONCE = 2**19  # values, since ranking takes twice their memory
 
@@ -40,7 +40,7 @@ class Scorer(NamedTuple):
 
     def normalize(self, residual: np.ndarray) -> np.ndarray:
         spread = np.sqrt(np.mean(residual**2 / self.problem.observed.precision))
-        return residual / max(spread, np.finfo(float).tiny)
+        return residual / max(spread, TINY)
 
     def features(
         self, residual: np.ndarray, partners: Int[np.ndarray, " p"]
@@ -76,7 +76,7 @@ class Scorer(NamedTuple):
         residual, z = self.normalize(residual), np.empty(terms.size)
         for chunk in chunks(terms.size, 8 * rows.size):  # small, since every chain does this
             columns = rows.columns(terms.take(chunk))
-            information = (columns**2 @ observed.precision).clip(min=np.finfo(float).tiny)
+            information = (columns**2 @ observed.precision).clip(min=TINY)
             z[chunk] = np.abs(columns @ residual) / np.sqrt(information)
         return z
 

@@ -9,6 +9,7 @@ Array = Any
 T = TypeVar("T")
 
 PADDING = -1  # in place of an index. It reads the last entry, so what it reads must be masked
+TINY = 1e-300  # in place of a divisor that may be zero
 ELEMENTS_PER_CHUNK = 2**22
 
 
