@@ -60,10 +60,9 @@ class Plan:
 
     @property
     def shape(self) -> Shape:
-        structure, unpenalised = self.structure, 1 + len(self.line_of) - self.feature_count
-        shrunk = len(structure.main_features) + structure.pair_count + int(structure.squared.sum())
+        terms = 1 + len(self.line_of) - self.feature_count + self.structure.shrunk_count
         rows, is_compact = int(self.rows_used.sum()), self.source.table.is_compact
-        return Shape(rows, self.feature_count, unpenalised + shrunk, is_compact)
+        return Shape(rows, self.feature_count, terms, is_compact)
 
     @cached_property
     def design(self) -> Design:

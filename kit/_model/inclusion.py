@@ -121,7 +121,7 @@ class InclusionPrior:
     @cached_property
     def is_covariate(self) -> Bool[np.ndarray, " d"]:
         """Its main effect is always in, but is no unit."""
-        return ~np.array(self.structure.has_main)[self.structure.role]
+        return ~self.structure.is_shrunk()
 
     @cached_property
     def covariates(self) -> list[int]:

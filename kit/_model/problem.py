@@ -105,9 +105,7 @@ class Problem:
 
     @property
     def term_count(self) -> int:
-        structure = self.structure
-        shrunk = len(structure.main_features) + structure.pair_count + int(structure.squared.sum())
-        return len(self.rows.unpenalised) + shrunk
+        return len(self.rows.unpenalised) + self.structure.shrunk_count
 
     def all_terms(self) -> Terms:
         """Unpenalised columns, main effects, then products. Only for problems with few terms.

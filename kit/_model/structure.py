@@ -50,10 +50,8 @@ class Blocks:
         if self.widest == 1:
             return index, values
         widths = self.width[index] * (index != PADDING)
-        ends, at = (
-            widths.cumsum(),
-            np.arange(min(len(index) * self.widest, len(index) + self.further)),
-        )
+        ends = widths.cumsum()
+        at = np.arange(min(len(index) * self.widest, len(index) + self.further))
         owner = (ends <= at[:, None]).sum(1).clip(max=len(index) - 1)
         columns = (self.start[index] - ends + widths)[owner] + at
         return namespace(columns).where(at < widths.sum(), columns, PADDING), values[owner]
@@ -152,8 +150,17 @@ class TermStructure:
         return int(counts @ allowed @ counts - counts @ allowed.diagonal() - within_blocks) // 2
 
     @property
+    def shrunk_count(self) -> int:
+        """How many main effects, pairs and squares exist."""
+        return len(self.main_features) + self.pair_count + int(self.squared.sum())
+
+    def is_shrunk(self, columns: np.ndarray | slice = slice(None)) -> Bool[np.ndarray, " k"]:
+        """Whether each has a main effect among the features. A paired covariate has none."""
+        return np.array(self.has_main)[self.role[columns]]
+
+    @property
     def main_features(self) -> Int[np.ndarray, " m"]:
-        return np.flatnonzero(np.array(self.has_main)[self.role])
+        return np.flatnonzero(self.is_shrunk())
 
     @property
     def main_scales(self) -> Int[np.ndarray, " s"]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from kit._util.arrays import PADDING, Array, namespace, padded
@@ -112,3 +112,8 @@ class Terms:
     def unique(self) -> "Terms":
         """Without repeats, in order of first appearance."""
         return self.take(np.sort(np.unique(self.keys, return_index=True)[1]))
+
+    def totals(self, weights: Float[np.ndarray, " t"]) -> tuple["Terms", np.ndarray]:
+        """Each term once, with the sum of its weights."""
+        _, first, which = np.unique(self.keys, return_index=True, return_inverse=True)
+        return self.take(first), np.bincount(which, weights)

@@ -50,7 +50,7 @@ class GroupTerm(NamedTuple):
             return Contrast(Terms.mains(first), np.ones(1))
         of_sides = [_in_units_of_lead(problem.rows, np.array(side)) for side in self.sides]
         if not self.second:
-            exists = np.array(structure.has_main)[structure.role[first]]
+            exists = structure.is_shrunk(first)
             return Contrast(Terms.mains(first[exists]), of_sides[0][exists])
         terms, places = structure.products_of(self.sides)
         weights = np.prod([own[at] for own, at in zip(of_sides, places, strict=True)], axis=0)
@@ -69,7 +69,7 @@ class Finding(GroupTerm):
         structure, first = problem.structure, np.array(self.first)
         if self.second:
             return structure.products_of(self.sides)[0]
-        mains = Terms.mains(first[np.array(structure.has_main)[structure.role[first]]])
+        mains = Terms.mains(first[structure.is_shrunk(first)])
         may_curve = (structure.squared[first] | variables.is_curve[first]).any()
         return Terms.join(mains, structure.products_among(first)) if may_curve else mains
 

@@ -4,13 +4,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kit._model.covariance import prior_variances
-from kit._model.problem import DesignMatrix
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
 from kit._model.trace import Trace
 from kit._posterior.stream import MEAN_DRAWS, Stream
 from kit._search.forward_selection import Selection
-from kit._search.scores import largest
+from kit._search.scores import best_terms, largest
 
 ALL_TERMS = 2_500  # up to this many, every term is listed
 MAINS, PRODUCTS, BY_RESIDUAL = 768, 1_200, 400
@@ -27,12 +26,12 @@ def shortlist(stream: Stream, *included: Terms) -> Terms:
     problem, found = stream.problem, stream.model.setup.selection
     if problem.term_count <= ALL_TERMS or found is None:
         return Terms.join(problem.all_terms(), *included).unique()
-    size = _sizes(problem.rows)
+    size = np.sqrt(stream.model.scorer.mean_square)
     lists = [problem.unpenalised_terms, found.terms, *included, _by_residual(stream, found, size)]
     if stream.model.prior.has_locals:
         seen = stream.over_chains(lambda _, trace: _large_terms(stream, trace, size))
         terms = Terms.join(*(terms for terms, _ in seen))
-        terms, weights = _add_up(terms, np.concatenate([weights for _, weights in seen]))
+        terms, weights = terms.totals(np.concatenate([weights for _, weights in seen]))
         for group, count in ((terms.is_main, MAINS), (~terms.is_main, PRODUCTS)):
             lists.append(terms.take(group).take(largest(weights[group], count)))
     return Terms.join(*lists).unique()
@@ -60,7 +59,7 @@ def _large_terms(
         column_size = size[terms.first] * np.where(terms.is_main, 1.0, size[terms.second])
         found.append(terms)
         weights.append(np.log1p(rows.size * column_size**2 * variance) ** 2)
-    return _add_up(Terms.join(*found), np.concatenate(weights))
+    return Terms.join(*found).totals(np.concatenate(weights))
 
 
 def _terms_of(
@@ -70,21 +69,15 @@ def _terms_of(
 ) -> Terms:
     top = np.concatenate(tops)
     squared = top[structure.squared[top]]
-    lists = [Terms.mains(top[np.array(structure.has_main)[structure.role[top]]])]
+    lists = [Terms.mains(top[structure.is_shrunk(top)])]
     lists.append(Terms.products(squared, squared))
     for a, b in np.argwhere(np.triu(structure.pairs_with)):
         one, other = tops[a][:, None], tops[b]
         allowed = structure.exists(one, other) & ((one < other) | (a != b))
         products = (np.outer(scales[a], scales[b]) * allowed).ravel()
-        best = largest(products, PRODUCTS_PER_DRAW)
-        row, column = np.divmod(best[products[best] > 0], len(other))
+        row, column = np.divmod(largest(products, PRODUCTS_PER_DRAW, above=0), len(other))
         lists.append(Terms.products(tops[a][row], other[column]))
     return Terms.join(*lists)
-
-
-def _add_up(terms: Terms, weights: np.ndarray) -> tuple[Terms, np.ndarray]:
-    _, first, which = np.unique(terms.keys, return_index=True, return_inverse=True)
-    return terms.take(first), np.bincount(which, weights)
 
 
 def _by_residual(stream: Stream, found: Selection, size: Float[np.ndarray, " d"]) -> Terms:
@@ -110,17 +103,9 @@ def _by_residual(stream: Stream, found: Selection, size: Float[np.ndarray, " d"]
     for scores, factor in zip(z, partner, strict=True):  # a row at a time, since z is large
         root = factor * own
         scores *= root * np.sqrt((1 + root**2) * np.mean(residual**2 / precision)) / scales.sigma
-    best = largest(z.ravel(), np.clip((z > NOTABLE_Z).sum(), BY_RESIDUAL, MAX_NOTABLE))
-    row, feature = np.divmod(best[z.ravel()[best] > 0], d)
     squared = hubs[structure.squared[hubs]]
     return Terms.join(
-        Terms.mains(feature[row == 0]),
-        Terms.products(hubs[row[row > 0] - 1], feature[row > 0]),
+        best_terms(z, hubs, np.clip((z > NOTABLE_Z).sum(), BY_RESIDUAL, MAX_NOTABLE)),
         Terms.products(squared, squared),
         scanned.take(slice(SCANNED if model.prior.has_locals else None)),
     )
-
-
-def _sizes(rows: DesignMatrix) -> Float[np.ndarray, " d"]:
-    """Each column's root mean square, which is 1 if it is standardised."""
-    return np.concatenate([np.sqrt(np.mean(each**2, 1)) for _, each in rows.features.chunks()])

@@ -47,13 +47,11 @@ def split_by_draws(scorer: Scorer, traces: list[Trace]) -> tuple[Terms, Split]:
         mains = Terms.mains(np.intersect1d(top, problem.structure.main_features))
         terms = Terms.join(mains, problem.structure.products_among(top))
         size = information * _row_variances(terms, draw, mean_square)
-        best = largest(size, min(MOST_ACTIVE, (size > LEAST_FREEDOM).sum()))
+        best = largest(size, MOST_ACTIVE, above=LEAST_FREEDOM)
         found.append(terms.take(best))
         freedom.append(size[best] / (1 + size[best]) / len(draws))
-    terms = Terms.join(*found)
-    _, first, which = np.unique(terms.keys, return_index=True, return_inverse=True)
-    mean = np.bincount(which, np.concatenate(freedom))
-    active = terms.take(first[largest(mean, min(MOST_ACTIVE, (mean > LEAST_FREEDOM).sum()))])
+    terms, mean = Terms.join(*found).totals(np.concatenate(freedom))
+    active = terms.take(largest(mean, MOST_ACTIVE, above=LEAST_FREEDOM))
     strong = active.take(slice(min((mean > 0.5).sum(), problem.rows.size // 4)))
     return strong, Split(Terms.join(problem.unpenalised_terms, active), active.take(slice(0)))
 
@@ -101,7 +99,7 @@ def split_terms(scorer: Scorer, selection: Selection) -> Split:
     rest = WeakTerms.build(problem, strong, terms)
 
     overlap = terms.is_main * (1 - rest.information / scorer.information[terms.first])
-    stand_ins = largest(overlap, min(STAND_INS, int((overlap > 0.25).sum())))
+    stand_ins = largest(overlap, STAND_INS, above=0.25)
     z = np.abs(rest.score) / np.sqrt(rest.information.clip(min=TINY))
     found = selection.terms.features
     # Mains and the found features' pairs come first: the prior all but rules out any other pair.

@@ -12,7 +12,7 @@ from kit._model.problem import Problem
 from kit._model.scale_prior import NOISE_FLOOR
 from kit._model.terms import Terms
 from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
-from kit._search.scores import Scorer, largest
+from kit._search.scores import Scorer, best_terms, largest
 from kit._solvers.whitening import Whitening
 from kit._util.arrays import TINY
 
@@ -106,15 +106,10 @@ def _select(
 
     def add_mains_and_their_pairs() -> bool:
         partners = fit.terms.features[:16]
-        z = scorer.features(fit.residual, partners).ravel()
-        top = largest(z, SHORTLIST)
-        row, feature = np.divmod(top[z[top] > 0], d)
-        mains = Terms.mains(feature[row == 0])
-        pairs = Terms.products(partners[row[row > 0] - 1], feature[row > 0])
-        z = scorer.squares(fit.residual)
-        curved = largest(z, min(SHORTLIST, int((z > 0).sum())))
-        n_tests = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
-        return fit.add_from(Terms.join(mains, pairs, Terms.products(curved, curved)), n_tests)
+        best = best_terms(scorer.features(fit.residual, partners), partners, SHORTLIST)
+        curved = largest(scorer.squares(fit.residual), SHORTLIST, above=0)
+        n_tests = d * np.append(np.where(best.is_main, 1, len(partners)), np.ones(len(curved)))
+        return fit.add_from(Terms.join(best, Terms.products(curved, curved)), n_tests)
 
     def add_pairs(pairs: Terms) -> bool:
         best = pairs.take(slice(SHORTLIST))
@@ -139,6 +134,7 @@ def _select(
     effects = whitening.least_squares(columns, problem.observed.response)[0]
     noise = float(np.sqrt(fit.white @ fit.white / max(n - len(fit.basis), 1)))
     found_pairs = fit.terms.take(fit.terms.second > fit.terms.first)
+    sigma = 1.0 if unit_noise else max(noise, NOISE_FLOOR)
     earlier = (each.pairs.take(slice(SHORTLIST)) for each in scans[:-1])
     return Selection(
         fit.terms,
@@ -147,9 +143,6 @@ def _select(
         fit.residual,
         Terms.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
         scans[-1].share if scans else 0.0,
-        tuple(
-            float(each) * (1.0 if unit_noise else max(noise, NOISE_FLOOR))
-            for each in whitening.ratios
-        ),
+        tuple(float(each) * sigma for each in whitening.ratios),
         scans[-1].reach if scans else None,
     )

@@ -19,7 +19,7 @@ from kit._model.terms import Terms
 from kit._search.scores import Scorer, largest
 from kit._util import stopping
 from kit._util.arrays import TINY, chunks
-from kit._util.threads import in_threads
+from kit._util.threads import map_in_threads
 
 SIGN_ROWS, SCORE_ROWS = 64, 192  # those of largest residual: for the sort, and for a first score
 SPARE_BITS = 4  # beyond log₂ D; chance then matches about D/16 pairs a round, which cost one sort
@@ -50,11 +50,10 @@ def hash_pairs(
     starts = range(0, rounds, 4 * ROUNDS_A_TASK)
     for start in starts:
         numbers = np.arange(start, min(start + starts.step, rounds))
-        tasks = {at: partial(search.rounds, numbers[at::4], count) for at in range(4)}
-        results: dict[int, tuple[_Matches, int]] = {}
-        in_threads(tasks, n_jobs, results)
-        kept = _Matches.best([kept, *(results[at][0] for at in tasks)], count)
-        completed += sum(each for _, each in results.values())
+        parts = (numbers[at::4] for at in range(4))
+        results = map_in_threads(partial(search.rounds, count=count), parts, n_jobs)
+        kept = _Matches.best([kept, *(matches for matches, _ in results)], count)
+        completed += sum(each for _, each in results)
         done((numbers[-1] + 1) / rounds)
     pairs = Terms.products(*np.divmod(kept.keys, len(search.signs)))
     cut = kept.scores.min() if len(kept.keys) == count else 0.0

@@ -12,7 +12,7 @@ from kit._search.pair_hashing import hash_pairs
 from kit._search.scores import Scorer, largest
 from kit._util import stopping
 from kit._util.arrays import TINY, chunks
-from kit._util.threads import in_threads
+from kit._util.threads import map_in_threads
 
 # Multiply-adds in one scan: just enough for all pairs of 100,000 features at 200 rows.
 SCAN_BUDGET = 1.25e12
@@ -49,8 +49,7 @@ def is_costly(scorer: Scorer) -> bool:
 def quick_scan(scorer: Scorer, residual: np.ndarray, count: int, search: Search = QUIET) -> Terms:
     """It finds only strong pairs."""
     search.watch(0.0)
-    found = hash_pairs(scorer, residual, count, SHORT_ROUNDS, search.watch, search.n_jobs)
-    return found.pairs
+    return hash_pairs(scorer, residual, count, SHORT_ROUNDS, search.watch, search.n_jobs).pairs
 
 
 def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, search: Search = QUIET) -> Scan:
@@ -76,9 +75,8 @@ def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, search: Search 
     if share < 1:
         found = hash_pairs(scorer, residual, count, ROUNDS, hashed, search.n_jobs)
         pairs = Terms.join(scan.pairs, found.pairs).unique()
-        scan = Scan(
-            pairs.take(largest(scorer.terms(residual, pairs), count)), scan.share, found.reach
-        )
+        best = largest(scorer.terms(residual, pairs), count)
+        scan = Scan(pairs.take(best), scan.share, found.reach)
     search.watch(1.0)
     return scan
 
@@ -98,12 +96,8 @@ def _scan_tiles(
         starts = range(0, len(right), TILE_COLUMNS)
         best, partner = np.zeros(len(left), np.float32), left.copy()
         for first in range(0, len(starts), TASKS_AT_ONCE):
-            tasks = {
-                at: partial(tiles.column, at, tally) for at in starts[first : first + TASKS_AT_ONCE]
-            }
-            results: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-            in_threads(tasks, n_jobs, results)
-            for value, other in map(results.__getitem__, tasks):
+            some = starts[first : first + TASKS_AT_ONCE]
+            for value, other in map_in_threads(partial(tiles.column, tally=tally), some, n_jobs):
                 rows = slice(len(value))
                 partner[rows] = np.where(value > best[rows], other, partner[rows])
                 best[rows] = np.maximum(value, best[rows])

@@ -50,7 +50,7 @@ class Scorer(NamedTuple):
         factors = np.vstack([np.ones_like(residual), features[partners]])
         z = features.project(factors * self.normalize(residual))
         np.abs(z, out=z)
-        z[0] *= np.array(structure.has_main)[structure.role] / np.sqrt(self.information)
+        z[0] *= structure.is_shrunk() / np.sqrt(self.information)
         z[1:] /= self.product_size * np.sqrt(self.problem.observed.precision.sum())
         z[1:] /= self.product_size[partners, None]
         z[1:] *= structure.exists(partners[:, None], np.arange(len(features)))
@@ -81,8 +81,17 @@ class Scorer(NamedTuple):
         return z
 
 
-def largest(values: Float[np.ndarray, " t"], count: int) -> Int[np.ndarray, " count"]:
+def best_terms(z: Float[np.ndarray, "p+1 d"], partners: Int[np.ndarray, " p"], count: int) -> Terms:
+    """By scores in the layout of `Scorer.features`: main effects, and then products."""
+    row, feature = np.divmod(largest(z.ravel(), count, above=0), z.shape[1])
+    products = Terms.products(partners[row[row > 0] - 1], feature[row > 0])
+    return Terms.join(Terms.mains(feature[row == 0]), products)
+
+
+def largest(values: np.ndarray, count: int, above: float | None = None) -> Int[np.ndarray, " k"]:
     """Where the `count` largest values are, largest first."""
+    if above is not None:
+        count = min(count, int(np.count_nonzero(values > above)))
     if len(values) > 2 * (step := max(RANKED_AT_ONCE, 2 * count)):
         starts = range(0, len(values), step)
         top = np.concatenate([at + largest(values[at : at + step], count) for at in starts])

@@ -3,11 +3,11 @@
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
@@ -52,6 +52,14 @@ def in_threads(
                 results[at] = task()
     if time.monotonic() - began > RELEASE_SECONDS:
         release_freed()
+
+
+def map_in_threads(function: Callable[[Any], T], items: Iterable, n_jobs: int | None) -> list[T]:
+    """For work that is of no use unless all of it ends."""
+    tasks = {at: partial(function, each) for at, each in enumerate(items)}
+    results: dict[int, T] = {}
+    in_threads(tasks, n_jobs, results)
+    return [results[at] for at in tasks]
 
 
 def _in_pool(tasks: Mapping[int, Callable[[], T]], count: int, results: dict[int, T]) -> None:
