@@ -167,16 +167,24 @@ class TermNames(NamedTuple):
         start = int(self.encoding.variables.start[at])
         return names.index(names[start], d + 1) + at - start
 
-    def _sides(self, side: Any) -> list[tuple[int, ...]]:
+    def columns(self, side: Any) -> list[int]:
+        """Of a name or a `Group`."""
         names = side.members if isinstance(side, Group) else [side]
-        found = list(
-            dict.fromkeys(at for name in names for at in self.encoding.features_named(name))
-        )
+        found = (at for name in names for at in self.encoding.features_named(name))
+        return list(dict.fromkeys(found))
+
+    def paired_columns(self, side: Any) -> list[int]:
+        """The same, for one that must be among the features."""
+        found = self.columns(side)
         if fixed := [at for at in found if at >= self.encoding.feature_count]:
             raise InputError(
                 f"{self.encoding.names[fixed[0]]!r} is not a feature, so is in no pair or group. "
                 "To pair a covariate, name it in pairs=kit.Between(left, right)."
             )
+        return found
+
+    def _sides(self, side: Any) -> list[tuple[int, ...]]:
+        found = self.paired_columns(side)
         if not isinstance(side, Group):
             return [(at,) for at in found]
         self._refuse_levels(side, found)

@@ -15,6 +15,7 @@ from kit._posterior.false_discovery import FDR
 from kit._result import Fit
 from kit._results.analysis import Analysis
 from kit._results.observed import Observed
+from kit._results.tables import USUAL_LEVEL
 
 __all__ = [
     "effect",
@@ -192,7 +193,7 @@ def survival(fit: Fit, X: Any = None, *, offset: Any = None, ax: Axes | None = N
             "a few rows, or leave X out for groups of the training rows. fit.predict_survival "
             "takes any number."
         )
-    table = fit.predict_survival(X, times, offset=offset)
+    table = fit.predict_survival(X, times, level=USUAL_LEVEL, offset=offset)
     return hazards.draw_new_rows(analysis, table, ax)
 
 

@@ -1,6 +1,5 @@
 """One feature or one pair, whatever its shape: as lines over the training data, or as a map."""
 
-import itertools
 import math
 from typing import Any
 
@@ -165,22 +164,15 @@ def _named(analysis: Analysis, a: Any, b: Any) -> list[Side]:
         a, b = a
     if a is None or b is None:
         raise InputError("pair takes two features, or none for the strongest pair.")
-    encoding, sides = analysis.data.encoding, []
-    for name in map(to_python, (a, b)):
-        if not (is_label(name) or isinstance(name, Group)):
-            raise InputError(f"a pair is two names or kit.Groups, but it has {name!r:.60}.")
-        sides.append(side := Side.of(analysis, name))
-        if (last := max(side.groups[0])) >= encoding.feature_count:
-            raise InputError(
-                f"{encoding.names[last]!r} is not a feature, so is in no pair. "
-                "To pair a covariate, name it in pairs=kit.Between(left, right)."
-            )
-    first, second = sides
-    if {*itertools.chain(*first.groups)} & {*itertools.chain(*second.groups)}:
-        if first.groups != second.groups:
-            raise InputError(f"{a!r:.60} and {b!r:.60} overlap. Name two that share no feature.")
+    names = [to_python(a), to_python(b)]
+    if odd := [name for name in names if not (is_label(name) or isinstance(name, Group))]:
+        raise InputError(f"a pair is two names or kit.Groups, but it has {odd[0]!r:.60}.")
+    one, other = map(analysis.namer.paired_columns, names)
+    if one == other:
         analysis.namer.term((a, b))  # refuses a square that the model does not have
-    return sides
+    elif {*one} & {*other}:
+        raise InputError(f"{a!r:.60} and {b!r:.60} overlap. Name two that share no feature.")
+    return [Side.of(analysis, name) for name in names]
 
 
 def _drawable(analysis: Analysis, fdr: float) -> list[Finding]:

@@ -43,10 +43,8 @@ def draw_effects(analysis: Analysis, terms: Any, fdr: float, ax: Axes | None) ->
 
     row_height = 0.36 if any("\n" in label for label in labels) else 0.24
     more = f"\n{hidden:,} more are selected, but not shown" if hidden else ""
-    x_label = (
-        f"Effect on {style.link_name(analysis)}\n{unit}, with {EFFECT_LEVEL:.0%} interval{more}"
-    )
-    x_label = style.folded(x_label, style.LINE_WIDTH)
+    how = f"{unit}, with {EFFECT_LEVEL:.0%} interval{more}"
+    x_label = style.folded(f"Effect on {style.link_name(analysis)}\n{how}", style.LINE_WIDTH)
     height = 0.95 + 0.17 * x_label.count("\n") + row_height * len(shown)
     ax = style.axes(ax, 4.4 + style.inches(labels), height)
     rows, handles = np.arange(len(shown)), []

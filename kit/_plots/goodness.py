@@ -28,10 +28,7 @@ def draw_predictions(
     analysis: Analysis, predicted: np.ndarray, ax: Axes | None, new: Observed | None = None
 ) -> Axes:
     """Of the training rows, unless `new` gives others."""
-    observed, is_left_out = (
-        Observed.of_training(analysis.data.y) if new is None else new,
-        new is None,
-    )
+    observed, is_left_out = new or Observed.of_training(analysis.data.y), new is None
     distribution, is_binary = typical_family(analysis), analysis.data.y.event is not None
     if isinstance(distribution, Survival):
         return draw_calibration(analysis, distribution, predicted, observed, ax, is_left_out)
@@ -50,9 +47,8 @@ def draw_predictions(
         ends = [min(values.min(), predicted.min()), max(values.max(), predicted.max())]
         ax.plot(ends, ends, color=GREY, linewidth=0.8, zorder=0)
     style.title(ax, [pluralise(count, "row"), *_scores(predicted, observed, is_binary)], ", ")
-    detail = " per trial" * has_trials(analysis.data.y) + style.ARROW_NOTE * bool(
-        observed.censored.any()
-    )
+    detail = " per trial" * has_trials(analysis.data.y)
+    detail += style.ARROW_NOTE * bool(observed.censored.any())
     label = _predicted(analysis) + "\n(leave-one-out)" * is_left_out
     style.label_axes(ax, f"Observed {style.response_name(analysis)}{detail}", label)
     return ax
@@ -104,9 +100,8 @@ class Residuals(NamedTuple):
         y, label = analysis.data.y, f"Residual of {style.response_name(analysis)}"
         outcome, distribution = y.outcome, typical_family(analysis)
         if outcome is None:
-            return cls(
-                label, (y.values - predicted) * np.sqrt(y.observed.precision * y.weight_scale)
-            )
+            scale = np.sqrt(y.observed.precision * y.weight_scale)
+            return cls(label, (y.values - predicted) * scale)
         if isinstance(distribution, Survival):
             score, _ = distribution.score_and_weight(y.values, hazard_link(analysis, predicted))
             return cls("Martingale residual\n(events, less those expected)", score)

@@ -47,11 +47,7 @@ class Side(NamedTuple):
     @classmethod
     def of(cls, analysis: Analysis, side: Any) -> "Side":
         """From a name or a `Group`."""
-        encoding, names = (
-            analysis.data.encoding,
-            side.members if isinstance(side, Group) else [side],
-        )
-        found = list(dict.fromkeys(at for name in names for at in encoding.features_named(name)))
+        encoding, found = analysis.data.encoding, analysis.namer.columns(side)
         rows, lead, variables = analysis.stream.problem.rows, found[0], encoding.variables
         if side in encoding.categories:
             codes, levels = encoding.values_in(lead, rows), encoding.categories[side].levels

@@ -36,11 +36,8 @@ class Comparisons(NamedTuple):
             cells = []
         words, weights = [], []
         for cell, (before, after, change) in itertools.product(cells, changes):
-            values, where, is_near = (
-                [np.array([before, after])],
-                [],
-                np.full(len(first.values), True),
-            )
+            values, where = [np.array([before, after])], []
+            is_near = np.full(len(first.values), True)
             for side, (levels, labels, nearest), at in zip(others, held, cell, strict=True):
                 values.append(np.full(2, levels[at]))
                 where.append(f"{side.name} is {labels[at]}")

@@ -117,13 +117,10 @@ def _covariates(analysis: Analysis) -> list[Block]:
         for name, *effect, lfsr in numbers.itertuples(index=False)
     ]
     python = by_door(python="", command=" in Python")
-    remark = (
-        f" (their lines; fit.effect{python} has their curves)"
-        * analysis.tables.has_covariate_curves
-    )
+    remark = f" (their lines; fit.effect{python} has their curves)"
     return [
         "",
-        f"Covariates{remark}:",
+        f"Covariates{remark * analysis.tables.has_covariate_curves}:",
         pd.DataFrame(lines, columns=["term", "effect", "99% interval", "lfsr"]),
         *_more(len(table) - len(lines), f"fit.covariate_effects(){python}"),
     ]
