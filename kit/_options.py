@@ -97,7 +97,7 @@ class Takes(Enum):
     OBJECT = "something that the command builds from flags of its own"
 
 
-class Topic(Enum):
+class Heading(Enum):
     """The headings of the command's help."""
 
     COLUMNS = "columns"
@@ -111,13 +111,13 @@ class Topic(Enum):
 
 class About(NamedTuple):
     takes: Takes
-    topic: Topic
+    heading: Heading
     choices: Collection[str] = ()
     least: int | None = None
 
 
-def _option(default: Any, takes: Takes, topic: Topic, **allowed: Any) -> Any:
-    return field(default=default, metadata={"about": About(takes, topic, **allowed)})
+def _option(default: Any, takes: Takes, heading: Heading, **allowed: Any) -> Any:
+    return field(default=default, metadata={"about": About(takes, heading, **allowed)})
 
 
 class NotKept(Enum):
@@ -141,77 +141,77 @@ class Options:
     The text below each field is its help. Unless it takes an object, the command shows it too.
     """
 
-    features: Any = _option(None, Takes.COLUMNS, Topic.COLUMNS)
+    features: Any = _option(None, Takes.COLUMNS, Heading.COLUMNS)
     """The columns to use; by default, all that have no other role, or all the markers."""
-    covariates: Any = _option((), Takes.COLUMNS, Topic.COLUMNS)
+    covariates: Any = _option((), Takes.COLUMNS, Heading.COLUMNS)
     """Columns to adjust for: their main effects are always in, and never shrunk."""
     missing: str = _option(
-        "raise", Takes.CHOICE, Topic.COLUMNS, choices=("raise", "drop", "impute")
+        "raise", Takes.CHOICE, Heading.COLUMNS, choices=("raise", "drop", "impute")
     )
     """For gaps: "raise" an error, "drop" incomplete rows, or "impute" the features."""
-    family: str = _option("gaussian", Takes.CHOICE, Topic.RESPONSE, choices=FAMILY_NAMES)
+    family: str = _option("gaussian", Takes.CHOICE, Heading.RESPONSE, choices=FAMILY_NAMES)
     """The distribution of the response: "gaussian"; "student_t", which resists outliers;
     "binomial", with a logit link; "poisson" or "negative_binomial", with a log link; "ordinal", for
     ordered grades, where a positive effect means higher ones; or "survival", for a time, where
     effects are log hazard ratios."""
-    event: Any = _option(None, Takes.LABEL, Topic.RESPONSE)
+    event: Any = _option(None, Takes.LABEL, Heading.RESPONSE)
     """For a binary response, the label whose probability is modelled; by default 1 or true."""
-    trials: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    trials: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
     """For a binomial response that counts successes: out of how many."""
-    offset: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    offset: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
     """Added to the linear predictor. For counts, the log of each row's exposure."""
-    censored: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    censored: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
     """For survival: true where the event had not happened by that time. For a Gaussian response:
     "left" where the true value lies below it, "right" or true where it lies above, and otherwise
     "none" or false."""
-    precision_weights: Any = _option(None, Takes.ROWS, Topic.RESPONSE)
+    precision_weights: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
     """A row of weight w has 1/w of the noise variance. Gaussian only."""
-    pairs: Any = _option(True, Takes.OBJECT, Topic.TERMS)
+    pairs: Any = _option(True, Takes.OBJECT, Heading.TERMS)
     """False for main effects only; `kit.Between(left, right)` for only those pairs."""
-    squares: bool = _option(False, Takes.SWITCH, Topic.TERMS)
+    squares: bool = _option(False, Takes.SWITCH, Heading.TERMS)
     """Also each feature's square."""
-    triples: bool = _option(False, Takes.SWITCH, Topic.TERMS)
+    triples: bool = _option(False, Takes.SWITCH, Heading.TERMS)
     """Also the products of three features. It needs the spike-and-slab prior."""
-    curves: Any = _option(False, Takes.SOME_COLUMNS, Topic.TERMS)
+    curves: Any = _option(False, Takes.SOME_COLUMNS, Heading.TERMS)
     """Let every feature with at least 8 distinct values, or only the columns named, have a curved
     effect, alone and in pairs. A named covariate gets an unshrunk curve. Beyond the training range,
     a curve goes on as a straight line."""
-    contrasts: str = _option(None, Takes.CHOICE, Topic.TERMS, choices=("sum", "treatment"))
+    contrasts: str = _option(None, Takes.CHOICE, Heading.TERMS, choices=("sum", "treatment"))
     """How a category counts. "sum" gives every level an effect, around their mean and
     under one scale, so that their order does not matter. "treatment" measures the levels from the
     first. The default is "sum", except with QR, or with the ridge prior under the active method."""
-    standardize: bool = _option(True, Takes.SWITCH, Topic.TERMS)
+    standardize: bool = _option(True, Takes.SWITCH, Heading.TERMS)
     """Centre and scale the columns. Without that, the priors apply in the data's units."""
-    qr: bool = _option(False, Takes.SWITCH, Topic.TERMS)
+    qr: bool = _option(False, Takes.SWITCH, Heading.TERMS)
     """With main effects only: put the prior on the coefficients of Q, where X = QR. Effects are
     still those of the columns, but the prior no longer makes them sparse."""
-    prior: Prior = _option(None, Takes.OBJECT, Topic.PRIOR)
+    prior: Prior = _option(None, Takes.OBJECT, Heading.PRIOR)
     """`kit.Horseshoe()`, the default for a continuous y; `kit.RegularizedHorseshoe()`, the default
     otherwise; `kit.SpikeAndSlab()`, for faint pairs; or `kit.Ridge()`."""
-    random: Any = _option((), Takes.OBJECT, Topic.RELATED)
+    random: Any = _option((), Takes.OBJECT, Heading.RELATED)
     """For related rows: a column's name, for an intercept for each of its levels; a `kit.Random`; a
     `kit.Kinship`; or a list of these."""
-    method: str = _option("auto", Takes.CHOICE, Topic.SAMPLER, choices=METHODS)
+    method: str = _option("auto", Takes.CHOICE, Heading.SAMPLER, choices=METHODS)
     """How to sample. "auto" is the fastest exact method for the shape. "kernel", "nuts" and
     "explicit" are exact too; "active" (many rows and many features) and "map" (a quick look) are
     not."""
-    chains: int = _option(4, Takes.COUNT, Topic.SAMPLER, least=1)
+    chains: int = _option(4, Takes.COUNT, Heading.SAMPLER, least=1)
     """How many chains, from dispersed starts."""
-    warmup: int | None = _option(None, Takes.COUNT, Topic.SAMPLER, least=0)
+    warmup: int | None = _option(None, Takes.COUNT, Heading.SAMPLER, least=0)
     """Sweeps a chain that tune the sampler, and are not kept. A time limit may shorten the default,
     but not a number that is given."""
-    draws: int | None = _option(None, Takes.COUNT, Topic.SAMPLER, least=1)
+    draws: int | None = _option(None, Takes.COUNT, Heading.SAMPLER, least=1)
     """Kept draws a chain. By default, as many as convergence takes, up to a cap."""
-    seed: int = _option(0, Takes.COUNT, Topic.SAMPLER, least=0)
+    seed: int = _option(0, Takes.COUNT, Heading.SAMPLER, least=0)
     """On one machine, the same seed gives the same result on any number of cores."""
-    n_jobs: int | None = _option(-1, Takes.COUNT, Topic.RUNNING)
+    n_jobs: int | None = _option(-1, Takes.COUNT, Heading.RUNNING)
     """How many cores to use, as in joblib: -1 is all of them."""
-    checkpoint: str | os.PathLike | None = _option(None, Takes.OBJECT, Topic.RUNNING)
+    checkpoint: str | os.PathLike | None = _option(None, Takes.OBJECT, Heading.RUNNING)
     """A file to keep the run in. The same call resumes from it."""
-    time_limit: float | None = _option(None, Takes.SECONDS, Topic.RUNNING)
+    time_limit: float | None = _option(None, Takes.SECONDS, Heading.RUNNING)
     """Seconds for a fit, within which the draws so far are judged and returned. Such a run is
     unfinished: it may resume from its checkpoint, under any limit."""
-    progress: bool = _option(True, Takes.SWITCH, Topic.RUNNING)
+    progress: bool = _option(True, Takes.SWITCH, Heading.RUNNING)
     """Show a progress bar, with the time left."""
 
     def __post_init__(self) -> None:
@@ -234,7 +234,7 @@ class Options:
         return {
             name: getattr(self, name)
             for name, about in ABOUT.items()
-            if about.topic is not Topic.RUNNING
+            if about.heading is not Heading.RUNNING
         }
 
     @property

@@ -26,7 +26,7 @@ from kit._results import samples
 from kit._results.analysis import Analysis
 from kit._results.contribution import Contribution
 from kit._results.random_effects import groups_of_rows, random_effects_table
-from kit._results.summary import summarise
+from kit._results.summary import summary_of
 from kit._setup import Model
 from kit._util.names import pluralise, warn
 from kit._util.progress import Progress
@@ -340,7 +340,7 @@ class Fit:
         write_report(self._analysis, path)
 
     def __repr__(self) -> str:
-        return summarise(self._analysis).text()
+        return summary_of(self._analysis).text()
 
     def __str__(self) -> str:
         """The same, but with escapes for whatever `print` could not encode."""
@@ -348,7 +348,7 @@ class Fit:
         return repr(self).encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
-        return summarise(self._analysis).html()
+        return summary_of(self._analysis).html()
 
 
 def load(path: str | os.PathLike) -> Fit:

@@ -77,7 +77,7 @@ def simulate(
     eta = intercept + X[:, :mains] @ effects
     for a, b in products:
         eta += pair_effect * X[:, a] * X[:, b]
-    y = FAMILIES[family].with_noise(float(noise)).sample(for_noise, eta) * 1.0
+    y = FAMILIES[family].simulated(float(noise)).sample(for_noise, eta) * 1.0
     truth = pd.DataFrame(
         {
             "feature_a": [f"x{a}" for a in [*range(mains), *(a for a, _ in products)]],

@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
-import numpy as np
-from jaxtyping import Float
-
 from kit._errors import Option
 from kit._naming import TermNames
 from kit._posterior.pooling import GroupTerm
@@ -52,8 +49,3 @@ def named(namer: TermNames, subjects: Iterable[GroupTerm | int]) -> str:
     """Findings or columns, as a sentence lists them."""
     terms = (each if isinstance(each, GroupTerm) else GroupTerm((each,)) for each in subjects)
     return listing([namer.display(each) for each in terms], NAMED)
-
-
-def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """Without the rounding errors of standardising and its reverse."""
-    return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0

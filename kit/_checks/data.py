@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack, solve_triangular
 from scipy.special import bdtrc
 
-from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, named, tidy
+from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, named
 from kit._data.data import Data
 from kit._data.groupings import Relationship
 from kit._errors import Option, by_door
@@ -21,6 +21,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.random_effects import Relatives
 from kit._naming import TermNames
 from kit._util.arrays import chunks
+from kit._util.moments import tidy
 from kit._util.names import pluralise
 
 MAX_CODES = 3  # at one end, as with 997, 998 and 999

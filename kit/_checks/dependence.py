@@ -15,14 +15,15 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, named, tidy
-from kit._checks.evidence import Evidence
+from kit._checks.audit import Audit
+from kit._checks.caveat import LESS_CERTAIN, NAMED, Caveat, Topic, named
 from kit._data.groupings import Grouping, levels_of
 from kit._errors import Option
 from kit._model.problem import DesignMatrix
 from kit._model.requests import Kinship, Random
 from kit._model.terms import Terms
 from kit._util.arrays import TINY, chunks
+from kit._util.moments import tidy
 from kit._util.names import listing
 
 WIDTH = 16  # neighbours a row
@@ -61,13 +62,13 @@ class Sharing(NamedTuple):
     inflation: float  # what that adds to the variance of an effect whose column they share too
 
 
-def dependence_caveats(evidence: Evidence, tries_refit: bool = True) -> Iterator[Caveat]:
+def dependence_caveats(audit: Audit, tries_refit: bool = True) -> Iterator[Caveat]:
     """At most one about the order of the rows, and one about rows that are alike."""
-    data, drawn, left_over = evidence.data, standardised(evidence.residuals), None
-    if tries_refit and evidence.refitted is not None:
-        latent = evidence.refitted + evidence.random_effects
-        left_over = standardised(evidence.target.residuals(latent)[None])
-    favoured = Terms.mains([at for each in evidence.findings for at in each.features]).features
+    data, drawn, left_over = audit.data, z_scores(audit.residuals), None
+    if tries_refit and audit.refitted is not None:
+        latent = audit.refitted + audit.random_effects
+        left_over = z_scores(audit.target.residuals(latent)[None])
+    favoured = Terms.mains([at for each in audit.findings for at in each.features]).features
     candidates = list(candidate_links(data.problem.rows, tidy(data.y.values), favoured))
     least_z = -ndtri(FALSE_ALARMS / len(REACHES) / len(candidates))
     found = [(r, each) for each in candidates for r in _shared(each, drawn, left_over, least_z)]
@@ -75,7 +76,7 @@ def dependence_caveats(evidence: Evidence, tries_refit: bool = True) -> Iterator
     found.sort(key=lambda each: (bool(each[1].columns), -each[0]))
     for by_order in (True, False):
         if own := [each for each in found if each[1].by_order == by_order]:
-            yield _related_rows(evidence, *own[0])
+            yield _related_rows(audit, *own[0])
 
 
 def _shared(
@@ -95,7 +96,7 @@ def _shared(
                 yield shared.correlation
 
 
-def _related_rows(evidence: Evidence, correlation: float, links: Links) -> Caveat:
+def _related_rows(audit: Audit, correlation: float, links: Links) -> Caveat:
     remedy = None
     if links.by_order:
         cause = (
@@ -109,7 +110,7 @@ def _related_rows(evidence: Evidence, correlation: float, links: Links) -> Cavea
     else:
         remedy = Option("random", Kinship())
         cause = (
-            f"Rows with the same {named(evidence.namer, links.columns) or 'or alike features'} "
+            f"Rows with the same {named(audit.namer, links.columns) or 'or alike features'} "
             f"share their residuals (correlation {correlation:.2f}), so they are not independent, "
             "as with repeated measures or relatives."
         )
@@ -117,19 +118,17 @@ def _related_rows(evidence: Evidence, correlation: float, links: Links) -> Cavea
             f"Name the subject or the family in {Option('random')}, or pass {remedy}. If the rows "
             f"are unrelated, the model lacks something, such as {Option('curves', True)}."
         )
-    if evidence.data.encoding.random:
+    if audit.data.encoding.random:
         remedy = None
         advice = (
             "The random effects leave this over. They may lack a slope or a grouping column, an "
             "effect may be curved, or each level may drift over time, which kit cannot model."
         )
     cause += f" {LESS_CERTAIN}"
-    return Caveat(
-        Topic.MODEL, cause, advice, "related rows", evidence.findings, remedy, links.columns
-    )
+    return Caveat(Topic.MODEL, cause, advice, "related rows", audit.findings, remedy, links.columns)
 
 
-def standardised(values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
+def z_scores(values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
     centred = values - values.mean(-1, keepdims=True)
     return centred / centred.std(-1, keepdims=True).clip(min=TINY)
 
@@ -238,12 +237,12 @@ def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"])
     return Links(shuffled[searched], found, is_close)
 
 
-def slope_caveats(evidence: Evidence) -> Iterator[Caveat]:
+def slope_caveats(audit: Audit) -> Iterator[Caveat]:
     """If a feature's slope differs between a grouping's levels, and the model has no room for that,
     the feature's pairs with anything that is constant within a level take up the differences
     (Schielzeth and Forstmeier, 2009)."""
-    encoding, rows = evidence.data.encoding, evidence.data.problem.rows
-    leads = {each: [side[0] for side in each.sides] for each in evidence.findings}
+    encoding, rows = audit.data.encoding, audit.data.problem.rows
+    leads = {each: [side[0] for side in each.sides] for each in audit.findings}
     used = list(dict.fromkeys(at for own in leads.values() for at in own))
     columns = dict(zip(used, rows.columns(Terms.mains(used)), strict=True))
     for effect, level in zip(encoding.random, levels_of(rows, encoding.random), strict=True):
@@ -258,7 +257,7 @@ def slope_caveats(evidence: Evidence) -> Iterator[Caveat]:
             for at in varies
             if encoding.variable_name(at) not in has_slope
             if {at} in varying_ends.values()
-            or _slope_z(evidence.residuals * within[at], level) > SLOPE_Z
+            or _slope_z(audit.residuals * within[at], level) > SLOPE_Z
         ]
         if lacking:
             doubted = tuple(each for each in leads if {*lacking} & {*each.features})
@@ -270,13 +269,13 @@ def slope_caveats(evidence: Evidence) -> Iterator[Caveat]:
             cause = (
                 f"The effect of {listing(names, NAMED)} may differ between the levels of "
                 f"{effect.by!r}, and the model has no slope for that. It puts "
-                f"{named(evidence.namer, doubted)} in doubt: such differences make false pairs, "
+                f"{named(audit.namer, doubted)} in doubt: such differences make false pairs, "
                 "and intervals that are too narrow."
             )
             yield Caveat(Topic.MODEL, cause, advice, "needs a slope", doubted, remedy)
         bent = {
             each.finding: encoding.variable_name(at)
-            for each in evidence.subjects
+            for each in audit.subjects
             for at in each.curved
             if varying_ends.get(each.finding) == {at} and encoding.variable_name(at) in has_slope
         }
@@ -285,7 +284,7 @@ def slope_caveats(evidence: Evidence) -> Iterator[Caveat]:
                 Topic.MODEL,
                 f"The curve of {listing(list(dict.fromkeys(bent.values())), NAMED)} may differ "
                 f"between the levels of {effect.by!r}, and a random slope allows only its line to. "
-                f"Such differences can pass for {named(evidence.namer, bent)}.",
+                f"Such differences can pass for {named(audit.namer, bent)}.",
                 f"Leave it out of {Option('curves')}, or add its square as a column with a slope "
                 "of its own.",
                 "curve by level",

@@ -15,8 +15,9 @@ from itertools import combinations
 
 import numpy as np
 
+from kit._checks.audit import MAX_ELEMENTS, MEMBERS, Audit, Subject, leading_members
 from kit._checks.caveat import Caveat, Topic, named
-from kit._checks.evidence import MAX_ELEMENTS, MEMBERS, Evidence, Refit, Subject, leading_members
+from kit._checks.refit import Refit
 from kit._data.data import Data
 from kit._data.encoding import Encoding
 from kit._data.genotypes import FIRST_POSITION, UNPLACED
@@ -49,10 +50,10 @@ class _Rival(Enum):
     CURVE = auto()
 
 
-def pair_caveats(evidence: Evidence, has_pile: bool = False) -> Iterator[Caveat]:
+def pair_caveats(audit: Audit, has_pile: bool = False) -> Iterator[Caveat]:
     """A pile in y names every pair already, and the advice to transform y would be wrong."""
-    namer, rows = evidence.namer, evidence.data.problem.rows
-    if nearby := tuple(each for each in evidence.findings if are_nearby(namer.encoding, each)):
+    namer, rows = audit.namer, audit.data.problem.rows
+    if nearby := tuple(each for each in audit.findings if are_nearby(namer.encoding, each)):
         yield Caveat(
             Topic.MODEL,
             f"The markers of {named(namer, nearby)}, or their stand-ins, lie within "
@@ -63,12 +64,12 @@ def pair_caveats(evidence: Evidence, has_pile: bool = False) -> Iterator[Caveat]
             "nearby markers",
             nearby,
         )
-    if not (pairs := [each for each in evidence.subjects if len(set(each.lead.sides)) > 1]):
+    if not (pairs := [each for each in audit.subjects if len(set(each.lead.sides)) > 1]):
         return
     correlated = [each for each in pairs if _is_correlated(rows, each.lead)]
-    contest = _Contest(evidence)
-    if contest.is_too_large:
-        yield from _correlated_caveats(evidence, correlated, {})
+    rivalry = _Rivalry(audit)
+    if rivalry.is_too_large:
+        yield from _correlated_caveats(audit, correlated, {})
         findings = tuple(each.finding for each in pairs)
         yield Caveat(
             Topic.MODEL,
@@ -79,25 +80,25 @@ def pair_caveats(evidence: Evidence, has_pile: bool = False) -> Iterator[Caveat]
             findings,
         )
         return
-    doubts, guilty = contest.judge(pairs)
+    doubts, guilty = rivalry.judge(pairs)
     doubted = {kind: [each for each in doubts if doubts[each] is kind] for kind in _Rival}
     curves = {
         pair.finding: curve
         for pair in correlated
-        if pair not in doubted[_Rival.CURVE] and (curve := contest.like_curve(pair))
+        if pair not in doubted[_Rival.CURVE] and (curve := rivalry.like_curve(pair))
     }
-    yield from _correlated_caveats(evidence, correlated, curves)
+    yield from _correlated_caveats(audit, correlated, curves)
     for kind, subjects in doubted.items():
         if subjects and not (has_pile and kind in (_Rival.SCALE, _Rival.NOISE)):
-            findings = tuple(each.finding for each in evidence.subjects if each in subjects)
-            yield _rival_caveat(evidence, kind, findings, contest.causes(guilty, kind))
+            findings = tuple(each.finding for each in audit.subjects if each in subjects)
+            yield _rival_caveat(audit, kind, findings, rivalry.causes(guilty, kind))
 
 
 def _rival_caveat(
-    evidence: Evidence, kind: _Rival, findings: tuple[GroupTerm, ...], causes: list[GroupTerm]
+    audit: Audit, kind: _Rival, findings: tuple[GroupTerm, ...], causes: list[GroupTerm]
 ) -> Caveat:
-    found, rivals = named(evidence.namer, findings), named(evidence.namer, causes)
-    family, remedy = evidence.data.family, None
+    found, rivals = named(audit.namer, findings), named(audit.namer, causes)
+    family, remedy = audit.data.family, None
     match kind:
         case _Rival.MAINS:
             label = "main effects"
@@ -145,10 +146,10 @@ def _rival_caveat(
 
 
 def _correlated_caveats(
-    evidence: Evidence, pairs: list[Subject], curves: dict[GroupTerm, GroupTerm]
+    audit: Audit, pairs: list[Subject], curves: dict[GroupTerm, GroupTerm]
 ) -> Iterator[Caveat]:
     """`curves` has the curved column that would do as well, for each pair that has one."""
-    namer, findings = evidence.namer, tuple(each.finding for each in pairs)
+    namer, findings = audit.namer, tuple(each.finding for each in pairs)
     cause = (
         f"The two features of {named(namer, findings)} are correlated. Such a pair may stand for "
         "one unmeasured feature, such as an untyped variant that is linked to both."
@@ -185,16 +186,16 @@ def _is_correlated(rows: DesignMatrix, pair: GroupTerm) -> bool:
     return np.abs(one @ other.T).max() > max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
 
 
-class _Contest:
+class _Rivalry:
     """Terms are numbered by their place in `terms`. One past the end is the rival scale. A pair
     that is a block is one term, with its fitted shape."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        problem, subjects = evidence.data.problem, evidence.subjects
+    def __init__(self, audit: Audit) -> None:
+        problem, subjects = audit.data.problem, audit.subjects
         self.n, fixed = problem.rows.size, problem.unpenalised_terms
         members = [leading_members(problem, each.lead) for each in subjects]
-        found, further = Terms.join(*members), _of_blocks(evidence)
-        mains, rivals = _rivals(evidence.data, found)
+        found, further = Terms.join(*members), _of_blocks(audit)
+        mains, rivals = _rivals(audit.data, found)
         self.terms = Terms.join(fixed, found, mains, further, rivals).unique()
         own = leads([each.lead for each in subjects])
         least = Terms.join(fixed, own, Terms.mains(own.features), further).unique().size + 2
@@ -207,7 +208,7 @@ class _Contest:
             if subject.shape is not None and subject.lead.second:
                 columns[at] = as_fitted[at] = subject.shape
         # A draw of the random effects has absorbed whatever a false pair leaves of its rival.
-        target = evidence.whitened or evidence.target
+        target = audit.whitened or audit.target
         refit = Refit(columns, target)
 
         # The member that fits best stands for its group.
@@ -337,13 +338,13 @@ def _has_fallen(before: float, after: float) -> bool:
     return after < min(DOUBT_T, before / FALL)
 
 
-def _of_blocks(evidence: Evidence) -> Terms:
+def _of_blocks(audit: Audit) -> Terms:
     """Every level and curve of the variables that lead a block, and a feature's own square."""
-    blocks = [each for each in evidence.subjects if each.shape is not None]
+    blocks = [each for each in audit.subjects if each.shape is not None]
     own = leads([each.lead for each in blocks])
-    squared = evidence.data.problem.structure.squared
+    squared = audit.data.problem.structure.squared
     squares = [at for at in own.first[own.is_main] if squared[at]]
-    mains = Terms.mains(evidence.data.encoding.variables.whole(own.features))
+    mains = Terms.mains(audit.data.encoding.variables.whole(own.features))
     return Terms.join(mains, Terms.products(squares, squares))
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from kit._checks.caveat import Caveat, Topic, named, tidy
-from kit._checks.evidence import Evidence, Subject
+from kit._checks.audit import Audit, Subject
+from kit._checks.caveat import Caveat, Topic, named
 from kit._data.censoring import LEFT, RIGHT
 from kit._data.data import Data
 from kit._errors import Option, by_door
@@ -21,6 +21,7 @@ from kit._model.terms import Terms
 from kit._naming import TermNames
 from kit._posterior.pooling import Finding, GroupTerm
 from kit._util.arrays import TINY, chunks
+from kit._util.moments import tidy
 
 PILE_ROWS, PILE_SHARE, LARGE_PILE_SHARE = 5, 0.05, 0.2
 PILE_RATIO = 0.75  # to the next value's rows; the tail of a rounded y falls off much faster
@@ -32,8 +33,8 @@ ROWS_PER_FINDING = 15  # of the rarer outcome; with fewer, real effects can sepa
 FALSE_ALARMS = 0.005  # the chance of any, in a fit whose hazards or odds are proportional
 
 
-def pile_caveats(evidence: Evidence) -> list[Caveat]:
-    outcome, y = evidence.data.outcome, tidy(evidence.data.y.values)
+def pile_caveats(audit: Audit) -> list[Caveat]:
+    outcome, y = audit.data.outcome, tidy(audit.data.y.values)
     if outcome is not None and (outcome.is_zero_or_one or outcome.levels is not None):
         return []
     y = y if outcome is None else y / outcome.trials
@@ -45,26 +46,26 @@ def pile_caveats(evidence: Evidence) -> list[Caveat]:
         if counts[at] < PILE_ROWS or share < PILE_SHARE or side in sides[y == values[at]]:
             continue
         if outcome is not None and issubclass(outcome.family, Discrete):
-            is_pile = _is_excess(evidence, outcome, values[at], counts[at])
+            is_pile = _is_excess(audit, outcome, values[at], counts[at])
         else:
             is_pile = share >= LARGE_PILE_SHARE or counts[at] >= PILE_RATIO * counts[beside]
         if is_pile:
             piles.append(at)
     piles = sorted(piles, key=lambda at: -counts[at])[: len(values) - 1]
-    return [_pile(evidence, values, at, counts[at] / len(y)) for at in piles]
+    return [_pile(audit, values, at, counts[at] / len(y)) for at in piles]
 
 
-def _is_excess(evidence: Evidence, outcome: Outcome, rate: float, observed: int) -> bool:
-    count, draws = rate * outcome.trials, zip(evidence.distributions, evidence.latents, strict=True)
+def _is_excess(audit: Audit, outcome: Outcome, rate: float, observed: int) -> bool:
+    count, draws = rate * outcome.trials, zip(audit.distributions, audit.latents, strict=True)
     logs = [each.log_density(count.round(), outcome.shift + latent) for each, latent in draws]
     chances = np.isclose(count, count.round()) * np.exp(logs)
     expected, variance = chances.sum(1).mean(), (chances * (1 - chances)).sum(1).mean()
     return observed > max(EXCESS_RATIO * expected, expected + EXCESS_Z * variance**0.5)
 
 
-def _pile(evidence: Evidence, values: np.ndarray, at: int, share: float) -> Caveat:
+def _pile(audit: Audit, values: np.ndarray, at: int, share: float) -> Caveat:
     """`at` is the first or the last of y's distinct values."""
-    family, binomial, remedy = evidence.data.family, Option("family", "binomial"), None
+    family, binomial, remedy = audit.data.family, Option("family", "binomial"), None
     end, limit = ("maximum", "ceiling") if at else ("minimum", "floor")
     advice = f"To check a pair, fit whether y is at its {end}, with {binomial}."
     if len(values) == 2:
@@ -76,8 +77,8 @@ def _pile(evidence: Evidence, values: np.ndarray, at: int, share: float) -> Cave
         )
     elif values[at] == 0 and family.name == "poisson":
         advice += f" Try {Option('family', 'negative_binomial')} too."
-    pairs = tuple(each for each in evidence.findings if each.second)
-    blame = f", so it may be the cause of {named(evidence.namer, pairs)}" if pairs else ""
+    pairs = tuple(each for each in audit.findings if each.second)
+    blame = f", so it may be the cause of {named(audit.namer, pairs)}" if pairs else ""
     cause = (
         f"y has a pile at its {end}: {share:.0%} of the rows are at {values[at]:.10g}, which "
         f"{Option('family', family.name)} does not expect. Such a {limit} flattens effects and "
@@ -107,10 +108,10 @@ def floor_caveats(data: Data, sigma: np.ndarray, has_copies: bool) -> list[Cavea
     return [Caveat(Topic.DATA, f"The noise scale sigma has collapsed to its floor{why}", advice)]
 
 
-def noise_caveats(evidence: Evidence) -> Iterator[Caveat]:
+def noise_caveats(audit: Audit) -> Iterator[Caveat]:
     """For a y that is not Gaussian."""
-    data, findings, first_fit = evidence.data, evidence.findings, evidence.initial_fit
-    outcome, typical = data.outcome, evidence.target.distribution
+    data, findings, first_fit = audit.data, audit.findings, audit.initial_fit
+    outcome, typical = data.outcome, audit.target.distribution
     if outcome is None or typical is None or first_fit is None:
         return
     if typical.has_sigma:
@@ -123,7 +124,7 @@ def noise_caveats(evidence: Evidence) -> Iterator[Caveat]:
             )
         return
     if outcome.levels is not None or outcome.is_zero_or_one:  # its variance follows from its mean
-        refitted = evidence.refitted
+        refitted = audit.refitted
         is_exact = refitted is not None and _is_in_order(outcome, refitted, len(findings))
     else:
         # A squared residual varies more where the count is small.
@@ -137,7 +138,7 @@ def noise_caveats(evidence: Evidence) -> Iterator[Caveat]:
         yield Caveat(
             Topic.DATA,
             "y has next to no noise: it follows almost exactly from "
-            f"{named(evidence.namer, findings)}.",
+            f"{named(audit.namer, findings)}.",
             "Check for a leak: a column that is derived from y, or y from the columns.",
             "no noise",
             findings,
@@ -180,27 +181,27 @@ def _is_in_order(outcome: Outcome, refitted: Float[np.ndarray, " n"], findings: 
     return bool((1 - somers) / 2 < (1 - SEPARATED) * min(len(counts) - 1, 10))
 
 
-def proportionality_caveats(evidence: Evidence) -> Iterator[Caveat]:
+def proportionality_caveats(audit: Audit) -> Iterator[Caveat]:
     """For the findings, and for the covariates, since a treatment is often one of those.
 
     Also for the features of each pair. One that only changes the spread of y may have no main
     effect, and yet seems to weaken every other effect.
     """
-    outcome, typical = evidence.data.outcome, evidence.target.distribution
+    outcome, typical = audit.data.outcome, audit.target.distribution
     if outcome is None or not isinstance(typical, Ordered) or not typical.parameter.size:
         return
-    namer, problem = evidence.namer, evidence.data.problem
-    mains = {each.finding: _main_columns(each, namer) for each in evidence.subjects}
+    namer, problem = audit.namer, audit.data.problem
+    mains = {each.finding: _main_columns(each, namer) for each in audit.subjects}
     single = sorted({*problem.unpenalised_terms.first[1:].tolist()}.union(*mains.values()))
     tested: dict = dict(zip(single, problem.rows.columns(Terms.mains(single)), strict=True))
-    for each in evidence.subjects:
+    for each in audit.subjects:
         if each.shape is not None:
             tested[each.finding] = each.shape
         elif each.finding.second:
             tested[each.finding] = problem.rows.columns(each.terms.take([0]))[0]
     if not tested:
         return
-    columns, latent = np.array(list(tested.values())), evidence.latents.mean(0)
+    columns, latent = np.array(list(tested.values())), audit.latents.mean(0)
     z = dict(
         zip(tested, abs(trend_scores(columns, outcome, typical.parameter, latent)), strict=True)
     )

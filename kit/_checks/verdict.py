@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kit._checks.audit import Audit, Subject
 from kit._checks.caveat import Caveat, Topic
 from kit._checks.convergence import MIN_DRAWS, Judged, chain_caveats, judgements, runaway, too_short
 from kit._checks.data import COPIES
 from kit._checks.dependence import dependence_caveats, slope_caveats
-from kit._checks.evidence import Evidence, Subject, Target
 from kit._checks.pairs import pair_caveats
+from kit._checks.refit import RefitTarget
 from kit._checks.response import floor_caveats, noise_caveats, pile_caveats, proportionality_caveats
 from kit._data.data import Data
 from kit._errors import Option, by_door
@@ -102,15 +103,15 @@ class Verdict(NamedTuple):
 
 
 def model_caveats(
-    evidence: Evidence, has_noise: bool = True, has_sound_data: bool = True
+    audit: Audit, has_noise: bool = True, has_sound_data: bool = True
 ) -> list[Caveat]:
     """Every check of a model's assumptions. Without noise there are no residuals to check. A fault
     of the data can hide an effect from a refit, and alike rows would then seem to share it."""
-    caveats, piles = [], pile_caveats(evidence)
+    caveats, piles = [], pile_caveats(audit)
     if has_noise:
-        caveats = [*slope_caveats(evidence), *dependence_caveats(evidence, has_sound_data)]
-    caveats += [*piles, *noise_caveats(evidence), *proportionality_caveats(evidence)]
-    return [*caveats, *pair_caveats(evidence, has_pile=bool(piles))]
+        caveats = [*slope_caveats(audit), *dependence_caveats(audit, has_sound_data)]
+    caveats += [*piles, *noise_caveats(audit), *proportionality_caveats(audit)]
+    return [*caveats, *pair_caveats(audit, has_pile=bool(piles))]
 
 
 def _of_assumptions(
@@ -141,8 +142,8 @@ def _of_assumptions(
         )
     try:
         with one_blas_thread():  # so that the numbers do not depend on the machine's cores
-            evidence = _evidence(posterior, record, subjects, found)
-            caveats = model_caveats(evidence, not collapsed, has_sound_data=not of_data)
+            audit = _audit(posterior, record, subjects, found)
+            caveats = model_caveats(audit, not collapsed, has_sound_data=not of_data)
         yield from caveats
     except (np.linalg.LinAlgError, MemoryError) as error:  # which must not cost the user the fit
         plots = by_door(
@@ -180,28 +181,27 @@ def _block(data: Data, finding: GroupTerm, test: BlockTest) -> Subject:
     return Subject(finding, lead, terms, shape, tuple(curved))
 
 
-def _evidence(
-    posterior: Posterior, record: Record, subjects: list[Subject], found: Findings
-) -> Evidence:
+def _audit(posterior: Posterior, record: Record, subjects: list[Subject], found: Findings) -> Audit:
     stream, rows, outcome = posterior.stream, record.data.problem.rows, record.data.outcome
     some, every = stream.distribution(CHECKED_DRAWS), stream.distribution()
     selected = {each.finding for each in subjects}
-    evidence = Evidence(
+    audit = Audit(
         data=record.data,
         subjects=subjects,
-        target=Target(stream.problem.observed, outcome, every and every.typical()),
+        target=RefitTarget(stream.problem.observed, outcome, every and every.typical()),
         latents=stream.at_training_rows.draws,
         distributions=list(map(some.of_draws, np.ndindex(some.sigma.shape))) if some else [],
         initial_fit=record.setup.initial_fit,
         next_best=[each for each in found.listed if each not in selected],
     )
     if not rows.random:
-        return evidence
+        return audit
     scales, observed = stream.scales(), stream.gaussian.problem.observed
     ratios = np.median(scales.random_sds / scales.sigma, axis=(1, 2))
-    whitened = Target(observed, outcome, whitening=Whitening.of(rows, observed.precision, ratios))
+    whitening = Whitening.of(rows, observed.precision, ratios)
+    whitened = RefitTarget(observed, outcome, whitening=whitening)
     effects = stream.fitted(rows.with_only(rows.random), 1)[-1]
-    return replace(evidence, random_effects=effects, whitened=whitened)
+    return replace(audit, random_effects=effects, whitened=whitened)
 
 
 def _of_run(record: Record) -> Iterator[Caveat]:

@@ -29,7 +29,7 @@ from kit._util.progress import Progress
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class Outcome(NamedTuple):
+class Attempt(NamedTuple):
     response: str
     status: Status
     notes: Sequence[str]
@@ -61,16 +61,16 @@ def _fit_several(study: Study, client: Any, progress: Progress) -> Status:
         raise InputError(f"'{out}' holds the fit of a single response. Give --out a new folder.")
     names = zip(responses, folder_names(responses), strict=True)
     folders = {response: out.absolute() / name for response, name in names}
-    ended: dict[str, Outcome] = {}
+    ended: dict[str, Attempt] = {}
     progress.begin("fitting the responses", "response", len(responses))
     run = _in_processes(study, folders) if client is None else _on_cluster(study, folders, client)
-    with writing_in(out), closing(run) as outcomes:
-        for outcome in outcomes:
-            ended[outcome.response] = outcome
+    with writing_in(out), closing(run) as attempts:
+        for attempt in attempts:
+            ended[attempt.response] = attempt
             progress.reach(len(ended))
-            for message in outcome.notes:
-                note(f"{outcome.response}: {message}")
-            show(f"{outcome.response}: {outcome.verdict}.", sys.stdout)
+            for message in attempt.notes:
+                note(f"{attempt.response}: {message}")
+            show(f"{attempt.response}: {attempt.verdict}.", sys.stdout)
     progress.end()
 
     tables = {each: table for each in responses if (table := ended[each].findings) is not None}
@@ -84,15 +84,15 @@ def _fit_several(study: Study, client: Any, progress: Progress) -> Status:
     return min((each.status for each in ended.values() if each.status), default=Status.DONE)
 
 
-def _in_processes(study: Study, folders: Mapping[str, Path]) -> Generator[Outcome, None, None]:
+def _in_processes(study: Study, folders: Mapping[str, Path]) -> Generator[Attempt, None, None]:
     cores, waiting = effective_n_jobs(study.options.n_jobs), dict(folders)
     count = min(cores, len(folders))
     task = delayed(partial(_attempt, study, cores // count))
     try:
         run = Parallel(count, return_as="generator_unordered", batch_size=1)
-        for outcome in run(task(*each) for each in folders.items()):
-            del waiting[outcome.response]
-            yield outcome
+        for attempt in run(task(*each) for each in folders.items()):
+            del waiting[attempt.response]
+            yield attempt
     except BrokenExecutor:
         # A process that dies takes the others along. One at a time, from their checkpoints, each
         # has all the memory, and only the one at fault fails.
@@ -101,12 +101,12 @@ def _in_processes(study: Study, folders: Mapping[str, Path]) -> Generator[Outcom
                 yield from Parallel(count)([task(response, folder)])
             except BrokenExecutor:
                 cause = "error: its process died, as happens when the memory runs out."
-                yield Outcome(response, Status.FAILED, [cause])
+                yield Attempt(response, Status.FAILED, [cause])
 
 
 def _on_cluster(
     study: Study, folders: Mapping[str, Path], client: Any
-) -> Generator[Outcome, None, None]:
+) -> Generator[Attempt, None, None]:
     """Not through joblib, which would run them all here if the cluster had one thread so far."""
     from dask.distributed import as_completed
 
@@ -124,10 +124,10 @@ def _on_cluster(
             yield future.result()
         except Exception as error:  # the workers died, or cannot import kit
             cause = f"error: the cluster could not run it: {error}"
-            yield Outcome(futures[future], Status.FAILED, [cause])
+            yield Attempt(futures[future], Status.FAILED, [cause])
 
 
-def _attempt(study: Study, cores: int, response: str, folder: Path) -> Outcome:
+def _attempt(study: Study, cores: int, response: str, folder: Path) -> Attempt:
     notes: list[str] = []
     study, fdr = replace(study, options=replace(study.options, n_jobs=cores)), study.args.fdr
     try:
@@ -141,7 +141,7 @@ def _attempt(study: Study, cores: int, response: str, folder: Path) -> Outcome:
     except Exception as error:  # which must not stop the other responses
         status = status_of(error)
         cause = traceback.format_exc().rstrip() if status is Status.FAILED else error
-        return Outcome(response, status, [*notes, f"error: {cause}"])
+        return Attempt(response, status, [*notes, f"error: {cause}"])
     diagnostics = outputs.diagnostics_at(found, fdr)
     parts = [
         pluralise(int(findings["selected"].sum()), "finding"),
@@ -149,7 +149,7 @@ def _attempt(study: Study, cores: int, response: str, folder: Path) -> Outcome:
         *["approximate"] * (not diagnostics.exact),
         f"{pluralise(len(diagnostics.problems), 'caveat')} in its report",
     ]
-    return Outcome(response, outputs.status_at(found, fdr), notes, ", ".join(parts), findings)
+    return Attempt(response, outputs.status_at(found, fdr), notes, ", ".join(parts), findings)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 from kit._errors import AS_FLAG, InputError, Option, changed_fields
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.requests import Kinship, Random, parse_random
-from kit._options import ABOUT, DEFAULTS, HELP, Options, Takes, Topic
+from kit._options import ABOUT, DEFAULTS, HELP, Heading, Options, Takes
 
 PRIORS: dict[str, type[Prior]] = {
     "horseshoe": Horseshoe,
@@ -35,14 +35,14 @@ _FORMS: dict[Takes, dict[str, Any]] = {
 _DERIVED = [name for name, each in ABOUT.items() if each.takes in _FORMS and name != "progress"]
 
 
-def add_flags(parser: ArgumentParser) -> dict[Topic, Any]:
+def add_flags(parser: ArgumentParser) -> dict[Heading, Any]:
     """One for each option that takes a plain value. Returns the groups that they are in."""
-    groups = {topic: parser.add_argument_group(topic.value) for topic in Topic}
+    groups = {heading: parser.add_argument_group(heading.value) for heading in Heading}
     for name in _DERIVED:
         about, default = ABOUT[name], DEFAULTS[name]
         shown = f" ({default})" if type(default) in (int, str) else ""
         form = {"default": default, "help": HELP[name].replace("%", "%%") + shown}
-        groups[about.topic].add_argument(flag_of(name), dest=name, **form | _FORMS[about.takes])
+        groups[about.heading].add_argument(flag_of(name), dest=name, **form | _FORMS[about.takes])
     return groups
 
 

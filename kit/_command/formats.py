@@ -29,7 +29,7 @@ UNNAMED = "Unnamed: "  # and the column's place, as pandas has it
 
 
 @dataclass(frozen=True)
-class Source:
+class TableFile:
     """A file, and how it was saved."""
 
     data: Path
@@ -63,7 +63,7 @@ class Source:
         return {"decimal": self.decimal, "thousands": self.thousands, "na_values": gaps}
 
 
-def load_parquet(source: Source) -> pd.DataFrame:
+def load_parquet(source: TableFile) -> pd.DataFrame:
     """With the file's own types, and rows numbered from 1."""
     with _reading(source, "It must be a whole Parquet file."):
         table = pd.read_parquet(source.data)
@@ -72,7 +72,7 @@ def load_parquet(source: Source) -> pd.DataFrame:
     return table.set_axis(_names(table.columns), axis=1).set_axis(range(1, len(table) + 1))
 
 
-def load_cells(source: Source, needed: Sequence[str], labels: Collection[str]) -> pd.DataFrame:
+def load_cells(source: TableFile, needed: Sequence[str], labels: Collection[str]) -> pd.DataFrame:
     """Under the names as written, with rows numbered as in a spreadsheet. A column is text if it
     is one of `labels`, or is not plainly numbers. `needed` are names that the header should have.
     """
@@ -100,7 +100,7 @@ def load_cells(source: Source, needed: Sequence[str], labels: Collection[str]) -
     return table.set_axis(names, axis=1).set_axis(table.index + top + 1)
 
 
-def load_matrix(source: Source) -> pd.DataFrame:
+def load_matrix(source: TableFile) -> pd.DataFrame:
     """Numbers, with labels in the first row and the first column."""
     if source.suffix in PARQUET:
         table = load_parquet(source)
@@ -114,7 +114,7 @@ def load_matrix(source: Source) -> pd.DataFrame:
 class _Text:
     """Rows of separated values, which can be read more than once."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TableFile) -> None:
         self.source, self.content = source, None
         self.form: dict[str, Any] = {"sep": source.separator, "encoding": source.encoding}
         if source.suffix in WORKBOOKS:
@@ -193,7 +193,7 @@ class _Text:
                 yield at, cells
 
 
-def _sheet(source: Source) -> str:
+def _sheet(source: TableFile) -> str:
     """As tab-separated text, so that its cells follow the same rules as those of a CSV file."""
     remedy = "It must be a whole .xlsx workbook, with no password."
     with _reading(source, remedy), warnings.catch_warnings():
@@ -225,7 +225,7 @@ def _names(header: Any) -> list[str]:
 
 
 @contextmanager
-def _reading(source: Source, remedy: str) -> Iterator[None]:
+def _reading(source: TableFile, remedy: str) -> Iterator[None]:
     start = f"cannot read '{source.data}':"
     try:
         yield

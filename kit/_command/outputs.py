@@ -18,7 +18,7 @@ from kit._command.terminal import Note, Status
 from kit._errors import InputError
 from kit._io.netcdf import check_destination
 from kit._result import Fit
-from kit._results.summary import summarise
+from kit._results.summary import summary_of
 
 FIT_FILE, FINDINGS_FILE, REPORT_FILE = "fit.nc", "findings.csv", "report.html"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -39,7 +39,7 @@ def findings_of(fit: Fit, fdr: float) -> pd.DataFrame:
 
 
 def summary_at(fit: Fit, fdr: float) -> str:
-    return summarise(fit._analysis, fdr).text()
+    return summary_of(fit._analysis, fdr).text()
 
 
 def diagnostics_at(fit: Fit, fdr: float) -> Diagnostics:

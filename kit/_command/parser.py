@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kit._command.flags import COLUMN, COLUMNS, PRIORS, add_flags
-from kit._options import Topic
+from kit._options import Heading
 
 _ABOUT = """\
 Find the columns, and the pairs of columns, that explain a response.
@@ -126,20 +126,20 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--out", type=_path, metavar="FOLDER", help=about)
     groups = add_flags(parser)
 
-    add = groups[Topic.COLUMNS].add_argument
+    add = groups[Heading.COLUMNS].add_argument
     add("--match", metavar="REGEX", help="use only those whose names contain this, and --features")
     add("--exclude", **COLUMNS, help="never use these as features, such as ids and other outcomes")
     add("--categories", **COLUMNS, help="these hold labels, even if they look like numbers")
 
-    either = groups[Topic.TERMS].add_mutually_exclusive_group().add_argument
+    either = groups[Heading.TERMS].add_mutually_exclusive_group().add_argument
     either("--pairs", action=argparse.BooleanOptionalAction, help="all pairs, or main effects only")
     either("--between", **COLUMNS, help="only the pairs of these with those of --and")
-    add = groups[Topic.TERMS].add_argument
+    add = groups[Heading.TERMS].add_argument
     add("--and", dest="partners", **COLUMNS, help="the other side of --between (every feature)")
 
-    _add_prior(groups[Topic.PRIOR])
+    _add_prior(groups[Heading.PRIOR])
 
-    add = groups[Topic.RELATED].add_argument
+    add = groups[Heading.RELATED].add_argument
     add("--random", **COLUMNS, help="a random intercept for each level, such as each patient")
     add(
         "--slopes",
@@ -157,7 +157,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
 
     about = "run on this Dask cluster: the responses, or the chains of a single one"
-    groups[Topic.RUNNING].add_argument("--scheduler", metavar="ADDRESS", help=about)
+    groups[Heading.RUNNING].add_argument("--scheduler", metavar="ADDRESS", help=about)
     add = _add_genotypes(parser).add_argument
     about = "leave out markers whose minor allele is rarer than this"
     add("--min-maf", type=float, default=0.0, metavar="SHARE", help=about)

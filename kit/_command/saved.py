@@ -10,10 +10,10 @@ import pandas as pd
 import kit
 from kit._command import outputs, terminal
 from kit._command.columns import Choice, given
-from kit._command.formats import Source
+from kit._command.formats import TableFile
 from kit._command.outputs import FIT_FILE, check_output
 from kit._command.study import joined, read_genotypes
-from kit._command.table import read_table
+from kit._command.table import load_table
 from kit._command.terminal import Status, note
 from kit._data.groupings import Grouping, Relationship
 from kit._data.response import MAX_GRADES
@@ -65,7 +65,7 @@ def predict(args: Namespace, progress: Progress) -> Status:
     labels = [str(name) for name in (*encoding.categories, *groups, *given(args.id))]
     roles = given(args.id, args.offset, args.trials)
     choice = Choice(features=list(map(str, columns)), roles=roles, labels=labels)
-    table = read_table(Source.of(args), choice, note)
+    table = load_table(TableFile.of(args), choice, note)
     # With genotypes, the fit says which markers it lacks.
     (choice if genotypes is None else Choice(roles=roles)).check(table.columns, args.data)
     table = table.rename(columns={str(name): name for name in columns})  # Python allows numbers

@@ -13,12 +13,12 @@ import kit
 from kit._command import outputs
 from kit._command.columns import Choice, given
 from kit._command.flags import options_of
-from kit._command.formats import Source, load_matrix
+from kit._command.formats import TableFile, load_matrix
 from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE
-from kit._command.table import MAYBE_MISSING, read_table
+from kit._command.table import MAYBE_MISSING, load_table
 from kit._command.terminal import Note, warnings_as
 from kit._data.response import read_response
-from kit._data.table import read_table as as_table
+from kit._data.table import read_table
 from kit._data.values import level_name
 from kit._errors import InputError
 from kit._options import ABOUT, Options, Takes
@@ -36,7 +36,7 @@ class Study:
 
     @classmethod
     def read(cls, args: Namespace, note: Note) -> Self:
-        options, source, choice = options_of(args), Source.of(args), _choice(args)
+        options, source, choice = options_of(args), TableFile.of(args), _choice(args)
         remarks: list[str] = []
         note = _also_into(remarks, note)
         if isinstance(args.kinship, Path):
@@ -51,7 +51,7 @@ class Study:
             kept = [name for name in choice.matching(markers) if name not in args.exclude]
             genotypes = genotypes.select(markers=kept) if kept != markers else genotypes
             choice = replace(choice, match=None, takes_all=False)
-        table = read_table(source, choice, note)
+        table = load_table(source, choice, note)
         choice.check(dict.fromkeys([*table.columns, *markers]), args.data)
         if named := [name for name in args.features if name not in table]:
             raise InputError(
@@ -99,7 +99,7 @@ class Study:
             # A value beyond a limit is often left blank. `kit.fit` refuses to drop such a row,
             # since that would bias the effects, but it never sees the rows without a response.
             if options.censored is not None and options.family == "gaussian":
-                own = as_table(table[[response, options.censored]])
+                own = read_table(table[[response, options.censored]])
                 read_response(own, response, Options(censored=options.censored))
             note(f"Dropped {is_absent.sum():,} of {len(table):,} rows, which have no {response!r}.")
             table = table[~is_absent]

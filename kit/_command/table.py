@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kit._command.columns import Choice
-from kit._command.formats import PARQUET, Source, load_cells, load_parquet
+from kit._command.formats import PARQUET, TableFile, load_cells, load_parquet
 from kit._command.terminal import Note
 from kit._command.totals import SUMMARY_LABEL, total_rows
 from kit._data.values import is_blank
@@ -22,7 +22,7 @@ MAYBE_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None")  # ga
 _TYPESET_MINUS = re.compile(r"^\N{MINUS SIGN}(?=[\d.,]+$)")  # as in a table from a paper
 
 
-def read_table(source: Source, choice: Choice, note: Note) -> pd.DataFrame:
+def load_table(source: TableFile, choice: Choice, note: Note) -> pd.DataFrame:
     """Only a column that is used can be refused, or be the subject of a note."""
     is_typed = source.suffix in PARQUET
     table = load_parquet(source) if is_typed else load_cells(source, choice.needed, choice.labels)
@@ -45,7 +45,7 @@ def read_table(source: Source, choice: Choice, note: Note) -> pd.DataFrame:
     return table.astype(categories) if categories else table
 
 
-def _from_cells(table: pd.DataFrame, source: Source, choice: Choice, note: Note) -> pd.DataFrame:
+def _from_cells(table: pd.DataFrame, source: TableFile, choice: Choice, note: Note) -> pd.DataFrame:
     is_text = np.array([dtype.kind not in "biuf" for dtype in table.dtypes])
     numbers, text = table.loc[:, ~is_text], _trimmed(table.loc[:, is_text], source)
     text = text.loc[numbers.notna().any(axis=1) | text.notna().any(axis=1)]
@@ -80,7 +80,7 @@ def _distinct(text: pd.DataFrame) -> list[str]:
     return [cell for cell in pd.unique(text.to_numpy(object).ravel()) if isinstance(cell, str)]
 
 
-def _trimmed(text: pd.DataFrame, source: Source) -> pd.DataFrame:
+def _trimmed(text: pd.DataFrame, source: TableFile) -> pd.DataFrame:
     """Every cell as text without the spaces around it, or as a gap."""
     codes, distinct = pd.factorize(text.to_numpy(object).ravel())
     missing = {*ALWAYS_MISSING, *source.na_values}
@@ -89,7 +89,7 @@ def _trimmed(text: pd.DataFrame, source: Source) -> pd.DataFrame:
     return pd.DataFrame(kept[codes].reshape(text.shape), text.index, text.columns, dtype=object)
 
 
-def _typed(text: pd.DataFrame, source: Source, always_text: Collection[str]) -> pd.DataFrame:
+def _typed(text: pd.DataFrame, source: TableFile, always_text: Collection[str]) -> pd.DataFrame:
     """Numbers in each column that has nothing else, now that it is trimmed, but words for a gap."""
     if text.empty:
         return text

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kit._data.encoding import Encoding, NewRows
+from kit._data.encoding import Encoding
 from kit._data.groupings import Grouping, RandomEffect
+from kit._data.new_rows import NewRows
 from kit._data.response import Response
 from kit._model.families.base import Family, Outcome
 from kit._model.problem import DesignMatrix, Problem

@@ -16,7 +16,7 @@ from kit._model.random_effects import Clusters, RandomTerm, Relatives
 from kit._model.terms import Terms
 from kit._util.names import Label, pluralise, to_python, warn
 
-Levels = Int[np.ndarray, " n"]  # each row's place among an effect's levels, or past them if new
+RowLevels = Int[np.ndarray, " n"]  # each row's place among an effect's levels, or past them if new
 
 
 class Slope(NamedTuple):
@@ -38,11 +38,11 @@ class Grouping(NamedTuple):
     def term_names(self) -> list[str]:
         return [str(self.by), *(f"{slope.name} | {self.by}" for slope in self.slopes)]
 
-    def match(self, table: Table, position: int | None) -> Levels:
+    def match(self, table: Table, position: int | None) -> RowLevels:
         assert position is not None
         return match_levels(table.column(position), self.levels, f"column {self.by!r}")
 
-    def terms(self, level: Levels, rows: DesignMatrix, place: int) -> list[RandomTerm]:
+    def terms(self, level: RowLevels, rows: DesignMatrix, place: int) -> list[RandomTerm]:
         columns = rows.columns(Terms.mains([slope.column for slope in self.slopes]))
         slopes = (x - slope.center for x, slope in zip(columns, self.slopes, strict=True))
         return [
@@ -63,7 +63,7 @@ class Relationship(NamedTuple):
     def term_names(self) -> list[str]:
         return [self.name]
 
-    def match(self, table: Table, position: int | None) -> Levels:
+    def match(self, table: Table, position: int | None) -> RowLevels:
         found = len(self.levels) + np.arange(table.shape[0])
         if self.is_labelled:
             found = match_levels(
@@ -86,7 +86,7 @@ class Relationship(NamedTuple):
             )
         return found
 
-    def terms(self, level: Levels, rows: DesignMatrix, place: int) -> list[RandomTerm]:
+    def terms(self, level: RowLevels, rows: DesignMatrix, place: int) -> list[RandomTerm]:
         is_known, columns = np.full(len(level), True), rows.features
         if self.root is not None:
             is_known = level < len(self.levels)
@@ -99,14 +99,14 @@ RandomEffect = Grouping | Relationship
 
 
 def with_random_terms(
-    rows: DesignMatrix, effects: list[RandomEffect], levels: list[Levels]
+    rows: DesignMatrix, effects: list[RandomEffect], levels: list[RowLevels]
 ) -> DesignMatrix:
     each = enumerate(zip(effects, levels, strict=True))
     terms = [term for at, (effect, level) in each for term in effect.terms(level, rows, at)]
     return replace(rows, random=tuple(terms))
 
 
-def levels_of(rows: DesignMatrix, effects: list[RandomEffect]) -> list[Levels]:
+def levels_of(rows: DesignMatrix, effects: list[RandomEffect]) -> list[RowLevels]:
     ends = np.cumsum([len(each.term_names) for each in effects], dtype=int)
     return [rows.random[end - 1].level for end in ends]
 
@@ -122,7 +122,7 @@ def individuals(table: Table, position: int | None) -> pd.Series:
     return pd.Series(table.index.to_flat_index())
 
 
-def match_levels(column: pd.Series, levels: list[Any], subject: str) -> Levels:
+def match_levels(column: pd.Series, levels: list[Any], subject: str) -> RowLevels:
     """Rows of one new level get one new number."""
     codes, names = read_levels(column, subject)
     if np.isnan(codes).any():

@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from kit._data.censoring import check_status
 from kit._data.columns import Gaps
 from kit._data.data import Data
-from kit._data.design import Plan
+from kit._data.plan import Plan
 from kit._data.response import Readings, columns_named, read_response
 from kit._data.source import Shape, Source
 from kit._data.table import how_to_leave_out, read_table, the_table

@@ -11,9 +11,9 @@ from jaxtyping import Bool, Float
 from kit._data.encoding import Encoding
 from kit._data.groupings import (
     Grouping,
-    Levels,
     RandomEffect,
     Relationship,
+    RowLevels,
     Slope,
     individuals,
     match_levels,
@@ -37,10 +37,10 @@ def settle_random(
     encoding: Encoding,
     rows: DesignMatrix,
     has_noise: bool,
-) -> tuple[list[RandomEffect], list[Levels]]:
+) -> tuple[list[RandomEffect], list[RowLevels]]:
     """Any kinship comes first, and the grouping with the most coefficients last."""
     kinships = [each for each in asked if isinstance(each, Kinship)]
-    found: list[tuple[RandomEffect, Levels]] = [
+    found: list[tuple[RandomEffect, RowLevels]] = [
         _relationship(each, "kinship" + f" {at + 1}" * bool(at), table, used, encoding, rows)
         for at, each in enumerate(kinships)
     ]
@@ -58,7 +58,7 @@ def settle_random(
 
 def _grouping(
     asked: Random, table: Table, used: np.ndarray, encoding: Encoding, has_noise: bool
-) -> tuple[Grouping, Levels]:
+) -> tuple[Grouping, RowLevels]:
     column, subject = table.column(table.position_of[asked.by])[used], f"column {asked.by!r}"
     names = read_levels(column, subject).levels
     label_of = {level_name(value): _label(value) for value in column.unique()}
@@ -102,7 +102,7 @@ def _relationship(
     used: np.ndarray,
     encoding: Encoding,
     rows: DesignMatrix,
-) -> tuple[Relationship, Levels]:
+) -> tuple[Relationship, RowLevels]:
     labels, level, root = list(table.index[used]), np.arange(rows.size), None
     if asked.matrix is None:
         is_used = ~encoding.variables.is_curve[: len(rows.features)]
@@ -128,7 +128,7 @@ def _relationship(
     return effect, level
 
 
-def _matched(asked: Kinship, labels: list[Any], table: Table, used: np.ndarray) -> Levels:
+def _matched(asked: Kinship, labels: list[Any], table: Table, used: np.ndarray) -> RowLevels:
     column = individuals(table, None if asked.by is None else table.position_of[asked.by])[used]
     index = by_door(python="X's index", command="the samples' ids")
     where = index if asked.by is None else f"column {asked.by!r}"

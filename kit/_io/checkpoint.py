@@ -15,7 +15,7 @@ from kit._fitting.record import Record
 from kit._io import files, netcdf, schema
 from kit._model.families.ordinal import Grades
 from kit._model.features import Features
-from kit._options import ABOUT, Options, Topic
+from kit._options import ABOUT, Heading, Options
 from kit._util.names import warn
 
 LARGE_DATA_BYTES = 2**22  # less is cheaper to write again than a second file is to explain
@@ -29,7 +29,8 @@ def resume(path: Path, data: Data, options: Options) -> Record | None:
     saved = files.read(path)
     old, new = schema.options_tree(saved.options), schema.options_tree(options)
     changed = [name for name in new if old[name] not in (new[name], schema.NOT_KEPT_TREE)]
-    of_sampler = [name for name in changed if ABOUT[name].topic in (Topic.PRIOR, Topic.SAMPLER)]
+    headings = Heading.PRIOR, Heading.SAMPLER
+    of_sampler = [name for name in changed if ABOUT[name].heading in headings]
     differences = [
         f"{Option(name, getattr(saved.options, name))}, not {Option(name, getattr(options, name))}"
         for name in of_sampler

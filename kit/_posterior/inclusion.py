@@ -51,11 +51,11 @@ class InclusionEvidence:
         self.rates = np.diff(self._draws.indptr) / self._draws.shape[1]
         self.seeds, self.is_faint = np.lexsort((-self.rates, self.units.order)), self.rates < RARE
 
-    def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_Contest":
-        return _Contest(self._draws[near].astype(np.float32), self.rates[near])
+    def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_InclusionContest":
+        return _InclusionContest(self._draws[near].astype(np.float32), self.rates[near])
 
 
-class _Contest(NamedTuple):
+class _InclusionContest(NamedTuple):
     draws: csr_array  # for each unit, those that include it
     rates: Float[np.ndarray, " u"]
 

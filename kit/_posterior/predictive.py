@@ -43,7 +43,7 @@ def mean_and_sd(distribution: Family, link: Mixture) -> tuple[np.ndarray, np.nda
 
 def with_noise(distribution: Family, link: Mixture) -> Mixture:
     """The noise is Gaussian given a random variance, and each component gets one of those."""
-    if isinstance(distribution, Gaussian):
+    if isinstance(distribution, Gaussian):  # one variance, so the draws need not be repeated
         return Mixture(link.means, link.variances + distribution.sigma**2)
     distribution, (means, variances), ranks = _many(distribution, link)
     return Mixture(means, variances + distribution.noise_variance(1 - ranks))

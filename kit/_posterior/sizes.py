@@ -45,7 +45,7 @@ class SizeEvidence:
         strengths = (z**2).mean(1) + self.rates
         self.seeds, self.is_faint = np.argsort(-strengths, kind="stable"), strengths < FAINT
 
-    def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_Contest":
+    def contest(self, seed: int, near: Int[np.ndarray, " n"]) -> "_SizeContest":
         """Each unit's size is now measured along the seed's mean shape."""
         rows, precision = self._problem.rows, self._problem.observed.precision
         own, members = self._members[[seed]].indices, self._members[near]
@@ -57,7 +57,8 @@ class SizeEvidence:
             weights[at] = rows.columns(self._terms.take(at)) @ shape
         outside = (self._freest_columns @ shape) * ~np.isin(self._freest, members.indices)
         outside *= outside**2 >= ALIKE**2 * self._information[self._freest]
-        return _Contest(*self._along(members, weights), outside**2 @ self._variances[self._freest])
+        variance = outside**2 @ self._variances[self._freest]
+        return _SizeContest(*self._along(members, weights), variance)
 
     def _along(self, members: csr_array, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the sd, in each draw, of each unit's weighted sum of its terms."""
@@ -65,7 +66,7 @@ class SizeEvidence:
         return weighted @ self._means, np.sqrt(weighted.power(2) @ self._variances)
 
 
-class _Contest(NamedTuple):
+class _SizeContest(NamedTuple):
     z: Float[np.ndarray, "u draws"]
     sd: Float[np.ndarray, "u draws"]
     outside: Float[np.ndarray, " draws"]  # the variance of all other terms, along that shape

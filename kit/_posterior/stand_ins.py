@@ -70,7 +70,7 @@ def choose_findings(
     cancelling: Callable[[list[GroupTerm]], list[GroupTerm]],
 ) -> list[Finding]:
     """The likely ones, and the next best. `cancelling` is as in `Effects`."""
-    search, seeds = _Search(problem, variables, evidence, min_correlation), evidence.seeds
+    search, seeds = _Grouper(problem, variables, evidence, min_correlation), evidence.seeds
     search.keep_apart(cancelling)
     search.pool_curves(seeds)
     for seed in seeds[evidence.rates[seeds] >= 1 - evidence.doubt]:
@@ -117,7 +117,7 @@ class _Step(NamedTuple):
     in_surest_chain: float
 
 
-class _Search:
+class _Grouper:
     """Variables are numbered by their place in `starts`."""
 
     def __init__(

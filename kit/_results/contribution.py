@@ -8,7 +8,6 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from kit._checks.caveat import tidy
 from kit._data.encoding import Encoding
 from kit._data.table import read_table
 from kit._data.values import level_name, read_numbers
@@ -19,6 +18,7 @@ from kit._model.terms import Terms
 from kit._results.analysis import Analysis
 from kit._results.prediction import WORKING_DRAWS, draws_for_rows
 from kit._util.arrays import chunks
+from kit._util.moments import tidy
 from kit._util.names import Label, is_label, listing, to_python
 
 GRID_POINTS, PAIR_GRID_POINTS = 50, 25  # along a number's training range

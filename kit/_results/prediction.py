@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.encoding import NewRows
+from kit._data.new_rows import NewRows
 from kit._data.response import Response
 from kit._data.values import read_numbers
 from kit._errors import InputError

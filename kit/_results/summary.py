@@ -53,7 +53,7 @@ class TextSummary(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def summarise(analysis: Analysis, fdr: float = FDR) -> TextSummary:
+def summary_of(analysis: Analysis, fdr: float = FDR) -> TextSummary:
     data, rows, verdict = analysis.data, analysis.rows(fdr), analysis.verdict(fdr)
     return TextSummary(
         [

@@ -37,3 +37,8 @@ def summarise(block: Float[np.ndarray, "k n"]) -> ColumnSummary:
     unit -= middle[:, None]
     spread = width * np.sqrt(np.einsum("kn,kn->k", unit, unit) / block.shape[1])
     return ColumnSummary(low + width * middle, spread, constant, two_valued)
+
+
+def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Without the rounding errors of standardising and its reverse."""
+    return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0

@@ -6,14 +6,15 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from kit._checks import dependence
+from kit._checks.audit import Audit
 from kit._checks.dependence import (
     NO_ROW,
     candidate_links,
     dependence_caveats,
     sharing,
-    standardised,
+    z_scores,
 )
-from kit._checks.evidence import Evidence, Target
+from kit._checks.refit import RefitTarget
 from kit._data.prepare import prepare
 from tests.oracles import MAX_Z, rows_of
 
@@ -25,11 +26,11 @@ def kinds(X, residuals, y=None, refitted=None):
     """The caveats of a fit that leaves these residuals, by what relates the rows."""
     y = residuals if y is None else y
     data = prepare(X, y, pairs=False, standardize=False)
-    target, latents = Target(data.problem.observed), (y - residuals)[None]
-    evidence = Evidence(data=data, subjects=[], target=target, latents=latents)
+    target, latents = RefitTarget(data.problem.observed), (y - residuals)[None]
+    audit = Audit(data=data, subjects=[], target=target, latents=latents)
     if refitted is not None:
-        vars(evidence)["refitted"] = y - refitted
-    found = dependence_caveats(evidence)
+        vars(audit)["refitted"] = y - refitted
+    found = dependence_caveats(audit)
     return {"order" if "neighbouring" in each.cause else "likeness": each for each in found}
 
 
@@ -50,10 +51,7 @@ def test_independent_residuals_seldom_exceed_a_normal_quantile(noise, size):
     mates[mates // size != np.arange(n)[:, None] // size] = NO_ROW
     draws = NOISES[noise](np.random.default_rng(0), (count, 1, n))
     above = np.mean(
-        [
-            sharing(np.arange(n), mates, standardised(each)).z > stats.norm.isf(tail)
-            for each in draws
-        ]
+        [sharing(np.arange(n), mates, z_scores(each)).z > stats.norm.isf(tail) for each in draws]
     )
     assert above < tail + MAX_Z * np.sqrt(tail / count)
 
@@ -62,9 +60,9 @@ def test_the_correlation_is_that_of_the_linked_rows():
     residuals = lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=N))
     following = np.append(np.arange(1, N), NO_ROW)[:, None]
     expected = np.corrcoef(residuals[1:], residuals[:-1])[0, 1]
-    assert sharing(
-        np.arange(N), following, standardised(residuals[None])
-    ).correlation == pytest.approx(expected, abs=2 / N**0.5 / 10)
+    assert sharing(np.arange(N), following, z_scores(residuals[None])).correlation == pytest.approx(
+        expected, abs=2 / N**0.5 / 10
+    )
 
 
 def test_the_nearest_rows_are_the_nearest():

@@ -8,7 +8,8 @@ from scipy import stats
 
 import kit
 from kit._checks import pairs as checks
-from kit._checks.evidence import Evidence, Refit, Subject, Target
+from kit._checks.audit import Audit, Subject
+from kit._checks.refit import Refit, RefitTarget
 from kit._data.prepare import prepare
 from kit._errors import Option
 from kit._model.problem import GaussianData
@@ -33,13 +34,13 @@ def judged(X, y, pairs, mains=(), /, **options):
     data = prepare(X, y, contrasts="treatment", **options)
     outcome, sigma = data.outcome, 1 / data.y.spread
     distribution = outcome and outcome.distribution(PARAMETERS.get(outcome.family.name), sigma)
-    evidence = Evidence(
+    audit = Audit(
         data=data,
         subjects=[Subject.of_number(data.problem, each) for each in found],
-        target=Target(data.problem.observed, outcome, distribution),
+        target=RefitTarget(data.problem.observed, outcome, distribution),
         latents=np.zeros((1, len(y))),
     )
-    return evidence, list(checks.pair_caveats(evidence))
+    return audit, list(checks.pair_caveats(audit))
 
 
 def caveats(*arguments, **options):
@@ -55,7 +56,7 @@ def respond(family, signal, seed=0):
 
 
 def least_squares(columns, y):
-    return Refit(columns, Target(GaussianData(y, np.ones(len(y)))))
+    return Refit(columns, RefitTarget(GaussianData(y, np.ones(len(y)))))
 
 
 def curved_data():
@@ -86,7 +87,7 @@ def test_a_familys_t_is_the_root_of_the_likelihood_ratio():
     x = np.arange(400) % 2
     y = respond("binomial", 0.4 * x)
     data = prepare(x[:, None], y, family="binomial")
-    target = Target(data.problem.observed, data.outcome, data.outcome.distribution())
+    target = RefitTarget(data.problem.observed, data.outcome, data.outcome.distribution())
     found = Refit(np.array([np.ones(400), x - 0.5]), target).t([0, 1], 1)
     table = stats.contingency.crosstab(x, y).count
     expected = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
@@ -254,9 +255,9 @@ def test_a_real_pair_is_seldom_doubted_in_any_family(family):
 
 
 def test_a_caveat_carries_its_remedy_and_can_name_one_finding():
-    evidence, found = judged(*curved_data(), [(1, 3), (1, 2), (4, 5)])
+    audit, found = judged(*curved_data(), [(1, 3), (1, 2), (4, 5)])
     (curve,) = (each for each in found if each.label == "curve")
     assert (curve.remedy, curve.columns) == (Option("curves", True), (2,))
-    assert curve.findings == evidence.findings[:2]
-    own = curve.about_only(curve.findings[1], evidence.namer)
+    assert curve.findings == audit.findings[:2]
+    own = curve.about_only(curve.findings[1], audit.namer)
     assert own.cause == "A curved effect of 'x2' can take the place of 'x1 × x2'."

@@ -5,9 +5,10 @@ import pytest
 from scipy.special import expit
 
 import kit
+from kit._checks.audit import Audit, Subject
 from kit._checks.caveat import Topic
 from kit._checks.convergence import has_mixed, shortfall
-from kit._checks.evidence import Evidence, Subject, Target
+from kit._checks.refit import RefitTarget
 from kit._checks.verdict import model_caveats
 from kit._data.prepare import prepare
 from kit._errors import Option
@@ -46,15 +47,15 @@ def test_a_pilot_without_draws_gets_a_remedy_that_cures_it():
         data = prepare(X, y, family=family)
         selection, first = fit_initial(data.problem, data.outcome)
         distribution = data.outcome.distribution(first.parameter)
-        evidence = Evidence(
+        audit = Audit(
             data=data,
             subjects=[Subject.of_number(data.problem, at) for at in singletons(selection.terms)],
-            target=Target(first.observed, data.outcome, distribution),
+            target=RefitTarget(first.observed, data.outcome, distribution),
             latents=first.latent[None],
             distributions=[distribution],
             initial_fit=first,
         )
-        return [each.remedy for each in model_caveats(evidence)]
+        return [each.remedy for each in model_caveats(audit)]
 
     X = centred(N, 6)
     y = np.random.default_rng(1).negative_binomial(2, 1 / (1 + np.exp(2 + X[:, 0] / 2)))

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 from kit._command.columns import Choice
-from kit._command.formats import Source
+from kit._command.formats import TableFile
 from kit._command.main import main
 from kit._command.parser import parse
 from kit._command.study import Study
-from kit._command.table import read_table
+from kit._command.table import load_table
 from kit._errors import InputError
 
 ROWS = [["site", "y", "dose"], ["Zürich", 1.5, 1200.5], ["None", -2.25, None], ["NA", 4, 3]]
@@ -44,7 +44,7 @@ FILES = {
     "tsv": ("a.TSV.GZ", gzip.compress(CSV.replace(",", "\t").encode()), "", ""),
     "empty rows": ("a.csv", "\n,,\n" + CSV.replace("\n", "\n\n , ,\n"), "", ""),
     "minus": ("a.csv", CSV.replace("-", "\N{MINUS SIGN}"), "", ""),
-    "remark": ("a.csv", CSV + "\n,Source: the lab book\n", "", ""),
+    "remark": ("a.csv", CSV + "\n,TableFile: the lab book\n", "", ""),
     "empty column": ("a.csv", CSV.replace("\n", ",\n").replace("dose,", 'dose,"a\nb"'), "", ""),
     "long header": ("a.csv", CSV.replace("dose", "dose,"), "", ""),
     "row numbers": ("a.csv", '"",' + FROM_R, "", ""),
@@ -153,17 +153,17 @@ def test_ids_stay_as_they_are_written(tmp_path):
 
 def test_a_last_row_with_one_value_is_data(tmp_path):
     (tmp_path / "a.csv").write_text("site,y,dose\nBern,1,2\nBasel,,\n")
-    assert len(read_table(Source(tmp_path / "a.csv"), Choice(), print)) == 2
+    assert len(load_table(TableFile(tmp_path / "a.csv"), Choice(), print)) == 2
 
 
 def test_a_grid_of_rows_to_predict_has_no_totals(tmp_path):
     (tmp_path / "a.csv").write_text("dose,age\n1,10\n2,20\n3,30\n")
-    assert len(read_table(Source(tmp_path / "a.csv"), Choice(), print)) == 3
+    assert len(load_table(TableFile(tmp_path / "a.csv"), Choice(), print)) == 3
 
 
 def test_numbers_in_parquet_can_be_labels(tmp_path):
     FRAME.assign(batch=[1, 2, 1]).to_parquet(tmp_path / "a.parquet")
-    table = read_table(Source(tmp_path / "a.parquet"), Choice(labels=["batch"]), print)
+    table = load_table(TableFile(tmp_path / "a.parquet"), Choice(labels=["batch"]), print)
     assert table["batch"].dtype == "category"
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
-from kit._data.design import Plan
+from kit._data.plan import Plan
 from kit._data.prepare import Inputs
 from kit._data.response import read_response
 from kit._data.source import Source

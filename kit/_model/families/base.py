@@ -134,7 +134,7 @@ class Family(ABC):
         return Advice(*(each.format(**options, gaussian=gaussian) for each in cls.advice))
 
     @classmethod
-    def with_noise(cls, noise: float) -> "Family":
+    def simulated(cls, noise: float) -> "Family":
         """For `kit.datasets.simulate`."""
         return cls(sigma=noise)
 

@@ -140,7 +140,7 @@ class StudentT(Family):
         return Scaled(observed, center, spread, outcome=outcome)
 
     @classmethod
-    def with_noise(cls, noise: float) -> Family:
+    def simulated(cls, noise: float) -> Family:
         return cls(parameter=SIMULATED_NU, sigma=noise)
 
     def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:

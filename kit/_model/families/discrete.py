@@ -155,7 +155,7 @@ class NegativeBinomial(Poisson):
         return NullFit(intercept, float(max(excess, LEAST_FIRST_DISPERSION)))
 
     @classmethod
-    def with_noise(cls, noise: float) -> Family:
+    def simulated(cls, noise: float) -> Family:
         return cls(parameter=max(noise**2 / 4, 1e-12))
 
     def log_density(self, y: Array, eta: Array) -> Array:

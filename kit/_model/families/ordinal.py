@@ -81,7 +81,7 @@ class Ordinal(Ordered):
         return NullFit(float(level - given.offset.mean()), np.diff(logit(grades.below)), grades)
 
     @classmethod
-    def with_noise(cls, noise: float) -> Family:
+    def simulated(cls, noise: float) -> Family:
         values = 1.0 + np.arange(SIMULATED_GRADES)
         levels = Grades(values=values, counts=np.ones_like(values), names=())
         return cls(parameter=np.full(SIMULATED_GRADES - 2, SIMULATED_GAP), levels=levels)

@@ -107,7 +107,7 @@ class Survival(Ordered):
         return NullFit(float(intercept), np.ones(levels.period[-1]), levels)
 
     @classmethod
-    def with_noise(cls, noise: float) -> Family:
+    def simulated(cls, noise: float) -> Family:
         end = np.array([SIMULATED_END])
         times = EventTimes(
             values=end, counts=np.ones(1), hazards=end, period=np.zeros(1, int), end=SIMULATED_END

@@ -1,20 +1,13 @@
-"""All that the checks of a model see: its terms, its residuals, and refits without shrinkage. A fit
-can supply them from its draws, and a pilot from one estimate."""
+"""Fits without shrinkage, by which the checks compare a finding with its rivals."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from kit._data.data import Data
 from kit._model.families.base import Family, Outcome
-from kit._model.problem import GaussianData, Problem
-from kit._model.terms import Terms
-from kit._naming import TermNames
-from kit._posterior.pooling import GroupTerm, contrast_matrix
-from kit._search.initial_fit import InitialFit
+from kit._model.problem import GaussianData
 from kit._solvers.glm import find_mode
 from kit._solvers.regression import Regression
 from kit._solvers.whitening import Whitening
@@ -24,12 +17,9 @@ RIDGE = 1e-9  # so that a column which others can replace gets a t near zero
 WIDEST_EFFECT = 4.0  # a prior sd on the link scale, which keeps a separating column finite
 TOLERANCE = 5e-4  # of the log density that a step of Newton's method gains
 SURE_T = 6.0  # a Wald statistic above this needs no likelihood ratio to confirm it
-MAX_ELEMENTS = 2**25  # terms × rows
-MEMBERS = 5  # of a group of stand-ins, that a refit tries
-FAINT_EFFECTS = 3  # that a refit adds to the findings, or alike rows would seem to share them
 
 
-class Target(NamedTuple):
+class RefitTarget(NamedTuple):
     """What a refit explains. For a family, `observed` is working data to start from. Without a
     `distribution` the fit is least squares, and with a `whitening` generalised least squares."""
 
@@ -38,7 +28,7 @@ class Target(NamedTuple):
     distribution: Family | None = None
     whitening: Whitening | None = None
 
-    def given(self, known: Float[np.ndarray, " n"] | float) -> "Target":
+    def given(self, known: Float[np.ndarray, " n"] | float) -> "RefitTarget":
         """With this part of the linear predictor taken as an offset."""
         observed = self.observed._replace(response=self.observed.response - known)
         outcome = self.outcome and replace(self.outcome, shift=self.outcome.shift + known)
@@ -68,7 +58,7 @@ class Refit:
     """Fits of any subset of a few hundred columns, by least squares or by a family's maximum
     likelihood. A model is a list of the columns' numbers."""
 
-    def __init__(self, columns: Float[np.ndarray, "m n"], target: Target) -> None:
+    def __init__(self, columns: Float[np.ndarray, "m n"], target: RefitTarget) -> None:
         sizes = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
         self.columns = self.at_rows = columns / np.where(sizes > 0, sizes, 1)
         if (whitening := target.whitening) is not None:
@@ -121,7 +111,7 @@ class Refit:
         return self._solved[key]
 
 
-def _solve(columns: Float[np.ndarray, "k n"], target: Target, rows: int) -> Solution:
+def _solve(columns: Float[np.ndarray, "k n"], target: RefitTarget, rows: int) -> Solution:
     (values, precision), outcome, distribution, _ = target
     spare, root = rows - len(columns), np.sqrt(precision)
     ridge = np.full(len(columns), RIDGE * precision.sum())
@@ -140,64 +130,3 @@ def _solve(columns: Float[np.ndarray, "k n"], target: Target, rows: int) -> Solu
     dispersion = 1.0 if is_fixed else max(pearson, 1.0)
     inverse, deviance = mode.root.T @ mode.root, -2 * mode.log_density
     return Solution(mode.coefficients, inverse, mode.score, mode.weight, deviance, dispersion)
-
-
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """A selected finding. It is one number, or a block of terms with a fitted shape."""
-
-    finding: GroupTerm
-    lead: GroupTerm  # the finding itself, or the term that stands for a block
-    terms: Terms
-    shape: Float[np.ndarray, " n"] | None = None  # of a block
-    curved: tuple[int, ...] = ()  # those of the lead's columns whose curves make much of that
-
-    @classmethod
-    def of_number(cls, problem: Problem, finding: GroupTerm) -> "Subject":
-        return cls(finding, finding, leading_members(problem, finding))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    data: Data
-    subjects: list[Subject]
-    target: Target  # under a typical distribution
-    latents: Float[np.ndarray, "draws n"]  # the sum of all terms
-    distributions: list[Family] = field(default_factory=list)  # of each draw, if y is not Gaussian
-    initial_fit: InitialFit | None = None  # likewise
-    next_best: list[GroupTerm] = field(default_factory=list)  # candidates that are not selected
-    random_effects: Float[np.ndarray, " n"] | float = 0.0  # one draw of their sum
-    whitened: Target | None = None  # with the random effects integrated out, if there are any
-
-    @property
-    def namer(self) -> TermNames:
-        return TermNames(self.data.encoding, self.data.problem)
-
-    @property
-    def findings(self) -> tuple[GroupTerm, ...]:
-        return tuple(each.finding for each in self.subjects)
-
-    @cached_property
-    def residuals(self) -> Float[np.ndarray, "draws n"]:
-        given = [self.target._replace(distribution=each) for each in self.distributions]
-        targets = given or [self.target] * len(self.latents)
-        return np.array(list(map(Target.residuals, targets, self.latents)))
-
-    @cached_property
-    def refitted(self) -> Float[np.ndarray, " n"] | None:
-        """The sum of the covariates, the findings and the best few other candidates, fitted
-        without shrinkage. None if there are no findings, or too many."""
-        problem, n = self.data.problem, self.data.problem.rows.size
-        sure = Terms.join(problem.unpenalised_terms, *(each.terms for each in self.subjects))
-        terms = Terms.join(sure, *(leading_members(problem, each) for each in self.next_best))
-        terms, model = terms.unique(), list(range(sure.unique().size))
-        if not self.subjects or len(model) + FAINT_EFFECTS > n / 2 or terms.size * n > MAX_ELEMENTS:
-            return None
-        refit = Refit(problem.rows.columns(terms), self.target.given(self.random_effects))
-        for _ in range(min(FAINT_EFFECTS, terms.size - len(model))):
-            model = [*model, refit.best_to_add(model, sorted({*range(terms.size)} - {*model}))]
-        return refit.fitted(model, model)
-
-
-def leading_members(problem: Problem, finding: GroupTerm) -> Terms:
-    return contrast_matrix(problem, [GroupTerm(*(side[:MEMBERS] for side in finding))])[0]

@@ -1,0 +1,82 @@
+"""All that the checks of a model see: its terms, its residuals, and refits without shrinkage. A fit
+can supply them from its draws, and a pilot from one estimate."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from kit._checks.refit import Refit, RefitTarget
+from kit._data.data import Data
+from kit._model.families.base import Family
+from kit._model.problem import Problem
+from kit._model.terms import Terms
+from kit._naming import TermNames
+from kit._posterior.pooling import GroupTerm, contrast_matrix
+from kit._search.initial_fit import InitialFit
+
+MAX_ELEMENTS = 2**25  # terms × rows
+MEMBERS = 5  # of a group of stand-ins, that a refit tries
+FAINT_EFFECTS = 3  # that a refit adds to the findings, or alike rows would seem to share them
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A selected finding. It is one number, or a block of terms with a fitted shape."""
+
+    finding: GroupTerm
+    lead: GroupTerm  # the finding itself, or the term that stands for a block
+    terms: Terms
+    shape: Float[np.ndarray, " n"] | None = None  # of a block
+    curved: tuple[int, ...] = ()  # those of the lead's columns whose curves make much of that
+
+    @classmethod
+    def of_number(cls, problem: Problem, finding: GroupTerm) -> "Subject":
+        return cls(finding, finding, leading_members(problem, finding))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    data: Data
+    subjects: list[Subject]
+    target: RefitTarget  # under a typical distribution
+    latents: Float[np.ndarray, "draws n"]  # the sum of all terms
+    distributions: list[Family] = field(default_factory=list)  # of each draw, if y is not Gaussian
+    initial_fit: InitialFit | None = None  # likewise
+    next_best: list[GroupTerm] = field(default_factory=list)  # candidates that are not selected
+    random_effects: Float[np.ndarray, " n"] | float = 0.0  # one draw of their sum
+    whitened: RefitTarget | None = None  # with the random effects integrated out, if there are any
+
+    @property
+    def namer(self) -> TermNames:
+        return TermNames(self.data.encoding, self.data.problem)
+
+    @property
+    def findings(self) -> tuple[GroupTerm, ...]:
+        return tuple(each.finding for each in self.subjects)
+
+    @cached_property
+    def residuals(self) -> Float[np.ndarray, "draws n"]:
+        given = [self.target._replace(distribution=each) for each in self.distributions]
+        targets = given or [self.target] * len(self.latents)
+        return np.array(list(map(RefitTarget.residuals, targets, self.latents)))
+
+    @cached_property
+    def refitted(self) -> Float[np.ndarray, " n"] | None:
+        """The sum of the covariates, the findings and the best few other candidates, fitted
+        without shrinkage. None if there are no findings, or too many."""
+        problem, n = self.data.problem, self.data.problem.rows.size
+        sure = Terms.join(problem.unpenalised_terms, *(each.terms for each in self.subjects))
+        terms = Terms.join(sure, *(leading_members(problem, each) for each in self.next_best))
+        terms, model = terms.unique(), list(range(sure.unique().size))
+        if not self.subjects or len(model) + FAINT_EFFECTS > n / 2 or terms.size * n > MAX_ELEMENTS:
+            return None
+        refit = Refit(problem.rows.columns(terms), self.target.given(self.random_effects))
+        for _ in range(min(FAINT_EFFECTS, terms.size - len(model))):
+            model = [*model, refit.best_to_add(model, sorted({*range(terms.size)} - {*model}))]
+        return refit.fitted(model, model)
+
+
+def leading_members(problem: Problem, finding: GroupTerm) -> Terms:
+    return contrast_matrix(problem, [GroupTerm(*(side[:MEMBERS] for side in finding))])[0]
