@@ -23,7 +23,7 @@ from kit._posterior.mixture import Mixture
 from kit._posterior.stand_ins import choose_findings
 from kit.sklearn import KITRegressor
 from tests.oracles import MAX_Z, WIDE_SD
-from tests.posterior.cases import with_traces
+from tests.posterior.cases import quick, with_traces
 from tests.spike import SLABS, columns_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
@@ -189,6 +189,15 @@ def test_a_fit_whose_draws_include_no_term_has_its_tables():
     fit = short(X, y - X @ np.linalg.lstsq(X, y)[0], pairs=False, chains=1, warmup=5, draws=2)
     assert not fit.main_effects()["p_included"].any() and "Nothing is selected" in str(fit)
     assert (fit.findings()["p_false"] == 1).all() and not fit.groups()["selected"].any()
+
+
+def test_a_draw_that_includes_no_term_explains_no_variance():
+    X, y, _ = kit.datasets.simulate(200, 4, mains=0, pairs=())
+    fit = quick(X, y, prior=kit.SpikeAndSlab(), chains=1, warmup=20, draws=50)
+    assert set(fit._analysis.stream.term_counts.ravel()) > {0}
+    shares = fit.variance_explained()
+    assert shares["mean"].to_numpy().sum() == pytest.approx(1)
+    assert shares.loc["main_effects", "lower"] == 0 < shares.loc["main_effects", "mean"]
 
 
 def test_stand_ins_are_pooled_in_a_main_effect_and_in_its_pair():

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from kit._model.covariance import part_names
 from kit._posterior.stream import TABLE_DRAWS, Stream
+from kit._util.arrays import TINY
 
 VARIANCE_DRAWS = 400
 
@@ -26,6 +27,7 @@ def variance_shares(stream: Stream) -> dict[str, Float[np.ndarray, " draws"]]:
     distribution, outcome = stream.distribution(limit), stream.model.outcome
     if distribution is not None and outcome is not None:
         noise = np.ravel(distribution.link_variance(outcome.values))
-    explained, total = whole / (whole + noise), sum(parts.values())
+    explained = whole / (whole + noise)
+    total = np.maximum(sum(parts.values()), TINY)  # a draw may include no term
     shares = {name: explained * part / total for name, part in parts.items()}
     return shares | {"noise": 1 - explained}
