@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kit._checks.audit import Audit, Subject
 from kit._checks.caveat import Caveat, Topic
 from kit._checks.convergence import MIN_DRAWS, Judged, chain_caveats, judgements, runaway, too_short
 from kit._checks.data import COPIES
 from kit._checks.dependence import dependence_caveats, slope_caveats
-from kit._checks.evidence import Evidence, Subject, Target
+from kit._checks.method import method_caveats, no_mode, run_caveats
 from kit._checks.pairs import pair_caveats
+from kit._checks.refit import RefitTarget
 from kit._checks.response import floor_caveats, noise_caveats, pile_caveats, proportionality_caveats
 from kit._data.data import Data
 from kit._errors import Option, by_door
@@ -24,9 +26,7 @@ from kit._posterior.findings import Findings
 from kit._posterior.pooling import GroupTerm, singletons
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._posterior.stream import CHECKED_DRAWS
-from kit._search.active_set import left_out_variance
 from kit._solvers.whitening import Whitening
-from kit._util.names import pluralise
 from kit._util.threads import one_blas_thread
 
 CURVED_SHARE = 0.1  # of a block's variance
@@ -75,9 +75,9 @@ class Verdict(NamedTuple):
         namer = TermNames(record.data.encoding, record.data.problem)
         subjects = _subjects(record.data, found, fdr)
         diverging, judged = posterior.stream.diverging, []
-        caveats = [*_of_method(posterior, record, subjects), *_of_run(record)]
+        caveats = [*method_caveats(posterior, record, subjects), *run_caveats(record)]
         if method.finds_mode:
-            caveats += [_no_mode(record)] if diverging.any() else []
+            caveats += [no_mode(record)] if diverging.any() else []
         elif diverging.shape[1] < MIN_DRAWS:
             caveats.append(too_short("Convergence cannot be judged from so few draws."))
         else:
@@ -102,15 +102,15 @@ class Verdict(NamedTuple):
 
 
 def model_caveats(
-    evidence: Evidence, has_noise: bool = True, has_sound_data: bool = True
+    audit: Audit, has_noise: bool = True, has_sound_data: bool = True
 ) -> list[Caveat]:
     """Every check of a model's assumptions. Without noise there are no residuals to check. A fault
     of the data can hide an effect from a refit, and alike rows would then seem to share it."""
-    caveats, piles = [], pile_caveats(evidence)
+    caveats, piles = [], pile_caveats(audit)
     if has_noise:
-        caveats = [*slope_caveats(evidence), *dependence_caveats(evidence, has_sound_data)]
-    caveats += [*piles, *noise_caveats(evidence), *proportionality_caveats(evidence)]
-    return [*caveats, *pair_caveats(evidence, has_pile=bool(piles))]
+        caveats = [*slope_caveats(audit), *dependence_caveats(audit, has_sound_data)]
+    caveats += [*piles, *noise_caveats(audit), *proportionality_caveats(audit)]
+    return [*caveats, *pair_caveats(audit, has_pile=bool(piles))]
 
 
 def _of_assumptions(
@@ -141,8 +141,8 @@ def _of_assumptions(
         )
     try:
         with one_blas_thread():  # so that the numbers do not depend on the machine's cores
-            evidence = _evidence(posterior, record, subjects, found)
-            caveats = model_caveats(evidence, not collapsed, has_sound_data=not of_data)
+            audit = _audit(posterior, record, subjects, found)
+            caveats = model_caveats(audit, not collapsed, has_sound_data=not of_data)
         yield from caveats
     except (np.linalg.LinAlgError, MemoryError) as error:  # which must not cost the user the fit
         plots = by_door(
@@ -180,114 +180,24 @@ def _block(data: Data, finding: GroupTerm, test: BlockTest) -> Subject:
     return Subject(finding, lead, terms, shape, tuple(curved))
 
 
-def _evidence(
-    posterior: Posterior, record: Record, subjects: list[Subject], found: Findings
-) -> Evidence:
+def _audit(posterior: Posterior, record: Record, subjects: list[Subject], found: Findings) -> Audit:
     stream, rows, outcome = posterior.stream, record.data.problem.rows, record.data.outcome
     some, every = stream.distribution(CHECKED_DRAWS), stream.distribution()
     selected = {each.finding for each in subjects}
-    evidence = Evidence(
+    audit = Audit(
         data=record.data,
         subjects=subjects,
-        target=Target(stream.problem.observed, outcome, every and every.typical()),
+        target=RefitTarget(stream.problem.observed, outcome, every and every.typical()),
         latents=stream.at_training_rows.draws,
         distributions=list(map(some.of_draws, np.ndindex(some.sigma.shape))) if some else [],
         initial_fit=record.setup.initial_fit,
         next_best=[each for each in found.listed if each not in selected],
     )
     if not rows.random:
-        return evidence
+        return audit
     scales, observed = stream.scales(), stream.gaussian.problem.observed
     ratios = np.median(scales.random_sds / scales.sigma, axis=(1, 2))
-    whitened = Target(observed, outcome, whitening=Whitening.of(rows, observed.precision, ratios))
+    whitening = Whitening.of(rows, observed.precision, ratios)
+    whitened = RefitTarget(observed, outcome, whitening=whitening)
     effects = stream.fitted(rows.with_only(rows.random), 1)[-1]
-    return replace(evidence, random_effects=effects, whitened=whitened)
-
-
-def _of_run(record: Record) -> Iterator[Caveat]:
-    if record.options.chosen_method.finds_mode:
-        return
-    if not record.finished:
-        python = "call fit.extend(draws), or repeat the call with the same checkpoint="
-        yield Caveat(
-            Topic.RUN,
-            "The run was stopped before its end, so these are the draws so far.",
-            f"To go on, {by_door(python=python, command='repeat the command')}.",
-        )
-    if (sweeps := record.setup.warmup) < (usual := record.options.warmup_sweeps):
-        command = "give a larger --time-limit and a new --out"
-        again = by_door(python="start a new fit with more time", command=command)
-        yield Caveat(
-            Topic.RUN,
-            f"The time limit shortened warm-up from {usual:,} sweeps to {sweeps:,}, so the chains "
-            "may mix slowly, or be near their starts.",
-            f"If they have not converged, {again}.",
-        )
-
-
-def _no_mode(record: Record) -> Caveat:
-    if record.finished:
-        cause, remedy = "The optimiser did not settle on a mode.", Option("method", "auto")
-        return Caveat(Topic.CONVERGENCE, cause, f"Use {remedy}.", remedy=remedy)
-    cause = "The time limit came before the mode was found, so this is the best point so far."
-    return Caveat(Topic.CONVERGENCE, cause, f"Raise {Option('time_limit')}, or leave it out.")
-
-
-def _of_method(posterior: Posterior, record: Record, subjects: list[Subject]) -> Iterator[Caveat]:
-    method, outcome, stream = record.options.chosen_method, record.data.outcome, posterior.stream
-    exact, narrow = Option("method", "auto"), f"{Option('features')} or {Option('pairs')}"
-    if method.finds_mode:
-        yield Caveat(
-            Topic.APPROXIMATION,
-            f"{Option('method', 'map')} uses one value of the scales, so its intervals are too "
-            "narrow.",
-            f"Report results from {exact}.",
-        )
-    if (split := stream.model.split) is not None:
-        left_out = left_out_variance(stream.model.scorer, stream.traces, split.active)
-        yield Caveat(
-            Topic.APPROXIMATION,
-            f"{Option('method', 'active')} is approximate: it takes weak terms to correlate only "
-            "by chance, and leaves them out of predictions. Their prior variance is "
-            f"{left_out:.1%} of the noise's.",
-            f"Where the shape allows, {exact} is exact.",
-        )
-        if weak := [
-            each.finding for each in subjects if (split.active.locate(each.terms) < 0).all()
-        ]:
-            yield Caveat(
-                Topic.APPROXIMATION,
-                f"Its weak terms include {pluralise(len(weak), 'selected term')}. Weak terms have "
-                "rough intervals, and predictions leave them out.",
-                f"Narrow {narrow}.",
-                "rough interval",
-                tuple(weak),
-            )
-    if outcome is not None and not method.is_exact:
-        held = "sigma" if outcome.has_hidden_values else outcome.parameter_name
-        holds = f", and holds {held} as estimated there" if held else ""
-        yield Caveat(
-            Topic.APPROXIMATION,
-            f"It also takes the likelihood to be Gaussian around a first fit{holds}.",
-            f"That is rough where the rows or the events are few: there, use {exact}.",
-        )
-    if (search := record.setup.selection) is not None and search.searched < 1:
-        cause = (
-            f"The search for pairs without main effects reached {search.searched:.1%} of all "
-            "pairs, those of the most promising features."
-        )
-        if search.reach is not None and search.reach >= 1:
-            cause += " Any other such pair could have been missed."
-        elif search.reach is not None:
-            cause += (
-                " A randomised search covered the rest. It finds 19 in 20 of the pairs that explain"
-                f" {search.reach:.0%} of the residual variance, and could have missed a weaker one."
-            )
-        yield Caveat(Topic.APPROXIMATION, cause, f"For a full search, narrow {narrow}.")
-    if record.data.problem.structure.has_triples:
-        yield Caveat(
-            Topic.APPROXIMATION,
-            "Triples are too many to search one by one. One could be missed if none of its three "
-            "pairs is in the model.",
-            f"To look for such a triple, narrow {Option('features')} to a few dozen.",
-        )
+    return replace(audit, random_effects=effects, whitened=whitened)

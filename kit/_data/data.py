@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kit._data.encoding import Encoding, NewRows
+from kit._data.encoding import Encoding
 from kit._data.groupings import Grouping, RandomEffect
+from kit._data.new_rows import NewRows
 from kit._data.response import Response
 from kit._model.families.base import Family, Outcome
 from kit._model.problem import DesignMatrix, Problem
@@ -64,6 +65,11 @@ class Data:
     def units(self, terms: Terms) -> Float[np.ndarray, " t"]:
         """What turns each term's standardised effect into one in the user's units."""
         return self.y.spread / terms.product_of(self.encoding.spreads)
+
+    def in_units(self, terms: Terms, values: Float[np.ndarray, "... t"]) -> np.ndarray:
+        """Standardised effects in the user's units, in which the intercept holds y's centre."""
+        is_intercept = terms.first == self.encoding.feature_count
+        return values * self.units(terms) + self.y.center * is_intercept
 
     def random_units(self, effect: RandomEffect) -> list[float]:
         """As `units`, for each term of a random effect."""

@@ -1,6 +1,5 @@
 """One feature or one pair, whatever its shape: as lines over the training data, or as a map."""
 
-import itertools
 import math
 from typing import Any
 
@@ -9,15 +8,15 @@ import numpy as np
 from kit._errors import InputError
 from kit._naming import Group
 from kit._plots import style
-from kit._plots.estimates import estimates_of
 from kit._plots.style import GREY, LEGEND_ROWS, PLAIN, Axes
 from kit._plots.surface import Lines, Partial, Side, Surface, partials, products
-from kit._posterior.pooling import GroupTerm
+from kit._posterior.pooling import Finding, GroupTerm
 from kit._results.analysis import Analysis
 from kit._results.contribution import PAIR_GRID_POINTS, Contribution
+from kit._results.tables import EFFECT_LEVEL, USUAL_LEVEL
+from kit._util.arrays import TINY
 from kit._util.names import is_label, to_python
 
-EFFECT_LEVEL = 0.95  # as in `Fit.effect`
 MOST_POINTS, MOST_MARKS = 2_000, 1_000  # of the training rows, in `pair` and in `effect`
 MOST_LINES = 4  # with more levels on both sides, `effect` draws a pair as a map
 WIDTHS, INCHES_A_LEVEL = (5.0, 16.0), 0.25  # with less for a level, slanted names overlap
@@ -26,8 +25,9 @@ MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
 
 def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) -> Axes:
     if features is None:
-        best = next(each for each in analysis.rows(fdr).findings if not each.third)
-        features = [analysis.namer.members(side)[0] for side in best.sides]
+        if not (findings := _drawable(analysis, fdr)):
+            return style.notice(ax, "The findings have no feature and no pair.")
+        features = [analysis.namer.members(side)[0] for side in findings[0].sides]
     own = Contribution.of(analysis, features)
     own.axes.sort(key=lambda axis: Side.of(analysis, axis.name).rank())
     first, *others = sides = [Side.of(analysis, axis.name) for axis in own.axes]
@@ -43,8 +43,8 @@ def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) 
         ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
         _lines(
             ax,
-            Partial(sides, lines, own.at(lines.values, EFFECT_LEVEL)),
-            f"{what}\nwith {EFFECT_LEVEL:.0%} interval",
+            Partial(sides, lines, own.at(lines.values, USUAL_LEVEL)),
+            f"{what}\nwith {USUAL_LEVEL:.0%} interval",
         )
         if not first.is_discrete:
             looks: dict[str, Any] = {"color": GREY, "alpha": 0.4, "linewidth": 0.6}
@@ -57,7 +57,8 @@ def draw_effect(analysis: Analysis, features: Any, fdr: float, ax: Axes | None) 
 def draw_pair(analysis: Analysis, a: Any, b: Any, fdr: float, ax: Axes | None) -> Axes:
     sides = _strongest(analysis, fdr) if a is None and b is None else _named(analysis, a, b)
     if len(sides) < 2:
-        return style.notice(ax, "The model has no pairs.")
+        owner = "findings have" if analysis.namer.structure.pair_count else "model has"
+        return style.notice(ax, f"The {owner} no pairs.")
     first, second = sides
     surface = Surface.of(analysis, [first] if first.groups == second.groups else sides)
     (partial,) = partials(analysis, [(surface, np.zeros((0, len(surface.pooled))))], MOST_POINTS)
@@ -68,10 +69,8 @@ def draw_pair(analysis: Analysis, a: Any, b: Any, fdr: float, ax: Axes | None) -
 
 def draw_partial(analysis: Analysis, partial: Partial, ax: Axes | None, panel: int = 0) -> Axes:
     """With three sides, `panel` is the level of the third that is drawn."""
-    ax, label = (
-        _axes(ax, partial.sides),
-        f"{style.link_name(analysis)}\nadjusted for the other terms",
-    )
+    ax = _axes(ax, partial.sides)
+    label = f"{style.link_name(analysis)}\nadjusted for the other terms"
     _lines(ax, partial, label + style.ARROW_NOTE * bool(partial.censored.any()), panel)
     return ax
 
@@ -129,15 +128,15 @@ def _map(ax: Axes, own: Contribution, sides: list[Side], marked: np.ndarray, lab
         for side in sides
     )
     points = [each.ravel() for each in np.meshgrid(x, y)]
-    mean, lower, upper = own.at(points, EFFECT_LEVEL).reshape(3, len(y), len(x))
+    mean, lower, upper = own.at(points, USUAL_LEVEL).reshape(3, len(y), len(x))
     # Reaching to the ends of the intervals keeps a map of mere noise pale.
-    limit = max(np.abs(mean).max(), np.median(upper - lower) / 2, 1e-300)
+    limit = max(np.abs(mean).max(), np.median(upper - lower) / 2, TINY)
     colors: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     if first.is_discrete:
         x, y = np.arange(len(x)), np.arange(len(y))
         mesh: Any = ax.pcolormesh(x, y, mean, edgecolor="white", linewidth=1.5, **colors)
         row, column = np.nonzero(lower * upper > 0)
-        text = f"{EFFECT_LEVEL:.0%} interval leaves out 0"
+        text = f"{USUAL_LEVEL:.0%} interval leaves out 0"
         ax.plot(column, row, "o", mfc="white", color="black", label=text)
         style.name_ticks(ax, x, first.levels()[1])
         ax.set_yticks(y, second.levels()[1], **PLAIN)
@@ -165,26 +164,23 @@ def _named(analysis: Analysis, a: Any, b: Any) -> list[Side]:
         a, b = a
     if a is None or b is None:
         raise InputError("pair takes two features, or none for the strongest pair.")
-    encoding, sides = analysis.data.encoding, []
-    for name in map(to_python, (a, b)):
-        if not (is_label(name) or isinstance(name, Group)):
-            raise InputError(f"a pair is two names or kit.Groups, but it has {name!r:.60}.")
-        sides.append(side := Side.of(analysis, name))
-        if (last := max(side.groups[0])) >= encoding.feature_count:
-            raise InputError(
-                f"{encoding.names[last]!r} is not a feature, so is in no pair. "
-                "To pair a covariate, name it in pairs=kit.Between(left, right)."
-            )
-    first, second = sides
-    if {*itertools.chain(*first.groups)} & {*itertools.chain(*second.groups)}:
-        if first.groups != second.groups:
-            raise InputError(f"{a!r:.60} and {b!r:.60} overlap. Name two that share no feature.")
+    names = [to_python(a), to_python(b)]
+    if odd := [name for name in names if not (is_label(name) or isinstance(name, Group))]:
+        raise InputError(f"a pair is two names or kit.Groups, but it has {odd[0]!r:.60}.")
+    one, other = map(analysis.namer.paired_columns, names)
+    if one == other:
         analysis.namer.term((a, b))  # refuses a square that the model does not have
-    return sides
+    elif {*one} & {*other}:
+        raise InputError(f"{a!r:.60} and {b!r:.60} overlap. Name two that share no feature.")
+    return [Side.of(analysis, name) for name in names]
+
+
+def _drawable(analysis: Analysis, fdr: float) -> list[Finding]:
+    return [each for each in analysis.rows(fdr).findings if not each.third]
 
 
 def _strongest(analysis: Analysis, fdr: float) -> list[Side]:
-    findings = analysis.rows(fdr).findings
+    findings = _drawable(analysis, fdr)
     best = [each for each in findings if len(each.sides) == 2][:1] or findings[:2]
     return sorted((side for each in best for side in Side.all_of(analysis, each)), key=Side.rank)
 
@@ -196,10 +192,8 @@ def _verdict(analysis: Analysis, term: GroupTerm, fdr: float) -> tuple[str, str]
     found, members = analysis.posterior.findings(), analysis.namer.members
     for at in found.ranked(fdr, further=len(found.listed)):
         if found.listed[at].holds(term):
-            state, p_false = (
-                "selected" if found.is_selected(fdr)[at] else "not selected",
-                found.p_false[at],
-            )
+            state = "selected" if found.is_selected(fdr)[at] else "not selected"
+            p_false = found.p_false[at]
             if len(members(found.listed[at].features)) > len(members(term.features)):
                 state += " with stand-ins that are not drawn"
             return state, "(p_false < 0.001)" if p_false < 0.001 else f"(p_false {p_false:.3f})"
@@ -214,6 +208,6 @@ def _title_of_pair(analysis: Analysis, first: Side, second: Side, fdr: float) ->
     subject = "Feature" if is_square else "Pair"
     if terms[1:]:
         return [subject, state, p_false]
-    effect, low, high = map(style.number, estimates_of(analysis, terms)[:, 0])
+    effect, _, low, high, *_ = map(style.number, np.ravel(analysis.tables.summary(terms)))
     what = "its square's effect" if is_square else "effect"
-    return [f"{subject} {state}:", f"{what} {effect}", f"({style.LEVEL:.0%}: {low} to {high})"]
+    return [f"{subject} {state}:", f"{what} {effect}", f"({EFFECT_LEVEL:.0%}: {low} to {high})"]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kit._data.encoding import NewRows
+from kit._data.new_rows import NewRows
 from kit._data.response import Response
 from kit._data.values import read_numbers
 from kit._errors import InputError
@@ -131,7 +131,7 @@ def _columns(
 ) -> tuple[np.ndarray, ...]:
     if distribution.has_sigma:
         observed = predictive.with_noise(distribution, link)
-        return link.mean, link.sd, *link.interval(level), *observed.interval(level)
+        return *link.estimates(level), *observed.interval(level)
     moments = predictive.mean_and_sd(distribution, link)
     if isinstance(distribution, Ordinal):
         many, eta = predictive.points(distribution, link)

@@ -12,8 +12,9 @@ from kit._model.problem import Problem
 from kit._model.scale_prior import NOISE_FLOOR
 from kit._model.terms import Terms
 from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
-from kit._search.scores import Scorer, largest
+from kit._search.scores import Scorer, best_terms, largest
 from kit._solvers.whitening import Whitening
+from kit._util.arrays import TINY
 
 MAX_SELECTED = 64
 MAX_SCANS = 3  # a pair that is found can uncover a weaker one
@@ -55,7 +56,7 @@ class _Stepwise:
         """Add terms while one beats the best that its `n_tests` would do by chance."""
         n, before = self.problem.rows.size, self.terms.size
         columns = self.whitening.apply(self.problem.rows.columns(terms))
-        negligible = 1e-10 * (columns**2).sum(1) + np.finfo(float).tiny
+        negligible = 1e-10 * (columns**2).sum(1) + TINY
         columns = self._outside(columns)
         while terms.size and self.terms.size < min(MAX_SELECTED, (n - len(self.basis)) // 3):
             norms, rss = np.einsum("tn,tn->t", columns, columns), self.white @ self.white
@@ -105,15 +106,10 @@ def _select(
 
     def add_mains_and_their_pairs() -> bool:
         partners = fit.terms.features[:16]
-        z = scorer.features(fit.residual, partners).ravel()
-        top = largest(z, SHORTLIST)
-        row, feature = np.divmod(top[z[top] > 0], d)
-        mains = Terms.mains(feature[row == 0])
-        pairs = Terms.products(partners[row[row > 0] - 1], feature[row > 0])
-        z = scorer.squares(fit.residual)
-        curved = largest(z, min(SHORTLIST, int((z > 0).sum())))
-        n_tests = np.repeat([d, d * len(partners), d], [mains.size, pairs.size, len(curved)])
-        return fit.add_from(Terms.join(mains, pairs, Terms.products(curved, curved)), n_tests)
+        best = best_terms(scorer.features(fit.residual, partners), partners, SHORTLIST)
+        curved = largest(scorer.squares(fit.residual), SHORTLIST, above=0)
+        n_tests = d * np.append(np.where(best.is_main, 1, len(partners)), np.ones(len(curved)))
+        return fit.add_from(Terms.join(best, Terms.products(curved, curved)), n_tests)
 
     def add_pairs(pairs: Terms) -> bool:
         best = pairs.take(slice(SHORTLIST))
@@ -138,6 +134,7 @@ def _select(
     effects = whitening.least_squares(columns, problem.observed.response)[0]
     noise = float(np.sqrt(fit.white @ fit.white / max(n - len(fit.basis), 1)))
     found_pairs = fit.terms.take(fit.terms.second > fit.terms.first)
+    sigma = 1.0 if unit_noise else max(noise, NOISE_FLOOR)
     earlier = (each.pairs.take(slice(SHORTLIST)) for each in scans[:-1])
     return Selection(
         fit.terms,
@@ -146,9 +143,6 @@ def _select(
         fit.residual,
         Terms.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
         scans[-1].share if scans else 0.0,
-        tuple(
-            float(each) * (1.0 if unit_noise else max(noise, NOISE_FLOOR))
-            for each in whitening.ratios
-        ),
+        tuple(float(each) * sigma for each in whitening.ratios),
         scans[-1].reach if scans else None,
     )
