@@ -31,6 +31,9 @@ MATCHING_INTERVAL = 10  # sweeps of warm-up between two fits of the Gaussian to 
 # The share of its curvature that the Gaussian gives up, times √N. With p effective parameters, that
 # raises the weights' second moment by a factor of about exp(p/N) at most.
 FLATTENING, MOST_FLATTENING = 1.5, 0.3
+# The most that a row's working response lies from its f. An early event has next to no curvature,
+# and a Gaussian with that would promise a vast gain to any effects that could reach it.
+FARTHEST = 4.0
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
 # them have the posterior's variance to within about 0.25%.
 SHARPNESS = 100.0
@@ -311,5 +314,7 @@ class Corrected(_Wrapper):
 def matching(center: np.ndarray, slope: np.ndarray, weight: np.ndarray) -> GaussianData:
     """The best Gaussian has the likelihood's mean slope and mean curvature. This one is a little
     flatter, since a chain stalls where the likelihood's tail is heavier than the proposal's."""
-    precision = weight * (1 - min(FLATTENING / len(center) ** 0.5, MOST_FLATTENING))
+    precision = np.maximum(weight, np.abs(slope) / FARTHEST)
+    precision *= weight.sum() / precision.sum()
+    precision *= 1 - min(FLATTENING / len(center) ** 0.5, MOST_FLATTENING)
     return GaussianData(center + slope / precision, precision)

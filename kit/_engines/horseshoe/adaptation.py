@@ -29,6 +29,7 @@ class Evidence:
     residual: Float[np.ndarray, " n"]
     warmup: Warmup
     earlier_rate: Float[np.ndarray, " d"] | None = None
+    listed: int = 0  # how many terms the surrogate has
 
     @property
     def scorer(self) -> Scorer:

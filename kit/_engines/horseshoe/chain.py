@@ -149,9 +149,10 @@ class Horseshoe(GaussianEngine):
         the work. In weight space they leave the random terms to it."""
         if state.tuning is None or (self.surrogate and self.surrogate.holds_random_terms):
             return True
-        period = (self._side / NUTS_ROWS * state.head.slots / HEAD_SLOTS[0]) ** 2
-        if sweep.warmup.is_over:
-            period = max(period, NUTS_PERIOD)
+        period = (self._side / NUTS_ROWS) ** 2
+        if not state.head.is_crowded:
+            period *= (state.head.slots / HEAD_SLOTS[0]) ** 2
+            period = max(period, NUTS_PERIOD * sweep.warmup.is_over)
         return (sweep.number + 1) % max(round(period * state.tuning.caution), 1) == 0
 
     def nuts(self, sweep: Sweep, state: HorseshoeState) -> tuple[HorseshoeState, HeadInfo]:
@@ -217,7 +218,8 @@ class Horseshoe(GaussianEngine):
         if warmup.sweep % WINDOW:
             return replace(state, head=head, tuning=tuning)
         residual = proposed.run.weighted_residual() if proposed else self.selection.residual
-        evidence = Evidence(self, point.scales, point.local, residual, warmup, state.inclusion_rate)
+        rate, listed = state.inclusion_rate, proposed.run.size if proposed else 0
+        evidence = Evidence(self, point.scales, point.local, residual, warmup, rate, listed)
         head = HeadNuts.tuned(evidence, head, is_alone=self.surrogate is None)
         return replace(
             state,

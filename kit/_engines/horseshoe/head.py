@@ -26,7 +26,10 @@ from kit._util.pytree import pytree
 
 HEAD_SLOTS = (32, 64, 128)  # each is a program to compile, and only dense data need the larger
 SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
-HEAD_DEPTH, WHOLE_DEPTH = 3, 8  # of the tree: beside other moves, and as the only one
+# With so many terms a row, their coefficients hold each other still, and with them the scales in the
+# compiled moves. NUTS then takes every scale, unless there are too many columns.
+CROWDED, MOST_CROWDED_COLUMNS = 2, 400
+HEAD_DEPTH, CROWDED_DEPTH, WHOLE_DEPTH = 3, 4, 8  # of the tree; the last if there is no other move
 FIRST_STEP_SIZE = 0.2
 ACCEPTANCE = 0.85  # above the usual 0.8, since a scale that turns on narrows the posterior
 # Below this ratio of the response's variance to the noise's, float32 gives the kernel's gradient to
@@ -129,9 +132,12 @@ class HeadNuts:
         if earlier is not None and evidence.warmup.is_settling:
             return replace(earlier, centred=centred)
         size = int(evidence.shared.is_first.sum()) * evidence.prior.has_locals
-        slots = padded_columns(size)
-        if not is_alone:
+        slots, depth = padded_columns(size), WHOLE_DEPTH
+        if earlier is not None and not is_alone and (earlier.is_crowded or _is_crowded(evidence)):
+            slots, depth = max(slots, earlier.slots), CROWDED_DEPTH
+        elif not is_alone:
             size, slots = _size_and_slots(evidence, size, earlier.slots if earlier else 0)
+            depth = HEAD_DEPTH
         response, precision = evidence.scorer.problem.observed
         of_globals = [declared(name).curvature(len(response), size) for name in names]
         guess = np.append(of_globals, np.ones_like(centred))
@@ -144,11 +150,15 @@ class HeadNuts:
             centred=centred,
             inverse_mass=(visits + weight) / (squares + weight * guess),
             step_size=earlier.step_size if earlier else FIRST_STEP_SIZE,
-            max_depth=WHOLE_DEPTH if is_alone else HEAD_DEPTH,
+            max_depth=depth,
             is_rough=bool(signal < ROUGH_SIGNAL),
             squares=GRADIENT_FORGETTING * squares,
             visits=GRADIENT_FORGETTING * visits,
         )
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.max_depth == CROWDED_DEPTH
 
     def adapted(self, info: HeadInfo, warmup: Warmup, prior: ScalePrior, rows: int) -> "HeadNuts":
         index, squares, visits = info.coordinates, self.squares.copy(), self.visits.copy()
@@ -197,6 +207,12 @@ class HeadNuts:
 @program
 def _integrate(target: Target, space: HeadSpace, start: Array, tree: nuts.Tree) -> nuts.Trajectory:
     return nuts.integrate(partial(space.potential, target), start, tree)
+
+
+def _is_crowded(evidence: Evidence) -> bool:
+    columns, rows = evidence.scorer.problem.rows.features.shape
+    is_affordable = columns <= MOST_CROWDED_COLUMNS
+    return is_affordable and evidence.listed > CROWDED * rows and not evidence.warmup.is_exploring
 
 
 def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> tuple[int, int]:
