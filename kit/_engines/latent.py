@@ -37,6 +37,7 @@ FARTHEST = 4.0
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
 # them have the posterior's variance to within about 0.25%.
 SHARPNESS = 100.0
+FURTHER_CYCLES = 2  # a sweep, of effects and a baseline hazard, which hold each other's size
 
 Move = Callable[[State], tuple[State, Info]]
 Redraw = Callable[[np.random.Generator, Float[np.ndarray, " n"], float], GaussianData]  # of f and σ
@@ -237,13 +238,20 @@ class Corrected(_Wrapper):
             log_odds = np.logaddexp.reduce(their_weights) - np.logaddexp.reduce(weights)
             if sweep.warmup.is_led or np.log(rng.random()) < log_odds:
                 own, particles, weights = proposed, others, their_weights
-        latent = particles.drawn[family_moves.choose(rng, weights)]
-        return self._rotated(rng, replace(state, gaussian=own, latent=latent), particles), info
+        state = self._renewed(rng, replace(state, gaussian=own), particles, weights)
+        if self.follows_parameter and self.outcome.levels is not None:
+            for _ in range(int(min(engine.cycles, FURTHER_CYCLES))):
+                particles = engine.particles(rng, state.gaussian, state.latent)
+                weights = self.log_weights(state, particles.drawn)
+                state = self._renewed(rng, state, particles, weights)
+        return state, info
 
-    def _rotated(
-        self, rng: np.random.Generator, state: FamilyState, particles: Particles
+    def _renewed(
+        self, rng: np.random.Generator, state: FamilyState, particles: Particles, logs: np.ndarray
     ) -> FamilyState:
-        """So that the latent vector moves even if no other particle is chosen."""
+        """With a particle that is chosen by the `logs` of the weights, and then rotated, so that
+        the latent vector moves even if it is chosen again."""
+        state = replace(state, latent=particles.drawn[family_moves.choose(rng, logs)])
         mean, others = particles.further()
         for other in others:
             weights = partial(self.log_weights, state)
