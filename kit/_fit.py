@@ -192,8 +192,9 @@ class _Fitting:
     def _posterior(self, run: Run) -> Posterior:
         """That of the last run judged is kept, or the `Fit` would compute it again."""
         if self.judged is None or self.judged[0] is not run:
-            model = replace(self.model, setup=self._record(run).setup)  # for `Fit.extend`
-            posterior = posterior_of(self.data, model, run, self.options.n_jobs)
+            if (setup := self._record(run).setup).warmup != self.model.setup.warmup:
+                self.model = replace(self.model, setup=setup)  # for `Fit.extend`
+            posterior = posterior_of(self.data, self.model, run, self.options.n_jobs)
             if self.judged is not None:  # each chain's first sums cost N²D
                 posterior.stream.starts.update(self.judged[1].stream.starts)
             self.judged = run, posterior

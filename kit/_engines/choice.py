@@ -1,4 +1,4 @@
-"""Which engine a model has. No other code asks."""
+"""Which engine samples a model, and which reads its draws."""
 
 from importlib import import_module
 

@@ -42,7 +42,7 @@ class Effects:
     is then asked for is computed from all the draws of a table, and kept."""
 
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.inclusion, self.terms = stream, stream.inclusion, stream.shortlist()
+        self.stream, self.terms = stream, stream.shortlist()
         limit = TABLE_DRAWS if stream.has_coefficients or stream.has_point_mass else SURVEY_DRAWS
         self.survey = stream.terms(self.terms, limit)
         self.survey_sigma = stream.scales(limit).sigma
@@ -56,10 +56,10 @@ class Effects:
     def pooled(self, wanted: Sequence[GroupTerm], beside: Sequence[Contrast] = ()) -> Mixture:
         """And then the contrasts `beside` them, which share their pass over the draws."""
         stream, found = self.stream, []
-        new = [each for each in dict.fromkeys(wanted) if each not in self._known]
-        if new or beside:
+        if beside or any(each not in self._known for each in wanted):
             # A further sum costs little, and a further pass would factorise every draw again.
-            new += [at for at in singletons(stream.problem.unpenalised_terms) if at not in new]
+            asked = dict.fromkeys([*wanted, *singletons(stream.problem.unpenalised_terms)])
+            new = [each for each in asked if each not in self._known]
             terms, weights = stacked([*(each.contrast(stream.problem) for each in new), *beside])
             mixture = stream.terms(terms, weights=weights)
             self._keep(new, mixture)
@@ -89,8 +89,8 @@ class Effects:
         result[:, ~is_left] = Summary.of(self.pooled(singletons(terms.take(~is_left))), level)
         # Main effects that never stood out are too many to follow through every draw.
         main_draws = min(ELEMENTS_PER_PASS // len(stream.problem.rows.features), TABLE_DRAWS)
-        if self.inclusion is not None and stream.has_point_mass:
-            is_zero = is_left & (self.inclusion.probability(terms) == 0)
+        if stream.inclusion is not None and stream.has_point_mass:
+            is_zero = is_left & (stream.inclusion.probability(terms) == 0)
             result[:, is_zero] = Summary.of(Mixture(*np.zeros((2, 1, 1, 1))), level)
             main_draws, is_left = TABLE_DRAWS, is_left & ~is_zero
         for kind, limit in ((terms.is_main, main_draws), (~terms.is_main, TABLE_DRAWS)):

@@ -126,12 +126,13 @@ class Findings:
         return terms.take((units == units[0]) & is_shown)
 
     def pooled_coefficients(self, at: int) -> list[GroupTerm]:
-        """The same with their stand-ins, unless they are of a category's levels."""
-        variables, singles = self.stream.variables, self.coefficients(at)
-        line = self.listed[at].line(variables)
-        if line is None or variables.is_level[singles.features].any():
+        """The same with their stand-ins, if they have any and are one number or a curve."""
+        variables, singles, finding = self.stream.variables, self.coefficients(at), self.listed[at]
+        is_alone = all(len(variables.starts(side)) == 1 for side in finding.sides)
+        if is_alone or (line := finding.line(variables)) is None:
             return singletons(singles)
-        return [line, *[GroupTerm(line.first, line.first)] * (singles.size > 1)]
+        has_square = (singles.first == singles.second).any()
+        return [line, *[GroupTerm(line.first, line.first)] * bool(has_square)]
 
     def selected_coefficients(self, fdr: float) -> Terms:
         return Terms.join(Terms.mains([]), *map(self.coefficients, self.ranked(fdr, further=0)))

@@ -1,6 +1,5 @@
 """The results of a run as arrays on the standardised scale, each computed once."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +8,6 @@ from jaxtyping import Float
 from kit._model.scales import DECLARED, SLABS, declared, random_names
 from kit._posterior.effects import Effects
 from kit._posterior.findings import Findings
-from kit._posterior.mixture import Mixture
-from kit._posterior.pooling import GroupTerm
 from kit._posterior.stream import Stream
 
 MIN_CORRELATION = 0.5
@@ -31,9 +28,6 @@ class Posterior:
         if min_correlation not in self._findings:
             self._findings[min_correlation] = Findings(self.effects, min_correlation)
         return self._findings[min_correlation]
-
-    def mixture(self, pooled: Sequence[GroupTerm]) -> Mixture:
-        return self.effects.pooled(pooled)
 
     @property
     def scales(self) -> dict[str, Float[np.ndarray, "chain draw"]]:

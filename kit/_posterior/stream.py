@@ -27,7 +27,7 @@ from kit._solvers.contrasts import Contrasts
 from kit._solvers.kernel_conditioner import KernelConditioner
 from kit._solvers.running_covariance import Start
 from kit._util.place import Unsent
-from kit._util.threads import in_threads
+from kit._util.threads import map_in_threads
 
 TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
 MATCHING_DRAWS = 64  # over which a family's slope and curvature are averaged
@@ -216,10 +216,7 @@ class Stream(ABC):
         return [list(chains) for chains in zip(*self.over_chains(one), strict=True)]
 
     def over_chains(self, work: Callable[[int, Trace], T]) -> list[T]:
-        tasks = {at: partial(work, at, trace) for at, trace in enumerate(self.traces)}
-        results: dict[int, T] = {}
-        in_threads(tasks, self.n_jobs, results)
-        return [results[at] for at in tasks]
+        return map_in_threads(lambda each: work(*each), enumerate(self.traces), self.n_jobs)
 
     def kernel_conditioner(self, trace: Trace, small: float = np.inf) -> KernelConditioner:
         # The array is kept beside its id, which would otherwise be given to another.

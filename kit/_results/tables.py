@@ -73,7 +73,7 @@ class Tables(NamedTuple):
         own = {at: found.pooled_coefficients(at) for at in found.ranked(fdr, further)}
         pooled = [each for terms in own.values() for each in terms]
         owners = [at for at, terms in own.items() for _ in terms]
-        mixture, is_selected = self.posterior.mixture(pooled), found.is_selected(fdr)
+        mixture, is_selected = self.posterior.effects.pooled(pooled), found.is_selected(fdr)
         seen = set()
         for row in by_evidence(mixture.mean, mixture.sd, mixture.false_rates().lfsr):
             if is_selected[owners[row]] or owners[row] not in seen:
@@ -83,7 +83,9 @@ class Tables(NamedTuple):
 
     def summary(self, pooled: list[GroupTerm], level: float = EFFECT_LEVEL) -> Summary:
         """In the user's units."""
-        return self._in_units(leads(pooled), Summary.of(self.posterior.mixture(pooled), level))
+        return self._in_units(
+            leads(pooled), Summary.of(self.posterior.effects.pooled(pooled), level)
+        )
 
     def is_selected(
         self, terms: Terms, fdr: float, min_correlation: float = MIN_CORRELATION
@@ -106,7 +108,7 @@ class Tables(NamedTuple):
 
     def hyperparameters(self, level: float) -> pd.DataFrame:
         own = [self.namer.intercept]
-        mixing = Mixing.of(self.posterior.mixture(own).draws())
+        mixing = Mixing.of(self.posterior.effects.pooled(own).draws())
         rows = {"intercept": np.append(self.summary(own, level)[:4], mixing)}
         scales = self.scale_draws()
         first = {name: scales.pop(name) for name in ("sigma", "tau1", "tau2") if name in scales}

@@ -159,7 +159,7 @@ def test_categories_that_share_a_scale_match_along_a_chain(most_host_rows, monke
         found = reader.moments(draw_of(scales, local[block]))
         assert_moments(found, model.matrix, *model.posterior(scales, local[block]))
     roots = conditioner.solved(draw_of(scales, local[block])).prior.covariance.interactions.roots
-    assert roots.columns.shape == (8, n)
+    assert (np.asarray(roots.place) >= 0).sum() == 8
 
 
 @pytest.mark.parametrize("most_host_rows", [0, 100])

@@ -19,9 +19,11 @@ from kit._util.arrays import PADDING, padded
 from kit._util.jax_settings import own_settings
 from tests.oracles import (
     Explicit,
+    Layout,
     cache_of,
     quick,
     random_scales,
+    rows_of,
     scales_of,
     slopes,
     values_of,
@@ -96,6 +98,31 @@ def test_density_and_gradient_match_explicit_features(space, design, n, seed, we
     else:
         assert_allclose(gradient, expected, **close)
         assert_allclose(rough_gradient, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_categorys_root_gives_the_density_and_the_slope_in_its_scale():
+    """Two categories, then curves and a number. The second category is in the tail."""
+    rng, n, block = np.random.default_rng(0), 27, np.repeat(range(4), [4, 3, 2, 1])
+    indicators = np.vstack([np.arange(k)[:, None] == rng.integers(k, size=n) for k in (4, 3)])
+    features = np.vstack([indicators - indicators.mean(1)[:, None], rng.normal(size=(3, n))])
+    layout = Layout.of("plain", len(block))._replace(block=block, scale=block)
+    model = Explicit(layout, rows_of(features), Explicit.random(rng, "plain", n, 1).observed)
+    likelihood, scales = FunctionSpace.build(model.problem), scales_of(0.5, 0.5)
+    assert (likelihood.covariance.interactions.roots.place >= 0).sum() == 7
+    head = np.flatnonzero(block != 1)
+    for own in [3.0, 0.4, 1.0, 2.0], [1.5, 0.4, 1.0, 2.0]:  # the largest is held out of the sums
+        local = np.array(own)[block]
+        tail = cache_of(likelihood, local * (block == 1))
+        with own_settings():
+            given = tail, padded(local, likelihood.width), np.append(head, PADDING)
+            found, _ = jax.device_get(in_a_program(likelihood, scales, *given))
+
+        def explicit(logs, local=local):
+            return model.log_likelihood(scales, local * np.exp(logs[block] * (block != 1)))
+
+        assert_allclose(found.value, explicit(np.zeros(4)), rtol=1e-9)
+        by_scale = np.bincount(block[head], found.by_head[:-1] * local[head])
+        assert_allclose(by_scale, slopes(explicit, np.zeros(4)), atol=1e-7)
 
 
 def test_the_blocked_inverse_gives_the_normal_gradient():

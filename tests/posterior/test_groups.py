@@ -57,6 +57,18 @@ def test_a_copy_shares_the_effect_and_the_two_are_one_finding(factor):
     assert fit.diagnostics.converged and "x0 (+1)" in repr(fit)
 
 
+@pytest.mark.parametrize("contrasts", ["sum", "treatment"])
+def test_a_category_of_two_levels_is_pooled_with_its_copy(contrasts):
+    X = pd.DataFrame(cases.centred(80, 4)).add_prefix("x")
+    X["k"] = X["copy"] = np.where(X.pop("x3") > 0, "b", "a")
+    y = 6 * (X["k"] == "b") + cases.noise(80)
+    table = cases.quick(X, y, prior=kit.SpikeAndSlab(), contrasts=contrasts, pairs=False).groups()
+    (row,) = table.query("selected").itertuples()
+    assert {"k=b", "copy=b"} <= set(row.members_a)
+    difference = y[X["k"] == "b"].mean() - y[X["k"] == "a"].mean()
+    assert abs(row.mean - difference) < row.sd < 0.5 and row.lfsr < 0.005
+
+
 @pytest.mark.parametrize("options", [{"prior": kit.Ridge()}, {"method": "map"}], ids=str)
 def test_copies_that_are_on_in_the_same_draw_are_pooled(options):
     X = cases.centred(80, 6)

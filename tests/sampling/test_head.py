@@ -76,3 +76,14 @@ def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
         assert set(range(mains)) <= set(state.point.head)
         sizes.append(state.head.slots)
     assert sizes == [2, 5]
+
+
+def test_the_head_takes_every_scale_where_the_terms_crowd_the_rows():
+    rng, sizes = np.random.default_rng(0), []
+    X, noise = rng.normal(size=(100, 40)), rng.normal(size=100)
+    total = X[:, :8].sum(1)
+    for y in X[:, 0] + noise, 3 * total + total**2 + noise / 2:  # the second has 28 large pairs
+        sampler = sampler_for(prepare(X, y).problem, warmup=50)
+        chain, trace = sampler.advance(sampler.start(rng), 56)
+        sizes.append((chain.state.head.size == 40, (trace.steps > 0).sum()))
+    assert sizes == [(False, 2), (True, 6)]  # and NUTS runs in every sweep

@@ -20,7 +20,7 @@ from kit._engines.base import Chain, Sampler, Sweep, Warmup
 from kit._engines.horseshoe import head, surrogate_tuning
 from kit._engines.horseshoe.compiled import config as compiled
 from kit._engines.horseshoe.head import HeadSpace
-from kit._engines.horseshoe.surrogate_run import Run
+from kit._engines.horseshoe.surrogate_run import SurrogateRun
 from kit._engines.horseshoe.target import program
 from kit._model.scales import Globals
 from kit._solvers.weight_space import WeightSpace
@@ -119,7 +119,9 @@ class Replicates:
         for scales, local, y in zip(each_of(self.scales), self.local, self.responses, strict=True):
             data, end = self._data(y), (scales_in(self.state.scales, scales), local)
             for _ in range(runs):
-                run = Run(flat.with_data(data["observed"], data.get("statistics")), tuning, *end)
+                run = SurrogateRun(
+                    flat.with_data(data["observed"], data.get("statistics")), tuning, *end
+                )
                 run.coefficients = run.marginal().draw(rng, run.sigma)
                 run.move(rng, 10)
                 if run.log_odds_of_others() > -rng.exponential():
@@ -287,7 +289,7 @@ def test_the_moves_are_not_invariant_for_another_surrogate():
 def test_the_compiled_prior_of_the_global_scales_is_the_models(prior):
     found, gaps = replicates(prior), []
     for scales, local in zip(each_of(found.scales)[:20], found.local, strict=False):
-        run = Run(found.engine.surrogate, found.state.tuning, scales, local)
+        run = SurrogateRun(found.engine.surrogate, found.state.tuning, scales, local)
         expected = found.oracle.log_density(scales, np.ones(1), squares=True)
         gaps.append(run.log_prior() - np.log(scales.sigma) - expected)  # less the intercept's
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-8)
@@ -322,15 +324,15 @@ def test_a_slab_is_invariant_only_with_the_odds_of_the_features_that_stay_out(mo
     found = replicates("regularized").of_surrogate(cut=12.0, least_size=0.3)
     tuning = {"runs": 4, "round": np.array(MOVES["globals"] * 3 + MOVES["refresh"])}
     assert found.worst_z_unchecked(**tuning) < MAX_Z
-    odds = Run.log_odds_of_others  # they are slight, so a break must be gross to be seen
-    monkeypatch.setattr(Run, "log_odds_of_others", lambda run: -3 * odds(run))
+    odds = SurrogateRun.log_odds_of_others  # they are slight, so a break must be gross to be seen
+    monkeypatch.setattr(SurrogateRun, "log_odds_of_others", lambda run: -3 * odds(run))
     assert found.worst_z_unchecked(**tuning) > MAX_Z
 
 
 def test_the_exact_step_counts_those_odds_once(monkeypatch):
     found, seen = replicates("regularized"), []
     for odds in (0.0, 1.0):
-        monkeypatch.setattr(Run, "log_odds_of_others", lambda run, odds=odds: odds)
+        monkeypatch.setattr(SurrogateRun, "log_odds_of_others", lambda run, odds=odds: odds)
         with own_settings():
             sweep, state = (
                 Sweep(np.arange(2), Warmup(0, 0)),

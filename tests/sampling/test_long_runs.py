@@ -24,7 +24,7 @@ from kit._engines.horseshoe.compiled.config import (
     RESCALE,
     SWAP,
 )
-from kit._engines.horseshoe.surrogate_run import Run
+from kit._engines.horseshoe.surrogate_run import SurrogateRun
 from kit._model.problem import GaussianData
 from kit._model.scales import Globals
 from tests.oracles import MAX_Z, Explicit, Layout, OraclePrior, rows_of, sampler_for
@@ -112,7 +112,7 @@ def surrogate_and_tuning():
 def worst_z(name):
     (surrogate, tuning), rng, seen = surrogate_and_tuning(), np.random.default_rng(2), []
     start = Globals.of(sigma=1.0, tau1=TAU, rho=RHO), np.ones(D)
-    run = Run(surrogate, changed(tuning, round=np.array(ROUNDS[name])), *start)
+    run = SurrogateRun(surrogate, changed(tuning, round=np.array(ROUNDS[name])), *start)
     run.coefficients = run.marginal().draw(rng, run.sigma)
     run.move(rng, 100)
     for _ in range(RECORDS):

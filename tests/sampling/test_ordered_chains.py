@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import kit
 from kit._data.prepare import prepare
 from kit._engines import family_moves
+from kit._engines.latent import matching
 from kit._model.families.ordinal import Ordinal
 from kit._model.problem import GaussianData
 from tests import ordered
@@ -232,3 +233,11 @@ def test_the_explicit_model_has_the_outcomes_likelihood(name):
     if name == "censored":  # its limits, as they are once y is standardised
         oracle.LOW, oracle.HIGH = (np.where(outcome.censored == at, y, np.nan) for at in (-1, 1))
     assert_allclose(found, oracle.log_density(y, OFFSET, parameter, 0.7), atol=1e-6)
+
+
+def test_the_gaussian_promises_an_early_event_no_more_than_it_could_gain():
+    """With the hazard h, an event's log likelihood is f − h·exp(f)."""
+    hazard = np.append(np.geomspace(1e-6, 0.05, 10), np.ones(390))
+    response, precision = matching(np.zeros(400), 1 - hazard, hazard)
+    assert np.allclose(precision * response, 1 - hazard)
+    assert (precision * response**2 / 2 <= 1.1 * (hazard - 1 - np.log(hazard))).all()

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._engines.base import Kept, Sweep, Warmup
-from kit._engines.horseshoe.adaptation import WINDOW, Evidence
+from kit._engines.horseshoe.adaptation import WINDOW, Window
 from kit._engines.horseshoe.surrogate import Coefficients, Surrogate
-from kit._engines.horseshoe.surrogate_run import Run
+from kit._engines.horseshoe.surrogate_run import SurrogateRun
 from kit._engines.horseshoe.surrogate_tuning import SurrogateTuning
 from kit._engines.initialise import GuidedEngine
 from kit._engines.position import Position
@@ -39,12 +39,12 @@ class Active(GuidedEngine):
     surrogate: Surrogate
 
     def start(self, rng: np.random.Generator, warmup: Warmup, at: Position | None) -> ActiveState:
-        evidence = Evidence(self, *self.first_scales(rng, at), self.selection.residual, warmup)
+        window = Window(self, *self.first_scales(rng, at), self.selection.residual, warmup)
         least_size = np.interp(np.log(self.problem.rows.size), np.log(ROWS), LEAST_SIZES)
-        return _tuned(evidence, SurrogateTuning.tuned(evidence, None, float(least_size)))
+        return _tuned(window, SurrogateTuning.tuned(window, None, float(least_size)))
 
-    def sweep(self, sweep: Sweep, state: ActiveState) -> tuple[ActiveState, Run]:
-        rng, run = sweep.rng, Run(self.surrogate, state.tuning, state.scales, state.local)
+    def sweep(self, sweep: Sweep, state: ActiveState) -> tuple[ActiveState, SurrogateRun]:
+        rng, run = sweep.rng, SurrogateRun(self.surrogate, state.tuning, state.scales, state.local)
         if len(state.coefficients.listed) == run.size:
             run.coefficients = state.coefficients
         else:
@@ -53,21 +53,19 @@ class Active(GuidedEngine):
         scales, local = run.scales, run.local(rng)
         return replace(state, scales=scales, local=local, coefficients=run.coefficients), run
 
-    def kept(self, sweep: Sweep, state: ActiveState, run: Run) -> Kept:
+    def kept(self, sweep: Sweep, state: ActiveState, run: SurrogateRun) -> Kept:
         return Kept(state, Draw(scales=state.scales, local=state.local))
 
-    def adapted(self, state: ActiveState, run: Run, warmup: Warmup) -> ActiveState:
+    def adapted(self, state: ActiveState, run: SurrogateRun, warmup: Warmup) -> ActiveState:
         tuning = state.tuning.adapted(run.counts(), 1.0, state.scales.tau, warmup)
         if warmup.sweep % WINDOW:
             return replace(state, tuning=tuning)
         residual = run.weighted_residual()
-        evidence = Evidence(self, state.scales, state.local, residual, warmup, state.inclusion_rate)
-        return _tuned(evidence, SurrogateTuning.tuned(evidence, tuning))
+        window = Window(self, state.scales, state.local, residual, warmup, state.inclusion_rate)
+        return _tuned(window, SurrogateTuning.tuned(window, tuning))
 
 
-def _tuned(evidence: Evidence, tuning: SurrogateTuning) -> ActiveState:
+def _tuned(window: Window, tuning: SurrogateTuning) -> ActiveState:
     """Its coefficients are unknown, since another cut may list other terms."""
-    rate = evidence.inclusion_rate
-    return ActiveState(
-        scales=evidence.scales, local=evidence.local, tuning=tuning, inclusion_rate=rate
-    )
+    rate = window.inclusion_rate
+    return ActiveState(scales=window.scales, local=window.local, tuning=tuning, inclusion_rate=rate)

@@ -20,7 +20,7 @@ PERSISTENT = 0.85  # the inclusion rate that takes six windows to reach, if a fe
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Window:
     """A chain at its start, or at the end of a window."""
 
     engine: GuidedEngine

@@ -5,7 +5,7 @@ from typing import Any
 
 from kit._engines.base import Sampler
 from kit._engines.horseshoe.active import Active
-from kit._engines.horseshoe.chain import Horseshoe
+from kit._engines.horseshoe.chain import HorseshoeEngine
 from kit._engines.horseshoe.surrogate import Surrogate
 from kit._engines.horseshoe.target import Target
 from kit._engines.latent import sampler_around
@@ -34,7 +34,7 @@ def sampler(options: Options, model: Model) -> Sampler:
         from kit._engines.horseshoe.map import ModeSearch  # which imports Optax
 
         return Sampler(ModeSearch(**guide, target=target), setup.warmup)
-    engine = Horseshoe(**guide, target=target, basis=model.basis)
+    engine = HorseshoeEngine(**guide, target=target, basis=model.basis)
     if prior.has_locals and not options.chosen_method.plain_nuts:
         statistics = likelihood.statistics if isinstance(likelihood, WeightSpace) else None
         engine = replace(engine, surrogate=Surrogate.build(prior, model.scorer, noise, statistics))

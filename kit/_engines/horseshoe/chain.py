@@ -11,11 +11,11 @@ from jaxtyping import Float
 
 from kit._engines.base import COMPILED_MOVES, Kept, Sweep, Warmup
 from kit._engines.horseshoe import target
-from kit._engines.horseshoe.adaptation import WINDOW, Evidence
+from kit._engines.horseshoe.adaptation import WINDOW, Window
 from kit._engines.horseshoe.delayed_acceptance import Known, Proposed, propose
 from kit._engines.horseshoe.head import HEAD_SLOTS, HeadInfo, HeadNuts
 from kit._engines.horseshoe.surrogate import Surrogate
-from kit._engines.horseshoe.surrogate_run import Run
+from kit._engines.horseshoe.surrogate_run import SurrogateRun
 from kit._engines.horseshoe.surrogate_tuning import SurrogateTuning
 from kit._engines.horseshoe.target import Point, Profile, Target
 from kit._engines.latent import GaussianEngine, Move, Particles, Redraw
@@ -69,7 +69,7 @@ class SweepInfo(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Horseshoe(GaussianEngine):
+class HorseshoeEngine(GaussianEngine):
     target: Target
     surrogate: Surrogate | None = None  # without one, NUTS moves every scale
     basis: Basis | None = None  # for a family in weight space
@@ -103,13 +103,13 @@ class Horseshoe(GaussianEngine):
         self, rng: np.random.Generator, warmup: Warmup, at: Position | None
     ) -> HorseshoeState:
         scales, local = self.first_scales(rng, at)
-        evidence = Evidence(self, scales, local, self.selection.residual, warmup)
-        head = HeadNuts.tuned(evidence, None, is_alone=self.surrogate is None)
+        window = Window(self, scales, local, self.selection.residual, warmup)
+        head = HeadNuts.tuned(window, None, is_alone=self.surrogate is None)
         return HorseshoeState(
             point=self.point_at(scales, local, head.size),
             head=head,
-            tuning=SurrogateTuning.tuned(evidence, None) if self.surrogate else None,
-            inclusion_rate=evidence.inclusion_rate,
+            tuning=SurrogateTuning.tuned(window, None) if self.surrogate else None,
+            inclusion_rate=window.inclusion_rate,
         )
 
     def compilations(self, sweep: Sweep, state: HorseshoeState) -> list[Callable[[], object]]:
@@ -185,7 +185,7 @@ class Horseshoe(GaussianEngine):
         rounds = rounds or state.tuning.rounds(self._side)
         try:
             with np.errstate(all="ignore"):
-                run = Run(surrogate, state.tuning, point.scales, point.local)
+                run = SurrogateRun(surrogate, state.tuning, point.scales, point.local)
                 if not run.has_room:  # then no run could end here either
                     return state, None
                 end = propose(rng, run, rounds, point, state.known, profile_at, moved_to, redraw)
@@ -219,14 +219,14 @@ class Horseshoe(GaussianEngine):
             return replace(state, head=head, tuning=tuning)
         residual = proposed.run.weighted_residual() if proposed else self.selection.residual
         rate, listed = state.inclusion_rate, proposed.run.size if proposed else 0
-        evidence = Evidence(self, point.scales, point.local, residual, warmup, rate, listed)
-        head = HeadNuts.tuned(evidence, head, is_alone=self.surrogate is None)
+        window = Window(self, point.scales, point.local, residual, warmup, rate, listed)
+        head = HeadNuts.tuned(window, head, is_alone=self.surrogate is None)
         return replace(
             state,
             point=self.point_at(point.scales, point.local, head.size, point),
             head=head,
-            tuning=tuning and SurrogateTuning.tuned(evidence, tuning),
-            inclusion_rate=evidence.inclusion_rate,
+            tuning=tuning and SurrogateTuning.tuned(window, tuning),
+            inclusion_rate=window.inclusion_rate,
         )
 
     # What a family needs.

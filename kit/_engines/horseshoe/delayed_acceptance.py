@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit._engines.horseshoe.surrogate_run import Run
+from kit._engines.horseshoe.surrogate_run import SurrogateRun
 from kit._engines.horseshoe.target import Point, Profile
 from kit._engines.latent import Redraw
 from kit._model.problem import GaussianData
@@ -32,7 +32,7 @@ class Proposed(NamedTuple):
     point: Point
     known: Known
     log_odds: float  # of accepting it
-    run: Run  # its `observed` are the working data at the point
+    run: SurrogateRun  # its `observed` are the working data at the point
 
     @property
     def chance(self) -> float:
@@ -41,7 +41,7 @@ class Proposed(NamedTuple):
 
 def propose(
     rng: np.random.Generator,
-    run: Run,
+    run: SurrogateRun,
     rounds: float,
     point: Point,
     known: Known,

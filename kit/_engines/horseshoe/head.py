@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 
 from kit._engines.base import Warmup
 from kit._engines.horseshoe import nuts
-from kit._engines.horseshoe.adaptation import Evidence
+from kit._engines.horseshoe.adaptation import Window
 from kit._engines.horseshoe.target import Point, Target, program
 from kit._model.features import padded_columns
 from kit._model.scale_prior import ScalePrior, log_half_cauchy
@@ -26,8 +26,8 @@ from kit._util.pytree import pytree
 
 HEAD_SLOTS = (32, 64, 128)  # each is a program to compile, and only dense data need the larger
 SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that come and go
-# With so many terms a row, their coefficients hold each other still, and with them the scales in the
-# compiled moves. NUTS then takes every scale, unless there are too many columns.
+# With so many listed terms a row, their coefficients hold each other, and the compiled moves slow.
+# NUTS then takes every scale, unless there are too many columns.
 CROWDED, MOST_CROWDED_COLUMNS = 2, 400
 HEAD_DEPTH, CROWDED_DEPTH, WHOLE_DEPTH = 3, 4, 8  # of the tree; the last if there is no other move
 FIRST_STEP_SIZE = 0.2
@@ -126,24 +126,24 @@ class HeadNuts:
     visits: Float[np.ndarray, " g+d"]
 
     @classmethod
-    def tuned(cls, evidence: Evidence, earlier: "HeadNuts | None", is_alone: bool) -> "HeadNuts":
+    def tuned(cls, window: Window, earlier: "HeadNuts | None", is_alone: bool) -> "HeadNuts":
         """`is_alone` if no other move is made, so that the head holds every local scale."""
-        centred, names = evidence.is_persistent * 1.0, evidence.prior.sampled
-        if earlier is not None and evidence.warmup.is_settling:
+        centred, names = window.is_persistent * 1.0, window.prior.sampled
+        if earlier is not None and window.warmup.is_settling:
             return replace(earlier, centred=centred)
-        size = int(evidence.shared.is_first.sum()) * evidence.prior.has_locals
+        size = int(window.shared.is_first.sum()) * window.prior.has_locals
         slots, depth = padded_columns(size), WHOLE_DEPTH
-        if earlier is not None and not is_alone and (earlier.is_crowded or _is_crowded(evidence)):
+        if earlier is not None and not is_alone and (earlier.is_crowded or _is_crowded(window)):
             slots, depth = max(slots, earlier.slots), CROWDED_DEPTH
         elif not is_alone:
-            size, slots = _size_and_slots(evidence, size, earlier.slots if earlier else 0)
+            size, slots = _size_and_slots(window, size, earlier.slots if earlier else 0)
             depth = HEAD_DEPTH
-        response, precision = evidence.scorer.problem.observed
+        response, precision = window.scorer.problem.observed
         of_globals = [declared(name).curvature(len(response), size) for name in names]
         guess = np.append(of_globals, np.ones_like(centred))
         weight = np.repeat([1, GUESS_WEIGHT], [len(names), len(centred)])
         squares, visits = (earlier.squares, earlier.visits) if earlier else (0 * guess, 0 * guess)
-        signal = np.mean(precision * response**2) / evidence.scales.sigma**2
+        signal = np.mean(precision * response**2) / window.scales.sigma**2
         return cls(
             size=size,
             slots=slots,
@@ -209,18 +209,18 @@ def _integrate(target: Target, space: HeadSpace, start: Array, tree: nuts.Tree) 
     return nuts.integrate(partial(space.potential, target), start, tree)
 
 
-def _is_crowded(evidence: Evidence) -> bool:
-    columns, rows = evidence.scorer.problem.rows.features.shape
+def _is_crowded(window: Window) -> bool:
+    columns, rows = window.scorer.problem.rows.features.shape
     is_affordable = columns <= MOST_CROWDED_COLUMNS
-    return is_affordable and evidence.listed > CROWDED * rows and not evidence.warmup.is_exploring
+    return is_affordable and window.listed > CROWDED * rows and not window.warmup.is_exploring
 
 
-def _size_and_slots(evidence: Evidence, scale_count: int, least_slots: int) -> tuple[int, int]:
+def _size_and_slots(window: Window, scale_count: int, least_slots: int) -> tuple[int, int]:
     """A feature that is on but outside the head would be dragged along by τ₁, and hold it back."""
-    usually_on = evidence.inclusion_rate.sum()
+    usually_on = window.inclusion_rate.sum()
     wanted = int(np.ceil(usually_on)) + SPARE_HEAD
-    is_too_soon = evidence.warmup.is_exploring or evidence.earlier_rate is None
-    needed = max(evidence.is_persistent.sum() + SPARE_HEAD, int(usually_on))
+    is_too_soon = window.warmup.is_exploring or window.earlier_rate is None
+    needed = max(window.is_persistent.sum() + SPARE_HEAD, int(usually_on))
     needed = 0 if is_too_soon else needed
     needed = max(min(needed, scale_count), least_slots)
     slots = next((size for size in HEAD_SLOTS if size >= needed), HEAD_SLOTS[-1])

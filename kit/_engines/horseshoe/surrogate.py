@@ -139,7 +139,7 @@ class Coefficients(NamedTuple):
     random: Float[np.ndarray, " q"]  # over their sds in units of σ
 
 
-class Marginal:
+class SurrogateLikelihood:
     """The surrogate's likelihood, with its coefficients integrated out."""
 
     def __init__(

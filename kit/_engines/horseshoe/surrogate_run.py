@@ -6,7 +6,7 @@ from jaxtyping import Float
 from kit._engines.horseshoe.compiled import entries, layout
 from kit._engines.horseshoe.compiled.config import BLOCK, GIBBS, RANDOM_TERM
 from kit._engines.horseshoe.compiled.layout import ONES, Chain, RandomTerms
-from kit._engines.horseshoe.surrogate import Coefficients, Marginal, Surrogate
+from kit._engines.horseshoe.surrogate import Coefficients, Surrogate, SurrogateLikelihood
 from kit._engines.horseshoe.surrogate_tuning import Counts, SurrogateTuning
 from kit._engines.primitives import plain, record_of
 from kit._model.covariance import UNPENALISED_VARIANCE
@@ -20,7 +20,7 @@ VISIT_COST = 250  # of a term, in multiply-adds, beside the rows that are read
 LOADING_COST = 6  # further passes over the rows for a term, if clusters give way to it
 
 
-class Run:
+class SurrogateRun:
     """The surrogate at some scales, which compiled moves then change."""
 
     def __init__(
@@ -187,7 +187,7 @@ class Run:
     def log_prior(self) -> float:
         return entries.log_prior(self._chain.source.prior, self._chain.scales)
 
-    def marginal(self) -> Marginal:
+    def marginal(self) -> SurrogateLikelihood:
         """It holds for any σ, until the next move."""
         terms, store = self._terms, self._chain.store
         columns = (store[terms["left"]] * store[terms["right"]]).astype(float)
@@ -195,7 +195,9 @@ class Run:
         if whitening is not None:
             ratios = self._chain.scales[layout.RANDOM :].copy()
             whitening = whitening.with_precision(observed.precision).with_ratios(ratios)
-        return Marginal(columns, self._response, terms["variance"].copy(), observed, whitening)
+        return SurrogateLikelihood(
+            columns, self._response, terms["variance"].copy(), observed, whitening
+        )
 
 
 def _first_slots(room: int, d: int, fixed: Float[np.ndarray, " f"]) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from kit._engines.base import Warmup
-from kit._engines.horseshoe.adaptation import FORGETTING, Evidence
+from kit._engines.horseshoe.adaptation import FORGETTING, Window
 from kit._engines.horseshoe.compiled.config import RANDOM_TERM, RANDOM_TURNS, ROUND
 from kit._engines.horseshoe.compiled.layout import NAMES, NO_FEATURE, Tuned
 from kit._model.scale_prior import ScalePrior
@@ -75,16 +75,16 @@ class SurrogateTuning:
 
     @classmethod
     def tuned(
-        cls, evidence: Evidence, earlier: "SurrogateTuning | None", least_size: float = 0.0
+        cls, window: Window, earlier: "SurrogateTuning | None", least_size: float = 0.0
     ) -> "SurrogateTuning":
-        scorer, scales, d = evidence.scorer, evidence.scales, len(evidence.local)
-        features, random_terms = evidence.shared.is_first.sum(), len(scorer.problem.rows.random)
-        strength = (scales.tau * evidence.local) ** 2 * scorer.mean_square
+        scorer, scales, d = window.scorer, window.scales, len(window.local)
+        features, random_terms = window.shared.is_first.sum(), len(scorer.problem.rows.random)
+        strength = (scales.tau * window.local) ** 2 * scorer.mean_square
         # How much more a feature's strongest pair says of its scale than its main effect does.
-        boost = 1 + scales.rho**2 * strength.max() * ("rho" in evidence.prior.sampled)
+        boost = 1 + scales.rho**2 * strength.max() * ("rho" in window.prior.sampled)
         on = (scorer.problem.observed.precision.sum() * boost) ** -0.5
-        promise = _promise(evidence, strength, boost)
-        directions = _directions(evidence.prior, random_terms)
+        promise = _promise(window, strength, boost)
+        directions = _directions(window.prior, random_terms)
         if earlier is None:
             log_tau, typical = float(np.log(scales.tau)), typical_mean_square(scorer)
             least_size = least_size or LEAST_SIZE
@@ -97,7 +97,7 @@ class SurrogateTuning:
         cut = 0.0 if share == 1 else float(1 / np.tan(np.pi / 2 * share))
         cold = float(min(COLD_IN_POOL / features, MOST_COLD))
         promising, chance = _chances(promise, cold)
-        neighbourhoods, signs = _neighbourhoods(scorer, promise + evidence.inclusion_rate)
+        neighbourhoods, signs = _neighbourhoods(scorer, promise + window.inclusion_rate)
         return cls(
             moves=Tuned(
                 cut=cut,
@@ -108,13 +108,13 @@ class SurrogateTuning:
                 chance=chance,
                 neighbourhoods=neighbourhoods,
                 signs=signs,
-                pairs=_pairs(evidence),
+                pairs=_pairs(window),
                 directions=directions,
                 steps=earlier.moves.steps if earlier else np.full(len(directions), FIRST_STEP),
             ),
             round=np.array([*ROUND, *[RANDOM_TERM] * RANDOM_TURNS * random_terms]),
             members=float(share * features),
-            room=_room(evidence, share, cut, typical),
+            room=_room(window, share, cut, typical),
             finest=earlier.finest if earlier else least_size,
             typical=typical,
             log_tau=log_tau,
@@ -171,23 +171,23 @@ def _share_of_members(listed: float, features: int, columns: int) -> float:
     return 1.0 if share > 0.5 else share
 
 
-def _room(evidence: Evidence, share: float, cut: float, typical: float) -> int:
-    widest, raw = evidence.shared.widest, evidence.prior.raw(evidence.local, evidence.scales)
-    expected = max(len(raw) * share, (raw > cut).sum()) + dwarfing(evidence.scorer, typical).sum()
+def _room(window: Window, share: float, cut: float, typical: float) -> int:
+    widest, raw = window.shared.widest, window.prior.raw(window.local, window.scales)
+    expected = max(len(raw) * share, (raw > cut).sum()) + dwarfing(window.scorer, typical).sum()
     spare = SPARE_SDS * np.sqrt(expected * widest) + SPARE_FEATURES * widest
     return int(min(expected + spare, len(raw))) + 2 * widest
 
 
-def _promise(evidence: Evidence, strength: np.ndarray, boost: float) -> Float[np.ndarray, " d"]:
+def _promise(window: Window, strength: np.ndarray, boost: float) -> Float[np.ndarray, " d"]:
     """Roughly the chance that turning each feature on would be accepted."""
-    scorer, scales, residual = evidence.scorer, evidence.scales, evidence.residual
-    partners = largest(strength, SCORED_PARTNERS * ("rho" in evidence.prior.sampled))
+    scorer, scales, residual = window.scorer, window.scales, window.residual
+    partners = largest(strength, SCORED_PARTNERS * ("rho" in window.prior.sampled))
     size = TYPICAL_SIZE / boost * np.append(1.0, scales.rho**2 * strength[partners])
     z = scorer.features(residual, partners)
     log_odds = (size / (1 + size)) @ np.square(z, out=z) - np.log1p(size).sum()
     log_odds = np.maximum(log_odds, scorer.squares(residual) ** 2 - np.log(TYPICAL_SIZE))
     prior_odds = scales.tau * np.sqrt(scorer.information * boost) / 2
-    odds = evidence.shared.totals(prior_odds * np.exp(np.minimum(log_odds / 2, 50)))
+    odds = window.shared.totals(prior_odds * np.exp(np.minimum(log_odds / 2, 50)))
     return np.minimum(odds, 1)
 
 
@@ -216,13 +216,13 @@ def _neighbourhoods(scorer: Scorer, importance: np.ndarray) -> tuple[np.ndarray,
     return columns.astype(int, order="C"), signs.astype(float, order="C")
 
 
-def _pairs(evidence: Evidence) -> Int[np.ndarray, "pairs 2"]:
-    if not evidence.candidate_pairs.size:
+def _pairs(window: Window) -> Int[np.ndarray, "pairs 2"]:
+    if not window.candidate_pairs.size:
         return np.zeros((0, 2), int)
-    z = evidence.scorer.terms(evidence.residual, evidence.candidate_pairs)
-    ends = evidence.shared.start[evidence.candidate_pairs.factors]
+    z = window.scorer.terms(window.residual, window.candidate_pairs)
+    ends = window.shared.start[window.candidate_pairs.factors]
     # A pair that is on has left no residual, but it needs this move to switch off and back.
-    weight = np.exp((z**2 - z.max() ** 2) / 2) + evidence.inclusion_rate[ends].prod(1)
+    weight = np.exp((z**2 - z.max() ** 2) / 2) + window.inclusion_rate[ends].prod(1)
     best = largest(weight, PAIR_SLOTS)
     return ends[best].repeat(1 + (PAIR_SLOTS * weight[best] / weight[best].sum()).astype(int), 0)
 
