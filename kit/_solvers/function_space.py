@@ -28,7 +28,7 @@ class KernelFactor:
     """K = the prior covariance + the noise's = lower lowerᵀ."""
 
     def __init__(self, covariance: Float[Array, "n n"], data: GaussianData, sigma: Array) -> None:
-        """NumPy's `covariance` gains the noise in place."""
+        """NumPy's `covariance` is overwritten."""
         self.data, self.sigma = data, sigma
         self.lower = linalg.cholesky(with_noise(covariance, sigma, data.precision))
         self._white = self.whiten(data.response)

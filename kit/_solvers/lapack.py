@@ -14,6 +14,21 @@ from scipy import LowLevelCallable
 from scipy.linalg import cython_blas, cython_lapack
 
 
+def factorise(matrix: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
+    """The Cholesky factor of a symmetric matrix, which it may overwrite. NumPy's would spend longer
+    on its copies than on the factor."""
+    n, failed = len(matrix), np.zeros(1, np.intc)
+    if matrix.shape != (n, n):
+        raise ValueError(f"a matrix of shape {matrix.shape} has no Cholesky factor")
+    lower = np.require(matrix.T if matrix.flags.c_contiguous else matrix, float, ("F", "W"))
+    if n:
+        _call("dpotrf", b"L", n, lower, n, failed)
+        _call("dlaset", b"U", n - 1, n - 1, np.zeros(1), np.zeros(1), lower[:, 1:], n)
+    if failed[0]:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return lower
+
+
 def solve(lower: Float[np.ndarray, "n n"], right: np.ndarray, transposed: bool) -> np.ndarray:
     """lower⁻¹ right, or lower⁻ᵀ right, for a vector or a matrix."""
     n = len(lower)
@@ -51,7 +66,7 @@ def _call(name: str, *arguments: bytes | int | np.ndarray) -> None:
 
 @cache
 def _routine(name: str, count: int) -> Callable[..., None]:
-    found = LowLevelCallable.from_cython(cython_lapack if name == "dtrtri" else cython_blas, name)
+    found = LowLevelCallable.from_cython(cython_blas if "trsm" in name else cython_lapack, name)
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     pointer_of = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
     pointer = pointer_of(found.function, found.signature.encode())

@@ -13,12 +13,15 @@ LEAF_SIZE, MAX_DEPTH = 64, 3
 
 
 def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The lower factor. If there is none, JAX's holds NaN, and NumPy raises `LinAlgError`."""
-    # A symmetric matrix is its own transpose, which is already in LAPACK's column order.
+    """The lower factor. If there is none, JAX's holds NaN, and NumPy raises `LinAlgError`.
+
+    NumPy's `matrix` is overwritten.
+    """
     if namespace(matrix) is np:
-        return np.linalg.cholesky(matrix.T)  # SciPy's holds the GIL, and so the other chains
+        return lapack.factorise(matrix)
     from jax import lax
 
+    # A symmetric matrix is its own transpose, which is already in LAPACK's column order.
     return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 

@@ -8,6 +8,7 @@ from scipy.linalg.lapack import dpotrs
 
 from kit._model.scale_prior import NOISE_FLOOR
 from kit._solvers import linalg
+from kit._util.arrays import plus_diagonal
 
 
 class Regression:
@@ -61,11 +62,9 @@ class Regression:
             gram = self.columns @ self.columns.T
             gram *= self._sds
             gram *= self._sds[:, None]
-        gram.flat[:: len(gram) + 1] += 1
-        return linalg.cholesky(gram)
+        return linalg.cholesky(plus_diagonal(gram, 1.0))
 
     def _unit_fit(self, responses: Float[np.ndarray, "... m"]) -> Float[np.ndarray, "... k"]:
-        upper = self._lower.T  # which is in LAPACK's order
         if self._is_wide:
-            return dpotrs(upper, responses.T)[0].T @ self.columns.T * self._sds
-        return dpotrs(upper, (responses @ self.columns.T * self._sds).T)[0].T
+            return dpotrs(self._lower, responses.T, lower=True)[0].T @ self.columns.T * self._sds
+        return dpotrs(self._lower, (responses @ self.columns.T * self._sds).T, lower=True)[0].T

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from kit._model.scales import Globals
 from kit._solvers import linalg
 from kit._solvers.basis import GramStatistics, Statistics
-from kit._util.arrays import Array, namespace
+from kit._util.arrays import Array, namespace, plus_diagonal
 
 
 class Absorption(NamedTuple):
@@ -90,7 +90,9 @@ class WeightFactor:
         self.statistics, self.sigma, self.absorption = statistics, sigma, absorption
         self._xp = xp = namespace(variances, sigma)
         self._u = u = xp.sqrt(variances) / sigma
-        self.lower = linalg.cholesky(u[:, None] * statistics.gram * u + xp.eye(len(u)))
+        scaled = u[:, None] * statistics.gram
+        scaled *= u
+        self.lower = linalg.cholesky(plus_diagonal(scaled, 1.0))
         white = linalg.solve_lower(self.lower, u * statistics.cross)
         self._unit = linalg.solve_lower(self.lower, white, transposed=True)
         self.dense_mean = u * self._unit

@@ -31,6 +31,15 @@ def put(array: Array, index: Array, values: Array) -> Array:
     return result[:-1]
 
 
+def plus_diagonal(matrix: Array, values: Array) -> Array:
+    """NumPy's `matrix` is overwritten."""
+    xp, n = namespace(matrix, values), len(matrix)
+    if xp is np:
+        matrix[np.diag_indices(n)] += values
+        return matrix
+    return matrix + xp.where(xp.arange(n)[:, None] == np.arange(n), values, 0.0)
+
+
 def repeat(count: Array, step: Callable[[Array, T], T], start: T) -> T:
     """`step(0, start)`, then `step(1, ·)`, and so on."""
     if namespace(count) is not np:

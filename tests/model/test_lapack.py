@@ -28,6 +28,18 @@ def test_triangles_are_solved_and_inverted_in_any_layout(layout, dtype, atol, n)
     assert_array_equal(lower, before)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("n", [0, 1, 7])
+def test_a_factor_is_numpys_in_any_layout(layout, n):
+    root = np.random.default_rng(0).normal(size=(n, n + 2))
+    expected = np.linalg.cholesky(root @ root.T)
+    assert_allclose(lapack.factorise(layout(root @ root.T)), expected, rtol=1e-12)
+    with pytest.raises(np.linalg.LinAlgError):
+        lapack.factorise(layout(np.diag([1.0] * n + [-1.0])))
+
+
 def test_a_wrong_shape_never_reaches_fortran():
+    with pytest.raises(ValueError, match="no Cholesky factor"):
+        lapack.factorise(np.ones((2, 3)))
     with pytest.raises(ValueError, match="cannot solve"):
         lapack.solve(np.eye(3), np.ones((2, 5)), False)

@@ -15,7 +15,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.scales import SLABS, Globals, random_names
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
-from kit._util.arrays import Array, namespace
+from kit._util.arrays import Array, namespace, plus_diagonal
 from kit._util.place import Place
 from kit._util.pytree import pytree, static
 
@@ -110,10 +110,6 @@ def with_noise(
 
     NumPy's `covariance` is overwritten.
     """
-    xp, rows = namespace(covariance, sigma, precision), np.arange(len(precision))
-    is_row = precision > 0
+    xp, is_row = namespace(covariance, sigma, precision), precision > 0
     variance = xp.where(is_row, sigma**2 / xp.where(is_row, precision, 1.0), 1.0)
-    if xp is np:
-        covariance[rows, rows] += variance
-        return covariance
-    return covariance + xp.where(xp.arange(len(rows))[:, None] == rows, variance, 0.0)
+    return plus_diagonal(covariance, variance)
