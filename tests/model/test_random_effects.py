@@ -143,7 +143,9 @@ def test_the_gradient_matches_the_written_model(space):
 
     at = np.append([scales[name] for name in names], local)
     gradient = np.append([found.by_scales[name] for name in names], found.by_head)
-    assert_allclose(gradient * at, slopes(density, np.log(at)), atol=1e-6)
+    # The columns of a category share one scale, so the sampler uses only their sum.
+    scale = np.append(np.arange(len(names)), len(names) + case.problem.structure.scales.start)
+    assert_allclose(np.bincount(scale, gradient * at - slopes(density, np.log(at))), 0, atol=1e-6)
 
 
 def test_a_level_is_measured_from_the_mean_of_the_levels():

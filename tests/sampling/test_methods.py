@@ -337,5 +337,5 @@ def test_every_scale_moves_where_more_features_matter_than_are_usually_members(m
 
 def test_a_chain_whose_compiled_moves_are_all_refused_has_not_converged(monkeypatch):
     monkeypatch.setattr("kit._engines.horseshoe.delayed_acceptance.Proposed.chance", 0.0)
-    fit = one_chain(*kit.datasets.simulate(60, 300)[:2])
+    fit = one_chain(*kit.datasets.simulate(60, 500)[:2])  # too many scales for NUTS to take
     assert not fit.diagnostics.converged and "never moved" in " ".join(fit.diagnostics.problems)

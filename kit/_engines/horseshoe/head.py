@@ -29,6 +29,7 @@ SPARE_HEAD = 8  # slots beyond the features that are usually on, for those that 
 # With so many listed terms a row, their coefficients hold each other, and the compiled moves slow.
 # NUTS then takes every scale, unless there are too many columns.
 CROWDED, MOST_CROWDED_COLUMNS = 2, 400
+LEAST_CROWD = 256  # terms; fewer mix anyway, and would not pay for a further program
 HEAD_DEPTH, CROWDED_DEPTH, WHOLE_DEPTH = 3, 4, 8  # of the tree; the last if there is no other move
 FIRST_STEP_SIZE = 0.2
 ACCEPTANCE = 0.85  # above the usual 0.8, since a scale that turns on narrows the posterior
@@ -211,8 +212,8 @@ def _integrate(target: Target, space: HeadSpace, start: Array, tree: nuts.Tree) 
 
 def _is_crowded(window: Window) -> bool:
     columns, rows = window.scorer.problem.rows.features.shape
-    is_affordable = columns <= MOST_CROWDED_COLUMNS
-    return is_affordable and window.listed > CROWDED * rows and not window.warmup.is_exploring
+    has_many = window.listed > max(CROWDED * rows, LEAST_CROWD)
+    return has_many and columns <= MOST_CROWDED_COLUMNS and not window.warmup.is_exploring
 
 
 def _size_and_slots(window: Window, scale_count: int, least_slots: int) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kit._model.covariance import UNPENALISED_VARIANCE
+from kit._model.covariance.interactions import Interactions
 from kit._model.features import padded_rows
 from kit._model.problem import GaussianData, Problem
 from kit._model.scale_prior import ScalePrior
@@ -87,7 +88,7 @@ def of_kernel(
     try:
         workspace = spare.pop()
     except IndexError:
-        workspace = Workspace(jax.device_put(np.zeros(size**2)), device.likelihood.empty())
+        workspace = _new_workspace(kernel.covariance.interactions)
     workspace, white, diagonal = _whitened(
         workspace, kernel, problem.observed.padded(size), columns
     )
@@ -126,6 +127,11 @@ def _shrunk(device: Target, point: Point, slots: int) -> PriorCovariance:
 
 
 _matrix = program(PriorCovariance.matrix)
+
+
+@program
+def _new_workspace(interactions: Interactions) -> Workspace:
+    return Workspace(jax.numpy.zeros(interactions.left.shape[1] ** 2), interactions.empty())
 
 
 @compiled(compiler_options=quick_compile(), donate_argnums=0, keep_unused=True)
