@@ -80,9 +80,9 @@ def test_the_head_grows_in_warm_up_where_many_features_stay_on(monkeypatch):
 
 def test_the_head_takes_every_scale_where_the_terms_crowd_the_rows():
     rng, sizes = np.random.default_rng(0), []
-    X, noise = rng.normal(size=(100, 40)), rng.normal(size=100)
-    total = X[:, :8].sum(1)
-    for y in X[:, 0] + noise, 3 * total + total**2 + noise / 2:  # the second has 28 large pairs
+    X, noise = rng.normal(size=(160, 40)), rng.normal(size=160)
+    total = X[:, :12].sum(1)
+    for y in X[:, 0] + noise, 3 * total + total**2 + noise / 2:  # the second has 66 large pairs
         sampler = sampler_for(prepare(X, y).problem, warmup=50)
         chain, trace = sampler.advance(sampler.start(rng), 56)
         sizes.append((chain.state.head.size == 40, (trace.steps > 0).sum()))
