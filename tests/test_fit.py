@@ -179,6 +179,6 @@ def test_shapes_past_the_limits_are_refused_before_compiling(shape, method, mess
 def test_the_limit_on_rows_is_what_the_device_can_hold(monkeypatch):
     card = SimpleNamespace(device_kind="H100", memory_stats=lambda: {"bytes_limit": 60 * 10**9})
     monkeypatch.setattr("jax.device_put", lambda _: SimpleNamespace(devices=lambda: [card]))
-    admit(Options(), 12_500, 100, 5_051)
-    with pytest.raises(kit.InputError, match=r"H100 has 60.0 GB, which holds at most 12,500 rows"):
-        admit(Options(), 12_501, 100, 5_051)
+    admit(Options(), 11_180, 100, 5_051)
+    with pytest.raises(kit.InputError, match=r"H100 has 60.0 GB, which holds at most 11,180 rows"):
+        admit(Options(), 11_181, 100, 5_051)

@@ -31,9 +31,6 @@ MATCHING_INTERVAL = 10  # sweeps of warm-up between two fits of the Gaussian to 
 # The share of its curvature that the Gaussian gives up, times √N. With p effective parameters, that
 # raises the weights' second moment by a factor of about exp(p/N) at most.
 FLATTENING, MOST_FLATTENING = 1.5, 0.3
-# The most that a row's working response lies from its f. An early event has next to no curvature,
-# and a Gaussian with that would promise a vast gain to any effects that could reach it.
-FARTHEST = 4.0
 # A kept draw's working data are this many times as precise as the likelihood. Effects read from
 # them have the posterior's variance to within about 0.25%.
 SHARPNESS = 100.0
@@ -299,7 +296,7 @@ class Corrected(_Wrapper):
             new_slope, new_weight = outcome.score_and_weight(now, center)
             by = new_weight / first_weight
             slope, weight = new_slope + by * (slope - first_slope), by * weight
-        observed = matching(center, slope, weight)
+        observed = matching(center, slope, weight, outcome.family.most_working_residual)
         return replace(state, gaussian=self.gaussian.given(own, observed, own.scales))
 
     def adapted(self, state: FamilyState, info: Info, warmup: Warmup) -> FamilyState:
@@ -319,10 +316,12 @@ class Corrected(_Wrapper):
         return GaussianData(state.f + slope / precision + noise, precision)
 
 
-def matching(center: np.ndarray, slope: np.ndarray, weight: np.ndarray) -> GaussianData:
+def matching(
+    center: np.ndarray, slope: np.ndarray, weight: np.ndarray, most_residual: float = np.inf
+) -> GaussianData:
     """The best Gaussian has the likelihood's mean slope and mean curvature. This one is a little
     flatter, since a chain stalls where the likelihood's tail is heavier than the proposal's."""
-    precision = np.maximum(weight, np.abs(slope) / FARTHEST)
+    precision = np.maximum(weight, np.abs(slope) / most_residual)
     precision *= weight.sum() / precision.sum()
     precision *= 1 - min(FLATTENING / len(center) ** 0.5, MOST_FLATTENING)
     return GaussianData(center + slope / precision, precision)

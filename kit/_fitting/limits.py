@@ -9,7 +9,7 @@ from kit._model.random_effects import RandomTerm, split_absorbed
 from kit._options import MAX_TERMS, Options, Solver, has_few_terms
 from kit._util.memory import HOST, allowance, device_allowance
 
-MATRICES_A_CHAIN = 12  # the kernel's sums at both ends of a move, and a gradient's temporaries
+MATRICES_A_CHAIN = 15  # the sums at both ends of a move, a workspace, and a gradient's temporaries
 SMALL_KERNEL = 2**30  # bytes that any device has, so that JAX need not be asked
 COLUMNS_A_CHAIN = 1_000  # of N values, in a sampler that lists only some of the terms
 MAX_ACTIVE_RIDGE_FEATURES = 100_000

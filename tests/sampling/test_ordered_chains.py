@@ -13,6 +13,7 @@ from kit._data.prepare import prepare
 from kit._engines import family_moves
 from kit._engines.latent import matching
 from kit._model.families.ordinal import Ordinal
+from kit._model.families.survival import Survival
 from kit._model.problem import GaussianData
 from tests import ordered
 from tests.oracles import MAX_Z, sampler_for
@@ -238,6 +239,8 @@ def test_the_explicit_model_has_the_outcomes_likelihood(name):
 def test_the_gaussian_promises_an_early_event_no_more_than_it_could_gain():
     """With the hazard h, an event's log likelihood is f − h·exp(f)."""
     hazard = np.append(np.geomspace(1e-6, 0.05, 10), np.ones(390))
-    response, precision = matching(np.zeros(400), 1 - hazard, hazard)
+    response, precision = matching(
+        np.zeros(400), 1 - hazard, hazard, Survival.most_working_residual
+    )
     assert np.allclose(precision * response, 1 - hazard)
     assert (precision * response**2 / 2 <= 1.1 * (hazard - 1 - np.log(hazard))).all()

@@ -118,6 +118,7 @@ class Family(ABC):
     arguments: ClassVar[tuple[str, ...]] = ()  # of `kit.fit`, that not every family takes
     default_prior: ClassVar[Prior] = Horseshoe()
     augmentation_cycles: ClassVar[int] = 0  # of the latent values, after each sweep
+    most_working_residual: ClassVar[float] = np.inf  # in the Gaussian that proposes for it
     advice: ClassVar[Advice] = Advice()
     noise_note: ClassVar[str] = ""  # of the summary, with the scales' public names in braces
     simulation: ClassVar[Simulation] = Simulation()

@@ -88,6 +88,9 @@ class Survival(Ordered):
     arguments, is_relative = ("censored",), True
     own_parameter = FamilyParameter("the baseline hazard", bounds=(1e-4, 1e4))
     advice = Advice(instead_of_weights="If a row stands for several subjects, repeat it.")
+    # An early event has next to no curvature. A Gaussian with that would promise a vast gain to any
+    # effects that reached its working response, and a third of all proposals would go there.
+    most_working_residual = 4.0
     simulation = Simulation(least_main=0.5, most_main=0.8, pair=0.6)
 
     @classmethod
