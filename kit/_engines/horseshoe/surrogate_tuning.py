@@ -28,6 +28,7 @@ DWARFING = 9.0  # times the typical mean square, above which a feature is always
 SPARE_SDS, SPARE_FEATURES = 6, 8  # room for so many sds of the number of columns, and then more
 
 LEAST_ROUNDS, ROUNDS_PER_MEMBER = 3, 0.16  # of a run; with more, its ends are independent anyway
+TERMS_PER_MEMBER = 4  # at most, in that count: a few members with many terms need as long a run
 RUN_ACCEPTANCE, LEAST_CAUTION = 0.35, 0.01  # under that rate, runs get shorter
 RUN_FORGETTING = 0.85  # the share of a running mean that a run keeps
 ROUND_COST = 150_000  # of the pools, in multiply-adds
@@ -61,7 +62,7 @@ class Counts(NamedTuple):
 class SurrogateTuning:
     moves: Tuned
     round: Int[np.ndarray, " moves"]  # the kinds of move, of which one at a time is chosen evenly
-    members: float  # how many the prior expects
+    members: float  # how many the prior expects, or what their terms count for
     room: int  # for the members' columns
     finest: float  # the least size, unless that lists too many terms
     typical: float  # the mean square that the cut is meant for
@@ -113,7 +114,7 @@ class SurrogateTuning:
                 steps=earlier.moves.steps if earlier else np.full(len(directions), FIRST_STEP),
             ),
             round=np.array([*ROUND, *[RANDOM_TERM] * RANDOM_TURNS * random_terms]),
-            members=float(share * features),
+            members=float(max(share * features, window.listed / TERMS_PER_MEMBER)),
             room=_room(window, share, cut, typical),
             finest=earlier.finest if earlier else least_size,
             typical=typical,
