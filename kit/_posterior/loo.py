@@ -17,6 +17,9 @@ from kit._util.names import pluralise
 
 LOO_DRAWS, LOO_ELEMENTS = 1_000, 2**25
 MIN_LOO_DRAWS = 32  # Pareto smoothing needs a tail to fit
+# Log weights within this range need no smoothing, which ArviZ does one row at a time. With many
+# rows, nearly all are so.
+EVEN_WEIGHTS = 0.1
 
 
 class Prediction(NamedTuple):
@@ -75,36 +78,43 @@ class LeftOut(NamedTuple):
 
     def result(self, spread: float | np.ndarray, rows: np.ndarray) -> Any:
         """ArviZ's result, where a row's density is that of its standardised y over `spread`."""
-        import arviz_stats
-        import xarray as xr
-
         if self.draws < MIN_LOO_DRAWS:
             raise InputError(
                 f"loo() needs at least {MIN_LOO_DRAWS} draws, and this fit has {self.draws}. "
                 'Fit with more draws, and not with method="map".'
             )
-        # Pareto smoothing refuses tied draws, which fixed scales or a stuck chain give.
-        jitter = np.random.default_rng(0).uniform(-1e-9, 1e-9, self.mean.shape[1:])
         units = np.bincount(self.group, np.broadcast_to(np.log(spread), self.group.shape))
-        density = np.moveaxis(self.log_density + jitter, 0, 2) - units
-        groups = {
-            # ArviZ reads only the autocorrelation from this group.
-            "posterior": xr.Dataset({"total": (("chain", "draw"), density.sum(2))}),
-            "log_likelihood": xr.Dataset({"y": (("chain", "draw", "row"), density)}, {"row": rows}),
-        }
-        result = arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
+        result = self._smoothed(self.log_density - units[:, None, None], rows)
         # ArviZ's own count would lack the coefficients, which these densities have integrated out.
         result.p = self.in_sample - units.sum() - result.elpd
         return result
 
+    def _smoothed(self, density: Float[np.ndarray, "k chain draw"], labels: np.ndarray) -> Any:
+        import arviz_stats
+        import xarray as xr
+
+        # Pareto smoothing refuses tied draws, which fixed scales or a stuck chain give.
+        jitter = np.random.default_rng(0).uniform(-1e-9, 1e-9, self.mean.shape[1:])
+        each = ("chain", "draw", "row"), np.moveaxis(density + jitter, 0, 2)
+        total = ("chain", "draw"), (self.log_density + jitter).sum(0)
+        groups = {
+            "posterior": xr.Dataset({"total": total}),  # ArviZ reads only its autocorrelation
+            "log_likelihood": xr.Dataset({"y": each}, {"row": labels}),
+        }
+        return arviz_stats.loo(xr.DataTree.from_dict(groups), pointwise=True)
+
     def prediction(self) -> Prediction:
         if self.draws < MIN_LOO_DRAWS:
             return Prediction(self.mean.mean((1, 2)), None)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-            result = self.result(1.0, np.arange(count := len(self.log_density)))
-        doubt = None
-        if unreliable := int((result.pareto_k > result.good_k).sum()):
+        logs = self.log_density.min((1, 2), keepdims=True) - self.log_density
+        count, unreliable, doubt = len(logs), 0, None
+        if len(uneven := np.flatnonzero(logs.min((1, 2)) < -EVEN_WEIGHTS)):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
+                result = self._smoothed(self.log_density[uneven], uneven)
+            logs[uneven] = result.log_weights.transpose("row", "chain", "draw").to_numpy()
+            unreliable = int((result.pareto_k > result.good_k).sum())
+        if unreliable:
             unit, by = ("row", "") if count == len(self.mean) else ("level", "by")
             where = by_door(python=f"fit.loo({by}).pareto_k is largest for them. ", command="")
             doubt = (
@@ -112,7 +122,6 @@ class LeftOut(NamedTuple):
                 f"{count:,}, and may be too close to y there, since leaving such a {unit} out "
                 f"changes the fit much. {where}For exact values, fit again without each."
             )
-        logs = result.log_weights.transpose("row", "chain", "draw").to_numpy()
         return Prediction(np.average(self.mean, (1, 2), np.exp(logs)[self.group]), doubt)
 
 

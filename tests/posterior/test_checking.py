@@ -6,6 +6,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm, poisson
 
 import kit
+from kit._posterior import loo
 from tests.posterior import cases
 from tests.posterior.oracle import Oracle
 
@@ -121,3 +122,17 @@ def test_unreliable_rows_are_counted_in_plain_words():
         result = fit.loo()
     is_rough = (result.pareto_k > result.good_k).to_numpy()
     assert is_rough[0] and f"rough for {is_rough.sum()} row" in message and "Pareto" not in message
+
+
+def test_even_weights_are_not_smoothed_and_predict_as_if_they_were(monkeypatch):
+    rng = np.random.default_rng(0)
+    mean = rng.normal(size=(6, 4, 100))
+    density = mean * np.array([0.0, 0.005, 0.01, 0.3, 1.0, 6.0])[:, None, None]
+    left_out = loo.LeftOut(mean, density, 0.0, np.arange(6))
+    found = left_out.prediction()
+    # Weights of exp(−c·mean) shift a standard normal by −c.
+    assert found.mean[:5] == pytest.approx([0.0, -0.005, -0.01, -0.3, -1.0], abs=4 * 1.7 / 20)
+    monkeypatch.setattr(loo, "EVEN_WEIGHTS", -1.0)
+    smoothed = left_out.prediction()
+    assert found.mean == pytest.approx(smoothed.mean, abs=1e-3)
+    assert np.all(found.mean[1:3] != smoothed.mean[1:3]) and "1 row of 6" in found.doubt
