@@ -146,10 +146,10 @@ class HorseshoeEngine(GaussianEngine):
 
     def _nuts_is_due(self, sweep: Sweep, state: HorseshoeState) -> bool:
         """With many rows it is the costly part, and runs less often while the compiled moves do
-        the work. In weight space they leave the random terms to it."""
-        if state.tuning is None or (self.surrogate and self.surrogate.holds_random_terms):
+        the work. In weight space they leave the random terms to it, whatever it costs."""
+        if self.surrogate is None or state.tuning is None:
             return True
-        period = (self._side / NUTS_ROWS) ** 2
+        period = 0.0 if self.surrogate.holds_random_terms else (self._side / NUTS_ROWS) ** 2
         if not state.head.is_crowded:
             period *= (state.head.slots / HEAD_SLOTS[0]) ** 2
             period = max(period, NUTS_PERIOD * sweep.warmup.is_over)
