@@ -44,7 +44,7 @@ FILES = {
     "tsv": ("a.TSV.GZ", gzip.compress(CSV.replace(",", "\t").encode()), "", ""),
     "empty rows": ("a.csv", "\n,,\n" + CSV.replace("\n", "\n\n , ,\n"), "", ""),
     "minus": ("a.csv", CSV.replace("-", "\N{MINUS SIGN}"), "", ""),
-    "remark": ("a.csv", CSV + "\n,TableFile: the lab book\n", "", ""),
+    "remark": ("a.csv", CSV + "\n,Source: the lab book\n", "", ""),
     "empty column": ("a.csv", CSV.replace("\n", ",\n").replace("dose,", 'dose,"a\nb"'), "", ""),
     "long header": ("a.csv", CSV.replace("dose", "dose,"), "", ""),
     "row numbers": ("a.csv", '"",' + FROM_R, "", ""),
