@@ -18,21 +18,19 @@ from kit._engines.choice import build_sampler
 from kit._errors import InputError, Option
 from kit._fitting.record import Record
 from kit._fitting.run import Run, Runner, rounds
+from kit._fitting.scan_watch import SELECTING, ScanWatch
 from kit._fitting.time_limit import TimeLimit, WarmupBudget
 from kit._io.checkpoint import Writer, resume
 from kit._io.netcdf import as_path
+from kit._io.scan_checkpoint import ScanKeeper
 from kit._options import HELP, NOT_KEPT, Options, Solver
 from kit._posterior.posterior import Posterior
 from kit._result import Fit, checked, interrupted, posterior_of
-from kit._search.pair_scan import QUIET, Search
+from kit._search.pair_scan import Search
 from kit._setup import Model, Setup
 from kit._util import stopping
 from kit._util.names import warn
 from kit._util.progress import Progress
-
-SELECTING = "selecting terms to start from"
-TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
-
 
 Keywords = ParamSpec("Keywords")
 
@@ -96,8 +94,10 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
     try:
         with Progress(options.progress) as progress:
             progress.begin("reading the data")
-            search = Search(_ScanWatch(progress, limit), options.n_jobs)
-            data, options, choices = choose(X, y, keywords, search._replace(watch=QUIET.watch))
+            data, options, choices = choose(X, y, keywords, Search(n_jobs=options.n_jobs))
+            keeper = None if path is None else ScanKeeper(path)
+            watch = ScanWatch(progress, limit, keeper)
+            search = Search(watch, options.n_jobs, options.search, keeper)
             saved = None if path is None else resume(path, data, options)
             for caveat in (
                 of_data := data_caveats(data, options.real_values)
@@ -193,26 +193,3 @@ class _Fitting:
                 posterior.stream.starts.update(self.judged[1].stream.starts)
             self.judged = run, posterior
         return self.judged[1]
-
-
-class _ScanWatch:
-    """Shows each scan of the pairs, and ends one that would go far past the time limit."""
-
-    def __init__(self, progress: Progress, limit: TimeLimit) -> None:
-        self.progress, self.limit = progress, limit
-        self.first: tuple[float, float] | None = None  # the share done, and when
-
-    def __call__(self, share: float) -> None:
-        if share == 0:
-            self.first = None
-            self.progress.begin("searching the pairs", "share")
-        elif share == 1:
-            self.progress.begin(SELECTING)
-        elif self.first is None:  # the time until now was mostly preparation
-            self.first = share, self.limit.spent
-        else:
-            self.progress.reach(share)
-            share_then, then = self.first
-            if share - share_then >= TIMED_SHARE:
-                pace = (self.limit.spent - then) / (share - share_then)
-                self.limit.check_scan(pace * (1 - share))

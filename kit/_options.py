@@ -219,6 +219,10 @@ class Options:
     """How to sample. "auto" is the fastest exact method for the shape. "kernel", "nuts" and
     "explicit" are exact too; "active" (many rows and many features) and "map" (a quick look) are
     not."""
+    search: str = _option("auto", Takes.CHOICE, Heading.SAMPLER, choices=("auto", "all", "quick"))
+    """How to look for pairs that have no main effects. "all" scans every pair, however long that
+    takes. "quick" is a randomised search, which finds only strong pairs. "auto" scans every pair
+    while rows × pairs is at most 3 × 10¹³, and is otherwise randomised and says so."""
     chains: int = _option(4, Takes.COUNT, Heading.SAMPLER, least=1)
     """How many chains, from dispersed starts."""
     warmup: int | None = _option(None, Takes.COUNT, Heading.SAMPLER, least=0)

@@ -1,5 +1,6 @@
 """Running the chains: in parallel, on a cluster, and from a checkpoint."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -13,9 +14,15 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 import kit
+from kit._data.prepare import prepare
 from kit._engines.base import Sampler
 from kit._fitting import run as _run
 from kit._io import checkpoint, files
+from kit._model.features import Features
+from kit._search import tiled_scan
+from kit._search.pair_scan import Search, scan_pairs
+from kit._search.scores import Scorer
+from kit._search.tiles import Tiling
 from tests.posterior import cases
 
 X, Y = cases.narrow_data()
@@ -56,6 +63,32 @@ def test_a_dask_cluster_is_sent_the_data_once_and_gives_the_local_result(monkeyp
                 fit = cases.quick(X, Y, n_jobs=-1, **options)
             assert any("_run_chain" in task["key"] for task in tasks.data) and len(sent) == 1
             assert_same_fit(fit, cases.quick(X, Y, **options))
+
+
+def test_tiles_spread_over_a_cluster_and_a_lost_worker_loses_nothing(monkeypatch):
+    monkeypatch.setattr(tiled_scan, "MOST_HOST_PRODUCTS", 0)
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(held=8, width=8, height=8, run=8))
+    X, y = cases.wide_data()
+    scorer, sent, shares, ran = Scorer.build(prepare(X, y).problem), [], [], set()
+    local = scan_pairs(scorer, y, 30).pairs
+    monkeypatch.setattr(
+        Features, "__reduce_ex__", lambda *each: sent.append(1) or object.__reduce_ex__(*each)
+    )
+
+    def kill_a_worker(share):
+        shares.append(share)
+        if len(shares) == 4:
+            ran.update(task["worker"] for task in client.get_task_stream())
+            os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
+        client.get_task_stream()
+        spread = scan_pairs(scorer, y, 30, Search(kill_a_worker, n_jobs=-1)).pairs
+    assert np.array_equal(spread.factors, local.factors) and local.size == 30
+    assert len(ran) == 2 and len(sent) == 1 and len(shares) > 6
 
 
 # The child saves after its first sweep, and at a given one waits for the parent's signal.

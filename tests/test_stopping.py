@@ -24,9 +24,11 @@ from kit._engines.base import Sampler
 from kit._engines.horseshoe import map as mode
 from kit._fitting import run as _run
 from kit._fitting import time_limit as _time_limit
-from kit._io import checkpoint, files
+from kit._fitting.scan_watch import ScanWatch
+from kit._io import checkpoint, files, scan_checkpoint
 from kit._options import Options
 from kit._search import pair_scan
+from kit._search.tiles import Tiling
 from kit._util import progress, stopping
 from tests.posterior import cases
 
@@ -299,13 +301,67 @@ def test_a_bad_limit_is_refused(bad):
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])
 def test_a_limit_ends_a_long_search_for_pairs(family, clock, monkeypatch):
-    monkeypatch.setattr(pair_scan, "TILE_ROWS", 8)
-    monkeypatch.setattr(pair_scan, "TILE_COLUMNS", 8)  # so 80 features have 55 tiles
-    monkeypatch.setattr(_fit._ScanWatch, "__call__", slowed(_fit._ScanWatch.__call__, clock, 1))
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(8, 8, 8, 8))  # so 80 features have 55 tasks
+    monkeypatch.setattr(ScanWatch, "__call__", slowed(ScanWatch.__call__, clock, 1))
     with pytest.raises(kit.InputError, match="too short for the search for pairs") as caught:
         quick(*cases.wide_data(), family=family, time_limit=35)
     assert clock.now <= 3.5
     assert 45 <= int(re.search(r"at least (\d+) seconds", str(caught.value))[1]) <= 56
+
+
+@pytest.fixture
+def long_scan(monkeypatch):
+    """The shares of the scan that were reported, one for each of its 55 tasks."""
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(8, 8, 8, 8))
+    monkeypatch.setattr(pair_scan, "LONG_SCAN", 0)
+    shares, watch = [], ScanWatch.__call__
+
+    def watched(self, share):
+        shares.extend([share] * (0 < share < 1))
+        watch(self, share)
+
+    monkeypatch.setattr(ScanWatch, "__call__", watched)
+    return shares
+
+
+def test_a_long_scan_goes_on_from_its_checkpoint(long_scan, clock, monkeypatch, tmp_path):
+    (X, y), path, kept = cases.wide_data(), tmp_path / "run.nc", tmp_path / "run.nc.scan"
+    whole, shares = quick(X, y, **RUN), long_scan.copy()
+    long_scan.clear()
+    clock.now = 0
+    monkeypatch.setattr(ScanWatch, "__call__", slowed(ScanWatch.__call__, clock, 1))
+    with pytest.raises(kit.InputError, match=r"\d+% of the search for pairs.*repeat the"):
+        quick(X, y, checkpoint=path, time_limit=20, **RUN)
+    assert 15 < len(long_scan) <= 20
+    before = kept.read_bytes()
+    for other in ({"X": X[:, ::-1]}, {"y": y[::-1]}):
+        with pytest.raises(kit.InputError, match="other data"):
+            quick(**{"X": X, "y": y} | other, checkpoint=path, **RUN)
+    assert kept.read_bytes() == before
+    resumed = quick(X, y, checkpoint=path, **RUN)
+    assert long_scan == shares and list(tmp_path.iterdir()) == [path]
+    assert np.array_equal(draws(resumed), draws(whole))
+
+
+def test_a_long_scan_outlasts_a_kill_and_ctrl_c(long_scan, monkeypatch, tmp_path):
+    (X, y), watch = cases.wide_data(), ScanWatch.__call__
+    (here := tmp_path / "here").mkdir()
+
+    def stopped(self, share):
+        watch(self, share)
+        if len(long_scan) == 5:
+            shutil.copytree(here, tmp_path / "killed")
+            monkeypatch.setattr(scan_checkpoint.ScanKeeper, "keep_if_due", lambda *_: None)
+        if len(long_scan) == 9:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(scan_checkpoint, "SAVE_SECONDS", 0)
+    with patch.object(ScanWatch, "__call__", stopped), pytest.raises(kit.Interrupted):
+        quick(X, y, checkpoint=here / "run.nc", **RUN)
+    for folder, done in (tmp_path / "killed", 5), (here, 9):
+        long_scan.clear()
+        quick(X, y, checkpoint=folder / "run.nc", **RUN)
+        assert len(long_scan) == 55 - done
 
 
 def test_a_limit_gives_the_best_point_so_far_and_a_later_call_the_mode(

@@ -92,7 +92,9 @@ def method_caveats(
                 " A randomised search covered the rest. It finds 19 in 20 of the pairs that explain"
                 f" {search.reach:.0%} of the residual variance, and could have missed a weaker one."
             )
-        yield Caveat(Topic.APPROXIMATION, cause, f"For a full search, narrow {narrow}.")
+        yield Caveat(
+            Topic.APPROXIMATION, cause, f"For a full search, pass {Option('search', 'all')}."
+        )
     if record.data.problem.structure.has_triples:
         yield Caveat(
             Topic.APPROXIMATION,

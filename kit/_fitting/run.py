@@ -12,12 +12,12 @@ from kit._engines.base import Chain, Sampler
 from kit._engines.position import Position
 from kit._fitting.pace import Pace
 from kit._fitting.time_limit import SLICE_SHARE, TimeLimit, WarmupBudget, sweeps_to
-from kit._fitting.workers import Workers
 from kit._model.trace import Trace
 from kit._util import stopping
 from kit._util.compiled import keeping_programs
 from kit._util.progress import Progress
 from kit._util.threads import in_threads
+from kit._util.workers import Workers
 
 FIRST_ROUND_DRAWS = 800  # over all chains; fewer rarely reach the required ESS
 ROUND_GROWTH = 1.4

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kit._errors import InputError, Option, WarmupUnfinished, by_door
 from kit._util.names import warn
 
-# A scan of the pairs that is this near its end may finish, since a checkpoint cannot keep a part.
+# A scan of the pairs that is this near its end may finish, or all of it would be lost.
 SCAN_GRACE_SECONDS = 5.0
 WATCHED_SHARE = 0.05  # of the limit, which passes before a pace is trusted to refuse a fit
 MARGIN = 1.2  # work is refused if it needs this many times what is left: it may yet speed up
@@ -38,23 +38,25 @@ class TimeLimit:
         """Whether work that seems to need this much more time will not end within the limit."""
         return self.spent >= WATCHED_SHARE * self.seconds and needed > MARGIN * self.left
 
-    def check_scan(self, needed: float) -> None:
-        """`needed` is the time that the rest of a scan would take."""
-        if self.rules_out(needed - SCAN_GRACE_SECONDS):
+    def check_scan(self, share: float, needed: float | None, is_saved: bool) -> None:
+        """`needed` is the time that the rest of a scan would take, once that is known."""
+        if is_saved and self.has_passed():
+            raise WarmupUnfinished(
+                f"{self} ran out with {math.floor(100 * share)}% of the search for pairs done, so "
+                f"there are no draws. {_how_to_go_on()}"
+            )
+        if not is_saved and needed is not None and self.rules_out(needed - SCAN_GRACE_SECONDS):
             raise InputError(
                 f"{self} is too short for the search for pairs, which needs at least "
-                f"{_rounded(self.spent + needed)} in all. Warm-up comes after it, and a checkpoint "
-                f"cannot keep a part of it. Raise {Option('time_limit')}, or narrow "
-                f"{Option('features')} or {Option('pairs')}."
+                f"{_rounded(self.spent + needed)} in all. Warm-up comes after it. Raise "
+                f"{Option('time_limit')}, narrow {Option('features')} or {Option('pairs')}, or "
+                f"pass {Option('search', 'quick')}."
             )
 
     def in_warmup(self, share: float, needed: float, is_saved: bool) -> InputError:
         limit = Option("time_limit")
         if is_saved:
-            call = by_door(python="call", command="command")
-            remedy = (
-                f"The checkpoint keeps the work: repeat the {call}, with any {limit}, to go on."
-            )
+            remedy = _how_to_go_on()
         else:
             remedy = (
                 f"Give {limit} well above {_rounded(self.spent + needed)}, to leave time for "
@@ -128,6 +130,11 @@ class WarmupBudget:
 def sweeps_to(target: int, done: list[int]) -> int:
     """Over all chains."""
     return sum(max(target - each, 0) for each in done)
+
+
+def _how_to_go_on() -> str:
+    call, limit = by_door(python="call", command="command"), Option("time_limit")
+    return f"The checkpoint keeps the work: repeat the {call}, with any {limit}, to go on."
 
 
 def _rounded(seconds: float) -> str:

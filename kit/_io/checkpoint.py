@@ -14,7 +14,8 @@ from kit._data.groupings import RandomEffect, Relationship, levels_of
 from kit._errors import InputError, Option, by_door
 from kit._fitting.record import Record
 from kit._io import files, schema
-from kit._io.writing import alone_with, check_destination
+from kit._io.scan_checkpoint import forget_scan
+from kit._io.writing import alone_with_checkpoint, check_destination, repeat_or_move
 from kit._model.families.ordinal import Grades
 from kit._model.features import Features
 from kit._options import ABOUT, Heading, Options
@@ -47,13 +48,9 @@ def resume(path: Path, data: Data, options: Options) -> Record | None:
         causes = [Option(name) for name in changed if name not in of_sampler]
         differences += [f"other {each}" for each in dict.fromkeys([*causes, *parts])]
     if differences:
-        remedy = by_door(
-            python="Repeat the call that wrote it, or give checkpoint= a new path.",
-            command="Repeat the command that wrote it, or give --out a new folder.",
-        )
         raise InputError(
             f"the checkpoint '{path}' was written for {'; '.join(differences)}. It is untouched. "
-            f"{remedy}"
+            f"{repeat_or_move()}"
         )
     return saved
 
@@ -70,11 +67,7 @@ class Writer:
 
     def __enter__(self) -> "Writer":
         if self._path is not None:
-            refusal = (
-                f"another run is writing the checkpoint '{self._path}'. Wait for it to end, or "
-                f"give {by_door(python='checkpoint= a new path', command='--out a new folder')}."
-            )
-            self._lock.enter_context(alone_with(self._path, refusal))
+            self._lock.enter_context(alone_with_checkpoint(self._path))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -118,6 +111,7 @@ class Writer:
         else:
             self._is_in_two_files = False
             self._checksum, self._warmup = files.write(path, record), record.setup.warmup
+            forget_scan(path)
 
 
 def _parts(data: Data) -> dict[str | Option, object]:

@@ -7,12 +7,12 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kit._errors import InputError
+from kit._errors import InputError, by_door
 
 
 def check_destination(path: Path) -> None:
@@ -83,6 +83,21 @@ def alone_with(path: Path, refusal: str) -> Iterator[None]:
             with suppress(OSError):  # while it is held, or a second run could have taken it
                 mark.unlink()
             lock.release()
+
+
+def alone_with_checkpoint(path: Path) -> AbstractContextManager[None]:
+    refusal = f"another run is writing the checkpoint '{path}'. Wait for it to end, or give "
+    return alone_with(path, f"{refusal}{_elsewhere()}.")
+
+
+def repeat_or_move() -> str:
+    """The remedy for a checkpoint of another run."""
+    call = by_door(python="call", command="command")
+    return f"Repeat the {call} that wrote it, or give {_elsewhere()}."
+
+
+def _elsewhere() -> str:
+    return by_door(python="checkpoint= a new path", command="--out a new folder")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from kit._model.problem import Problem
 from kit._model.scale_prior import NOISE_FLOOR
 from kit._model.terms import Terms
-from kit._search.pair_scan import QUIET, Scan, Search, is_costly, quick_scan, scan_pairs
+from kit._search.pair_scan import QUIET, Scan, Search, is_costly, is_long, quick_scan, scan_pairs
 from kit._search.scores import Scorer, best_terms, largest
 from kit._solvers.whitening import Whitening
 from kit._util.arrays import TINY
@@ -21,6 +21,8 @@ MAX_SCANS = 3  # a pair that is found can uncover a weaker one
 # If scans are costly, another follows only if what was found explains this share of the residuals.
 RESCAN_SHARE = 0.1
 SHORTLIST = 64  # roughly scored terms that get an exact score
+# A costly scan lists the best pair of one feature in so many, to score again as terms are found.
+FEATURES_A_LISTED_PAIR, MOST_LISTED = 32, 2**14
 CANDIDATE_ELEMENTS = 2**22  # pairs × rows that each chain scores again during warm-up
 
 
@@ -118,16 +120,25 @@ def _select(
             pass
         return is_added
 
+    def ranked(pairs: Terms) -> Terms:
+        return pairs.take(largest(scorer.terms(fit.residual, pairs), count))
+
     while add_mains_and_their_pairs():
         pass
+    listed = count
     if scan and is_costly(scorer):
+        listed = max(count, min(d // FEATURES_A_LISTED_PAIR, MOST_LISTED))
         add_pairs(quick_scan(scorer, fit.residual, SHORTLIST, search))
     while len(scans) < MAX_SCANS * scan:
         before = fit.white @ fit.white
-        scans.append(scan_pairs(scorer, fit.residual, count, search))
-        if not add_pairs(scans[-1].pairs):
+        scans.append(last := scan_pairs(scorer, fit.residual, listed, search))
+        if not add_pairs(last.pairs):
             break
-        if is_costly(scorer) and fit.white @ fit.white > (1 - RESCAN_SHARE) * before:
+        is_slight = is_costly(scorer) and fit.white @ fit.white > (1 - RESCAN_SHARE) * before
+        if is_slight or is_long(scorer):
+            while add_pairs(best := ranked(last.pairs)):
+                pass
+            scans.append(last._replace(pairs=best))
             break
 
     columns = problem.rows.columns(Terms.join(fit.terms, problem.unpenalised_terms))
@@ -136,12 +147,13 @@ def _select(
     found_pairs = fit.terms.take(fit.terms.second > fit.terms.first)
     sigma = 1.0 if unit_noise else max(noise, NOISE_FLOOR)
     earlier = (each.pairs.take(slice(SHORTLIST)) for each in scans[:-1])
+    latest = (each.pairs.take(slice(count)) for each in scans[-1:])
     return Selection(
         fit.terms,
         effects[: fit.terms.size],
         noise,
         fit.residual,
-        Terms.join(found_pairs, *earlier, *(each.pairs for each in scans[-1:])).unique(),
+        Terms.join(found_pairs, *earlier, *latest).unique(),
         scans[-1].share if scans else 0.0,
         tuple(float(each) * sigma for each in whitening.ratios),
         scans[-1].reach if scans else None,

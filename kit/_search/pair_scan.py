@@ -1,8 +1,7 @@
-"""The search of Xᵀ diag(r) X for pairs, tile by tile, so that D² numbers are never stored."""
+"""The search for pairs without main effects: a scan of them all, or of some beside a randomised
+search."""
 
-import threading
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +9,19 @@ import numpy as np
 from kit._model.terms import Terms
 from kit._search.pair_hashing import hash_pairs
 from kit._search.scores import Scorer, largest
-from kit._util import stopping
-from kit._util.arrays import TINY, chunks
-from kit._util.threads import map_in_threads
+from kit._search.tiled_scan import Keeper, scan_tiles
+from kit._util.arrays import TINY
 
-# Multiply-adds in one scan: just enough for all pairs of 100,000 features at 200 rows.
-SCAN_BUDGET = 1.25e12
-TILE_ROWS, TILE_COLUMNS = 512, 2048  # a float32 tile that stays in the processor's cache
-# From this many multiply-adds, a scan takes seconds. A short randomised search comes before it, to
-# take strong pairs out of the residual, so that one scan is enough.
+# Multiply-adds. Up to the first, search="auto" scans every pair, in a minute or two on two cores.
+# The second is for the scan beside a randomised search, whose reach a longer one would hardly help.
+SCAN_BUDGET, PARTIAL_BUDGET = 3.125e13, 1.25e12
+MOST_PARTIAL_SHARE = 0.1
+# From this many, a scan takes seconds. A short randomised search comes before it, to take strong
+# pairs out of the residual.
 COSTLY_SCAN = 1e11
+LONG_SCAN = 1.25e12  # from this many it is made only once, and a checkpoint keeps it
 # Of the randomised search: before a scan, and beside a partial one.
 SHORT_ROUNDS, ROUNDS = 128, 2_048
-TASKS_AT_ONCE = 8  # columns of tiles, whose results are held at once
 
 Watch = Callable[[float], None]  # is told the share of a scan that is done, from 0 to 1; may raise
 
@@ -30,6 +29,8 @@ Watch = Callable[[float], None]  # is told the share of a scan that is done, fro
 class Search(NamedTuple):
     watch: Watch = lambda share: None
     n_jobs: int | None = 1
+    extent: str = "auto"  # as the option `search`
+    keeper: Keeper | None = None
 
 
 QUIET = Search()
@@ -42,124 +43,54 @@ class Scan(NamedTuple):
     reach: float | None = None
 
 
+def scan_cost(scorer: Scorer) -> int:
+    return scorer.problem.rows.size * scorer.problem.structure.pair_count
+
+
 def is_costly(scorer: Scorer) -> bool:
-    return scorer.problem.rows.size * scorer.problem.structure.pair_count > COSTLY_SCAN
+    return scan_cost(scorer) > COSTLY_SCAN
+
+
+def is_long(scorer: Scorer) -> bool:
+    return scan_cost(scorer) > LONG_SCAN
 
 
 def quick_scan(scorer: Scorer, residual: np.ndarray, count: int, search: Search = QUIET) -> Terms:
     """It finds only strong pairs."""
     search.watch(0.0)
-    return hash_pairs(scorer, residual, count, SHORT_ROUNDS, search.watch, search.n_jobs).pairs
+    return hash_pairs(scorer, residual, count, SHORT_ROUNDS, QUIET.watch, search.n_jobs).pairs
 
 
 def scan_pairs(scorer: Scorer, residual: np.ndarray, count: int, search: Search = QUIET) -> Scan:
     """The `count` best of each scanned feature's best pair.
 
-    Over budget, only the most promising features are scanned, each against all of its partners, and
+    In a partial scan, only the most promising features are tried against all of their partners, and
     a randomised search covers all pairs.
     """
-    residual, total = scorer.normalize(residual), scorer.problem.structure.pair_count
-    if not total:
+    residual, cost = scorer.normalize(residual), scan_cost(scorer)
+    if not cost:
         return Scan(Terms.mains(np.arange(0)), 1.0)
-    share = min(SCAN_BUDGET / (len(residual) * total), 1.0)
-    part = 1.0 if share == 1 else 0.3  # roughly, of the time
+    is_whole = search.extent == "all" or (search.extent == "auto" and cost <= SCAN_BUDGET)
+    share = 1.0 if is_whole else min(PARTIAL_BUDGET / cost, MOST_PARTIAL_SHARE)
+    part = 1.0 if is_whole else 0.2  # roughly, of the time
 
     def scanned(done: float) -> None:
-        search.watch(part * min(done, 0.99))
+        search.watch(part * min(done, 0.999))
 
     def hashed(done: float) -> None:
-        search.watch(part + (1 - part) * min(done, 0.99))
+        search.watch(part + (1 - part) * min(done, 0.999))
 
     search.watch(0.0)
-    scan = _scan_tiles(scorer, residual, count, share, scanned, search.n_jobs)
-    if share < 1:
+    order = np.arange(len(scorer.product_size)) if is_whole else _by_evidence(scorer, residual)
+    keeper = search.keeper if is_whole and is_long(scorer) else None
+    scan = Scan(*scan_tiles(scorer, residual, order, share, count, scanned, search.n_jobs, keeper))
+    if scan.share < 1:
         found = hash_pairs(scorer, residual, count, ROUNDS, hashed, search.n_jobs)
         pairs = Terms.join(scan.pairs, found.pairs).unique()
         best = largest(scorer.terms(residual, pairs), count)
         scan = Scan(pairs.take(best), scan.share, found.reach)
     search.watch(1.0)
     return scan
-
-
-def _scan_tiles(
-    scorer: Scorer, residual: np.ndarray, count: int, share: float, watch: Watch, n_jobs: int | None
-) -> Scan:
-    features, structure = scorer.problem.rows.features, scorer.problem.structure
-    order = np.arange(len(features)) if share == 1 else _by_evidence(scorer, residual)
-    found, scanned, total = [], 0, structure.pair_count
-    tally = _Tally(watch, share * total)
-    for a, b in np.argwhere(np.triu(structure.pairs_with)):
-        left, right = (order[structure.role[order] == role] for role in (a, b))
-        left = left[: int(np.ceil(len(left) * (1 - (1 - share) ** 0.5 if a == b else share)))]
-        scanned += len(left) * len(right) - (a == b) * len(left) * (len(left) + 1) // 2
-        tiles = _Tiles(scorer, residual, left, right, is_triangle=a == b)
-        starts = range(0, len(right), TILE_COLUMNS)
-        best, partner = np.zeros(len(left), np.float32), left.copy()
-        for first in range(0, len(starts), TASKS_AT_ONCE):
-            some = starts[first : first + TASKS_AT_ONCE]
-            for value, other in map_in_threads(partial(tiles.column, tally=tally), some, n_jobs):
-                rows = slice(len(value))
-                partner[rows] = np.where(value > best[rows], other, partner[rows])
-                best[rows] = np.maximum(value, best[rows])
-        real = (partner != left) & structure.exists(left, partner)
-        found.append((best[real], left[real], partner[real]))
-    best, left, partner = map(np.concatenate, zip(*found, strict=True))
-    return Scan(Terms.products(left, partner).take(largest(best, count)), min(scanned / total, 1.0))
-
-
-class _Tally:
-    """Tells the watch of the pairs that the threads have done, one thread at a time."""
-
-    def __init__(self, watch: Watch, total: float) -> None:
-        self.watch, self.total, self.done = watch, total, 0
-        self.lock, self.has_raised = threading.Lock(), False
-
-    def add(self, pairs: int) -> None:
-        with self.lock:
-            if not self.has_raised:
-                self.done, self.has_raised = self.done + pairs, True
-                self.watch(self.done / self.total)
-                self.has_raised = False
-
-
-class _Tiles:
-    """`is_triangle` if `left` is the start of `right`, so that each pair is wanted once."""
-
-    def __init__(
-        self,
-        scorer: Scorer,
-        residual: np.ndarray,
-        left: np.ndarray,
-        right: np.ndarray,
-        is_triangle: bool,
-    ) -> None:
-        self.scorer, self.right, self.is_triangle = scorer, right, is_triangle
-        self.weighted = self._unit_columns(left)
-        self.weighted *= residual.astype(np.float32)
-
-    def column(self, start: int, tally: _Tally) -> tuple[np.ndarray, np.ndarray]:
-        """For the first so many on the left: the best score in this column of tiles, and where."""
-        others = self.right[start : start + TILE_COLUMNS]
-        block, values, partners = self._unit_columns(others), [], []
-        weighted = self.weighted[: start + len(others) if self.is_triangle else None]
-        for row in range(0, len(weighted), TILE_ROWS):
-            stopping.check()
-            tile = weighted[row : row + TILE_ROWS] @ block.T
-            np.abs(tile, out=tile)
-            if self.is_triangle and row + TILE_ROWS > start:
-                tile = np.triu(tile, row - start + 1)
-            at = tile.argmax(1)
-            values.append(tile[np.arange(len(tile)), at])
-            partners.append(others[at])
-            tally.add(tile.size)  # a little too many, since tiles straddle the diagonal
-        return np.concatenate(values), np.concatenate(partners)
-
-    def _unit_columns(self, index: np.ndarray) -> np.ndarray:
-        features = self.scorer.problem.rows.features
-        columns = np.empty((len(index), features.shape[1]), np.float32)
-        for chunk in chunks(len(index), 32 * features.shape[1]):  # which stay in the cache
-            columns[chunk] = features[index[chunk]] / self.scorer.product_size[index[chunk], None]
-        return columns
 
 
 def _by_evidence(scorer: Scorer, residual: np.ndarray) -> np.ndarray:

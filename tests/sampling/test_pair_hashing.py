@@ -74,6 +74,7 @@ def test_the_result_does_not_depend_on_the_threads():
 @pytest.mark.parametrize("run", [{"prior": kit.SpikeAndSlab(), "draws": 30}, {"method": "map"}])
 def test_past_the_budget_a_fit_finds_a_lone_pair_and_says_what_it_could_miss(monkeypatch, run):
     monkeypatch.setattr(pair_scan, "SCAN_BUDGET", 1e4)
+    monkeypatch.setattr(pair_scan, "PARTIAL_BUDGET", 1e4)
     monkeypatch.setattr(pair_scan, "ROUNDS", 256)
     rng = np.random.default_rng(0)
     X = rng.choice([-1.0, 1.0], (200, 1_000))  # so no feature is more promising than another
@@ -82,3 +83,4 @@ def test_past_the_budget_a_fit_finds_a_lone_pair_and_says_what_it_could_miss(mon
     )
     assert fit.findings().query("selected")["features"][0] == ("x900", "x950")
     assert any("of the residual variance" in each for each in fit.diagnostics.problems)
+    assert any('pass search="all"' in each for each in fit.diagnostics.problems)

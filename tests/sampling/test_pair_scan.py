@@ -1,9 +1,14 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kit._search import pair_scan
+import kit
+from kit._data.prepare import prepare
+from kit._search import pair_scan, tiled_scan, tiles
+from kit._search.forward_selection import forward_selection
 from kit._search.scores import Scorer
+from kit._search.tiles import Tiling
 from tests.oracles import Explicit
 
 N, D = 50, 23
@@ -11,8 +16,7 @@ N, D = 50, 23
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(pair_scan, "TILE_ROWS", 4)
-    monkeypatch.setattr(pair_scan, "TILE_COLUMNS", 7)
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(held=8, width=4, height=4, run=12))
 
 
 def brute_force(model, scorer, residual):
@@ -65,7 +69,9 @@ def test_over_budget_the_share_is_that_of_the_pairs_looked_at(monkeypatch, budge
     x = rng.normal(size=(D, 2000))
     model = model.with_features(x)
     scorer, residual = Scorer.build(model.problem), x[17] * x[20] + rng.normal(size=2000)
-    monkeypatch.setattr(pair_scan, "SCAN_BUDGET", budget * 2000 * total)
+    monkeypatch.setattr(pair_scan, "SCAN_BUDGET", 0)
+    monkeypatch.setattr(pair_scan, "MOST_PARTIAL_SHARE", 1)
+    monkeypatch.setattr(pair_scan, "PARTIAL_BUDGET", budget * 2000 * total)
     monkeypatch.setattr(pair_scan, "ROUNDS", 0)
     scan = pair_scan.scan_pairs(scorer, residual, count=D)
 
@@ -75,3 +81,55 @@ def test_over_budget_the_share_is_that_of_the_pairs_looked_at(monkeypatch, budge
     assert budget <= scan.share < budget + D / total
     score = brute_force(model, scorer, residual)
     assert listed(scan)[0] == max(score, key=score.get) == (17, 20)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_every_type_on_the_device_gives_the_exact_pairs(monkeypatch, dtype, n_jobs):
+    monkeypatch.setattr(tiled_scan, "MOST_HOST_PRODUCTS", 0)
+    monkeypatch.setattr(tiles, "_by_speed", lambda: [dtype])
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(held=64, width=32, height=32, run=96))
+    rng, d = np.random.default_rng(0), 300
+    X = rng.binomial(2, rng.uniform(0.05, 0.5, d), (200, d)) + 0.05 * rng.normal(size=(200, d))
+    X[:, 100:200] = X[:, :100] + 0.01 * rng.normal(size=(200, 100))  # so that there are near ties
+    scorer, residual = Scorer.build(prepare(X, X.sum(1)).problem), rng.standard_t(3, 200)
+    unit = scorer.problem.rows.features[:] / scorer.product_size[:, None]
+    score = np.triu(np.abs(unit * residual @ unit.T), 1)
+    first = np.argsort(-score.max(1))[:20]
+    scan = pair_scan.scan_pairs(scorer, residual, 20, pair_scan.Search(n_jobs=n_jobs))
+    assert listed(scan) == list(zip(first, score[first].argmax(1), strict=True))
+
+
+def test_columns_of_one_variable_do_not_hide_its_pair():
+    rng = np.random.default_rng(0)
+    model = Explicit.random(rng, "factors", 2000, 11)
+    x, start = rng.choice([-1.0, 1.0], (11, 2000)), model.problem.structure.blocks.start
+    i = next(at for at in range(10) if start[at] == start[at + 1] != start[10])
+    scorer = Scorer.build(model.with_features(x).problem)
+    assert listed(pair_scan.scan_pairs(scorer, x[i] * (3 * x[i + 1] + x[10]), 5))[0] == (i, 10)
+
+
+@pytest.mark.filterwarnings("ignore::kit.ConvergenceWarning")
+@pytest.mark.parametrize("search, budget", [("all", 0), ("quick", 1e99)])
+def test_the_option_overrules_the_budget(monkeypatch, search, budget):
+    monkeypatch.setattr(pair_scan, "SCAN_BUDGET", budget)
+    monkeypatch.setattr(pair_scan, "ROUNDS", 64)
+    X = np.random.default_rng(0).normal(size=(N, D))
+    brief = {"prior": kit.SpikeAndSlab(), "adapt": False, "chains": 1, "warmup": 5, "draws": 5}
+    fit = kit.fit(X[:, 1:], X[:, 0], search=search, progress=False, **brief)
+    is_partial = any("pairs without main effects" in each for each in fit.diagnostics.problems)
+    assert is_partial == (search == "quick") and fit.options["search"] == search
+
+
+def test_a_long_scan_is_made_once_and_its_list_is_scored_again(monkeypatch):
+    """The weak pair is far down the list until the strong one is out of the residual."""
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(512, 512, 512, 512))
+    monkeypatch.setattr(pair_scan, "LONG_SCAN", 0)
+    monkeypatch.setattr("kit._search.forward_selection.SHORTLIST", 2)
+    rng, shares = np.random.default_rng(0), []
+    X = rng.choice([-1.0, 1.0], (1000, 100))
+    X[:, 2:8] = X[:, [0]] * rng.choice([-1, 1], (1000, 6), p=[0.1, 0.9])
+    y = 2 * X[:, 0] * X[:, 50] + 0.5 * X[:, 20] * X[:, 70] + rng.normal(size=1000)
+    scorer = Scorer.build(prepare(X, y).problem)
+    found = forward_selection(scorer, search=pair_scan.Search(shares.append)).terms
+    assert {(0, 50), (20, 70)} <= set(map(tuple, found.factors)) and shares.count(1.0) == 1

@@ -1,4 +1,4 @@
-"""Where the chains run: in threads, unless `joblib.parallel_config` names a backend."""
+"""Where chains and tiles run: in threads, unless `joblib.parallel_config` names a backend."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,9 +16,10 @@ T = TypeVar("T")
 class Workers:
     """Calls functions whose first argument is `shared`, which a Dask cluster is sent only once."""
 
-    def __init__(self, shared: Any, n_jobs: int | None) -> None:
+    def __init__(self, shared: Any, n_jobs: int | None, is_brief: bool = False) -> None:
+        """Work that `is_brief` would be done before the data had arrived, so it stays here."""
         self._shared, self._n_jobs = shared, configured_jobs(n_jobs)
-        self._backend, _ = get_active_backend(prefer="threads")
+        self._backend, _ = get_active_backend("threads", "sharedmem" if is_brief else None)
         self.are_threads = getattr(self._backend, "supports_sharedmem", False)
         self._future: Any = None
 
