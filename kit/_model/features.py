@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Float32, Int
 
-from kit._util.arrays import PADDING, Array, namespace, padded
+from kit._util.arrays import PADDING, Array, chunks, namespace, padded
 from kit._util.pytree import pytree, static
 
 MISSING = np.iinfo(np.int8).min  # the code of a value that is not known
@@ -106,6 +106,13 @@ class Features:
         values -= coding.center[columns][..., None]
         values /= coding.spread[columns][..., None]
         return values if self._is_row is None else values * self._is_row
+
+    def as_float32(self, columns: Int[np.ndarray, " k"]) -> Float32[np.ndarray, "k n"]:
+        """The values of these columns, as a new C-contiguous array."""
+        values = np.empty((len(columns), self.shape[1]), np.float32)
+        for run in chunks(len(columns), 16 * self.shape[1]):  # which stay in the cache
+            values[run] = self[columns[run]]
+        return values
 
     def _codes(self, columns: Any, coding: Coding) -> Float[Array, "... n"]:
         """As a new array, with the gaps filled."""
