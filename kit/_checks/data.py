@@ -62,9 +62,7 @@ def as_given(data: Data) -> Iterator[tuple[np.ndarray, Features]]:
     so are the levels under sum contrasts, which are meant to sum to a constant, and a genotype
     file's markers, which have a code of their own for a gap."""
     rows, encoding = data.problem.rows, data.encoding
-    is_left_out = encoding.variables.is_curve | encoding.variables.is_centred
-    if encoding.markers is not None:
-        is_left_out |= pd.Index(encoding.names).isin(encoding.markers.index)
+    is_left_out = encoding.variables.is_curve | encoding.variables.is_centred | encoding.is_marker
     covariates = Features.of(rows.unpenalised[1:])
     for first, columns in (0, rows.features), (len(rows.features) + 1, covariates):
         kept = np.flatnonzero(~is_left_out[first : first + len(columns)])

@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int, Int8, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 
 from kit._data.ids import ABSENT, names_in_common, places_of, spelt_as, warn_of_unmatched
 from kit._errors import InputError, Option, by_door
+from kit._model.packed import PackedCodes, aligned_zeros, pack, packed_width
 from kit._util.names import listing, pluralise, suggestion
 
 SAMPLE = "sample"  # the column of ids, where a sample has several rows
 UNPLACED = "0"  # PLINK's chromosome for a marker whose place is not known
 FIRST_POSITION = 1  # PLINK writes 0 for a position that is not known
 _UNKNOWN_ALLELES = ("0", ".")  # what PLINK writes for an allele that no sample carries
-PER_BYTE = 4
 CALLS_PER_PASS = 2**20  # a few megabytes once decoded
-_NO_CALL = 3  # any other code is a count of the allele
-_SHIFTS = 2 * np.arange(PER_BYTE, dtype=np.uint8)
-_CODES_IN_BYTE = np.arange(256, dtype=np.uint8)[:, None] >> _SHIFTS & 3
 DOSAGE_STEPS = (
     127  # to a copy: the most for which 0, 1 and 2 are exact and a byte is left for a gap
 )
@@ -36,23 +33,6 @@ _NUMBERED = {"X": "23", "Y": "24", "XY": "25", "PAR1": "25", "PAR2": "25", "MT":
 def runs_of_markers(markers: int, samples: int) -> Iterator[slice]:
     step = max(CALLS_PER_PASS // max(samples, 1), 1)
     return (slice(start, start + step) for start in range(0, markers, step))
-
-
-def packed_width(samples: int) -> int:
-    return -(-samples // PER_BYTE)
-
-
-def pack(counts: Int8[np.ndarray, "k n"]) -> UInt8[np.ndarray, "k bytes"]:
-    """A negative count is a missing call."""
-    codes = np.minimum(counts.view(np.uint8), _NO_CALL)
-    codes = np.pad(codes, [(0, 0), (0, -codes.shape[1] % PER_BYTE)])
-    return codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
-
-
-def unpack(packed: UInt8[np.ndarray, "k bytes"], missing: np.generic) -> np.ndarray:
-    """Every slot's count, in the type of `missing`, which stands for a missing call."""
-    in_byte = np.array([0, 1, 2, missing], missing.dtype)[_CODES_IN_BYTE]
-    return in_byte.take(packed, axis=0).reshape(len(packed), PER_BYTE * packed.shape[1])
 
 
 def _in_steps(counts: np.ndarray) -> UInt8[np.ndarray, "k n"]:
@@ -73,13 +53,14 @@ class Calls:
     @classmethod
     def of(cls, runs: Iterable[np.ndarray], d: int, n: int) -> "Calls":
         """From the counts of a few markers at a time. A negative count is a missing call."""
-        packed, has_dosages, done = np.empty((d, packed_width(n)), np.uint8), False, 0
+        packed, has_dosages, done = aligned_zeros((d, packed_width(n)), np.uint8), False, 0
         for counts in runs:
             whole = counts.astype(np.int8, copy=False)
             if not has_dosages and whole is not counts and (whole != counts).any():
-                calls, packed, has_dosages = packed[:done], np.empty((d, n), np.uint8), True
+                calls = PackedCodes.whole(packed[:done], n)
+                packed, has_dosages = np.empty((d, n), np.uint8), True
                 for run in runs_of_markers(done, n):
-                    packed[:done][run] = _in_steps(unpack(calls[run], np.int8(-1))[:, :n])
+                    packed[:done][run] = _in_steps(calls[run])
             packed[done : done + len(counts)] = _in_steps(counts) if has_dosages else pack(whole)
             done += len(counts)
         return cls(packed, has_dosages, np.arange(n), np.arange(d), np.zeros(d, bool))
@@ -92,25 +73,20 @@ class Calls:
 
     def counts(self, markers: Any) -> Float[np.ndarray, "k n"]:
         """Copies of the counted allele at these markers, with NaN for a missing call."""
-        chosen, is_flipped = self.markers[markers], self.is_flipped[markers]
+        is_flipped = self.is_flipped[markers]
         if self.has_dosages:
-            steps = self.packed[np.ix_(chosen, self.samples)]
+            steps = self.packed[np.ix_(self.markers[markers], self.samples)]
             is_gap = steps == _NO_DOSAGE
             steps[is_flipped] = 2 * DOSAGE_STEPS - steps[is_flipped]
             return np.where(is_gap, np.nan, steps / DOSAGE_STEPS)
-        used, slots = self._bytes_and_slots
-        counts = np.empty((len(chosen), len(slots)))
-        for run in runs_of_markers(len(chosen), self.packed.shape[1]):
-            packed = self.packed[chosen[run]].take(used, axis=1)
-            counts[run] = unpack(packed, np.float32("nan")).take(slots, axis=1)
+        counts = self.codes.values(markers)
         counts[is_flipped] = 2 - counts[is_flipped]
         return counts
 
     @cached_property
-    def _bytes_and_slots(self) -> tuple[Int[np.ndarray, " bytes"], Int[np.ndarray, " n"]]:
-        """The bytes of a marker that hold these samples, and each one's slot among them."""
-        used, place = np.unique(self.samples // PER_BYTE, return_inverse=True)
-        return used, PER_BYTE * place + self.samples % PER_BYTE
+    def codes(self) -> PackedCodes:
+        """If there are no dosages. None is flipped."""
+        return PackedCodes(calls=self.packed, markers=self.markers, samples=self.samples)
 
     def minor_allele_frequencies(self) -> Float[np.ndarray, " d"]:
         """Among the calls that are not missing; 0 if there is none."""
@@ -226,6 +202,11 @@ class Genotypes:
     def _of_markers(self, index: Any) -> "Genotypes":
         markers = self._markers.iloc[index]
         return replace(self, _calls=self._calls.of_markers(index), _markers=markers)
+
+
+def hard_calls(X: Any) -> Calls | None:
+    """If X is genotypes without dosages."""
+    return X._calls if isinstance(X, Genotypes) and not X._calls.has_dosages else None
 
 
 def _chosen(argument: str, given: Any, names: pd.Index) -> np.ndarray:

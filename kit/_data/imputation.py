@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._data.columns import FINE_CODES, WHOLE, Columns
-from kit._model.features import MISSING
+from kit._data.columns import WHOLE, Columns
+from kit._model.compiled.layout import FINE_CODES, MISSING
 from kit._util.arrays import PADDING
 
 POINTS = 64  # over which a curve is averaged at a gap. They hold 99.7% of a normal variance

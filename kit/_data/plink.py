@@ -13,9 +13,11 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from kit._data.fam import read_fam, read_fields, refuse_repeats
-from kit._data.genotypes import PER_BYTE, SAMPLE, Calls, Genotypes, packed_width, runs_of_markers
+from kit._data.genotypes import SAMPLE, Calls, Genotypes, runs_of_markers
 from kit._data.ids import in_full
 from kit._errors import InputError
+from kit._model.compiled.layout import PER_BYTE
+from kit._model.packed import packed_width
 from kit._util.names import each_warning_once, listing, pluralise, warn
 
 # The files of the calls, and for each those that may hold its markers and its samples.
@@ -80,7 +82,8 @@ class _Fileset(NamedTuple):
         runs = self._of_bed() if self.path.suffix == ".bed" else self._of_pgen()
         is_kept, is_in_order = self.is_kept, np.array_equal(samples, np.arange(len(samples)))
         for run, counts in runs:
-            yield counts[is_kept[run]][:, slice(len(samples)) if is_in_order else samples]
+            kept = counts[is_kept[run]]
+            yield kept[:, : len(samples)] if is_in_order else kept.take(samples, axis=1)
 
     def _of_bed(self) -> Iterator[tuple[slice, np.ndarray]]:
         n, d = len(self.samples), len(self.markers)

@@ -1,6 +1,5 @@
 """The standardised features, however they are stored."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
+from kit._model.compiled.layout import MISSING
+from kit._model.packed import PackedCodes, aligned_zeros
 from kit._util.arrays import PADDING, Array, chunks, namespace, padded
 from kit._util.pytree import pytree, static
 
-MISSING = np.iinfo(np.int8).min  # the code of a value that is not known
-ALIGNMENT = 64  # bytes. On a CPU, JAX reads such an array in place, and would copy any other
 VALUES_PER_PASS = 2**18  # 2 MB of decoded values, which stay in the processor's cache
 
 
@@ -50,8 +49,8 @@ class Uncoded:
 class Features:
     """d columns of n values, each column stored as one row of a padded array.
 
-    The array holds the values, or codes of one byte. It is private, since arithmetic on bytes
-    would overflow silently.
+    The array holds the values, or codes of one byte, or those packed at two bits. It is private,
+    since arithmetic on bytes would overflow silently.
     """
 
     _stored: Array
@@ -64,10 +63,7 @@ class Features:
     def blank(cls, d: int, n: int, coding: Coding | None = None) -> tuple["Features", np.ndarray]:
         """Also returns the (d, n) array that the caller must fill: with codes, or with values."""
         shape = padded_columns(d), padded_rows(n)
-        dtype = np.dtype(float if coding is None else np.int8)
-        buffer = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-        aligned = buffer[-buffer.ctypes.data % ALIGNMENT :][: len(buffer) - ALIGNMENT]
-        stored = aligned.view(dtype).reshape(shape)
+        stored = aligned_zeros(shape, float if coding is None else np.int8)
         return cls(_stored=stored, _coding=coding, shape=(d, n)), stored[:d, :n]
 
     @classmethod
@@ -77,8 +73,14 @@ class Features:
 
     @classmethod
     def of(
-        cls, stored: np.ndarray, coding: Coding | None = None, uncoded: Uncoded | None = None
+        cls,
+        stored: np.ndarray | PackedCodes,
+        coding: Coding | None = None,
+        uncoded: Uncoded | None = None,
     ) -> "Features":
+        """It copies an array."""
+        if isinstance(stored, PackedCodes):
+            return cls(_stored=stored, _coding=coding, _uncoded=uncoded, shape=stored.shape)
         features, room = cls.blank(len(stored), stored.shape[1], coding)
         room[...] = stored
         return features.with_uncoded(uncoded)
@@ -87,13 +89,22 @@ class Features:
         return replace(self, _uncoded=uncoded)
 
     @property
-    def storage(self) -> tuple[np.ndarray, Coding | None, Uncoded | None]:
+    def storage(self) -> tuple[np.ndarray | PackedCodes, Coding | None, Uncoded | None]:
         """The arguments of `of`, for a file."""
         return self._visible, self._coding, self._uncoded
 
     @property
+    def are_zeros(self) -> bool:
+        """Whether `zeros` made them."""
+        return self._coding is None and not any(self._stored.strides)
+
+    @property
+    def _is_packed(self) -> bool:
+        return isinstance(self._stored, PackedCodes)
+
+    @property
     def _visible(self) -> Array:
-        return self._stored[: self.shape[0], : self.shape[1]]
+        return self._stored if self._is_packed else self._stored[: self.shape[0], : self.shape[1]]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -102,6 +113,8 @@ class Features:
         """The values of these columns. Do not write to those of a slice."""
         if (coding := self._coding) is None:
             return self._visible[columns]
+        if self._is_packed and namespace(self._stored.calls) is np:
+            return self._unpacked(columns, coding, float)
         values = self._codes(columns, coding)
         values -= coding.center[columns][..., None]
         values /= coding.spread[columns][..., None]
@@ -109,9 +122,23 @@ class Features:
 
     def as_float32(self, columns: Int[np.ndarray, " k"]) -> Float32[np.ndarray, "k n"]:
         """The values of these columns, as a new C-contiguous array."""
+        if self._is_packed and (coding := self._coding):
+            return self._unpacked(columns, coding, np.float32)
         values = np.empty((len(columns), self.shape[1]), np.float32)
         for run in chunks(len(columns), 16 * self.shape[1]):  # which stay in the cache
             values[run] = self[columns[run]]
+        return values
+
+    def _unpacked(self, columns: Any, coding: Coding, dtype: Any) -> Float[np.ndarray, "... n"]:
+        center, spread = coding.center[columns], coding.spread[columns]
+        values = self._stored.values(columns, center, spread, coding.fill[columns], dtype)
+        if self._uncoded is not None:
+            place = self._uncoded.place[columns]
+            if (at := place != PADDING).any():
+                own = self._uncoded.values[place[at]]
+                values[at] = (own - center[at][..., None]) / spread[at][..., None]
+        if self._is_row is not None:
+            values *= self._is_row
         return values
 
     def _codes(self, columns: Any, coding: Coding) -> Float[Array, "... n"]:
@@ -138,14 +165,19 @@ class Features:
         return ((run, self[run]) for run in self._runs(least))
 
     def project(
-        self, vectors: Float[np.ndarray, "... n"], among: slice = slice(None)
+        self, vectors: Float[np.ndarray, "... n"], among: slice = slice(None), rough: bool = False
     ) -> Float[np.ndarray, "... d"]:
-        """The inner product of each vector with each column, or with a run of them."""
+        """The inner product of each vector with each column, or with a run of them. If `rough`, it
+        may be in float32, where that is quicker."""
         first, end, _ = among.indices(len(self))
-        result, coding = np.empty((*vectors.shape[:-1], end - first)), self._coding
+        dtype = np.float32 if rough and self._is_packed else float
+        vectors, coding = vectors.astype(dtype, copy=False), self._coding
+        result = np.empty((*vectors.shape[:-1], end - first), dtype)
         totals = vectors.sum(-1, keepdims=True)
         for run in self._runs(among=among):
-            if coding is None or self._is_row is not None:
+            if coding and self._is_packed:
+                products = vectors @ self._unpacked(run, coding, dtype).T
+            elif coding is None or self._is_row is not None:
                 products = vectors @ self[run].T
             else:  # standardising the products, and not the codes, saves most of the time
                 products = vectors @ self._codes(run, coding).T
@@ -162,10 +194,12 @@ class Features:
         )
 
     def of_rows(self, rows: Any) -> "Features":
-        """A slice of coded features shares their bytes."""
+        """Packed features share their calls, and so does a slice of other coded ones."""
         uncoded = self._uncoded and replace(self._uncoded, values=self._uncoded.values[:, rows])
         stored = self._visible
-        if isinstance(rows, slice) and (self._coding is not None or not any(stored.strides)):
+        if self._is_packed:
+            return Features.of(stored.of_rows(rows), self._coding, uncoded)
+        if isinstance(rows, slice) and (self._coding is not None or self.are_zeros):
             stored = stored[:, rows]
             return replace(self, _stored=stored, _uncoded=uncoded, shape=stored.shape)
         rows = np.arange(self.shape[1])[rows]
@@ -179,23 +213,31 @@ class Features:
         coding = coding and Coding(
             center=coding.center[columns], spread=coding.spread[columns], fill=coding.fill[columns]
         )
+        uncoded = uncoded and replace(uncoded, place=uncoded.place[columns])
+        if self._is_packed:
+            return Features.of(self._stored.of_columns(columns), coding, uncoded)
         features, room = Features.blank(len(columns), self.shape[1], coding)
         for run in features._runs():
             room[run] = self._visible[columns[run]]
-        return features.with_uncoded(uncoded and replace(uncoded, place=uncoded.place[columns]))
+        return features.with_uncoded(uncoded)
 
     def with_padding(self) -> "Features":
         """With the padding as further rows and columns of zeros. It copies no code."""
-        (d, n), coding, uncoded = self._stored.shape, self._coding, self._uncoded
+        stored, coding, uncoded = self._stored, self._coding, self._uncoded
+        if self._is_packed:
+            stored = stored.padded(padded_columns(len(self)), padded_rows(self.shape[1]))
+        d, n = stored.shape
         if coding is None:
             return replace(self, shape=(d, n))
         coding = Coding(
             center=padded(coding.center, d),
-            spread=padded(coding.spread, d, 1.0),
+            spread=padded(coding.spread, d, np.inf),  # which makes any code zero
             fill=padded(coding.fill, d),
         )
         uncoded = uncoded and Uncoded(
             place=padded(uncoded.place, d, PADDING), values=padded(uncoded.values, n)
         )
         is_row = np.arange(n) < self.shape[1]
-        return replace(self, _coding=coding, _uncoded=uncoded, _is_row=is_row, shape=(d, n))
+        return Features(
+            _stored=stored, _coding=coding, _uncoded=uncoded, _is_row=is_row, shape=(d, n)
+        )

@@ -35,7 +35,7 @@ def weighted_neighbours(
     """The features whose cosine with each hub, under the rows' precisions, is at `least` this."""
     features, lengths = scorer.problem.rows.features, np.sqrt(scorer.information)
     vectors = features[hubs] * scorer.problem.observed.precision / lengths[hubs, None]
-    return _search(features, lengths, vectors, least)
+    return _search(features, lengths, vectors, least, rough=True)
 
 
 def nearest_columns(
@@ -54,11 +54,12 @@ def _search(
     vectors: Float[np.ndarray, "h n"],
     least: float,
     most: int | None = None,
+    rough: bool = False,
 ) -> list[Neighbours]:
     """One pass over the features, of which each chunk gives a vector at `most` so many."""
     found = [[Neighbours(np.arange(0), np.zeros(0))] for _ in vectors]
     for chunk in chunks(len(features), 8 * len(vectors)):  # small, since every chain does this
-        correlations = features.project(vectors, chunk) / lengths[chunk]
+        correlations = features.project(vectors, chunk, rough) / lengths[chunk]
         for parts, own, sizes in zip(found, correlations, np.abs(correlations), strict=True):
             near = np.flatnonzero(sizes >= least) if most is None else np.sort(largest(sizes, most))
             parts.append(Neighbours(chunk.start + near, own[near]))
@@ -69,9 +70,11 @@ class StandIns:
     """Among some features, numbered by their place in that list: which may be pooled with which."""
 
     def __init__(self, rows: DesignMatrix, features: Int[np.ndarray, " k"], least: float) -> None:
-        self.columns, self.lengths = unit_columns(rows, features)
+        self.columns = rows.features.of_columns(features)
         self.least = least - 1e-12  # so that 1 admits exact copies
-        self._rough = self.columns.astype(np.float32)
+        self._rough = np.empty(self.columns.shape, np.float32)
+        for chunk, values in self.columns.chunks():
+            self._rough[chunk] = _unit(values)[0]
         self._screened: dict[int, Int[np.ndarray, " c"]] = {}
         self._found: dict[int, Neighbours] = {}
 
@@ -81,10 +84,10 @@ class StandIns:
             if at not in self._screened:
                 self._screen(at - at % SCREENED_TOGETHER)
             near = self._screened.pop(at)
-            columns = self.columns[near]
-            correlations = columns @ self.columns[at]
+            columns, (own,) = _unit(self.columns[near])[0], _unit(self.columns[[at]])[0]
+            correlations = columns @ own
             is_close = np.abs(correlations) >= self.least
-            is_close &= ~_are_other_levels(columns, self.columns[at], correlations)
+            is_close &= ~_are_other_levels(columns, own, correlations)
             self._found[at] = Neighbours(near, correlations).take(is_close)
         return self._found[at]
 

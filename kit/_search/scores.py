@@ -48,7 +48,7 @@ class Scorer(NamedTuple):
         """|z| of every feature alone, then roughly of its product with each partner."""
         features, structure = self.problem.rows.features, self.problem.structure
         factors = np.vstack([np.ones_like(residual), features[partners]])
-        z = features.project(factors * self.normalize(residual))
+        z = features.project(factors * self.normalize(residual), rough=True)
         np.abs(z, out=z)
         z[0] *= structure.is_shrunk() / np.sqrt(self.information)
         z[1:] /= self.product_size * np.sqrt(self.problem.observed.precision.sum())

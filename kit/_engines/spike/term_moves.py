@@ -11,8 +11,9 @@ from kit._engines.spike.compiled.run import run
 from kit._engines.spike.marginal import Point
 from kit._model.covariance import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
-from kit._model.features import ALIGNMENT, Features
+from kit._model.features import Features
 from kit._model.inclusion import CLASSES, InclusionPrior
+from kit._model.packed import ALIGNMENT
 from kit._model.problem import GaussianData
 from kit._model.scale_prior import ScalePrior, slab_floor
 from kit._model.scales import SLABS, Globals

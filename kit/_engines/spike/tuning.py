@@ -264,7 +264,7 @@ class Window:
             return np.zeros((0, len(rows.features)))
         columns = rows.columns(self._hub_pairs)
         lengths = np.sqrt(columns**2 @ self.scorer.problem.observed.precision).clip(min=1e-9)
-        z = rows.features.project(columns * residual / lengths[:, None])
+        z = rows.features.project(columns * residual / lengths[:, None], rough=True)
         return np.abs(z / self.scorer.product_size)
 
     @cached_property
