@@ -13,7 +13,7 @@ from scipy.special import chdtri
 from kit._adapt.stepwise import Candidate, Key, Kind
 from kit._data.curves import MIN_VALUES, Curves, distinct, fit_curves
 from kit._data.data import Data
-from kit._data.derived import gap_name, with_derived
+from kit._data.derived import gaps_in
 from kit._data.table import Table
 from kit._model.terms import NO_FACTOR, Terms
 from kit._search.pair_scan import Search, is_costly, quick_scan, scan_pairs
@@ -71,8 +71,7 @@ class Candidates:
 
     def gaps(self, name: Label) -> Float[np.ndarray, " n"]:
         """1 where this column was filled."""
-        table = with_derived(self.table, [gap_name(name)])
-        return table.block(table.locate("noise", [gap_name(name)]))[0, self.used]
+        return gaps_in(self.table, self.table.position_of[name])[self.used]
 
     def of_terms(self, terms: Terms, most: float = np.inf) -> Offers:
         """A pair's bar is at `most` this."""

@@ -13,6 +13,7 @@ from kit._util.arrays import PADDING, Array, chunks, namespace, padded
 from kit._util.pytree import pytree, static
 
 VALUES_PER_PASS = 2**18  # 2 MB of decoded values, which stay in the processor's cache
+PROJECTED_AT_ONCE = 48  # packed columns, at least; with fewer, BLAS is a third slower
 
 
 def padded_rows(n: int) -> int:
@@ -174,7 +175,7 @@ class Features:
         vectors, coding = vectors.astype(dtype, copy=False), self._coding
         result = np.empty((*vectors.shape[:-1], end - first), dtype)
         totals = vectors.sum(-1, keepdims=True)
-        for run in self._runs(among=among):
+        for run in self._runs(PROJECTED_AT_ONCE if self._is_packed else 16, among):
             if coding and self._is_packed:
                 products = vectors @ self._unpacked(run, coding, dtype).T
             elif coding is None or self._is_row is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int, Int8, UInt8
 
-from kit._model.compiled.layout import FINE_CODES, MISSING, NO_CALL, PER_BYTE
+from kit._model.compiled.layout import FINE_CODES, MISSING, NO_CALL, PER_BYTE, column_type
 from kit._util.arrays import PADDING, Array, chunks, namespace, padded
 from kit._util.pytree import pytree
 
@@ -100,7 +100,7 @@ class PackedCodes:
     def nbytes(self) -> int:
         """Once `detached`."""
         d, n = self.shape
-        return d * packed_width(n) + (0 if self.filled is None else len(self.filled.codes))
+        return d * packed_width(n) + len(self.gaps)
 
     @cached_property
     def slots(self) -> np.ndarray:
@@ -108,22 +108,33 @@ class PackedCodes:
         is_in_order = np.array_equal(self.samples, np.arange(len(self.samples)))
         return np.array([] if is_in_order else self.samples, np.uint32)
 
+    @property
+    def gaps(self) -> Int8[np.ndarray, " gaps"]:
+        return _NO_CODES if self.filled is None else self.filled.codes
+
+    def records(self, columns: Any, center: Any, spread: Any, fill: Any, dtype: Any) -> np.ndarray:
+        """Of these columns, as `decode` takes them."""
+        markers = self.markers[columns]
+        records = np.zeros(np.shape(markers), column_type(dtype))
+        records["start"] = markers * self.calls.shape[1]
+        records["filled"] = starts = PADDING if self.filled is None else self.filled.starts[columns]
+        records["center"], records["spread"] = center, spread
+        unit, levels = np.where(starts == PADDING, 1, FINE_CODES), records["levels"]
+        for call, code in enumerate((0, unit, 2 * unit, fill)):
+            levels[..., call] = (code - center) / spread
+        return records
+
     def values(
         self, columns: Any, center: Any = 0, spread: Any = 1, fill: Any = np.nan, dtype: Any = float
     ) -> Float[np.ndarray, "... n"]:
         """(code − center) / spread, with `fill` for `MISSING`, as a new array of NumPy's."""
         from kit._model.compiled.entries import decode_columns  # numba is slow to load
 
-        markers, filled = np.array(self.markers[columns], int), self.filled
-        starts, codings = np.full(markers.size, PADDING), np.empty((3, markers.size))
-        if filled is not None:
-            starts[:] = np.ravel(filled.starts[columns])
-        codings[0], codings[1], codings[2] = map(np.ravel, (center, spread, fill))
-        values = np.empty((markers.size, len(self.samples)), dtype)
-        codes = _NO_CODES if filled is None else filled.codes
-        decode_columns(self.calls, markers.ravel(), self.slots, codes, starts, codings, values)
+        records = self.records(columns, center, spread, fill, dtype)
+        values = np.empty((records.size, len(self.samples)), dtype)
+        decode_columns(records.ravel(), self.calls.ravel(), self.slots, self.gaps, values)
         values = values if self.rows is None else values.take(self.rows, axis=1)
-        return values.reshape(*markers.shape, self.shape[1])
+        return values.reshape(*records.shape, self.shape[1])
 
     def __getitem__(self, columns: Any) -> Int8[Array, "... n"]:
         if (xp := namespace(self.calls)) is np:

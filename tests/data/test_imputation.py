@@ -121,7 +121,7 @@ def test_a_curve_at_a_gap_is_its_mean_over_what_the_value_might_be():
     assert np.linalg.norm(error) < 0.2 * np.linalg.norm(at_mean - expected)
 
 
-def test_wide_genotypes_are_filled_from_their_neighbours_and_stay_at_a_byte(monkeypatch):
+def test_wide_genotypes_are_filled_from_their_neighbours_and_stay_packed(monkeypatch):
     monkeypatch.setattr(predictors, "MOST_PRODUCTS", 0)
     monkeypatch.setattr(predictors, "SAMPLED_VALUES", 2**14)
     calls = linked(1_200, 300)
@@ -130,7 +130,7 @@ def test_wide_genotypes_are_filled_from_their_neighbours_and_stay_at_a_byte(monk
     monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     data = imputing(X)
     stored, _, uncoded = data.problem.rows.features.storage
-    assert stored.dtype == np.int8 and uncoded is None
+    assert stored.nbytes < 0.36 * X.size and uncoded is None
     assert_array_equal(filled(data), filled(plain))
     # Two neighbours at a correlation of 0.8 leave 0.22 of the variance, and one leaves 0.36.
     assert 0.2 < np.mean((filled(data) - calls)[np.isnan(X)] ** 2) / 0.5 < 0.28

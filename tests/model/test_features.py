@@ -1,4 +1,4 @@
-"""Features at one byte a value are the same features, and terms may have any order."""
+"""Features at a byte or two bits a value are the same features, and terms may have any order."""
 
 from itertools import combinations
 
@@ -13,6 +13,7 @@ import kit
 from kit._data import columns
 from kit._data.prepare import prepare
 from kit._engines.horseshoe.surrogate_tuning import _neighbourhoods
+from kit._model.packed import PackedCodes
 from kit._model.terms import Terms
 from kit._search import scores
 from tests.oracles import quick, random_rows
@@ -32,12 +33,14 @@ def features_of(X, y):
     return prepare(X, y, missing="impute").problem.rows.features
 
 
-def test_compact_features_have_the_same_values_and_pad_with_zeros(monkeypatch):
+@pytest.mark.parametrize(("shift", "kind"), [(0, PackedCodes), (5, np.ndarray)])
+def test_compact_features_have_the_same_values_and_pad_with_zeros(shift, kind, monkeypatch):
     X, y = genotypes(21, 19)
+    X[:, 3:] += shift
     plain = features_of(X, y)
     monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     compact = features_of(X, y)
-    assert (plain.storage[0].itemsize, compact.storage[0].itemsize) == (8, 1)
+    assert isinstance(stored := compact.storage[0], kind) and stored.nbytes <= X.size
     filled = np.where(np.isnan(X), np.nanmean(X, 0), X)
     assert_allclose(np.corrcoef(compact[:]), np.corrcoef(filled.T), atol=1e-12)
     assert_array_equal(compact[:], plain[:])
@@ -64,7 +67,7 @@ def test_a_few_measurements_and_their_curves_leave_the_rest_compact(monkeypatch)
     plain = prepare(X, y, missing="impute", curves=True).problem.rows.features[:]
     monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     compact = prepare(X, y, missing="impute", curves=True).problem.rows.features
-    assert compact.storage[0].itemsize == 1 and len(compact) > 90
+    assert compact.storage[0].nbytes < X.size / 2 and len(compact) > 90
     assert_array_equal(compact[:], plain)
     assert_allclose(compact.project(y), plain @ y, atol=1e-12)
     for rows in ([4, 3, 0], slice(2, 9)):
@@ -83,7 +86,7 @@ def test_a_fit_of_compact_features_is_the_same_and_stays_compact(monkeypatch, tm
     monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
     cases.quick(X, y, **options).save(tmp_path / "fit.nc")
     fit = kit.load(tmp_path / "fit.nc")
-    assert fit._analysis.stream.problem.rows.features.storage[0].dtype == np.int8
+    assert isinstance(fit._analysis.stream.problem.rows.features.storage[0], PackedCodes)
     pd.testing.assert_frame_equal(fit.predict(X), expected, rtol=1e-4, atol=1e-4)
 
 

@@ -8,14 +8,11 @@ from kit._util.native import entry
 
 @entry
 def decode_columns(
+    columns: np.ndarray,
     calls: np.ndarray,
-    markers: np.ndarray,
     slots: np.ndarray,
     filled: np.ndarray,
-    starts: np.ndarray,
-    codings: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    for at in range(len(markers)):
-        coding = codings[0, at], codings[1, at], codings[2, at]
-        decode(calls[markers[at]], slots, filled, starts[at], coding, values[at])
+    for at in range(len(columns)):
+        decode(columns[at], calls, slots, filled, values[at])
