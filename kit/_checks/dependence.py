@@ -200,7 +200,7 @@ def candidate_links(
     shuffled = np.random.default_rng(0).permutation(n)  # so that ties do not follow the order
     yield _nearest(columns, shuffled)
 
-    levels = 1 + np.count_nonzero(np.diff(np.sort(columns, axis=1), axis=1), axis=1)
+    levels = np.array([1 + np.count_nonzero(np.diff(np.sort(each))) for each in columns])
     # With cases before controls the order follows the noise. But y can also be just persistent.
     is_serial = _are_serial(columns[levels >= MIN_LEVELS], y)
     if is_serial or not is_sorted(y):
@@ -243,12 +243,13 @@ def _in_runs(order: Int[np.ndarray, " n"], labels: Float[np.ndarray, " n"]) -> L
 
 def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"]) -> Links:
     k, n = columns.shape
-    centred = columns - columns.mean(1, keepdims=True)
-    points = (centred / centred.std(1, keepdims=True)).astype(np.float32).T[shuffled]
+    points = np.empty((n, k), np.float32)
+    for chunk in chunks(k, 16 * n):
+        points[:, chunk] = z_scores(columns[chunk]).T[shuffled]
     squares, width = np.einsum("nk,nk->n", points, points), min(WIDTH, n - 1)
     searched, rng = np.arange(min(n, MAX_ROWS, MAX_DISTANCES // n + 1)), np.random.default_rng(0)
     found, apart = np.empty((len(searched), width), int), np.empty((len(searched), width))
-    for chunk in chunks(len(searched), 32 * n):
+    for chunk in chunks(len(searched), 4 * n):
         own = searched[chunk]
         distances = squares[own, None] + squares - 2 * points[own] @ points.T
         # Among equals each row picks its own few, or a handful would be everyone's neighbours.

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from kit._data.genotypes import DOSAGE_STEPS
+from kit._data.genotypes import DOSAGE_STEPS, hard_calls
 from kit._data.table import Table
-from kit._model.features import MISSING, Coding, Features, Uncoded
+from kit._model.compiled.layout import FINE_CODES, MISSING
+from kit._model.features import Coding, Features, Uncoded
+from kit._model.packed import PackedCodes
 from kit._util.arrays import PADDING
+from kit._util.moments import ColumnSummary, summarise, summarise_counts
 from kit._util.names import Label, listing, pluralise, to_python
 
 _BLOCK_VALUES = 2**18  # 2 MB, which stays in the cache through several passes
 WHOLE = -1  # in place of a level, for a column that is not an indicator
 COMPACT_VALUES = 2**22  # fewer take so little room that decoding them is not worth its time
 UNCODED_SHARE = 1 / 8  # of the columns, which then take as much room as all the codes
-FINE_CODES = 32  # to a unit, in a column of small whole numbers whose gaps have been filled
 Blocks = Callable[[], Iterator[tuple[slice, np.ndarray]]]
 CurvesByLine = dict[int, Callable[[np.ndarray], np.ndarray]]
 
@@ -76,7 +78,14 @@ class Columns:
             starts = np.unique(firsts[firsts.searchsorted(starts, "right") - 1])
         for run in starmap(slice, pairwise([*starts.tolist(), len(self)])):
             block = self._read(self.positions[run], self.levels[run], is_converted[run])
-            yield run, block if every_row else np.ascontiguousarray(block[:, rows])
+            yield run, block if every_row else block.compress(rows, axis=1)
+
+    def summaries(self, rows: np.ndarray) -> Iterator[ColumnSummary]:
+        """Of each of the `blocks`."""
+        calls = hard_calls(self.table.data) if is_large(len(self), rows.sum()) else None
+        for run, block in self.blocks(rows):
+            are_calls = calls is not None and self.positions[run].max() < len(calls.markers)
+            yield summarise_counts(block) if are_calls else summarise(block)
 
     def each(self, rows: np.ndarray | None) -> Iterator[Float[np.ndarray, " n"]]:
         return (values for _, block in self.blocks(rows) for values in block)
@@ -132,27 +141,32 @@ class Gaps(NamedTuple):
         )
 
 
+def is_large(d: int, n: int) -> bool:
+    return d * n >= COMPACT_VALUES
+
+
 def standardised(
     blocks: Blocks, shape: tuple[int, int], coding: Coding, curves: CurvesByLine
 ) -> Features:
-    """A large table of mostly small whole numbers, such as genotypes, is kept at one byte a value.
+    """A large table of mostly small whole numbers is kept at one byte a value, or at two bits if
+    those count an allele.
 
     `curves` gives, for some columns, a function of each that takes the place of those after it.
     """
-    if shape[0] * shape[1] >= COMPACT_VALUES:
+    if is_large(*shape):
         compact = _compact(blocks, shape, coding, curves)
         if compact is not None:
             return compact
     features, values = Features.blank(*shape)
     for run, block in blocks():
-        values[run] = _scaled(block, coding, run)
+        values[run] = scaled(block, coding, run)
     for at, function in curves.items():
         own = function(values[at])
         values[at + 1 : at + 1 + len(own)] = own
     return features
 
 
-def _scaled(block: np.ndarray, coding: Coding, index: slice | np.ndarray) -> np.ndarray:
+def scaled(block: np.ndarray, coding: Coding, index: slice | np.ndarray) -> np.ndarray:
     """It may write to the block."""
     present = np.isfinite(block)
     if not present.all():
@@ -166,34 +180,53 @@ def _compact(
     blocks: Blocks, shape: tuple[int, int], coding: Coding, curves: CurvesByLine
 ) -> Features | None:
     """None if too many columns have a value that does not fit in a byte."""
-    center, spread, fill = coding.center.copy(), coding.spread.copy(), coding.fill.copy()
-    features, codes = Features.blank(*shape, Coding(center=center, spread=spread, fill=fill))
-    uncoded: dict[int, np.ndarray] = {}
-    for run, block in blocks():
-        whole, fits = _as_bytes(block)
-        others = np.flatnonzero(~fits)
-        whole[others], fits = _as_bytes(block[others] * FINE_CODES)
-        for each in (center, spread, fill):
-            each[run.start + others[fits]] *= FINE_CODES
-        others = others[~fits]
-        whole[others], fits = _dosages_as_bytes(block[others])
-        for each, origin in ((center, 1), (spread, 0), (fill, 1)):
-            each[run.start + others[fits]] -= origin
-            each[run.start + others[fits]] *= DOSAGE_STEPS
-        others = others[~fits]
-        whole[others] = 0
-        codes[run], index = whole, run.start + others
-        uncoded |= zip(index.tolist(), _scaled(block[others], coding, index), strict=True)
-        if len(uncoded) > UNCODED_SHARE * shape[0]:
-            return None
+    center, spread, fill = (np.empty(shape[0]) for _ in range(3))
+    own, uncoded = Coding(center=center, spread=spread, fill=fill), dict[int, np.ndarray]()
+
+    def runs() -> Iterator[np.ndarray]:
+        """Of codes. It fills in their coding, and ends early if too many columns have none."""
+        center[:], spread[:], fill[:] = coding.center, coding.spread, coding.fill
+        for run, block in blocks():
+            whole, fits = _as_bytes(block)
+            others = np.flatnonzero(~fits)
+            whole[others], fits = _as_bytes(block[others] * FINE_CODES)
+            for each in (center, spread, fill):
+                each[run.start + others[fits]] *= FINE_CODES
+            others = others[~fits]
+            whole[others], fits = _dosages_as_bytes(block[others])
+            for each, origin in ((center, 1), (spread, 0), (fill, 1)):
+                each[run.start + others[fits]] -= origin
+                each[run.start + others[fits]] *= DOSAGE_STEPS
+            others = others[~fits]
+            whole[others], index = 0, run.start + others
+            uncoded.update(zip(index.tolist(), scaled(block[others], coding, index), strict=True))
+            if len(uncoded) > UNCODED_SHARE * shape[0]:
+                return
+            yield whole
+
+    if (packed := PackedCodes.of(runs(), *shape)) is not None:
+        return with_uncoded(Features.of(packed, own), uncoded, curves)
+    (features, codes), done = Features.blank(*shape, own), 0
+    for whole in runs():
+        codes[done : (done := done + len(whole))] = whole
+    return with_uncoded(features, uncoded, curves)
+
+
+def with_uncoded(
+    features: Features, uncoded: dict[int, np.ndarray], curves: CurvesByLine
+) -> Features | None:
+    """With these standardised columns and the curves, or None if they are too many. It overwrites
+    their coding."""
+    most, coding = UNCODED_SHARE * len(features), features.storage[1]
     for at, function in curves.items():
-        uncoded |= enumerate(function(uncoded[at] if at in uncoded else features[at]), at + 1)
-        if len(uncoded) > UNCODED_SHARE * shape[0]:
-            return None
-    if not uncoded:
+        if len(uncoded) <= most:
+            uncoded |= enumerate(function(uncoded[at] if at in uncoded else features[at]), at + 1)
+    if len(uncoded) > most:
+        return None
+    if not uncoded or coding is None:
         return features
-    place, index = np.full(shape[0], PADDING), np.array(list(uncoded))
-    place[index], center[index], spread[index] = np.arange(len(index)), 0.0, 1.0
+    place, index = np.full(len(features), PADDING), np.array(list(uncoded))
+    place[index], coding.center[index], coding.spread[index] = np.arange(len(index)), 0.0, 1.0
     return features.with_uncoded(Uncoded(place=place, values=np.array(list(uncoded.values()))))
 
 

@@ -43,7 +43,7 @@ def with_derived(
         if not isinstance(name, str) or name in position_of:
             continue
         if (source := gap_source(name, position_of)) is not None:
-            added[name] = _gaps(table, position_of[source])
+            added[name] = gaps_in(table, position_of[source])
         elif name == SEX and table.samples is not None and table.samples[SEX].notna().any():
             # A level of its own, so that no sample is lost for want of it.
             added[name] = table.samples[SEX].fillna("unknown").to_numpy(object)
@@ -62,12 +62,12 @@ def has_x_and_both_sexes(table: Table) -> bool:
     if not any(str(each).lower() in _X_CHROMOSOME for each in table.markers["chromosome"].unique()):
         return False
     table = with_derived(table, [SEX])
-    if (at := table.position_of.get(SEX)) is None or _gaps(table, at).any():
+    if (at := table.position_of.get(SEX)) is None or gaps_in(table, at).any():
         return False
     return len(set(table.column(at)) - {"unknown"}) > 1
 
 
-def _gaps(table: Table, position: int) -> Float[np.ndarray, " n"]:
+def gaps_in(table: Table, position: int) -> Float[np.ndarray, " n"]:
     if table.numeric[position]:
         return 1.0 * ~np.isfinite(table.block(np.array([position]))[0])
     column = table.column(position).astype(object)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from kit._data.columns import Columns, CurvesByLine, standardised
 from kit._data.curves import Curves
 from kit._data.groupings import RandomEffect
 from kit._data.imputation import Imputation
+from kit._data.shared_calls import sharing_calls
 from kit._data.values import Category
 from kit._errors import InputError
 from kit._model.features import Coding, Features
@@ -125,6 +126,11 @@ class Encoding:
         lines = self._starts[self.curves.variables].tolist()
         return {line: partial(self.curves.at, which) for which, line in enumerate(lines)}
 
+    @cached_property
+    def is_marker(self) -> Bool[np.ndarray, " k"]:
+        markers = set() if self.markers is None else set(self.markers.index.tolist())
+        return np.array([name in markers for name in self.names])
+
     def loci(self, columns: Iterable[int]) -> pd.DataFrame:
         """The map's rows for those of these columns that are markers, in order, by column."""
         if self.markers is None:
@@ -146,6 +152,11 @@ class Encoding:
                     if imputation is not None:
                         own = partial(imputation.averaged, own, which, lines, chosen[column], rows)
                     curves[column - first] = own
+            regressions = imputation and imputation.regressions
+            if (
+                shared := sharing_calls(lines, chosen, rows, regressions, coding, curves)
+            ) is not None:
+                return shared
             blocks = partial(lines.take(chosen).blocks, rows)
             if imputation is not None:
                 blocks = partial(imputation.regressions.filled, lines, chosen, rows)

@@ -41,7 +41,7 @@ class Plan:
     def __init__(self, source: Source, rows_used: Bool[np.ndarray, " rows"]) -> None:
         self.source, self.rows_used, roles = source, rows_used, source.roles
         columns, self.categories = _with_indicators(source, rows_used)
-        if not (parts := [summarise(block) for _, block in columns.blocks(rows_used)]):
+        if not (parts := list(columns.summaries(rows_used))):
             raise _no_feature([])
         summary = ColumnSummary(*map(np.concatenate, zip(*parts, strict=True)))
         self.left_out = columns.take(summary.constant).labels

@@ -7,7 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.random import Generator
 
-from kit._model.features import MISSING, Features
+from kit._model.compiled.calls import decode
+from kit._model.compiled.layout import MISSING, column_type
+from kit._model.features import Features
+from kit._model.packed import PackedCodes
 from kit._model.scale_prior import NOISE_FLOOR
 from kit._util.arrays import PADDING
 from kit._util.native import inner, vectorised
@@ -33,30 +36,37 @@ def plain(value: Any) -> Any:
     return np.require(value, requirements=("C", "W")) if isinstance(value, np.ndarray) else value
 
 
-_STORED = record_type(start=int, is_coded=bool, center=float, scale=float, fill=float)
-
-
 class Stored(NamedTuple):
     """`Features`, as numba can read them. It copies none."""
 
-    columns: np.ndarray  # of `_STORED`, each with its start in one of these
+    columns: np.ndarray  # of a `column_type`, each with its start in one of these
     values: np.ndarray
-    codes: np.ndarray
+    codes: np.ndarray  # beside calls, those of their gaps
+    calls: np.ndarray
+    slots: np.ndarray
 
     @classmethod
     def of(cls, features: Features) -> "Stored":
-        (array, coding, uncoded), columns = features.storage, np.zeros(len(features), _STORED)
-        flat, stride = _flat(array)
-        columns["start"], columns["scale"] = np.arange(len(features)) * stride, 1.0
-        if coding is None:
-            return cls(columns, flat, _flat(np.zeros((1, 1), np.int8))[0])
-        columns["center"], columns["scale"] = coding.center, 1 / coding.spread
-        columns["fill"], columns["is_coded"] = coding.fill, True
-        values, stride = _flat(np.zeros((1, 1)) if uncoded is None else uncoded.values)
+        (array, coding, uncoded), slots = features.storage, np.zeros(0, np.uint32)
+        values, codes, calls = (_flat(np.zeros((1, 0), x))[0] for x in (float, np.int8, np.uint8))
+        if isinstance(array, PackedCodes):
+            assert coding is not None
+            array = array if array.rows is None else array.detached()
+            columns = array.records(slice(None), coding.center, coding.spread, coding.fill, float)
+            codes, calls = (_flat(each.reshape(1, -1))[0] for each in (array.gaps, array.calls))
+            slots = array.slots
+        else:
+            columns, (flat, stride) = np.zeros(len(features), column_type(float)), _flat(array)
+            values, codes = (flat, codes) if coding is None else (values, flat)
+            columns["start"], columns["spread"] = np.arange(len(features)) * stride, 1.0
+        if coding is not None:
+            columns["center"], columns["spread"] = coding.center, coding.spread
+            columns["fill"], columns["is_coded"] = coding.fill, True
         if uncoded is not None:
+            values, stride = _flat(uncoded.values)
             columns["is_coded"] = is_coded = uncoded.place == PADDING
             columns["start"][~is_coded] = uncoded.place[~is_coded] * stride
-        return cls(columns, values, flat)
+        return cls(columns, values, codes, calls, slots)
 
 
 def _flat(array: np.ndarray) -> tuple[np.ndarray, int]:
@@ -73,8 +83,12 @@ def _flat(array: np.ndarray) -> tuple[np.ndarray, int]:
 def multiply(stored: Stored, column: int, factor: np.ndarray, product: np.ndarray) -> None:
     """A column, as `Features` would give it. The loop is not vectorised if it works in place."""
     own = stored.columns[column]
-    center, scale, gap = own.center, own.scale, own.fill
-    if own.is_coded:
+    center, scale, gap = own.center, 1 / own.spread, own.fill
+    if own.is_coded and len(stored.calls):
+        decode(own, stored.calls, stored.slots, stored.codes, product[: len(factor)])
+        for at in range(len(factor)):
+            product[at] *= factor[at]
+    elif own.is_coded:
         codes = stored.codes[own.start :]
         for at in range(len(factor)):
             code = gap if codes[at] == MISSING else codes[at]

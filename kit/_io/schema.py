@@ -16,11 +16,9 @@ import pandas as pd
 from cattrs import Converter, cols, gen, override
 from jaxtyping import AbstractArray
 
-from kit._data.columns import FINE_CODES
 from kit._data.curves import Curves
 from kit._data.data import Data, Design
 from kit._data.encoding import Encoding
-from kit._data.genotypes import pack, packed_width, runs_of_markers, unpack
 from kit._data.groupings import (
     Grouping,
     RandomEffect,
@@ -40,8 +38,9 @@ from kit._model.families.base import Outcome
 from kit._model.families.continuous import NU_RATE, NU_SHAPE
 from kit._model.families.ordinal import CUT_RANGE, LOG_GAP_SD, Grades
 from kit._model.families.survival import LOG_RATIO_SD, EventTimes
-from kit._model.features import MISSING, Coding, Features, Uncoded
+from kit._model.features import Coding, Features, Uncoded
 from kit._model.inclusion import SQUARE_SHARE, InclusionPrior
+from kit._model.packed import PackedCodes
 from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
 from kit._model.problem import DesignMatrix
 from kit._model.requests import Between, By, Kinship, Random, Serial
@@ -54,6 +53,7 @@ from kit._options import NOT_KEPT, Choice, Options
 from kit._search.forward_selection import Selection
 from kit._search.initial_fit import InitialFit
 from kit._setup import Setup
+from kit._util.arrays import PADDING
 from kit._util.names import to_python
 
 FORMAT_VERSION = 8
@@ -207,7 +207,7 @@ def _of_kind(tree: Tree) -> Any:
 
 def _features_tree(features: Features) -> Tree:
     stored, coding, uncoded = features.storage
-    packed = None if coding is None else _packed(stored)
+    packed = _packed_tree(stored.detached()) if isinstance(stored, PackedCodes) else None
     return {
         "stored": stored if packed is None else None,
         "packed": packed,
@@ -216,22 +216,10 @@ def _features_tree(features: Features) -> Tree:
     }
 
 
-def _packed(codes: np.ndarray) -> Tree | None:
-    """Four to a byte, if all the columns count an allele. The filled calls are kept apart."""
-    calls = np.empty((len(codes), packed_width(codes.shape[1])), np.uint8)
-    is_fine, filled = np.empty(len(codes), bool), []
-    for run in runs_of_markers(*codes.shape):
-        part = codes[run].copy()
-        is_fine[run] = fine = ((part.view(np.uint8) > 2) & (part != MISSING)).any(axis=1)
-        own = part[fine]
-        is_filled = (own.view(np.uint8) > 2 * FINE_CODES) | (own & (FINE_CODES - 1) != 0)
-        filled.append(own[is_filled])
-        part[fine] = np.where(is_filled, np.int8(MISSING), own // FINE_CODES)
-        calls[run] = pack(part)
-    if sum(map(len, filled)) > codes.size / 2:
-        return None
-    fine_codes = {"columns": is_fine, "filled": np.concatenate(filled)} if is_fine.any() else None
-    return {"calls": calls, "rows": codes.shape[1], "fine": fine_codes}
+def _packed_tree(codes: PackedCodes) -> Tree:
+    filled = codes.filled
+    fine = filled and {"columns": filled.starts != PADDING, "filled": filled.codes}
+    return {"calls": codes.calls, "rows": codes.shape[1], "fine": fine}
 
 
 def _features(tree: Tree) -> Features:
@@ -239,17 +227,10 @@ def _features(tree: Tree) -> Features:
     uncoded = tree["uncoded"] and _built(tree["uncoded"], Uncoded)
     if (packed := tree["packed"]) is None:
         return Features.of(tree["stored"], coding, uncoded)
-    features, codes = Features.blank(len(packed["calls"]), packed["rows"], coding)
-    fine, start = packed.get("fine"), 0
-    for run in runs_of_markers(*codes.shape):
-        codes[run] = unpack(packed["calls"][run], np.int8(MISSING))[:, : packed["rows"]]
-        if fine is not None:
-            own = codes[run][fine["columns"][run]]
-            is_filled = own == MISSING
-            own *= FINE_CODES
-            own[is_filled] = fine["filled"][start : (start := start + is_filled.sum())]
-            codes[run][fine["columns"][run]] = own
-    return features.with_uncoded(uncoded)
+    codes = PackedCodes.whole(packed["calls"], packed["rows"])
+    if (fine := packed.get("fine")) is not None:
+        codes = codes.with_filled(fine["columns"], fine["filled"])
+    return Features.of(codes, coding, uncoded)
 
 
 def _structure_tree(structure: TermStructure) -> Tree:

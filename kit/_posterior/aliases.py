@@ -90,9 +90,10 @@ def _screened(effects: Effects, targets: Terms) -> Iterator[Terms]:
     # Where two products of sparse columns coincide, each factor correlates with the product.
     count = max(widest(SCANNED / targets.size), LEAST_CORRELATES)
     sizes = np.sqrt(n * effects.stream.model.scorer.mean_square[straight]).clip(min=TINY)
-    closeness = np.abs(rows.features.project(units)[:, straight]) / sizes
+    products = rows.features.project(units, rough=True)
     for at, others in enumerate(rivals):
-        correlates = straight[largest(closeness[at], count, max(CORRELATE, CORRELATE_Z / n**0.5))]
+        closeness = np.abs(products[at, straight]) / sizes
+        correlates = straight[largest(closeness, count, max(CORRELATE, CORRELATE_Z / n**0.5))]
         terms = terms_among(np.union1d(correlates, targets.take([at]).features))
         (own,) = _near(rows, terms, units[[at]])
         yield Terms.join(others, terms.take(largest(own, most, SCREEN)))

@@ -13,6 +13,9 @@ from kit._util.arrays import TINY, chunks
 OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 SCREENED_TOGETHER = 32  # columns; one pass over the others costs little more for so many
 ROUNDING = 1e-3  # more than float32 can move a correlation by
+# Many rows are sketched by (this / the least correlation)² random sums. A sketch's correlation may
+# be off by so many standard errors, which it is about once in a million.
+SKETCH_Z, SKETCH_ERRORS = 8.0, 4.8
 
 
 class Neighbours(NamedTuple):
@@ -72,9 +75,7 @@ class StandIns:
     def __init__(self, rows: DesignMatrix, features: Int[np.ndarray, " k"], least: float) -> None:
         self.columns = rows.features.of_columns(features)
         self.least = least - 1e-12  # so that 1 admits exact copies
-        self._rough = np.empty(self.columns.shape, np.float32)
-        for chunk, values in self.columns.chunks():
-            self._rough[chunk] = _unit(values)[0]
+        self._rough, self._error = _sketch(self.columns, least)
         self._screened: dict[int, Int[np.ndarray, " c"]] = {}
         self._found: dict[int, Neighbours] = {}
 
@@ -94,8 +95,25 @@ class StandIns:
     def _screen(self, start: int) -> None:
         """A run of columns with all. Markers that stand in for each other lie side by side."""
         products = self._rough @ self._rough[start : start + SCREENED_TOGETHER].T
-        may_be_close = (np.abs(products) >= self.least - ROUNDING).T.copy()
+        may_be_close = (np.abs(products) >= self.least - self._error).T.copy()
         self._screened.update(enumerate(map(np.flatnonzero, may_be_close), start))
+
+
+def _sketch(columns: Features, least: float) -> tuple[Float[np.ndarray, "k m"], float]:
+    """Vectors whose products are the correlations, and to within how much. Random signs keep the
+    angles between long columns (Achlioptas, 2003)."""
+    k, n = columns.shape
+    if least**2 * n <= 4 * SKETCH_Z**2:
+        rough = np.empty((k, n), np.float32)
+        for chunk, values in columns.chunks():
+            rough[chunk] = _unit(values)[0]
+        return rough, ROUNDING
+    size = int((SKETCH_Z / least) ** 2)
+    signs = 1.0 * np.random.default_rng(0).integers(2, size=(size, n), dtype=bool)
+    signs -= signs.mean(1, keepdims=True)  # which centres the columns
+    sums = columns.project(signs, rough=True)
+    sums /= np.linalg.norm(sums, axis=0).clip(min=1e-30)
+    return np.ascontiguousarray(sums.T, np.float32), SKETCH_ERRORS / size**0.5
 
 
 def unit_columns(

@@ -99,7 +99,7 @@ class RunningCovariance:
         self._left, self._right, self._small, self._start = left, right, small, start or Start()
         self._whole = Covariance.between(structure, left, right, is_diagonal, self.place)
         self._has_triples = structure.has_triples
-        self._has_features = any(left.features.storage[0].strides)  # unlike `Features.zeros`
+        self._has_features = not left.features.are_zeros
         self._sums: PowerSums | None = None
         self._local, self._tail = np.zeros((2, len(left.features)))  # all, and those in the sums
         self._head = np.arange(0)

@@ -39,6 +39,18 @@ def summarise(block: Float[np.ndarray, "k n"]) -> ColumnSummary:
     return ColumnSummary(low + width * middle, spread, constant, two_valued)
 
 
+def summarise_counts(block: Float[np.ndarray, "k n"]) -> ColumnSummary:
+    """The same, far sooner, for values of 0, 1, 2 and NaN. It overwrites the gaps."""
+    (k, n), gaps = block.shape, np.flatnonzero(np.isnan(block))
+    block.flat[gaps] = 0
+    known, total = n - np.bincount(gaps // n, minlength=k), block @ np.ones(n)
+    twos = (np.vecdot(block, block) - total) / 2
+    tallies = np.array([known - total + twos, total - 2 * twos, twos])
+    mean, levels = total / known.clip(min=1), np.count_nonzero(tallies, axis=0)
+    spread = np.sqrt((tallies * (np.arange(3)[:, None] - mean) ** 2).sum(0) / n)
+    return ColumnSummary(mean, spread, levels < 2, levels < 3)
+
+
 def tidy(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     """Without the rounding errors of standardising and its reverse."""
     return values.round(12 - int(np.ceil(np.log10(np.abs(values).max())))) + 0.0

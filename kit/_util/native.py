@@ -13,7 +13,7 @@ import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SHARED = __name__, "kit._util.reference", "kit._engines.primitives"
+_SHARED = __name__, "kit._util.reference", "kit._engines.primitives", "kit._model.compiled.calls"
 # `_nrt` is numba's own switch, which has no public equal. Without its runtime no array can be made,
 # and none is reference-counted, which would add half to the time of the horseshoe's moves.
 _jit: Any = partial(numba.njit, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)

@@ -23,7 +23,9 @@ from kit._engines.spike.compiled import births, proposals
 from kit._engines.spike.compiled import run as compiled_run
 from kit._engines.spike.compiled.layout import Menu
 from kit._engines.spike.marginal import Point
-from kit._model.features import MISSING, Coding, Features, Uncoded
+from kit._model.compiled.layout import MISSING
+from kit._model.features import Coding, Features, Uncoded
+from kit._model.packed import PackedCodes
 from kit._model.problem import GaussianData
 from kit._model.scales import Globals
 from kit._solvers import dense_whitening
@@ -271,9 +273,11 @@ def test_coded_features_give_the_draws_of_their_values():
     rng = np.random.default_rng(0)
     coding = Coding(center=rng.random(4), spread=0.5 + rng.random(4), fill=rng.random(4))
     uncoded = Uncoded(place=np.array([-1, 1, -1, 0]), values=rng.normal(size=(2, 2 * N)))
-    every = Features.of(rng.choice([0, 1, 2, MISSING], (4, 2 * N)), coding, uncoded)
-    for rows in (slice(N, None), slice(None, None, 2)):
-        coded = every.of_rows(rows)
+    codes = rng.choice(np.int8([0, 1, 2, MISSING]), (4, 2 * N))
+    filled = np.vstack([codes[:2], rng.choice(np.int8([0, 32, 64, 20, MISSING]), (2, 2 * N))])
+    kinds = codes, *(PackedCodes.of([each], *each.shape) for each in (codes, filled))
+    for stored, rows in product(kinds, (slice(N, None), slice(None, None, 2))):
+        coded = Features.of(stored, coding, uncoded).of_rows(rows)
         expected = units_after_a_run(*case("triples"), Features.of(coded[:]))
         assert units_after_a_run(*case("triples"), coded) == expected
 
