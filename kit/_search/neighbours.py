@@ -13,6 +13,9 @@ from kit._util.arrays import TINY, chunks
 OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 SCREENED_TOGETHER = 32  # columns; one pass over the others costs little more for so many
 ROUNDING = 1e-3  # more than float32 can move a correlation by
+# Many rows are sketched by (this / the least correlation)² random sums. A sketch's correlation may
+# be off by so many standard errors, which it is about once in a million.
+SKETCH_Z, SKETCH_ERRORS = 8.0, 4.8
 
 
 class Neighbours(NamedTuple):
@@ -35,7 +38,7 @@ def weighted_neighbours(
     """The features whose cosine with each hub, under the rows' precisions, is at `least` this."""
     features, lengths = scorer.problem.rows.features, np.sqrt(scorer.information)
     vectors = features[hubs] * scorer.problem.observed.precision / lengths[hubs, None]
-    return _search(features, lengths, vectors, least)
+    return _search(features, lengths, vectors, least, rough=True)
 
 
 def nearest_columns(
@@ -54,11 +57,12 @@ def _search(
     vectors: Float[np.ndarray, "h n"],
     least: float,
     most: int | None = None,
+    rough: bool = False,
 ) -> list[Neighbours]:
     """One pass over the features, of which each chunk gives a vector at `most` so many."""
     found = [[Neighbours(np.arange(0), np.zeros(0))] for _ in vectors]
     for chunk in chunks(len(features), 8 * len(vectors)):  # small, since every chain does this
-        correlations = features.project(vectors, chunk) / lengths[chunk]
+        correlations = features.project(vectors, chunk, rough) / lengths[chunk]
         for parts, own, sizes in zip(found, correlations, np.abs(correlations), strict=True):
             near = np.flatnonzero(sizes >= least) if most is None else np.sort(largest(sizes, most))
             parts.append(Neighbours(chunk.start + near, own[near]))
@@ -69,9 +73,9 @@ class StandIns:
     """Among some features, numbered by their place in that list: which may be pooled with which."""
 
     def __init__(self, rows: DesignMatrix, features: Int[np.ndarray, " k"], least: float) -> None:
-        self.columns, self.lengths = unit_columns(rows, features)
+        self.columns = rows.features.of_columns(features)
         self.least = least - 1e-12  # so that 1 admits exact copies
-        self._rough = self.columns.astype(np.float32)
+        self._rough, self._error = _sketch(self.columns, least)
         self._screened: dict[int, Int[np.ndarray, " c"]] = {}
         self._found: dict[int, Neighbours] = {}
 
@@ -81,18 +85,35 @@ class StandIns:
             if at not in self._screened:
                 self._screen(at - at % SCREENED_TOGETHER)
             near = self._screened.pop(at)
-            columns = self.columns[near]
-            correlations = columns @ self.columns[at]
+            columns, (own,) = _unit(self.columns[near])[0], _unit(self.columns[[at]])[0]
+            correlations = columns @ own
             is_close = np.abs(correlations) >= self.least
-            is_close &= ~_are_other_levels(columns, self.columns[at], correlations)
+            is_close &= ~_are_other_levels(columns, own, correlations)
             self._found[at] = Neighbours(near, correlations).take(is_close)
         return self._found[at]
 
     def _screen(self, start: int) -> None:
         """A run of columns with all. Markers that stand in for each other lie side by side."""
         products = self._rough @ self._rough[start : start + SCREENED_TOGETHER].T
-        may_be_close = (np.abs(products) >= self.least - ROUNDING).T.copy()
+        may_be_close = (np.abs(products) >= self.least - self._error).T.copy()
         self._screened.update(enumerate(map(np.flatnonzero, may_be_close), start))
+
+
+def _sketch(columns: Features, least: float) -> tuple[Float[np.ndarray, "k m"], float]:
+    """Vectors whose products are the correlations, and to within how much. Random signs keep the
+    angles between long columns (Achlioptas, 2003)."""
+    k, n = columns.shape
+    if least**2 * n <= 4 * SKETCH_Z**2:
+        rough = np.empty((k, n), np.float32)
+        for chunk, values in columns.chunks():
+            rough[chunk] = _unit(values)[0]
+        return rough, ROUNDING
+    size = int((SKETCH_Z / least) ** 2)
+    signs = 1.0 * np.random.default_rng(0).integers(2, size=(size, n), dtype=bool)
+    signs -= signs.mean(1, keepdims=True)  # which centres the columns
+    sums = columns.project(signs, rough=True)
+    sums /= np.linalg.norm(sums, axis=0).clip(min=1e-30)
+    return np.ascontiguousarray(sums.T, np.float32), SKETCH_ERRORS / size**0.5
 
 
 def unit_columns(
