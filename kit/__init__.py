@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kit._data.plink import read_plink
     from kit._errors import ConvergenceWarning, InputError, Interrupted
     from kit._fit import fit
+    from kit._many import fit_many
     from kit._model.priors import Horseshoe, RegularizedHorseshoe, Ridge, SpikeAndSlab
     from kit._model.requests import Between, Kinship, Random, Serial
     from kit._naming import Group
@@ -32,6 +33,7 @@ __all__ = [
     "SpikeAndSlab",
     "datasets",
     "fit",
+    "fit_many",
     "linear",
     "load",
     "plots",
@@ -57,6 +59,7 @@ _HOMES = {
     "Serial": "kit._model.requests",
     "SpikeAndSlab": "kit._model.priors",
     "fit": "kit._fit",
+    "fit_many": "kit._many",
     "load": "kit._result",
     "read_kinship": "kit._data.kinship",
     "read_plink": "kit._data.plink",

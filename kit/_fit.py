@@ -29,6 +29,7 @@ from kit._setup import Model, Setup
 from kit._util import stopping
 from kit._util.names import warn
 from kit._util.progress import Progress
+from kit._util.threads import one_blas_thread
 
 SELECTING = "selecting terms to start from"
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
@@ -81,20 +82,12 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
         UserWarning: The data look wrong, as with a code for missing values or copied rows.
         kit.ConvergenceWarning: The chains have not converged. The fit is still returned.
     """
-    for name, value in keywords.items():
-        if name not in HELP:
-            raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
-        if value is NOT_KEPT:
-            raise InputError(f"the saved fit did not keep its {Option(name)}. Give it again.")
-    options, fitting = Options(**keywords), None
-    # As they were checked, since a generator can be read only once.
-    keywords = {
-        k: v if v is None or v is False else getattr(options, k) for k, v in keywords.items()
-    }
+    (options, keywords), fitting = checked_keywords("fit", keywords), None
     limit = TimeLimit(options.time_limit)
     path = None if options.checkpoint is None else as_path("checkpoint", options.checkpoint)
     try:
-        with Progress(options.progress) as progress:
+        # BLAS's own threads would spin for longer than the small products of the checks take.
+        with Progress(options.progress) as progress, one_blas_thread():
             progress.begin("reading the data")
             search = Search(_ScanWatch(progress, limit), options.n_jobs)
             data, options, choices = choose(X, y, keywords, search._replace(watch=QUIET.watch))
@@ -109,6 +102,19 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
             return checked(fitting.run(saved, path, progress), progress)
     except KeyboardInterrupt as interrupt:
         raise interrupted(fitting.so_far() if fitting else None) from interrupt
+
+
+def checked_keywords(function: str, keywords: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
+    """Also returns them as they were checked, since a generator can be read only once."""
+    for name, value in keywords.items():
+        if name not in HELP:
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+        if value is NOT_KEPT:
+            raise InputError(f"the saved fit did not keep its {Option(name)}. Give it again.")
+    options = Options(**keywords)
+    return options, {
+        k: v if v is None or v is False else getattr(options, k) for k, v in keywords.items()
+    }
 
 
 def _plan(data: Data, options: Options, search: Search) -> Setup:

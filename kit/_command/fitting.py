@@ -2,40 +2,35 @@
 
 import os
 import sys
-import threading
 import traceback
 from argparse import Namespace
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import platformdirs
-from joblib import delayed, effective_n_jobs, parallel_config
+from joblib import parallel_config
 
 import kit
 from kit._command import outputs
 from kit._command.flags import in_flags
-from kit._command.outputs import FINDINGS_FILE, FIT_FILE, REPORT_FILE, folder_names, writing_in
+from kit._command.outputs import writing_in
 from kit._command.study import Study
 from kit._command.terminal import Note, Status, error_text, note, show, status_of, warnings_as
 from kit._errors import InputError
 from kit._io.checkpoint import NotSaved
-from kit._util import stopping
+from kit._io.folders import FINDINGS_FILE, FIT_FILE, REPORT_FILE, folder_names
+from kit._many import check_is_seen, each_response, folders_in, stacked
 from kit._util.names import pluralise
-from kit._util.processes import is_abandoned, kept_on, parallel
 from kit._util.progress import Progress
-
-# Warning filters and Matplotlib's settings belong to the process, and a Dask worker has threads.
-_ONE_AT_A_TIME = threading.Lock()
+from kit._util.side_by_side import Lost
 
 
 class Attempt(NamedTuple):
-    response: str
     status: Status
     notes: Sequence[str]
     verdict: str = "no result"
@@ -54,15 +49,14 @@ def fit(args: Namespace, progress: Progress) -> Status:
     args.responses = list(dict.fromkeys(args.responses))
     progress.begin("reading the files")
     study = Study.read(args, note)
-    with nullcontext() if args.scheduler is None else _cluster(args.scheduler, progress) as client:
-        return (_fit_several if args.responses[1:] else _fit_one)(study, client, progress)
+    with nullcontext() if args.scheduler is None else _on_cluster(args.scheduler, progress):
+        return (_fit_several if args.responses[1:] else _fit_one)(study, progress)
 
 
-def _fit_one(study: Study, client: Any, progress: Progress) -> Status:
+def _fit_one(study: Study, progress: Progress) -> Status:
     args = study.args
     folder = args.out or Path(f"kit-{folder_names(args.responses)[0]}")
-    with nullcontext() if client is None else parallel_config("dask", client=client):
-        found = _analyse(study, args.responses[0], folder, note, progress)
+    found = _analyse(study, args.responses[0], folder, note, progress)
     show(outputs.summary_at(found.fit, args.fdr), sys.stdout)
     if found.is_written:
         note(f"Wrote {REPORT_FILE}, {FINDINGS_FILE} and {FIT_FILE} to '{folder}'.")
@@ -110,27 +104,25 @@ def _use_compile_cache() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
-def _fit_several(study: Study, client: Any, progress: Progress) -> Status:
+def _fit_several(study: Study, progress: Progress) -> Status:
     out, responses = study.args.out or Path("kit-results"), study.args.responses
     if (out / FIT_FILE).exists():
         raise InputError(f"'{out}' holds the fit of a single response. Give --out a new folder.")
-    names = zip(responses, folder_names(responses), strict=True)
-    folders = {response: out.absolute() / name for response, name in names}
     ended: dict[str, Attempt] = {}
-    progress.begin("fitting the responses", "response", len(responses))
-    run = _in_processes(study, folders) if client is None else _on_cluster(study, folders, client)
-    with writing_in(out), closing(run) as attempts:
-        for attempt in attempts:
-            ended[attempt.response] = attempt
-            progress.reach(len(ended))
-            for message in attempt.notes:
-                note(f"{attempt.response}: {message}")
-            show(attempt.summary or f"{attempt.response}: {attempt.verdict}.", sys.stdout)
-        progress.end()
+    with writing_in(out):
+        work = partial(_attempt, study, folders_in(out, responses))
+        run = each_response(work, responses, study.shared(out), study.keywords["n_jobs"], progress)
+        with closing(run) as results:
+            for response, attempt in results:
+                if isinstance(attempt, Lost):
+                    attempt = Attempt(Status.FAILED, [f"error: {attempt.cause}"])
+                ended[response] = attempt
+                for message in attempt.notes:
+                    note(f"{response}: {message}")
+                show(attempt.summary or f"{response}: {attempt.verdict}.", sys.stdout)
         tables = {each: own for each in responses if (own := ended[each].findings) is not None}
         if tables:
-            table = pd.concat(tables, names=["response", None]).reset_index("response")
-            outputs.write_csv(table, out / FINDINGS_FILE, note)
+            outputs.write_csv(stacked(tables), out / FINDINGS_FILE, note)
             note(f"Wrote {FINDINGS_FILE}, and a folder for each response, to '{out}'.")
     if lacking := [each for each in responses if each not in tables]:
         note(f"There is no result for {', '.join(map(repr, lacking))}.")
@@ -138,69 +130,17 @@ def _fit_several(study: Study, client: Any, progress: Progress) -> Status:
     return min((each.status for each in ended.values() if each.status), default=Status.DONE)
 
 
-def _in_processes(study: Study, folders: Mapping[str, Path]) -> Generator[Attempt, None, None]:
-    cores, waiting = effective_n_jobs(study.keywords["n_jobs"]), dict(folders)
-    count = min(cores, len(folders))
-    task = delayed(partial(_attempt, study, cores // count))
-    try:
-        run = parallel(count, return_as="generator_unordered")
-        for attempt in run(task(*each) for each in folders.items()):
-            del waiting[attempt.response]
-            yield attempt
-    except BrokenExecutor:
-        # A process that dies takes the others along. One at a time, from their checkpoints, each
-        # has all the memory, and only the one at fault fails.
-        for response, folder in waiting.items():
-            try:
-                yield from parallel(count)([task(response, folder)])
-            except BrokenExecutor:
-                cause = "error: its process died, as happens when the memory runs out."
-                yield Attempt(response, Status.FAILED, [cause])
-
-
-def _on_cluster(
-    study: Study, folders: Mapping[str, Path], client: Any
-) -> Generator[Attempt, None, None]:
-    """Not through joblib, which would run them all here if the cluster had one thread so far."""
-    from dask.distributed import as_completed
-
-    cores = min(client.nthreads().values(), default=1)
-    shared = kept_on(client, study)
-    futures = {
-        client.submit(_attempt_while_wanted, shared, cores, response, folder, pure=False): response
-        for response, folder in folders.items()
-    }
-    for future in as_completed(futures, loop=client.loop):
-        try:
-            yield future.result()
-        except Exception as error:  # the workers died, or cannot import kit
-            cause = f"error: the cluster could not run it: {error}"
-            yield Attempt(futures[future], Status.FAILED, [cause])
-
-
-def _attempt_while_wanted(*arguments: Any) -> Attempt:
-    """Or a cluster would go on writing after the command had ended."""
-    with stopping.when(is_abandoned):
-        return _attempt(*arguments)
-
-
-def _attempt(study: Study, cores: int, response: str, folder: Path) -> Attempt:
+def _attempt(study: Study, folders: Mapping[str, Path], response: str, cores: int) -> Attempt:
     notes: list[str] = []
     study, fdr = replace(study, keywords=study.keywords | {"n_jobs": cores}), study.args.fdr
     try:
-        if not folder.parent.is_dir():
-            raise InputError(
-                f"the worker has no folder '{folder.parent}'. Give --out one that all machines "
-                "see under the same path."
-            )
-        with _ONE_AT_A_TIME, in_flags(), warnings_as(notes.append):
+        check_is_seen(folder := folders[response], "--out")
+        with in_flags(), warnings_as(notes.append):
             found = _analyse(study, response, folder, notes.append, Progress(False))
     except Exception as error:  # which must not stop the other responses
         status = status_of(error)
         trace = f"error: {traceback.format_exc().rstrip()}"
-        return Attempt(
-            response, status, [*notes, trace if status is Status.FAILED else error_text(error)]
-        )
+        return Attempt(status, [*notes, trace if status is Status.FAILED else error_text(error)])
     diagnostics = outputs.diagnostics_at(found.fit, fdr)
     parts = [
         pluralise(int(found.findings["selected"].sum()), "finding"),
@@ -209,12 +149,12 @@ def _attempt(study: Study, cores: int, response: str, folder: Path) -> Attempt:
         f"{pluralise(len(diagnostics.problems), 'caveat')} in its report",
     ]
     summary = "" if found.is_written else outputs.summary_at(found.fit, fdr)
-    return Attempt(response, found.status, notes, ", ".join(parts), found.findings, summary)
+    return Attempt(found.status, notes, ", ".join(parts), found.findings, summary)
 
 
 @contextmanager
-def _cluster(address: str, progress: Progress) -> Iterator[Any]:
-    """A Dask client, once its cluster has a worker."""
+def _on_cluster(address: str, progress: Progress) -> Iterator[None]:
+    """With a Dask cluster as joblib's backend, once it has a worker."""
     progress.begin("waiting for the cluster")
     try:
         from dask.distributed import Client
@@ -231,4 +171,5 @@ def _cluster(address: str, progress: Progress) -> Iterator[Any]:
         ) from error
     with client:
         client.wait_for_workers(1)
-        yield client
+        with parallel_config("dask", client=client):
+            yield

@@ -1,9 +1,6 @@
 """Writing a fit's files, so that a user's text stays text and no file of theirs is lost."""
 
-import hashlib
 import itertools
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,14 +11,12 @@ import pandas as pd
 from kit._checks.verdict import Diagnostics
 from kit._command.terminal import Note, Status
 from kit._errors import InputError
+from kit._io.folders import FIT_FILE
 from kit._io.writing import alone_with, beside, check_destination
 from kit._result import Fit
 from kit._results.summary import summary_of
 
-FIT_FILE, FINDINGS_FILE, REPORT_FILE = "fit.nc", "findings.csv", "report.html"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-LONGEST_NAME = 60  # characters, of up to 4 bytes each; a file system allows 255 bytes
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def findings_of(fit: Fit, fdr: float) -> pd.DataFrame:
@@ -117,15 +112,3 @@ def writing_in(folder: Path) -> Iterator[None]:
         if is_new:
             with suppress(OSError):
                 folder.rmdir()
-
-
-def folder_names(responses: Sequence[str]) -> list[str]:
-    """One for each, valid on any system, and distinct also where case does not count."""
-    plain = [re.sub(r"[^\w.-]+", "_", each)[:LONGEST_NAME].strip("._-") for each in responses]
-    counts = Counter(name.casefold() for name in (*plain, "", FIT_FILE, FINDINGS_FILE, REPORT_FILE))
-    return [
-        name
-        if counts[name.casefold()] == 1 and not _WINDOWS_DEVICE.fullmatch(name)
-        else f"{name.replace('.', '_')}_{hashlib.sha256(response.encode()).hexdigest()[:8]}"
-        for name, response in zip(plain, responses, strict=True)
-    ]

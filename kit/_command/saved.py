@@ -11,7 +11,7 @@ import kit
 from kit._command import outputs, terminal
 from kit._command.columns import Choice, given
 from kit._command.numerals import Numerals
-from kit._command.outputs import FIT_FILE, check_output
+from kit._command.outputs import check_output
 from kit._command.samples import Samples, joined
 from kit._command.study import derivable
 from kit._command.terminal import Status, note
@@ -23,6 +23,7 @@ from kit._data.response import MAX_GRADES
 from kit._data.table import read_table
 from kit._data.values import has_text, level_name
 from kit._errors import InputError
+from kit._io.folders import FIT_FILE
 from kit._model.families.ordinal import Grades
 from kit._model.requests import columns_in
 from kit._posterior.false_discovery import FDR

@@ -1,7 +1,9 @@
 """All that `kit fit` reads, and the way from that to the files of one response."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -23,6 +25,7 @@ from kit._data.response import read_response
 from kit._data.table import read_table
 from kit._data.values import level_name
 from kit._errors import InputError
+from kit._io.shared import Shared
 from kit._model.requests import columns_in
 from kit._options import ABOUT, LIMITED_ENDS, Options, Takes
 from kit._util.names import listing, pluralise
@@ -81,6 +84,19 @@ class Study:
         used = table.columns.intersection([*choice.needed, *features], sort=False)
         _check_used(args, table.columns.difference([*used, *markers]))
         return cls(args, keywords, features, table[used], genotypes, remarks)
+
+    def shared(self, folder: Path) -> Shared:
+        """The features of all responses, which it keeps in this folder."""
+        table, features = self.table.drop(columns=self.args.responses), self.features
+        # Whatever is wrong with them, each response says so.
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            X: Any = table
+            if self.genotypes is not None:
+                table = table[table[self.args.id].notna()]
+                X = joined(self.genotypes, table, table[self.args.id])
+                features = [*X.markers.index, *features]
+            return Shared.of(X, Options(**self.keywords | {"features": features}), folder)
+        return Shared()
 
     def observed(self, response: str, note: Note) -> tuple[Any, dict[str, Any]]:
         """The rows that have this response, and the keywords as they apply to those."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from kit._data.encoding import Encoding
@@ -37,6 +38,7 @@ class Design:
 class Data:
     design: Design
     y: Response
+    index: pd.Index | None = None  # the labels of the input's rows, which a file does not keep
 
     @property
     def encoding(self) -> Encoding:

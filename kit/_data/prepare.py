@@ -1,8 +1,10 @@
 """From the user's X and y to `Data`, in steps between which a caller can refuse the shape."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool
 
 from kit._data.censoring import check_status
@@ -16,11 +18,14 @@ from kit._data.source import Shape, Source
 from kit._data.table import how_to_leave_out, read_table, the_table
 from kit._data.values import every_problem, read_levels
 from kit._errors import InputError, Option
-from kit._options import Options
+from kit._model.families import FAMILIES
+from kit._options import ABOUT, Heading, Options
 from kit._util.moments import ROUNDING, summarise
 from kit._util.names import listing, pluralise, warn
+from kit._util.sharing import made_once
 
 MIN_ROWS = 3
+PLANS = 2  # are kept for other responses: the model as written, and the last that was chosen
 
 
 def prepare(X: Any, y: Any, **keywords: Any) -> Data:
@@ -30,7 +35,7 @@ def prepare(X: Any, y: Any, **keywords: Any) -> Data:
 
 
 class Inputs(NamedTuple):
-    """Several responses may have one source, and those with the same rows one plan."""
+    """Responses that are fitted together, and have the same rows, share one plan."""
 
     source: Source
     y: Readings
@@ -77,7 +82,20 @@ class Inputs(NamedTuple):
         return used & np.logical_not(self.is_left_out)
 
     def plan(self) -> Plan:
-        return Plan(self.source, self.rows_used())
+        used = self.rows_used()
+        return made_once("plan", lambda: self._key(used), lambda: Plan(self.source, used), PLANS)
+
+    def _key(self, used: Bool[np.ndarray, " rows"]) -> tuple:
+        """What may differ between the plans of several responses, given the same keywords."""
+        table, options, taken = self.source.table, self.source.options, self.source.taken
+        of_design = Heading.COLUMNS, Heading.TERMS, Heading.RELATED
+        chosen = [getattr(options, x) for x, about in ABOUT.items() if about.heading in of_design]
+        chosen += [FAMILIES[options.family].has_sigma] * bool(options.random)
+        rows: list[Any] = [used.tobytes(), list(table.index)]
+        if table.markers is not None and not table.index.is_unique:  # the ids do not say which
+            joined = table.data._joined.drop(columns=[self.y.name], errors="ignore")
+            rows += list(pd.util.hash_pandas_object(joined))
+        return chosen, rows, [label for label in table.labels if label not in taken]
 
     def prepare(self, plan: Plan) -> Data:
         """The plan must be of this source, at this response's `rows_used`."""
@@ -85,12 +103,13 @@ class Inputs(NamedTuple):
         response = y.scaled()
         check_status(self.source.columns, plan.rows_used, y.given.censored)
         _check_no_copy(plan, y)
-        return Data(plan.design, response)
+        design = made_once("design", lambda: plan, lambda: plan.design, PLANS)
+        return Data(design, response, self.source.table.index)
 
     def with_noise(self, data: Data, noise: NoiseModel) -> Data:
         table, used = self.source.table, data.design.rows_used
         y = self.y.with_weights(noise.precision(table, table.position_of))
-        return Data(data.design, y.take(used).scaled(noise))
+        return replace(data, y=y.take(used).scaled(noise))
 
 
 def _refuse_gaps(source: Source, gaps: Gaps) -> None:

@@ -19,6 +19,7 @@ from kit._util.arrays import Array, namespace, padded
 from kit._util.compiled import compiled
 from kit._util.jax_settings import own_settings
 from kit._util.place import Place
+from kit._util.sharing import Same, made_once
 
 # The leading directions are integrated out of the compiled moves, at a cost of one pass over the
 # rows each. The others are held at a draw, which matters little where the data say less about a
@@ -68,7 +69,8 @@ class DenseWhitener(Whitener):
 
     @classmethod
     def of(cls, problem: Problem, has_background: bool) -> "DenseWhitener":
-        parts = _Parts(problem, has_background)
+        key = Same(problem.rows), Same(problem.structure), has_background
+        parts = made_once("parts", lambda: key, lambda: _Parts(problem, has_background))
         return cls(parts, problem.observed.precision, np.ones(len(parts.leading)))
 
     def at(self, scales: Globals) -> "DenseWhitener":

@@ -17,10 +17,10 @@ import pytest
 from dask.distributed import Client, LocalCluster
 
 import kit
-from kit._command import fitting
 from kit._command.main import main
 from kit._command.terminal import Status
 from kit._fitting import run
+from kit._util import side_by_side
 from tests.posterior import cases
 
 OPTIONS = shlex.split("--id id --exclude batch flat --prior spike-and-slab --no-adapt --chains 1")
@@ -57,7 +57,8 @@ def test_a_full_disk_is_named_and_the_summary_is_printed(
     assert printed.out.count("Selected (") == len(responses)
     assert "No space left on device" in printed.err
     assert "Create it" not in printed.err and "fit.nc to" not in printed.err
-    assert {each.name for each in here.rglob("*.*")} <= {"traits.csv", "findings.csv"}
+    left = {each.name for each in here.rglob("*.*") if not each.match("features-*.nc")}
+    assert left <= {"traits.csv", "findings.csv"}
 
 
 def test_a_report_that_cannot_be_written_leaves_the_old_one(tmp_path, monkeypatch):
@@ -116,17 +117,10 @@ def test_a_second_call_with_the_same_checkpoint_is_refused(tmp_path, monkeypatch
 
 
 PARENT = """
-import os, pathlib, sys, time, types
-from kit._command import fitting
+from kit._util.side_by_side import side_by_side
+from tests import work
 
-def attempt(study, cores, response, folder):
-    setting = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE")
-    os.write(1, f"{os.getpid()} {setting}\\n".encode())
-    time.sleep(60)
-
-fitting._attempt = attempt
-study = types.SimpleNamespace(keywords={"n_jobs": 2})
-list(fitting._in_processes(study, dict.fromkeys("ab", pathlib.Path())))
+list(side_by_side(work.waiting, "ab", 2))
 """
 
 
@@ -137,6 +131,7 @@ def test_processes_claim_no_graphics_card_and_end_with_their_parent(monkeypatch)
 
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    monkeypatch.chdir(Path(__file__).parents[2])
     with subprocess.Popen([sys.executable, "-c", PARENT], **pipes) as parent:
         pids, settings = zip(*(parent.stdout.readline().split() for _ in "ab"), strict=True)
         children = [psutil.Process(int(pid)) for pid in pids]
@@ -211,10 +206,9 @@ def test_a_cluster_stops_a_response_whose_command_has_gone(monkeypatch):
             ended.append(type(error).__name__)
 
     monkeypatch.setattr(run, "SLICE_SECONDS", 0.05)
-    monkeypatch.setattr(fitting, "_attempt", endless)
     with dask.config.set(scheduler=None), local_cluster(1) as cluster:
         with Client(cluster, set_as_default=False) as client:
-            future = client.submit(fitting._attempt_while_wanted)
+            future = client.submit(side_by_side._attempt, _Relay(endless), None)
             assert began.wait(30)
             time.sleep(0.3)
             assert not ended and not future.done()

@@ -3,17 +3,18 @@
 import os
 import shlex
 from pathlib import Path
-from types import SimpleNamespace
 
 import dask
+import numpy as np
 import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster, get_task_stream
 
 import kit
-from kit._command import fitting
 from kit._command.main import main
 from kit._command.terminal import Status
+from kit._io import netcdf
+from kit._io.schema import FORMAT_VERSION
 
 OPTIONS = shlex.split("--id id --prior spike-and-slab --chains 2 --warmup 10 --draws 10")
 OPTIONS += ["--exclude", "batch"]
@@ -57,7 +58,8 @@ def test_processes_and_a_cluster_agree_and_a_failure_stops_no_other(
     printed = capsys.readouterr()
     assert "flat: error: " in printed.err and "y: Dropped 2 of 80 rows" in printed.err
     assert "z/1: 1 finding, NOT CONVERGED" in printed.out
-    assert sorted(os.listdir("kit-results")) == ["findings.csv", "y", "z_1"]
+    shared, *others = sorted(os.listdir("kit-results"))
+    assert shared.startswith("features-") and others == ["findings.csv", "y", "z_1"]
     assert sorted(os.listdir("kit-results/z_1")) == ["findings.csv", "fit.nc", "report.html"]
     table = pd.read_csv("kit-results/findings.csv")
     selected = table.query("selected").groupby("response")["features"].agg(set).to_dict()
@@ -82,14 +84,32 @@ def test_a_fault_in_one_response_is_shown_and_stops_no_other(here, no_report, mo
     assert set(pd.read_csv("kit-results/findings.csv")["response"]) == {"z/1"}
 
 
-def test_a_process_that_dies_takes_no_other_response_along(monkeypatch):
-    def attempt(study, cores, response, folder):
-        if response == "greedy":
-            os._exit(1)
-        return SimpleNamespace(response=response, status=0)
+def test_the_folder_has_the_data_once_and_each_fit_opens_and_resumes(here, no_report, capsys):
+    ids = pd.read_csv("traits.csv")["id"]
+    relatives = np.kron(np.eye(20), np.ones((4, 4))) + np.eye(80)
+    pd.DataFrame(relatives, ids, ids).to_csv("kin.csv")
+    options = [*OPTIONS, "flat", "--kinship", "kin.csv", "--no-adapt", "--jobs", "1"]
+    main(["fit", "traits.csv", "y", *options, "--exclude", "z/1", "--out", "out/y"])
+    whole = Path("out/y/fit.nc").read_bytes()  # as earlier releases wrote each response
+    command = ["fit", "traits.csv", "y", "z/1", *options]
+    for out in ("out", "new"):
+        assert main([*command, "--out", out]) == Status.NOT_CONVERGED
+    assert Path("out/y/fit.nc").read_bytes() == whole
+    assert Path("out/findings.csv").read_bytes() == Path("new/findings.csv").read_bytes()
 
-    monkeypatch.setattr(fitting, "_attempt", attempt)
-    folders = dict.fromkeys(["greedy", "a", "b", "c"], Path())
-    outcomes = fitting._in_processes(SimpleNamespace(keywords={"n_jobs": 2}), folders)
-    found = sorted((each.response, each.status) for each in outcomes)
-    assert found == [("a", 0), ("b", 0), ("c", 0), ("greedy", Status.FAILED)]
+    features, kinship = sorted(Path("new").glob("*.nc"))
+    for path in Path("new").glob("*/fit.nc"):  # whose rows differ
+        design = netcdf.read(path, FORMAT_VERSION).tree["design"]
+        assert design["rows"]["features"]["stored"].size == 1
+        assert design["encoding"]["random"][0]["root"] is None
+    expected = kit.load("out/y/fit.nc").findings()
+    pd.testing.assert_frame_equal(kit.load("new/y/fit.nc").findings(), expected, check_exact=True)
+
+    features.write_bytes(features.read_bytes()[:-100])
+    kinship.unlink()
+    capsys.readouterr()
+    assert main(["show", "new/y"]) == Status.BAD_INPUT
+    assert f"'{kinship.name}', which is missing" in capsys.readouterr().err
+    assert main([*command, "--out", "new"]) == main(["show", "new/y"]) == Status.NOT_CONVERGED
+    assert main(["show", str(features)]) == Status.BAD_INPUT
+    assert "holds only what several fits share" in capsys.readouterr().err
