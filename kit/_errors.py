@@ -76,10 +76,11 @@ class ConvergenceWarning(UserWarning):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped `kit.fit` or `Fit.extend`.
+    """Ctrl-C stopped `kit.fit`, `kit.fit_many` or `Fit.extend`.
 
     Attributes:
-        fit: The `kit.Fit` of the draws so far, or None if some chain had none yet.
+        fit: The `kit.Fit` of the draws so far, or None if some chain had none yet. From
+            `kit.fit_many`, the mapping of the fits that have ended.
     """
 
     def __init__(self, message: str = "", fit: Any = None) -> None:

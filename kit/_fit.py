@@ -29,7 +29,6 @@ from kit._setup import Model, Setup
 from kit._util import stopping
 from kit._util.names import warn
 from kit._util.progress import Progress
-from kit._util.threads import one_blas_thread
 
 SELECTING = "selecting terms to start from"
 TIMED_SHARE = 0.01  # of a scan; less says too little about how long the rest will take
@@ -86,8 +85,7 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
     limit = TimeLimit(options.time_limit)
     path = None if options.checkpoint is None else as_path("checkpoint", options.checkpoint)
     try:
-        # BLAS's own threads would spin for longer than the small products of the checks take.
-        with Progress(options.progress) as progress, one_blas_thread():
+        with Progress(options.progress) as progress:
             progress.begin("reading the data")
             search = Search(_ScanWatch(progress, limit), options.n_jobs)
             data, options, choices = choose(X, y, keywords, search._replace(watch=QUIET.watch))

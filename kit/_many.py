@@ -71,12 +71,13 @@ def fit_many(X: Any, responses: Any, **keywords: Any) -> "Fits":
             folder = None if options.checkpoint is None else _folder(options.checkpoint)
             shared = Shared.of(study.without(names), options, folder)
             folders = {} if folder is None else folders_in(folder, names)
-            work = _Fitter(study, shared, folders)
+            work: Work[Label, _Ended] = _Fitter(study, shared, folders)
             with closing(each_response(work, names, shared, options.n_jobs, progress)) as results:
                 for name, result in results:
                     if isinstance(result, Lost):
-                        result = _Ended(None, RuntimeError(result.cause), [])
-                    ended[name] = result.among(parts)
+                        ended[name] = _Ended(None, RuntimeError(result.cause), [])
+                    else:
+                        ended[name] = result.among(parts)
     except KeyboardInterrupt as interrupt:
         so_far = _gathered(names, ended, shared, options)
         raise Interrupted(
@@ -226,7 +227,7 @@ class _Fitter(NamedTuple):
         return _Ended(result, error, [(str(each.message), each.category) for each in warned])
 
     def _fit(self, name: Label, cores: int) -> Fit:
-        keywords = self.study.keywords | {"n_jobs": cores, "progress": False}
+        keywords: dict[str, Any] = self.study.keywords | {"n_jobs": cores, "progress": False}
         if (folder := self.folders.get(name)) is not None:
             check_is_seen(folder, Option("checkpoint"))
             folder.mkdir(exist_ok=True)

@@ -14,10 +14,11 @@ import polars as pl
 import psutil
 import pytest
 from dask.distributed import Client, Future, LocalCluster
+from scipy.sparse import csr_array
 
 import kit
 from kit import _many
-from kit._data import plan, random
+from kit._data import columns, plan, random
 from kit._data.genotypes import Calls
 from kit._fitting import run
 from kit._solvers import dense_whitening
@@ -30,9 +31,9 @@ OPTIONS = {"prior": kit.SpikeAndSlab(), "chains": 2, "warmup": 5, "draws": 10, "
 PLAIN = OPTIONS | {"adapt": False, "n_jobs": 1}
 
 
-def study(rows=80, columns=4, traits=3):
+def study(width=4, traits=3):
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(5, 2, (rows, columns))).add_prefix("x")
+    X = pd.DataFrame(rng.normal(5, 2, (80, width))).add_prefix("x")
     return X, pd.DataFrame({f"t{at}": rng.normal(X[f"x{at}"]) for at in range(traits)})
 
 
@@ -108,16 +109,35 @@ def test_the_features_and_a_kinships_decompositions_are_made_once(monkeypatch):
     assert fits["t1"].options["random"][0].matrix is relatives
 
 
-def test_repeated_samples_with_as_many_gaps_share_no_design():
-    rng, ids = np.random.default_rng(0), [f"s{at}" for at in range(30)]
-    calls = Calls.of([rng.integers(0, 3, (5, 30), np.int8)], 5, 30)
+def genotypes(counts):
+    (d, n), ids = counts.shape, [f"s{at}" for at in range(counts.shape[1])]
     samples = pd.DataFrame({"family": "0", "sex": None}, ids)
-    markers = pd.DataFrame({"chromosome": "1", "position": range(5)}, list("vwxyz"))
+    markers = pd.DataFrame({"chromosome": "1", "position": range(d)}, [f"m{x}" for x in range(d)])
     markers = markers.assign(allele="A", other_allele="C").rename_axis("marker")
-    visits = pd.DataFrame(rng.normal(size=(60, 3)), np.repeat(ids, 2), ["age", "a", "b"])
+    return kit.Genotypes(Calls.of([counts], d, n), samples, markers, samples[[]])
+
+
+@pytest.mark.parametrize("kind", ["calls", "dosages", "sparse"])
+def test_compact_features_are_kept_once_too(kind, monkeypatch):
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 1)
+    rng = np.random.default_rng(0)
+    counts = rng.integers(0, 3, (4, 60), np.int8).repeat(2, axis=0)  # which predict each other
+    counts[rng.random(counts.shape) < 0.05] = -1
+    X = genotypes(counts * rng.choice([1, 0.9], counts.shape) if kind == "dosages" else counts)
+    Y = pd.DataFrame(rng.normal(size=(60, 2)), X.samples.index).mask(np.eye(60, 2) > 0)
+    X, options = csr_array(counts.T) if kind == "sparse" else X, PLAIN | {"missing": "impute"}
+    with warnings.catch_warnings(action="ignore"):
+        fits = kit.fit_many(X, Y, **options)
+        assert_same(fits[1], kit.fit(X, Y[1], **options))
+    assert not holds_features(fits, 0) and not holds_features(fits, 1)
+
+
+def test_repeated_samples_with_as_many_gaps_share_no_design():
+    rng = np.random.default_rng(0)
+    X = genotypes(rng.integers(0, 3, (5, 30), np.int8))
+    visits = pd.DataFrame(rng.normal(size=(60, 3)), X.samples.index.repeat(2), ["age", "a", "b"])
     visits.iloc[0, 1] = visits.iloc[1, 2] = -9  # PLINK's gap, so the same ids remain
-    X = kit.Genotypes(calls, samples, markers, samples[[]]).join(visits)
-    options = PLAIN | {"features": ["v", "w", "age"]}
+    X, options = X.join(visits), PLAIN | {"features": ["m0", "m1", "age"]}
     with warnings.catch_warnings(action="ignore"):
         fits = kit.fit_many(X, ["a", "b"], **options)
         assert_same(fits["b"], kit.fit(X, "b", **options))
@@ -181,7 +201,7 @@ def test_a_process_keeps_its_work_and_one_that_dies_takes_no_other_item_along():
 
 
 def test_a_cluster_is_sent_the_data_once_and_a_killed_worker_loses_nothing(monkeypatch):
-    X, Y = study(columns=6, traits=6)
+    X, Y = study(width=6, traits=6)
     expected, killed = kit.fit_many(X, Y, **PLAIN), []
 
     def kill_a_busy_worker(*_):

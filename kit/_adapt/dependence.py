@@ -11,6 +11,7 @@ from kit._adapt.relatives import AlikeRows, kinship_beside
 from kit._data.groupings import Grouping, with_random_terms
 from kit._data.random import settle_random
 from kit._model.requests import Kinship, Random, RandomRequest, Serial, columns_in
+from kit._util.sharing import Same, made_once
 
 MAX_ROUNDS, MAX_TRIED, MAX_GROUPINGS = 8, 4, 3  # a round tries so many proposals, and keeps one
 CLEAR = 8.0  # in deviance
@@ -26,7 +27,8 @@ class Dependence(NamedTuple):
         found = self
         if not draft.is_open("random"):
             return found
-        columns, alike, refused = columns_of(self.pilot), AlikeRows(self.pilot), set[str]()
+        columns, refused, design = columns_of(self.pilot), set[str](), self.pilot.data.design
+        alike = made_once("alike rows", lambda: Same(design), lambda: AlikeRows(self.pilot))
         for _ in range(MAX_ROUNDS):
             pilot, known, kinds = found.pilot, found._groups(draft), set(map(type, found.requests))
             if pilot.estimate.is_exact:

@@ -95,7 +95,7 @@ class Study:
                 table = table[table[self.args.id].notna()]
                 X = joined(self.genotypes, table, table[self.args.id])
                 features = [*X.markers.index, *features]
-            return Shared.of(X, Options(**self.keywords | {"features": features}), folder)
+            return Shared.of(X, replace(Options(**self.keywords), features=features), folder)
         return Shared()
 
     def observed(self, response: str, note: Note) -> tuple[Any, dict[str, Any]]:

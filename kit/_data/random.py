@@ -32,6 +32,7 @@ from kit._errors import InputError, Option, by_door
 from kit._model.problem import DesignMatrix
 from kit._model.requests import By, Kinship, Random, RandomRequest, Serial
 from kit._util.names import Label, is_label, listing, pluralise, to_python, warn
+from kit._util.sharing import Same, made_once
 
 MAX_INDIVIDUALS = 10_000  # its eigenvalues then take minutes
 MAX_SERIAL_TIMES = 5_000  # in all series together; the results hold a number for each time and row
@@ -227,7 +228,8 @@ def _relationship(
             )
         else:
             matrix = matrix._replace(values=matrix.values[np.ix_(used, used)])
-        root = matrix.root()
+        among = used.tobytes() if asked.is_by_position else None
+        root = made_once("root", lambda: (Same(asked.matrix), among), matrix.root)
         if not (size := (root**2).sum(0)[level].mean()) > 0:
             raise InputError("the kinship matrix is 0 for every row used. Check its diagonal.")
         variances = np.full(len(root), 1 / size)

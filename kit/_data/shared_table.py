@@ -32,7 +32,7 @@ class SharedTable:
     def of(cls, table: Table, options: Options) -> "SharedTable":
         """It leaves out what cannot be read, which is for each fit to refuse."""
         table = with_derived(table, [SEX, *filter(is_label, options.covariates)])
-        roles, converted, levels = Source(table, options, []).roles, {}, {}
+        roles, converted, levels = Source(table, options, []).roles, {}, dict[Label, list[str]]()
         is_kept = roles.main | roles.covariate
         is_kept[table.locate("covariates", table.derived)] = True
         for at in np.flatnonzero(is_kept & ~table.numeric).tolist():

@@ -13,7 +13,7 @@ from kit._data.data import Data
 from kit._data.groupings import RandomEffect, Relationship, levels_of
 from kit._errors import InputError, Option, by_door
 from kit._fitting.record import Record
-from kit._io import files, schema
+from kit._io import files, schema, shared
 from kit._io.writing import alone_with, check_destination
 from kit._model.families.ordinal import Grades
 from kit._model.features import Features
@@ -30,6 +30,7 @@ class NotSaved(UserWarning):
 def resume(path: Path, data: Data, options: Options) -> Record | None:
     """What the checkpoint holds, or None if there is no file yet."""
     check_destination(path)
+    shared.keep_roots(path, data)  # which may have been lost
     if not path.exists():
         return None
     saved = files.read(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kit._errors import InputError
 from kit._fitting.record import Record
-from kit._io import netcdf, schema
+from kit._io import netcdf, schema, shared
 from kit._io.schema import FORMAT_VERSION
 from kit._io.upgrade import upgraded
 from kit._util.memory import meet_ulimits
@@ -17,7 +17,7 @@ from kit._util.names import warn
 
 def write(path: Path, record: Record) -> str:
     """The whole record. Returns the file's checksum."""
-    checksum = netcdf.write(path, FORMAT_VERSION, schema.to_tree(record))
+    checksum = netcdf.write(path, FORMAT_VERSION, shared.tree_for(path, record))
     if _sequel(path) is not None:
         _chains_path(path).unlink()
     return checksum
@@ -33,6 +33,8 @@ def read(path: Path) -> Record:
     meet_ulimits()
     version, tree, checksum = netcdf.read(path, FORMAT_VERSION)
     with netcdf.reading(path):
+        if "name" in tree:
+            raise InputError(f"'{path}' holds only what several fits share. Open a response's fit.")
         if "continues" in tree:
             raise InputError(f"'{path}' holds only chains. Open '{path.with_suffix('')}' instead.")
         if checksum and _chains_path(path).is_file() and not tree["run"]["finished"]:
@@ -40,7 +42,7 @@ def read(path: Path) -> Record:
                 warn(f"Could not read '{_chains_path(path)}', so the run is at an earlier point.")
             elif sequel["continues"] == checksum:
                 tree["run"] = sequel["run"]
-        return schema.from_tree(upgraded(version, tree))
+        return shared.record_in(path, upgraded(version, tree))
 
 
 def _chains_path(path: Path) -> Path:

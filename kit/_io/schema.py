@@ -30,6 +30,7 @@ from kit._data.groupings import (
     with_random_terms,
 )
 from kit._data.response import Response
+from kit._data.shared_table import SharedTable
 from kit._engines.position import Position, Tuning
 from kit._fitting.record import Record
 from kit._fitting.run import Run
@@ -135,11 +136,14 @@ def to_tree(record: Record) -> Tree:
     }
 
 
-def from_tree(tree: Tree) -> Record:
+def from_tree(tree: Tree, features: Callable[[Encoding], Features] | None = None) -> Record:
+    """With `features` in place of the tree's own, if it shares them."""
     constants, setup, chains = tree["constants"], tree["setup"], tree["run"]["chains"]
     if not constants.items() <= CONSTANTS.items():  # a later family may bring more
         raise ValueError(f"its model has the constants {constants}, not {CONSTANTS}")
     design = _built(tree["design"], Design)
+    if features is not None:
+        design = replace(design, rows=replace(design.rows, features=features(design.encoding)))
     rows = with_random_terms(design.rows, design.encoding.random, tree["design"]["random_levels"])
     setup = setup | {
         "prior": setup["prior"] | {"tau_ceiling": setup["prior"]["tau_ceiling"] or math.inf},
@@ -157,6 +161,14 @@ def from_tree(tree: Tree) -> Record:
         finished=tree["run"]["finished"],
         choices=tuple(Choice(tuple(each["options"]), each["text"]) for each in tree["choices"]),
     )
+
+
+def shared_tree(table: SharedTable) -> Tree:
+    return _tree(table)
+
+
+def shared_table(tree: Tree) -> SharedTable:
+    return _built(tree, SharedTable)
 
 
 def run_tree(record: Record) -> Tree:

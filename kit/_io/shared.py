@@ -48,7 +48,7 @@ class Shared:
         """X has no response among its columns, and the rows of all of them."""
         given = read_table(X)
         table = SharedTable.of(given, options)
-        file = folder and _kept(folder, "features", schema.shared_tree(table))
+        file = None if folder is None else _kept(folder, "features", schema.shared_tree(table))
         return cls(table, given.index, file)
 
     @contextmanager

@@ -9,6 +9,7 @@ from kit._model.scales import DECLARED, SLABS, declared, random_names
 from kit._posterior.effects import Effects
 from kit._posterior.findings import Findings
 from kit._posterior.stream import Stream
+from kit._util.threads import one_blas_thread
 
 MIN_CORRELATION = 0.5
 TERM_COUNT = "included_terms"
@@ -26,7 +27,8 @@ class Posterior:
 
     def findings(self, min_correlation: float = MIN_CORRELATION) -> Findings:
         if min_correlation not in self._findings:
-            self._findings[min_correlation] = Findings(self.effects, min_correlation)
+            with one_blas_thread():  # further threads would spin for longer than the products take
+                self._findings[min_correlation] = Findings(self.effects, min_correlation)
         return self._findings[min_correlation]
 
     @property

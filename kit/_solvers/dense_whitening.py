@@ -20,6 +20,7 @@ from kit._util.compiled import compiled
 from kit._util.jax_settings import own_settings
 from kit._util.place import Place
 from kit._util.sharing import Same, made_once
+from kit._util.threads import one_blas_thread
 
 # The leading directions are integrated out of the compiled moves, at a cost of one pass over the
 # rows each. The others are held at a draw, which matters little where the data say less about a
@@ -33,6 +34,7 @@ class _Parts:
     squares, if their scales are 1."""
 
     @own_settings()
+    @one_blas_thread()  # or the roots' last digits, and so the draws, would depend on the cores
     def __init__(self, problem: Problem, has_background: bool) -> None:
         import jax.numpy as jnp
 

@@ -13,10 +13,11 @@ import pytest
 
 import kit
 from kit._command.flags import flag_of, in_flags, keywords_of
-from kit._command.outputs import folder_names, write_csv
+from kit._command.outputs import write_csv
 from kit._command.parser import parse
 from kit._command.terminal import show
 from kit._errors import Option
+from kit._io.folders import folder_names
 from kit._options import ABOUT, Options
 
 ONLY_FOR_PYTHON = {"sklearn.py", "linear.py", "datasets.py", "_naming.py", "_plots", "_posterior"}

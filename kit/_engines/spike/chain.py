@@ -46,15 +46,18 @@ class SpikeState:
     visited: Int[np.ndarray, " v"]  # in this window of warm-up
     observed: GaussianData | None = None  # working data, in place of the problem's
     marginal: Marginal | None = None  # at these scales and data, if that is known
+    coefficients: np.ndarray | None = None  # if the last move drew them
 
     def position(self, key: np.ndarray, sweeps: int) -> Position:
         return Position(
             key=key, sweeps=sweeps, scales=self.scales, local=np.zeros(0), included=self.units
         )
 
-    def at(self, point: Point) -> "SpikeState":
+    def at(self, point: Point, coefficients: np.ndarray | None = None) -> "SpikeState":
         units, marginal = point
-        return replace(self, units=units, scales=marginal.scales, marginal=marginal)
+        return replace(
+            self, units=units, scales=marginal.scales, marginal=marginal, coefficients=coefficients
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +89,7 @@ class Spike(GaussianEngine):
         return Point(state.units, state.marginal or self.marginal(state.scales, state.observed))
 
     def released(self, state: SpikeState) -> SpikeState:
-        return replace(state, marginal=None)  # it may hold an N × N factor
+        return replace(state, marginal=None, coefficients=None)  # it may hold an N × N factor
 
     def start(self, rng: np.random.Generator, warmup: Warmup, at: Position | None) -> SpikeState:
         if at is None:
@@ -118,7 +121,8 @@ class Spike(GaussianEngine):
     ) -> list[Move]:
         def of_terms(now: SpikeState) -> tuple[SpikeState, Acceptance]:
             steps = now.tuning.steps // runs
-            return now.at(self.term_moves.moved(sweep.rng, self.point(now), now.tuning, steps)), {}
+            move = self.term_moves.moved_with_coefficients
+            return now.at(*move(sweep.rng, self.point(now), now.tuning, steps)), {}
 
         def of_scales(now: SpikeState) -> tuple[SpikeState, Acceptance]:
             point, acceptance = walk(sweep.rng, self.point(now), self.prior, now.step_sizes)
@@ -130,7 +134,10 @@ class Spike(GaussianEngine):
         """With a background, every effect has a part in it, so no coefficient is kept."""
         rows, included = self.problem.rows, self.inclusion.terms(state.units)
         draw = Draw(scales=state.scales, local=self._local, included=included)
-        if not self.inclusion.has_background:
+        if latent is None and state.coefficients is not None and not self.whitener.size:
+            own, count = state.coefficients, len(rows.unpenalised)
+            draw = replace(draw, coefficients=own[:count], effects=own[count:])
+        elif not self.inclusion.has_background:
             latent = self.draw_latent(sweep.rng, state) if latent is None else latent
             random_count = 0 if self.keeps_data else self.whitener.size
             ends = np.cumsum([rows.size, len(rows.unpenalised), included.size, random_count])
