@@ -53,6 +53,13 @@ class TermNames(NamedTuple):
         """None for `NO_FACTOR`."""
         return [None if at == NO_FACTOR else self.encoding.names[at] for at in columns]
 
+    def unshrunk(self, column: int, less: int | None = None) -> Label:
+        """A column's name, or that of its difference from another level of its category."""
+        if less is None:
+            return self.encoding.names[column]
+        name, start = self.encoding.variable_name(column), self.encoding.variables.start[column]
+        return self.encoding.contrast_name(name, column - start, less - start)
+
     def display(self, pooled: GroupTerm) -> str:
         """As the summary and the warnings write it."""
         return self.text(pooled, " × ")
@@ -127,6 +134,11 @@ class TermNames(NamedTuple):
                     f"pairs takes a list of pairs of names, such as [('a', 'b')], but it has "
                     f"{pair!r:.60}."
                 )
+            if self.planned(pair):
+                raise InputError(
+                    f"{tuple(pair)!r:.80} is a planned pair, which is never shrunk. It is in "
+                    "fit.covariate_effects()."
+                )
             found += self.term(pair)
         return leads(found)
 
@@ -156,6 +168,8 @@ class TermNames(NamedTuple):
             raise InputError(
                 f"{term!r:.60} is not a term. Give a name, a kit.Group, or a tuple of two of those."
             )
+        if planned := self.planned(term):
+            return [GroupTerm((at,)) for at in planned]
         found = [
             GroupTerm(*sorted(sides))
             for sides in itertools.product(*map(self._sides, term))
@@ -167,6 +181,10 @@ class TermNames(NamedTuple):
                 "of kit.fit; a category has none with itself, and a two-valued column no square."
             )
         return list(dict.fromkeys(found))
+
+    def planned(self, names: Any) -> list[int]:
+        """The columns of the planned pair of these names, if there is one."""
+        return self.encoding.planned_between(*names) if len(names) == 2 else []
 
     def _is_product(self, value: Any) -> bool:
         return (
@@ -197,7 +215,7 @@ class TermNames(NamedTuple):
         if fixed := [at for at in found if at >= self.encoding.feature_count]:
             raise InputError(
                 f"{self.encoding.names[fixed[0]]!r} is not a feature, so is in no pair or group. "
-                "To pair a covariate, name it in pairs=kit.Between(left, right)."
+                "To search among a covariate's pairs, name it in pairs=."
             )
         return found
 

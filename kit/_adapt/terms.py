@@ -22,7 +22,7 @@ KEPT, SAME_GAPS = 0.7, 0.5  # of a term's margin; the correlation of two pattern
 
 def sex(draft: Draft) -> Change | None:
     options = draft.options
-    is_named = SEX in (*options.covariates, *(options.features or ()))
+    is_named = SEX in (*options.covariate_columns, *(options.features or ()))
     if is_named or (isinstance(draft.y, str) and draft.y == SEX):
         return None
     if not has_x_and_both_sexes(read_table(draft.X)):
@@ -33,7 +33,7 @@ def sex(draft: Draft) -> Change | None:
 
 def curves(draft: Draft, pilot: Pilot) -> Change | None:
     """A stand-in for a curved feature gets a curve too, or the fit could not tell them apart."""
-    encoding, features = pilot.data.encoding, pilot.data.problem.rows.features
+    encoding, mains = pilot.data.encoding, pilot.data.problem.structure.main_features
     clear = list(dict.fromkeys(key.columns[0] for key in pilot.chosen(Kind.CURVE)))
     if not clear or not draft.is_open("curves"):
         return None
@@ -44,7 +44,7 @@ def curves(draft: Draft, pilot: Pilot) -> Change | None:
     for closeness in pilot.candidates.correlations(clear):
         others += largest(closeness, MAX_CORRELATES + 1, above=CLOSE).tolist()
     # A covariate has no square.
-    able = [at for at in clear + others if len(pilot.candidates.bends(at)) > (at > len(features))]
+    able = [at for at in clear + others if len(pilot.candidates.bends(at)) > (at not in mains)]
     sure, every = (_names(pilot, [at for at in own if at in able]) for own in (clear, able))
     if not sure:
         return None
@@ -57,7 +57,7 @@ def curves(draft: Draft, pilot: Pilot) -> Change | None:
 
 def covariate_pairs(draft: Draft, pilot: Pilot) -> Change | None:
     found = pilot.chosen(Kind.COVARIATE_PAIR)
-    if not found or not draft.is_open("pairs"):
+    if not found or not draft.is_open("pairs") or not draft.features:
         return None
     covariates, partners = (_names(pilot, [key.columns[at] for key in found]) for at in (0, 1))
     text = f"The pairs of {listing(covariates)}, which changes the effect of {listing(partners)}."
@@ -95,7 +95,7 @@ def _gap_offers(draft: Draft, pilot: Pilot) -> Offers:
     best = gappy.take(largest(z, MAX_GAPPY))
     for label, values in zip(best.labels, best.each(used), strict=True):
         if (
-            gap_name(label) not in draft.options.covariates
+            gap_name(label) not in draft.options.covariate_columns
             and label not in pilot.data.encoding.left_out
         ):
             key = Key(Kind.GAP, (pilot.data.encoding.features_named(label)[0],))

@@ -1,8 +1,9 @@
 """What training learnt about the columns, to read new rows and to restore names and units."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,10 @@ INTERCEPT = "intercept"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Encoding:
-    """`names` and the arrays follow `Terms`: the features, the intercept, the covariates.
+    """`names` and the arrays follow `Terms`: the features, the intercept, the covariates, and the
+    products that make up the planned pairs.
 
-    A curve repeats the entries of its line.
+    A curve repeats the entries of its line. Each of those products is a variable of its own.
     """
 
     names: list[Label]
@@ -49,6 +51,7 @@ class Encoding:
     random: list[RandomEffect] = field(default_factory=list)
     markers: pd.DataFrame | None = None  # the rows of `Genotypes.markers` that the fit uses
     imputation: Imputation | None = None  # older files fill by the mean or the commonest level
+    planned: list[list[Label]] = field(default_factory=list)  # pairs of covariates
 
     @property
     def how_filled(self) -> str:
@@ -61,7 +64,72 @@ class Encoding:
 
     @cached_property
     def variable_names(self) -> list[Label]:
-        return [*self.feature_columns, INTERCEPT, *self.covariate_columns]
+        return [*self.feature_columns, INTERCEPT, *self.covariate_columns, *self._planned_names]
+
+    def planning(self, pairs: list[list[Label]]) -> "Encoding":
+        """With entries for these planned pairs."""
+        wider = replace(self, planned=pairs)
+        zeros = np.zeros(len(wider._planned_names))
+        return replace(
+            wider,
+            names=self.names + wider._planned_names,
+            centers=np.append(self.centers, zeros),
+            spreads=np.append(self.spreads, wider.planned_products.product_of(self.spreads)),
+            means=np.append(self.means, zeros),
+        )
+
+    @cached_property
+    def _planned_names(self) -> list[str]:
+        def contrasts(name: Label) -> list[str]:
+            if (category := self.categories.get(name)) is None:
+                return [str(name)]
+            return [self.contrast_name(name, at) for at in range(1, len(category.levels))]
+
+        return [" × ".join(x) for pair in self.planned for x in product(*map(contrasts, pair))]
+
+    def contrast_name(self, name: Label, level: int, other: int = 0) -> str:
+        """Of the difference between two of a category's levels."""
+        category = self.categories[name]
+        against = "" if category.has_reference else f" vs {category.levels[other]}"
+        return f"{name}={category.levels[level]}{against}"
+
+    def contrast_columns(self, covariate: Label) -> range:
+        """Its line, or its indicators but for the first level's. Their products span those of all
+        the levels, and each coefficient is then a difference from the first."""
+        variables, at = self.variables, self.covariate_columns.index(covariate)
+        start = self._starts[len(self.feature_columns) + 1 + at]
+        width = variables.width[start] if variables.is_level[start] else 1
+        return range(start + variables.is_centred[start], start + width)
+
+    @cached_property
+    def planned_products(self) -> Terms:
+        """The two columns of which each of `planned_columns` is the product."""
+        cells = [x for pair in self.planned for x in product(*map(self.contrast_columns, pair))]
+        return Terms.products(*np.reshape(cells, (-1, 2)).T)
+
+    @property
+    def planned_columns(self) -> Int[np.ndarray, " p"]:
+        return np.arange(len(self.names) - len(self._planned_names), len(self.names))
+
+    def planned_between(self, one: Label, other: Label) -> list[int]:
+        """The columns of this pair, if it is planned."""
+        if [one, other] not in self.planned and [other, one] not in self.planned:
+            return []
+        own = [*self.contrast_columns(one), *self.contrast_columns(other)]
+        return self.planned_columns[np.isin(self.planned_products.factors, own).all(1)].tolist()
+
+    @property
+    def covariates(self) -> Int[np.ndarray, " c"]:
+        """Their own columns."""
+        return np.arange(self.feature_count + 1, len(self.names) - len(self._planned_names))
+
+    def with_planned(self, rows: DesignMatrix) -> DesignMatrix:
+        """With the planned pairs' products made anew from the covariates' columns."""
+        if not self.planned:
+            return rows
+        own = rows.unpenalised[: 1 + len(self.covariates)]
+        products = own[self.planned_products.factors - self.feature_count].prod(1)
+        return replace(rows, unpenalised=np.vstack([own, products]))
 
     @cached_property
     def variables(self) -> Variables:
@@ -75,7 +143,8 @@ class Encoding:
         start, is_level = (widths.cumsum() - widths).repeat(widths), is_category.repeat(widths)
         is_curve = ~is_level & (start != np.arange(len(start)))
         is_centred = is_level & (self.contrasts == "sum")
-        return Variables(start, widths.repeat(widths), is_curve, is_level, is_centred)
+        is_planned = np.arange(len(start)) >= len(start) - len(self._planned_names)
+        return Variables(start, widths.repeat(widths), is_curve, is_level, is_centred, is_planned)
 
     @cached_property
     def _starts(self) -> Int[np.ndarray, " variables"]:
@@ -134,8 +203,8 @@ class Encoding:
         return self.markers.iloc[found].set_axis(columns)[found >= 0]
 
     def standardise(self, lines: Columns, rows: np.ndarray | None = None) -> DesignMatrix:
-        """`lines` has a column for each name but the intercept and the curves. The result has no
-        random terms yet."""
+        """`lines` has a column for each name but the intercept, the curves and the planned pairs.
+        The result has no random terms yet."""
         d, n = self.feature_count, lines.table.shape[0] if rows is None else int(rows.sum())
 
         def part(chosen: np.ndarray, first: int, imputation: Imputation | None) -> Features:
@@ -152,8 +221,9 @@ class Encoding:
             return standardised(blocks, (len(chosen), n), coding, curves)
 
         features = part(self._line_of[:d], 0, self.imputation)
-        covariates, ones = part(self._line_of[d:], d + 1, None)[:], np.ones(n)
-        return DesignMatrix(features=features, unpenalised=np.vstack([ones, covariates]))
+        covariates = part(self._line_of[self.covariates - 1], d + 1, None)[:]
+        unpenalised = np.vstack([np.ones(n), covariates])
+        return self.with_planned(DesignMatrix(features=features, unpenalised=unpenalised))
 
     def features_named(self, name: Any) -> list[int]:
         """Indices into `names`: several for a category, and a paired covariate's as a feature."""

@@ -1,9 +1,11 @@
 """From X, the options and a mask of rows to a `Design`. Nothing here knows a response."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +28,9 @@ from kit._errors import InputError, Option, by_door
 from kit._model.families import FAMILIES
 from kit._model.problem import DesignMatrix
 from kit._model.qr import first_dependent, scaled_qr
+from kit._model.requests import Kinship, Pair, names_in
 from kit._model.structure import TermStructure
+from kit._model.terms import Terms
 from kit._util.moments import ColumnSummary, summarise
 from kit._util.names import Label, listing, pluralise, warn
 
@@ -35,7 +39,8 @@ class Plan:
     """The model's columns and terms at some rows. Only `design` makes them dense.
 
     A line is a column of the model that is no curve: a number, or the indicator of a level. The
-    features' lines come first, and then the covariates'. A paired covariate is among both.
+    features' lines come first, and then the covariates'. A paired covariate is among both. So is the
+    first covariate, without any term, if there is no feature: no engine takes an empty array.
     """
 
     def __init__(self, source: Source, rows_used: Bool[np.ndarray, " rows"]) -> None:
@@ -45,10 +50,16 @@ class Plan:
             raise _no_feature([])
         summary = ColumnSummary(*map(np.concatenate, zip(*parts, strict=True)))
         self.left_out = columns.take(summary.constant).labels
+        is_feature = roles.main | roles.left | roles.right
+        is_feature[source.table.locate("pairs", names_in(source.options.listed_pairs))] = True
         features, covariates = (
             np.flatnonzero(has_role[columns.positions] & ~summary.constant)
-            for has_role in (roles.main | roles.left | roles.right, roles.covariate)
+            for has_role in (is_feature, roles.covariate)
         )
+        if not len(features):
+            if not len(covariates) or any(map(_is_of_features, source.options.random)):
+                raise _no_feature(self.left_out)
+            features = np.flatnonzero(columns.positions == columns.positions[covariates[0]])
         order = np.append(features, covariates)
         self.lines, self.feature_lines = columns.take(order), len(features)
         self.summary = ColumnSummary(*(each[order] for each in summary))
@@ -62,18 +73,21 @@ class Plan:
         self.structure = self._structure()
         if left_out := self.left_out:
             warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
+        self.planned = self._planned()
 
     @property
     def shape(self) -> Shape:
         terms = 1 + len(self.line_of) - self.feature_count + self.structure.shrunk_count
+        terms += sum(self.planned.values())
         rows, is_compact = int(self.rows_used.sum()), self.source.table.is_compact
         return Shape(rows, self.feature_count, terms, is_compact)
 
     @cached_property
     def design(self) -> Design:
         table, options, used = self.source.table, self.source.options, self.rows_used
-        encoding = self._encoding()
+        encoding = self._encoding().planning(list(map(list, self.planned)))
         rows = encoding.standardise(self.lines, used)
+        _warn_of_dependent_pairs(encoding, rows)
         if options.random:
             has_noise = FAMILIES[options.family].has_sigma
             effects, levels = settle_random(options.random, table, used, encoding, rows, has_noise)
@@ -118,10 +132,26 @@ class Plan:
             )
         return chosen.positions[has_enough], chosen.positions[has_square]
 
+    def _planned(self) -> dict[Pair, int]:
+        """How many columns each planned pair has."""
+        widths, rows = {}, int(self.rows_used.sum())
+        for pair in self.source.options.planned_pairs:
+            if not set(pair).isdisjoint(self.left_out):
+                warn(f"Left out the planned pair of {_both(pair)}, since one of them is constant.")
+                continue
+            found = map(self.categories.get, self.source.table.locate("covariates", pair).tolist())
+            levels = [2 if each is None else len(each.levels) for each in found]
+            if prod(levels) > rows:
+                raise InputError(
+                    f"the planned pair of {_both(pair)} and its main effects have {prod(levels):,} "
+                    f"coefficients, which {rows:,} rows cannot settle without shrinkage. Merge "
+                    f"levels, or name the pair in {Option('pairs')} instead."
+                )
+            widths[pair] = prod(each - 1 for each in levels)
+        return widths
+
     def _structure(self) -> TermStructure:
-        roles, options = self.source.roles, self.source.options
-        if not self.feature_count:
-            raise _no_feature(self.left_out)
+        table, roles, options = self.source.table, self.source.roles, self.source.options
         line = self.line_of[: self.feature_count]
         position, is_curve = self.lines.positions[line], np.diff(line, prepend=-1) == 0
         # A line has a scale of its own. Its curves share one, and so do a summed factor's levels.
@@ -136,9 +166,9 @@ class Plan:
             squared=may_square & (options.squares | np.isin(position, self._squared)),
             block=position,
             scale=np.cumsum(~shares_scale),
+            added=[table.locate("pairs", each) for each in options.listed_pairs],
+            removed=[table.locate("covariates", each) for each in options.planned_pairs],
         )
-        if not (main.any() or structure.pair_count):
-            raise _no_feature(self.left_out)
         return replace(structure, has_triples=options.triples and len(pd.unique(position)) > 2)
 
     def _encoding(self) -> Encoding:
@@ -219,13 +249,33 @@ def _layout(source: Source) -> list[Label] | None:
         return None
     if table.is_frame and options.features is not None:
         # An array could follow the frame's order or the argument's, unless those are the same.
-        others = {*source.taken, *options.covariates, *table.derived}
+        others = {*source.taken, *options.covariate_columns, *table.derived}
         usable = [label for label in table.labels if label not in others]
         if usable != [label for label in options.features if label not in others]:
             return None
     follow = set(table.derived) - {SEX}  # from the array's other columns
     labels = source.columns.labels if table.is_frame else table.labels
     return [label for label in labels if label not in follow]
+
+
+def _is_of_features(effect: Any) -> bool:
+    return isinstance(effect, Kinship) and effect.matrix is None
+
+
+def _both(pair: Sequence[Label]) -> str:
+    return " and ".join(map(repr, pair))
+
+
+def _warn_of_dependent_pairs(encoding: Encoding, rows: DesignMatrix) -> None:
+    for one, other in encoding.planned:
+        mains = [*encoding.contrast_columns(one), *encoding.contrast_columns(other)]
+        own = [encoding.feature_count, *mains, *encoding.planned_between(one, other)]
+        if first_dependent(scaled_qr(rows.columns(Terms.mains(own)).T)[1]) is not None:
+            warn(
+                f"The rows do not settle the planned pair of {_both((one, other))}, as when some "
+                "combination of their levels never occurs. The intervals of the pair and of its "
+                "main effects are then as wide as the prior. Merge levels, or leave the pair out."
+            )
 
 
 def _no_feature(constant: list[Label]) -> InputError:

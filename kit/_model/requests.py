@@ -1,11 +1,13 @@
 """What users ask for by the names of columns: which pairs, and which random effects."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kit._errors import InputError, Option
 from kit._util.names import Label, as_labels, is_label, to_python
 
+Pair = tuple[Label, Label]
 By = Label | tuple[Label, ...]  # a column, or several whose combinations are the levels
 
 
@@ -37,6 +39,62 @@ class Between:
                 f"each side; for main effects only pass {Option('pairs', False)}, and for squares "
                 f"pass {Option('squares', True)}."
             )
+
+
+def parse_covariates(covariates: Any) -> tuple[Label | Pair, ...]:
+    """Without repeats. Only a tuple within the list is a pair: by itself, it is the list."""
+    found: dict[Any, Label | Pair] = {}
+    for each in covariates if _is_several(covariates) else [covariates]:
+        if is_label(each):
+            found.setdefault(to_python(each), to_python(each))
+        elif isinstance(each, tuple):
+            pair = _pair("covariates", each, "curves")
+            found.setdefault(frozenset(pair), pair)
+        else:
+            raise InputError(
+                "covariates takes a list of column names, and of tuples for planned pairs, such as "
+                f"['age', ('treatment', 'sex')], but it has {each!r:.60}."
+            )
+    return tuple(found.values())
+
+
+def parse_pairs(pairs: Any) -> bool | Between | tuple[Pair, ...]:
+    if isinstance(pairs, bool | Between):
+        return pairs
+    is_list = _is_several(pairs) and not isinstance(pairs, Mapping)
+    if not is_list or not all(map(_is_several, listed := list(pairs))):
+        raise InputError(
+            "pairs must be True, False, kit.Between(left, right) or a list of pairs such as "
+            f"[('a', 'b')], but it is {pairs!r:.60}."
+        )
+    found: dict[frozenset, Pair] = {}
+    for pair in (_pair("pairs", each, "squares") for each in listed):
+        found.setdefault(frozenset(pair), pair)
+    return tuple(found.values()) or False
+
+
+def names_in(entries: Iterable[Label | Pair]) -> tuple[Label, ...]:
+    """Each column once."""
+    return tuple(dict.fromkeys(name for each in entries for name in columns_in(each)))
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(to_python(value), Iterable) and not isinstance(value, str | bytes)
+
+
+def _pair(argument: str, given: Iterable[Any], for_square: str) -> Pair:
+    names = tuple(map(to_python, given))
+    if len(names) != 2 or not all(map(is_label, names)):
+        raise InputError(
+            f"a pair in {Option(argument)} is the names of two columns, each a text or a number, "
+            f"but it has {names!r:.80}."
+        )
+    if names[0] == names[1]:
+        raise InputError(
+            f"{Option(argument)} pairs {names[0]!r} with itself. For an effect that bends, use "
+            f"{Option(for_square)}."
+        )
+    return names[0], names[1]
 
 
 @dataclass(frozen=True, init=False)

@@ -1,15 +1,20 @@
 """Which terms the model has, and which columns share a local scale."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from kit._errors import InputError, Option
 from kit._model.terms import Terms
 from kit._util.arrays import PADDING, Array, namespace, padded
 from kit._util.pytree import pytree, static
+
+MAX_ROLES = 1_000  # the table of which pair with which has their number squared
 
 
 @pytree
@@ -89,18 +94,43 @@ class TermStructure:
         squared: Bool[np.ndarray, " d"],
         block: Int[np.ndarray, " d"],
         scale: Int[np.ndarray, " d"] | None = None,
+        added: Collection[Sequence[int]] = (),
+        removed: Collection[Sequence[int]] = (),
     ) -> "TermStructure":
-        """Pairs join a `left` and a `right` column. By default each column has its own scale.
+        """Pairs join a `left` and a `right` column, or two blocks that are `added`, but never two
+        that are `removed`. By default each column has its own scale.
 
         The columns of one block share their `left`, `right` and `main`.
         """
-        roles, role = np.unique(np.column_stack([left, right, main]), axis=0, return_inverse=True)
-        is_left, is_right, has_main = roles.T
-        pairs_with = np.outer(is_left, is_right) | np.outer(is_right, is_left)
+        named = np.flatnonzero(np.isin(block, [*added, *removed]))
+        column_of = dict(zip(block[named].tolist(), named.tolist(), strict=True))
+        wanted = dict.fromkeys(map(frozenset, added), True)
+        wanted |= dict.fromkeys(map(frozenset, removed), False)
+        exceptions = defaultdict(set)  # for one column of a block: where the sides are overruled
+        for pair in (each for each in wanted if each <= column_of.keys()):
+            a, b = map(column_of.__getitem__, pair)
+            if wanted[pair] != ((left[a] and right[b]) or (left[b] and right[a])):
+                exceptions[a].add(b)
+                exceptions[b].add(a)
+        kind, kinds = np.zeros(len(block), int), {frozenset[int](): 0}
+        for at in named:
+            kind[at] = kinds.setdefault(frozenset(exceptions[column_of[block[at]]]), len(kinds))
+        keys = np.ravel_multi_index((kind, left, right, main), (len(kinds), 2, 2, 2))
+        _, first, role = np.unique(keys, return_index=True, return_inverse=True)
+        if len(first) > MAX_ROLES:
+            raise InputError(
+                f"a list in {Option('pairs')} may have at most {MAX_ROLES:,} columns with "
+                f"different partners, and this one has {len(first):,}. List fewer pairs, or take "
+                "all those between two sets of columns."
+            )
+        pairs_with = np.outer(left[first], right[first]) | np.outer(right[first], left[first])
+        is_exception = np.zeros_like(pairs_with)
+        for at, partners in exceptions.items():
+            is_exception[role[at], role[list(partners)]] = True
         return cls.of_roles(
-            role=role.ravel(),
-            has_main=has_main.tolist(),
-            pairs_with=pairs_with.tolist(),
+            role=role,
+            has_main=main[first].tolist(),
+            pairs_with=(pairs_with ^ is_exception).tolist(),
             squared=squared,
             block=block,
             scale=np.arange(len(block)) if scale is None else scale,
@@ -141,11 +171,20 @@ class TermStructure:
             scales=self.scales.padded(d),
         )
 
+    def without_pairs(self) -> "TermStructure":
+        role, none = self.is_shrunk().astype(int), (False, False)
+        return replace(self, role=role, has_main=(False, True), pairs_with=(none, none))
+
+    @cached_property
+    def allowed(self) -> Bool[np.ndarray, "roles roles"]:
+        """`pairs_with`, as an array."""
+        return np.array(self.pairs_with)
+
     @property
     def pair_count(self) -> int:
         """How many pairs of two different columns exist."""
         counts = np.bincount(self.role, minlength=len(self.has_main))
-        allowed = np.array(self.pairs_with, int)
+        allowed = self.allowed.astype(int)
         within_blocks = (self.blocks.width - 1).sum()
         return int(counts @ allowed @ counts - counts @ allowed.diagonal() - within_blocks) // 2
 
@@ -172,7 +211,7 @@ class TermStructure:
         """Whether the product of two columns is a term; the indices broadcast."""
         xp, start = namespace(self.role), self.blocks.start
         one, other = xp.asarray(one), xp.asarray(other)
-        paired = xp.array(self.pairs_with)[self.role[one], self.role[other]]
+        paired = xp.asarray(self.allowed)[self.role[one], self.role[other]]
         return xp.where(one == other, self.squared[one], paired & (start[one] != start[other]))
 
     def products_of(self, sides: Sequence[Sequence[int]]) -> tuple[Terms, tuple[np.ndarray, ...]]:
@@ -193,7 +232,7 @@ class TermStructure:
         of_role = [features[self.role[features] == role] for role in range(len(self.has_main))]
         squares = features[self.squared[features]]
         found = [Terms.products(squares, squares)]
-        for a, b in np.argwhere(np.triu(self.pairs_with)):
+        for a, b in np.argwhere(np.triu(self.allowed)):
             one, other = (g.ravel() for g in np.meshgrid(of_role[a], of_role[b], indexing="ij"))
             keep = self.exists(one, other) & ((one < other) | (a != b))
             found.append(Terms.products(one[keep], other[keep]))

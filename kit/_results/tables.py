@@ -1,6 +1,6 @@
 """The coefficients behind the findings, and the scales, as frames in the user's names and units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from kit._data.data import Data
 from kit._model.scales import random_names
 from kit._model.terms import NO_FACTOR, Terms
 from kit._naming import TermNames
+from kit._posterior.differences import differences
 from kit._posterior.effects import Summary, by_evidence
-from kit._posterior.pooling import GroupTerm, leads
+from kit._posterior.pooling import GroupTerm, leads, singletons
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
 from kit._results.answer import Answer
 from kit._util.arrays import padded
@@ -99,17 +100,38 @@ class Tables(NamedTuple):
         return self.answer(fdr, min_correlation).selected_coefficients.locate(terms) >= 0
 
     def covariate_effects(self, level: float = EFFECT_LEVEL) -> pd.DataFrame:
-        terms = self.covariate_terms
-        labels = {"feature": self.namer.labels(terms.first)}
-        return _frame(labels, self._in_units(terms, self.posterior.effects.summary(terms, level)))
+        own = singletons(self.covariate_terms)
+        return self._of_unshrunk([*own, *self._differences, *self._planned], level)
+
+    def covariate_contrasts(self, level: float = EFFECT_LEVEL) -> pd.DataFrame:
+        """Each number's slope, and each level's difference from its category's first."""
+        variables, terms = self.data.encoding.variables, self.covariate_terms
+        own = singletons(terms.take(~variables.is_centred[terms.first]))
+        own += [x for x in self._differences if x.first[1] == variables.start[x.first[1]]]
+        return self._of_unshrunk(sorted(own), level)
+
+    def planned_effects(self, level: float = EFFECT_LEVEL) -> pd.DataFrame:
+        return self._of_unshrunk(self._planned, level)
+
+    @property
+    def _differences(self) -> Sequence[GroupTerm]:
+        return differences(self.data.problem, self.data.encoding.variables)
+
+    @property
+    def _planned(self) -> list[GroupTerm]:
+        return singletons(Terms.mains(self.data.encoding.planned_columns))
+
+    def _of_unshrunk(self, pooled: list[GroupTerm], level: float) -> pd.DataFrame:
+        labels = [self.namer.unshrunk(*each.first) for each in pooled]
+        return _frame({"feature": labels}, self.summary(pooled, level))
 
     @property
     def covariate_terms(self) -> Terms:
-        return self._lines(self.data.problem.unpenalised_terms.take(slice(1, None)))
+        return self._lines(Terms.mains(self.data.encoding.covariates))
 
     @property
     def has_covariate_curves(self) -> bool:
-        return self.covariate_terms.size < len(self.data.problem.rows.unpenalised) - 1
+        return self.covariate_terms.size < len(self.data.encoding.covariates)
 
     def hyperparameters(self, level: float) -> pd.DataFrame:
         own = [self.namer.intercept]

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from kit._model.covariance.categories import CategoryRoots
 from kit._model.covariance.outer_products import plus_own_products, products
+from kit._model.covariance.partners import Partners
 from kit._model.features import Features
 from kit._model.problem import DesignMatrix
 from kit._model.scales import Globals
@@ -57,7 +58,7 @@ class Weights(NamedTuple):
 
 
 class _BlockPairs(NamedTuple):
-    """Some pairs of a changed column with another of its block."""
+    """Some pairs of a changed column with another of its block, or with its `Partners`."""
 
     owner: Int[Array, " p"]  # the changed column's place in the change
     one: Int[Array, " p"]
@@ -75,6 +76,9 @@ class Interactions:
     left: Features
     right: Features
     roots: CategoryRoots | None = None  # only if `is_symmetric`
+    # If given, they have all the pairs, and the structure none. They are summed in p₂ as a block's
+    # pairs are, but count for the kernel where those count against it.
+    partners: Partners | None = None
     is_diagonal: bool = static()
     is_symmetric: bool = static()
 
@@ -82,8 +86,10 @@ class Interactions:
     def between(
         cls, structure: TermStructure, left: DesignMatrix, right: DesignMatrix, is_diagonal: bool
     ) -> "Interactions":
+        partners = Partners.of(structure)
         return cls(
-            structure=structure,
+            structure=structure if partners is None else structure.without_pairs(),
+            partners=partners,
             left=left.features,
             right=right.features,
             is_diagonal=is_diagonal,
@@ -97,7 +103,7 @@ class Interactions:
 
     def parts(self, sums: PowerSums, scales: Globals) -> tuple[Array, Array]:
         """The covariance of the main effects, and that of the pairs and squares."""
-        mains, pairs = 0.0, -sums.p2 / 2
+        mains, pairs = 0.0, self._sign * sums.p2 / 2
         for role, (own, held) in enumerate(zip(sums.p1, self._held_out(sums), strict=True)):
             if self.structure.has_main[role]:
                 mains = mains + own + held
@@ -117,7 +123,7 @@ class Interactions:
         zeros, zero = xp.zeros(n if self.is_diagonal else (n, m)), xp.zeros(())
         return PowerSums(
             p1=(zeros,) * len(structure.has_main),
-            p2=zeros if self._pairs_with_itself.any() else zero,
+            p2=zeros if self._pairs_with_itself.any() or self.partners else zero,
             squares=zeros if structure.has_squares else zero,
             largest=np.full(structure.blocks.widest, PADDING),
             largest_local=np.zeros(structure.blocks.widest),
@@ -203,13 +209,18 @@ class Interactions:
             weight -= weights.pair * xp.asarray(self._pairs_with_itself)[role]
             by_square += weight * new**2 * quadratic(own, grad_K)
 
-        def without_pairs(pairs: _BlockPairs, by_square: Array) -> Array:
+        def with_pairs(pairs: _BlockPairs, by_square: Array) -> Array:
             each = quadratic(self.left[pairs.one] * self.left[pairs.other], grad_K)
             each *= pairs.is_real * weights.pair * pairs.other_new**2
-            return by_square - (xp.arange(len(index))[:, None] == pairs.owner) @ each
+            return by_square + (xp.arange(len(index))[:, None] == pairs.owner) @ (self._sign * each)
 
-        by_square = self._over_block_pairs(local, paired, new, without_pairs, by_square)
+        by_square = self._over_block_pairs(local, paired, new, with_pairs, by_square)
         return 2 * new * by_square * (index != PADDING)
+
+    @property
+    def _sign(self) -> int:
+        """Of p₂ in the pairs' covariance."""
+        return 1 if self.partners else -1
 
     @property
     def _pairs_with_itself(self) -> Bool[np.ndarray, " roles"]:
@@ -246,13 +257,14 @@ class Interactions:
     ) -> T:
         """In batches, so that the cost follows the blocks that change and not the widest. With
         `may_halve`, most pairs of a block that changes whole are met from one end only."""
-        blocks = self.structure.blocks
-        if blocks.widest == 1 or not len(index):
+        blocks, partners = self.structure.blocks, self.partners
+        if (blocks.widest == 1 and not partners) or not len(index):
             return start
         width, first = blocks.width[index], blocks.start[index]
         changing = ((first[:, None] == first) & (index != PADDING)).sum(1)
-        xp, is_halved = namespace(width, new), may_halve & (changing == width)
-        counts = xp.where(is_halved, width // 2, width - 1) * (index != PADDING)
+        xp, is_halved = namespace(width, new), (may_halve and not partners) & (changing == width)
+        counts = partners.count[index] if partners else xp.where(is_halved, width // 2, width - 1)
+        counts = counts * (index != PADDING)
         ends = counts.cumsum()
         is_large = len(index) >= LARGE_CHANGE and 2 * blocks.further > len(local)
         size = PAIRS_PER_LARGE_BATCH if is_large else PAIRS_PER_BATCH
@@ -263,6 +275,7 @@ class Interactions:
             owner = (at[:, None] >= ends).sum(1).clip(max=len(index) - 1)
             one, step = index[owner], 1 + at - (ends - counts)[owner]
             other = blocks.start[one] + (one - blocks.start[one] + step) % blocks.width[one]
+            other = partners.at(one, step - 1) if partners else other
             pairs = _BlockPairs(
                 owner=owner,
                 one=one,
