@@ -1,7 +1,7 @@
 """From the names that users give to terms of the model, and back."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -185,6 +185,23 @@ class TermNames(NamedTuple):
     def planned(self, names: Any) -> list[int]:
         """The columns of the planned pair of these names, if there is one."""
         return self.encoding.planned_between(*names) if len(names) == 2 else []
+
+    def has_product(self, sides: Sequence[tuple[int, ...]]) -> bool:
+        """Whether these columns form a term, shrunk or planned."""
+        if not self.as_fitted(GroupTerm(*sides)).second:
+            return True
+        are_features = max(map(max, sides)) < self.encoding.feature_count
+        return are_features and bool(self.structure.products_of(sides)[0].size)
+
+    def as_fitted(self, pooled: GroupTerm) -> GroupTerm:
+        """A covariate, or a product in a planned pair, as the column that has its coefficient."""
+        if len(columns := pooled.features) == 1:
+            return GroupTerm((self.main_column(columns[0]),))
+        if len(columns) == len(pooled.sides) == 2:
+            product = Terms.products(*([self.main_column(at)] for at in columns))
+            (at,) = self.encoding.planned_products.locate(product)
+            return pooled if at < 0 else GroupTerm((int(self.encoding.planned_columns[at]),))
+        return pooled
 
     def _is_product(self, value: Any) -> bool:
         return (

@@ -132,6 +132,8 @@ class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
     data, since the folds would then differ. These differ too:
 
     Args:
+        covariates: As in `kit.fit`, with a tuple for a planned pair. Here and in `pairs`, the
+            columns of an array are `"x0"`, `"x1"` and so on.
         precision_weights: The name of a column of X, so that it follows the rows into each fold.
         offset: Likewise a name. `predict` reads it from the new rows.
         trials: Likewise a name, or one number for all rows. `predict` then gives counts.

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from kit._command.flags import columns_of_group
+from kit._command.flags import columns_of_group, covariate_of, cuts_of
 from kit._command.terminal import Note
 from kit._errors import InputError
+from kit._model.requests import names_in
 from kit._util.names import listing, pluralise, suggestion
 
 UNNAMED = "Unnamed: "  # and the column's place, as pandas has it
@@ -26,6 +27,8 @@ class Choice:
         roles: Those with a role other than a response's or a feature's.
         groups: Those of random effects, as typed. They are labels with a role, unless they are
             named as features or have another role.
+        covariates: As typed, until `with_covariates` makes roles of them. One with a colon may be a
+            column, or a planned pair of two.
         extras: Those that are read whether or not they are features.
         labels: Those to keep as text, even if they look like numbers.
         takes_all: Whether all the other columns are features, unless some are named or matched.
@@ -37,13 +40,15 @@ class Choice:
     exclude: Sequence[str] = ()
     roles: Sequence[str] = ()
     groups: Sequence[str] = ()
+    covariates: Sequence[str] = ()
     extras: Sequence[str] = ()
     labels: Sequence[str] = ()
     takes_all: bool = True
 
     @property
     def needed(self) -> list[str]:
-        return [*self.responses, *self.roles, *self.features, *self.extras]
+        plain = (each for each in self.covariates if not cuts_of(each))
+        return [*self.responses, *plain, *self.roles, *self.features, *self.extras]
 
     @property
     def possible_labels(self) -> list[str]:
@@ -54,14 +59,23 @@ class Choice:
     def among(self, columns: Collection[str]) -> "Choice":
         """With the groups as the columns that they name."""
         names = (name for group in self.groups for name in columns_of_group(group, columns))
-        own = [name for name in names if name not in {*self.features, *self.roles}]
+        roles = [*self.roles, *(name for name in self._possible_covariates if name in columns)]
+        own = [name for name in names if name not in {*self.features, *roles}]
         # As text, or the ids 1.1 and 1.10 would be one.
-        return replace(self, groups=(), roles=[*self.roles, *own], labels=[*self.labels, *own])
+        return replace(self, groups=(), roles=[*roles, *own], labels=[*self.labels, *own])
+
+    def with_covariates(self, columns: Collection[str], note: Note) -> "Choice":
+        """Once all the columns are known: the table's, the covariate file's and the markers."""
+        for word in (each for each in self.covariates if each in columns):
+            for a, b in (cut for cut in cuts_of(word) if all(side in columns for side in cut)):
+                note(f"Took {word!r} for the column of that name. For the pair, write {b}:{a}.")
+        names = map(str, names_in(covariate_of(word, columns) for word in self.covariates))
+        return replace(self, covariates=(), roles=[*names, *self.roles])
 
     def respelt(self, names: Sequence[str]) -> list[str]:
         """A file's names, as they were typed where only the case or the Unicode form differs,
         or the # that NumPy writes before a header."""
-        typed = {*self.needed, *self.exclude, *self.possible_labels}
+        typed = {*self.needed, *self.exclude, *self.possible_labels, *self._possible_covariates}
         absent = {folded(name): name for name in typed.difference(names)}
         absent = {f"# {key}": name for key, name in absent.items()} | absent
         return [name if name in typed else absent.get(folded(name), name) for name in names]
@@ -128,7 +142,12 @@ class Choice:
 
     @cached_property
     def _taken(self) -> set[str]:
-        return {*self.responses, *self.roles}
+        return {*self.responses, *self.roles, *self._possible_covariates}
+
+    @property
+    def _possible_covariates(self) -> list[str]:
+        sides = (side for word in self.covariates for cut in cuts_of(word) for side in cut)
+        return [*self.covariates, *sides]
 
     @cached_property
     def _named(self) -> set[str]:

@@ -9,7 +9,15 @@ from typing import Any
 
 from kit._errors import AS_FLAG, InputError, Option, changed_fields
 from kit._model.priors import Horseshoe, Prior, RegularizedHorseshoe, Ridge, SpikeAndSlab
-from kit._model.requests import Kinship, Random, RandomRequest, Serial, name_of, parse_random
+from kit._model.requests import (
+    Between,
+    Kinship,
+    Random,
+    RandomRequest,
+    Serial,
+    name_of,
+    parse_random,
+)
 from kit._options import ABOUT, ADAPTED, DEFAULTS, HELP, Heading, Options, Takes
 
 PRIORS: dict[str, type[Prior]] = {
@@ -19,7 +27,7 @@ PRIORS: dict[str, type[Prior]] = {
     "ridge": Ridge,
 }
 ROW_ORDER = "-"  # in place of the time of --serial
-_RENAMED = {"n_jobs": "jobs", "checkpoint": "out", "pairs": "between", "read_with": "na_values"}
+_RENAMED = {"n_jobs": "jobs", "checkpoint": "out", "read_with": "na_values"}
 _REPEATED = ("na_values", "split", "decimal", "thousands")  # by `kit predict`
 COLUMN: dict[str, Any] = {"type": str.strip, "metavar": "COLUMN"}  # as the file's are stripped
 COLUMNS: dict[str, Any] = COLUMN | {"nargs": "+", "action": "extend", "default": []}
@@ -72,7 +80,13 @@ def keywords_of(args: Namespace, columns: Collection[str] = ()) -> dict[str, Any
     for name, value in given.items():
         if ABOUT[name].takes is Takes.SOME_COLUMNS and value == []:  # the flag alone
             given[name] = True
-    given |= {"prior": _prior_of(args), "pairs": args.pairs, "random": _random_of(args, columns)}
+    given |= {"prior": _prior_of(args), "random": _random_of(args, columns)}
+    given["covariates"], given["pairs"] = (
+        [covariate_of(x, columns) for x in args.covariates],
+        args.pairs,
+    )
+    if isinstance(args.pairs, list):
+        given["pairs"] = [_pair_of(word, columns) for word in args.pairs] or True
     reading = ((name, getattr(args, name)) for name in _REPEATED)
     given["read_with"] = tuple((x, tuple(y) if isinstance(y, list) else y) for x, y in reading if y)
     Options(**given)
@@ -83,6 +97,31 @@ def columns_of_group(group: str, columns: Collection[str]) -> tuple[str, ...]:
     """A name such as school/room is two columns, unless one has that very name."""
     parts = tuple(map(str.strip, group.split("/")))
     return parts if group not in columns and all(each in columns for each in parts) else (group,)
+
+
+def cuts_of(word: str) -> list[tuple[str, str]]:
+    """The ways to read it as a:b. Names such as chr1:123 have colons of their own."""
+    found = ((word[:at].strip(), word[at + 1 :].strip()) for at, x in enumerate(word) if x == ":")
+    return list(filter(all, found))
+
+
+def covariate_of(word: str, columns: Collection[str]) -> str | tuple[str, str]:
+    """A name such as a:b is a planned pair, unless one column has that very name."""
+    is_pair = word not in columns and any(x in columns for cut in cuts_of(word) for x in cut)
+    return _pair_of(word, columns) if is_pair else word
+
+
+def _pair_of(word: str, columns: Collection[str]) -> tuple[str, str]:
+    """Cut where most sides are columns, so that a later error names the side that is none."""
+    known = {cut: sum(side in columns for side in cut) for cut in cuts_of(word)}
+    if not known:
+        raise InputError(
+            f"--pairs takes two columns with a colon between, as in a:b, not {word!r}."
+        )
+    if (whole := [cut for cut, count in known.items() if count == 2])[1:]:
+        readings = " or ".join(f"{a!r} with {b!r}" for a, b in whole)
+        raise InputError(f"{word!r} could pair {readings}. Swap the two, or rename a column.")
+    return max(known, key=known.__getitem__)
 
 
 def _random_of(args: Namespace, columns: Collection[str]) -> tuple[RandomRequest, ...] | None:
@@ -152,7 +191,7 @@ def as_flag(option: Option) -> str:
         (choice,) = (choice for choice, prior in PRIORS.items() if isinstance(value, prior))
         settings = (as_flag(Option(*each)) for each in changed_fields(value).items())
         return " ".join([flag, choice, *settings])
-    if name == "pairs":
+    if isinstance(value, Between):
         return f"--between {_words(value.left)} --and {_words(value.right)}"
     if name == "random":
         return " ".join(map(_random, parse_random(value)))
@@ -186,4 +225,6 @@ def _random(effect: RandomRequest) -> str:
 
 
 def _words(value: Any) -> str:
-    return shlex.join(map(str, value if isinstance(value, list | tuple) else [value]))
+    """A tuple among them is a pair."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    return shlex.join(":".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in listed)

@@ -39,8 +39,8 @@ class Plan:
     """The model's columns and terms at some rows. Only `design` makes them dense.
 
     A line is a column of the model that is no curve: a number, or the indicator of a level. The
-    features' lines come first, and then the covariates'. A paired covariate is among both. So is the
-    first covariate, without any term, if there is no feature: no engine takes an empty array.
+    features' lines come first, and then the covariates'. A paired covariate is among both. So is
+    the first covariate, without any term, if there is no feature: no engine takes an empty array.
     """
 
     def __init__(self, source: Source, rows_used: Bool[np.ndarray, " rows"]) -> None:

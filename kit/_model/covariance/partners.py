@@ -1,6 +1,6 @@
 """The pairs of a structure that has many roles, as a list of pairs gives it.
 
-The power sums need an N × N matrix for each role. Such pairs are few, so they are summed one by one.
+The power sums need an N × N matrix for each role. Such pairs are few, so each is summed alone.
 """
 
 import numpy as np
