@@ -11,9 +11,11 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import kit
+from kit._adapt.choose import choose
 from kit._data.prepare import prepare
 from kit._model.covariance.interactions import Interactions
 from kit._model.structure import MAX_ROLES, TermStructure
+from kit._search.pair_scan import QUIET
 from kit._util.arrays import PADDING
 from kit.sklearn import KITRegressor
 from tests.oracles import random_rows, random_scales
@@ -135,6 +137,18 @@ def test_only_listed_pairs_are_found_also_by_an_estimator(trial):
     assert [each for each in found if each[1:]] == [("u", "v")]
     listed = fit.interactions()[["feature_a", "feature_b"]].itertuples(index=False, name=None)
     assert set(listed) == {("u", "v"), ("u", "w"), ("z", "arm=a"), ("z", "arm=b")}
+
+
+@pytest.mark.parametrize("kind", [int, "category"])
+def test_a_trial_with_visits_and_no_other_column_gets_its_random_slope(kind):
+    """Without it, the interval of arm × time would be about half as wide as it should."""
+    rng, patient, time = np.random.default_rng(0), *np.divmod(np.arange(360), 6)
+    arm, level, slope = rng.integers(0, 2, 60)[patient], *rng.normal(size=(2, 60))[:, patient]
+    X = pd.DataFrame({"id": patient, "time": time, "arm": arm}).astype({"id": kind})
+    y = level + 0.6 * slope * (time - 2.5) + rng.normal(size=360)
+    chosen = choose(X, y, {"covariates": [("arm", "time")]}, QUIET)
+    assert chosen.options.random == (kit.Random("id", "time"),)
+    assert not chosen.data.problem.structure.shrunk_count
 
 
 def test_a_planned_pair_is_no_candidate_between_two_sides(trial):
