@@ -123,13 +123,11 @@ class Encoding:
         """Their own columns."""
         return np.arange(self.feature_count + 1, len(self.names) - len(self._planned_names))
 
-    def with_planned(self, rows: DesignMatrix) -> DesignMatrix:
-        """With the planned pairs' products made anew from the covariates' columns."""
-        if not self.planned:
-            return rows
-        own = rows.unpenalised[: 1 + len(self.covariates)]
-        products = own[self.planned_products.factors - self.feature_count].prod(1)
-        return replace(rows, unpenalised=np.vstack([own, products]))
+    def as_products(self, terms: Terms) -> Terms:
+        """With each of `planned_columns` written as its two factors, so that it follows them."""
+        factors, at = terms.factors.copy(), Terms.mains(self.planned_columns).locate(terms)
+        factors[at >= 0, :2] = self.planned_products.factors[at[at >= 0]]
+        return Terms(factors=factors)
 
     @cached_property
     def variables(self) -> Variables:
@@ -222,8 +220,9 @@ class Encoding:
 
         features = part(self._line_of[:d], 0, self.imputation)
         covariates = part(self._line_of[self.covariates - 1], d + 1, None)[:]
-        unpenalised = np.vstack([np.ones(n), covariates])
-        return self.with_planned(DesignMatrix(features=features, unpenalised=unpenalised))
+        own = np.vstack([np.ones(n), covariates])
+        products = own[self.planned_products.factors - d].prod(1)
+        return DesignMatrix(features=features, unpenalised=np.vstack([own, products]))
 
     def features_named(self, name: Any) -> list[int]:
         """Indices into `names`: several for a category, and a paired covariate's as a feature."""

@@ -166,8 +166,8 @@ class Plan:
             squared=may_square & (options.squares | np.isin(position, self._squared)),
             block=position,
             scale=np.cumsum(~shares_scale),
-            added=[table.locate("pairs", each) for each in options.listed_pairs],
-            removed=[table.locate("covariates", each) for each in options.planned_pairs],
+            added=[table.locate("pairs", each).tolist() for each in options.listed_pairs],
+            removed=[table.locate("covariates", each).tolist() for each in options.planned_pairs],
         )
         return replace(structure, has_triples=options.triples and len(pd.unique(position)) > 2)
 

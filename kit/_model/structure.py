@@ -113,7 +113,7 @@ class TermStructure:
                 exceptions[a].add(b)
                 exceptions[b].add(a)
         kind, kinds = np.zeros(len(block), int), {frozenset[int](): 0}
-        for at in named:
+        for at in named.tolist():
             kind[at] = kinds.setdefault(frozenset(exceptions[column_of[block[at]]]), len(kinds))
         keys = np.ravel_multi_index((kind, left, right, main), (len(kinds), 2, 2, 2))
         _, first, role = np.unique(keys, return_index=True, return_inverse=True)
