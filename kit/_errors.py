@@ -29,7 +29,11 @@ def as_python(value: Any) -> str:
         return f'"{value}"'
     if isinstance(value, list | tuple):
         rest = f" and {len(value) - LISTED:,} more" * (len(value) > LISTED)
-        return f"[{', '.join(map(as_python, value[:LISTED]))}{rest}]"
+        shown = (
+            f"({as_python(x)[1:-1]})" if isinstance(x, tuple) and len(x) == 2 else as_python(x)
+            for x in value[:LISTED]
+        )
+        return f"[{', '.join(shown)}{rest}]"
     if is_dataclass(value) and not isinstance(value, type):  # a prior, Between, Random or Kinship
         given = (f"{name}={as_python(each)}" for name, each in changed_fields(value).items())
         return f"kit.{type(value).__name__}({', '.join(given)})"

@@ -18,8 +18,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit._errors import InputError, Option, check_option
 from kit._model.priors import Prior, Ridge, SpikeAndSlab
-from kit._model.requests import Between, Kinship, parse_random
-from kit._util.names import as_labels, to_python
+from kit._model.requests import (
+    Between,
+    Kinship,
+    Pair,
+    names_in,
+    parse_covariates,
+    parse_pairs,
+    parse_random,
+)
+from kit._util.names import Label, as_labels, to_python
 
 if TYPE_CHECKING:
     from kit._model.random_effects import RandomTerm
@@ -159,7 +167,8 @@ class Options:
     features: Any = _option(None, Takes.COLUMNS, Heading.COLUMNS)
     """The columns to use; by default, all that have no other role, or all the markers."""
     covariates: Any = _option((), Takes.COLUMNS, Heading.COLUMNS)
-    """Columns to adjust for: their main effects are always in, and never shrunk."""
+    """Columns to adjust for: their main effects are always in, and never shrunk. So is a planned
+    pair, with its two main effects: a tuple within the list, or a:b in the command."""
     missing: str = _option(
         "raise", Takes.CHOICE, Heading.COLUMNS, choices=("raise", "drop", "impute")
     )
@@ -190,8 +199,8 @@ class Options:
     noise: Any = _option(None, Takes.SOME_COLUMNS, Heading.RESPONSE)
     """The columns on which the size of a continuous response's noise depends."""
     pairs: Any = _option(None, Takes.OBJECT, Heading.TERMS)
-    """True for all pairs of features, which is the default; False for main effects only; or
-    `kit.Between(left, right)` for only those pairs."""
+    """True for all pairs of features, which is the default; False for main effects only; or, for
+    only some, `kit.Between(left, right)` or a list such as `[("a", "b"), ("a", "c")]`."""
     squares: bool = _option(False, Takes.SWITCH, Heading.TERMS)
     """Also each feature's square."""
     triples: bool = _option(False, Takes.SWITCH, Heading.TERMS)
@@ -267,6 +276,25 @@ class Options:
         }
         is_open = self.adapt and self.family == "gaussian" and self.censored is None
         return given | {"censored": False} if is_open else given
+
+    @property
+    def covariate_columns(self) -> tuple[Label, ...]:
+        """With the members of the planned pairs."""
+        return names_in(self.covariates)
+
+    @property
+    def planned_pairs(self) -> list[Pair]:
+        return [each for each in self.covariates if isinstance(each, tuple)]
+
+    @property
+    def listed_pairs(self) -> tuple[Pair, ...]:
+        return self.pairs if isinstance(self.pairs, tuple) else ()
+
+    @property
+    def paired_columns(self) -> tuple[Label, ...]:
+        """Those that `pairs` names."""
+        is_between = isinstance(self.pairs, Between)
+        return names_in(self.pairs.left + self.pairs.right if is_between else self.listed_pairs)
 
     @property
     def limited_ends(self) -> tuple[int, ...]:
@@ -443,14 +471,14 @@ def _checked(name: str, value: Any) -> Any:
             return list(value)
         case Takes.ROWS if hasattr(value, "copy"):  # the caller may fill it again for another fit
             return value.copy()
+        case Takes.COLUMNS if name == "covariates" and value is not None:
+            return parse_covariates(value)
         case Takes.COLUMNS:
             return DEFAULTS[name] if value is None else as_labels(name, value)
         case Takes.SOME_COLUMNS if not isinstance(value, bool):
             return (value is not None and as_labels(name, value)) or False
-        case _ if name == "pairs" and not isinstance(value, bool | Between):
-            raise InputError(
-                f"pairs must be True, False or kit.Between(left, right), but it is {value!r:.60}."
-            )
+        case _ if name == "pairs":
+            return parse_pairs(value)
         case _ if name == "random":
             return () if value is False else parse_random(value)
     return value

@@ -149,7 +149,8 @@ class Fit:
         return self._analysis.tables.groups(min_correlation, level, _rate(fdr))
 
     def covariate_effects(self, *, level: float = 0.99) -> pd.DataFrame:
-        """The covariates' main effects, which are never shrunk, in the order of the columns."""
+        """What is never shrunk: the covariates' main effects, in the order of the columns; then,
+        under sum contrasts, the differences between a category's levels; then the planned pairs."""
         check_share("level", level)
         return self._analysis.tables.covariate_effects(level)
 
@@ -288,7 +289,7 @@ class Fit:
     def centers(self) -> pd.Series:
         """What is subtracted from each feature and covariate: its training mean, or zero."""
         encoding = self._analysis.data.encoding
-        columns = np.delete(np.arange(len(encoding.names)), encoding.feature_count)
+        columns = np.append(np.arange(encoding.feature_count), encoding.covariates)
         names = self._analysis.namer.labels(columns)
         return pd.Series(dict(zip(names, encoding.centers[columns], strict=True)), name="center")
 

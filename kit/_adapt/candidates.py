@@ -47,7 +47,7 @@ class Candidates:
         self.gappy = data.encoding.imputed or {}
         self.rows, self.structure, self.search = data.problem.rows, data.problem.structure, search
         self.variables, self.d = data.encoding.variables, len(data.problem.rows.features)
-        self.problem, self.covariates = data.problem, data.problem.unpenalised_terms.first[1:]
+        self.problem, self.covariates = data.problem, data.encoding.covariates
         self._bends: dict[int, np.ndarray] = {}
 
     @cached_property

@@ -73,7 +73,8 @@ class Dependence(NamedTuple):
         ids = {each.name for each in own if self._is_only_a_name(each)}
         keywords: dict = {"random": requests}
         if draft.options.features is None and by.intersection(draft.features):
-            may_drop = isinstance(draft.options.pairs, bool) and len(ids) < len(draft.features)
+            leaves_some = len(ids) < len(draft.features) or bool(draft.options.covariates)
+            may_drop = isinstance(draft.options.pairs, bool) and leaves_some
             keywords["features"] = [x for x in draft.features if not (may_drop and x in ids)]
         return [Change(keywords, text) for text in self.texts]
 

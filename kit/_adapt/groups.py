@@ -48,8 +48,7 @@ def identifiers(draft: Draft) -> Change | None:
         return Change({"random": (Random(SAMPLE),)}, text)
     if options.features is not None:
         return None
-    paired = () if isinstance(options.pairs, bool) else options.pairs.left + options.pairs.right
-    named = [draft.y, *options.covariates, *paired, *(options.noise or ())]
+    named = [draft.y, *options.covariate_columns, *options.paired_columns, *(options.noise or ())]
     found: dict[Label, int] = {}
     for at in np.flatnonzero(~table.numeric).tolist():
         name, column = table.labels[at], table.column(at)
@@ -65,7 +64,7 @@ def identifiers(draft: Draft) -> Change | None:
             most = SMALL_GROUP if is_like_an_id(own) else SMALL_GROUP / 3
             if ID_LEVELS <= levels <= rows - MIN_LINKS and rows <= most * levels:
                 found[name] = levels
-    if not found or len(found) + len(options.covariates) + 1 >= table.shape[1]:
+    if not found or (len(found) + 1 >= table.shape[1] and not options.covariates):
         return None
     text = (
         f"A random intercept for {listing(list(found))}, which recurs like an id "
@@ -240,6 +239,7 @@ def slope_proposals(
     them take up the differences (Schielzeth and Forstmeier, 2009). Such a pair needs the slope."""
     start = pilot.data.encoding.variables.start
     pairs = [{*start[list(key.columns)].tolist()} for key in pilot.estimate.margins]
+    pairs += map(set, start[pilot.data.encoding.planned_products.factors].tolist())
     scores = pilot.scores.clip(-MOST_SCORE, MOST_SCORE)
     for request, codes in known.items():
         sizes = np.bincount(codes)

@@ -27,7 +27,7 @@ def as_plink_reads(X: Any, y: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
         read = without_codes(values, may_be_status(keywords.get("family"), options.trials))
         return values.isna().to_numpy() | read.notna().to_numpy()
 
-    used = [*options.covariates, *(options.features or ()), *(options.noise or ())]
+    used = [*options.covariate_columns, *(options.features or ()), *(options.noise or ())]
     X = joined_without_codes(X, (x for x in used if not is_real(x, options.real_values)))
     if is_label(y) and y in X._joined:
         return X._of_samples(is_kept_in(X._joined[y])), y

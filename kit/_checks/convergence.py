@@ -15,7 +15,7 @@ from kit._model.scales import declared
 from kit._naming import TermNames
 from kit._posterior.false_discovery import FDR
 from kit._posterior.findings import Findings
-from kit._posterior.pooling import GroupTerm
+from kit._posterior.pooling import GroupTerm, singletons
 from kit._posterior.posterior import MIN_CORRELATION, TERM_COUNT, Posterior
 from kit._posterior.stream import Stream
 from kit._util.names import listing
@@ -147,6 +147,10 @@ def judgements(
     found = posterior.findings(min_correlation)
     if found.is_included is not None:
         yield Agreement(found.listed, found.is_included)
+    problem, variables = posterior.stream.problem, posterior.stream.variables
+    if variables.is_planned.any() or not problem.structure.shrunk_count:  # they are the answer
+        own = singletons(problem.unpenalised_terms)[1:]
+        yield Judged("Covariates", own, posterior.effects.pooled(own).draws(), STRICT)
     yield from _of_findings(found, fdr)
 
 

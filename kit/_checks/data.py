@@ -63,6 +63,7 @@ def as_given(data: Data) -> Iterator[tuple[np.ndarray, Features]]:
     file's markers, which have a code of their own for a gap."""
     rows, encoding = data.problem.rows, data.encoding
     is_left_out = encoding.variables.is_curve | encoding.variables.is_centred
+    is_left_out |= encoding.variables.is_planned
     if encoding.markers is not None:
         is_left_out |= pd.Index(encoding.names).isin(encoding.markers.index)
     covariates = Features.of(rows.unpenalised[1:])

@@ -270,7 +270,8 @@ def slope_caveats(audit: Audit) -> Iterator[Caveat]:
     (Schielzeth and Forstmeier, 2009)."""
     encoding, rows = audit.data.encoding, audit.data.problem.rows
     leads = {each: [side[0] for side in each.sides] for each in audit.findings}
-    used = list(dict.fromkeys(at for own in leads.values() for at in own))
+    planned = encoding.planned_products.features.tolist()
+    used = list(dict.fromkeys(at for own in [*leads.values(), planned] for at in own))
     columns = dict(zip(used, rows.columns(Terms.mains(used)), strict=True))
     for effect, level in zip(encoding.random, levels_of(rows, encoding.random), strict=True):
         if not isinstance(effect, Grouping):

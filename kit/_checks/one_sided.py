@@ -26,8 +26,9 @@ def one_sided_caveats(audit: Audit) -> Iterator[Caveat]:
         return
     starts = data.encoding.variables.starts
     own = {each.finding: tuple(starts(s[0] for s in each.lead.sides)) for each in audit.subjects}
-    covariates = starts(data.problem.unpenalised_terms.first[1:])
-    tried = sorted({*own.values(), *((each,) for each in covariates)})
+    covariates = ((each,) for each in starts(data.encoding.covariates))
+    planned = (tuple(starts(each)) for each in data.encoding.planned_products.factors)
+    tried = sorted({*own.values(), *covariates, *planned})
     found = {variables: list(_groups(data, variables, sides)) for variables in tried}
     if not (groups := [each for some in found.values() for each in some]):
         return

@@ -120,7 +120,7 @@ def _rival_caveat(
         case _Rival.PAIR:
             label = "other pair"
             cause = f"A pair that the model lacks, {rivals}, can take the place of {found}."
-            pairs = by_door(python="pairs=kit.Between(left, right)", command="--between and --and")
+            pairs = by_door(python="pairs=", command="--pairs or --between")
             advice = f"Name its columns in {pairs}, or make a covariate in it a feature."
         case _Rival.SCALE:
             label, scale = ("scale", f"the {link}") if link else ("scale of y", "y")
@@ -351,7 +351,7 @@ def _rivals(audit: Audit, found: Terms) -> tuple[Terms, Terms]:
     """The main effects that a refit may need, and the products that the model lacks."""
     data = audit.data
     rows, structure = data.problem.rows, data.problem.structure
-    pairs, covariates = found.take(~found.is_main), data.problem.unpenalised_terms.first[1:]
+    pairs, covariates = found.take(~found.is_main), data.encoding.covariates
     ends, block = pairs.features, structure.blocks.start
     neighbours = nearest_columns(rows.features, rows.features[ends], NEIGHBOURS + 1)
     features = np.union1d(found.features, neighbours)
@@ -359,7 +359,8 @@ def _rivals(audit: Audit, found: Terms) -> tuple[Terms, Terms]:
     curvable = curvable[~data.encoding.variables.has_curves[curvable]]
     rivals = [Terms.products(curvable, curvable)]
     # Either end of a pair can stand in for a covariate, or for a feature that `Between` keeps out.
-    near = nearest_columns(Features.of(rows.unpenalised[1:]), rows.features[ends], MAX_RIVALS)
+    adjusted = Features.of(rows.columns(Terms.mains(covariates)))
+    near = nearest_columns(adjusted, rows.features[ends], MAX_RIVALS)
     near, place = covariates[near], {end: at for at, end in enumerate(ends)}
     for a, b in pairs.factors[pairs.order == 2, :2]:
         for one, other in ((place[a], b), (place[b], a)):

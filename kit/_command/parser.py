@@ -29,6 +29,8 @@ the random effects from the data, and says what it chose.
 
   kit fit traits.csv height --exclude id --covariates age sex
       age and sex are adjusted for, and the other columns compete
+  kit fit trial.csv score --covariates age treatment:sex
+      a planned pair, which like its two main effects is never shrunk
   kit fit trial.xlsx died --family binomial --event yes
       a response of two labels; effects are on the log-odds
   kit fit trial.csv days --family survival --censored alive
@@ -137,7 +139,9 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--split", **COLUMNS, help="these hold lists, such as 'A10G D13S': each item is a feature")
 
     either = groups[Heading.TERMS].add_mutually_exclusive_group().add_argument
-    either("--pairs", action=argparse.BooleanOptionalAction, help="all pairs, or main effects only")
+    about = "only these pairs, or by itself all of them"
+    either("--pairs", nargs="*", action="extend", metavar="A:B", help=about)
+    either("--no-pairs", dest="pairs", action="store_false", default=None, help="main effects only")
     either("--between", **COLUMNS, help="only the pairs of these with those of --and")
     add = groups[Heading.TERMS].add_argument
     add("--and", dest="partners", **COLUMNS, help="the other side of --between (every feature)")

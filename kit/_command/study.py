@@ -12,7 +12,7 @@ import kit
 from kit._adapt.draft import Draft
 from kit._adapt.groups import identifiers
 from kit._command.columns import Choice, given
-from kit._command.flags import ROW_ORDER, keywords_of
+from kit._command.flags import ROW_ORDER, covariate_of, keywords_of
 from kit._command.samples import Samples, joined
 from kit._command.table import MAYBE_MISSING
 from kit._command.terminal import Note, warnings_as
@@ -23,7 +23,7 @@ from kit._data.response import read_response
 from kit._data.table import read_table
 from kit._data.values import level_name
 from kit._errors import InputError
-from kit._model.requests import columns_in
+from kit._model.requests import columns_in, names_in
 from kit._options import ABOUT, LIMITED_ENDS, Options, Takes
 from kit._util.names import listing, pluralise
 
@@ -58,11 +58,12 @@ class Study:
             genotypes = genotypes.select(markers=kept) if kept != markers else genotypes
             choice = replace(choice, match=None, takes_all=False)
         table, beside = samples.load(choice, note)
+        choice = choice.with_covariates(names := {*table, *markers}, note)
         choice = _with_covariates(args, choice, table, beside, note)
-        choice, keywords = choice.among(table.columns), keywords_of(args, table.columns)
+        choice, keywords = choice.among(table.columns), keywords_of(args, names)
         if kinship is not None:
             keywords["random"] = (*(keywords["random"] or ()), kinship)
-        derived = derivable([*args.covariates, *(args.noise or ())], [*table, *markers], args)
+        derived = derivable([*names_in(keywords["covariates"]), *(args.noise or ())], names, args)
         choice.check(dict.fromkeys([*table.columns, *markers, *derived]), args.data)
         if named := [name for name in args.features if name not in table]:
             raise InputError(
@@ -79,7 +80,7 @@ class Study:
         dates = _dates(args, table)
         features = [name for name in choice.features_of(table, note) if name not in dates]
         used = table.columns.intersection([*choice.needed, *features], sort=False)
-        _check_used(args, table.columns.difference([*used, *markers]))
+        _check_used(args, keywords["pairs"], table.columns.difference([*used, *markers]))
         return cls(args, keywords, features, table[used], genotypes, remarks)
 
     def observed(self, response: str, note: Note) -> tuple[Any, dict[str, Any]]:
@@ -137,7 +138,8 @@ class Study:
         effect of a column only if they are not. It sees --id only if that labels groups."""
         args, random = self.args, self.keywords["random"]
         groups = {name for each in random or () for name in columns_in(each.by)}
-        known = {response, *args.covariates, *_vectors(args), *groups, *_dates(args, table)}
+        covariates = names_in(self.keywords["covariates"])
+        known = {response, *covariates, *_vectors(args), *groups, *_dates(args, table)}
         is_spare = args.id is not None and args.id not in {*known, *self.features, *_extras(args)}
         others = {*table.columns} - known - ({args.id} if is_spare else set())
         is_named = bool(args.features) or args.match is not None or others != {*self.features}
@@ -168,7 +170,8 @@ def _with_covariates(
     spare = [name for name in beside if name not in taken]
     # GEMMA's files have a column of ones.
     varied = [name for name in spare if table[name].nunique() > 1]
-    if varied and set(args.covariates).isdisjoint(beside):
+    named = names_in(covariate_of(word, table.columns) for word in args.covariates)
+    if varied and set(named).isdisjoint(beside):
         note(f"Took {listing(varied)} from '{args.covariate_file}' as covariates.")
         args.covariates = [*args.covariates, *varied]
         choice = replace(choice, roles=[*choice.roles, *varied])
@@ -190,7 +193,8 @@ def _choice(args: Namespace) -> Choice:
         features=args.features,
         match=args.match,
         exclude=args.exclude,
-        roles=[*args.covariates, *_vectors(args), *given(args.id)],
+        roles=[*_vectors(args), *given(args.id)],
+        covariates=args.covariates,
         groups=[*args.random, *(group for group, *_ in args.slopes), *series],
         extras=_extras(args),
         labels=[*args.categories, *given(args.id)],
@@ -219,10 +223,11 @@ def _extras(args: Namespace) -> list[str]:
     return [*_times(args), *(args.noise or ())]
 
 
-def _check_used(args: Namespace, unused: pd.Index) -> None:
+def _check_used(args: Namespace, pairs: Any, unused: pd.Index) -> None:
     """`kit.fit` never sees these columns, so it would say that the table lacks them."""
     named = {"--between": args.between, "--and": args.partners, "--curves": args.curves}
     named["--kinship-without"] = args.kinship_without
+    named["--pairs"] = list(names_in(pairs)) if isinstance(pairs, list) else []
     for flag, names in named.items():
         for name in unused.intersection(names or []):
             remedy = "Add it to --features or --covariates."

@@ -39,7 +39,7 @@ class Inputs(NamedTuple):
     @classmethod
     def read(cls, X: Any, y: Any, options: Options) -> "Inputs":
         """It reads no value of a feature, unless y is refused: the error then has theirs too."""
-        table = with_derived(read_table(X), [*options.covariates, *(options.noise or ())])
+        table = with_derived(read_table(X), [*options.covariate_columns, *(options.noise or ())])
         source = Source(table, options, columns_named(table, y, options))
         with every_problem() as attempt:
             if (readings := attempt(read_response, table, y, options)) is None:

@@ -56,12 +56,13 @@ class Source:
 
     def shape(self, rows: int) -> Shape:
         """From the names alone: a column counts as one feature, whatever it holds."""
-        options, covariates = self.options, set(self.options.covariates)
+        options, covariates = self.options, set(self.options.covariate_columns)
         if options.features is None:
             mains = max(self.table.shape[1] - len({*covariates, *self.taken, *self._set_aside}), 0)
         else:
             mains = len(set(options.features) - covariates)
         features, pairs = mains, comb(mains, 2) if options.pairs is True else 0
+        pairs += len(options.listed_pairs)
         if isinstance(options.pairs, Between):
             left, right = set(options.pairs.left), set(options.pairs.right)
             features += len((left | right) & covariates)
@@ -79,7 +80,8 @@ class Source:
             chosen[table.locate(argument, names)] = True
             return chosen
 
-        covariate, aside = mask("covariates", options.covariates), mask("random", self._set_aside)
+        covariate = mask("covariates", options.covariate_columns)
+        aside = mask("random", self._set_aside)
         if both := [name for name in self.groupings if name in self.taken]:
             raise InputError(
                 f"a random effect reads {listing(both)}, which has another role too, as the "
@@ -91,11 +93,13 @@ class Source:
                 main[len(table.markers) :] = False
         else:
             main = mask("features", options.features) & ~covariate
-        if not isinstance(pairs, Between):
-            return Roles(main, covariate, main & pairs, main & pairs)
-        between = by_door(python="Between", command="--between")
-        left, right = mask(between, pairs.left), mask(between, pairs.right)
-        if (unused := np.flatnonzero((left | right) & ~main & ~covariate)).size:
+        left = right = main & (pairs is True)
+        between = by_door(python="pairs", command="--pairs")
+        if isinstance(pairs, Between):
+            between = by_door(python="Between", command="--between")
+            left, right = mask(between, pairs.left), mask(between, pairs.right)
+        named = mask(between, options.paired_columns)
+        if (unused := np.flatnonzero(named & ~main & ~covariate)).size:
             raise InputError(
                 f"{between} names {listing([table.labels[at] for at in unused])}, but it can pair "
                 f"only features and covariates. List it in {Option('features')} or "

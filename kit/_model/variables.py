@@ -18,12 +18,13 @@ class Variables(NamedTuple):
     is_curve: Bool[np.ndarray, " k"]
     is_level: Bool[np.ndarray, " k"]
     is_centred: Bool[np.ndarray, " k"]  # a level whose effect is measured from the levels' mean
+    is_planned: Bool[np.ndarray, " k"]  # a product of two covariates' columns
 
     @classmethod
     def plain(cls, count: int) -> "Variables":
         """Each of one column."""
         no = np.full(count, False)
-        return cls(np.arange(count), np.ones(count, int), no, no, no)
+        return cls(np.arange(count), np.ones(count, int), no, no, no, no)
 
     def whole(self, columns: Iterable[int]) -> tuple[int, ...]:
         """All the columns of these columns' variables, in that order."""

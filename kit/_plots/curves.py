@@ -167,7 +167,8 @@ def _named(analysis: Analysis, a: Any, b: Any) -> list[Side]:
     names = [to_python(a), to_python(b)]
     if odd := [name for name in names if not (is_label(name) or isinstance(name, Group))]:
         raise InputError(f"a pair is two names or kit.Groups, but it has {odd[0]!r:.60}.")
-    one, other = map(analysis.namer.paired_columns, names)
+    namer = analysis.namer
+    one, other = map(namer.columns if namer.planned(names) else namer.paired_columns, names)
     if one == other:
         analysis.namer.term((a, b))  # refuses a square that the model does not have
     elif {*one} & {*other}:
@@ -189,6 +190,8 @@ def _verdict(
     analysis: Analysis, term: GroupTerm, fdr: float, draws_aliases: bool = False
 ) -> tuple[str, str]:
     """What `Fit.findings` says of the finding that holds the term, and its `p_false`."""
+    if analysis.namer.planned(analysis.namer.features(term)):
+        return "planned, and never shrunk", ""
     if term.first[0] > analysis.data.encoding.feature_count:
         return "a covariate, which is never shrunk", ""
     answer, members = analysis.answer(fdr), analysis.namer.members
@@ -216,7 +219,8 @@ def _title_of_pair(analysis: Analysis, first: Side, second: Side, fdr: float) ->
     subject = "Feature" if is_square else "Pair"
     if terms[1:]:
         return [subject, state, p_false]
-    summary = analysis.tables.summary([analysis.posterior.findings().with_aliases(terms[0])])
+    fitted = analysis.namer.as_fitted(terms[0])
+    summary = analysis.tables.summary([analysis.posterior.findings().with_aliases(fitted)])
     effect, _, low, high, *_ = map(style.number, np.ravel(summary))
     what = "its square's effect" if is_square else "effect"
     return [f"{subject} {state}:", f"{what} {effect}", f"({EFFECT_LEVEL:.0%}: {low} to {high})"]

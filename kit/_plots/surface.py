@@ -131,11 +131,8 @@ class Surface(NamedTuple):
 
     def terms(self) -> tuple[Terms, csr_array]:
         """The model's terms, and a row of weights on them for each of `pooled`."""
-        main_column, found = self.analysis.namer.main_column, self.analysis.posterior.findings()
-        pooled = [
-            each if each.features[1:] else GroupTerm((main_column(each.first[0]),))
-            for each in self.pooled
-        ]
+        found = self.analysis.posterior.findings()
+        pooled = map(self.analysis.namer.as_fitted, self.pooled)
         return contrast_matrix(self.analysis.stream.problem, list(map(found.with_aliases, pooled)))
 
 
@@ -144,7 +141,7 @@ def products(analysis: Analysis, *sides: Side) -> list[GroupTerm]:
     return [
         GroupTerm(*sorted(groups))
         for groups in itertools.product(*(side.groups for side in sides))
-        if analysis.namer.structure.products_of(groups)[0].size
+        if analysis.namer.has_product(groups)
     ]
 
 

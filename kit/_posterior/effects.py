@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kit._model.terms import Terms
+from kit._posterior.differences import differences
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import Contrast, GroupTerm, singletons, stacked
 from kit._posterior.stream import TABLE_DRAWS, Stream
@@ -58,7 +59,10 @@ class Effects:
         stream, found = self.stream, []
         if beside or any(each not in self._known for each in wanted):
             # A further sum costs little, and a further pass would factorise every draw again.
-            asked = dict.fromkeys([*wanted, *singletons(stream.problem.unpenalised_terms)])
+            always = singletons(stream.problem.unpenalised_terms)
+            asked = dict.fromkeys(
+                [*wanted, *always, *differences(stream.problem, stream.variables)]
+            )
             new = [each for each in asked if each not in self._known]
             terms, weights = stacked([*(each.contrast(stream.problem) for each in new), *beside])
             mixture = stream.terms(terms, weights=weights)

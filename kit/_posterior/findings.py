@@ -31,13 +31,15 @@ class Findings:
         problem, variables = stream.problem, stream.variables
         # Then a term that is not included has no effect.
         self._point_mass = stream.inclusion if stream.has_point_mass else None
-        chosen = choose_findings(
-            problem, variables, self._evidence(), min_correlation, effects.cancelling
-        )
+        chosen = []
+        if problem.structure.shrunk_count:
+            chosen = choose_findings(
+                problem, variables, self._evidence(), min_correlation, effects.cancelling
+            )
         self.listed = pool_aliases(chosen, effects)
         self.terms = [each.terms(problem, variables) for each in self.listed]
-        self.is_pair = np.array([bool(each.second) for each in self.listed])
-        self.is_number = np.array([each.is_number(problem, variables) for each in self.listed])
+        self.is_pair = np.array([bool(each.second) for each in self.listed], bool)
+        self.is_number = np.array([x.is_number(problem, variables) for x in self.listed], bool)
         numbers, blocks = np.flatnonzero(self.is_number), np.flatnonzero(~self.is_number)
         self._tests = dict(zip(blocks.tolist(), self._test(blocks), strict=True))
         # Of those whose effect is one number, such as a category of two levels.
@@ -122,7 +124,9 @@ class Findings:
     def is_included(self) -> Bool[np.ndarray, "f chain draw"] | None:
         """Whether any of its terms is, if the engine says so."""
         inclusion = self.stream.inclusion
-        return None if inclusion is None else np.array(list(map(inclusion.any_of, self.terms)))
+        if inclusion is None or not self.terms:
+            return None
+        return np.array(list(map(inclusion.any_of, self.terms)))
 
     def coefficients(self, at: int) -> Terms:
         """The single terms that stand for it in the tables: those of its leads, without curves.

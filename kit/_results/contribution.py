@@ -87,6 +87,8 @@ class Contribution(NamedTuple):
         columns = (
             found.features if not names[1:] else [encoding.features_named(n)[0] for n in names]
         )
+        if namer.planned(names):
+            columns = [namer.main_column(at) for at in columns]
         if encoding.feature_count in columns:
             raise InputError("the intercept is one number, which fit.hyperparameters() has.")
         starts = encoding.variables.starts(columns)
@@ -123,9 +125,14 @@ class Contribution(NamedTuple):
         stream, result = self.analysis.stream, np.empty((3, len(points[0])))
         center = stream.problem.rows.columns(self.terms).mean(1)
         limit = max(draws_for_rows(stream), WORKING_DRAWS)
+        terms, picker = self.terms, self.terms.picker(self.terms)
+        if self.analysis.namer.planned([axis.name for axis in self.axes]):
+            encoding = self.analysis.data.encoding
+            terms = Terms.mains(encoding.planned_columns)
+            picker = encoding.planned_products.picker(self.terms)
         for chunk in chunks(len(points[0]), limit):
             weights = csr_array(self.columns([each[chunk] for each in points]).T - center)
-            mixture = stream.terms(self.terms, limit, weights)
+            mixture = stream.terms(terms, limit, weights @ picker)
             result[:, chunk] = mixture.mean, *mixture.interval(level)
         return result * self.analysis.data.y.spread
 
