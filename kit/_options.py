@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit._errors import InputError, Option, check_option
 from kit._model.priors import Prior, Ridge, SpikeAndSlab
-from kit._model.requests import Between, Kinship, parse_random
+from kit._model.requests import Between, Kinship, Random, parse_random
 from kit._util.names import as_labels, to_python
 
 if TYPE_CHECKING:
@@ -187,6 +187,13 @@ class Options:
     the response cannot pass its least or its greatest value, and so nor can a prediction."""
     precision_weights: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
     """A row of weight w has 1/w of the noise variance. Gaussian only."""
+    sampling_weights: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
+    """For a survey: how many of the population each row stands for, on any scale. The effects are
+    then the population's, and their intervals allow for the weights."""
+    entry: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
+    """For survival: the time after which each row was under observation."""
+    strata: Any = _option(None, Takes.ROWS, Heading.RESPONSE)
+    """For survival: a column whose levels each have a baseline hazard of their own."""
     noise: Any = _option(None, Takes.SOME_COLUMNS, Heading.RESPONSE)
     """The columns on which the size of a continuous response's noise depends."""
     pairs: Any = _option(None, Takes.OBJECT, Heading.TERMS)
@@ -307,7 +314,8 @@ class Options:
         if self.precision_weights is not None and "precision_weights" not in family.arguments:
             raise InputError(
                 f"{Option('precision_weights')} divide a Gaussian noise variance, which {chosen} "
-                f"does not have. {family.remedies().instead_of_weights}"
+                f"does not have. {family.remedies().instead_of_weights} A survey's weights go in "
+                f"{Option('sampling_weights')}."
             )
         if self.noise is True:
             raise InputError(f"{Option('noise')} needs the names of the columns. Give a few.")
@@ -326,7 +334,7 @@ class Options:
                 f"{chosen} takes no {Option('event')}. Pass {Option('censored')} instead, which "
                 "is true where the event had not happened by the time y."
             )
-        for name in ("trials", "event", "censored"):
+        for name in ("trials", "event", "censored", "entry", "strata"):
             if getattr(self, name) is not None and name not in family.arguments:
                 owners = (each.name for each in FAMILIES.values() if name in each.arguments)
                 raise InputError(
@@ -389,6 +397,11 @@ class Options:
 
     def _check_kinship(self) -> None:
         random = () if self.random is NOT_KEPT else self.random
+        if self.sampling_weights is not None and not all(isinstance(x, Random) for x in random):
+            raise InputError(
+                f"{Option('sampling_weights')} need rows or groups that were sampled apart, and a "
+                "kinship or a serial effect links them all. Leave one of the two out."
+            )
         if not any(isinstance(each, Kinship) and each.matrix is None for each in random):
             return
         kinship = Option("random", Kinship())

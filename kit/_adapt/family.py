@@ -107,10 +107,15 @@ def bounds(draft: Draft, pilot: Pilot) -> Change | None:
     options, y = draft.options, draft.data.y
     if not draft.is_open("censored") or options.family != "gaussian" or pilot.size < LEAST_ROWS:
         return None
-    values, root = tidy(y.values), np.sqrt(pilot.observed.precision)
+    values, root, counts = (
+        tidy(y.values),
+        np.sqrt(pilot.observed.precision),
+        draft.data.problem.counts,
+    )
     mean = y.link(pilot.observed.response - pilot.estimate.residual / root)
-    size = np.quantile(np.abs(pilot.estimate.residual), 0.8) / ndtri(0.9)  # whatever the tails
-    sd = y.spread * (size / root + 1e-12)
+    sizes = np.abs(pilot.estimate.residual) / counts**0.5
+    size = np.quantile(sizes, 0.8) / ndtri(0.9)  # whatever the tails
+    sd = y.spread * (size * counts**0.5 / root + 1e-12)
     found = {}
     for end, sign in (0, -1), (-1, 1):
         bound = next((b for b in BOUNDS[end] if (sign * (values - b) <= 0).all()), None)
@@ -139,7 +144,8 @@ def _held_out(draft: Draft, change: Change | None) -> Float[np.ndarray, " n"]:
             forward_selection(Scorer.build(problem), scan=False),
             problem.observed,
         )
-        latent, sigma = response - found.residual / precision, found.noise
+        latent = response - found.residual / precision
+        sigma = found.noise / problem.counts.mean() ** 0.5
     else:
         found, (latent, (response, precision), parameter) = fit_initial(
             problem, outcome, scan=False
@@ -160,7 +166,7 @@ def _held_out(draft: Draft, change: Change | None) -> Float[np.ndarray, " n"]:
         if isinstance(law, NegativeBinomial) and values.max() <= (whole := BOUNDS[1][-1]):
             expected = (1 - law.cdf(np.array(whole), eta)).sum()
             logs = logs - 1e3 * (expected >= LEAST_BEYOND)  # it is a percentage
-    return logs - price / len(logs)
+    return draft.data.problem.counts[some] * logs - price / len(logs)
 
 
 def _with_squares(data: Data, rows: slice) -> Problem:
@@ -172,6 +178,7 @@ def _with_squares(data: Data, rows: slice) -> Problem:
         rows=replace(problem.rows, random=()).take(rows),
         observed=problem.observed._replace(response=response[rows], precision=precision[rows]),
         structure=replace(problem.structure, squared=is_number, has_squares=bool(is_number.any())),
+        powers=None if problem.powers is None else problem.powers[rows],
     )
 
 

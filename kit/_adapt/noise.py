@@ -40,7 +40,7 @@ class _Suspect(NamedTuple):
 
 def noise_columns(pilot: Pilot) -> list[Label]:
     """Those that predict the size of a residual, by Glejser's (1969) test, added one at a time."""
-    if pilot.size < LEAST_ROWS or pilot.estimate.is_exact:
+    if not _shows_noise(pilot):
         return []
     # About the median, or with skewed noise any error of the fit would seem a change of size.
     sizes = np.abs(pilot.even_scores - np.median(pilot.even_scores))
@@ -58,6 +58,12 @@ def noise_columns(pilot: Pilot) -> list[Label]:
         basis = np.vstack([basis, directions[best]])
         found |= dict.fromkeys(suspects.pop(best).names)
     return list(found)
+
+
+def _shows_noise(pilot: Pilot) -> bool:
+    """A survey's noise is left to the sandwich. Its sampled residuals need not be like the
+    population's, and to weight the rows anew would change what is estimated."""
+    return pilot.size >= LEAST_ROWS and not pilot.estimate.is_exact and pilot.data.y.powers is None
 
 
 def _directions(values: np.ndarray, basis: np.ndarray) -> Float[np.ndarray, "k n"]:
@@ -111,9 +117,11 @@ def estimated_noise(
     bases = list(map(NoisePart.basis, parts, columns))
     # It takes no further term, which could fit the quiet rows' noise and so make them seem quieter.
     held, log_variance = pilot.only(pilot.estimate.margins), np.zeros(pilot.size)
+    counts = pilot.data.problem.counts
     for _ in range(ROUNDS):
-        squares = held.even_scores**2 * np.exp(log_variance)
-        parts = _fitted(parts, bases, squares, most)
+        squares = (held.even_scores / counts) ** 2
+        squares *= np.exp(log_variance) / np.average(squares, weights=counts)
+        parts = _fitted(parts, bases, squares, counts, most)
         log_variance = np.sum([x.heights @ basis for x, basis in zip(parts, bases, strict=True)], 0)
         floor = log_variance.min() if resists_outliers else _floor(squares, log_variance)
         log_variance = log_variance.clip(min=floor)
@@ -136,14 +144,18 @@ def _floor(squares: Float[np.ndarray, " n"], log_variance: Float[np.ndarray, " n
 
 
 def _fitted(
-    parts: list[NoisePart], bases: list[np.ndarray], squares: Float[np.ndarray, " n"], most: float
+    parts: list[NoisePart],
+    bases: list[np.ndarray],
+    squares: Float[np.ndarray, " n"],
+    counts: Float[np.ndarray, " n"],
+    most: float,
 ) -> list[NoisePart]:
     """A gamma regression of the squared residuals. A weight that is wrong by chance overstates its
     row, so a number's part is a line unless it clearly bends."""
     means = [basis.sum(1) / max(basis.sum(), TINY) for basis in bases]
     centred = [x - np.outer(mean, x.sum(0)) for x, mean in zip(bases, means, strict=True)]
     design = np.vstack([np.ones(len(squares)), *centred])
-    information, ends = design @ design.T / 2, np.cumsum([1, *map(len, bases)])
+    information, ends = design * counts @ design.T / 2, np.cumsum([1, *map(len, bases)])
     places = list(map(slice, ends[:-1], ends[1:]))
     sds = [LEVEL_SD if len(part.levels) > 2 else HEIGHT_SD for part in parts]
     penalty = block_diag(0.0, *(np.eye(len(x)) / sd**2 for x, sd in zip(bases, sds, strict=True)))
@@ -153,7 +165,7 @@ def _fitted(
         at[0] = np.log(squares.mean() + TINY)
         for _ in range(STEPS):
             excess = (squares * np.exp(-at @ design)).clip(max=most) - 1
-            step = inverse @ (design @ excess / 2 - penalty @ at)
+            step = inverse @ (design @ (counts * excess) / 2 - penalty @ at)
             at = at + step / max(np.abs(step @ design).max(), 1.0)
         return at, inverse
 
@@ -175,7 +187,7 @@ def _fitted(
 def heavy_tails(pilot: Pilot) -> Change | None:
     """Only if they are symmetric, since Student's t would bias the mean of skewed noise."""
     z, n = pilot.even_scores, pilot.size
-    if n < LEAST_ROWS or pilot.estimate.is_exact:
+    if not _shows_noise(pilot):
         return None
     best, nu = -np.inf, 0.0
     for own in NUS:

@@ -61,14 +61,13 @@ class Pilot:
             if outcome.has_hidden_values:  # one draw of them, so that residuals are of even size
                 observed = law.augment(np.random.default_rng(0), outcome.values, latent)
             elif law.has_sigma:
-                observed = GaussianData(outcome.values, outcome.weights * np.ones(rows.size))
+                observed = GaussianData(outcome.values, outcome.weights * problem.counts)
             else:
                 distribution = law
         candidates = Candidates(data, table, search)
         pool = dict(candidates.of_terms(found.terms))
         whitening = Whitening.of(problem.rows, observed.precision)
-        unit_noise = _has_unit_noise(data)
-        first = Stepwise(rows.unpenalised, pool, observed.response, whitening, unit_noise)
+        first = _stepwise(data, pool, observed, whitening)
         pilot = cls(
             data=data,
             candidates=candidates,
@@ -109,11 +108,12 @@ class Pilot:
     def scores(self) -> Float[np.ndarray, " n"]:
         """The residuals, of about even size and with a mean square of 1. In a family, a surprise in
         a row that seemed certain does not outweigh the others."""
-        residual, precision = self.estimate.residual, self.observed.precision
+        counts = self.data.problem.counts  # a residual has mean zero only times its sampling weight
+        residual, precision = self.estimate.residual * counts**0.5, self.observed.precision / counts
         if self.distribution is not None:
             residual = residual * np.sqrt(precision / (precision + precision.mean()))
         else:
-            residual = residual + self.trimmed * np.sqrt(precision)
+            residual = residual + self.trimmed * np.sqrt(precision) * counts
             residual = residual / np.sqrt((1 - self.estimate.leverage).clip(min=0.05))
         return residual / np.sqrt(np.mean(residual**2) + TINY)
 
@@ -146,11 +146,12 @@ class Pilot:
     def _resistant(self) -> "Pilot":
         """A few gross outliers would hide every effect, so they are drawn in (Huber, 1964)."""
         pilot, (response, precision) = self, self.observed
+        root = np.sqrt(precision / self.data.problem.counts)  # a large weight makes no outlier
         for _ in range(GROWTHS):
-            residual = (response - pilot.estimate.fitted) * np.sqrt(precision)
+            residual = (response - pilot.estimate.fitted) * root
             residual -= np.median(residual)
             reach = OUTLYING * np.quantile(np.abs(residual), 0.9)
-            trimmed = (residual - residual.clip(-reach, reach)) / np.sqrt(precision)
+            trimmed = (residual - residual.clip(-reach, reach)) / root
             if pilot.estimate.is_exact or np.abs(trimmed - pilot.trimmed).max() <= reach / 2:
                 break
             pilot = replace(pilot, trimmed=trimmed)
@@ -217,8 +218,7 @@ class Pilot:
         return self._stepwise({key: self.pool[key] for key in margins}).estimate(margins).cost
 
     def _stepwise(self, pool: dict[Key, Candidate]) -> Stepwise:
-        fixed, unit_noise = self.data.problem.rows.unpenalised, _has_unit_noise(self.data)
-        return Stepwise(fixed, pool, self.observed.response, self.whitening, unit_noise)
+        return _stepwise(self.data, pool, self.observed, self.whitening)
 
     def _selected(self, start: list[Key] | None = None) -> "Pilot":
         search = self._stepwise(self.pool)
@@ -231,7 +231,8 @@ class Pilot:
         (response, precision), outcome = self.observed, self.data.outcome
         fitted = response - self.estimate.residual / np.sqrt(precision)
         if outcome is not None and outcome.has_hidden_values:
-            law = replace(outcome, weights=precision).distribution(sigma=self.estimate.sigma)
+            own = replace(outcome, weights=precision / outcome.powers)
+            law = own.distribution(sigma=self.estimate.sigma)
             return self.with_data(law.augment(np.random.default_rng(0), outcome.values, fitted))
         if self.distribution is None or outcome is None:
             return self
@@ -241,7 +242,15 @@ class Pilot:
         )
 
 
+def _stepwise(
+    data: Data, pool: dict[Key, Candidate], observed: GaussianData, whitening: Whitening
+) -> Stepwise:
+    problem, unit_noise = data.problem, _has_unit_noise(data)
+    fixed, size = problem.rows.unpenalised, problem.effective_size
+    if data.outcome is not None:
+        fixed = np.vstack([fixed, data.outcome.strata_columns])
+    return Stepwise(fixed, pool, observed.response, whitening, unit_noise, size)
+
+
 def _has_unit_noise(data: Data) -> bool:
-    """A yes or no, a grade or a rank cannot vary more than its family says."""
-    outcome = data.outcome
-    return outcome is not None and (outcome.is_zero_or_one or not outcome.family.has_free_variance)
+    return data.outcome is not None and data.outcome.has_fixed_variance

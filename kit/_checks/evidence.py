@@ -44,7 +44,7 @@ class Evidence:
         self, data: Data, subjects: list[Subject], target: RefitTarget, fdr: float
     ) -> None:
         self.findings, self.n = [each.finding for each in subjects], data.problem.rows.size
-        self.subjects = subjects
+        self.subjects, self._counts = subjects, data.problem.counts
         self._chance = CHANCE if data.family.has_sigma else SKEWED_CHANCE
         self.is_pair = np.array([each.is_pair for each in subjects])
         structure = data.problem.structure
@@ -58,12 +58,12 @@ class Evidence:
         self.additive = refit.fitted(
             model, [at for at in model if at >= count or not self.is_pair[at]]
         )
-        self.working = RefitTarget(target.observed, whitening=target.whitening)
+        self.working = target._replace(outcome=None, distribution=None)
         if target.whitening is None:
             most = np.inf if target.outcome is None else MOST_RESIDUAL
-            limits = most * np.sqrt(fit.dispersion * fit.information)
+            limits = most * np.sqrt(fit.dispersion * fit.information * self._counts)
             values = refit.fitted(model, model) + fit.score.clip(-limits, limits) / fit.information
-            self.working = RefitTarget(GaussianData(values, fit.information))
+            self.working = self.working._replace(observed=GaussianData(values, fit.information))
 
         # Whitening adds a row for each random coefficient. Those stay as the model has them.
         white = refit.columns * np.sqrt(fit.information)
@@ -76,7 +76,8 @@ class Evidence:
         self._modelled = (weights[:, self.n :] ** 2).sum(1)
         self._residuals = (fit.score / np.sqrt(fit.information * fit.dispersion))[: self.n]
         if target.whitening is not None:  # the random effects take up some of the noise
-            self._residuals /= np.sqrt(np.sum(self._residuals**2) / self._free.sum()) + TINY
+            expected = self._free @ self._counts
+            self._residuals /= np.sqrt(np.sum(self._residuals**2) / expected) + TINY
 
     def among(self, is_chosen: Fallen) -> tuple[GroupTerm, ...]:
         return tuple(compress(self.findings, is_chosen))
@@ -88,6 +89,10 @@ class Evidence:
     def with_uneven_noise(self) -> Fallen:
         ratios, freedom = self._sandwich(), _effective(self._weights**2)
         return (ratios > chdtri(freedom, self._chance) / freedom) & self._falls_by(ratios, freedom)
+
+    def with_sampling_weights(self) -> Fallen:
+        """Only the sandwich variance holds then, so it need not differ beyond chance to count."""
+        return self._falls_by(self._sandwich(), _effective(self._weights**2 * self._counts))
 
     def with_extra_noise(self) -> Fallen:
         """`t` allows for the dispersion already, though the model did not."""
@@ -147,8 +152,8 @@ class Evidence:
     def without(self, is_dropped: Bool[np.ndarray, " n"]) -> Fallen:
         (values, precision), whitening = self.working.observed, self.working.whitening
         precision = precision * ~is_dropped
-        target = RefitTarget(
-            GaussianData(values, precision),
+        target = self.working._replace(
+            observed=GaussianData(values, precision),
             whitening=whitening and whitening.with_precision(precision),
         )
         refit, model = Refit(self.columns, target), list(range(len(self.columns)))
@@ -212,6 +217,8 @@ def _columns(data: Data, subjects: list[Subject], target: RefitTarget) -> Float[
     for at, each in enumerate(subjects):
         if each.shape is not None:
             columns[at] = each.shape
+    if data.outcome is not None:
+        columns = np.vstack([columns, data.outcome.strata_columns])
     lines = rows.columns(Terms.mains(own.features))
     squares = (lines - lines.mean(1, keepdims=True)) ** 2
     fixed, tried, response = map(target.white, (columns, squares, target.observed.response))

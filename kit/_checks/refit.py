@@ -29,6 +29,7 @@ class RefitTarget(NamedTuple):
     outcome: Outcome | None = None
     distribution: Family | None = None
     whitening: Whitening | None = None
+    powers: Float[np.ndarray, " n"] | None = None  # sampling weights, which the precisions include
 
     def given(self, known: Float[np.ndarray, " n"] | float) -> "RefitTarget":
         """With this part of the linear predictor taken as an offset."""
@@ -50,6 +51,8 @@ class RefitTarget(NamedTuple):
             score = information * (values - latent)
         else:
             score, information = self.outcome.score_and_weight(self.distribution, latent)
+        if self.powers is not None:  # only a score times its weight has mean zero in the sample
+            information = information / self.powers
         return score / np.sqrt(information + information.mean())
 
 
@@ -120,8 +123,13 @@ class Refit:
 
 
 def _solve(columns: Float[np.ndarray, "k n"], target: RefitTarget, rows: int) -> Solution:
-    (values, precision), outcome, distribution, _ = target
-    spare, root = rows - len(columns), np.sqrt(precision)
+    (values, precision), outcome, distribution = (
+        target.observed,
+        target.outcome,
+        target.distribution,
+    )
+    share = 1.0 if target.powers is None else target.powers.mean()
+    spare, root = (rows - len(columns)) * share, np.sqrt(precision)
     ridge = np.full(len(columns), RIDGE * precision.sum())
     fit = Regression(columns * root, values * root, 1 / ridge)
     if outcome is None or distribution is None:
@@ -131,11 +139,9 @@ def _solve(columns: Float[np.ndarray, "k n"], target: RefitTarget, rows: int) ->
         return Solution(fit.mean, inverse, root * fit.residual, precision, rss, dispersion)
     penalty = ridge / distribution.sigma**2 + (0.0 if distribution.has_sigma else WIDEST_EFFECT**-2)
     mode = find_mode(outcome, distribution, columns, penalty, fit.mean, TOLERANCE)
-    # A yes or no, a grade or a rank cannot vary more than the model says.
-    is_fixed = outcome.is_zero_or_one or not distribution.has_free_variance
     # No single row can make the ratio large.
     pearson = np.minimum(mode.score**2 / mode.weight, 25).sum() / spare
-    dispersion = 1.0 if is_fixed else max(pearson, 1.0)
+    dispersion = 1.0 if outcome.has_fixed_variance else max(pearson, 1.0)
     inverse, deviance = mode.root.T @ mode.root, -2 * mode.log_density
     return Solution(mode.coefficients, inverse, mode.score, mode.weight, deviance, dispersion)
 

@@ -51,7 +51,7 @@ def pile_caveats(audit: Audit) -> list[Caveat]:
         if counts[at] < PILE_ROWS or share < PILE_SHARE or side in sides[y == values[at]]:
             continue
         if outcome is not None and issubclass(outcome.family, Discrete):
-            is_pile = _is_excess(audit, outcome, values[at], counts[at])
+            is_pile = _is_excess(audit, outcome, values[at], y == values[at])
         else:
             is_pile = share >= LARGE_PILE_SHARE or counts[at] >= PILE_RATIO * counts[beside]
         if is_pile:
@@ -60,11 +60,16 @@ def pile_caveats(audit: Audit) -> list[Caveat]:
     return [_pile(audit, values, at, counts[at] / len(y)) for at in piles]
 
 
-def _is_excess(audit: Audit, outcome: Outcome, rate: float, observed: int) -> bool:
+def _is_excess(audit: Audit, outcome: Outcome, rate: float, is_there: np.ndarray) -> bool:
     count, draws = rate * outcome.trials, zip(audit.distributions, audit.latents, strict=True)
     logs = [each.log_density(count.round(), outcome.shift + latent) for each, latent in draws]
     chances = np.isclose(count, count.round()) * np.exp(logs)
-    expected, variance = chances.sum(1).mean(), (chances * (1 - chances)).sum(1).mean()
+    counts = audit.data.problem.counts
+    observed, expected = counts @ is_there, (chances @ counts).mean()
+    is_simple = audit.data.problem.powers is None  # or who was sampled may depend on y
+    variance = (
+        (chances * (1 - chances) if is_simple else (is_there - chances) ** 2) @ counts**2
+    ).mean()
     return observed > max(EXCESS_RATIO * expected, expected + EXCESS_Z * variance**0.5)
 
 
@@ -130,13 +135,17 @@ def noise_caveats(audit: Audit) -> Iterator[Caveat]:
         is_exact = refitted is not None and _is_in_order(outcome, refitted, len(findings))
     else:
         # A squared residual varies more where the count is small.
-        spreads = 2 + np.minimum(1 / first_fit.observed.precision, 25)
-        margin = EXCESS_Z * np.sqrt(spreads.mean() / len(spreads))
-        is_exact = first_fit.pearson < min(UNDERDISPERSED, 1 - margin)
+        counts = data.problem.counts
+        spreads = 2 + np.minimum(counts / first_fit.observed.precision, 25)
+        margin, pearson = (
+            EXCESS_Z * np.sqrt(spreads @ counts**2) / counts.sum(),
+            first_fit.pearson(counts),
+        )
+        is_exact = pearson < min(UNDERDISPERSED, 1 - margin)
         is_exact &= not data.problem.rows.random  # those fit some of the noise
-        if typical.own_parameter is None and first_fit.pearson >= EXCESS_RATIO + margin:
+        if typical.own_parameter is None and pearson >= EXCESS_RATIO + margin:
             fallen = audit.fallen(Evidence.with_extra_noise)
-            yield _overdispersion(data, first_fit.pearson).withholding(fallen, audit.namer)
+            yield _overdispersion(data, pearson).withholding(fallen, audit.namer)
     if is_exact and findings:
         yield Caveat(
             Topic.DATA,
@@ -169,6 +178,15 @@ def outlier_caveats(audit: Audit, settled: Collection[GroupTerm] = ()) -> Iterat
     if (evidence := audit.evidence) is None:
         return
     is_left = np.array([each not in settled for each in audit.findings])
+    if audit.data.problem.powers is not None:  # the sandwich then stands for both tests below
+        if weak := evidence.among(evidence.with_sampling_weights() & is_left):
+            cause = (
+                f"The evidence for {named(audit.namer, weak)} rests on rows with large weights or "
+                "much noise, and is no more than chance could give once that is allowed for."
+            )
+            advice = "Check the largest weights. Otherwise, only more rows can settle it."
+            yield Caveat(Topic.MODEL, cause, advice, "weighty rows", weak, withholds=True)
+        return
     is_few = np.full(len(is_left), False)
     if audit.data.family.has_sigma:  # any other likelihood knows its own skew
         is_few = evidence.with_heavy_tails() & is_left
@@ -254,7 +272,8 @@ def proportionality_caveats(audit: Audit) -> Iterator[Caveat]:
             Topic.MODEL,
             f"The hazards are not proportional: the hazard ratio of {names} changes with time "
             f"{most}. Its estimate is an average over follow-up, and survival curves are off.",
-            "Fit early and late follow-up apart: first censor every row at some time, and then "
+            f"If it is a category to adjust for, name it in {Option('strata')}. Or fit early and "
+            "late follow-up apart: first censor every row at some time, and then "
             "keep only the rows still at risk after it.",
             "changes with time",
         )
@@ -306,25 +325,29 @@ def trend_scores(
     latent: Float[np.ndarray, " n"],
 ) -> Float[np.ndarray, " m"]:
     """For each column, the z of the score test that its effect changes steadily over the levels,
-    beside all the columns' effects and a shift of each level (Grambsch and Therneau, 1994)."""
+    beside all the columns' effects and a shift of each level (Grambsch and Therneau, 1994).
+    Under sampling weights, its variance is the sandwich."""
     m, columns = len(columns), columns - columns.mean(1, keepdims=True)
-    score, information = np.zeros((2, 1))
+    score, information, meat = np.zeros((3, 1))
     for chunk in chunks(len(latent), 8 * len(parameter)):
         part = outcome.take(chunk)
         own = cast(Ordered, part.distribution(parameter))
-        added = _summed(columns[:, chunk], own.by_level(part.values, part.shift + latent[chunk]))
-        score, information = score + added[0], information + added[1]
+        levels = own.by_level(part.values, part.shift + latent[chunk]).times(part.powers)
+        scores, added = _summed(columns[:, chunk], levels)
+        score, information = score + scores.sum(1), information + added
+        meat = meat + (scores @ scores.T if np.ndim(outcome.powers) else added)
     shared, whole = information[:m, m:], information.diagonal()[:m]
     explained = shared @ np.linalg.pinv(information[m:, m:], 1e-12, hermitian=True)
-    variance = (whole - np.sum(explained * shared, 1)).clip(min=1e-6 * whole + TINY)
-    return (score[:m] - explained @ score[m:]) / np.sqrt(variance)
+    efficient = np.hstack([np.eye(m), -explained])
+    variance = np.sum(efficient @ meat * efficient, 1).clip(min=1e-6 * whole + TINY)
+    return efficient @ score / np.sqrt(variance)
 
 
 def _summed(columns: Float[np.ndarray, "m n"], levels: ByLevel) -> tuple[np.ndarray, np.ndarray]:
-    """The score and the information: of the columns' trends, their effects, and the shifts."""
+    """The rows' scores and the information: of the columns' trends, effects, and the shifts."""
     contrasts = np.array([levels.position, np.ones_like(levels.position)])
     weights = [levels.information_times(each) for each in contrasts]
     own = np.block([[(columns * (w @ each)) @ columns.T for each in contrasts] for w in weights])
     with_shifts = np.vstack([columns @ each for each in weights])
-    score = np.append(contrasts @ (columns @ levels.score).T, levels.score.sum(0))
-    return score, np.block([[own, with_shifts], [with_shifts.T, levels.total_information]])
+    scores = np.vstack([*(columns * (levels.score @ each) for each in contrasts), levels.score.T])
+    return scores, np.block([[own, with_shifts], [with_shifts.T, levels.total_information]])

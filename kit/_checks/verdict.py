@@ -267,11 +267,12 @@ def _block(data: Data, finding: GroupTerm, test: BlockTest) -> Subject:
 def _audit(posterior: Posterior, record: Record, subjects: list[Subject], found: Findings) -> Audit:
     stream, rows, outcome = posterior.stream, record.data.problem.rows, record.data.outcome
     some, every = stream.distribution(CHECKED_DRAWS), stream.distribution()
+    typical, powers = every and every.typical(), stream.problem.powers
     selected = {each.finding for each in subjects}
     audit = Audit(
         data=record.data,
         subjects=subjects,
-        target=RefitTarget(stream.problem.observed, outcome, every and every.typical()),
+        target=RefitTarget(stream.problem.observed, outcome, typical, powers=powers),
         latents=stream.at_training_rows.draws,
         distributions=list(map(some.of_draws, np.ndindex(some.sigma.shape))) if some else [],
         initial_fit=record.setup.initial_fit,
@@ -282,6 +283,6 @@ def _audit(posterior: Posterior, record: Record, subjects: list[Subject], found:
     scales, observed = stream.scales(), stream.gaussian.problem.observed
     ratios = np.median(scales.random_sds / scales.sigma, axis=(1, 2))
     whitening = Whitening.of(rows, observed.precision, ratios)
-    whitened = RefitTarget(observed, outcome, whitening=whitening)
-    effects = stream.fitted(rows.with_only(rows.random), 1)[-1]
+    whitened = RefitTarget(observed, outcome, whitening=whitening, powers=powers)
+    effects = stream.plain.fitted(rows.with_only(rows.random), 1)[-1]
     return replace(audit, random_effects=effects, whitened=whitened)

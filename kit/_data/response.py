@@ -18,7 +18,9 @@ from kit._data.censoring import (
     read_measurements,
     read_times,
 )
+from kit._data.follow_up import read_entry, read_strata, with_used_strata
 from kit._data.noise import NoiseModel
+from kit._data.sampling import read_sampling_weights, scaled_with_powers
 from kit._data.table import Table, read_vector
 from kit._data.values import (
     decode,
@@ -37,9 +39,9 @@ from kit._model.families.continuous import Gaussian
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import Survival
 from kit._model.problem import GaussianData
-from kit._options import Options
+from kit._options import ABOUT, Options, Takes
 from kit._util.moments import ROUNDING, summarise
-from kit._util.names import Label, is_label, listing, to_python
+from kit._util.names import Label, is_label, listing, pluralise, to_python, warn
 
 MAX_OFFSET_RANGE = 23.0  # on a log scale: rates or odds that differ by a factor of 10¹⁰
 MAX_GRADES = 101  # a score from 0 to 100
@@ -61,6 +63,8 @@ class Response:
     non_event: str | None  # the other label of a binary y; older files did not keep it
     noise: NoiseModel | None = None  # whose precisions are among the weights
     limits: Float[np.ndarray, " 2"] | None = None  # y is recorded as these where it would pass them
+    powers: Float[np.ndarray, " n"] | None = None  # sampling weights, summing to the effective size
+    entry_column: Label | None = None  # if the times of entry were given by name
 
     @property
     def family(self) -> type[Family]:
@@ -94,13 +98,18 @@ class Readings(NamedTuple):
     @property
     def vectors(self) -> dict[str, np.ndarray]:
         """Everything that a row needs a value of, by what messages call it."""
+        optional = {
+            "sampling_weights": self.given.powers,
+            "entry": self.given.entry,
+            "strata": self.given.stratum,
+        }
         return {
             self.subject: self.given.values,
             "precision_weights": self.given.weights,
             "offset": self.given.offset,
             "trials": self.given.trials,
             "censored": self.given.censored,
-        }
+        } | {name: each for name, each in optional.items() if isinstance(each, np.ndarray)}
 
     def take(self, rows: Bool[np.ndarray, " rows"]) -> "Readings":
         fields = self.given._asdict().items()
@@ -122,8 +131,11 @@ class Readings(NamedTuple):
         if family is Ordinal and given.grades is None:  # the whole numbers that occur
             grades = {each: level_name(each) for each in np.unique(given.values).tolist()}
             given = given._replace(grades=grades)
+        scaled, powers = scaled_with_powers(family, with_used_strata(given), options.standardize)
         return Response(
-            **family.scaled(given, options.standardize)._asdict(),
+            **scaled._asdict(),
+            powers=powers,
+            entry_column=options.entry if is_label(options.entry) else None,
             name=self.name,
             offset=None if options.offset is None else given.offset,
             event=self.event,
@@ -170,7 +182,7 @@ class Readings(NamedTuple):
 
 def columns_named(table: Table, y: Any, options: Options) -> list[Label]:
     """The columns of X that hold y or its companions."""
-    given = y, options.precision_weights, options.offset, options.censored, options.trials
+    given = y, *(getattr(options, x) for x, about in ABOUT.items() if about.takes is Takes.ROWS)
     return [to_python(each) for each in given if is_label(each) and each in table.position_of]
 
 
@@ -185,6 +197,9 @@ def read_response(table: Table, y: Any, options: Options) -> Readings:
         offset = attempt(read_offset, options.offset, table)
         values = np.full(len(column), np.nan) if read is None else read.values
         sides = attempt(read_censored, by_row, table, family, values, subject)
+        powers = attempt(read_sampling_weights, options.sampling_weights, table)
+        entry = attempt(read_entry, options.entry, table, values, sides)
+        strata = attempt(read_strata, options.strata, table)
     if options.trials is not None:
         rule = f"{subject} must not be more than trials"
         remedy = "Pass the successes as y, and the successes plus the failures as trials."
@@ -196,8 +211,15 @@ def read_response(table: Table, y: Any, options: Options) -> Readings:
         weights=weights,
         censored=np.zeros(len(values)) if sides is None else sides,
         grades=read.grades,
+        powers=powers,
+        entry=entry,
+        stratum=strata[0],
+        strata=strata[1],
     )
     is_matched = table.rows_with(y)
+    if powers is not None and (is_outside := is_matched & (powers == 0)).any():
+        warn(f"Left out {pluralise(int(is_outside.sum()), 'row')} with a sampling weight of 0.")
+        is_matched = is_matched & ~is_outside
     if family.has_sigma:
         check_limits_given(values[is_matched], given.censored[is_matched], subject)
     return Readings(options, name, given, is_matched, read.event, read.non_event)

@@ -60,6 +60,7 @@ def move_globals(
         size = by**2 * (unshrunk @ unshrunk) / UNPENALISED_VARIANCE
         fit = outcome.log_likelihood(distribution, np.outer(by, f))
         fit += np.ravel(distribution.log_prior())
+        fit -= prior.surplus_rows * np.log(moved.sigma)  # the family's likelihood has no surplus
         return fit + len(unshrunk) * np.log(by) - size / 2 + prior.log_density(moved)
 
     step = grid_gibbs_step(rng, log_density, 0.5 * len(f) ** -0.5, 0.2)

@@ -169,7 +169,7 @@ class _Wrapper(Engine):
         outcome = self.outcome
         slope, weight = outcome.score_and_weight(outcome.distribution(parameter), state.f)
         counts = outcome.values if outcome.levels is None else 1  # a time or a grade counts once
-        most = (counts + outcome.trials).sum()  # more is a wild draw's
+        most = (outcome.powers * (counts + outcome.trials)).sum()  # more is a wild draw's
         seen = np.array([state.f, slope.clip(-most, most), weight.clip(max=most)])
         share = 1 / (5 + max(warmup.sweep - warmup.length / 2, 0))
         before = state.averages if state.averages.size else seen

@@ -98,6 +98,18 @@ class Problem:
     rows: DesignMatrix
     observed: GaussianData
     structure: TermStructure
+    # Sampling weights, to which the rows' likelihoods are raised. The precisions include them.
+    powers: Float[Array, " n"] | None = None
+
+    @property
+    def effective_size(self) -> int:
+        """How many rows these count as, where it matters that they are few."""
+        return min(round(self.counts.sum()), self.rows.size)
+
+    @property
+    def counts(self) -> Float[np.ndarray, " n"]:
+        """How many rows each one counts as."""
+        return np.ones(self.rows.size) if self.powers is None else self.powers
 
     @property
     def unpenalised_terms(self) -> Terms:

@@ -42,7 +42,7 @@ class Effects:
     is then asked for is computed from all the draws of a table, and kept."""
 
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.terms = stream, stream.shortlist()
+        self.stream, self.terms = stream, stream.listed
         limit = TABLE_DRAWS if stream.has_coefficients or stream.has_point_mass else SURVEY_DRAWS
         self.survey = stream.terms(self.terms, limit)
         self.survey_sigma = stream.scales(limit).sigma

@@ -41,11 +41,14 @@ class LeftOut(NamedTuple):
     log_density: Float[np.ndarray, "g chain draw"]
     in_sample: float  # the summed log predictive density of the rows, with none left out
     group: Int[np.ndarray, " n"]  # rows with one number are left out together
+    # Sampling weights, by which the log densities are multiplied, so as to be the population's.
+    powers: Float[np.ndarray, " n"] | float = 1.0
 
     @classmethod
     def of(cls, stream: Stream, limit: int = LOO_DRAWS, limits: Limits = None) -> "LeftOut":
         """The `limit` is for draws that are Gaussians. With `limits`, the mean is of y as it would
         be recorded."""
+        stream = stream.plain
         if stream.has_point_mass and stream.model.outcome is None:
             stream = stream.gaussian  # which is exact, and far steadier than sampled coefficients
         rows, outcome = stream.problem.rows, stream.model.outcome
@@ -57,7 +60,12 @@ class LeftOut(NamedTuple):
         noise = sigma**2 / precision
         free_share = (1 - fitted.variances / noise).clip(min=1e-12)  # 1 − leverage
         mean = response - (response - fitted.means) / free_share
-        distribution = stream.distribution(limit)
+        distribution, counts = stream.distribution(limit), stream.problem.counts
+        powers = counts[:, None, None]
+
+        def weighted(mean: np.ndarray, density: np.ndarray, kept_in: np.ndarray) -> "LeftOut":
+            in_sample = total_density(powers * kept_in)
+            return cls(mean, powers * density, in_sample, np.arange(rows.size), counts)
 
         def recorded(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
             if limits is None:
@@ -65,12 +73,11 @@ class LeftOut(NamedTuple):
             return clipped_mean(mean, np.sqrt(variance), *limits[..., None, None])
 
         if distribution is None or outcome is None:
-            density = Gaussian(sigma=np.sqrt(noise / free_share)).log_density(response, mean)
-            kept_in = Gaussian(sigma=np.sqrt(noise + fitted.variances)).log_density(
-                response, fitted.means
-            )
-            mean = recorded(mean, noise / free_share)
-            return cls(mean, density, total_density(kept_in), np.arange(rows.size))
+            left_out = noise * powers + fitted.variances / free_share
+            whole_variance = noise * powers + fitted.variances
+            density = Gaussian(sigma=np.sqrt(left_out)).log_density(response, mean)
+            kept_in = Gaussian(sigma=np.sqrt(whole_variance)).log_density(response, fitted.means)
+            return weighted(recorded(mean, left_out), density, kept_in)
         shift = outcome.shift[:, None, None]
         link, density = Mixture(shift + mean, fitted.variances / free_share), np.empty_like(mean)
         whole, kept_in = Mixture(shift + fitted.means, fitted.variances), np.empty_like(mean)
@@ -81,7 +88,7 @@ class LeftOut(NamedTuple):
             kept_in[chunk] = predictive.log_density(own, part.values, whole.take(chunk), peak)
             mean[chunk] = predictive.expected(distribution.mean, link.take(chunk))
         mean = recorded(mean, link.variances + sigma**2 / np.reshape(outcome.weights, (-1, 1, 1)))
-        return cls(mean, density, total_density(kept_in), np.arange(rows.size))
+        return weighted(mean, density, kept_in)
 
     @property
     def draws(self) -> int:
@@ -94,7 +101,7 @@ class LeftOut(NamedTuple):
                 f"loo() needs at least {MIN_LOO_DRAWS} draws, and this fit has {self.draws}. "
                 'Fit with more draws, and not with method="map".'
             )
-        units = np.bincount(self.group, np.broadcast_to(np.log(spread), self.group.shape))
+        units = np.bincount(self.group, self.powers * np.log(spread) * np.ones(len(self.group)))
         result = self._smoothed(self.log_density - units[:, None, None], rows)
         # ArviZ's own count would lack the coefficients, which these densities have integrated out.
         result.p = self.in_sample - units.sum() - result.elpd

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from kit._errors import InputError
 from kit._model.families.base import Outcome
 from kit._model.families.continuous import clipped_mean
-from kit._model.problem import GaussianData
+from kit._model.problem import Problem
 from kit._model.trace import Draw
 from kit._posterior import predictive
 from kit._posterior.loo import LOO_ELEMENTS, MIN_LOO_DRAWS, LeftOut, Limits, total_density
@@ -49,7 +49,7 @@ def left_out_groups(
             f"{largest:,}. Fit again without that level, and predict it."
         )
     outcome, gaussian, batches = stream.model.outcome, stream.gaussian, _batches(group)
-    rows, observed = gaussian.problem.rows, gaussian.problem.observed
+    problem, rows = gaussian.problem, gaussian.problem.rows
 
     def reader(conditioner: Conditioner) -> Callable[[Draw], _Held]:
         parts = [conditioner.rows(rows.take(batch.rows)) for batch in batches]
@@ -62,7 +62,7 @@ def left_out_groups(
                 for levels, at in batch.by_size:
                     joint = Joint(mean[at], covariance[at[:, :, None], at[:, None]])
                     own = batch.rows[at]
-                    held = _held_out(joint, own, observed, outcome, limits, draw, rng)
+                    held = _held_out(joint, own, problem, outcome, limits, draw, rng)
                     found.mean[own], found.log_density[levels], found.kept_in[levels] = held
             return found
 
@@ -74,7 +74,7 @@ def left_out_groups(
         np.array([[draw[field] for draw in chain] for chain in chains]).transpose(2, 0, 1)
         for field in range(len(_Held._fields))
     )
-    return LeftOut(mean, density, total_density(kept_in), group)
+    return LeftOut(mean, density, total_density(kept_in), group, problem.counts)
 
 
 def _batches(group: Int[np.ndarray, " n"]) -> list[_Batch]:
@@ -95,7 +95,7 @@ def _batches(group: Int[np.ndarray, " n"]) -> list[_Batch]:
 def _held_out(
     joint: Joint,
     rows: Int[np.ndarray, "g size"],
-    observed: GaussianData,
+    problem: Problem,
     outcome: Outcome | None,
     limits: Limits,
     draw: Draw,
@@ -103,16 +103,19 @@ def _held_out(
 ) -> _Held:
     """With H the levels' posterior covariance in units of the noise, and e their residuals, the
     errors of the left-out predictions are (I − H)⁻¹e, with covariance (I − H)⁻¹."""
+    observed, powers = problem.observed, problem.counts[rows]
     response, sd = observed.response[rows], draw.scales.sigma / np.sqrt(observed.precision[rows])
     leverage, axes = np.linalg.eigh(joint.covariance / sd[:, :, None] / sd[:, None])
     leverage = leverage.clip(0, 1 - 1e-12)
     residual = np.einsum("gs,gsa->ga", (response - joint.mean) / sd, axes)
-    constant = np.log(2 * np.pi * sd**2).sum(1)
+    constant = (powers * np.log(2 * np.pi * powers * sd**2)).sum(1)
     mean = response - sd * np.einsum("gsa,ga->gs", axes, residual / (1 - leverage))
     density = -((residual**2 / (1 - leverage) - np.log1p(-leverage)).sum(1) + constant) / 2
     variance = sd**2 * np.einsum("gsa,ga->gs", axes**2, leverage / (1 - leverage))
     if limits is not None:
-        noise = sd**2 if outcome is None else draw.scales.sigma**2 / outcome.take(rows).weights
+        noise = powers * sd**2
+        if outcome is not None:
+            noise = draw.scales.sigma**2 / outcome.take(rows).weights
         mean = clipped_mean(mean, np.sqrt(variance + noise), *limits[:, rows])
     if outcome is None:
         kept_in = -((residual**2 / (1 + leverage) + np.log1p(leverage)).sum(1) + constant) / 2

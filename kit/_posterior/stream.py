@@ -21,11 +21,15 @@ from kit._model.variables import Variables
 from kit._options import Solver
 from kit._posterior.inclusion import Inclusion
 from kit._posterior.mixture import Mixture
+from kit._posterior.sandwich import Sandwich, Sandwiched
+from kit._search.scores import largest
 from kit._setup import Model, Route
 from kit._solvers.base import Conditioner, Functional
 from kit._solvers.contrasts import Contrasts
 from kit._solvers.kernel_conditioner import KernelConditioner
 from kit._solvers.running_covariance import Start
+from kit._solvers.whitening import Whitening
+from kit._util.arrays import chunks
 from kit._util.place import Unsent
 from kit._util.threads import map_in_threads
 
@@ -33,6 +37,8 @@ TABLE_DRAWS = 4_000  # over all chains; a longer run is thinned evenly
 MATCHING_DRAWS = 64  # over which a family's slope and curvature are averaged
 MEAN_DRAWS, CHECKED_DRAWS = 32, 16  # of `Fitted`
 ROWS_PER_PASS = 5_000
+# The sandwich is of the terms that the data free from their prior by this share, on average.
+SANDWICH_FREEDOM, SANDWICH_TERMS, SANDWICH_ELEMENTS, SANDWICH_DRAWS = 0.02, 300, 2**25, 200
 T = TypeVar("T")
 Ask = Callable[[Conditioner], Functional]
 
@@ -63,6 +69,7 @@ class Stream(ABC):
     rotation: Rotation | None = None  # if the model's columns are Q's
     # Each chain's first sums cost N²D. A later round may take them over, which changes no result.
     starts: dict[int, tuple[np.ndarray, Start]] = field(default_factory=Unsent)
+    has_sandwich: bool = True  # where the rows have sampling weights
 
     @abstractmethod
     def conditioner(self, trace: Trace) -> Conditioner:
@@ -123,10 +130,69 @@ class Stream(ABC):
         return np.array([trace.diverging for trace in self.traces])
 
     @cached_property
+    def listed(self) -> Terms:
+        """The `shortlist`, found once."""
+        return self.shortlist() if self.plain is self else self.plain.listed
+
+    @property
+    def plain(self) -> "Stream":
+        """The same draws as the model has them, without any sandwich."""
+        return self._without_sandwich if self._is_sandwiched else self
+
+    @property
+    def _is_sandwiched(self) -> bool:
+        return self.has_sandwich and self.model.problem.powers is not None
+
+    @cached_property
+    def _without_sandwich(self) -> "Stream":
+        return replace(self, has_sandwich=False)
+
+    @cached_property
+    def _sandwich(self) -> Sandwich:
+        """In the model's own columns, which `Contrasts` then turns into the user's."""
+        problem, outcome, fitted = (
+            self.model.problem,
+            self.model.outcome,
+            self.at_training_rows.mean,
+        )
+        rows, (response, weight), scales = problem.rows, problem.observed, self.scales()
+        if outcome is None or (own := self.distribution()) is None:
+            weight = weight / np.median(scales.sigma) ** 2
+            score = weight * (response - fitted)
+        else:
+            score, weight = outcome.score_and_weight(own.typical(), fitted)
+        terms, variances = self._freest(weight)
+        columns = np.array(rows.columns(terms))
+        if outcome is not None and np.ndim(stratum := outcome.stratum):
+            for column in columns:  # the baselines take up what differs between the strata
+                means = np.bincount(stratum, weight * column) / np.bincount(stratum, weight)
+                column += np.average(column, weights=weight) - means[stratum]
+        variables = self.variables._replace(is_centred=self.variables.is_centred & False)
+        bare = replace(self.plain, variables=variables, rotation=None)
+        mean = bare.mean(lambda each: each.terms(terms), SANDWICH_DRAWS)
+        sds = np.median(scales.random_sds, axis=(1, 2)) if rows.random else None
+        whitening = Whitening.of(rows, weight, sds)
+        return Sandwich.of(terms, columns, mean, variances, score, whitening, self.has_point_mass)
+
+    def _freest(self, weight: Float[np.ndarray, " n"]) -> tuple[Terms, np.ndarray]:
+        """The terms that the data have most say in, and their prior variances in some draws."""
+        rows, terms = self.model.problem.rows, self.listed
+        parts = (rows.columns(terms.take(at)) ** 2 @ weight for at in chunks(terms.size, rows.size))
+        variances = np.array([draw.variances(terms) for draw in self.draws(SANDWICH_DRAWS)])
+        freedom = (1 - 1 / (1 + np.concatenate(list(parts)) * variances)).mean(0)
+        is_always_in = terms.first >= len(rows.features)
+        count = min(SANDWICH_TERMS, SANDWICH_ELEMENTS // rows.size) + is_always_in.sum()
+        freedom[is_always_in] = np.inf
+        at = np.sort(largest(freedom, min(count, (freedom > SANDWICH_FREEDOM).sum())))
+        return terms.take(at), variances[:, at]
+
+    @cached_property
     def gaussian(self) -> "Stream":
         """The same draws of the scales, given which the coefficients have their whole posterior,
         as a Gaussian. A family's likelihood is replaced by the Gaussian one that has its mean
-        slope and its mean curvature, which is an approximation."""
+        slope and its mean curvature, which is an approximation. It is `plain`."""
+        if self._is_sandwiched:
+            return self.plain.gaussian
         model, outcome, observed = self.model, self.model.outcome, self.problem.observed
         if model.setup.route is Route.DIRECT and not self.traces[0].coefficients.size:
             return self
@@ -202,9 +268,13 @@ class Stream(ABC):
     def together(self, *readings: Reading) -> list[list[list]]:
         """In one pass. For each reading, chain and draw, what it read."""
         strides = [self.every(each.limit) for each in readings]
+        sandwich = self._sandwich if self._is_sandwiched else None
 
         def one(at: int, trace: Trace) -> list[list]:
-            conditioner = Contrasts(self.conditioner(trace), self.variables, self.rotation)
+            conditioner = self.conditioner(trace)
+            if sandwich is not None:
+                conditioner = Sandwiched(conditioner, sandwich, draws_whole=not self.uses_kernel)
+            conditioner = Contrasts(conditioner, self.variables, self.rotation)
             readers = [each.start(at, conditioner) for each in readings]
             found: list[list] = [[] for _ in readings]
             for draw in trace.draws(math.gcd(*strides)):
@@ -226,7 +296,9 @@ class Stream(ABC):
     @cached_property
     def at_training_rows(self) -> Fitted:
         """What the shortlist and the checks take residuals from. A pass that skips draws must
-        still follow the scales through them, so the two share one."""
+        still follow the scales through them, so the two share one. They are `plain`."""
+        if self._is_sandwiched:
+            return self.plain.at_training_rows
         ask = partial(at_rows, rows := self.problem.rows)
         if len(self._parts(rows)) > 1:
             return Fitted(self.mean(ask, MEAN_DRAWS), self.fitted(rows, CHECKED_DRAWS))

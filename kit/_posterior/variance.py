@@ -23,7 +23,9 @@ def variance_shares(stream: Stream) -> dict[str, Float[np.ndarray, " draws"]]:
     parts = dict(zip(names, variances, strict=True))
     if len(stream.problem.rows.unpenalised) == 1:  # the intercept varies by rounding alone
         parts["covariates"] = np.zeros_like(whole)
-    noise = stream.scales(limit).sigma.ravel() ** 2 * np.mean(1 / stream.problem.observed.precision)
+    problem = stream.problem
+    unit = np.average(problem.counts / problem.observed.precision, weights=problem.powers)
+    noise = stream.scales(limit).sigma.ravel() ** 2 * unit
     distribution, outcome = stream.distribution(limit), stream.model.outcome
     if distribution is not None and outcome is not None:
         noise = np.ravel(distribution.link_variance(outcome.values))

@@ -34,11 +34,12 @@ class InitialFit(NamedTuple):
     observed: GaussianData
     parameter: float | np.ndarray
 
-    @property
-    def pearson(self) -> float:
-        """The mean squared standardised residual. No single row can make it large."""
+    def pearson(self, counts: Float[np.ndarray, " n"]) -> float:
+        """The mean squared standardised residual, if the rows count so many times. No single row
+        can make it large."""
         response, precision = self.observed
-        return float(np.minimum(precision * (response - self.latent) ** 2, 25).mean())
+        squares = np.minimum(precision / counts * (response - self.latent) ** 2, 25)
+        return float(np.average(squares, weights=counts))
 
 
 class _Candidate(NamedTuple):
@@ -58,7 +59,7 @@ def fit_initial(
     no_terms, flat = Terms.mains(np.arange(0)), GaussianData(level * ones, ones)
     starts = [_fit(problem, outcome, no_terms, distribution, flat)]
     if distribution.has_sigma:  # from there, a large effect of a few rows would look like outliers
-        as_gaussian = GaussianData(outcome.values, ones * outcome.weights)
+        as_gaussian = GaussianData(outcome.values, problem.counts * outcome.weights)
         scorer = Scorer.build(replace(problem, observed=as_gaussian))
         terms = forward_selection(scorer, scan=False).terms
         starts.append(_fit(problem, outcome, terms, distribution, as_gaussian))
@@ -119,7 +120,7 @@ def _fit(
         whitening = Whitening.estimated(working, with_fixed, not distribution.has_sigma)
         if distribution.has_sigma:
             white = whitening.least_squares(columns, working.observed.response)[1]
-            sigma = np.sqrt(white @ white / max(problem.rows.size - len(columns), 1))
+            sigma = np.sqrt(white @ white / max(problem.effective_size - len(columns), 1))
             distribution = replace(distribution, sigma=max(sigma, NOISE_FLOOR))
         random = whitening.with_ratios(whitening.ratios * distribution.sigma)
         mode = find_mode(

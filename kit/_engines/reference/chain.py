@@ -51,7 +51,8 @@ class Explicit(Engine):
         self._reach = 2.0 if outcome is None else 0.2  # of a start, or a log link would overflow
         loadings = tuple(each.dense_loadings() for each in rows.random)
         scale_of, data = problem.structure.scales.start, outcome or problem.observed
-        self._arguments = prior, scale_of, terms, rows.columns(terms), loadings, data
+        columns = rows.columns(terms)
+        self._arguments = prior, scale_of, terms, columns, loadings, data, problem.counts
 
     @property
     def problem(self) -> Problem:

@@ -14,7 +14,7 @@ from kit._model.covariance import UNPENALISED_VARIANCE
 from kit._model.families.base import Outcome
 from kit._model.families.continuous import NU_RATE, NU_SHAPE
 from kit._model.families.ordinal import CUT_RANGE, LOG_GAP_SD, Grades
-from kit._model.families.survival import LOG_RATIO_SD, EventTimes
+from kit._model.families.survival import EventTimes
 from kit._model.problem import GaussianData
 from kit._model.scale_prior import NOISE_FLOOR, RANDOM_DF, RANDOM_SCALE, ScalePrior
 from kit._model.scales import random_names
@@ -29,6 +29,7 @@ def explicit_model(
     columns: Float[Array, "p n"],
     loadings: tuple[Float[Array, "q n"], ...],
     data: GaussianData | Outcome,
+    powers: Float[Array, " n"] | float = 1.0,
 ) -> None:
     """Column c has the local scale of column `scale_of[c]`. Each random term has its `loadings`."""
     sigma = _noise(prior) if "sigma" in prior.sampled else prior.fixed["sigma"]
@@ -74,10 +75,10 @@ def explicit_model(
         own = random_sds[name] * numpyro.sample(f"{name}_z", dist.Normal(jnp.zeros(len(each))))
         eta, coefficients = eta + own @ each, jnp.concatenate([coefficients, own])
     if isinstance(data, GaussianData):
-        noise = dist.Normal(eta, sigma / jnp.sqrt(data.precision))
-        numpyro.sample("y", noise, obs=data.response)
+        noise = dist.Normal(eta, sigma / jnp.sqrt(data.precision / powers))
+        numpyro.factor("y", powers * noise.log_prob(data.response))
     else:
-        numpyro.factor("y", _log_likelihood(data, data.shift + eta, sigma))
+        numpyro.factor("y", powers * _log_likelihood(data, data.shift + eta, sigma))
 
     scales = {"sigma": sigma, "tau1": tau1, "slab": slab} | random_sds
     scales |= {"rho": tau2 / tau1**2, "q": tau_square / tau1**2}
@@ -90,7 +91,7 @@ def _log_likelihood(outcome: Outcome, eta: Float[Array, " n"], sigma: Array) -> 
     if isinstance(outcome.levels, Grades):
         return _of_grades(outcome.levels, outcome.values, eta)
     if isinstance(outcome.levels, EventTimes):
-        return _of_times(outcome.levels, outcome.values, outcome.censored == 0, eta)
+        return _of_times(outcome.levels, outcome, eta)
     if outcome.family.name == "gaussian":
         sd = sigma / jnp.sqrt(outcome.weights)
         beyond = log_ndtr(outcome.censored * (eta - outcome.values) / sd)
@@ -112,12 +113,21 @@ def _of_grades(grades: Grades, y: Array, eta: Array) -> Array:
     return law.log_prob(jnp.searchsorted(jnp.asarray(grades.values), y))
 
 
-def _of_times(times: EventTimes, y: Array, is_event: Array, eta: Array) -> Array:
-    ratios = numpyro.sample("parameter", dist.LogNormal(jnp.zeros(times.period[-1]), LOG_RATIO_SD))
+def _of_times(times: EventTimes, outcome: Outcome, eta: Array) -> Array:
+    ratios = numpyro.sample("parameter", dist.LogNormal(0.0, times.ratio_sds))
     rates = jnp.exp(_centred_sums(jnp.log(ratios), times.centring_weights))
     hazards = times.hazards * rates[times.period]
-    passed = jnp.searchsorted(jnp.asarray(times.values), y, side="right") - is_event
-    survived = jnp.append(0.0, jnp.cumsum(hazards))[passed] * jnp.exp(eta)
+    is_event, cumulative = outcome.censored == 0, jnp.append(0.0, jnp.cumsum(hazards))
+
+    def place(time: Array) -> Array:
+        each = zip(times.bounds, np.split(times.values, times.bounds[1:-1]), strict=False)
+        return sum(
+            (outcome.stratum == at) * (first + jnp.searchsorted(jnp.asarray(own), time, "right"))
+            for at, (first, own) in enumerate(each)
+        )
+
+    passed = place(outcome.values) - is_event
+    survived = (cumulative[passed] - cumulative[place(outcome.entry)]) * jnp.exp(eta)
     fatal = hazards[passed.clip(max=len(hazards) - 1)] * jnp.exp(eta)
     return is_event * jnp.log(-jnp.expm1(-fatal)) - survived
 

@@ -51,6 +51,20 @@ class Given(NamedTuple):
     weights: Float[np.ndarray, " n"]
     censored: Float[np.ndarray, " n"]  # −1 if the true value is lower, 1 if it is higher, else 0
     grades: dict[float, str] | None = None  # of an ordinal y: each one's value and name, in order
+    powers: Float[np.ndarray, " n"] | None = None  # of each row's likelihood: its sampling weight
+    entry: Array = -np.inf  # when each row came under observation
+    stratum: Array = 0  # the place of each row's among the `strata`
+    strata: "StrataNames | None" = None
+
+    @property
+    def counts(self) -> Float[np.ndarray, " n"]:
+        """How many rows each one counts as."""
+        return np.ones(len(self.values)) if self.powers is None else self.powers
+
+
+class StrataNames(NamedTuple):
+    column: Any  # from which new rows' are read
+    names: list[str]
 
 
 class Scaled(NamedTuple):
@@ -106,6 +120,9 @@ class Family(ABC):
     censored: Array = 0.0
     weights: Array = 1.0
     levels: Levels | None = None
+    powers: Array = 1.0  # only what sums or augments the rows reads them, never a row's density
+    entry: Array = -np.inf
+    stratum: Array = 0
 
     name: ClassVar[str]
     link: ClassVar[str] = ""  # what η is of y, in words
@@ -224,6 +241,9 @@ class Outcome:
     censored: Array = 0.0  # as in `Given`; one number stands for all rows
     weights: Array = 1.0
     levels: Levels | None = field(default=None, metadata={"static": True})
+    powers: Array = 1.0
+    entry: Array = -np.inf
+    stratum: Array = 0
 
     @property
     def parameter_name(self) -> str | None:
@@ -236,12 +256,23 @@ class Outcome:
         return is_count and self.values.max() <= 1 and self.trials.max() <= 1
 
     @property
+    def has_fixed_variance(self) -> bool:
+        """A yes or no, a grade or a rank cannot vary more than its family says."""
+        return self.is_zero_or_one or not self.family.has_free_variance
+
+    @property
     def has_hidden_values(self) -> bool:
         """Whether y is continuous and censored. Its working data then say too little about σ."""
         return self.family.has_sigma and bool(np.any(self.censored))
 
+    @property
+    def strata_columns(self) -> Float[np.ndarray, "strata-1 n"]:
+        """Indicators, which free the baselines' levels in a fit that holds the parameter."""
+        stratum = np.broadcast_to(self.stratum, self.values.shape)
+        return 1.0 * np.equal.outer(np.arange(stratum.max()), stratum)
+
     def take(self, rows: Any) -> "Outcome":
-        names = "values", "trials", "shift", "censored", "weights"
+        names = "values", "trials", "shift", "censored", "weights", "powers", "entry", "stratum"
         by_row = {name: getattr(self, name) for name in names}
         return replace(self, **{name: v[rows] for name, v in by_row.items() if np.ndim(v)})
 
@@ -253,23 +284,27 @@ class Outcome:
             censored=self.censored,
             weights=self.weights,
             levels=self.levels,
+            powers=self.powers,
+            entry=self.entry,
+            stratum=self.stratum,
         )
 
     def log_likelihood(self, distribution: Family, latent: Float[np.ndarray, "... n"]) -> Array:
-        return distribution.log_density(self.values, self.shift + latent).sum(-1)
+        return (self.powers * distribution.log_density(self.values, self.shift + latent)).sum(-1)
 
     def score_and_weight(
         self, distribution: Family, latent: Float[np.ndarray, " n"]
     ) -> tuple[Array, Array]:
         slope, curvature = distribution.score_and_weight(self.values, self.shift + latent)
-        return slope, curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
+        curvature = curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
+        return self.powers * slope, self.powers * curvature
 
     def working_data(self, distribution: Family, latent: Float[np.ndarray, " n"]) -> GaussianData:
         """The Gaussian data whose log likelihood has the same slope at `latent`, and about the
         same curvature."""
         slope, _ = self.score_and_weight(distribution, latent)
         curvature = distribution.steady_weight(self.values, self.shift + latent)
-        curvature = curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
+        curvature = self.powers * curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
         return GaussianData(latent + slope / curvature, curvature * distribution.sigma**2)
 
 
@@ -304,6 +339,9 @@ class Linked(Family):
             shift=center + given.offset,
             parameter=null.parameter,
             levels=null.levels,
+            powers=1.0 if given.powers is None else given.powers,
+            entry=given.entry,
+            stratum=given.stratum,
         )
         latent = np.full(len(given.values), null.intercept - center)
         return Scaled(outcome.working_data(outcome.distribution(), latent), center, outcome=outcome)

@@ -12,6 +12,7 @@ from kit._util.moments import summarise
 MAX_LOG_SPREAD = 6.0  # of a censored y's true values over the recorded ones
 NU_SHAPE, NU_RATE = 2.0, 0.1  # of the gamma prior on the degrees of freedom
 FIRST_NU, SIMULATED_NU = 4.0, 3.0
+LEAST_GAMMA = 1e-14  # under a small power, a draw can underflow
 OUTLYING = 4.0  # robust sds from the median, beyond which a y adds no more to the spread
 
 
@@ -26,7 +27,7 @@ class Gaussian(Family):
         net, weights = given.values - given.offset, given.weights
         summary = summarise(net[None])
         center, spread = (summary.mean[0], summary.spread[0]) if standardize else (0.0, 1.0)
-        observed = GaussianData((net - center) / spread, weights / weights.mean())
+        observed = GaussianData((net - center) / spread, given.counts * weights / weights.mean())
         return Scaled(observed, float(center), float(spread), float(weights.mean()))
 
     def log_density(self, y: Array, eta: Array) -> Array:
@@ -52,8 +53,8 @@ class CensoredGaussian(Gaussian):
         """The values as recorded vary less than the true ones. Were they to set the scale, the
         priors would hold σ and the effects down, so a fit with no terms sets it."""
         recorded = super().scaled(given, standardize)
-        values, weights = recorded.observed
-        center, spread = cls._moments(values, given.censored, weights) if standardize else (0, 1)
+        (values, precision), weights = recorded.observed, given.weights / recorded.weight_scale
+        center, spread = cls._moments(values, given, weights) if standardize else (0, 1)
         values = (values - center) / spread
         outcome = Outcome(
             family=cls,
@@ -63,33 +64,34 @@ class CensoredGaussian(Gaussian):
             weights=weights,
             shift=np.zeros(len(values)),
             parameter=1.0,
+            powers=1.0 if given.powers is None else given.powers,
         )
         return recorded._replace(
-            observed=GaussianData(values, weights),
+            observed=GaussianData(values, precision),
             center=recorded.center + center * recorded.spread,
             spread=recorded.spread * spread,
             outcome=outcome,
         )
 
     @classmethod
-    def _moments(
-        cls, y: np.ndarray, censored: np.ndarray, weights: np.ndarray
-    ) -> tuple[float, float]:
+    def _moments(cls, y: np.ndarray, given: Given, weights: np.ndarray) -> tuple[float, float]:
         """The mean and the sd of greatest likelihood, for a y that is standardised as recorded."""
 
         def loss(at: np.ndarray) -> float:
-            law = cls(sigma=np.exp(at[1]), censored=censored, weights=weights)
-            return -law.log_density(y, at[0]).mean()
+            law = cls(sigma=np.exp(at[1]), censored=given.censored, weights=weights)
+            return -np.average(law.log_density(y, at[0]), weights=given.powers)
 
         found = minimize(loss, [0, 0], bounds=[(None, None), (0, MAX_LOG_SPREAD)], tol=1e-10).x
         center, log_spread = found.round(2)  # so that another processor has the same checkpoint
         return float(center), float(np.exp(log_spread))
 
     def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
-        """Draws the hidden values (Chib, 1992), by inverting the tail on a log scale."""
+        """Draws the hidden values (Chib, 1992), by inverting the tail on a log scale. A power
+        applies to the row so completed, since that of a tail's probability has no such form."""
         tail = log_ndtr(self._beyond(y, eta)) - rng.standard_exponential(len(y))
         hidden = eta - self.censored * self._sd * ndtri_exp(tail)
-        return GaussianData(np.where(self.censored, hidden, y), self.weights * np.ones(len(y)))
+        precision = self.powers * self.weights * np.ones(len(y))
+        return GaussianData(np.where(self.censored, hidden, y), precision)
 
     def log_density(self, y: Array, eta: Array) -> Array:
         seen = Gaussian(sigma=self._sd).log_density(y, eta)
@@ -141,6 +143,7 @@ class StudentT(Family):
             shift=0 * ones,
             parameter=FIRST_NU,
             weights=given.weights / scale if np.ptp(given.weights) else 1.0,
+            powers=1.0 if given.powers is None else given.powers,
         )
         distribution = outcome.distribution(sigma=size / spread)
         observed = outcome.working_data(distribution, ones * (median - center) / spread)
@@ -152,7 +155,8 @@ class StudentT(Family):
 
     def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
         rate = (self.parameter + ((y - eta) / self._sd) ** 2) / 2
-        return GaussianData(y, self.weights * rng.gamma((self.parameter + 1) / 2, 1 / rate))
+        precision = rng.gamma(self.powers * (self.parameter + 1) / 2, 1 / rate)
+        return GaussianData(y, self.weights * precision.clip(min=LEAST_GAMMA))
 
     def noise_variance(self, ranks: Array) -> Array:
         precision = gammaincinv(self.parameter / 2, 1 - ranks) / (self.parameter / 2)

@@ -54,22 +54,24 @@ class Binomial(Discrete):
 
     @classmethod
     def null_fit(cls, given: Given) -> NullFit:
-        share = given.values.sum() / given.trials.sum()
-        return NullFit(float(logit(share) - np.average(given.offset, weights=given.trials)))
+        trials = given.counts * given.trials
+        share = (given.counts * given.values).sum() / trials.sum()
+        return NullFit(float(logit(share) - np.average(given.offset, weights=trials)))
 
     @classmethod
     def can_augment(cls, outcome: Outcome) -> bool:
-        trials = outcome.trials
+        trials = outcome.powers * outcome.trials
         return trials.mean() <= MAX_AUGMENTED_TRIALS and len(trials) <= MAX_AUGMENTED_ROWS
 
     @classmethod
     def cases(cls, outcome: Outcome) -> float:
-        return min(outcome.values.sum(), (outcome.trials - outcome.values).sum())
+        classes = outcome.values, outcome.trials - outcome.values
+        return min((outcome.powers * each).sum() for each in classes)
 
     def augment(self, rng: np.random.Generator, y: Array, eta: Array) -> GaussianData:
         """Polson, Scott and Windle (2013)."""
-        precision = polya_gamma(rng, self.trials, eta)
-        return GaussianData((y - self.trials / 2) / precision, precision)
+        precision = polya_gamma(rng, self.powers * self.trials, eta)
+        return GaussianData(self.powers * (y - self.trials / 2) / precision, precision)
 
     def mean(self, eta: Array) -> Array:
         return expit(eta)
@@ -111,7 +113,8 @@ class Poisson(Discrete):
 
     @classmethod
     def null_fit(cls, given: Given) -> NullFit:
-        return NullFit(float(np.log(given.values.sum()) - logsumexp(given.offset)))
+        total = given.counts @ given.values
+        return NullFit(float(np.log(total) - logsumexp(given.offset, b=given.powers)))
 
     def mean(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta, MAX_LOG_MEAN))
@@ -151,7 +154,7 @@ class NegativeBinomial(Poisson):
         """The dispersion is by the method of moments."""
         intercept = super().null_fit(given).intercept
         mean = np.exp(intercept + given.offset)
-        excess = np.sum((given.values - mean) ** 2 - mean) / (mean @ mean)
+        excess = given.counts @ ((given.values - mean) ** 2 - mean) / (given.counts @ mean**2)
         return NullFit(intercept, float(max(excess, LEAST_FIRST_DISPERSION)))
 
     @classmethod

@@ -31,6 +31,11 @@ class ByLevel(NamedTuple):
         beside = np.diag(self.coupling.sum(0), 1)
         return np.diag(self.weight.sum(0)) + beside + beside.T
 
+    def times(self, powers: Array) -> "ByLevel":
+        """With each row's likelihood raised to its power."""
+        by = np.reshape(powers, (-1, 1))
+        return ByLevel(by * self.score, by * self.weight, by * self.coupling, self.position)
+
     def information_times(self, vector: Float[np.ndarray, " k"]) -> Float[np.ndarray, "n k"]:
         product = self.weight * vector
         product[:, :-1] += self.coupling * vector[1:]

@@ -75,8 +75,8 @@ class Ordinal(Ordered):
     def null_fit(cls, given: Given) -> NullFit:
         named = given.grades or {}
         values = np.array(list(named), float)
-        counts = np.bincount(np.searchsorted(values, given.values), minlength=len(values))
-        grades = Grades(values=values, counts=1.0 * counts, names=tuple(named.values()))
+        counts = np.bincount(np.searchsorted(values, given.values), given.counts, len(values))
+        grades = Grades(values=values, counts=counts, names=tuple(named.values()))
         level = -np.average(logit(grades.below), weights=grades.centring_weights)
         return NullFit(float(level - given.offset.mean()), np.diff(logit(grades.below)), grades)
 
@@ -92,7 +92,8 @@ class Ordinal(Ordered):
 
     @classmethod
     def cases(cls, outcome: Outcome) -> float:
-        return len(outcome.values) - cast(Grades, outcome.levels).counts.max()
+        counts = cast(Grades, outcome.levels).counts
+        return counts.sum() - counts.max()
 
     @property
     def grades(self) -> Grades:
@@ -112,11 +113,10 @@ class Ordinal(Ordered):
         its cut points gives one Pólya-Gamma precision, as a binary y does."""
         ends = np.array(self._ends(y))
         side, row = np.nonzero(np.isfinite(ends))
-        precision = polya_gamma(rng, np.ones(len(row)), eta[row] - ends[side, row])
-        total = np.bincount(row, precision)
-        return GaussianData(
-            np.bincount(row, precision * ends[side, row] + 0.5 - side) / total, total
-        )
+        powers = np.broadcast_to(self.powers, y.shape)[row]
+        precision = polya_gamma(rng, powers, eta[row] - ends[side, row])
+        total, pull = np.bincount(row, precision), powers * (0.5 - side)
+        return GaussianData(np.bincount(row, precision * ends[side, row] + pull) / total, total)
 
     def mean(self, eta: Array) -> Array:
         values = self.grades.values
@@ -164,17 +164,19 @@ class Ordinal(Ordered):
 
     def parameter_posterior(self, y: np.ndarray, eta: np.ndarray) -> LogPosterior:
         grades, grade = self.grades, np.searchsorted(self.grades.values, y)
-        inner = np.bincount(grade, minlength=len(grades.values))[1:-1]
+        powers = np.broadcast_to(self.powers, y.shape)
+        inner = np.bincount(grade, powers, len(grades.values))[1:-1]
         has_upper, has_lower = grade < len(grades.values) - 1, grade > 0
         cut = np.append(grade[has_upper], grade[has_lower] - 1)
         sign = np.repeat([1.0, -1.0], [has_upper.sum(), has_lower.sum()])
         signed = sign * np.append(eta[has_upper], eta[has_lower])
+        powers = np.append(powers[has_upper], powers[has_lower])
 
         def at(logs: np.ndarray) -> tuple[float, np.ndarray]:
             gaps, away = np.exp(logs), (logs - grades.typical_log_gap) / LOG_GAP_SD
             beyond, within = signed - sign * (gaps @ grades.cumulate)[cut], -np.expm1(-gaps)
-            density = inner @ np.log(within) - softplus(beyond).sum() - away @ away / 2
-            of_cuts = np.bincount(cut, sign * expit(beyond), len(gaps) + 1)
+            density = inner @ np.log(within) - powers @ softplus(beyond) - away @ away / 2
+            of_cuts = np.bincount(cut, powers * sign * expit(beyond), len(gaps) + 1)
             of_gaps = grades.cumulate @ of_cuts + inner * (1 - within) / within
             return density, gaps * of_gaps - away / LOG_GAP_SD
 

@@ -1,0 +1,78 @@
+"""A survey's weights. Each row's likelihood is raised to its weight (Savitsky and Toth, 2016), on a
+scale at which the sample counts for as much as it says about the population."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from kit._data.columns import Columns
+from kit._data.table import Table, read_vector
+from kit._data.values import read_numbers, refuse_rows
+from kit._errors import InputError, Option
+from kit._model.families.base import Family, Given, Scaled
+
+LEAST_SIZE = 3  # effective rows
+LEAST_WEIGHT = 1e-6  # of the mean; Pólya-Gamma draws lose their digits below it
+
+
+def read_sampling_weights(given: Any, table: Table) -> Float[np.ndarray, " n"] | None:
+    """NaN for a gap."""
+    if given is None:
+        return None
+    weights = read_numbers(read_vector("sampling_weights", given, table), "sampling_weights")
+    rule = f"{Option('sampling_weights')} must be finite and from 0 up"
+    remedy = "Give how many of the population each row stands for, or 0 to leave it out."
+    refuse_rows((weights < 0) | np.isinf(weights), weights, table.index, rule, remedy)
+    return weights
+
+
+def population_means(
+    columns: Columns, used: Bool[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"]
+) -> Float[np.ndarray, " k"]:
+    """A main effect is that at the other features' centres, which must not depend on who was
+    sampled."""
+    own, means = _relative(weights[used]), []
+    for _, block in columns.blocks(used):
+        is_known = np.isfinite(block)
+        means.append(np.where(is_known, block, 0.0) @ own / (is_known @ own))
+    return np.concatenate(means)
+
+
+def scaled_with_powers(
+    family: type[Family], given: Given, standardize: bool
+) -> tuple[Scaled, Float[np.ndarray, " n"] | None]:
+    """The powers add up to the effective sample size, which is Kish's (1965).
+
+    But a study of a rare event takes many more cases than their share. They have small weights, and
+    by Kish's size most of them would be wasted. So for a yes or no, a grade or a time, it is the
+    size of the simple random sample that would estimate y's level as well.
+    """
+    if given.powers is None:
+        return family.scaled(given, standardize), None
+    weights = _relative(given.powers)
+    powers = _summing_to(weights, weights.sum() ** 2 / (weights @ weights))
+    scaled = family.scaled(given._replace(powers=powers), standardize)
+    if scaled.outcome is None or not scaled.outcome.has_fixed_variance:
+        return scaled, powers
+    response, precision = scaled.observed
+    squares = (precision * (response - np.average(response, weights=precision))) ** 2
+    size = powers.sum() * (squares / powers).sum() / squares.sum()
+    powers = _summing_to(weights, size)
+    return family.scaled(given._replace(powers=powers), standardize), powers
+
+
+def _relative(weights: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Rounded, so that their unit changes no digit, and so no draw."""
+    weights = (weights / weights.max()).astype(np.float32).astype(float)
+    return (weights / weights.mean()).clip(min=LEAST_WEIGHT)
+
+
+def _summing_to(weights: Float[np.ndarray, " n"], size: float) -> Float[np.ndarray, " n"]:
+    """A whole number, as the samplers count rows."""
+    if size < LEAST_SIZE:
+        raise InputError(
+            f"{Option('sampling_weights')} are so uneven that the {len(weights):,} rows count as "
+            f"{size:.1f}. Check the largest weights, which are {weights.max():,.0f} times the mean."
+        )
+    return weights * (round(size) / weights.sum())
