@@ -22,7 +22,7 @@ import kit
 FEATURES, POOL = 10, 100_000
 MAINS = {"x0": 0.8, "x1": -0.7, "x2": 0.6, "x3": 0.6}
 PAIRS = {("x0", "x1"): 0.6, ("x2", "x3"): -0.6}
-ROWS = {"gaussian": 600, "binary": 1_500, "case_control": 1_500, "count": 600, "survival": 1_000}
+ROWS = {"gaussian": 600, "binary": 800, "case_control": 800, "count": 600, "survival": 800}
 SIZES = {"count": 0.4}  # of the effects
 FOLLOW_UP = 0.2
 

@@ -14,7 +14,7 @@ from kit._adapt.candidates import Candidates, Offers
 from kit._adapt.stepwise import Candidate, Estimate, Key, Kind, Stepwise
 from kit._data.data import Data
 from kit._data.table import Table
-from kit._model.families.base import Family
+from kit._model.families.base import Family, Outcome
 from kit._model.problem import GaussianData
 from kit._model.random_effects import RandomTerm
 from kit._model.terms import Terms
@@ -63,7 +63,7 @@ class Pilot:
             elif law.has_sigma:
                 observed = GaussianData(outcome.values, outcome.weights * problem.counts)
             else:
-                distribution = law
+                distribution, observed = law, _working_data(outcome, law, latent)
         candidates = Candidates(data, table, search)
         pool = dict(candidates.of_terms(found.terms))
         whitening = Whitening.of(problem.rows, observed.precision)
@@ -238,8 +238,14 @@ class Pilot:
             return self
         latent = self.latent + (fitted - self.latent).clip(-MOST_STEP, MOST_STEP)
         return replace(self, latent=latent).with_data(
-            outcome.working_data(self.distribution, latent)
+            _working_data(outcome, self.distribution, latent)
         )
+
+
+def _working_data(outcome: Outcome, law: Family, latent: Float[np.ndarray, " n"]) -> GaussianData:
+    """A further weight that depends only on η biases nothing, and makes the noise even again."""
+    response, precision = outcome.working_data(law, latent)
+    return GaussianData(response, precision / outcome.inflation(law, latent))
 
 
 def _stepwise(

@@ -23,7 +23,7 @@ from kit._model.problem import GaussianData
 from kit._model.terms import Terms
 from kit._model.variables import Variables
 from kit._posterior.pooling import GroupTerm, leads
-from kit._util.arrays import TINY
+from kit._util.arrays import TINY, Array
 
 WEAKER = 1.15  # a statistic that falls by less than this factor has hardly changed
 # That a sound model gives a sandwich variance which is taken to show uneven noise. The second is
@@ -65,6 +65,12 @@ class Evidence:
             values = refit.fitted(model, model) + fit.score.clip(-limits, limits) / fit.information
             self.working = self.working._replace(observed=GaussianData(values, fit.information))
 
+        self._inflation: Array = 1.0
+        if data.outcome is not None:
+            self._inflation = data.outcome.inflation(
+                data.outcome.distribution(), refit.fitted(model, model)
+            )
+
         # Whitening adds a row for each random coefficient. Those stay as the model has them.
         white = refit.columns * np.sqrt(fit.information)
         weights = fit.inverse @ white
@@ -92,7 +98,9 @@ class Evidence:
 
     def with_sampling_weights(self) -> Fallen:
         """Only the sandwich variance holds then, so it need not differ beyond chance to count."""
-        return self._falls_by(self._sandwich(), _effective(self._weights**2 * self._counts))
+        expected = self._modelled + (self._weights**2 * self._inflation).sum(1)
+        freedom = _effective(self._weights**2 * self._counts)
+        return self._falls_by(np.maximum(self._sandwich(), expected), freedom)
 
     def with_extra_noise(self) -> Fallen:
         """`t` allows for the dispersion already, though the model did not."""

@@ -20,7 +20,7 @@ from kit._data.censoring import (
 )
 from kit._data.follow_up import read_entry, read_strata, with_used_strata
 from kit._data.noise import NoiseModel
-from kit._data.sampling import read_sampling_weights, scaled_with_powers
+from kit._data.sampling import powers_of, read_sampling_weights
 from kit._data.table import Table, read_vector
 from kit._data.values import (
     decode,
@@ -90,6 +90,7 @@ class Readings(NamedTuple):
     is_matched: Bool[np.ndarray, " rows"]  # whether y has an entry for each row of X, be it a gap
     event: Event | None
     non_event: str | None
+    effective_size: float | None = None  # under sampling weights, once a first fit has shown it
 
     @property
     def subject(self) -> str:
@@ -131,10 +132,11 @@ class Readings(NamedTuple):
         if family is Ordinal and given.grades is None:  # the whole numbers that occur
             grades = {each: level_name(each) for each in np.unique(given.values).tolist()}
             given = given._replace(grades=grades)
-        scaled, powers = scaled_with_powers(family, with_used_strata(given), options.standardize)
+        if given.powers is not None:
+            given = given._replace(powers=powers_of(given.powers, self.effective_size))
         return Response(
-            **scaled._asdict(),
-            powers=powers,
+            **family.scaled(with_used_strata(given), options.standardize)._asdict(),
+            powers=given.powers,
             entry_column=options.entry if is_label(options.entry) else None,
             name=self.name,
             offset=None if options.offset is None else given.offset,

@@ -10,7 +10,6 @@ from kit._data.columns import Columns
 from kit._data.table import Table, read_vector
 from kit._data.values import read_numbers, refuse_rows
 from kit._errors import InputError, Option
-from kit._model.families.base import Family, Given, Scaled
 
 LEAST_SIZE = 3  # effective rows
 LEAST_WEIGHT = 1e-6  # of the mean; Pólya-Gamma draws lose their digits below it
@@ -39,40 +38,19 @@ def population_means(
     return np.concatenate(means)
 
 
-def scaled_with_powers(
-    family: type[Family], given: Given, standardize: bool
-) -> tuple[Scaled, Float[np.ndarray, " n"] | None]:
-    """The powers add up to the effective sample size, which is Kish's (1965).
-
-    But a study of a rare event takes many more cases than their share. They have small weights, and
-    by Kish's size most of them would be wasted. So for a yes or no, a grade or a time, it is the
-    size of the simple random sample that would estimate y's level as well.
-    """
-    if given.powers is None:
-        return family.scaled(given, standardize), None
-    weights = _relative(given.powers)
-    powers = _summing_to(weights, weights.sum() ** 2 / (weights @ weights))
-    scaled = family.scaled(given._replace(powers=powers), standardize)
-    if scaled.outcome is None or not scaled.outcome.has_fixed_variance:
-        return scaled, powers
-    response, precision = scaled.observed
-    squares = (precision * (response - np.average(response, weights=precision))) ** 2
-    size = powers.sum() * (squares / powers).sum() / squares.sum()
-    powers = _summing_to(weights, size)
-    return family.scaled(given._replace(powers=powers), standardize), powers
+def powers_of(weights: Float[np.ndarray, " n"], size: float | None) -> Float[np.ndarray, " n"]:
+    """They add up to the effective size, by default Kish's (1965). It is rounded, since the
+    samplers count rows."""
+    weights = _relative(weights)
+    if (even := weights.sum() ** 2 / (weights @ weights)) < LEAST_SIZE:
+        raise InputError(
+            f"{Option('sampling_weights')} are so uneven that the {len(weights):,} rows count as "
+            f"{even:.1f}. Check the largest weights, which are {weights.max():,.0f} times the mean."
+        )
+    return weights * (round(max(size or even, LEAST_SIZE)) / weights.sum())
 
 
 def _relative(weights: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     """Rounded, so that their unit changes no digit, and so no draw."""
     weights = (weights / weights.max()).astype(np.float32).astype(float)
     return (weights / weights.mean()).clip(min=LEAST_WEIGHT)
-
-
-def _summing_to(weights: Float[np.ndarray, " n"], size: float) -> Float[np.ndarray, " n"]:
-    """A whole number, as the samplers count rows."""
-    if size < LEAST_SIZE:
-        raise InputError(
-            f"{Option('sampling_weights')} are so uneven that the {len(weights):,} rows count as "
-            f"{size:.1f}. Check the largest weights, which are {weights.max():,.0f} times the mean."
-        )
-    return weights * (round(size) / weights.sum())

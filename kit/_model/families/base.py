@@ -299,6 +299,17 @@ class Outcome:
         curvature = curvature.clip(min=LEAST_PRECISION / distribution.sigma**2)
         return self.powers * slope, self.powers * curvature
 
+    def inflation(self, distribution: Family, latent: Float[np.ndarray, " n"]) -> Array:
+        """For a yes or no under sampling weights: the variance of each row's score over its
+        information, if each class has its usual weight. Otherwise 1. The residuals understate it
+        where the class with the large weights is unlikely, and happens not to have been drawn."""
+        if not (np.ndim(self.powers) and self.is_zero_or_one):
+            return 1.0
+        no, yes = (
+            np.average(self.powers, weights=self.powers * (self.values == y)) for y in (0, 1)
+        )
+        return yes + (no - yes) * distribution.mean(self.shift + latent).clip(max=1)
+
     def working_data(self, distribution: Family, latent: Float[np.ndarray, " n"]) -> GaussianData:
         """The Gaussian data whose log likelihood has the same slope at `latent`, and about the
         same curvature."""
