@@ -68,8 +68,8 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
             array's columns are named `x0`, `x1`, …. Categories become indicators, as `contrasts`
             says.
         y: The response: a value for each row, or the name of a frame's column. So are `trials`,
-            `offset`, `censored` and `precision_weights`, and `trials` may be one number for all.
-            Beside genotypes, a Series is matched by sample id.
+            `offset`, `censored`, `entry`, `strata` and both kinds of weights, and `trials` may be
+            one number for all. Beside genotypes, a Series is matched by sample id.
     {}
 
     Raises:

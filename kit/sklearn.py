@@ -133,6 +133,9 @@ class KITRegressor(_ScoresById, RegressorMixin, _Estimator):
 
     Args:
         precision_weights: The name of a column of X, so that it follows the rows into each fold.
+        sampling_weights: Likewise a name. `score` ignores it, and takes `sample_weight`.
+        entry: Likewise a name. `score` reads it from the new rows.
+        strata: Likewise a name. `score` reads it too, and compares rows within a stratum.
         offset: Likewise a name. `predict` reads it from the new rows.
         trials: Likewise a name, or one number for all rows. `predict` then gives counts.
         censored: Likewise a name. `score` reads it from the new rows, and `predict` ignores it.
@@ -201,7 +204,9 @@ class KITClassifier(_ScoresById, ClassifierMixin, _Estimator):
         classes_: The two labels, sorted, in the order of `predict_proba`'s columns.
     """
 
-    __init__ = _constructor("KITClassifier", without={"family", *_BY_ROW} - {"offset"})
+    __init__ = _constructor(
+        "KITClassifier", without={"family", *_BY_ROW} - {"offset", "sampling_weights"}
+    )
     event: Any
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from kit._adapt.effective_size import with_effective_size
 from kit._data.data import Data
 from kit._data.prepare import Inputs
 from kit._data.source import Shape
@@ -102,7 +103,7 @@ class Draft:
         self._admitted(inputs.shape)
         plan = inputs.plan()
         self._admitted(plan.shape)
-        data = inputs.prepare(plan)
+        inputs, data = with_effective_size(inputs, inputs.prepare(plan))
         return Reading(inputs, data, *self._admitted(plan.shape, data.design.rows.random))
 
     def _admitted(

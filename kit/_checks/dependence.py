@@ -77,6 +77,8 @@ def dependence_caveats(audit: Audit, tries_refit: bool = True) -> Iterator[Cavea
     favoured = Terms.mains([at for each in audit.findings for at in each.features]).features
     candidates = list(candidate_links(data.problem.rows, tidy(data.y.values), favoured))
     least_z = -ndtri(FALSE_ALARMS / len(REACHES) / len(candidates))
+    if follows_order(data.problem.powers):
+        candidates = [each for each in candidates if not each.by_order]
     shared = [
         (max(_shared(each, drawn, left_over, least_z), default=0), each) for each in candidates
     ]
@@ -90,6 +92,14 @@ def dependence_caveats(audit: Audit, tries_refit: bool = True) -> Iterator[Cavea
             matrices = [each for _, links in own for each in _matrices(links, n, is_smooth)]
             fallen = audit.fallen(partial(Evidence.with_links, matrices=matrices))
             yield _related_rows(audit, *own[0]).withholding(fallen, audit.namer)
+
+
+def follows_order(powers: Float[np.ndarray, " n"] | None) -> bool:
+    """A survey is often sorted by its strata. If those depend on y, neighbours are then alike."""
+    if powers is None or not np.ptp(powers):
+        return False
+    z = z_scores(np.log(powers))
+    return bool(z[1:] @ z[:-1] > SLOPE_Z * len(z) ** 0.5)
 
 
 def _matrices(links: Links, n: int, is_smooth: bool) -> Iterator[csr_array]:

@@ -80,6 +80,13 @@ def method_caveats(
             f"It also takes the likelihood to be Gaussian around a first fit{holds}.",
             f"That is rough where the rows or the events are few: there, use {exact}.",
         )
+    if outcome is not None and outcome.has_hidden_values and record.data.y.powers is not None:
+        yield Caveat(
+            Topic.APPROXIMATION,
+            "A censored row's sampling weight is applied to its imputed value, and not to the "
+            "chance of passing the limit.",
+            "That centres the effects rightly, but their intervals are approximate.",
+        )
     if (search := record.setup.selection) is not None and search.searched < 1:
         cause = (
             f"The search for pairs without main effects reached {search.searched:.1%} of all "

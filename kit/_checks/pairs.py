@@ -94,9 +94,11 @@ def pair_caveats(audit: Audit, explained: Collection[GroupTerm] = ()) -> Iterato
             if findings := tuple(at.finding for at in audit.subjects if doubts.get(at) is kind):
                 yield _rival_caveat(audit, kind, findings, rivalry.causes(guilty, kind))
     withheld = {*nearby, *linked, *(each for each in doubts if doubts[each] is not _Rival.SCALE)}
-    least = max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
+    problem = audit.data.problem
+    least = max(LEAST_CORRELATION, CORRELATION_Z / problem.effective_size**0.5)
     kept = (each for each in pairs if each not in withheld)
-    if findings := tuple(each.finding for each in kept if _correlation(rows, each.lead) > least):
+    alike = (each for each in kept if _correlation(rows, each.lead, problem.powers) > least)
+    if findings := tuple(each.finding for each in alike):
         yield Caveat(
             Topic.MODEL,
             f"The two features of {named(namer, findings)} are correlated, so the pair may stand "
@@ -182,11 +184,15 @@ def _is_map(data: Data, column: int) -> bool:
     return len(around) >= MAP_COLUMNS and bool(np.median(steps) > MAP_CORRELATION)
 
 
-def _correlation(rows: DesignMatrix, pair: GroupTerm) -> float:
+def _correlation(rows: DesignMatrix, pair: GroupTerm, powers: np.ndarray | None = None) -> float:
     """The largest between its two sides."""
     if pair.third:
         return 0.0
     one, other = (unit_columns(rows, np.array(side[:MEMBERS]))[0] for side in pair.sides)
+    if powers is not None:  # sampling by y makes its causes correlate
+        covariance = np.cov(one, other, aweights=powers)
+        sds = np.sqrt(covariance.diagonal())
+        return float(np.abs(covariance / sds / sds[:, None])[: len(one), len(one) :].max())
     return float(np.abs(one @ other.T).max())
 
 

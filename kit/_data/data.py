@@ -52,8 +52,10 @@ class Data:
 
     @cached_property
     def problem(self) -> Problem:
-        design = self.design
-        return Problem(rows=design.rows, observed=self.y.observed, structure=design.structure)
+        design, y = self.design, self.y
+        return Problem(
+            rows=design.rows, observed=y.observed, structure=design.structure, powers=y.powers
+        )
 
     @property
     def sampled(self) -> Problem:

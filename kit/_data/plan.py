@@ -19,6 +19,7 @@ from kit._data.groupings import with_random_terms
 from kit._data.imputation import POINTS, Imputation, Regressions, scatter_of
 from kit._data.predictors import fit_regressions
 from kit._data.random import settle_random
+from kit._data.sampling import population_means, read_sampling_weights
 from kit._data.source import Shape, Source
 from kit._data.table import the_table
 from kit._data.values import Category, Coded
@@ -152,6 +153,8 @@ class Plan:
             kept = source.columns.take(np.isin(source.columns.positions, positions))
             imputed = Gaps.find(kept, {}, self.rows_used).in_columns
             regressions, summary = self._regressions(imputed)
+        if (weights := read_sampling_weights(options.sampling_weights, table)) is not None:
+            summary = summary._replace(mean=population_means(self.lines, self.rows_used, weights))
         centers, spreads = self._scaling(summary)
         if markers is not None:
             markers = markers.iloc[pd.unique(positions[positions < len(markers)])]

@@ -141,6 +141,9 @@ def _parts(data: Data) -> dict[str | Option, object]:
         ),
         Option("trials"): outcome and outcome.trials,
         Option("censored"): outcome and outcome.censored,
+        Option("sampling_weights"): y.powers,
+        Option("entry"): outcome and outcome.entry,
+        Option("strata"): outcome and outcome.stratum,
         Option("precision_weights"): (y.observed.precision, y.weight_scale)
         if has_weights
         else None,

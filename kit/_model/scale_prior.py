@@ -41,6 +41,9 @@ class ScalePrior:
     coupling: int = static()
     has_locals: bool = static()
     regularized: bool = static()
+    # The rows, less their effective number. A Gaussian likelihood has a factor 1/σ for each row,
+    # and under sampling weights this gives so many of them back.
+    surplus_rows: float = 0.0
 
     @classmethod
     def resolve(
@@ -54,7 +57,7 @@ class ScalePrior:
                 f"{Option('expected', expected)} is not below the number of features, {d}. "
                 f"Give a number between 0 and {d}, or leave it out."
             )
-        sigma, information = given.get("sigma", "half_normal"), float(problem.rows.size)
+        sigma, information = given.get("sigma", "half_normal"), float(problem.effective_size)
         if outcome is not None and not outcome.family.has_sigma:
             if not isinstance(sigma, str) and sigma != 1:
                 raise InputError(
@@ -82,6 +85,7 @@ class ScalePrior:
             coupling=int(given.get("coupling", 2)),
             has_locals=isinstance(prior, Horseshoe | RegularizedHorseshoe),
             regularized=isinstance(prior, RegularizedHorseshoe),
+            surplus_rows=float(problem.rows.size - problem.effective_size),
         )
 
     def holding_sigma(self, sigma: float) -> "ScalePrior":
@@ -91,7 +95,10 @@ class ScalePrior:
 
     def log_density(self, scales: Globals) -> Array:
         """Of the logs of the sampled globals, up to a constant."""
-        return sum((self._log_prior(name, scales) for name in self.sampled), 0.0)
+        total = sum((self._log_prior(name, scales) for name in self.sampled), 0.0)
+        if "sigma" in self.sampled:
+            total += self.surplus_rows * namespace(scales.sigma).log(scales.sigma)
+        return total
 
     def _log_prior(self, name: str, scales: Globals) -> Array:
         value, xp = scales[name], namespace(scales[name])

@@ -1,6 +1,7 @@
 """How well the fit predicts, and what it leaves unexplained."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,12 +61,13 @@ def _scores(predicted: np.ndarray, observed: Observed, is_binary: bool) -> list[
         agreement = concordance(predicted, observed)
         return [f"{hidden:,} censored", *[f"concordance {agreement:.2f}"] * (agreement >= 0)]
     values = observed.values
-    error = np.mean((values - predicted) ** 2)
+    mean = partial(np.average, weights=np.broadcast_to(observed.powers, values.shape))
+    error = mean((values - predicted) ** 2)
     if is_binary:
-        return [f"accuracy {np.mean((predicted > 0.5) == values):.0%}", f"Brier {error:.3f}"]
+        return [f"accuracy {mean((predicted > 0.5) == values):.0%}", f"Brier {error:.3f}"]
     scores = [f"RMSE {style.number(error**0.5)}"]
     if np.ptp(values) > 0:
-        scores.append(f"R² {1 - error / values.var():.2f}".replace("-", "−"))
+        scores.append(f"R² {1 - error / mean((values - mean(values)) ** 2):.2f}".replace("-", "−"))
     return scores
 
 
@@ -100,7 +102,7 @@ class Residuals(NamedTuple):
         y, label = analysis.data.y, f"Residual of {style.response_name(analysis)}"
         outcome, distribution = y.outcome, typical_family(analysis)
         if outcome is None or y.limits is not None:
-            scale = np.sqrt(y.observed.precision * y.weight_scale)
+            scale = np.sqrt(y.observed.precision / analysis.data.problem.counts * y.weight_scale)
             return cls(label, (y.values - predicted) * scale)
         if isinstance(distribution, Survival):
             score, _ = distribution.score_and_weight(y.values, hazard_link(analysis, predicted))

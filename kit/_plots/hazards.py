@@ -1,11 +1,11 @@
 """Times to an event: survival curves, and calibration, since censoring hides single rows."""
 
-import warnings
-from typing import Any
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from kit._errors import InputError
 from kit._model.families.survival import EventTimes, Survival
@@ -14,9 +14,11 @@ from kit._plots.style import BLUE, GREY, Axes
 from kit._posterior import predictive
 from kit._results.analysis import Analysis
 from kit._results.concordance import concordance
+from kit._results.kaplan_meier import KaplanMeier
 from kit._results.observed import Observed
 from kit._results.prediction import draws_for_rows, mixtures_at
 from kit._results.tables import USUAL_LEVEL
+from kit._util.arrays import TINY
 from kit._util.names import pluralise
 
 RISKS = {1: ["all"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
@@ -53,15 +55,18 @@ def draw_risk_groups(analysis: Analysis, ax: Axes | None) -> Axes:
     outcome, times = analysis.data.outcome, time_grid(analysis)
     assert outcome is not None
     eta = outcome.shift + analysis.stream.at_training_rows.mean
+    if np.ndim(outcome.stratum):  # their baselines differ too
+        typical = cast(Survival, analysis.stream.distribution()).typical()
+        eta = eta + np.log(typical.cumulative_hazard(typical.times.median) + TINY)
     groups = risk_groups(eta, max(RISKS))
     ax, handles, labels = style.axes(ax, 7.0, 3.9), [], []
     for own, risk, color in zip(groups, RISKS[len(groups)], style.colors(len(groups)), strict=True):
         y, is_censored = outcome.values[own], outcome.censored[own] != 0
-        seen = kaplan_meier(y, is_censored)
-        steps = [0, *seen.quantiles], [1, *seen.probabilities]
+        seen = KaplanMeier.of(Observed.of_training(analysis.data.y).take(own))
+        steps = [0, *seen.times, y.max()], [*seen.shares, seen.shares[-1]]
         handles += ax.plot(*steps, color=color, drawstyle="steps-post")
         marks = _spread(np.unique(y[is_censored]), MOST_MARKS)
-        ax.plot(marks, seen.evaluate(marks), "|", color=color, ms=5, mew=0.7)
+        ax.plot(marks, seen.at(marks), "|", color=color, ms=5, mew=0.7)
         ax.plot(times, _mean_curve(analysis, _spread(own, AVERAGED_ROWS), times), "--", color=color)
         events = pluralise(int((~is_censored).sum()), "event")
         labels.append(f"{risk}: {pluralise(len(own), 'row')},\n{events}")
@@ -75,13 +80,6 @@ def draw_risk_groups(analysis: Analysis, ax: Axes | None) -> Axes:
 def _finish(analysis: Analysis, ax: Axes, label: str) -> None:
     ax.set(xlim=(0, 1.02 * time_grid(analysis)[-1]), ylim=(-0.02, 1.02))
     style.label_axes(ax, style.response_name(analysis), label)
-
-
-def kaplan_meier(times: Float[np.ndarray, " n"], is_censored: Bool[np.ndarray, " n"]) -> Any:
-    """SciPy's estimate of the survival function."""
-    from scipy import stats
-
-    return stats.ecdf(stats.CensoredData.right_censored(times, is_censored)).sf
 
 
 def risk_groups(eta: Float[np.ndarray, " n"], count: int) -> list[Int[np.ndarray, " rows"]]:
@@ -108,9 +106,11 @@ def _mean_curve(
     assert outcome is not None and isinstance(distribution, Survival)
     for chunk, link in mixtures_at(stream, len(rows), stream.problem.rows.take(rows).take):
         many, latent = predictive.points(distribution, link)
-        risk = many.mean(latent + outcome.shift[rows[chunk], None, None])
-        total += [np.exp(-many.cumulative_hazard(t) * risk).mean((1, 2)).sum() for t in times]
-    return total / len(rows)
+        own = outcome.take(np.s_[rows[chunk], None, None])
+        many, risk = replace(many, stratum=own.stratum), many.mean(latent + own.shift)
+        each = (np.exp(-many.cumulative_hazard(t) * risk).mean((1, 2)) for t in times)
+        total += np.array(list(each)) @ stream.problem.counts[rows[chunk]]
+    return total / stream.problem.counts[rows].sum()
 
 
 def hazard_link(analysis: Analysis, relative: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
@@ -127,11 +127,15 @@ def draw_calibration(
     is_left_out: bool,
 ) -> Axes:
     """The chance of an event by the training rows' median event time, in groups of like hazard."""
-    events, eta = distribution.times, hazard_link(analysis, relative)
-    time = events.values[np.searchsorted(events.counts.cumsum(), events.counts.sum() / 2)]
+    time, eta = distribution.times.median, hazard_link(analysis, relative)
+    distribution = replace(distribution, stratum=observed.stratum)
     chance = -np.expm1(-distribution.cumulative_hazard(time) * distribution.mean(eta))
-    groups = risk_groups(eta, int(np.clip(len(eta) // ROWS_PER_GROUP, 2, MOST_GROUPS)))
-    predicted = [chance[rows].mean() for rows in groups]
+    groups = risk_groups(
+        chance if distribution.times.strata else eta,
+        int(np.clip(len(eta) // ROWS_PER_GROUP, 2, MOST_GROUPS)),
+    )
+    weights = np.broadcast_to(observed.powers, chance.shape)
+    predicted = [np.average(chance[rows], weights=weights[rows]) for rows in groups]
     share, lower, upper = np.transpose([_share_by(time, observed.take(rows)) for rows in groups])
 
     ax = style.axes(ax, 4.4, 4.2)
@@ -152,10 +156,7 @@ def draw_calibration(
 
 def _share_by(time: float, group: Observed) -> Float[np.ndarray, "3"]:
     """With its interval. NaN if the group's follow-up ended too soon to tell."""
-    seen = kaplan_meier(group.values, group.censored != 0)
-    if group.values.max() < time and seen.evaluate(time) > 0:
+    seen = KaplanMeier.of(group)
+    if group.values.max() < time and seen.at(time) > 0:
         return np.full(3, np.nan)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a share of 0 or 1 has no interval
-        bounds = seen.confidence_interval(USUAL_LEVEL, method="log-log")
-    return 1 - np.array([each.evaluate(time) for each in (seen, bounds.high, bounds.low)])
+    return 1 - np.array([seen.at(time), *seen.interval(time, USUAL_LEVEL)[::-1]])

@@ -13,20 +13,23 @@ def concordance(
     weights: Float[np.ndarray, " n"] | None = None,
 ) -> float:
     """Harrell's C: of the pairs of rows whose order is known, the share that `predicted` has in
-    that order, with a tie as half. It is NaN if no pair's order is known."""
-    weights = np.ones(len(predicted)) if weights is None else weights
+    that order, with a tie as half. It is NaN if no pair's order is known. A row is compared only
+    with those of its stratum whose times come after its entry."""
+    weights = observed.powers * (np.ones(len(predicted)) if weights is None else weights)
     # Each row's true value lies between two ranks. A limit is just short of what lies beyond it.
-    rank = 2 + 2 * np.unique(observed.values, return_inverse=True)[1]
+    distinct, rank = np.unique(observed.values, return_inverse=True)
+    rank, entered = 2 + 2 * rank, 1 + 2 * np.searchsorted(distinct, observed.entry, side="right")
     end = rank.max() + 2
     least = np.where(observed.censored == LEFT, 0, rank + (observed.censored == RIGHT))
     most = np.where(observed.censored == RIGHT, end, rank - (observed.censored == LEFT))
 
     def below(group: Int[np.ndarray, " n"], lower: np.ndarray, upper: np.ndarray) -> float:
         """The weight of the pairs in one group whose row of `lower` is below that of `upper`."""
-        start = group * (end + 1)
+        start = (group * (np.max(observed.stratum) + 1) + observed.stratum) * (end + 1)
         order = np.argsort(keys := (start + most)[lower])
         total = np.append(0, weights[lower][order].cumsum())
-        first, last = np.searchsorted(keys[order], [start[upper], (start + least)[upper]])
+        ends = (start + np.minimum(entered, least))[upper], (start + least)[upper]
+        first, last = np.searchsorted(keys[order], ends)
         return float(weights[upper] @ (total[last] - total[first]))
 
     place, every = np.unique(predicted, return_inverse=True)[1], np.full(len(predicted), True)

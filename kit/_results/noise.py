@@ -33,7 +33,7 @@ def unexplained_sigma(posterior: Posterior, answer: Answer) -> float | None:
     rows, (response, precision) = stream.problem.rows, stream.problem.observed
     root = np.sqrt(precision) if outcome is None else 1.0
     basis = orth((_columns(posterior, answer) * root).T, 1e-8).T
-    measured = rows.size - (0 if outcome is None else np.count_nonzero(outcome.censored))
+    measured = np.sum(stream.problem.counts * (outcome is None or outcome.censored == 0))
     if (spare := measured - len(basis)) < 1:
         return None
     effects = np.zeros((1, rows.size))

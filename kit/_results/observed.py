@@ -7,26 +7,33 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from kit._data.censoring import read_censored, read_times
+from kit._data.follow_up import known_strata, read_entry
 from kit._data.response import Response, read_events, read_trials
-from kit._data.table import read_table, read_vector
+from kit._data.table import Table, read_table, read_vector
 from kit._data.values import decode, distinct_values, level_name, read_numbers
 from kit._errors import InputError, Option
 from kit._model.families.ordinal import Grades
 from kit._model.families.survival import EventTimes
+from kit._util.arrays import Array
 from kit._util.names import listing
 
 
 class Observed(NamedTuple):
     values: Float[np.ndarray, " n"]  # in the user's units, for one trial
     censored: Float[np.ndarray, " n"]  # −1 if the true value is lower, 1 if it is higher, else 0
+    entry: Array = -np.inf  # as in `Given`; one number stands for all rows
+    stratum: Array = 0
+    powers: Array = 1.0
 
     @classmethod
     def of_training(cls, y: Response) -> "Observed":
         """A y that cannot pass its limits is a real value there, and so is not censored."""
         values, outcome = y.values, y.outcome
+        powers = 1.0 if y.powers is None else y.powers
         if outcome is None or y.limits is not None:
-            return cls(values, np.zeros(len(values)))
-        return cls(values / outcome.trials, np.broadcast_to(outcome.censored, values.shape))
+            return cls(values, np.zeros(len(values)), powers=powers)
+        sides = np.broadcast_to(outcome.censored, values.shape)
+        return cls(values / outcome.trials, sides, outcome.entry, outcome.stratum, powers)
 
     @classmethod
     def of_new(cls, fitted: Response, X: Any, y: Any, trials: Any, censored: Any) -> "Observed":
@@ -53,6 +60,7 @@ class Observed(NamedTuple):
             values = values / read_trials(trials, table)
         sides = read_censored(censored, table, family, values, "y")
         found = cls(values, np.zeros(len(values)) if sides is None else sides)
+        found = found._replace(**_follow_up(fitted, table, found))
         if not found.is_known.any():
             raise InputError(
                 "y has no value to compare a prediction with. Pass rows that have one."
@@ -61,10 +69,21 @@ class Observed(NamedTuple):
 
     @property
     def is_known(self) -> Bool[np.ndarray, " n"]:
-        return np.isfinite(self.values + self.censored)
+        return np.isfinite(self.values + self.censored) & ~np.isnan(self.entry)
 
     def take(self, rows: np.ndarray) -> "Observed":
-        return Observed(self.values[rows], self.censored[rows])
+        return Observed(*(each[rows] if np.ndim(each) else each for each in self))
+
+
+def _follow_up(fitted: Response, table: Table, found: Observed) -> dict[str, Array]:
+    """From the columns that the fit read. New rows without times of entry are seen from time 0."""
+    levels, read = fitted.outcome and fitted.outcome.levels, {}
+    if fitted.entry_column in table.position_of:
+        read["entry"] = read_entry(fitted.entry_column, table, found.values, found.censored)
+    if isinstance(levels, EventTimes) and levels.strata is not None:
+        labels = levels.strata.labels
+        read["stratum"] = known_strata(read_vector("strata", labels.column, table), labels)
+    return read
 
 
 def has_trials(y: Response) -> bool:

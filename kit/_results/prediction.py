@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from kit._data.follow_up import known_strata
 from kit._data.new_rows import NewRows, read_matched
 from kit._data.response import Response
 from kit._data.values import read_numbers
@@ -17,7 +18,7 @@ from kit._model.families.base import Family
 from kit._model.families.continuous import Gaussian, clipped_mean
 from kit._model.families.discrete import Discrete
 from kit._model.families.ordinal import Ordinal
-from kit._model.families.survival import Survival
+from kit._model.families.survival import EventTimes, Survival
 from kit._model.problem import DesignMatrix
 from kit._posterior import predictive
 from kit._posterior.mixture import Mixture
@@ -100,7 +101,8 @@ class Predictions(NamedTuple):
     def survival(self, times: Any, level: float) -> pd.DataFrame:
         distribution, new = self._distribution(draws_for_rows(self.stream)), self.new
         assert isinstance(distribution, Survival)
-        times, end = _read_times(times), distribution.times.end
+        times, stratum = _read_times(times), self.strata()
+        end = distribution.times.ends[stratum].min(initial=distribution.times.end)
         if late := times[times > end].tolist():
             warn(
                 f"Follow-up ended at {end:g}, so the data say nothing of survival at "
@@ -109,7 +111,8 @@ class Predictions(NamedTuple):
             )
         result = np.empty((3, new.size, len(times)))
         for chunk, link in self._links(is_relative=False):
-            result[:, chunk] = predictive.survival(distribution, link, times, level)
+            own = replace(distribution, stratum=stratum[chunk, None, None])
+            result[:, chunk] = predictive.survival(own, link, times, level)
         rows = new.index.to_flat_index().repeat(len(times))
         values = dict(zip(("mean", "lower", "upper"), result.reshape(3, -1), strict=True))
         return pd.DataFrame({"row": rows, "time": np.tile(times, new.size)} | values)
@@ -136,11 +139,21 @@ class Predictions(NamedTuple):
         own = replace(own, trials=self.new.trials, sigma=sigma if own.has_sigma else own.sigma)
         limits = self.y.limits if scale == "response" else None
         if observed:
+            own = replace(own, stratum=self.strata())
             values = np.asarray(own.sample(for_noise, values), float)
             return values if limits is None else values.clip(*limits)
         if limits is not None:
             return clipped_mean(values, sigma, *limits)
         return values if scale == "link" else own.mean(values)
+
+    def strata(self) -> Int[np.ndarray, " n"]:
+        """Which baseline hazard each row has."""
+        levels = self.y.outcome and self.y.outcome.levels
+        if not isinstance(levels, EventTimes) or levels.strata is None:
+            return np.zeros(self.new.size, int)
+        labels, X = levels.strata.labels, self.new.columns.table.data
+        table, position_of = read_matched(self.new.encoding, X, [labels.column])
+        return known_strata(table.column(position_of[labels.column]), labels)
 
     def _precision(self) -> Float[np.ndarray, " n"]:
         """Of each row's noise, beside a typical row's."""

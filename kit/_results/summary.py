@@ -23,6 +23,7 @@ from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import TERM_COUNT
 from kit._results.analysis import Analysis
 from kit._results.findings_table import FindingRows
+from kit._results.study_design import design_notes
 from kit._util.names import listing, pluralise
 
 SHOWN_FINDINGS, SHOWN_WITHHELD, SHOWN_NEXT, SHOWN_COVARIATES, SHOWN_GRADES = 25, 8, 3, 10, 12
@@ -265,7 +266,7 @@ def covariate_baseline(data: Data) -> list[str]:
 
 def _family(data: Data) -> list[Block]:
     if data.outcome is None:
-        return []
+        return outcome_notes(data)
     link, event = data.outcome.family.link, data.y.event
     of = "" if event is None else f" that {data.y.name} is {event!r}"
     family = f"Family: {data.family.name}" + (f". Effects are on the {link}{of}." if link else "")
@@ -273,12 +274,16 @@ def _family(data: Data) -> list[Block]:
 
 
 def outcome_notes(data: Data) -> list[str]:
+    return [*_reading_notes(data), *design_notes(data.y)]
+
+
+def _reading_notes(data: Data) -> list[str]:
     """What was read as an event, a grade or a limit, so that a flag the wrong way round shows."""
     if (outcome := data.outcome) is None:
         return []
     rows, levels = len(outcome.values), outcome.levels
     if isinstance(levels, Grades):
-        each = zip(levels.names, levels.counts, strict=True)
+        each = zip(levels.names, (outcome.values == levels.values[:, None]).sum(1), strict=True)
         counts = [f"{name} ({count:,.0f})" for name, count in each]
         shown = counts if len(counts) <= SHOWN_GRADES else [*counts[:3], "...", *counts[-3:]]
         return [f"Grades, lowest first, with their rows: {', '.join(shown)}"]

@@ -138,7 +138,7 @@ class Whitening(Whitener):
         first = cls.of(problem.rows, precision)
         if not count:
             return first
-        columns, spare = problem.rows.columns(terms), max(len(response) - terms.size, 1)
+        columns, spare = problem.rows.columns(terms), max(problem.effective_size - terms.size, 1)
 
         def deviance(logs: np.ndarray) -> float:
             whitening = first.with_ratios(np.exp(logs))

@@ -103,7 +103,7 @@ def _source(prior: ScalePrior, scorer: Scorer, statistics: Statistics | None) ->
         pairs_with=np.array(structure.pairs_with),
         term_rows=_term_rows(statistics, len(columns)),
         information=float(scorer.problem.observed.precision.sum()),
-        rows=rows.size,
+        rows=scorer.problem.effective_size,
         kinships=sum(isinstance(each, Relatives) for each in rows.random),
     )
 
@@ -149,9 +149,11 @@ class SurrogateLikelihood:
         variances: Float[np.ndarray, " t"],
         observed: GaussianData,
         whitening: Whitening | None,
+        effective_size: int,
     ) -> None:
         """The columns and the response are weighted."""
         self._whitening, self._rows = whitening, len(observed.response)
+        self._size = effective_size
         self._log_volume = -np.log(observed.precision).sum() / 2
         if whitening is not None:
             self._columns, self._response = columns / whitening.root, observed.response
@@ -164,7 +166,7 @@ class SurrogateLikelihood:
         return self._regression.noise(self._rows)
 
     def log_density(self, sigma: float) -> float:
-        volume = self._log_volume + self._regression.log_volume + self._rows * np.log(sigma)
+        volume = self._log_volume + self._regression.log_volume + self._size * np.log(sigma)
         return -self._regression.misfit / sigma**2 / 2 - volume
 
     def draw(self, rng: np.random.Generator, sigma: float) -> Coefficients:

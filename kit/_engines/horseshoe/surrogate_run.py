@@ -195,9 +195,8 @@ class SurrogateRun:
         if whitening is not None:
             ratios = self._chain.scales[layout.RANDOM :].copy()
             whitening = whitening.with_precision(observed.precision).with_ratios(ratios)
-        return SurrogateLikelihood(
-            columns, self._response, terms["variance"].copy(), observed, whitening
-        )
+        variances, size = terms["variance"].copy(), self._chain.source.rows
+        return SurrogateLikelihood(columns, self._response, variances, observed, whitening, size)
 
 
 def _first_slots(room: int, d: int, fixed: Float[np.ndarray, " f"]) -> np.ndarray:

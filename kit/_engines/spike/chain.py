@@ -72,8 +72,9 @@ class Spike(GaussianEngine):
 
     @cached_property
     def term_moves(self) -> TermMoves:
-        """Beside random terms or a background, a step of σ needs a new factorisation."""
-        names = *SLABS, *["sigma"] * (not self.whitener.size)
+        """Beside random terms or a background, a step of σ needs a new factorisation. Nor do the
+        compiled moves know of sampling weights."""
+        names = *SLABS, *["sigma"] * (not self.whitener.size and not self.prior.surplus_rows)
         moving = [name for name in names if name in self.prior.sampled]
         return TermMoves(self.inclusion, self.prior, self.problem.rows.features, moving)
 

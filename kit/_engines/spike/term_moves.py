@@ -60,7 +60,9 @@ class TermMoves:
         """With the coefficients of `Marginal.columns`, under the true likelihood, given the `rest`
         of the linear predictor. Any `proposing` data that do not depend on those will do."""
         root, rows = np.sqrt(proposing.precision), np.zeros(len(rest), layout.ROW)
-        rows["successes"], rows["trials"] = outcome.values, outcome.trials
+        rows["successes"], rows["trials"] = outcome.powers * np.array(
+            [outcome.values, outcome.trials]
+        )
         rows["level"], rows["sd"] = outcome.shift + proposing.response, 1 / root
         given = np.vstack([point.marginal.rows.unpenalised, proposing.response - rest]) * root
         metric = Woodbury.of(root, np.zeros((0, len(root))))
