@@ -22,7 +22,7 @@ from kit._model.families.survival import Survival
 from kit._options import check_count, check_share
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
-from kit._results import samples
+from kit._results import marginal, samples
 from kit._results.analysis import Analysis
 from kit._results.contribution import Contribution
 from kit._results.random_effects import groups_of_rows, random_effects_table
@@ -101,6 +101,47 @@ class Fit:
         """
         check_share("level", level)
         return Contribution.of(self._analysis, features).table(at, level)
+
+    def marginal_means(self, by: Any, *, level: float = 0.95) -> pd.DataFrame:
+        """The expected response if every training row had the same value of one or two columns:
+        their values, then `mean, lower, upper`.
+
+        Each row keeps its other columns, its offset and its own random effects, and the result is
+        the average over the rows. The scale is that of `predict`: a probability for the binomial
+        family, and the expected grade for an ordinal one. For survival, it is the probability of
+        an event by the median event time. `attrs["scale"]` has it in words.
+
+        Args:
+            by: The name of a feature or a covariate, or a list of two. A category gets each of its
+                levels, and so does a number with up to seven values. Any other gets a grid over
+                its range. A `kit.Group` moves a feature's stand-ins together with it.
+            level: The probability of each interval.
+
+        Warns:
+            UserWarning: The fit is so large that the result is approximate.
+        """
+        check_share("level", level)
+        return marginal.marginal_means(self._analysis, by, level)
+
+    def comparisons(
+        self, feature: Any, *, by: Any = None, values: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The average change in the expected response between two values of a feature, such as a
+        risk difference or a simple slope: `contrast`, the column `by`, then `mean, lower, upper`.
+
+        It is a difference of `marginal_means`, with their scale and their warnings.
+
+        Args:
+            feature: The name of a feature or a covariate, or a `kit.Group`.
+            by: Another. Every row is set to each of its levels in turn, or to each of its three
+                quartiles if it is a number with more than seven values.
+            values: Two values or levels; the change is from the first to the second. By default,
+                each level is compared with the first, and the higher of two values with the lower.
+                Any other number gets its average slope at the rows' own values, "per unit".
+            level: The probability of each interval.
+        """
+        check_share("level", level)
+        return marginal.comparisons(self._analysis, feature, by, values, level)
 
     def random_effects(self, by: Any) -> pd.DataFrame:
         """Each level's intercept and slopes, or each individual's breeding value, with 95%

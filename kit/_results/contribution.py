@@ -25,6 +25,13 @@ GRID_POINTS, PAIR_GRID_POINTS = 50, 25  # along a number's training range
 FEW_VALUES = 7  # a number with no more is shown at each of them
 
 
+def distinct_recorded(values: Float[np.ndarray, " n"], is_imputed: bool) -> np.ndarray:
+    """The mean that fills a column's gaps is among its values, but is no level."""
+    found = np.unique(values)
+    is_mean = is_imputed & (np.abs(found - values.mean()) < 1e-9 * np.ptp(found))
+    return found[~is_mean | (np.abs(found - found.round()) < 1e-9)]
+
+
 class Axis(NamedTuple):
     """One variable."""
 
@@ -32,35 +39,42 @@ class Axis(NamedTuple):
     start: int
     values: Float[np.ndarray, " n"]  # in the training rows: in the user's units, or levels' codes
     levels: list[str] | None
+    distinct: Float[np.ndarray, " k"]  # among the values, less a mean that only fills gaps
 
     @classmethod
     def of(cls, encoding: Encoding, rows: DesignMatrix, column: int) -> "Axis":
         start, name = int(encoding.variables.start[column]), encoding.variable_name(column)
         levels = encoding.categories[name].levels if encoding.variables.is_level[start] else None
-        return cls(name, start, tidy(encoding.values_in(start, rows)), levels)
+        values = tidy(encoding.values_in(start, rows))
+        is_imputed = levels is None and name in (encoding.imputed or {})
+        return cls(name, start, values, levels, distinct_recorded(values, is_imputed))
 
     @property
     def is_discrete(self) -> bool:
-        return self.levels is not None or len(np.unique(self.values)) <= FEW_VALUES
+        return self.levels is not None or len(self.distinct) <= FEW_VALUES
 
     def grid(self, points: int) -> Float[np.ndarray, " m"]:
         if self.is_discrete:
-            return np.unique(self.values)
+            return self.distinct
         return np.linspace(self.values.min(), self.values.max(), points)
 
-    def read(self, given: Any) -> Float[np.ndarray, " m"]:
+    def read(self, given: Any, argument: str = "at") -> Float[np.ndarray, " m"]:
         if np.ndim(given) > 1:
-            raise InputError(f"at takes a list of values of {self.name!r}, and not a table.")
+            raise InputError(
+                f"{argument} takes a list of values of {self.name!r}, and not a table."
+            )
         column = pd.Series(np.atleast_1d(np.asarray(given, object)))
         if self.levels is None:
-            values = read_numbers(column, f"at, for {self.name!r},")
+            values = read_numbers(column, f"{argument}, for {self.name!r},")
             if not np.isfinite(values).all():
-                raise InputError(f"at has a missing value of {self.name!r}. Give only numbers.")
+                raise InputError(
+                    f"{argument} has a missing value of {self.name!r}. Give only numbers."
+                )
             return values
         names = list(map(level_name, column))
         if unknown := [name for name in names if name not in self.levels]:
             raise InputError(
-                f"at has {listing(unknown)}, but the levels of {self.name!r} are "
+                f"{argument} has {listing(unknown)}, but the levels of {self.name!r} are "
                 f"{listing(self.levels)}. Give only those."
             )
         return np.array(list(map(self.levels.index, names)), float)

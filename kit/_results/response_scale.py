@@ -1,0 +1,72 @@
+"""The scale on which expected responses are averaged and compared."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import csr_array
+
+from kit._data.response import Response
+from kit._data.values import level_name
+from kit._model.families.base import Family
+from kit._model.families.continuous import clipped_mean
+from kit._model.families.ordinal import Ordinal
+from kit._model.families.survival import EventTimes, Survival
+from kit._results.observed import has_trials
+
+
+class ResponseScale(NamedTuple):
+    """That of `Fit.predict`, but for survival: a relative hazard says nothing of how many have the
+    event, so there it is the probability of one by the median event time."""
+
+    y: Response
+
+    @property
+    def words(self) -> str:
+        y = self.y
+        if (horizon := self.horizon) is not None:
+            return f"chance of an event by {y.name} = {horizon:.6g}"
+        if y.event is not None:
+            return f"chance that {y.name} is {level_name(y.event)}"
+        if has_trials(y):
+            return f"chance that a trial counts in {y.name}"
+        return f"mean {'grade ' * (y.family is Ordinal)}of {y.name}"
+
+    @property
+    def horizon(self) -> float | None:
+        times = self.y.outcome and self.y.outcome.levels
+        if not isinstance(times, EventTimes):
+            return None
+        return float(times.values[np.searchsorted(times.counts.cumsum(), times.counts.sum() / 2)])
+
+    @property
+    def is_probability(self) -> bool:
+        return self.horizon is not None or "trials" in self.y.family.arguments
+
+    @property
+    def is_linear(self) -> bool:
+        return self.y.family.has_sigma and self.y.limits is None
+
+    @property
+    def weights(self) -> Float[np.ndarray, " n"]:
+        """Of the rows in an average. Each trial is a case, so grouping the cases changes nothing."""
+        y = self.y
+        return np.ones(len(y.values)) * (1.0 if y.outcome is None else y.outcome.trials)
+
+    def shift(self, family: Family, pool: csr_array) -> Float[np.ndarray, "draws cells"]:
+        """What the link has besides the model's terms, in each cell of rows that `pool` averages.
+        The `family` has one axis, for the draws."""
+        shift = pool @ self.y.link(np.zeros(pool.shape[1]))
+        if not isinstance(family, Survival) or (horizon := self.horizon) is None:
+            return np.broadcast_to(shift, (len(family.sigma), len(shift)))
+        return shift + np.log(family.cumulative_hazard(horizon))[:, None]
+
+    def mean(
+        self, family: Family, link: Float[np.ndarray, "draws m cells"], precision: np.ndarray
+    ) -> Float[np.ndarray, "draws m cells"]:
+        """Given the precision of each cell's noise."""
+        own = family.of_draws(np.s_[:, None, None])
+        if self.y.limits is not None:
+            sd = own.sigma * self.y.spread / np.sqrt(precision)
+            return clipped_mean(link, sd, *self.y.limits)
+        return -np.expm1(-own.mean(link)) if isinstance(own, Survival) else own.mean(link)
