@@ -8,7 +8,7 @@ together tag a haplotype that neither tags alone, even if they hardly correlate 
 Nature 514:E3; de los Campos, Sorensen and Toro 2019, G3 9:1429).
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum, auto
 from itertools import combinations
 
@@ -37,8 +37,10 @@ FALL = 1.5  # the ratio of two t statistics that agree to about 15% where the mo
 TIE = 2.0  # of the deviance: a pair must fit this much better than a rival that it cannot rule out
 LIKENESS = 0.3  # the correlation with a rival from which a pair shares the doubt
 LEAST_CORRELATION, CORRELATION_Z = 0.1, 3.0  # of a pair's two features, to be worth a note
+LEAST_OF_LEVELS = 0.3  # the same, of two categories
 LINKED_CORRELATION, LINKED_Z = 0.15, 3.5  # of two markers, which unlinked ones seldom reach
 CALLED_SHARE = 0.7  # of a marker's values that are whole; the rest may be imputed
+COUNT_COLUMNS = 4  # of 0, 1 and 2, from which those are markers
 MAP_COLUMNS, MAP_CORRELATION = 20, 0.5  # from which columns of 0 and 1 are markers
 MAX_RIVALS, NEIGHBOURS = 8, 4
 # In base pairs. It is generous for an outbred population. In a cross linkage reaches further, but
@@ -55,7 +57,7 @@ class _Rival(Enum):
 
 def pair_caveats(audit: Audit, explained: Collection[GroupTerm] = ()) -> Iterator[Caveat]:
     """The `explained` pairs come from the scale of y, and need no other reason."""
-    namer, rows = audit.namer, audit.data.problem.rows
+    namer = audit.namer
     pairs = [each for each in audit.subjects if each.is_pair and each.finding not in explained]
     nearby = [each for each in pairs if are_nearby(namer.encoding, each.finding)]
     linked = [each for each in pairs if each not in nearby and _are_linked(audit.data, each.lead)]
@@ -94,13 +96,14 @@ def pair_caveats(audit: Audit, explained: Collection[GroupTerm] = ()) -> Iterato
             if findings := tuple(at.finding for at in audit.subjects if doubts.get(at) is kind):
                 yield _rival_caveat(audit, kind, findings, rivalry.causes(guilty, kind))
     withheld = {*nearby, *linked, *(each for each in doubts if doubts[each] is not _Rival.SCALE)}
-    least = max(LEAST_CORRELATION, CORRELATION_Z / rows.size**0.5)
     kept = (each for each in pairs if each not in withheld)
-    if findings := tuple(each.finding for each in kept if _correlation(rows, each.lead) > least):
+    if findings := tuple(each.finding for each in kept if _are_correlated(audit.data, each.lead)):
+        is_level = namer.encoding.variables.is_level
+        curve = "for a curve, or " * (not all(is_level[list(x.features)].all() for x in findings))
         yield Caveat(
             Topic.MODEL,
             f"The two features of {named(namer, findings)} are correlated, so the pair may stand "
-            "for a curve, or for one feature that was not measured.",
+            f"{curve}for one feature that was not measured.",
             "Confirm it where the two are not correlated.",
             "correlated",
             findings,
@@ -154,9 +157,20 @@ def are_nearby(encoding: Encoding, finding: GroupTerm) -> bool:
     return False
 
 
+def _are_correlated(data: Data, pair: GroupTerm) -> bool:
+    """Enough for a note. Two categories hide no curve, and few are ever quite balanced."""
+    rows, are_levels = (
+        data.problem.rows,
+        data.encoding.variables.is_level[list(pair.features)].all(),
+    )
+    least = LEAST_OF_LEVELS if are_levels else LEAST_CORRELATION
+    return _correlation(rows, pair) > max(least, CORRELATION_Z / rows.size**0.5)
+
+
 def _are_linked(data: Data, pair: GroupTerm) -> bool:
-    """Whether it is of two correlated markers. Without a map, columns of 0, 1 and 2 are markers.
-    With one, those on two chromosomes correlate only by ancestry or by chance."""
+    """Whether it is of two correlated markers. With a map, those on two chromosomes correlate only
+    by ancestry or by chance. Without one, it takes a table of calls to make a column a marker: a
+    class or a port may be coded 0, 1 and 2 as well."""
     encoding, rows = data.encoding, data.problem.rows
     if _correlation(rows, pair) <= max(LINKED_CORRELATION, LINKED_Z / rows.size**0.5):
         return False
@@ -165,18 +179,25 @@ def _are_linked(data: Data, pair: GroupTerm) -> bool:
         return chromosomes.nunique() == 1 or bool((chromosomes == UNPLACED).any())
     if encoding.variables.is_level[ends].any():
         return False
-    values = np.array([encoding.values_in(at, rows) for at in ends]).round(6)
-    is_called = np.isin(values, [0, 1, 2]).mean(1).min() >= CALLED_SHARE
-    if not (is_called and values.min() >= -0.5 and values.max() <= 2.5):
+    if not (greatest := _greatest_calls(data, ends)).all():
         return False
-    return values.max() >= 2 or _is_map(data, ends[0])
+    is_line = ~(encoding.variables.is_curve | encoding.variables.is_level)[: len(rows.features)]
+    lines = np.flatnonzero(is_line)
+    around = np.sort(lines[np.argsort(np.abs(lines - ends[0]))[: 5 * MAP_COLUMNS]])
+    has_counts = greatest.max() == 2 and (_greatest_calls(data, around) == 2).sum() >= COUNT_COLUMNS
+    return bool(has_counts) or _is_map(rows, around)
 
 
-def _is_map(data: Data, column: int) -> bool:
-    """Whether the columns around this one each resemble the next, as a chromosome's markers do."""
-    rows = data.problem.rows
-    lines = np.flatnonzero(~data.encoding.variables.is_curve[: len(rows.features)])
-    around = np.sort(lines[np.argsort(np.abs(lines - column))[: 5 * MAP_COLUMNS]])
+def _greatest_calls(data: Data, columns: Iterable[int]) -> np.ndarray:
+    """Of each column that could count an allele, 1 or 2. Of any other, 0."""
+    values = np.array([data.encoding.values_in(at, data.problem.rows) for at in columns]).round(6)
+    is_called = np.isin(values, [0, 1, 2]).mean(1) >= CALLED_SHARE
+    is_called &= (values.min(1) >= -0.5) & (values.max(1) <= 2.5)
+    return is_called * (1 + (values.max(1) >= 2))
+
+
+def _is_map(rows: DesignMatrix, around: np.ndarray) -> bool:
+    """Whether these columns each resemble the next, as a chromosome's markers do."""
     units = unit_columns(rows, around)[0]
     steps = np.abs((units[1:] * units[:-1]).sum(1))
     return len(around) >= MAP_COLUMNS and bool(np.median(steps) > MAP_CORRELATION)

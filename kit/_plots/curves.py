@@ -9,7 +9,7 @@ from kit._errors import InputError
 from kit._naming import Group
 from kit._plots import style
 from kit._plots.style import GREY, LEGEND_ROWS, PLAIN, Axes
-from kit._plots.surface import Lines, Partial, Side, Surface, partials, products
+from kit._plots.surface import Lines, Partial, Points, Side, Surface, on_link_scale, products
 from kit._posterior.pooling import Finding, GroupTerm
 from kit._results.analysis import Analysis
 from kit._results.contribution import PAIR_GRID_POINTS, Contribution
@@ -17,7 +17,7 @@ from kit._results.tables import EFFECT_LEVEL, USUAL_LEVEL
 from kit._util.arrays import TINY
 from kit._util.names import is_label, to_python
 
-MOST_POINTS, MOST_MARKS = 2_000, 1_000  # of the training rows, in `pair` and in `effect`
+MOST_MARKS = 1_000  # of the training rows, in `effect`
 MOST_LINES = 4  # with more levels on both sides, `effect` draws a pair as a map
 WIDTHS, INCHES_A_LEVEL = (5.0, 16.0), 0.25  # with less for a level, slanted names overlap
 MARKERS = "os^Dv<>P"  # they tell apart the neighbouring colours of many lines
@@ -61,17 +61,17 @@ def draw_pair(analysis: Analysis, a: Any, b: Any, fdr: float, ax: Axes | None) -
         return style.notice(ax, f"The {owner} no pairs.")
     first, second = sides
     surface = Surface.of(analysis, [first] if first.groups == second.groups else sides)
-    (partial,) = partials(analysis, [(surface, np.zeros((0, len(surface.pooled))))], MOST_POINTS)
-    ax = draw_partial(analysis, partial, ax)
+    label = f"{style.link_name(analysis)}\nadjusted for the other terms"
+    ax = draw_partial(on_link_scale(surface), label, ax)
     style.title(ax, _title_of_pair(analysis, first, second, fdr), " ")
     return ax
 
 
-def draw_partial(analysis: Analysis, partial: Partial, ax: Axes | None, panel: int = 0) -> Axes:
+def draw_partial(partial: Partial, label: str, ax: Axes | None, panel: int = 0) -> Axes:
     """With three sides, `panel` is the level of the third that is drawn."""
     ax = _axes(ax, partial.sides)
-    label = f"{style.link_name(analysis)}\nadjusted for the other terms"
-    _lines(ax, partial, label + style.ARROW_NOTE * bool(partial.censored.any()), panel)
+    has_arrows = partial.points is not None and bool(partial.points.censored.any())
+    _lines(ax, partial, label + style.ARROW_NOTE * has_arrows, panel)
     return ax
 
 
@@ -88,7 +88,8 @@ def _lines(ax: Axes, partial: Partial, label: str, panel: int = 0) -> None:
     (first, *others), lines = partial.sides, partial.lines
     labels = others[0].levels()[1] if others else [""]
     panels = len(others[1].levels()[0]) if others[1:] else 1
-    x, point_x, slot = lines.values[0], first.values[partial.rows], 0.0
+    points = partial.points or Points(*np.zeros((4, 0)))
+    x, point_x, slot = lines.values[0], points.x, 0.0
     if first.is_discrete:
         ticks, tick_labels, _ = first.levels()
         slot = 0.45 * np.diff(ticks).min() / len(labels)
@@ -98,12 +99,15 @@ def _lines(ax: Axes, partial: Partial, label: str, panel: int = 0) -> None:
     handles = []
     for at, color in enumerate(style.colors(len(labels))):
         line, aside = at * panels + panel, (at - (len(labels) - 1) / 2) * slot
-        on, near = lines.line == line, lines.line_of_row[partial.rows] == line
+        on, near = lines.line == line, points.line == line
         own, heights = x[on] + aside, partial.heights[:, on]
         looks: dict[str, Any] = {"color": color, "marker": MARKERS[at % len(MARKERS)]}
         faint = 0.45 if others else 0.2  # one line's points have its own colour, and would hide it
-        points = point_x[near] + aside, partial.points[near], partial.censored[near]
-        style.cloud(ax, *points, alpha=faint, **looks)
+        if points.are_means:
+            ax.plot(point_x[near], points.y[near], ls="", mfc="none", ms=6, **looks)
+        else:
+            cloud = point_x[near] + aside, points.y[near], points.censored[near]
+            style.cloud(ax, *cloud, alpha=faint, **looks)
         if first.is_discrete:
             joined = "-" if others or first.level_names is None else ""
             ax.vlines(own, *heights[1:], color=color, linewidth=2, zorder=3)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from kit._model.families.base import Family
 from kit._model.terms import Terms
@@ -15,13 +15,14 @@ from kit._plots import style
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import Finding, GroupTerm, contrast_matrix
 from kit._results.analysis import Analysis
-from kit._results.contribution import FEW_VALUES, GRID_POINTS, PAIR_GRID_POINTS
+from kit._results.contribution import FEW_VALUES, GRID_POINTS, PAIR_GRID_POINTS, distinct_recorded
 from kit._results.tables import EFFECT_LEVEL
 
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which a continuous second feature gets a line
 STRAIGHT_POINTS = 12  # enough for a line's band, and each costs N² a draw
 # Of a picture. A 99% interval is steady from few draws if each gives a Gaussian, and not one value.
 GAUSSIAN_DRAWS, SAMPLED_DRAWS = 256, 2_000
+MOST_POINTS = 2_000  # of the training rows
 
 
 def picture_draws(analysis: Analysis) -> int:
@@ -84,10 +85,7 @@ class Side(NamedTuple):
 
     def levels(self) -> tuple[Float[np.ndarray, " k"], list[str], Int[np.ndarray, " n"]]:
         """A few values that stand for all, their labels, and which is nearest to each row."""
-        levels = np.unique(self.values)
-        if self.is_imputed:
-            is_mean = np.abs(levels - self.values.mean()) < 1e-9 * np.ptp(levels)
-            levels = levels[~is_mean | (np.abs(levels - levels.round()) < 1e-9)]
+        levels = distinct_recorded(self.values, self.is_imputed)
         if not self.is_discrete:
             thirds = np.unique(np.quantile(self.values, THIRDS, method="nearest"))
             levels = thirds if len(thirds) > 1 else levels[[0, -1]]
@@ -176,72 +174,54 @@ class Lines(NamedTuple):
         return cls([np.concatenate(grids), *held], line, of_row)
 
 
-class Partial(NamedTuple):
-    """On the link scale."""
+class Points(NamedTuple):
+    """Rows of the data, with the fitted effects of all other terms taken out."""
 
+    x: Float[np.ndarray, " rows"]
+    y: Float[np.ndarray, " rows"]
+    line: Int[np.ndarray, " rows"]  # that each is nearest to
+    censored: Float[np.ndarray, " rows"]  # the side of a point that is only a limit
+    are_means: bool = False  # each of several rows
+
+    def at_most(self, count: int) -> "Points":
+        size = len(self.x)
+        at = np.sort(np.random.default_rng(0).choice(size, min(size, count), False))
+        return Points(self.x[at], self.y[at], self.line[at], self.censored[at], self.are_means)
+
+
+class Partial(NamedTuple):
     sides: list[Side]
     lines: Lines
     heights: Float[np.ndarray, "3 m"]  # the lines' mean and interval
-    rows: Int[np.ndarray, " rows"] = np.arange(0)
-    points: Float[np.ndarray, " rows"] = np.zeros(0)  # those rows' partial residuals
-    censored: Float[np.ndarray, " rows"] = np.zeros(0)  # the side of a point that is only a limit
-    contrasts: Mixture | None = None  # of the further weights that were asked for
+    points: Points | None = None
 
 
-def partials(
-    analysis: Analysis, asked: list[tuple[Surface, np.ndarray]], most_points: int
-) -> list[Partial]:
-    """Of each surface, with further rows of weights on its `pooled`, in one pass over the draws.
-
-    Terms are measured from their weighted training means. What remains is the mean response,
+def on_link_scale(surface: Surface) -> Partial:
+    """Terms are measured from their weighted training means. What remains is the mean response,
     which is independent of the effects and has variance σ²/N. A log hazard has no level of its
     own, so it is measured from its plain mean.
     """
+    analysis, sides = surface.analysis, surface.sides
     stream, y, limit = analysis.stream, analysis.data.y, picture_draws(analysis)
     (response, precision), fitted = stream.problem.observed, stream.at_training_rows.mean
-    rows = np.sort(
-        np.random.default_rng(0).choice(len(fitted), min(len(fitted), most_points), False)
-    )
-    residuals, is_relative = _link_residuals(analysis, fitted)[rows], y.family.is_relative
+    residuals, is_relative = _link_residuals(analysis, fitted), y.family.is_relative
     sides_of_rows = 0.0 if y.outcome is None else y.outcome.censored * y.family.has_sigma
-    censored = np.broadcast_to(sides_of_rows, fitted.shape)[rows]
     level = np.average(response if y.outcome is None else fitted, weights=precision)
     level = 0.0 if is_relative else level * y.spread + y.center
     noise = 0.0 if is_relative else stream.scales(limit).sigma ** 2 / precision.sum()
 
-    lines, at_rows, weights = [], [], []
-    for surface, further in asked:
-        is_straight = not (surface.sides[0].groups[1:] or analysis.namer.structure.has_squares)
-        lines.append(own := Lines.of(surface.sides, is_straight))
-        training = surface.columns([side.values for side in surface.sides])
-        center = np.average(training, 0, None if is_relative else precision)
-        at_rows.append(training[rows] - center)
-        weights.append([surface.columns(own.values) - center, np.eye(len(center)), further])
-    found, result = _mixtures(analysis, [each for each, _ in asked], weights, limit), []
-    for at, (curves, effects, contrasts) in enumerate(found):
-        curves = Mixture(curves.means, curves.variances + noise)
-        heights = level + y.spread * np.array([curves.mean, *curves.interval(EFFECT_LEVEL)])
-        points = level + y.spread * (residuals + at_rows[at] @ effects.mean)
-        sides = asked[at][0].sides
-        result.append(Partial(sides, lines[at], heights, rows, points, censored, contrasts))
-    return result
-
-
-def _mixtures(
-    analysis: Analysis, surfaces: list[Surface], weights: list[list[np.ndarray]], limit: int
-) -> list[list[Mixture]]:
-    """For each surface, and each of its matrices of weights on its `pooled`."""
-    parts = [surface.terms() for surface in surfaces]
-    terms = Terms.join(*(own for own, _ in parts)).unique()
-    blocks = [
-        csr_array(rows) @ pooling @ terms.picker(own)
-        for matrices, (own, pooling) in zip(weights, parts, strict=True)
-        for rows in matrices
-    ]
-    stacked = vstack(blocks, format="csr")
-    found = analysis.stream.terms(terms, limit, stacked)
-    spans = itertools.pairwise(np.cumsum([0, *(each.shape[0] for each in blocks)]))
-    return [[found.take(slice(*next(spans))) for _ in matrices] for matrices in weights]
+    lines = Lines.of(sides, not (sides[0].groups[1:] or analysis.namer.structure.has_squares))
+    training, (terms, pooling) = surface.columns([x.values for x in sides]), surface.terms()
+    center = np.average(training, 0, None if is_relative else precision)
+    weights = np.vstack([np.eye(len(center)), surface.columns(lines.values) - center])
+    found = stream.terms(terms, limit, csr_array(weights) @ pooling)
+    effects, curves = found.take(slice(len(center))), found.take(slice(len(center), None))
+    curves = Mixture(curves.means, curves.variances + noise)
+    heights = level + y.spread * np.array([curves.mean, *curves.interval(EFFECT_LEVEL)])
+    at_rows = level + y.spread * (residuals + (training - center) @ effects.mean)
+    censored = np.broadcast_to(sides_of_rows, fitted.shape)
+    points = Points(sides[0].values, at_rows, lines.line_of_row, censored)
+    return Partial(sides, lines, heights, points.at_most(MOST_POINTS))
 
 
 def _link_residuals(analysis: Analysis, fitted: Float[np.ndarray, " n"]) -> np.ndarray:

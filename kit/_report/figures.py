@@ -12,11 +12,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from kit._plots import style
 from kit._plots.curves import draw_partial
 from kit._plots.surface import Partial
-from kit._results.analysis import Analysis
+from kit._results.response_scale import ResponseScale
 
 # The browser draws the text, so names in any script show. The salt makes the file repeatable.
 SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "kit", "font.size": 10.5}
@@ -52,26 +53,28 @@ def image(description: str, draw: Callable[..., object], *arguments: object) -> 
     return Image(source, round(figure.get_figwidth() * CSS_PIXELS_AN_INCH), description)
 
 
-def partial_images(analysis: Analysis, partial: Partial) -> list[Image]:
+def margin_images(plot: Partial, scale: ResponseScale) -> list[Image]:
     """One, or for a triple one for each of the third side's commonest levels, on the same axes."""
-    first, *others = partial.sides
-    what = f"{style.link_name(analysis)} against {first.name}"
-    what += f", by {others[0].name}" if others else ""
-    if len(others) < 2:
-        return [image(what, draw_partial, analysis, partial)]
-    _, labels, nearest = others[1].levels()
-    heights = np.concatenate([partial.points, partial.heights.ravel()])
+    first, *others = plot.sides
+    label = style.shortened([scale.words], 2 * style.UPRIGHT_WIDTH)[0]
+    what = f"The {label} against {first.name}" + (f", by {others[0].name}" if others else "")
+    heights = np.append(plot.heights, [] if plot.points is None else plot.points.y)
     corners = [(first.values.min(), heights.min()), (first.values.max(), heights.max())]
 
-    def panel(at: int) -> Image:
-        where = f"{others[1].name}: {labels[at]}"
-
-        def draw(ax: Axes) -> None:
-            draw_partial(analysis, partial, ax, at)
+    def draw(panel: int, where: str, ax: Axes) -> None:
+        draw_partial(plot, label, ax, panel)
+        if scale.is_probability:
+            ax.yaxis.set_major_formatter(PercentFormatter(1))
+            ax.update_datalim([(first.values.min(), 0)])
+            ax.autoscale_view()
+        if where:
             ax.update_datalim(corners)
             ax.autoscale_view()
             style.title(ax, [where], "")
 
-        return image(f"{what}, for {where}", draw)
-
-    return list(map(panel, sorted(np.argsort(-np.bincount(nearest), kind="stable")[:MOST_PANELS])))
+    if len(others) < 2:
+        return [image(what, draw, 0, "")]
+    _, labels, nearest = others[1].levels()
+    commonest = sorted(np.argsort(-np.bincount(nearest), kind="stable")[:MOST_PANELS])
+    panels = {at: f"{others[1].name}: {labels[at]}" for at in commonest}
+    return [image(f"{what}, for {where}", draw, at, where) for at, where in panels.items()]

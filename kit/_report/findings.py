@@ -1,24 +1,28 @@
-"""Each finding as the report shows it: a sentence, its doubts, a few differences and a plot."""
+"""Each finding as the report shows it: in words and a plot, with its doubts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kit._checks.caveat import Caveat, Topic
 from kit._data.genotypes import FIRST_POSITION, UNPLACED
-from kit._plots.surface import Side, Surface, partials
+from kit._plots.surface import Side
 from kit._posterior.pooling import Finding
-from kit._report.comparisons import Comparisons
-from kit._report.figures import Image, partial_images
+from kit._report.figures import Image, margin_images
+from kit._report.margins import Margin, Subject, margins
 from kit._report.sentences import Estimate, Scale, Step
+from kit._report.statements import Size, Statement, Table
 from kit._results.analysis import Analysis
+from kit._results.findings_table import FindingRows
+from kit._results.marginal import Focal
+from kit._results.response_scale import ResponseScale
 from kit._results.summary import probability
-from kit._results.tables import EFFECT_LEVEL
 from kit._util.names import listing
 
 MOST_PLOTTED = 30  # findings, so that the page stays small enough to send
-MOST_POINTS, NAMED_STAND_INS = 1_000, 20
+NAMED_STAND_INS = 20
 UNCONVERGED = Caveat(
     Topic.CONVERGENCE, "The chains have not converged for it.", "", "not converged"
 )
@@ -33,49 +37,76 @@ class Entry:
     is_weak: bool  # its p_false is above the rate, which holds only for the list as a whole
     doubts: list[Caveat]
     reason: str  # why it is withheld, if it is
-    sentence: str
     aliases: str  # a sentence, if it has any
     notes: list[str]
-    differences: list[tuple[str, str, str]] = field(default_factory=list)  # words, value, interval
-    images: list[Image] = field(default_factory=list)
+    coefficient: str  # a sentence, if its effect is one number
+    shown: "Shown | None" = None  # if it is selected
 
 
-def entries(analysis: Analysis, fdr: float) -> list[Entry]:
-    """One for each row of `Fit.findings`. The first of those selected get a plot."""
-    rows, scale, found, plotted = analysis.rows(fdr), Scale.of(analysis), [], []
-    for at, finding in enumerate(rows.findings):
-        sides, estimate = Side.all_of(analysis, finding), Estimate(*np.array(rows.numbers)[:4, at])
-        names = [str(analysis.data.encoding.variable_name(side.lead)) for side in sides]
-        if is_number := np.isfinite(estimate.mean):
-            steps = [Step.of(analysis, side.lead) for side in sides]
-            sentence = scale.of_number(names, steps, estimate)
-        else:
-            sentence = scale.of_shape(names, rows.shapes[at], sides[0].level_names is not None)
-        if at < min(len(rows.selected), MOST_PLOTTED):
-            surface = Surface.of(analysis, sides)
-            plotted.append((surface, Comparisons.of(surface, is_number)))
-        notes = _partners(analysis, finding, rows.selected) + _places(analysis, finding)
-        entry = Entry(
-            title=analysis.namer.display(finding),
-            shape=rows.shapes[at],
-            share=f"{rows.shares[at]:.1%}",
-            p_false=probability(rows.p_false[at]),
-            is_weak=rows.p_false[at] > fdr,
-            doubts=_doubts(analysis, finding, rows.doubts[at]),
-            reason=rows.labels(at) if rows.is_withheld[at] else "",
-            sentence=sentence,
-            aliases=_aliases(analysis, finding),
-            notes=notes + _stand_ins(analysis, finding),
-        )
-        found.append(entry)
-    asked = [(surface, comparisons.weights) for surface, comparisons in plotted]
-    for at, partial in enumerate(partials(analysis, asked, MOST_POINTS) if asked else []):
-        found[at].images = partial_images(analysis, partial)
-        if (words := plotted[at][1].words) and (own := partial.contrasts):
-            numbers = own.estimates(EFFECT_LEVEL).T * analysis.data.y.spread
-            texts = (scale.numbers(Estimate(*each)) for each in numbers)
-            found[at].differences = [(a, *b) for a, b in zip(words, texts, strict=True)]
-    return found
+class Shown(NamedTuple):
+    """An effect on the scale of the response."""
+
+    sentences: str
+    size: Size
+    tables: list[Table]
+    images: list[Image]
+
+    @classmethod
+    def of(cls, analysis: Analysis, margin: Margin) -> "Shown":
+        scale = ResponseScale(analysis.data.y)
+        said, images = Statement(margin, scale), margin.plot and margin_images(margin.plot, scale)
+        return cls(said.sentences, said.size, said.tables, images or [])
+
+
+class Entries(NamedTuple):
+    found: list[Entry]  # one for each row of `Fit.findings`
+    approximations: list[str]
+
+    @classmethod
+    def of(cls, analysis: Analysis, fdr: float) -> "Entries":
+        rows = analysis.rows(fdr)
+        found = [_entry(analysis, rows, at, fdr) for at in range(len(rows.findings))]
+        subjects = [
+            _subject(analysis, finding, rows.shapes[at] == "curve", at < MOST_PLOTTED)
+            for at, finding in enumerate(rows.selected)
+        ]
+        own, approximations = margins(analysis, subjects)
+        for entry, margin in zip(found, own, strict=False):
+            entry.shown = Shown.of(analysis, margin)
+        return cls(found, approximations)
+
+
+def _entry(analysis: Analysis, rows: FindingRows, at: int, fdr: float) -> Entry:
+    finding, estimate = rows.findings[at], Estimate(*np.array(rows.numbers)[:4, at])
+    coefficient, is_number = "", bool(np.isfinite(estimate.mean))
+    if is_number and rows.is_selected[at]:
+        steps = [Step.of(analysis, side.lead) for side in Side.all_of(analysis, finding)]
+        coefficient = Scale.of(analysis).of_number(steps, estimate)
+    notes = _partners(analysis, finding, rows.selected, is_number) + _places(analysis, finding)
+    return Entry(
+        title=analysis.namer.display(finding),
+        shape=rows.shapes[at],
+        share=f"{rows.shares[at]:.1%}",
+        p_false=probability(rows.p_false[at]),
+        is_weak=rows.p_false[at] > fdr,
+        doubts=_doubts(analysis, finding, rows.doubts[at]),
+        reason=rows.labels(at) if rows.is_withheld[at] else "",
+        aliases=_aliases(analysis, finding),
+        notes=notes + _stand_ins(analysis, finding),
+        coefficient=coefficient,
+    )
+
+
+def _subject(analysis: Analysis, finding: Finding, is_curved: bool, is_plotted: bool) -> Subject:
+    """A number is followed along its range. Of categories, the one with the fewest levels is
+    compared within the others, as a treatment is within groups."""
+    variables = analysis.stream.variables
+    focals = {variables.start[side[0]]: Focal.of(analysis, side) for side in finding.sides}
+    sides = Side.all_of(analysis, finding)
+    if all(side.is_discrete for side in sides):
+        sides.sort(key=lambda side: len(side.levels()[0]))
+    is_curved |= bool(variables.has_curves[list(finding.features)].any())
+    return Subject(sides, [focals[variables.start[x.lead]] for x in sides], is_curved, is_plotted)
 
 
 def _doubts(analysis: Analysis, finding: Finding, caveats: list[Caveat]) -> list[Caveat]:
@@ -128,15 +159,12 @@ def _stand_ins(analysis: Analysis, finding: Finding) -> list[str]:
                 f"The data cannot tell {lead!r} from its correlated stand-ins, so their effects "
                 f"are pooled, and any of them may be the cause: {listing(others, NAMED_STAND_INS)}."
             )
-        if others and any(name in analysis.data.encoding.categories for name in (lead, *others)):
-            notes.append(
-                "A category cannot share an axis with its stand-ins, so the plot and the table "
-                "show only part of the effect."
-            )
     return notes
 
 
-def _partners(analysis: Analysis, finding: Finding, selected: list[Finding]) -> list[str]:
+def _partners(
+    analysis: Analysis, finding: Finding, selected: list[Finding], is_number: bool
+) -> list[str]:
     """An effect that depends on another feature must not be read alone."""
     wider = [analysis.namer.display(each) for each in selected if {*finding.sides} < {*each.sides}]
     if not wider:
@@ -145,4 +173,7 @@ def _partners(analysis: Analysis, finding: Finding, selected: list[Finding]) -> 
     if not analysis.record.options.standardize:
         has_centred = encoding.variables.is_centred[: encoding.feature_count].any()
         where = "zero" + ", or averaged over the rows if it is a category" * bool(has_centred)
-    return [f"That is with each other feature at {where}. See also {listing(wider, MOST_PLOTTED)}."]
+    held = f"That is with each other feature at {where}. " * is_number
+    return [
+        f"{held}This effect depends on other features. See also {listing(wider, MOST_PLOTTED)}."
+    ]

@@ -22,6 +22,7 @@ from kit._report.sentences import Estimate, Scale
 from kit._results import summary
 from kit._results.analysis import Analysis
 from kit._results.observed import Observed
+from kit._results.response_scale import ResponseScale
 
 
 def write_report(analysis: Analysis, path: str | os.PathLike, **options: Any) -> None:
@@ -46,7 +47,7 @@ def render(
         lstrip_blocks=True,
     )
     record, data, verdict = analysis.record, analysis.data, analysis.verdict(fdr)
-    found, rows = findings.entries(analysis, fdr), analysis.rows(fdr)
+    (found, of_margins), rows = findings.Entries.of(analysis, fdr), analysis.rows(fdr)
     predicted, roughness = analysis.left_out_prediction(limit=picture_draws(analysis))
     return environment.get_template("page.html.jinja").render(
         response=data.y.name,
@@ -55,19 +56,29 @@ def render(
         is_censored=bool(Observed.of_training(data.y).censored.any()),
         size=summary.size_of(data),
         scale=Scale.of(analysis),
+        of_response=ResponseScale(data.y),
+        rows_given=len(data.design.rows_used),
+        rows_used=data.problem.rows.size,
+        of_rows=[
+            *notes,
+            *summary.row_notes(record),
+            *(x.text for x in record.choices if x.dropped),
+        ],
         outcome=summary.outcome_notes(data),
         fdr=f"{100 * fdr:.10g}%",
         diagnostics=verdict.diagnostics,
         has_chains=not record.options.chosen_method.finds_mode,
         caveats=verdict.caveats,
         approximations=[each for each in verdict.caveats if each.topic is Topic.APPROXIMATION],
+        of_margins=of_margins,
         has_pairs=data.problem.structure.pair_count > 0,
         searched_all=record.setup.selection is None or record.setup.selection.searched >= 1,
-        choices=[each.text for each in record.choices],
+        choices=[each.text for each in record.choices if not each.dropped],
         as_written=Option("adapt", False),
         selected=list(compress(found, rows.is_selected)),
         withheld=list(compress(found, rows.is_withheld)),
         next_best=list(compress(found, ~rows.is_selected & ~rows.is_withheld)),
+        has_stand_ins=any(len(analysis.namer.members(x)) > 1 for f in rows.findings for x in f),
         most_plotted=findings.MOST_PLOTTED,
         covariates=_covariates(analysis),
         baseline=summary.covariate_baseline(data),
@@ -79,7 +90,7 @@ def render(
         scales=summary.scale_notes(analysis, fdr),
         command=command,
         options=settings.options(record),
-        notes=[*notes, *summary.data_notes(analysis, fdr)],
+        notes=summary.column_notes(analysis, fdr),
         versions=settings.versions(),
         in_python=by_door(python="", command="In Python, "),
     )

@@ -1,4 +1,4 @@
-"""Effects in plain sentences, in the user's units."""
+"""Coefficients in plain sentences, in the user's units."""
 
 import math
 from typing import NamedTuple
@@ -88,7 +88,7 @@ class Scale(NamedTuple):
             texts = [rounded(each, estimate.sd).replace("-", "−") for each in values]
         return texts[0], f"{texts[1]} to {texts[2]}"
 
-    def of_number(self, names: list[str], steps: list[Step], per_unit: Estimate) -> str:
+    def of_number(self, steps: list[Step], per_unit: Estimate) -> str:
         """A feature, a pair or a triple whose effect is one number."""
         estimate = per_unit.times(math.prod(step.size for step in steps))
         falls = estimate.mean < 0 and not self.ratio
@@ -103,22 +103,8 @@ class Scale(NamedTuple):
         verb = "multiplies" if self.ratio else "lowers" if falls else "raises"
         what = f"the {self.ratio or f'change in {self.response}'} that goes with {inner[0]}"
         if inner[1:]:
-            what = f"that interaction, measured for {inner[0]} and {inner[1]},"
-        return f"{self.dependence(names)} {_opening(last)} {verb} {what} by {amount}."
-
-    def of_shape(self, names: list[str], shape: str, is_category: bool) -> str:
-        """One whose effect is no single number."""
-        if names[1:]:
-            return f"{self.dependence(names)} No single number describes how."
-        if is_category:
-            return f"The levels of {names[0]} differ in their effect on {self.response}."
-        is_what = "a curve" if shape == "curve" else "no single number"
-        return f"The effect of {names[0]} on {self.response} is {is_what}."
-
-    def dependence(self, names: list[str]) -> str:
-        *inner, last = names
-        noun = "interaction" if inner[1:] else "effect"
-        return f"The {noun} of {' and '.join(inner)} on {self.response} depends on {last}."
+            what = f"the interaction of {inner[0]} and {inner[1]}"
+        return f"{_opening(last)} {verb} {what} by {amount}."
 
 
 def plain(value: float) -> str:

@@ -17,13 +17,13 @@ from scipy.sparse import csr_array, vstack
 
 from kit._data.groupings import Grouping
 from kit._model.families.base import Family
-from kit._model.families.continuous import Gaussian
 from kit._model.problem import DesignMatrix
 from kit._model.terms import NO_FACTOR, Terms
 from kit._model.trace import Draw
 from kit._options import Solver
 from kit._posterior.pooling import GroupTerm, leads
 from kit._results.analysis import Analysis
+from kit._results.prediction import family_of
 from kit._results.response_scale import ResponseScale
 from kit._solvers.base import Conditioner
 from kit._solvers.joint_draws import Drawn
@@ -74,8 +74,8 @@ def averages(
     wanted, is_whole = _wanted(analysis, changed, effort.terms)
     if not is_whole:
         notes.append(
-            f"The model has so many pairs that only the {effort.terms:,} least shrunk, and any that "
-            "stand out, follow the values that are set. The others stay as they are in each row."
+            f"The model has so many pairs that only the {effort.terms:,} least shrunk, and any "
+            "that stand out, follow the values that are set. The others stay as they are in each row."
         )
     noise = analysis.data.y.noise
     if noise is not None and not scale.is_linear and scale.y.limits is not None:
@@ -149,12 +149,16 @@ class _Sample(NamedTuple):
         return self._replace(pool=pool, fitted=self.fitted @ pool.T)
 
     def averages(self, margins: Margins) -> Float[np.ndarray, "draws m"]:
-        scale, result = self.scale, np.empty((len(margins.changes), len(self.effects), margins.size))
+        scale, result = (
+            self.scale,
+            np.empty((len(margins.changes), len(self.effects), margins.size)),
+        )
         weights = self.pool.astype(bool) @ scale.weights
         weights, precision = weights / weights.sum(), self.pool @ scale.y.observed.precision
         for own, change in zip(result, margins.changes, strict=True):
             for at, link in self._links(margins, change):
-                own[at] = scale.mean(self.family.of_draws(at), link, precision) @ weights
+                family = self.family.of_draws(at[:, None, None])
+                own[at] = scale.mean(family, link, precision) @ weights
         return (result[1] - result[0]) / margins.step if margins.stepped else result[0]
 
     def typical_link(self, margins: Margins) -> Float[np.ndarray, " cells"]:
@@ -232,7 +236,7 @@ def _samples(
     aliases = [(line, each) for line in aliased for each in line.aliases]
     contrasts = [each.line.contrast(stream.problem) for _, each in aliases]
     wanted = Terms.join(wanted, leads(aliased), *(each.terms for each in contrasts)).unique()
-    family = stream.distribution(effort.draws) or Gaussian(sigma=stream.scales(effort.draws).sigma)
+    family = family_of(stream, effort.draws)
     repeats = math.ceil(effort.samples / family.sigma.size)
 
     def reader(conditioner: Conditioner) -> Callable[..., Drawn]:

@@ -40,6 +40,11 @@ def draws_for_rows(stream: Stream) -> int:
     return PREDICTION_DRAWS if stream.traces[0].observed is None else WORKING_DRAWS
 
 
+def family_of(stream: Stream, limit: int | None) -> Family:
+    """At each draw, also for a Gaussian y."""
+    return stream.distribution(limit) or Gaussian(sigma=stream.scales(limit).sigma)
+
+
 class Predictions(NamedTuple):
     stream: Stream
     y: Response
@@ -151,7 +156,7 @@ class Predictions(NamedTuple):
 
     def _distribution(self, limit: int | None) -> Family:
         """The family at each draw, for a row of weight 1."""
-        own = self.stream.distribution(limit) or Gaussian(sigma=self.stream.scales(limit).sigma)
+        own = family_of(self.stream, limit)
         return replace(own, sigma=own.sigma * self.y.weight_scale**0.5)
 
     def _shift(self, is_relative: bool) -> Float[np.ndarray, " n"]:

@@ -27,9 +27,9 @@ class ResponseScale(NamedTuple):
         if (horizon := self.horizon) is not None:
             return f"chance of an event by {y.name} = {horizon:.6g}"
         if y.event is not None:
-            return f"chance that {y.name} is {level_name(y.event)}"
+            return f"chance of {y.name} = {level_name(y.event)}"
         if has_trials(y):
-            return f"chance that a trial counts in {y.name}"
+            return f"chance of {y.name} in one trial"
         return f"mean {'grade ' * (y.family is Ordinal)}of {y.name}"
 
     @property
@@ -49,7 +49,7 @@ class ResponseScale(NamedTuple):
 
     @property
     def weights(self) -> Float[np.ndarray, " n"]:
-        """Of the rows in an average. Each trial is a case, so grouping the cases changes nothing."""
+        """Of the rows in an average. Each trial is a case, so grouping cases changes nothing."""
         y = self.y
         return np.ones(len(y.values)) * (1.0 if y.outcome is None else y.outcome.trials)
 
@@ -61,12 +61,9 @@ class ResponseScale(NamedTuple):
             return np.broadcast_to(shift, (len(family.sigma), len(shift)))
         return shift + np.log(family.cumulative_hazard(horizon))[:, None]
 
-    def mean(
-        self, family: Family, link: Float[np.ndarray, "draws m cells"], precision: np.ndarray
-    ) -> Float[np.ndarray, "draws m cells"]:
-        """Given the precision of each cell's noise."""
-        own = family.of_draws(np.s_[:, None, None])
+    def mean(self, family: Family, link: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """The family's arrays, and the precision of the noise, broadcast against the link."""
         if self.y.limits is not None:
-            sd = own.sigma * self.y.spread / np.sqrt(precision)
+            sd = family.sigma * self.y.spread / np.sqrt(precision)
             return clipped_mean(link, sd, *self.y.limits)
-        return -np.expm1(-own.mean(link)) if isinstance(own, Survival) else own.mean(link)
+        return -np.expm1(-family.mean(link)) if isinstance(family, Survival) else family.mean(link)

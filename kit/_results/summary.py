@@ -67,7 +67,8 @@ def summary_of(analysis: Analysis, fdr: float = FDR) -> TextSummary:
             *_covariates(analysis),
             "",
             *scale_notes(analysis, fdr),
-            *data_notes(analysis, fdr),
+            *column_notes(analysis, fdr),
+            *row_notes(analysis.record),
             *convergence_notes(analysis, verdict),
             *_caveats(verdict),
         ]
@@ -198,8 +199,27 @@ def scale_notes(analysis: Analysis, fdr: float) -> list[str]:
     return blocks
 
 
-def data_notes(analysis: Analysis, fdr: float) -> list[str]:
-    """What was done to the data on the way in."""
+def row_notes(record: Record) -> list[str]:
+    """Which were dropped or filled in. A choice that drops rows says so itself."""
+    data, encoding, blocks = record.data, record.data.encoding, []
+    by_choice = sum(each.dropped for each in record.choices)
+    if data.y.dropped is not None:
+        blocks += data.y.dropped.notes
+    elif dropped := int((~data.design.rows_used).sum()) - by_choice:  # older files kept no reason
+        unmatched = "" if encoding.markers is None else " or with no match in the response"
+        blocks.append(f"Dropped {pluralise(dropped, 'row')} with missing values{unmatched}.")
+    if encoding.imputed is None:
+        blocks += ["Any missing values of the features were imputed."] * encoding.imputes
+    elif encoding.imputed:
+        blocks.append(
+            f"Imputed {pluralise(sum(encoding.imputed.values()), 'missing value')} in "
+            f"{listing(list(encoding.imputed))}, {encoding.how_filled}."
+        )
+    return blocks
+
+
+def column_notes(analysis: Analysis, fdr: float) -> list[str]:
+    """How they were coded, and which were left out."""
     data, encoding, blocks = analysis.data, analysis.data.encoding, []
     shown = [column for each in analysis.rows(fdr).selected for column in each.features]
     names = set(analysis.namer.labels([*shown, *analysis.tables.covariate_terms.first]))
@@ -221,18 +241,6 @@ def data_notes(analysis: Analysis, fdr: float) -> list[str]:
         )
     if is_summed:
         blocks += covariate_baseline(data)
-    by_choice = sum(each.dropped for each in analysis.record.choices)  # which says so itself
-    if dropped := int((~data.design.rows_used).sum()) - by_choice:
-        # Genotypes are matched with y by id, and a fit does not record why a row is unused.
-        unmatched = "" if encoding.markers is None else " or with no match in the response"
-        blocks.append(f"Dropped {pluralise(dropped, 'row')} with missing values{unmatched}.")
-    if encoding.imputed is None:
-        blocks += ["Any missing values of the features were imputed."] * encoding.imputes
-    elif encoding.imputed:
-        blocks.append(
-            f"Imputed {pluralise(sum(encoding.imputed.values()), 'missing value')} in "
-            f"{listing(list(encoding.imputed))}, {encoding.how_filled}."
-        )
     if data.design.inverse_r is not None:
         blocks.append(
             f"With {Option('qr', True)} the prior is on Q, so the effects depend on the columns' "
