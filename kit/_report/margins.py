@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._plots.surface import Lines, Partial, Points, Side, picture_draws
+from kit._model.families.continuous import Gaussian
+from kit._plots.surface import Lines, Partial, Points, Side, picture_draws, typical_family
 from kit._report.sentences import plain
 from kit._results.analysis import Analysis
 from kit._results.averaging import Effort, Margins, averages
 from kit._results.marginal import Focal, estimates, margins_at
 from kit._results.observed import Observed
-from kit._results.prediction import family_of
 from kit._results.response_scale import ResponseScale
 from kit._results.tables import EFFECT_LEVEL
 
@@ -141,7 +141,10 @@ def _residuals(analysis: Analysis) -> Float[np.ndarray, " n"] | None:
     scale, stream = ResponseScale(analysis.data.y), analysis.stream
     if scale.horizon is not None:
         return None
-    y, family = scale.y, family_of(stream, None).typical()
+    y, family = (
+        scale.y,
+        typical_family(analysis) or Gaussian(sigma=np.median(stream.scales().sigma)),
+    )
     expected = scale.mean(family, y.link(stream.at_training_rows.mean), y.observed.precision)
     return Observed.of_training(y).values - expected
 

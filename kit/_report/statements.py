@@ -148,10 +148,9 @@ class Statement(NamedTuple):
         return " points" * self.scale.is_probability
 
     def _number(self, value: float, draws: Draws) -> str:
-        """A percentage goes to the first digit of its sd, and anything else to the second."""
-        if not (sd := draws.std()):  # no draw has an effect
-            return f"{value * (100 if self.scale.is_probability else 1):z.4g}"
-        text = rounded(100 * value, 1_000 * sd) if self.scale.is_probability else rounded(value, sd)
+        """To the first digit of its sd. It has none if no draw has an effect."""
+        value, sd = np.array([value, draws.std()]) * (100 if self.scale.is_probability else 1)
+        text = rounded(value, 10 * sd) if sd else f"{value:z.4g}"
         return text.replace("-", "−")
 
     def _level(self, value: float, draws: Draws) -> str:

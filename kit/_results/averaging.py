@@ -75,7 +75,7 @@ def averages(
     if not is_whole:
         notes.append(
             f"The model has so many pairs that only the {effort.terms:,} least shrunk, and any "
-            "that stand out, follow the values that are set. The others stay as they are in each row."
+            "that stand out, follow the values that are set. The others keep each row's own."
         )
     noise = analysis.data.y.noise
     if noise is not None and not scale.is_linear and scale.y.limits is not None:

@@ -200,6 +200,17 @@ def test_a_pair_of_linked_allele_counts_is_withheld_and_one_of_doses_is_not(orig
     assert found.withholds == is_marker and found.findings == audit.findings[4:5]
 
 
+def test_a_class_and_a_sex_are_no_markers_however_they_are_coded():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"class": rng.integers(0, 3, 900)})
+    X["male"], X["port"] = 1 * (rng.random(900) < 0.4 + X["class"] / 8), rng.integers(0, 3, 900)
+    y = 3 * X["class"] * X["male"] + noise(900)
+    assert set(worded(X, y, [(0, 1)], [0, 1])) == {"correlated"}
+    X["class"] = X["class"] > 1
+    y = 3 * X["class"] * X["male"] + noise(900)
+    assert worded(X.astype("category"), y, [(0, 1)], [0, 1]) == {}
+
+
 @pytest.mark.parametrize("is_map", [False, True])
 def test_columns_of_zeros_and_ones_are_markers_only_along_a_map(is_map):
     chances = np.where(np.arange(30) == 1, 0.2, 0.2 if is_map else 0.5)

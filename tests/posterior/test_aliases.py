@@ -15,7 +15,7 @@ from kit._command.outputs import findings_of
 from kit._posterior import aliases
 from kit._report.page import render
 from tests.posterior import cases
-from tests.report.test_page import Page
+from tests.report.test_page import NUMBER, Page, numbers
 
 N = 48
 SPIKE = {"prior": kit.SpikeAndSlab(), "draws": 200}
@@ -87,6 +87,8 @@ def test_the_summary_the_files_and_the_plots_name_both():
     assert findings_of(fit, 0.05).set_index("features")["aliases"][lead] == other
     page = Page(render(fit._analysis))
     assert f"cannot tell {lead} from {other}" in page.parts[page.finding(lead)]
+    (gap,) = numbers(f"differ by {NUMBER}", page.parts[page.finding(lead)])
+    assert gap == pytest.approx(4 * abs(row.mean), rel=0.05)  # each factor goes from −1 to 1
     ax = kit.plots.pair(fit, *row.features)
     assert "selected with aliases" in ax.get_title("left")
     slopes = [np.diff(each.get_ydata())[0] / 2 for each in ax.lines if len(each.get_ydata()) == 2]

@@ -67,7 +67,8 @@ def test_the_summary_describes_the_noise_the_serial_effect_and_who_dropped_the_r
     assert "Dropped 3 rows" in text
     assert "Serial effect in the order of the rows" in text and "estimated once" in text
     data, noise = fit._analysis.data, NoiseModel([NoisePart.flat("a", table["a"])], 2.5, 0.0, 0.0)
-    data, choice = Data(data.design, replace(data.y, noise=noise)), Choice((), "Two go.", dropped=2)
+    y = replace(data.y, noise=noise, dropped=None)  # as in a file that kept no reasons
+    data, choice = Data(data.design, y), Choice((), "Two go.", dropped=2)
     record = replace(fit._analysis.record, data=data, choices=(choice,))
     text = " ".join(repr(kit.Fit(record, fit._analysis.posterior)).split())
     assert "Dropped 1 row " in text and re.search(rf"Noise sd: [\d.]+\. {noise.note}", text)

@@ -22,7 +22,7 @@ from tests.posterior import cases
 
 SAVED = Path(__file__).parents[1] / "posterior" / "saved"
 DOSE, TAG, RESPONSE = "dose $a^$", "<script>alert(1)</script>", "体重 {{ 7*7 }} & $b^$"
-NUMBER = r"(−?[\d.]+)"
+NUMBER = r"\+?(−?[\d.]*\d)"
 ESTIMATE = rf"{NUMBER} \(99% interval {NUMBER} to {NUMBER}\)"
 
 
@@ -109,7 +109,7 @@ def test_names_stay_text_and_nothing_is_fetched():
     assert not re.search(r"url\(|@import", page().parts["head"])
     assert f"Findings for {RESPONSE}" in page().parts["head"]
     (texts,) = page().plots(page().finding(f"{DOSE} × {TAG}"))
-    assert {DOSE, RESPONSE} <= set(texts) and TAG in "".join(texts)
+    assert {DOSE, f"mean of {RESPONSE}"} <= set(texts) and TAG in "".join(texts)
 
 
 def test_a_pooled_line_is_given_for_a_natural_step_and_names_its_stand_in():
@@ -120,21 +120,22 @@ def test_a_pooled_line_is_given_for_a_natural_step_and_names_its_stand_in():
         shown, -100 * row[["mean", "upper", "lower"]].astype(float), atol=0.01
     )
     assert abs(shown[0] - 1) < 0.1 and f"may be the cause: {other!r}" in text
+    low, high = (float(x) for x in re.search(r"going from (\d+) to (\d+)", text).groups())
+    (change,) = numbers(f"the change is {NUMBER}", text)  # which takes both to move together
+    assert change / (high - low) == pytest.approx(row["mean"], rel=0.03)
 
 
 def test_levels_curves_and_their_pairs_are_sized_by_comparisons():
-    assert numbers(rf"site being C rather than A {NUMBER}", text_of("site"))[0] == pytest.approx(
-        2, abs=0.3
-    )
+    assert numbers(rf"A → C {NUMBER}", text_of("site"))[0] == pytest.approx(2, abs=0.3)
     assert numbers(rf"M rather than F goes with a rise .* {ESTIMATE}", text_of("sex"))[
         0
     ] == pytest.approx(1, abs=0.2)
-    spans = re.findall(rf"bend going from {NUMBER} to {NUMBER} {NUMBER}", text_of("bend"))
+    spans = re.findall(rf"{NUMBER} → {NUMBER} {NUMBER}", text_of("bend"))
     low, high, change = np.char.replace(np.array(spans), "−", "-").astype(float).T
-    assert len(spans) == 3 and "is a curve" in text_of("bend")
+    assert len(spans) == 3
     np.testing.assert_allclose(change, high**2 - low**2, atol=0.3)
     for site, slope in {"A": 1, "B": 3}.items():
-        pattern = rf"from {NUMBER} to {NUMBER}, where site is {site} {NUMBER}"
+        pattern = rf"{NUMBER} → {NUMBER} {site} {NUMBER}"
         low, high, change = numbers(pattern, text_of(f"{DOSE} × site"))
         assert change / (high - low) == pytest.approx(slope, abs=0.2)
     assert "See also" in text_of("site") and "See also" not in text_of("bend")
@@ -143,15 +144,15 @@ def test_levels_curves_and_their_pairs_are_sized_by_comparisons():
 def test_a_triple_has_its_number_and_a_panel_for_each_level():
     title = f"{DOSE} × {TAG} × sex"
     (value, *_) = numbers(
-        rf"M rather than F raises that interaction.* by {ESTIMATE}", text_of(title)
+        rf"M rather than F raises the interaction.* by {ESTIMATE}", text_of(title)
     )
     assert value == pytest.approx(row_of(DOSE, TAG, "sex")["mean"], abs=0.01)
     female, male = page().plots(page().finding(title))
     assert "sex: F" in female and "sex: M" in male
     for sex, expected in {"F": 0, "M": 2}.items():
-        cells = re.findall(rf"near {NUMBER} and sex is {sex} {NUMBER}", text_of(title))
-        at, slope = np.char.replace(np.array(cells), "−", "-").astype(float).T
-        assert np.polyfit(at, slope, 1)[0] == pytest.approx(expected, abs=0.2)
+        cells = re.findall(rf"{NUMBER} → {NUMBER} near {NUMBER} {sex} {NUMBER}", text_of(title))
+        low, high, at, change = np.char.replace(np.array(cells), "−", "-").astype(float).T
+        assert np.polyfit(at, change / (high - low), 1)[0] == pytest.approx(expected, abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,7 @@ def test_a_triple_has_its_number_and_a_panel_for_each_level():
 def test_a_family_s_effects_are_its_ratios(name, ratio):
     scale = Scale.of(kit.load(SAVED / f"format-3-{name}.nc")._analysis)
     estimate, steps = Estimate(-0.07, 0.01, -0.1, -0.04), [Step(10, "A"), Step(2, "B")]
-    alone, pair = (scale.of_number(["a", "b"][:k], steps[:k], estimate) for k in (1, 2))
+    alone, pair = (scale.of_number(steps[:k], estimate) for k in (1, 2))
     expected = np.exp([-0.7, -1, -0.4])
     np.testing.assert_allclose(numbers(f"{ratio} of {ESTIMATE}", alone), expected, rtol=0.01)
     pattern = f"B multiplies the .* that goes with A by {ESTIMATE}"
@@ -194,7 +195,7 @@ def test_a_command_s_options_and_the_limit_on_plots(monkeypatch):
         assert matplotlib.rcParams["text.usetex"]
     own = Page(source)
     assert "rate of 20%" in own.parts["verdict"]
-    assert "kit fit <a>.csv y" in own.parts["settings"] and "<2> totals" in own.parts["settings"]
+    assert "kit fit <a>.csv y" in own.parts["settings"] and "<2> totals" in own.parts["head"]
     assert own.plots("finding-1") and not own.plots("finding-2") and own.parts["finding-2"]
 
 

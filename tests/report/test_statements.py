@@ -83,8 +83,9 @@ def test_an_inbred_marker_s_step_is_from_one_allele_to_the_other(cohort):
 
 
 def test_unmatched_samples_are_not_blamed_on_missing_values(cohort):
-    settings = parts_of(cohort[0])["settings"]
-    assert "Dropped 10 rows with missing values or with no match in the response" in settings
+    head = parts_of(cohort[0])["head"]
+    assert "uses 190 of 200 rows. Dropped 10 samples that y does not have." in head
+    assert "missing" not in head
 
 
 def test_an_unknown_place_is_not_stated_and_is_near_nothing(cohort):
@@ -105,11 +106,24 @@ def test_an_exact_zero_has_no_exponent():
     assert Scale("y", "odds ratio").numbers(Estimate(0, 0, 0, 0)) == ("1", "1 to 1")
 
 
-def test_a_binomial_sentence_has_the_event_the_direction_and_the_odds_ratio():
+def test_a_binary_y_has_its_dropped_rows_its_probabilities_and_its_odds_ratio(tmp_path):
     rng, counts = np.random.default_rng(0), [160, 40, 80, 120]
     X = pd.DataFrame({"arm": np.repeat(["control", "control", "drug", "drug"], counts)})
     X["fate"], X["noise"] = np.repeat(["died", "lived"] * 2, counts), rng.normal(size=400)
-    fit = cases.quick(X, "fate", family="binomial", event="died", contrasts="sum", **SHORT)
+    gaps = X[:3].assign(noise=np.nan, fate=[None, "died", "died"])
+    options = {"family": "binomial", "event": "died", "missing": "drop"}
+    with pytest.warns(UserWarning, match="Dropped 3"):
+        fit = cases.quick(pd.concat([X, gaps], ignore_index=True), "fate", **options, **SHORT)
+    fit.save(tmp_path / "fit.nc")
+    parts = parts_of(kit.load(tmp_path / "fit.nc"))
+    why = "400 of 403 rows. Dropped 3 rows with missing values in 'noise' (3), y ('fate') (1)."
+    assert why in parts["head"] and "marker" not in parts["all"]
+    pattern = f"died is {NUMBER}% where arm is control, and {NUMBER}% where it is drug"
+    assert numbers(pattern, parts["finding-1"]) == pytest.approx([80, 40], abs=3)
+    assert "control 200 80% " in parts["finding-1"]
+    size = numbers(rf"arm [a-z ]*{NUMBER} points \({NUMBER} to {NUMBER}\)", parts["findings"])
+    own = fit.comparisons("arm", level=0.99)[["mean", "lower", "upper"]].to_numpy()[0]
+    assert size == pytest.approx(100 * own, abs=0.51)
     pattern = f"arm being drug rather than control goes with an odds ratio of {ESTIMATE}"
-    value, lower, upper = numbers(f"{pattern} for fate being died", parts_of(fit)["all"])
+    value, lower, upper = numbers(f"{pattern} for fate being died", parts["all"])
     assert value == pytest.approx((80 / 120) / (160 / 40), rel=0.25) and lower < value < upper < 1
