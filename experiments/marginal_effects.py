@@ -60,8 +60,7 @@ def by_likelihood(case: Case, table: pd.DataFrame, pairs: list[tuple[str, str]])
     """A function from two tables to the mean difference of their predictions, and its standard
     error by the delta method. statsmodels' `get_margeff` does not know a product's factors."""
     design = dmatrix(" + ".join([*case.columns, *map(":".join, pairs)]), table)
-    y = 1.0 * (table[case.y] == "yes") if case.family == "binomial" else table[case.y]
-    model = case.model(y.to_numpy(), np.asarray(design))
+    model = case.model(table[case.y].to_numpy(), np.asarray(design))
     found = model.fit() if case.family == "gaussian" else model.fit(method="newton", disp=False)
 
     def difference(before: pd.DataFrame, after: pd.DataFrame) -> tuple[float, float]:
@@ -100,6 +99,8 @@ def effects(case: Case, table: pd.DataFrame, fit: kit.Fit, difference: Any) -> I
 
 def compare(case: Case, is_planned: bool, quick: bool) -> list[Row]:
     table = data(*case.source)[[case.y, *case.columns]].dropna()
+    if case.family == "binomial":
+        table[case.y] = 1 * (table[case.y] == "yes")
     keywords: dict[str, Any] = {"family": case.family, "progress": False}
     if is_planned:
         keywords |= {"covariates": [*case.columns, case.pair], "adapt": False, "draws": 1_000}

@@ -1,5 +1,6 @@
 """From the user's X and y to `Data`, in steps between which a caller can refuse the shape."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from kit._data.censoring import check_status
 from kit._data.columns import Columns, Gaps
 from kit._data.data import Data
 from kit._data.derived import with_derived
+from kit._data.dropped import Dropped
 from kit._data.noise import NoiseModel
 from kit._data.plan import Plan
 from kit._data.response import Readings, columns_named, read_response
@@ -52,19 +54,12 @@ class Inputs(NamedTuple):
         return self.source.shape(int(np.isfinite(self.y.given.values).sum()))
 
     def rows_used(self) -> Bool[np.ndarray, " rows"]:
-        source, table, matched = self.source, self.source.table, self.y.is_matched
-        vectors = self.y.vectors
+        source, matched = self.source, self.y.is_matched
         with every_problem() as attempt:
-            if (columns := attempt(lambda: source.columns)) is None:
-                attempt(_refuse_gaps_in_numbers, source, vectors, matched)
+            if attempt(lambda: source.columns) is None:
+                attempt(_refuse_gaps_in_numbers, source, self.y.vectors, matched)
         source.warn_of_marks()
-        is_filled = source.roles.main & (source.options.missing == "impute")
-        for by in (each for each in source.groupings if not is_filled[table.position_of[each]]):
-            subject = f"column {by!r}"
-            vectors[subject] = read_levels(table.column(table.position_of[by]), subject).codes
-        if source.options.missing == "impute":
-            columns = columns.take(source.roles.covariate[columns.positions])
-        gaps = Gaps.find(columns, vectors, matched)
+        gaps = Gaps.find(*self._needed(), matched)
         dropped, used = int(gaps.rows.sum()), matched & ~gaps.rows
         _refuse_gaps(source, gaps)
         rows, causes = pluralise(int(matched.sum()), "row"), f"missing values in {gaps.places}"
@@ -76,13 +71,34 @@ class Inputs(NamedTuple):
             warn(f"Dropped {dropped:,} of {rows} with {causes}.")
         return used & np.logical_not(self.is_left_out)
 
+    def _needed(self) -> tuple[Columns, dict[str, np.ndarray]]:
+        """All in which a gap costs its row."""
+        source, table, vectors = self.source, self.source.table, self.y.vectors
+        columns, imputes = source.columns, source.options.missing == "impute"
+        is_filled = source.roles.main & imputes
+        for by in (each for each in source.groupings if not is_filled[table.position_of[each]]):
+            subject = f"column {by!r}"
+            vectors[subject] = read_levels(table.column(table.position_of[by]), subject).codes
+        if imputes:
+            columns = columns.take(source.roles.covariate[columns.positions])
+        return columns, vectors
+
+    def _dropped(self, used: Bool[np.ndarray, " rows"]) -> Dropped | None:
+        if used.all():
+            return None
+        (columns, vectors), matched = self._needed(), self.y.is_matched
+        rows = np.flatnonzero(matched & ~used)  # only these are read again
+        vectors = {name: each[rows] for name, each in vectors.items()}
+        gaps = Gaps.find(columns.of_rows(rows), vectors, np.full(len(rows), True))
+        return Dropped(int((~matched).sum()), int(gaps.rows.sum()), *gaps[1:])
+
     def plan(self) -> Plan:
         return Plan(self.source, self.rows_used())
 
     def prepare(self, plan: Plan) -> Data:
         """The plan must be of this source, at this response's `rows_used`."""
         y = self.y.take(plan.rows_used)
-        response = y.scaled()
+        response = replace(y.scaled(), dropped=self._dropped(plan.rows_used))
         check_status(self.source.columns, plan.rows_used, y.given.censored)
         _check_no_copy(plan, y)
         return Data(plan.design, response)
@@ -90,7 +106,7 @@ class Inputs(NamedTuple):
     def with_noise(self, data: Data, noise: NoiseModel) -> Data:
         table, used = self.source.table, data.design.rows_used
         y = self.y.with_weights(noise.precision(table, table.position_of))
-        return Data(data.design, y.take(used).scaled(noise))
+        return Data(data.design, replace(y.take(used).scaled(noise), dropped=data.y.dropped))
 
 
 def _refuse_gaps(source: Source, gaps: Gaps) -> None:

@@ -18,6 +18,7 @@ from kit._data.censoring import (
     read_measurements,
     read_times,
 )
+from kit._data.dropped import Dropped
 from kit._data.noise import NoiseModel
 from kit._data.table import Table, read_vector
 from kit._data.values import (
@@ -61,6 +62,7 @@ class Response:
     non_event: str | None  # the other label of a binary y; older files did not keep it
     noise: NoiseModel | None = None  # whose precisions are among the weights
     limits: Float[np.ndarray, " 2"] | None = None  # y is recorded as these where it would pass them
+    dropped: Dropped | None = None  # if any of the input's rows are; older files did not keep it
 
     @property
     def family(self) -> type[Family]:

@@ -155,7 +155,7 @@ def from_tree(tree: Tree) -> Record:
             seconds=tree["run"]["seconds"],
         ),
         finished=tree["run"]["finished"],
-        choices=tuple(Choice(tuple(each["options"]), each["text"]) for each in tree["choices"]),
+        choices=tuple(Choice(**x | {"options": tuple(x["options"])}) for x in tree["choices"]),
     )
 
 

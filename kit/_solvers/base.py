@@ -11,6 +11,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._model.trace import Draw
+from kit._solvers.joint_draws import Drawer
 from kit._solvers.linalg import coloured
 from kit._util.arrays import Array
 
@@ -57,6 +58,10 @@ class Conditioner(ABC):
     @abstractmethod
     def rows(self, rows: DesignMatrix) -> Functional:
         """The linear predictor at these rows."""
+
+    @abstractmethod
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        """Its terms include each wanted one that has an effect. `slopes` are random terms."""
 
     @abstractmethod
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> Float[np.ndarray, " parts+1"]:

@@ -16,6 +16,7 @@ from kit._model.terms import NO_FACTOR, Terms
 from kit._model.trace import Draw
 from kit._model.variables import Variables
 from kit._solvers.base import Conditioner, Functional
+from kit._solvers.joint_draws import Drawer
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Contrasts(Conditioner):
 
     def rows(self, rows: DesignMatrix) -> Functional:
         return self.inner.rows(rows if self.rotation is None else self.rotation.apply(rows))
+
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        """Of the model's own coefficients."""
+        return self.inner.drawer(wanted, slopes)
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         return self.inner.part_variances(draw, rng)

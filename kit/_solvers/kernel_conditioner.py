@@ -18,6 +18,7 @@ from kit._model.terms import Terms
 from kit._model.trace import Draw
 from kit._solvers.base import Conditioner, Functional, Joint, Moments, variances_of
 from kit._solvers.function_space import KernelFactor
+from kit._solvers.joint_draws import Drawer, Drawn
 from kit._solvers.linalg import coloured, invert_lower, solve_lower
 from kit._solvers.running_covariance import PriorCovariance, RunningCovariance, Start
 from kit._util.arrays import Array, namespace
@@ -75,6 +76,23 @@ class KernelConditioner(Conditioner):
 
     def rows(self, rows: DesignMatrix) -> Functional:
         return (_TrainingRows if rows is self.problem.rows else _Rows)(self, rows)
+
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        rows, place = self.problem.rows, self.place
+        parts = [rows.columns(wanted), *(rows.random[at].dense_loadings() for at in slopes)]
+        columns, sizes = np.vstack(parts), list(map(len, parts))
+
+        def drawn(draw: Draw, rng: np.random.Generator, count: int) -> Drawn:
+            of_slopes = np.repeat(draw.scales.random_sds[slopes], sizes[1:])
+            sds = np.append(np.sqrt(draw.variances(wanted)), of_slopes)
+            root = place.padded(sds[:, None] * columns)
+            white = rng.standard_normal((len(root) + 2 * rows.size, count))
+            units, rest = map(np.asarray, place.run(_drawn_beside, self.solved(draw), root, white))
+            effects, *own = np.split(sds * units[: len(sds)].T, np.cumsum(sizes[:-1]), axis=1)
+            rest = rest.T + sum(one @ other for one, other in zip(own, parts[1:], strict=True))
+            return Drawn(wanted, effects, own, rest)
+
+        return drawn
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         rows, narrow = self.problem.rows, self._narrow_parts
@@ -273,6 +291,20 @@ def _inverse_diagonal(triangle: Triangle) -> Float[Array, " n"]:
 
 def _drawn_whole(solved: Solved, white: Float[Array, "2 n"]) -> Float[Array, " n"]:
     return _drawn([solved.prior.matrix()], solved, 0.0, white)[0][0]
+
+
+def _drawn_beside(
+    solved: Solved, root: Float[Array, "t n"], white: Float[Array, "t+2*n count"]
+) -> tuple[Float[Array, "t count"], Float[Array, "n count"]]:
+    """As `_drawn`, for the coefficients of some columns, each scaled by its prior sd, and for the
+    sum of all other terms."""
+    xp, lower, (t, n) = namespace(solved.triangle), _lower(solved.triangle), root.shape
+    covariance = solved.prior.matrix() - root.T @ root
+    units, rest = white[:t], coloured(covariance, white[t : t + n])
+    observed = root.T @ units + rest + white[t + n :] * xp.sqrt(solved.noise)[:, None]
+    explained = solve_lower(lower, solve_lower(lower, observed), transposed=True)
+    left_over = solved.solution[:, None] - explained
+    return units + root @ left_over, rest + covariance @ left_over
 
 
 def _drawn_parts(solved: Solved, known: Array, white: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from kit._model.terms import Terms
 from kit._model.trace import Draw, Trace
 from kit._solvers.base import Conditioner, Functional, Joint, Moments, variances_of
 from kit._solvers.basis import Basis, Statistics, known_part
+from kit._solvers.joint_draws import BasisReader, Drawer, Drawn
 from kit._solvers.weak_terms import WeakTerms
 from kit._solvers.weight_factor import WeightFactor
 from kit._util.arrays import Array, chunks
@@ -52,6 +53,23 @@ class WeightConditioner(Conditioner):
         basis = Basis.of(rows, self.statistics.terms)
         known = _ClusteredRows(self, basis) if basis.absorbed else _Sums(self, basis.dense.T)
         return _with_new_levels(known, rows)
+
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        listed = self.statistics.terms
+        read, outside = BasisReader(self.problem.rows, listed, slopes), listed.locate(wanted) < 0
+        weak = self.weak_terms and self.weak_terms.of(self.problem, wanted.take(outside))
+        terms = listed if weak is None else Terms.join(listed, weak.terms)
+
+        def drawn(draw: Draw, rng: np.random.Generator, count: int) -> Drawn:
+            factor = self.factor(draw)
+            own = read(factor.mean + factor.centred_draws(rng, count))
+            if weak is None:
+                return own
+            mean, variance = weak.moments(draw)
+            further = rng.normal(mean, np.sqrt(variance), (count, len(mean)))
+            return own._replace(terms=terms, effects=np.hstack([own.effects, further]))
+
+        return drawn
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         return self._parts.variances(self.factor(draw).draw(rng))
@@ -177,6 +195,9 @@ class IntegratedConditioner(Conditioner):
     def rows(self, rows: DesignMatrix) -> Functional:
         return _AtEachDraw(lambda draw: self._at(draw).rows(rows))
 
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        return lambda draw, rng, count: self._at(draw).drawer(wanted, slopes)(draw, rng, count)
+
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         return self._at(draw).part_variances(draw, rng)
 
@@ -231,6 +252,20 @@ class SampledConditioner(Conditioner):
             return basis.combine(draw.coefficients) + included
 
         return _with_new_levels(_Known(total), rows)
+
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        if self.kernel is not None:
+            return self.kernel.drawer(wanted, slopes)
+        read = BasisReader(self._parts.problem.rows, self.listed, slopes)
+
+        def drawn(draw: Draw, rng: np.random.Generator, count: int) -> Drawn:
+            own = read(draw.coefficients[None])
+            if draw.included is None:
+                return own
+            effects = np.append(own.effects, draw.effects)[None]
+            return own._replace(terms=Terms.join(own.terms, draw.included), effects=effects)
+
+        return drawn
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         if self.kernel is not None:
