@@ -18,6 +18,7 @@ from kit._data.censoring import (
     read_measurements,
     read_times,
 )
+from kit._data.dropped import Dropped
 from kit._data.follow_up import read_entry, read_strata, with_used_strata
 from kit._data.noise import NoiseModel
 from kit._data.sampling import powers_of, read_sampling_weights
@@ -65,6 +66,7 @@ class Response:
     limits: Float[np.ndarray, " 2"] | None = None  # y is recorded as these where it would pass them
     powers: Float[np.ndarray, " n"] | None = None  # sampling weights, summing to the effective size
     entry_column: Label | None = None  # if the times of entry were given by name
+    dropped: Dropped | None = None  # if any of the input's rows are; older files did not keep it
 
     @property
     def family(self) -> type[Family]:

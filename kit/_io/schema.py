@@ -159,7 +159,7 @@ def from_tree(tree: Tree, features: Callable[[Encoding], Features] | None = None
             seconds=tree["run"]["seconds"],
         ),
         finished=tree["run"]["finished"],
-        choices=tuple(Choice(tuple(each["options"]), each["text"]) for each in tree["choices"]),
+        choices=tuple(Choice(**x | {"options": tuple(x["options"])}) for x in tree["choices"]),
     )
 
 
