@@ -33,12 +33,13 @@ def of_kit(fit: kit.Fit, new: np.ndarray, truth: Collection[Term] = ()) -> Choic
     return Choice(terms, fit.predict(new)["mean"].to_numpy())
 
 
-def of_lassos(X: np.ndarray, y: np.ndarray, new: np.ndarray) -> dict[str, Choice]:
+def of_lassos(X: np.ndarray, y: np.ndarray, new: np.ndarray, *kinds: str) -> dict[str, Choice]:
     with tempfile.TemporaryDirectory() as folder:
         data, result = Path(folder, "data.npz"), Path(folder, "result.json")
         np.savez(data, X=X, y=y, new=new)
         script = Path(__file__).with_name("lassos.py")
-        subprocess.run(["uv", "run", "--quiet", "--script", script, data, result], check=True)
+        command = ["uv", "run", "--quiet", "--script", script, data, result, *kinds]
+        subprocess.run(command, check=True)
         return {
             name: Choice(set(map(tuple, found["terms"])), np.array(found["predicted"]))
             for name, found in json.loads(result.read_text()).items()

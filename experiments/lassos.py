@@ -6,7 +6,8 @@
 
 adelie needs NumPy 1, so this runs in an environment of its own: choices.py calls it with uv.
 It reads the arrays X, y and new from an .npz file, and writes JSON: for each method, the selected
-main effects and pairs by column number, and its predictions at `new`.
+main effects and pairs by column number, and its predictions at `new`. Any further arguments name
+the lassos to run.
 """
 
 import json
@@ -109,7 +110,7 @@ def columns(X: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return (padded[terms[:, 0]] * padded[terms[:, 1]]).T
 
 
-def fits(X: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, Solution]]:
+def fits(X: np.ndarray, y: np.ndarray, kinds: tuple[str, ...]) -> Iterator[tuple[str, Solution]]:
     every = np.triu(np.ones((X.shape[1],) * 2, bool), 1)
     # As it is usually run: the first stage sees all rows, so the second is tuned optimistically.
     kept = np.isin(np.arange(X.shape[1]), Lasso(every & False).tuned(X, y)["best"].terms[:, 0])
@@ -118,15 +119,17 @@ def fits(X: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, Solution]]:
         "two-stage": Lasso(every & kept & kept[:, None]),
         "hierarchical": Lasso(every, hierarchical=True),
     }.items():
+        if kinds and name not in kinds:
+            continue
         for rule, solution in lasso.tuned(X, y).items():
             yield f"{name} lasso, {rule}", solution
 
 
-def main(source: str, destination: str) -> None:
+def main(source: str, destination: str, *kinds: str) -> None:
     data, results = np.load(source), {}
     center, spread = data["X"].mean(0), data["X"].std(0)
     X, new = (np.asfortranarray((data[name] - center) / spread) for name in ("X", "new"))
-    for name, solution in fits(X, data["y"]):
+    for name, solution in fits(X, data["y"], kinds):
         results[name] = {
             "terms": [[at for at in term if at != MAIN] for term in solution.terms.tolist()],
             "predicted": solution.predict(new).tolist(),

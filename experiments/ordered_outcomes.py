@@ -1,11 +1,9 @@
-"""Are fits of times, grades and censored values right, and how long do they take? Needs Linux.
+"""Do fits of times and grades agree with the classical ones? Needs Linux.
 
 `cox` and `ordered_model` compare unshrunk effects on the Mayo Clinic's liver trial with those of
-statsmodels. `concordance` compares held-out predictions on it with a ridge Cox model's. The others
-are default fits of simulated data, with 400 rows and 1,000 features.
+statsmodels. `concordance` compares held-out predictions on it with a ridge Cox model's.
 """
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from measure import Row, isolated, options, record, timed
-from scipy.optimize import brentq, minimize
+from measure import Row, isolated, options, record
+from scipy.optimize import minimize
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import kit
 
-ROWS, FEATURES, CLEAR_Z, CENSORED_SHARE = 400, 1_000, 6, 0.4
+TRIAL = Path(__file__).parents[1] / "docs" / "examples" / "pbc.csv"
 DEATH, FOLDS, PENALTIES = 2, 5, np.geomspace(1, 300, 6)
 SKEWED = ["bili", "chol", "copper", "alk.phos", "ast", "trig", "protime"]
 MAYO_SCORE = ["age", "edema", "bili", "albumin", "protime"]
@@ -28,8 +26,8 @@ QUICK = {"chains": 1, "warmup": 20, "draws": 20}
 PRIORS = {"default": None, "spike_and_slab": kit.SpikeAndSlab()}
 
 
-def trial(folder: Path) -> pd.DataFrame:
-    table = pd.read_csv(folder / "pbc.csv.gz").drop(columns="id")
+def trial() -> pd.DataFrame:
+    table = pd.read_csv(TRIAL).drop(columns="id")
     table["censored"], table["sex"] = table.pop("status") != DEATH, 1.0 * (table["sex"] == "f")
     return table
 
@@ -47,10 +45,10 @@ def by_statsmodels(X: Any, y: Any, family: str, censored: Any = None) -> np.ndar
     return np.array([known.params, known.bse])[:, : X.shape[1]]
 
 
-def agreement(family: str, folder: Path, run: dict) -> Row:
+def agreement(family: str, run: dict) -> Row:
     """The covariates are those of the Mayo risk score. The only feature is noise."""
     name = "time" if family == "survival" else "stage"
-    table = with_logs(trial(folder)).dropna(subset=[name, *MAYO_SCORE])
+    table = with_logs(trial()).dropna(subset=[name, *MAYO_SCORE])
     X, y = table[MAYO_SCORE], table[name]
     arguments = {"family": family} | ({"censored": table["censored"]} if name == "time" else {})
     noise = np.random.default_rng(0).normal(size=len(X))
@@ -107,9 +105,9 @@ def harrells_c(risk: np.ndarray, table: pd.DataFrame) -> float:
     return (np.sign(risk[:, None] - risk)[is_earlier].mean() + 1) / 2
 
 
-def concordance(prior: str, folder: Path, run: dict) -> Row:
+def concordance(prior: str, run: dict) -> Row:
     """On the patients with every value. Each fold is fitted by one chain."""
-    table = trial(folder).dropna()
+    table = trial().dropna()
     fold, scores = np.random.default_rng(0).permutation(len(table)) % FOLDS, []
     arguments = {"family": "survival", "censored": "censored", "curves": True}
     for train, test in ((table[fold != at], table[fold == at]) for at in range(FOLDS)):
@@ -133,50 +131,14 @@ def concordance(prior: str, folder: Path, run: dict) -> Row:
     return {"rows": len(table), **pd.DataFrame(scores).mean(), **errors}
 
 
-def outcome(family: str, d: int, seed: int) -> tuple[np.ndarray, np.ndarray, dict]:
-    X, y, _ = kit.datasets.simulate(ROWS, d, family=family, seed=seed)  # the same y for any d
-    if family == "ordinal":
-        return X, y, {"family": family}
-    ends = np.random.default_rng(seed).exponential(size=ROWS)
-    ends *= brentq(lambda by: np.mean(y > by * ends) - CENSORED_SHARE, 1e-3, 1e3)
-    return X, np.minimum(y, ends), {"family": family, "censored": y > ends}
-
-
-def simulated(family: str, prior: str, folder: Path, run: dict) -> Row:
-    """From the first seed at which a fit of the true terms alone gives each of them |z| ≥ 6."""
-    for seed in itertools.count():
-        X, y, arguments = outcome(family, 5, seed)
-        estimates, errors = by_statsmodels(np.c_[X, X[:, 0] * X[:, 1]], y, **arguments)
-        if np.abs(estimates / errors).min() >= CLEAR_Z:
-            break
-    X, y, arguments = outcome(family, 8 if "draws" in run else FEATURES, seed)
-    fit, seconds = timed(
-        lambda: kit.fit(X, y, adapt=False, prior=PRIORS[prior], **arguments, **run)
-    )
-    found, table_seconds = timed(lambda: set(fit.findings().query("selected")["features"]))
-    print(fit, flush=True)
-    return {
-        "rows": ROWS,
-        "seconds": seconds + table_seconds,
-        "draws": fit._analysis.stream.scales().sigma.size,
-        "converged": fit.diagnostics.converged,
-        "found_truth": found == {("x0", "x1"), *((f"x{at}",) for at in range(5))},
-    }
-
-
-CASES: dict[str, Callable[[Path, dict], Row]] = {
+CASES: dict[str, Callable[[dict], Row]] = {
     "cox": partial(agreement, "survival"),
     "ordered_model": partial(agreement, "ordinal"),
     **{f"concordance_{prior}": partial(concordance, prior) for prior in PRIORS},
-    **{
-        f"{family}_{prior}": partial(simulated, family, prior)
-        for family in ("survival", "ordinal")
-        for prior in PRIORS
-    },
 }
 
 if __name__ == "__main__":
-    chosen = options(__doc__, "ordered_outcomes", CASES, needs_data=True)
+    chosen = options(__doc__, "ordered_outcomes", CASES)
     for case in chosen.cases:
         run = {"progress": False} | (QUICK if chosen.quick else {})
-        record(chosen.out, case, [isolated(2, CASES[case], chosen.data, run)])
+        record(chosen.out, case, [isolated(2, CASES[case], run)])

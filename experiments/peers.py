@@ -14,8 +14,6 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import NUTS
 
-JITTER = 1e-3  # a kernel without noise is singular in float32
-
 
 def _scales(n: int, d: int) -> tuple[Any, Any, Any]:
     expected = min(5, d / 2)
@@ -23,8 +21,7 @@ def _scales(n: int, d: int) -> tuple[Any, Any, Any]:
     tau1 = numpyro.sample("tau1_unit", dist.HalfCauchy(1.0)) * expected / (d - expected) / n**0.5
     rho = numpyro.sample("rho", dist.HalfCauchy(1.0))
     s = tau1 * numpyro.sample("lambda", dist.HalfCauchy(jnp.ones(d)))
-    watched = jnp.concatenate([jnp.array([sigma, tau1, rho * tau1**2]), s[:5]])
-    numpyro.deterministic("watched", jnp.log(watched))
+    numpyro.deterministic("watched", jnp.array([sigma, tau1, rho * tau1**2]))
     return sigma, rho, s
 
 
@@ -67,31 +64,11 @@ def woodbury(X: Any, y: Any) -> None:
     )
 
 
-def latent_gp(X: Any, y: Any) -> None:
-    """For a binary y: the kernel, with NUTS over all D scales and the whitened latent values."""
-    (n, d), share = X.shape, y.mean()
-    expected, slab_prior = min(5, d / 2), dist.InverseGamma(4.0, 16.0)
-    tau0 = expected / (d - expected) / jnp.sqrt(n * share * (1 - share))
-    tau1 = numpyro.sample("tau1_unit", dist.HalfCauchy(1.0)) * tau0
-    large = jnp.minimum(share, 1 - share) * n / 5 / d
-    numpyro.factor("tau_ceiling", -((tau1 / 2 / jnp.tan(jnp.pi / 2 * large.clip(max=1))) ** 2))
-    slab_squared = numpyro.sample("slab_squared", slab_prior)
-    rho = jnp.sqrt(numpyro.sample("xi_squared", slab_prior)) / slab_squared
-    s = tau1 * numpyro.sample("lambda", dist.HalfCauchy(jnp.ones(d)))
-    s = s / jnp.sqrt(1 + s**2 / slab_squared)
-    numpyro.deterministic("watched", jnp.log(jnp.append(jnp.array([tau1, rho * tau1**2]), s[:5])))
-    root = jnp.linalg.cholesky(_kernel(X, rho, s) + JITTER * jnp.eye(n))
-    intercept = numpyro.sample("intercept", dist.Normal(jnp.log(share / (1 - share)), 10.0))
-    eta = intercept + root @ numpyro.sample("white", dist.Normal(jnp.zeros(n)))
-    numpyro.sample("y", dist.BernoulliLogits(eta, validate_args=False), obs=y)
-
-
 class PeerRun(NamedTuple):
-    watched: np.ndarray  # by kept draw: log σ if any, log τ₁, log τ₂ and the first five log scales
+    watched: np.ndarray  # by kept draw: σ, τ₁ and τ₂
     sampling_seconds: float
     iterations: int  # with warm-up; fewer than asked for if time ran out
     gradients: int
-    kept_gradients: int
     running_seconds: float  # over those iterations, without compiling
 
 
@@ -104,7 +81,7 @@ def run_peer(
     cap: float,
 ) -> PeerRun:
     """One chain of NumPyro's default NUTS, stopped early after `cap` seconds."""
-    y = y if model is latent_gp else (y - y.mean()) / y.std()
+    y = (y - y.mean()) / y.std()
     data = tuple(jnp.asarray(v, jnp.float32) for v in ((X - X.mean(0)) / X.std(0), y))
     nuts = NUTS(model)
     state = nuts.init(jax.random.key(0), warmup, model_args=data, model_kwargs={})
@@ -122,6 +99,5 @@ def run_peer(
         times[-1] - times[warmup] if kept else 0.0,
         len(times) - 1,
         sum(gradients),
-        sum(gradients[warmup:]),
         times[-1] - times[0],
     )

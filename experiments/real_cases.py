@@ -75,7 +75,11 @@ def pbcseq(has_id: bool, rng: np.random.Generator) -> Case:
 
 
 def mice(folder: Path, rng: np.random.Generator) -> Case:
-    """Real genotypes, and a trait that is only noise and an effect that follows the pedigree."""
+    """Real genotypes, and a trait that is only noise and an effect that follows the pedigree.
+
+    The mice are those of Valdar et al. (2006), Nature Genetics 38, 879-887, from the R package
+    BGLR: a random 600 at every eighth SNP, as PLINK files, beside their relationship matrix.
+    """
     X = kit.read_plink(folder / "mice600")
     pedigree = pd.read_csv(folder / "mice600_pedigree.csv.gz", index_col=0)
     pedigree = pedigree.loc[X.samples.index, X.samples.index]

@@ -38,18 +38,6 @@ def test_a_new_run_replaces_only_its_own_rows(script, tmp_path):
     assert pd.read_csv(path).set_index("case")["seconds"].to_dict() == {"a": 3, "b": 2}
 
 
-def test_a_known_pair_is_matched_through_near_copies(script):
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=["a", "b", "c"])
-    X["near_a"] = X["a"] + 0.1 * X["c"]
-    groups = pd.DataFrame(
-        {"members_a": [("a",), ("b",)], "members_b": [(), ("near_a",)], "lfsr": [0.1, 0.2]}
-    )
-    found = [
-        script("real_data").best_lfsr(groups, term, X) for term in [("a", "b"), ("a",), ("c",)]
-    ]
-    np.testing.assert_array_equal(found, [0.2, 0.1, np.nan])
-
-
 def test_a_study_resumes_to_the_result_of_an_unbroken_one(script, tmp_path):
     def study(folder, replicates):
         arguments = ["--out", str(tmp_path / folder), "--jobs", "1"]
@@ -124,3 +112,15 @@ def test_the_ridge_cox_peer_has_the_partial_likelihood_of_statsmodels(script):
     fit, gradient = script("ordered_outcomes").partial_likelihood(at, X, time, is_event)
     known = sm.PHReg(time, X, status=is_event)
     np.testing.assert_allclose([fit, *gradient], [known.loglike(at), *known.score(at)])
+
+
+def test_the_table_of_speed_has_only_this_machines_rows(script):
+    speed = script("speed")
+    row = {"rows": 200, "features": 1_000, "cores": 2, "seconds": 12.3, "peak_gb": 0.77}
+    row |= {"converged": False, "found": 5, "true_terms": 6, "others": 1, "peer": "NUTS"}
+    row |= {"peer_seconds": 1_230, "machine": speed.machine()}
+    results = pd.DataFrame([row | {"case": "wide"}, row | {"case": "tall", "machine": "another"}])
+    assert speed.table(results).splitlines()[4:] == [
+        "| Simulated | 200 × 1,000 | Default | 12, not converged | 0.8 | 5 of 6 | 1 | NUTS | 100 |"
+    ]
+    assert speed.TABLE.search((speed.DOCS / "evidence.md").read_text(encoding="utf-8"))

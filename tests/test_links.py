@@ -1,18 +1,17 @@
 """The docs' links lead to files and headings that exist, and so do the code's mentions of them."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "paper_figs/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-CODE_FOLDERS = ("kit", "experiments", "paper_figs")
+from tests.pages import PAGES, PICTURES, ROOT, pictures_of, read
+
+CODE_FOLDERS = ("kit", "experiments", "paper_figs", "tests")
 
 
 def prose(page):
     """Without fenced code, in which a comment would look like a heading."""
-    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.M)
+    return re.sub(r"^```.*?^```", "", read(page), flags=re.DOTALL | re.M)
 
 
 def anchors(page):
@@ -36,7 +35,7 @@ def is_sound(link, page):
     return file.exists() and (not anchor or anchor in anchors(file))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_links_lead_to_files_and_headings(page):
     assert [link for link in relative_links(page) if not is_sound(link, page)] == []
 
@@ -52,7 +51,19 @@ def test_the_code_names_pages_that_exist():
         (file, link)
         for folder in CODE_FOLDERS
         for file in (ROOT / folder).rglob("*.py")
-        for link in re.findall(r"docs/[\w/-]+\.md(?:#[\w-]+)?", file.read_text(encoding="utf-8"))
+        for link in re.findall(r"docs/[\w/-]+\.md(?:#[\w-]+)?", read(file))
         if not is_sound(link, ROOT / "README.md")
     ]
     assert broken == []
+
+
+def test_every_picture_is_shown():
+    assert {path.name for path in PICTURES.iterdir()} == set().union(*map(pictures_of, PAGES))
+
+
+def test_the_pages_cite_exactly_the_scripts_that_there_are():
+    """But for two, which other scripts start in processes of their own."""
+    cited = set(re.findall(r"experiments/(\w+\.py)", "".join(map(read, PAGES))))
+    code = {path.name: read(path) for path in (ROOT / "experiments").glob("*.py")}
+    scripts = {name for name, text in code.items() if "__main__" in text}
+    assert scripts - {"measure.py", "lassos.py"} <= cited <= set(code)

@@ -2,20 +2,23 @@
 
 After Agrawal et al. Each sampler runs one chain on one core, for 1,000 iterations with warm-up.
 A run that reaches the cap is extrapolated from the iterations that it made, and marked.
-Iterations differ in worth: benchmark_speed.py compares effective draws.
+Iterations differ in worth: speed.py compares effective draws.
 """
 
 import time
 
 import numpy as np
 import peers
-from measure import Row, isolated, options, record, sampler_for
+from measure import Row, isolated, options, record
 
 import kit
 from kit._data.prepare import prepare
+from kit._engines.choice import build_sampler
+from kit._options import Options
+from kit._setup import Model, Setup
 from kit._util.threads import one_blas_thread
 
-ITERATIONS = 1_000
+ITERATIONS, CAP_SECONDS = 1_000, 10
 SHAPES = {
     "d": [(200, d) for d in (30, 100, 1_000, 10_000)],
     "n": [(n, 50) for n in (100, 400, 1_600)],
@@ -31,7 +34,8 @@ PEERS = {
 def ours(n: int, d: int, cap: float) -> Row:
     problem = prepare(*kit.datasets.simulate(n, d)[:2]).problem
     began = time.perf_counter()
-    sampler = sampler_for(problem)
+    settings = Options(adapt=False, chains=1)
+    sampler = build_sampler(settings, Model.build(Setup.decide(settings, problem), problem))
     with one_blas_thread():
         state, _ = sampler.advance(sampler.start(np.random.default_rng(0)), 1)
         ready = time.perf_counter()
@@ -67,7 +71,7 @@ def compare(n: int, d: int, cap: float) -> list[Row]:
 
 if __name__ == "__main__":
     chosen = options(__doc__, "scaling", SHAPES)
-    cap = chosen.cap or (1 if chosen.quick else 10)
+    cap = 1 if chosen.quick else CAP_SECONDS
     for case in chosen.cases:
         shapes = [(30, 6)] if chosen.quick else SHAPES[case]
         record(chosen.out, case, [row for shape in shapes for row in compare(*shape, cap)])
