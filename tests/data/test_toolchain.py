@@ -150,8 +150,8 @@ def test_several_alleles_and_other_chromosomes_are_read_as_plink_exports_them():
 
 def test_the_documented_lines_convert_a_vcf_with_x_and_other_chromosomes():
     write_odd_vcf()
-    page = (Path(__file__).parents[2] / "docs/genotypes.md").read_text().replace("\\\n", "")
-    lines = [line for line in page.splitlines() if line.startswith("plink") and "--vcf" in line]
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text().replace("\\\n", "")
+    lines = [line.strip() for line in page.splitlines() if line.startswith("    plink")]
     assert lines
     for line in lines:
         run(line)
