@@ -90,9 +90,8 @@ def fit(X: Any, y: Any, **keywords: Any) -> Fit:
             watch = ScanWatch(progress, limit, keeper)
             search = Search(watch, options.n_jobs, options.search, keeper)
             saved = None if path is None else resume(path, data, options)
-            for caveat in (
-                of_data := data_caveats(data, options.real_values)
-            ):  # now, and not after minutes of sampling
+            of_data = data_caveats(data, options.real_values)
+            for caveat in of_data:  # now, and not after minutes of sampling
                 warn(caveat.text)
             progress.begin(SELECTING)
             setup = saved.setup if saved else _plan(data, options, search)

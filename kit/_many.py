@@ -71,7 +71,7 @@ def fit_many(X: Any, responses: Any, **keywords: Any) -> "Fits":
             folder = None if options.checkpoint is None else _folder(options.checkpoint)
             shared = Shared.of(study.without(names), options, folder)
             folders = {} if folder is None else folders_in(folder, names)
-            work: Work[Label, _Ended] = _Fitter(study, shared, folders)
+            work = _Fitter(study, shared, folders)
             with closing(each_response(work, names, shared, options.n_jobs, progress)) as results:
                 for name, result in results:
                     if isinstance(result, Lost):
@@ -212,7 +212,8 @@ class _Ended(NamedTuple):
         return self._replace(result=result)
 
 
-class _Fitter(NamedTuple):
+@dataclass(frozen=True)
+class _Fitter:
     study: _Study
     shared: Shared
     folders: dict[Label, Path]

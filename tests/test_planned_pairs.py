@@ -116,6 +116,19 @@ def test_a_saved_fit_predicts_new_rows_with_its_pairs(trial, fit, tmp_path):
     assert loaded.options == fit.options and fit.options["covariates"] == tuple(PLANNED)
 
 
+def test_comparisons_and_the_report_follow_a_planned_pair(trial, fit, tmp_path):
+    found = smf.ols("y ~ arm * (age + site)", trial).fit()
+    table = fit.comparisons("arm", by="site", level=0.95)
+    for site, (_, row) in zip("ABC", table.iterrows(), strict=True):
+        in_site = f" + arm[T.b]:site[T.{site}]" * (site != "A")
+        test = found.t_test(f"arm[T.b] + {trial['age'].mean()} * arm[T.b]:age{in_site}")
+        sd = (row["upper"] - row["lower"]) / 3.92
+        assert_agrees({"mean": row["mean"], "sd": sd}, test.effect.item(), test.sd.item())
+    fit.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Planned: arm × age" in page and "With site going from A to B, the change is" in page
+
+
 def test_a_planned_pair_goes_by_its_names(fit):
     table = fit.covariate_effects().set_index("feature")
     draws = fit.sample_effects([("age", "arm")])

@@ -79,6 +79,13 @@ def test_a_survey_has_the_estimates_and_the_sandwich_of_weighted_least_squares(p
     sds = robust.t_test(np.c_[a, b, a * b, np.ones(2)]).sd
     assert_allclose(fit.predict(new)["sd"], sds, rtol=0.15)
     assert_allclose(fit.sample_predictions(new)[0].std("draw"), sds, rtol=0.15)
+    # The averages are over the population, where the centred columns have a mean of zero.
+    slope, means = fit.comparisons("a").iloc[0], fit.marginal_means("a").iloc[[0, -1]]
+    assert slope["upper"] - slope["lower"] == pytest.approx(3.92 * robust.bse.iloc[0], rel=0.12)
+    assert abs(slope["mean"] - draws[:, 0].mean()) < MAX_Z * robust.bse.iloc[0] / 400**0.5
+    expected = robust.t_test(np.c_[means["a"] - fit.centers["a"], np.zeros((2, 2)), np.ones(2)])
+    assert (abs(means["mean"] - expected.effect) < 0.5 * expected.sd).all()
+
     fit.save(tmp_path / "fit.nc")
     loaded = kit.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.main_effects(), fit.main_effects())
@@ -179,6 +186,14 @@ def test_a_new_row_has_the_baseline_of_its_stratum(timed, tmp_path):
     with pytest.raises(kit.InputError, match="the strata 'east'"):
         fit.predict_survival(new.assign(site="east"), 1)
     assert "Strata of 'site'" in str(fit)
+
+
+def test_a_marginal_chance_of_the_event_takes_each_rows_own_stratum(timed):
+    table = cohort()
+    time = np.quantile(table["y"][~table["alive"]], 0.5, method="inverted_cdf")
+    for at, mean, lower, upper in timed.marginal_means("a")[6::6].itertuples(index=False):
+        alive = timed.predict_survival(table.assign(a=at), time)["mean"].mean()
+        assert abs(1 - alive - mean) < MAX_Z * (upper - lower) / 4 / 400**0.5
 
 
 def test_rows_are_compared_only_while_both_are_at_risk():

@@ -26,7 +26,7 @@ def with_effective_size(inputs: Inputs, data: Data) -> tuple[Inputs, Data]:
         by = (squares / powers).sum() / squares.sum()
         size = min(by * powers.sum(), len(powers) if data.family.has_sigma else np.inf)
         inputs = inputs._replace(y=inputs.y._replace(effective_size=size))
-        data = Data(data.design, inputs.y.take(data.design.rows_used).scaled())
+        data = data.with_response(inputs.y.take(data.design.rows_used).scaled())
         if 1 / NEAR < by < NEAR:
             break
     return inputs, data

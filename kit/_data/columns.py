@@ -71,14 +71,14 @@ class Columns:
         n = self.table.shape[0]
         step = max(_BLOCK_VALUES // max(n, 1), 1)
         is_converted = np.isin(self.positions, list(self.converted))
-        every_row = rows is None or rows.all()
+        rows = None if rows is None or rows.all() else rows
         starts = np.arange(0, len(self), step)
         if whole_categories:
             firsts = np.flatnonzero(np.diff(self.positions, prepend=-1))
             starts = np.unique(firsts[firsts.searchsorted(starts, "right") - 1])
         for run in starmap(slice, pairwise([*starts.tolist(), len(self)])):
             block = self._read(self.positions[run], self.levels[run], is_converted[run])
-            yield run, block if every_row else block.compress(rows, axis=1)
+            yield run, block if rows is None else block.compress(rows, axis=1)
 
     def summaries(self, rows: np.ndarray) -> Iterator[ColumnSummary]:
         """Of each of the `blocks`."""

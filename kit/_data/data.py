@@ -66,6 +66,10 @@ class Data:
             return self.problem
         return replace(self.problem, rows=rotation.apply(self.design.rows))
 
+    def with_response(self, y: Response) -> "Data":
+        """The same rows of y, with other weights."""
+        return replace(self, y=replace(y, dropped=self.y.dropped))
+
     def units(self, terms: Terms) -> Float[np.ndarray, " t"]:
         """What turns each term's standardised effect into one in the user's units."""
         return self.y.spread / terms.product_of(self.encoding.spreads)

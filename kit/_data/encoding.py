@@ -219,10 +219,9 @@ class Encoding:
                     if imputation is not None:
                         own = partial(imputation.averaged, own, which, lines, chosen[column], rows)
                     curves[column - first] = own
-            regressions = imputation and imputation.regressions
-            if (
-                shared := sharing_calls(lines, chosen, rows, regressions, coding, curves)
-            ) is not None:
+            regressions = None if imputation is None else imputation.regressions
+            shared = sharing_calls(lines, chosen, rows, regressions, coding, curves)
+            if shared is not None:
                 return shared
             blocks = partial(lines.take(chosen).blocks, rows)
             if imputation is not None:

@@ -122,9 +122,9 @@ class Inputs(NamedTuple):
         return Data(design, response, self.source.table.index)
 
     def with_noise(self, data: Data, noise: NoiseModel) -> Data:
-        table, used = self.source.table, data.design.rows_used
+        table = self.source.table
         y = self.y.with_weights(noise.precision(table, table.position_of))
-        return replace(data, y=replace(y.take(used).scaled(noise), dropped=data.y.dropped))
+        return data.with_response(y.take(data.design.rows_used).scaled(noise))
 
 
 def _refuse_gaps(source: Source, gaps: Gaps) -> None:

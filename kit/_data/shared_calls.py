@@ -39,7 +39,8 @@ def sharing_calls(
     is_fine = np.full(d, False)
     if regressions is not None:
         is_fine = is_marker & (regressions.find(chosen) != PADDING)
-    read, filled, uncoded = np.flatnonzero(is_fine | ~is_marker), [np.zeros(0, np.int8)], {}
+    read, filled = np.flatnonzero(is_fine | ~is_marker), [np.zeros(0, np.int8)]
+    uncoded: dict[int, np.ndarray] = {}
     blocks = lines.take(chosen[read]).blocks(rows)
     if regressions is not None:
         blocks = regressions.filled(lines, chosen[read], rows)

@@ -45,7 +45,7 @@ class ScanKeeper:
 
     def _read(self) -> ScanState:
         tree = netcdf.read(self._path, FORMAT_VERSION).tree
-        mark = tree.get("scan_of")
+        mark = tree.get("scan_of", ())
         # Another processor may round the residuals differently.
         if np.shape(mark) != self._mark.shape or not np.allclose(mark, self._mark, atol=1e-3):
             raise InputError(

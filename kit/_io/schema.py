@@ -57,7 +57,7 @@ from kit._setup import Setup
 from kit._util.arrays import PADDING
 from kit._util.names import to_python
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 # Parts of the model that no argument sets. A file holds them, so a release that changes one must
 # first make it a setting, or it could not open any earlier file.
 CONSTANTS = {

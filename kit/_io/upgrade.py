@@ -30,7 +30,7 @@ def upgraded(version: int, tree: Tree) -> Tree:
         tree = from_format_2(tree)
     if version <= 6:
         tree = _from_format_6(_filled(tree, _ADDED))
-    if version <= 7:  # the other keys of format 8 have defaults
+    if version <= 7:  # the other keys of formats 8 and 9 have defaults
         tree = tree | {"choices": [], "options": tree["options"] | {"adapt": False}}
     return tree
 

@@ -20,6 +20,7 @@ from kit._model.problem import DesignMatrix
 from kit._model.terms import Terms
 from kit._model.trace import Draw
 from kit._solvers.base import Conditioner, Functional, Joint, Moments
+from kit._solvers.joint_draws import Drawer, Drawn
 from kit._solvers.whitening import Whitening
 from kit._util.arrays import TINY, Array
 
@@ -117,6 +118,18 @@ class Sandwiched(Conditioner):
 
     def rows(self, rows: DesignMatrix) -> Functional:
         return _Stretched(self, self.inner.rows(rows), rows.columns(self.sandwich.terms).T)
+
+    def drawer(self, wanted: Terms, slopes: list[int]) -> Drawer:
+        stretched = self.sandwich.terms
+        inner = self.inner.drawer(Terms.join(wanted, stretched).unique(), slopes)
+
+        def drawn(draw: Draw, rng: np.random.Generator, count: int) -> Drawn:
+            own, (excess, centre, _) = inner(draw, rng, count), self.sandwich.at(draw)
+            picker = own.terms.picker(stretched)
+            moved = (own.effects @ picker.T - centre) @ excess.T
+            return own._replace(effects=own.effects + moved @ picker)
+
+        return drawn
 
     def part_variances(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         return self.inner.part_variances(draw, rng)

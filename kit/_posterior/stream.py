@@ -150,11 +150,8 @@ class Stream(ABC):
     @cached_property
     def _sandwich(self) -> Sandwich:
         """In the model's own columns, which `Contrasts` then turns into the user's."""
-        problem, outcome, fitted = (
-            self.model.problem,
-            self.model.outcome,
-            self.at_training_rows.mean,
-        )
+        problem, outcome = self.model.problem, self.model.outcome
+        fitted = self.at_training_rows.mean
         rows, (response, weight), scales = problem.rows, problem.observed, self.scales()
         if outcome is None or (own := self.distribution()) is None:
             weight = weight / np.median(scales.sigma) ** 2

@@ -19,7 +19,7 @@ from kit._results.findings_table import FindingRows
 from kit._results.marginal import Focal
 from kit._results.response_scale import ResponseScale
 from kit._results.summary import probability
-from kit._util.names import listing
+from kit._util.names import Label, listing
 
 MOST_PLOTTED = 30  # findings, so that the page stays small enough to send
 NAMED_STAND_INS = 20
@@ -60,6 +60,7 @@ class Shown(NamedTuple):
 
 class Entries(NamedTuple):
     found: list[Entry]  # one for each row of `Fit.findings`
+    planned: dict[str, Shown]  # by the title of each pair
     approximations: list[str]
 
     @classmethod
@@ -70,10 +71,13 @@ class Entries(NamedTuple):
             _subject(analysis, finding, rows.shapes[at] == "curve", at < MOST_PLOTTED)
             for at, finding in enumerate(rows.selected)
         ]
-        own, approximations = margins(analysis, subjects)
-        for entry, margin in zip(found, own, strict=False):
-            entry.shown = Shown.of(analysis, margin)
-        return cls(found, approximations)
+        pairs = analysis.data.encoding.planned[:MOST_PLOTTED]
+        own, approximations = margins(analysis, subjects + [_planned(analysis, x) for x in pairs])
+        shown = [Shown.of(analysis, margin) for margin in own]
+        for entry, each in zip(found, shown[: len(subjects)], strict=False):
+            entry.shown = each
+        titles = (f"{one} × {other}" for one, other in pairs)
+        return cls(found, dict(zip(titles, shown[len(subjects) :], strict=True)), approximations)
 
 
 def _entry(analysis: Analysis, rows: FindingRows, at: int, fdr: float) -> Entry:
@@ -95,6 +99,13 @@ def _entry(analysis: Analysis, rows: FindingRows, at: int, fdr: float) -> Entry:
         notes=notes + _stand_ins(analysis, finding),
         coefficient=coefficient,
     )
+
+
+def _planned(analysis: Analysis, names: list[Label]) -> Subject:
+    """The effect of the first name, by the second."""
+    sides = [Side.of(analysis, name) for name in names]
+    is_curved = any(analysis.stream.variables.has_curves[side.lead] for side in sides)
+    return Subject(sides, [Focal.of(analysis, [side.lead]) for side in sides], is_curved, True)
 
 
 def _subject(analysis: Analysis, finding: Finding, is_curved: bool, is_plotted: bool) -> Subject:

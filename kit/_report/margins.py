@@ -56,7 +56,7 @@ class Margin(NamedTuple):
     @property
     def comparisons(self) -> list[Comparison]:
         """At each value of the other sides: each level against the first, or else each stretch."""
-        found = []
+        found: list[Comparison] = []
         for _, own in itertools.groupby(enumerate(self.cells), lambda each: each[1].values[1:]):
             first, *later = index = [at for at, _ in own]
             starts = [first] * len(later) if self.sides[0].is_discrete else index[:-1]
@@ -141,10 +141,8 @@ def _residuals(analysis: Analysis) -> Float[np.ndarray, " n"] | None:
     scale, stream = ResponseScale(analysis.data.y), analysis.stream
     if scale.horizon is not None:
         return None
-    y, family = (
-        scale.y,
-        typical_family(analysis) or Gaussian(sigma=np.median(stream.scales().sigma)),
-    )
+    y = scale.y
+    family = typical_family(analysis) or Gaussian(sigma=np.median(stream.scales().sigma))
     expected = scale.mean(family, y.link(stream.at_training_rows.mean), y.observed.precision)
     return Observed.of_training(y).values - expected
 

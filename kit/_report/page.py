@@ -47,7 +47,7 @@ def render(
         lstrip_blocks=True,
     )
     record, data, verdict = analysis.record, analysis.data, analysis.verdict(fdr)
-    (found, of_margins), rows = findings.Entries.of(analysis, fdr), analysis.rows(fdr)
+    (found, planned, of_margins), rows = findings.Entries.of(analysis, fdr), analysis.rows(fdr)
     predicted, roughness = analysis.left_out_prediction(limit=picture_draws(analysis))
     return environment.get_template("page.html.jinja").render(
         response=data.y.name,
@@ -76,6 +76,7 @@ def render(
         choices=[each.text for each in record.choices if not each.dropped],
         as_written=Option("adapt", False),
         selected=list(compress(found, rows.is_selected)),
+        planned=planned,
         withheld=list(compress(found, rows.is_withheld)),
         next_best=list(compress(found, ~rows.is_selected & ~rows.is_withheld)),
         has_stand_ins=any(len(analysis.namer.members(x)) > 1 for f in rows.findings for x in f),

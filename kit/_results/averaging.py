@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -18,6 +18,7 @@ from scipy.sparse import csr_array, vstack
 from kit._data.groupings import Grouping
 from kit._model.families.base import Family
 from kit._model.problem import DesignMatrix
+from kit._model.random_effects import Clusters
 from kit._model.terms import NO_FACTOR, Terms
 from kit._model.trace import Draw
 from kit._options import Solver
@@ -112,7 +113,7 @@ def _pool(cell: np.ndarray, weights: Float[np.ndarray, " n"]) -> csr_array:
 
 def _wanted(analysis: Analysis, changed: np.ndarray, most: int) -> tuple[Terms, bool]:
     """The terms that have any of these columns, and whether none is left out."""
-    stream, effects = analysis.stream, analysis.posterior.effects
+    stream, effects, encoding = analysis.stream, analysis.posterior.effects, analysis.data.encoding
     problem, structure = stream.problem, stream.problem.structure
     every = np.arange(len(structure.role))
     own = changed[changed < len(every)]
@@ -120,7 +121,7 @@ def _wanted(analysis: Analysis, changed: np.ndarray, most: int) -> tuple[Terms, 
         return problem.all_terms(), True
     listed = Terms.join(problem.unpenalised_terms, effects.terms)
     listed = listed if stream.inclusion is None else Terms.join(listed, stream.inclusion.terms)
-    listed = listed.take(np.isin(listed.factors, changed).any(1))
+    listed = listed.take(np.isin(encoding.as_products(listed).factors, changed).any(1))
     is_at_hand = not stream.uses_kernel and stream.model.setup.solver is not Solver.ACTIVE
     if stream.has_point_mass or is_at_hand or not len(own):
         return listed.unique(), True
@@ -149,10 +150,8 @@ class _Sample(NamedTuple):
         return self._replace(pool=pool, fitted=self.fitted @ pool.T)
 
     def averages(self, margins: Margins) -> Float[np.ndarray, "draws m"]:
-        scale, result = (
-            self.scale,
-            np.empty((len(margins.changes), len(self.effects), margins.size)),
-        )
+        scale = self.scale
+        result = np.empty((len(margins.changes), len(self.effects), margins.size))
         weights = self.pool.astype(bool) @ scale.weights
         weights, precision = weights / weights.sum(), self.pool @ scale.y.observed.precision
         for own, change in zip(result, margins.changes, strict=True):
@@ -218,7 +217,7 @@ class _Slopes(NamedTuple):
     effects: Float[np.ndarray, "draws clusters"]
 
     def times(self, values: Float[np.ndarray, " n"], sample: _Sample, draws: slice) -> np.ndarray:
-        term = replace(sample.rows.random[self.place], weight=values)  # type: ignore[call-arg]
+        term = replace(cast(Clusters, sample.rows.random[self.place]), weight=values)
         return self.effects[draws] @ (term.loadings() @ sample.pool.T)
 
 
@@ -260,11 +259,11 @@ def _samples(
         for at, (place, column) in enumerate(sloped.items())
     ]
     family = family.flattened().of_draws(np.arange(len(drawn)).repeat(len(drawn[0].effects)))
-    scale = ResponseScale(analysis.data.y)
-    whole = _Sample(rows, scale, family, terms, effects, slopes, pool, np.zeros(0))
+    scale, products = ResponseScale(analysis.data.y), analysis.data.encoding.as_products(terms)
+    whole = _Sample(rows, scale, family, products, effects, slopes, pool, np.zeros(0))
     fitted = whole.total(slice(None), np.arange(terms.size), {})
-    if drawn[0].rest is not None:
-        fitted += np.vstack([each.rest for each in drawn])  # type: ignore[misc]
+    if rests := [each.rest for each in drawn if each.rest is not None]:
+        fitted += np.vstack(rests)
     for (line, alias), (own, weights) in zip(aliases, contrasts, strict=True):
         lead, at = terms.locate(leads([line]))[0], terms.locate(own)
         effects[:, lead] += alias.weight * effects[:, at[at >= 0]] @ weights[at >= 0]
@@ -287,7 +286,7 @@ def _joined(drawn: list[Drawn], further: Terms) -> tuple[Terms, Float[np.ndarray
 
 def _random_slopes(analysis: Analysis) -> dict[int, int]:
     """The column of each random term that is a slope."""
-    found, intercept = {}, 0
+    found, intercept = dict[int, int](), 0
     for effect in analysis.data.encoding.random:
         if isinstance(effect, Grouping):
             found |= {at: each.column for at, each in enumerate(effect.slopes, intercept + 1)}

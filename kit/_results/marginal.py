@@ -58,7 +58,7 @@ class Focal(NamedTuple):
 
     def columns(self, values: Float[np.ndarray, " m"]) -> Columns:
         """The model's, at these values. A covariate that is in pairs has two sets of them."""
-        encoding, found = self.analysis.data.encoding, {}
+        encoding, found = self.analysis.data.encoding, dict[int, np.ndarray]()
         for axis in (self.axis, *self.stand_ins):
             own = self._following(axis, values)
             for start in {axis.start, self.analysis.namer.main_column(axis.start)}:

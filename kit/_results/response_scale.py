@@ -1,5 +1,6 @@
 """The scale on which expected responses are averaged and compared."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from kit._model.families.base import Family
 from kit._model.families.continuous import clipped_mean
 from kit._model.families.ordinal import Ordinal
 from kit._model.families.survival import EventTimes, Survival
-from kit._results.observed import has_trials
+from kit._results.observed import Observed, has_trials
 
 
 class ResponseScale(NamedTuple):
@@ -35,9 +36,7 @@ class ResponseScale(NamedTuple):
     @property
     def horizon(self) -> float | None:
         times = self.y.outcome and self.y.outcome.levels
-        if not isinstance(times, EventTimes):
-            return None
-        return float(times.values[np.searchsorted(times.counts.cumsum(), times.counts.sum() / 2)])
+        return times.median if isinstance(times, EventTimes) else None
 
     @property
     def is_probability(self) -> bool:
@@ -49,9 +48,11 @@ class ResponseScale(NamedTuple):
 
     @property
     def weights(self) -> Float[np.ndarray, " n"]:
-        """Of the rows in an average. Each trial is a case, so grouping cases changes nothing."""
+        """Of the rows in an average, which is then the population's. Each trial is a case, so
+        grouping cases changes nothing."""
         y = self.y
-        return np.ones(len(y.values)) * (1.0 if y.outcome is None else y.outcome.trials)
+        sampled = np.ones(len(y.values)) if y.powers is None else y.powers
+        return sampled if y.outcome is None else sampled * y.outcome.trials
 
     def shift(self, family: Family, pool: csr_array) -> Float[np.ndarray, "draws cells"]:
         """What the link has besides the model's terms, in each cell of rows that `pool` averages.
@@ -59,7 +60,12 @@ class ResponseScale(NamedTuple):
         shift = pool @ self.y.link(np.zeros(pool.shape[1]))
         if not isinstance(family, Survival) or (horizon := self.horizon) is None:
             return np.broadcast_to(shift, (len(family.sigma), len(shift)))
-        return shift + np.log(family.cumulative_hazard(horizon))[:, None]
+        strata = np.arange(len(family.times.ends))
+        hazards = replace(family.of_draws(np.s_[:, None]), stratum=strata).cumulative_hazard(
+            horizon
+        )
+        of_row = np.broadcast_to(Observed.of_training(self.y).stratum, pool.shape[1])
+        return shift + np.log(hazards) @ (pool @ np.equal.outer(of_row, strata)).T
 
     def mean(self, family: Family, link: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """The family's arrays, and the precision of the noise, broadcast against the link."""

@@ -274,7 +274,7 @@ def covariate_baseline(data: Data) -> list[str]:
 
 def _family(data: Data) -> list[Block]:
     if data.outcome is None:
-        return outcome_notes(data)
+        return [*outcome_notes(data)]
     link, event = data.outcome.family.link, data.y.event
     of = "" if event is None else f" that {data.y.name} is {event!r}"
     family = f"Family: {data.family.name}" + (f". Effects are on the {link}{of}." if link else "")

@@ -108,7 +108,7 @@ class _Tiles(NamedTuple):
     residual: Float[np.ndarray, " n"]
     panels: list[_Panel]
     place: Place
-    count: int  # of cells
+    most_cells: int
 
     def tasks(self, tiling: Tiling) -> Iterator[_Task]:
         for number, panel in enumerate(self.panels):
@@ -147,10 +147,10 @@ class _Tiles(NamedTuple):
             own = np.flatnonzero(score > np.maximum(NEAR * best, cut))
             same = np.ones_like(own)
             found += [Cells(task.panel * same, task.held.start + own, at.start * same, score[own])]
-            if sum(len(each.score) for each in found) > 4 * self.count + len(best):
-                found = [Cells.best(found, self.count)]
-                cut = found[0].score[-1] if len(found[0].score) == self.count else cut
-        return Cells.best(found, self.count)
+            if sum(len(each.score) for each in found) > 4 * self.most_cells + len(best):
+                found = [Cells.best(found, self.most_cells)]
+                cut = found[0].score[-1] if len(found[0].score) == self.most_cells else cut
+        return Cells.best(found, self.most_cells)
 
     def partners(self, cells: Cells, height: int) -> Cells:
         """Of cells with one panel and start. In the result, `start` is the best partner's place."""
@@ -167,9 +167,7 @@ class _Tiles(NamedTuple):
         return Cells.best(found, len(cells.held))
 
     def _unit_columns(self, index: np.ndarray) -> Float[np.ndarray, "k n"]:
-        columns = np.empty((len(index), len(self.residual)), np.float32)
-        for chunk in chunks(len(index), 32 * len(self.residual)):  # which stay in the cache
-            columns[chunk] = self.features[index[chunk]]
+        columns = self.features.as_float32(index)
         columns /= self.size[index, None]
         return columns
 
@@ -234,7 +232,7 @@ def _run(
             results: dict[int, Cells] = {}
             workers.run(_Tiles.cells, {at: (tasks[at], state.tiling) for at in due}, results)
             for at in due:
-                cells = Cells.best([state.cells, results[at]], shared.count)
+                cells = Cells.best([state.cells, results[at]], shared.most_cells)
                 state = state._replace(done=at + 1, cells=cells)
             if keeper is not None:
                 keeper.keep_if_due(state)
@@ -247,7 +245,7 @@ def _mark(shared: _Tiles) -> np.ndarray:
     probe = np.random.default_rng(0).normal(size=(1, len(shared.residual)))
     of_columns = shared.features.project(probe)[0] / shared.size / len(shared.residual) ** 0.5
     sides = [side for each in shared.panels for side in (each.held, each.streamed)]
-    layout = zlib.crc32(np.concatenate([[shared.count], *sides], dtype="<i8"))
+    layout = zlib.crc32(np.concatenate([[shared.most_cells], *sides], dtype="<i8").data)
     digits = list(layout.to_bytes(4))
     return np.concatenate([digits, shared.residual, of_columns]).astype(np.float32)
 

@@ -7,15 +7,18 @@ stay as they are, and so do their findings, which release 0.1.0 computed:
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 import kit
+from kit._data import columns
 from kit._io.schema import FORMAT_VERSION
 from tests.posterior import cases
 
@@ -43,8 +46,8 @@ def numbers(fit, new):
 def findings(fit):
     """By the features of each row, since the order of near ties may differ."""
     table = fit.findings()
-    columns = ["members", "shape", "selected", "p_false", "share", "mean", "lower", "upper"]
-    rows = json.loads(table[columns].to_json(orient="records"))
+    kept = ["members", "shape", "selected", "p_false", "share", "mean", "lower", "upper"]
+    rows = json.loads(table[kept].to_json(orient="records"))
     return dict(zip(map(str, table["features"]), rows, strict=True))
 
 
@@ -79,19 +82,33 @@ def model(fit):
 def samples():
     """By name: X, y and the options. They cover what is new in this version."""
     rng = np.random.default_rng(0)
-    room = np.arange(120) // 4
     X = pd.DataFrame(rng.normal(size=(120, 4)), columns=list("abcd"))
-    X["d"] += 3 * X["c"]
-    y = rng.normal(2 * X["a"] + X["b"] ** 2 + rng.normal(size=30)[room], np.exp(X["a"] / 2))
-    gappy = X.assign(c=X["c"].mask(rng.random(120) < 0.2), id=room)
-    nested = X.assign(school=room // 3, room=room % 3, day=np.arange(120))
-    random = [kit.Random(("school", "room")), kit.Serial("day", by="school")]
-    random += [kit.Kinship(without="a"), kit.Kinship(clusters=0.7)]
-    given = {"family": "student_t", "noise": ["a", "school"], "prior": kit.SpikeAndSlab()}
+    X["site"], X["w"] = rng.choice(list("uvw"), 120), rng.uniform(1, 5, 120)
+    y = rng.normal(2 * X["a"] + X["a"] * X["b"] + X["d"] * (X["site"] == "u"))
+    survey = {"covariates": [("site", "d")], "pairs": [("a", "b"), ("a", "c")], "missing": "drop"}
+    times = X.assign(w=0.1 * X["w"], c=X["c"] > 1), 0.1 * X["w"] + np.exp(-y / 2)
+    timed = {"family": "survival", "censored": "c", "entry": "w", "strata": "site"}
+    calls = pd.DataFrame(rng.integers(3, size=(120, 4)).repeat(2, axis=1)).add_prefix("m")
+    trait, spike = rng.normal(calls["m0"]), {"prior": kit.SpikeAndSlab()}
+    calls = calls.mask(rng.random(calls.shape) < 0.05)
     return {
-        "chosen": (gappy, y.clip(min=-1), {"adapt": True, "missing": "impute"}),
-        "related": (nested, y, given | {"random": random}),
+        "survey": (X, np.append(y[:-1], np.nan), survey | {"sampling_weights": "w"}),
+        "strata": (*times, timed | spike),
+        "packed": (calls, trait, spike | {"missing": "impute"}),
+        "shared": (calls, trait, spike | {"missing": "impute"}),
     }
+
+
+def written(path, X, y, options):
+    """A shared fit comes with the file of its features. Calls are packed, however few."""
+    with tempfile.TemporaryDirectory() as scratch, patch.object(columns, "COMPACT_VALUES", 1):
+        if "shared" in path.name:
+            kit.fit_many(X, pd.DataFrame({"y": y}), checkpoint=scratch, adapt=False, **options)
+            shutil.copy(Path(scratch, "y", "fit.nc"), path)
+            shutil.copy(*Path(scratch).glob("features-*.nc"), path.parent)
+        else:
+            cases.quick(X, y, **options).save(path)
+    return kit.load(path)
 
 
 def main(folder):
@@ -99,8 +116,7 @@ def main(folder):
         path = folder / f"format-{FORMAT_VERSION}-{name}.nc"
         if path.exists():
             continue
-        fit = cases.quick(X, y, **SHORT | options)
-        fit.save(path)
+        fit = written(path, X, y, SHORT | options)
         expected = {
             "new": X[:2].to_dict("list"),
             "numbers": numbers(fit, X[:2]),
