@@ -1,4 +1,5 @@
-"""Simulated cohorts as PLINK files: linked markers, a few gaps, and a trait with known effects."""
+"""Simulated markers with linkage, and traits with known effects: cohorts as PLINK files, and a
+cross with many traits."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ CHROMOSOMES, SPACING = 20, 10_000  # base pairs between markers
 BLOCK, FOUNDERS, SWITCH = 50, 8, 0.02
 CALLS_AT_ONCE, GAP = 2**23, 3
 BED_START, BED_CODES = b"\x6c\x1b\x01", (0b11, 0b10, 0b00, 0b01)  # of 0, 1 and 2 copies, and a gap
+RECOMBINATION, PER_CHROMOSOME = 0.1, 50  # of the cross: between neighbours; markers
+EFFECT = 0.5  # of its standardised terms, beside noise of sd 1
 
 
 class Cohort(NamedTuple):
@@ -19,17 +22,6 @@ class Cohort(NamedTuple):
     trait: Path  # a CSV file with the columns `sample` and `trait`, in another order
     loci: list[str]  # the markers with main effects
     pair: tuple[str, str]  # two others, which have none
-
-    def score(self, selected: pd.DataFrame) -> dict[str, int | bool]:
-        """Of rows of `findings()`. A true one has the causal markers among its members."""
-        causal = [*self.loci, *self.pair]
-        found = [
-            sorted(next((name for name in causal if name in group), "") for group in members)
-            for members in selected["members"]
-        ]
-        loci, has_pair = sum([name] in found for name in self.loci), sorted(self.pair) in found
-        others = len(found) - loci - has_pair
-        return {"loci_found": loci, "pair_found": has_pair, "other_findings": others}
 
 
 def write_cohort(
@@ -95,3 +87,18 @@ def trait_of(counts: np.ndarray, z: float, rng: np.random.Generator) -> np.ndarr
     noise *= np.sqrt((n - len(terms)) / (noise @ noise))
     effects = z * rng.choice([-1, 1], len(terms)) * np.sqrt(inverse.diagonal())
     return effects[3:] @ terms[3:] + noise
+
+
+def intercross(n: int, d: int, count: int) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, list]]:
+    """Its markers, its traits and the terms of each. In turn a trait has no effect, two loci, and
+    two loci of which one interacts with a third."""
+    rng = np.random.default_rng(0)
+    rates = np.where(np.arange(d) % PER_CHROMOSOME, RECOMBINATION, 0.5)
+    X = pd.DataFrame(((rng.random((2, n, d)) < rates).cumsum(2) % 2).sum(0)).add_prefix("m")
+    columns, values, truth = (X - X.mean()) / X.std(ddof=0), {}, {}
+    for at in range(count):
+        a, b, c = rng.choice(X.columns, 3, replace=False)
+        truth[f"trait{at}"] = terms = [(a,), (b,), (a, c)][: (0, 2, 3)[at % 3]]
+        signal = sum(columns[list(term)].prod(axis=1) for term in terms)
+        values[f"trait{at}"] = EFFECT * signal + rng.normal(size=n)
+    return X, pd.DataFrame(values), truth

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import choices
 import numpy as np
 import pandas as pd
-from cohorts import write_cohort
+from cohorts import intercross, write_cohort
 from measure import Row, isolated, machine, options, record, timed
 
 import kit
@@ -26,12 +26,12 @@ DOCS = Path(__file__).parents[1] / "docs"
 TABLE = re.compile(r"(?<=<!-- speed -->\n).*?(?=<!-- end -->)", re.DOTALL)
 CORES, QUICK_SHAPE, QUICK_RUN = 2, (60, 100), {"warmup": 20, "draws": 20}
 NUTS_WARMUP, NUTS_DRAWS = 400, 500
-PLINK_CALLS = 2e10  # rows × pairs, of the sample of markers on which PLINK's rate is timed
+PLINK_CALLS = 1e10  # rows × pairs, of the sample of markers on which PLINK's rate is timed
 
 
 class Data(NamedTuple):
     read: Callable[[], tuple[Any, Any]]  # X and y; it runs in the process that is measured
-    truth: list[tuple[str, ...]]
+    truth: Any  # a list of terms, or for several responses such a list by the name of each
 
 
 class Peer(NamedTuple):
@@ -67,6 +67,11 @@ def _read_cohort(prefix: Path, trait: Path) -> tuple[Any, Any]:
     return kit.read_plink(prefix), pd.read_csv(trait, index_col="sample")["trait"]
 
 
+def traits(n: int, d: int, folder: Path, count: int) -> Data:
+    X, responses, truth = intercross(n, d, 3 if (n, d) == QUICK_SHAPE else count)
+    return Data(partial(tuple, [X, responses]), truth)
+
+
 def cross(n: int, d: int, folder: Path) -> Data:
     return Data(_read_cross, [("GH.117C",), ("GH.250C",), ("GH.117C", "GH.250C")])
 
@@ -78,6 +83,8 @@ def _read_cross() -> tuple[Any, Any]:
 
 def of_kit(data: Data, arguments: dict[str, Any]) -> Row:
     X, y = data.read()
+    if np.ndim(y) == 2:
+        return of_many(X, y, data.truth, arguments)
     fit, fitting = timed(lambda: kit.fit(X, y, progress=False, **arguments))
     selected, reading = timed(lambda: fit.findings().query("selected"))
     found = sum(any(_holds(each, term) for each in selected["members"]) for term in data.truth)
@@ -93,6 +100,25 @@ def of_kit(data: Data, arguments: dict[str, Any]) -> Row:
             not any(_holds(each, term) for term in data.truth) for each in selected["members"]
         ),
         "scales_ess": scales["ess"].min(),
+    }
+
+
+def of_many(X: pd.DataFrame, responses: pd.DataFrame, truth: Any, arguments: dict[str, Any]) -> Row:
+    fits, seconds = timed(lambda: kit.fit_many(X, responses, progress=False, **arguments))
+    table = fits.findings()
+    is_true = [
+        any(_holds(members, term) for term in truth[name])
+        for name, members in table.query("selected")[["response", "members"]].to_numpy()
+    ]
+    return {
+        "rows": X.shape[0],
+        "features": X.shape[1],
+        "seconds": seconds,
+        "converged": not fits.errors and table["converged"].all(),
+        "unconverged": table.query("not converged")["response"].nunique() + len(fits.errors),
+        "found": sum(is_true),
+        "true_terms": sum(map(len, truth.values())),
+        "others": len(is_true) - sum(is_true),
     }
 
 
@@ -136,15 +162,23 @@ def plink_seconds(data: Data, ours: Row) -> float:
     (genotypes, trait), prefix = data.read(), data.read.args[0]
     n, d = genotypes.shape
     count = min(d, int((2 * PLINK_CALLS / n) ** 0.5))
-    samples, markers = genotypes.samples, genotypes.markers.index
-    phenotypes = prefix.with_suffix(".pheno")
+    return d * (d - 1) / 2 / plink_rate(prefix, trait, "--epistasis", count)
+
+
+def plink_rate(prefix: Path, trait: pd.Series, test: str, count: int) -> float:
+    """Pairs a second among the first markers, less the time of reading the files."""
+    genotypes, (phenotypes, first) = kit.read_plink(prefix), map(prefix.with_suffix, (".y", ".x"))
+    samples = genotypes.samples
     table = samples[["family"]].assign(id=samples.index, y=trait.rename(index=str))
     table.to_csv(phenotypes, sep=" ", header=False, index=False)
-    prefix.with_suffix(".first").write_text("\n".join(markers[:count]))
-    command = ["plink1.9", "--bfile", prefix, "--extract", prefix.with_suffix(".first")]
-    command += ["--pheno", phenotypes, "--allow-no-sex", "--epistasis", "--silent", "--out", prefix]
-    seconds = timed(lambda: subprocess.run([*command, "--threads", str(CORES)], check=True))[1]
-    return seconds * d * (d - 1) / (count * (count - 1))
+    command = ["plink1.9", "--bfile", prefix, "--extract", first, "--pheno", phenotypes, test]
+    command += ["--allow-no-sex", "--silent", "--threads", str(CORES), "--out", prefix]
+
+    def seconds(count: int) -> float:
+        first.write_text("\n".join(genotypes.markers.index[:count]))
+        return timed(lambda: subprocess.run(command, check=True))[1]
+
+    return count * (count - 1) / 2 / (seconds(count) - seconds(3))
 
 
 NUMPYRO = Peer("NumPyro's NUTS", numpyro_seconds)
@@ -152,6 +186,7 @@ LASSO = Peer("Hierarchical lasso", lasso_seconds)
 LEAST_SQUARES = Peer("Least squares", least_squares_seconds)
 PLINK = Peer("PLINK 1.9", plink_seconds)
 SPIKE, IMPUTE = {"prior": kit.SpikeAndSlab()}, {"missing": "impute"}
+WHOLE = SPIKE | IMPUTE | {"search": "all"}
 CASES = {
     "wide": Case("Simulated", simulated, (200, 1_000), {}, NUMPYRO),
     "widest": Case("Simulated", simulated, (200, 100_000), {}),
@@ -159,7 +194,14 @@ CASES = {
     "cross": Case("The genetic cross", cross, (158, 117), IMPUTE),
     "spike": Case("Simulated", simulated, (200, 1_000), SPIKE, LASSO),
     "binary": Case("Simulated, binary", partial(simulated, family="binomial"), (400, 1_000), SPIKE),
-    "cohort": Case("Simulated genotypes", cohort, (2_000, 20_000), SPIKE | IMPUTE, PLINK),
+    "cohort-tenth": Case("Genotypes", cohort, (5_000, 20_000), WHOLE, PLINK),
+    "cohort": Case("Genotypes", cohort, (5_000, 200_000), WHOLE, PLINK),
+    "biobank-tenth": Case("Genotypes", cohort, (20_000, 10_000), WHOLE, PLINK),
+    "biobank": Case("Genotypes", cohort, (20_000, 100_000), WHOLE, PLINK),
+    "genome-tenth": Case("Genotypes", partial(cohort, loci=0), (200, 100_000), WHOLE, PLINK),
+    "genome": Case("Genotypes", partial(cohort, loci=0), (200, 1_000_000), WHOLE, PLINK),
+    "traits-tenth": Case("100 traits", partial(traits, count=100), (200, 1_000), SPIKE),
+    "traits": Case("1,000 traits", partial(traits, count=1_000), (200, 1_000), SPIKE),
 }
 
 
@@ -202,14 +244,19 @@ def table(results: pd.DataFrame) -> str:
                 case.label,
                 f"{row.rows:,.0f} × {row.features:,.0f}",
                 "Spike and slab" if "prior" in case.options else "Default",
-                _rounded(row.seconds) + ("" if row.converged else ", not converged"),
+                _rounded(row.seconds) + ("" if row.converged else f",{_failed(row)} not converged"),
                 f"{row.peak_gb:.1f}",
-                f"{row.found:.0f} of {row.true_terms:.0f}",
+                f"{row.found:,.0f} of {row.true_terms:,.0f}",
                 f"{row.others:.0f}",
                 *((row.peer, _rounded(row.peer_seconds / row.seconds)) if case.peer else ("", "")),
             ]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
+
+
+def _failed(row: pd.Series) -> str:
+    """How many responses, if there are several."""
+    return "" if pd.isna(count := row.get("unconverged")) else f" {count:.0f}"
 
 
 def _rounded(value: float) -> str:
