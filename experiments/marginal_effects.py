@@ -111,7 +111,7 @@ def compare(case: Case, is_planned: bool, quick: bool) -> list[Row]:
 
 if __name__ == "__main__":
     names = [f"{name}_{model}" for model in ("planned", "default") for name in CASES]
-    given = options(__doc__, "marginal_effects", names, has_peers=False)
+    given = options(__doc__, "marginal_effects", names)
     for each in given.cases:
         name, model = each.split("_")
         record(given.out, each, compare(CASES[name], model == "planned", given.quick))

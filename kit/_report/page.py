@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from kit._checks.caveat import Topic
 from kit._errors import InputError, Option, by_door
@@ -81,8 +82,8 @@ def render(
         next_best=list(compress(found, ~rows.is_selected & ~rows.is_withheld)),
         has_stand_ins=any(len(analysis.namer.members(x)) > 1 for f in rows.findings for x in f),
         most_plotted=findings.MOST_PLOTTED,
-        covariates=_covariates(analysis),
-        baseline=summary.covariate_baseline(data),
+        planned_terms=_estimates(analysis, analysis.tables.planned_effects()),
+        covariates=_estimates(analysis, analysis.tables.covariate_contrasts()),
         has_covariate_curves=analysis.tables.has_covariate_curves,
         images=_images(analysis, predicted, fdr),
         roughness=roughness,
@@ -110,9 +111,8 @@ def _images(analysis: Analysis, predicted: Any, fdr: float) -> dict[str, Image]:
     return images
 
 
-def _covariates(analysis: Analysis) -> list[tuple[Any, str, str]]:
-    table, scale = analysis.tables.covariate_effects(), Scale.of(analysis)
-    numbers = table[list(Estimate._fields)].to_numpy()
+def _estimates(analysis: Analysis, table: pd.DataFrame) -> list[tuple[Any, str, str]]:
+    scale, numbers = Scale.of(analysis), table[list(Estimate._fields)].to_numpy()
     return [
         (name, *scale.numbers(Estimate(*own)))
         for name, own in zip(table["feature"], numbers, strict=True)

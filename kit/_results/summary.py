@@ -140,18 +140,25 @@ def _findings(rows: FindingRows, namer: TermNames, fdr: float) -> list[Block]:
 
 
 def _covariates(analysis: Analysis) -> list[Block]:
-    if (table := analysis.tables.covariate_effects()).empty:
+    tables, python = analysis.tables, by_door(python="", command=" in Python")
+    remark = f" (their lines; fit.effect{python} has their curves)" * tables.has_covariate_curves
+    return [
+        *_unshrunk("Planned pairs:", tables.planned_effects(), python),
+        *_unshrunk(f"Covariates{remark}:", tables.covariate_contrasts(), python),
+    ]
+
+
+def _unshrunk(title: str, table: pd.DataFrame, python: str) -> list[Block]:
+    if table.empty:
         return []
     numbers = table[["feature", "mean", "sd", "lower", "upper", "lfsr"]].head(SHOWN_COVARIATES)
     lines = [
         (str(name), *_estimate(*effect), probability(lfsr))
         for name, *effect, lfsr in numbers.itertuples(index=False)
     ]
-    python = by_door(python="", command=" in Python")
-    remark = f" (their lines; fit.effect{python} has their curves)"
     return [
         "",
-        f"Covariates{remark * analysis.tables.has_covariate_curves}:",
+        title,
         pd.DataFrame(lines, columns=["term", "effect", "99% interval", "lfsr"]),
         *_more(len(table) - len(lines), f"fit.covariate_effects(){python}"),
     ]
@@ -240,8 +247,6 @@ def column_notes(analysis: Analysis, fdr: float) -> list[str]:
             f"{subject} is its difference from the reference level: "
             f"{listing(references, SHOWN_FINDINGS)}."
         )
-    if is_summed:
-        blocks += covariate_baseline(data)
     if data.design.inverse_r is not None:
         blocks.append(
             f"With {Option('qr', True)} the prior is on Q, so the effects depend on the columns' "
@@ -250,26 +255,6 @@ def column_notes(analysis: Analysis, fdr: float) -> list[str]:
     if left_out := encoding.left_out:
         blocks.append(f"Left out as constant: {listing(left_out)}.")
     return blocks
-
-
-def covariate_baseline(data: Data) -> list[str]:
-    """What the levels in the table of covariates are measured from, if it has any."""
-    encoding = data.encoding
-    factors = {
-        label: encoding.categories[label]
-        for label in encoding.covariate_columns
-        if label in encoding.categories
-    }
-    if not factors:
-        return []
-    if encoding.contrasts != "sum":
-        references = listing([each.names(at)[0] for at, each in factors.items()], SHOWN_FINDINGS)
-        return [f"Each level is measured from its reference level: {references}."]
-    return [
-        f"Among the covariates, each level of {listing(list(factors), SHOWN_FINDINGS)} is measured "
-        "from the mean of its category's levels, not from another level. With two levels, each "
-        "effect is half of their difference."
-    ]
 
 
 def _family(data: Data) -> list[Block]:
