@@ -49,7 +49,7 @@ def test_every_check_of_scikit_learn_passes(estimator, monkeypatch):
     ("estimator", "absent"),
     [
         (KITRegressor, ["event"]),
-        (KITClassifier, ["family", "precision_weights", "trials", "censored"]),
+        (KITClassifier, ["family", "precision_weights", "trials", "censored", "entry", "strata"]),
     ],
 )
 def test_it_has_the_options_of_fit_with_their_defaults(estimator, absent):

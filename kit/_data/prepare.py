@@ -91,9 +91,7 @@ class Inputs(NamedTuple):
         if used.all():
             return None
         (columns, vectors), matched = self._needed(), self.y.is_matched
-        rows = np.flatnonzero(matched & ~used)  # only these are read again
-        vectors = {name: each[rows] for name, each in vectors.items()}
-        gaps = Gaps.find(columns.of_rows(rows), vectors, np.full(len(rows), True))
+        gaps = Gaps.find(columns, vectors, matched & ~used)
         return Dropped(int((~matched).sum()), int(gaps.rows.sum()), *gaps[1:])
 
     def plan(self) -> Plan:

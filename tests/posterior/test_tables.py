@@ -258,7 +258,7 @@ def test_bad_arguments(method, arguments, remedy):
 def test_what_a_model_lacks_is_refused():
     for call, remedy in [
         (lambda: cases.study().main_effects("age"), "covariate_effects"),
-        (lambda: cases.study().interactions([("age", "a")]), "kit.Between"),
+        (lambda: cases.study().interactions([("age", "a")]), "name it in pairs="),
         (lambda: cases.study().interactions([("a", "c")]), "pairs="),
         (lambda: cases.study().predict(cases.study_data().dropna()), "never reused"),
         (lambda: cases.mode().extend(10), 'method="auto"'),

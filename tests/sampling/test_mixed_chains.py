@@ -182,13 +182,15 @@ def compared(fit):
 
 
 def levels_of(fit):
-    return pd.concat([fit.random_effects(by) for by in ("id", "animal")])
+    """With so few levels the tails are heavy, and one draw can move an sd, but not a width."""
+    table = pd.concat([fit.random_effects(by) for by in ("id", "animal")])
+    return table.assign(width=table["upper"] - table["lower"])
 
 
 def reference_of(case, fit):
     if case == "clustered":
         return summary_of_clustered(fit)
-    levels = {f"levels {each}": levels_of(fit)[each] for each in ("mean", "sd")}
+    levels = {f"levels {each}": levels_of(fit)[each] for each in ("mean", "sd", "width")}
     return reference.moments(compared(fit)) | levels
 
 
@@ -197,7 +199,7 @@ def test_effects_scales_and_predictions_agree_with_the_explicit_model():
     assert reference.worst_z(compared(fit), expected) < MAX_Z
     levels, error = levels_of(fit), reference.tolerance(fit, expected)
     reference.assert_mean(levels["mean"], expected, "levels", error)
-    assert_allclose(levels["sd"] / expected["levels sd"], 1, atol=error)
+    assert_allclose(levels["width"] / expected["levels width"], 1, atol=error)
 
 
 @cache
