@@ -55,17 +55,22 @@ class Seats(NamedTuple):
     block: Int[Array, " k"]
 
 
-def as_streamed(columns: Float[Array, "k n"], like: Array) -> Operand:
+def as_streamed(columns: Float[Array, "k n"], like: Array, dither: Any = 0) -> Operand:
     if like.dtype != np.int8:
         return Operand(columns.astype(like.dtype, copy=False), None)
     xp = namespace(columns)
     step = xp.maximum(xp.abs(columns).max(1), 1e-30) / BYTE
-    return Operand(xp.round(columns / step[:, None]).astype(np.int8), step)
+    return Operand(xp.round(columns / step[:, None] + dither).astype(np.int8), step)
 
 
 def as_held(columns: Float[Array, "k n"], like: Array) -> Operand:
-    """XLA has its fast kernels for low precision only in this layout."""
-    values, step = as_streamed(columns, like)
+    """XLA has its fast kernels for low precision only in this layout.
+
+    Rows are dithered, since rounding errors would otherwise add up: the small residuals of a rare
+    outcome's controls would all become 0, and any two linked markers would match the cases.
+    """
+    dither = np.random.default_rng(0).uniform(-0.499, 0.499, columns.shape[1]).astype(np.float32)
+    values, step = as_streamed(columns, like, dither)
     return Operand(values.T, step)
 
 

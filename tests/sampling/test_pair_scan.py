@@ -100,6 +100,18 @@ def test_every_type_on_the_device_gives_the_exact_pairs(monkeypatch, dtype, n_jo
     assert listed(scan) == list(zip(first, score[first].argmax(1), strict=True))
 
 
+def test_int8_does_not_round_the_controls_of_a_rare_outcome_away(monkeypatch):
+    """Linked markers would then match the cases alone, and hide every real pair."""
+    monkeypatch.setattr(tiled_scan, "MOST_HOST_PRODUCTS", 0)
+    monkeypatch.setattr(tiles, "_by_speed", lambda: [np.int8])
+    rng, n = np.random.default_rng(0), 20_000
+    X = rng.binomial(2, 0.2, (n, 4)).repeat(2, axis=1)
+    X = np.where(rng.random(X.shape) < 0.05, rng.permutation(X), X)
+    is_case = rng.random(n) < 0.006 * np.exp(0.8 * (X[:, 0] - 0.4) * (X[:, 6] - 0.4))
+    scorer = Scorer.build(prepare(X[:, :7], rng.normal(size=n)).problem)
+    assert listed(pair_scan.scan_pairs(scorer, is_case - is_case.mean(), 1)) == [(0, 6)]
+
+
 def test_columns_of_one_variable_do_not_hide_its_pair():
     rng = np.random.default_rng(0)
     model = Explicit.random(rng, "factors", 2000, 11)
