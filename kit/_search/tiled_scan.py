@@ -4,6 +4,7 @@ Tiles in low precision shortlist cells: a feature, and a run of others among whi
 may be. Only those cells are computed again in float32. So the pairs are the same in every type.
 """
 
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -72,7 +73,7 @@ class Keeper(Protocol):
 
 
 class _Panel(NamedTuple):
-    """The pairs of two roles."""
+    """The pairs within a role, or those with the later roles that it pairs with."""
 
     held: Int[np.ndarray, " h"]
     streamed: Int[np.ndarray, " s"]
@@ -80,8 +81,9 @@ class _Panel(NamedTuple):
 
     @property
     def pair_count(self) -> int:
-        h, s = len(self.held), len(self.streamed)
-        return h * s if self.block is None else h * s - h * (h + 1) // 2
+        if self.block is None:
+            return len(self.held) * len(self.streamed)
+        return _pairs_among(self.block) - _pairs_among(self.block[len(self.held) :])
 
     def seats(self, down: np.ndarray, across: np.ndarray) -> tuple[Seats, Seats] | None:
         """Of these places, which may run past the end. None if all their products are pairs."""
@@ -191,11 +193,13 @@ def scan_tiles(
     have. Also returns the exact share."""
     problem, structure, panels = scorer.problem, scorer.problem.structure, []
     of_role = [order[structure.role[order] == role] for role in range(len(structure.has_main))]
-    for a, b in np.argwhere(np.triu(structure.pairs_with)):
-        part = 1 - (1 - share) ** 0.5 if a == b else share
-        held = of_role[a][: int(np.ceil(len(of_role[a]) * part))]
-        block = structure.blocks.start[of_role[b]].astype(np.int32) if a == b else None
-        panels.append(_Panel(held, of_role[b], block))
+    for role, (own, pairs_with) in enumerate(zip(of_role, structure.allowed, strict=True)):
+        if pairs_with[role]:
+            held = own[: math.ceil(len(own) * (1 - (1 - share) ** 0.5))]
+            panels.append(_Panel(held, own, structure.blocks.start[own].astype(np.int32)))
+        # All at once, since in a list of pairs each column may have a role of its own.
+        if later := [of_role[at] for at in np.flatnonzero(pairs_with) if at > role]:
+            panels.append(_Panel(own[: math.ceil(len(own) * share)], np.concatenate(later), None))
     scanned = sum(each.pair_count for each in panels)
     place = Place.HOST if scanned * len(residual) <= MOST_HOST_PRODUCTS else Place.DEVICE
     size, weights = scorer.product_size.astype(np.float32), residual.astype(np.float32)
@@ -248,6 +252,11 @@ def _mark(shared: _Tiles) -> np.ndarray:
     layout = zlib.crc32(np.concatenate([[shared.most_cells], *sides], dtype="<i8").data)
     digits = list(layout.to_bytes(4))
     return np.concatenate([digits, shared.residual, of_columns]).astype(np.float32)
+
+
+def _pairs_among(block: Int[np.ndarray, " k"]) -> int:
+    """Of columns in different blocks."""
+    return int(len(block) ** 2 - (np.bincount(block) ** 2).sum()) // 2
 
 
 def _cut(whole: range, step: int) -> list[range]:

@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -81,6 +82,26 @@ def test_over_budget_the_share_is_that_of_the_pairs_looked_at(monkeypatch, budge
     assert budget <= scan.share < budget + D / total
     score = brute_force(model, scorer, residual)
     assert listed(scan)[0] == max(score, key=score.get) == (17, 20)
+
+
+def test_products_within_a_category_do_not_count_as_pairs_looked_at(monkeypatch):
+    monkeypatch.setattr(pair_scan, "ROUNDS", 0)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"site": pd.Categorical(np.arange(200) % 40), "x": rng.normal(size=200)})
+    scorer = Scorer.build(prepare(X, y := rng.normal(size=200)).problem)
+    scan = pair_scan.scan_pairs(scorer, y, 5, pair_scan.Search(extent="quick"))
+    assert scan.share == 3 / 40 and scan.reach is not None
+
+
+def test_a_list_of_pairs_takes_a_task_for_each_column_and_not_for_each_pair(monkeypatch):
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(64, 64, 64, 64))
+    rng, shares = np.random.default_rng(0), []
+    X, pairs = rng.normal(size=(200, D)), np.argwhere(np.triu(rng.random((D, D)) < 0.5, 1))
+    y = X[:, pairs[40]].prod(1)
+    scorer = Scorer.build(prepare(X, y, pairs=[(f"x{i}", f"x{j}") for i, j in pairs]).problem)
+    scan = pair_scan.scan_pairs(scorer, y, D, pair_scan.Search(shares.append))
+    assert listed(scan)[0] == tuple(pairs[40]) and set(listed(scan)) <= set(map(tuple, pairs))
+    assert scan.share == 1 and len(shares) <= D + 2
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
