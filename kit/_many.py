@@ -22,6 +22,7 @@ from kit._fit import checked_keywords, fit
 from kit._io.folders import FIT_FILE, folder_names
 from kit._io.netcdf import as_path
 from kit._io.shared import Shared
+from kit._model.requests import names_in
 from kit._options import ABOUT, NOT_KEPT, Heading, Options, Takes
 from kit._posterior.false_discovery import FDR
 from kit._posterior.posterior import MIN_CORRELATION
@@ -315,8 +316,8 @@ def _findings(found: Fit, fdr: float, min_correlation: float) -> pd.DataFrame:
 
 def _refuse_other_roles(names: list[Label], keywords: dict[str, Any]) -> None:
     for option, value in keywords.items():
-        is_named = ABOUT[option].takes in (Takes.COLUMNS, Takes.ROWS)
-        named = value if isinstance(value, tuple) else [value]
+        is_named = ABOUT[option].takes in (Takes.COLUMNS, Takes.ROWS) or option == "pairs"
+        named = names_in(value) if is_named and isinstance(value, tuple) else [value]
         if is_named and (both := [each for each in named if is_label(each) and each in names]):
             raise InputError(
                 f"{listing(both)} cannot be both a response and in {Option(option)}. Leave it out "

@@ -109,6 +109,15 @@ def test_the_features_and_a_kinships_decompositions_are_made_once(monkeypatch):
     assert fits["t1"].options["random"][0].matrix is relatives
 
 
+def test_a_planned_pair_may_have_a_derived_column():
+    X, Y = study(traits=1)
+    X.loc[:29, "x3"] = np.nan
+    options = PLAIN | {"covariates": [("missing(x3)", "x2")], "missing": "impute"}
+    fits = kit.fit_many(X, Y, **options)
+    assert_same(fits["t0"], kit.fit(X, Y["t0"], **options))
+    assert not holds_features(fits, "t0")
+
+
 def genotypes(counts):
     (d, n), ids = counts.shape, [f"s{at}" for at in range(counts.shape[1])]
     samples = pd.DataFrame({"family": "0", "sex": None}, ids)
@@ -182,6 +191,8 @@ def test_ctrl_c_keeps_the_finished_fits_and_the_same_call_goes_on(tmp_path, monk
         (study()[0], [], {}, "no response to fit"),
         (study()[0], study()[1][["t0", "t0"]], {}, "distinct names"),
         (study()[0], ["x0", "x1"], {"covariates": "x1"}, "both a response"),
+        (study()[0], ["x0", "x1"], {"covariates": [("x1", "x2")]}, "both a response"),
+        (study()[0], ["x0", "x1"], {"pairs": [("x1", "x2")]}, "both a response"),
         (*study(), {"covariates": "x11"}, "covariates names 'x11'"),
         (*study(), {"checkpoint": Path(__file__)}, "is a folder"),
     ],

@@ -17,7 +17,7 @@ from kit._data.values import Coded, read_values
 from kit._errors import InputError
 from kit._model.features import Coding, Features
 from kit._options import Options
-from kit._util.names import Label, is_label
+from kit._util.names import Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class SharedTable:
     @classmethod
     def of(cls, table: Table, options: Options) -> "SharedTable":
         """It leaves out what cannot be read, which is for each fit to refuse."""
-        table = with_derived(table, [SEX, *filter(is_label, options.covariates)])
+        table = with_derived(table, [SEX, *options.covariate_columns])
         roles, converted, levels = Source(table, options, []).roles, {}, dict[Label, list[str]]()
         is_kept = roles.main | roles.covariate
         is_kept[table.locate("covariates", table.derived)] = True
