@@ -4,7 +4,6 @@ and allele."""
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -83,9 +82,9 @@ class Calls:
         counts[is_flipped] = 2 - counts[is_flipped]
         return counts
 
-    @cached_property
+    @property
     def codes(self) -> PackedCodes:
-        """If there are no dosages. None is flipped."""
+        """If there are no dosages. None is flipped. If cached, a pickle would have them twice."""
         return PackedCodes(calls=self.packed, markers=self.markers, samples=self.samples)
 
     def minor_allele_frequencies(self) -> Float[np.ndarray, " d"]:

@@ -28,12 +28,14 @@ def sharing_calls(
     if (calls := hard_calls(lines.table.data)) is None:
         return None
     is_marker = (positions := lines.positions[chosen]) < len(calls.markers)
-    calls = calls.of_markers(positions * is_marker).of_samples(
-        slice(None) if rows is None else rows
-    )
+    if (~is_marker).sum() >= MOST_OTHERS * len(chosen):
+        return None
+    # Any other column repeats a marker that is used, since a file will hold those calls.
+    calls = calls.of_markers(np.where(is_marker, positions, positions.min()))
+    calls = calls.of_samples(slice(None) if rows is None else rows)
     d, n = (codes := calls.codes).shape
     is_small = not is_large(d, n) or d * packed_width(n) < LEAST_USED * calls.packed.size
-    if is_small or (~is_marker).mean() > MOST_OTHERS or calls.is_flipped[is_marker].any():
+    if is_small or calls.is_flipped[is_marker].any():
         return None
 
     is_fine = np.full(d, False)

@@ -89,6 +89,20 @@ def test_the_calls_of_a_sample_that_is_left_out_are_not_kept_in_the_last_byte():
     assert codes.detached().calls.tolist() == [[0b00_01_10_01]]
 
 
+def test_genotypes_that_have_been_read_travel_without_a_second_copy(cohort):
+    calls = cohort[0].select(np.arange(N) > 0)._calls
+    size = len(pickle.dumps(calls))
+    calls.counts([0])
+    assert len(pickle.dumps(calls)) == size
+
+
+def test_a_joined_feature_does_not_keep_the_calls_of_a_marker_that_is_left_out(cohort, monkeypatch):
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)
+    data = prepare(cohort[0], np.arange(N), features=[*cohort[1]][4:], missing="impute")
+    codes = data.problem.rows.features.storage[0]
+    assert codes.calls is cohort[0]._calls.packed and codes.markers.min() == 4
+
+
 def test_packed_features_are_read_as_the_file_format_says():
     calls = np.array([[0b11_10_01_00, 0b11], [0b11_10_11_01, 0b11]], np.uint8)
     fine = {"columns": np.array([False, True]), "filled": np.array([40, -128, 5], np.int8)}
