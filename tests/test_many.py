@@ -21,6 +21,8 @@ from kit import _many
 from kit._data import columns, plan, random
 from kit._data.genotypes import Calls
 from kit._fitting import run
+from kit._io import netcdf
+from kit._io.schema import FORMAT_VERSION
 from kit._solvers import dense_whitening
 from kit._util.side_by_side import Lost, side_by_side
 from tests import work
@@ -116,6 +118,14 @@ def test_a_planned_pair_may_have_a_derived_column():
     fits = kit.fit_many(X, Y, **options)
     assert_same(fits["t0"], kit.fit(X, Y["t0"], **options))
     assert not holds_features(fits, "t0")
+
+
+def test_an_identifier_that_every_fit_refuses_is_not_left_in_the_folder(tmp_path):
+    X, Y = study(traits=1)
+    X["patient"] = [f"Smith {at}x" for at in range(len(X))]
+    with pytest.warns(UserWarning, match="looks like an identifier"):
+        kit.fit_many(X, Y, checkpoint=tmp_path, **PLAIN)
+    assert "Smith" not in str(netcdf.read(next(tmp_path.glob("*.nc")), FORMAT_VERSION).tree)
 
 
 def genotypes(counts):

@@ -13,7 +13,7 @@ from kit._data.derived import SEX, with_derived
 from kit._data.encoding import Encoding
 from kit._data.source import Source
 from kit._data.table import Table
-from kit._data.values import Coded, read_values
+from kit._data.values import Coded, read_feature
 from kit._errors import InputError
 from kit._model.features import Coding, Features
 from kit._options import Options
@@ -30,7 +30,7 @@ class SharedTable:
 
     @classmethod
     def of(cls, table: Table, options: Options) -> "SharedTable":
-        """It leaves out what cannot be read, which is for each fit to refuse."""
+        """It leaves out what each fit will refuse, such as names, which must not be saved."""
         table = with_derived(table, [SEX, *options.covariate_columns])
         roles, converted, levels = Source(table, options, []).roles, {}, dict[Label, list[str]]()
         is_kept = roles.main | roles.covariate
@@ -38,7 +38,7 @@ class SharedTable:
         for at in np.flatnonzero(is_kept & ~table.numeric).tolist():
             is_kept[at] = False
             with suppress(InputError):
-                found, is_kept[at] = read_values(table.column(at), ""), True
+                found, is_kept[at] = read_feature(table.column(at), ""), True
                 converted[at] = found.codes if isinstance(found, Coded) else found
                 levels |= {table.labels[at]: found.levels} if isinstance(found, Coded) else {}
         columns = Columns.of(table, np.flatnonzero(is_kept), converted)
