@@ -200,6 +200,10 @@ def _note_scale(fit: kit.Fit) -> None:
 
 def _load(path: Path, progress: Progress) -> kit.Fit:
     progress.begin("opening the fit")
+    if not (path / FIT_FILE).exists() and (fits := sorted(path.glob(f"*/{FIT_FILE}"))):
+        raise InputError(
+            f"'{path}' has a folder for each fit. Name one of them, such as '{fits[0].parent}'."
+        )
     return kit.load(path / FIT_FILE if path.is_dir() else path)
 
 

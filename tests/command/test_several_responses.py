@@ -113,3 +113,5 @@ def test_the_folder_has_the_data_once_and_each_fit_opens_and_resumes(here, no_re
     assert main([*command, "--out", "new"]) == main(["show", "new/y"]) == Status.NOT_CONVERGED
     assert main(["show", str(features)]) == Status.BAD_INPUT
     assert "holds only what several fits share" in capsys.readouterr().err
+    assert main(["show", "new"]) == Status.BAD_INPUT
+    assert f"such as '{Path('new/y')}'" in capsys.readouterr().err
