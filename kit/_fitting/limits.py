@@ -35,6 +35,8 @@ def admit(
     solver = options.solver_for(rows, terms, random)
     is_spike_and_slab = isinstance(options.prior, SpikeAndSlab)
     values = options.chains * 100 * features
+    if is_spike_and_slab and solver is not Solver.KERNEL:  # a fit of 4 chains takes about 80
+        values = (50 + 25 * options.chains) * features
     if solver is Solver.ACTIVE or is_spike_and_slab:
         values += options.chains * COLUMNS_A_CHAIN * rows
     elif solver is not Solver.KERNEL:

@@ -301,6 +301,11 @@ def test_an_array_that_mostly_repeats_takes_little_room_in_a_file(tmp_path):
     assert_array_equal(netcdf.read(tmp_path / "a.nc", 1).tree["rare"], rare)
 
 
+def test_spike_and_slab_asks_for_little_memory_a_feature(monkeypatch):
+    monkeypatch.setattr("kit._fitting.limits.allowance", lambda: memory.Allowance(2 * 10**9))
+    admit(Options(prior=kit.SpikeAndSlab()), 200, 10**6, 10**12 // 2, is_compact=True)
+
+
 def test_the_memory_that_is_asked_for_counts_bytes_as_bytes(monkeypatch):
     monkeypatch.setattr("kit._fitting.limits.allowance", lambda: memory.Allowance(4 * 10**9))
     options, y = Options(prior=kit.SpikeAndSlab()), np.arange(5_000)
