@@ -20,10 +20,12 @@ import kit
 from kit import _many
 from kit._data import columns, plan, random
 from kit._data.genotypes import Calls
+from kit._data.shared_table import SharedTable
 from kit._fitting import run
 from kit._io import netcdf
 from kit._io.schema import FORMAT_VERSION
 from kit._solvers import dense_whitening
+from kit._util.memory import Allowance
 from kit._util.side_by_side import Lost, side_by_side
 from tests import work
 
@@ -126,6 +128,13 @@ def test_an_identifier_that_every_fit_refuses_is_not_left_in_the_folder(tmp_path
     with pytest.warns(UserWarning, match="looks like an identifier"):
         kit.fit_many(X, Y, checkpoint=tmp_path, **PLAIN)
     assert "Smith" not in str(netcdf.read(next(tmp_path.glob("*.nc")), FORMAT_VERSION).tree)
+
+
+def test_a_table_that_is_too_large_is_refused_without_being_copied(monkeypatch):
+    monkeypatch.setattr("kit._fitting.limits.allowance", lambda: Allowance(10**3))
+    copies = calls_of(monkeypatch, SharedTable, "of")
+    with pytest.warns(UserWarning, match="needs about"):
+        assert not kit.fit_many(*study(), **PLAIN) and not copies
 
 
 def genotypes(counts):

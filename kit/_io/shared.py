@@ -21,13 +21,16 @@ from jaxtyping import Int
 from kit._data.data import Data
 from kit._data.groupings import RandomEffect, Relationship
 from kit._data.shared_table import SharedTable
+from kit._data.source import Source
 from kit._data.table import read_table
 from kit._errors import InputError, by_door
+from kit._fitting.limits import admit
 from kit._fitting.record import Record
 from kit._io import netcdf, schema
 from kit._io.netcdf import Tree
 from kit._io.schema import FORMAT_VERSION
 from kit._model.features import Features
+from kit._model.priors import SpikeAndSlab
 from kit._options import Options
 from kit._util.sharing import Same, made_once
 
@@ -46,7 +49,11 @@ class Shared:
     @classmethod
     def of(cls, X: Any, options: Options, folder: Path | None) -> "Shared":
         """X has no response among its columns, and the rows of all of them."""
-        given = read_table(X)
+        given, leanest = read_table(X), Options(prior=SpikeAndSlab(), chains=1)
+        try:
+            admit(leanest, *Source(given, options, []).shape(given.shape[0]))
+        except InputError:  # a copy could use up the memory before the fits had been refused
+            return cls()
         table = SharedTable.of(given, options)
         file = None if folder is None else _kept(folder, "features", schema.shared_tree(table))
         return cls(table, given.index, file)
