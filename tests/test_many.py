@@ -20,8 +20,12 @@ import kit
 from kit import _many
 from kit._data import columns, plan, random
 from kit._data.genotypes import Calls
+from kit._data.shared_table import SharedTable
 from kit._fitting import run
+from kit._io import netcdf
+from kit._io.schema import FORMAT_VERSION
 from kit._solvers import dense_whitening
+from kit._util.memory import Allowance
 from kit._util.side_by_side import Lost, side_by_side
 from tests import work
 
@@ -109,6 +113,30 @@ def test_the_features_and_a_kinships_decompositions_are_made_once(monkeypatch):
     assert fits["t1"].options["random"][0].matrix is relatives
 
 
+def test_a_planned_pair_may_have_a_derived_column():
+    X, Y = study(traits=1)
+    X.loc[:29, "x3"] = np.nan
+    options = PLAIN | {"covariates": [("missing(x3)", "x2")], "missing": "impute"}
+    fits = kit.fit_many(X, Y, **options)
+    assert_same(fits["t0"], kit.fit(X, Y["t0"], **options))
+    assert not holds_features(fits, "t0")
+
+
+def test_an_identifier_that_every_fit_refuses_is_not_left_in_the_folder(tmp_path):
+    X, Y = study(traits=1)
+    X["patient"] = [f"Smith {at}x" for at in range(len(X))]
+    with pytest.warns(UserWarning, match="looks like an identifier"):
+        kit.fit_many(X, Y, checkpoint=tmp_path, **PLAIN)
+    assert "Smith" not in str(netcdf.read(next(tmp_path.glob("*.nc")), FORMAT_VERSION).tree)
+
+
+def test_a_table_that_is_too_large_is_refused_without_being_copied(monkeypatch):
+    monkeypatch.setattr("kit._fitting.limits.allowance", lambda: Allowance(10**3))
+    copies = calls_of(monkeypatch, SharedTable, "of")
+    with pytest.warns(UserWarning, match="needs about"):
+        assert not kit.fit_many(*study(), **PLAIN) and not copies
+
+
 def genotypes(counts):
     (d, n), ids = counts.shape, [f"s{at}" for at in range(counts.shape[1])]
     samples = pd.DataFrame({"family": "0", "sex": None}, ids)
@@ -182,6 +210,8 @@ def test_ctrl_c_keeps_the_finished_fits_and_the_same_call_goes_on(tmp_path, monk
         (study()[0], [], {}, "no response to fit"),
         (study()[0], study()[1][["t0", "t0"]], {}, "distinct names"),
         (study()[0], ["x0", "x1"], {"covariates": "x1"}, "both a response"),
+        (study()[0], ["x0", "x1"], {"covariates": [("x1", "x2")]}, "both a response"),
+        (study()[0], ["x0", "x1"], {"pairs": [("x1", "x2")]}, "both a response"),
         (*study(), {"covariates": "x11"}, "covariates names 'x11'"),
         (*study(), {"checkpoint": Path(__file__)}, "is a folder"),
     ],

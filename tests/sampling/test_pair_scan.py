@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -83,6 +84,26 @@ def test_over_budget_the_share_is_that_of_the_pairs_looked_at(monkeypatch, budge
     assert listed(scan)[0] == max(score, key=score.get) == (17, 20)
 
 
+def test_products_within_a_category_do_not_count_as_pairs_looked_at(monkeypatch):
+    monkeypatch.setattr(pair_scan, "ROUNDS", 0)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"site": pd.Categorical(np.arange(200) % 40), "x": rng.normal(size=200)})
+    scorer = Scorer.build(prepare(X, y := rng.normal(size=200)).problem)
+    scan = pair_scan.scan_pairs(scorer, y, 5, pair_scan.Search(extent="quick"))
+    assert scan.share == 3 / 40 and scan.reach is not None
+
+
+def test_a_list_of_pairs_takes_a_task_for_each_column_and_not_for_each_pair(monkeypatch):
+    monkeypatch.setattr(Tiling, "of", lambda *_: Tiling(64, 64, 64, 64))
+    rng, shares = np.random.default_rng(0), []
+    X, pairs = rng.normal(size=(200, D)), np.argwhere(np.triu(rng.random((D, D)) < 0.5, 1))
+    y = X[:, pairs[40]].prod(1)
+    scorer = Scorer.build(prepare(X, y, pairs=[(f"x{i}", f"x{j}") for i, j in pairs]).problem)
+    scan = pair_scan.scan_pairs(scorer, y, D, pair_scan.Search(shares.append))
+    assert listed(scan)[0] == tuple(pairs[40]) and set(listed(scan)) <= set(map(tuple, pairs))
+    assert scan.share == 1 and len(shares) <= D + 2
+
+
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_every_type_on_the_device_gives_the_exact_pairs(monkeypatch, dtype, n_jobs):
@@ -98,6 +119,18 @@ def test_every_type_on_the_device_gives_the_exact_pairs(monkeypatch, dtype, n_jo
     first = np.argsort(-score.max(1))[:20]
     scan = pair_scan.scan_pairs(scorer, residual, 20, pair_scan.Search(n_jobs=n_jobs))
     assert listed(scan) == list(zip(first, score[first].argmax(1), strict=True))
+
+
+def test_int8_does_not_round_the_controls_of_a_rare_outcome_away(monkeypatch):
+    """Linked markers would then match the cases alone, and hide every real pair."""
+    monkeypatch.setattr(tiled_scan, "MOST_HOST_PRODUCTS", 0)
+    monkeypatch.setattr(tiles, "_by_speed", lambda: [np.int8])
+    rng, n = np.random.default_rng(0), 20_000
+    X = rng.binomial(2, 0.2, (n, 4)).repeat(2, axis=1)
+    X = np.where(rng.random(X.shape) < 0.05, rng.permutation(X), X)
+    is_case = rng.random(n) < 0.006 * np.exp(0.8 * (X[:, 0] - 0.4) * (X[:, 6] - 0.4))
+    scorer = Scorer.build(prepare(X[:, :7], rng.normal(size=n)).problem)
+    assert listed(pair_scan.scan_pairs(scorer, is_case - is_case.mean(), 1)) == [(0, 6)]
 
 
 def test_columns_of_one_variable_do_not_hide_its_pair():
