@@ -80,8 +80,7 @@ class Plan:
     def shape(self) -> Shape:
         terms = 1 + len(self.line_of) - self.feature_count + self.structure.shrunk_count
         terms += sum(self.planned.values())
-        rows, is_compact = int(self.rows_used.sum()), self.source.table.is_compact
-        return Shape(rows, self.feature_count, terms, is_compact)
+        return self.source.shape_of(int(self.rows_used.sum()), self.feature_count, terms)
 
     @cached_property
     def design(self) -> Design:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from kit._data.columns import Columns
+from kit._data.genotypes import hard_calls
 from kit._data.table import Table
 from kit._data.values import Coded, every_problem, gap_marks, read_feature
 from kit._errors import InputError, Option, by_door
@@ -25,6 +26,7 @@ class Shape(NamedTuple):
     features: int
     terms: int
     is_compact: bool  # whether X's types show that the features will take about a byte a value
+    is_packed: bool  # or even two bits, as hard calls do
 
 
 class Roles(NamedTuple):
@@ -68,7 +70,11 @@ class Source:
             features += len((left | right) & covariates)
             pairs = len(left) * len(right) - comb(len(left & right) + 1, 2)
         terms = 1 + len(covariates) + mains * (1 + options.squares) + pairs
-        return Shape(rows, features, terms, self.table.is_compact)
+        return self.shape_of(rows, features, terms)
+
+    def shape_of(self, rows: int, features: int, terms: int) -> Shape:
+        is_packed = hard_calls(self.table.data) is not None
+        return Shape(rows, features, terms, self.table.is_compact, is_packed)
 
     @cached_property
     def roles(self) -> Roles:

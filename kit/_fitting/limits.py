@@ -25,6 +25,7 @@ def admit(
     features: int,
     terms: int,
     is_compact: bool = False,
+    is_packed: bool = False,
     random: tuple[RandomTerm, ...] = (),
 ) -> None:
     meet_ulimits()
@@ -46,7 +47,7 @@ def admit(
         has_latent_values = options.chosen_method.has_latent_values and not is_conjugate
         if is_explicit or random or has_latent_values:
             values += 2 * rows * terms
-    held = rows * features * (1 if is_compact and not options.qr else 8)
+    held = rows * features * (8 if options.qr or not is_compact else 1 / 4 if is_packed else 1)
     needed = 8 * values + (2 if is_spike_and_slab else 3) * held
     if solver is Solver.KERNEL:
         needed += _admit_kernel(rows, terms, options)

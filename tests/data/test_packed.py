@@ -11,10 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kit
 from kit._data import columns, predictors
-from kit._data.prepare import prepare
+from kit._data.prepare import Inputs, prepare
+from kit._fitting import limits
 from kit._io import schema
 from kit._model.features import Features
 from kit._model.packed import PackedCodes
+from kit._options import Options
+from kit._util.memory import Allowance
 from kit._util.moments import summarise, summarise_counts
 from tests.data.test_genotypes import write
 from tests.data.test_imputation import linked, masked
@@ -101,6 +104,13 @@ def test_a_joined_feature_does_not_keep_the_calls_of_a_marker_that_is_left_out(c
     data = prepare(cohort[0], np.arange(N), features=[*cohort[1]][4:], missing="impute")
     codes = data.problem.rows.features.storage[0]
     assert codes.calls is cohort[0]._calls.packed and codes.markers.min() == 4
+
+
+def test_the_memory_that_is_asked_for_counts_a_call_as_two_bits(cohort, monkeypatch):
+    monkeypatch.setattr(limits, "allowance", lambda: Allowance(25 * 10**8))
+    options = Options(prior=kit.SpikeAndSlab())
+    shape = Inputs.read(cohort[0], np.arange(N), options).shape
+    limits.admit(options, *shape._replace(rows=20_000, features=100_000))
 
 
 def test_packed_features_are_read_as_the_file_format_says():
