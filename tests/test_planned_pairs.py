@@ -9,6 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from scipy.stats import chi2
 
 import kit
 from kit._adapt.choose import choose
@@ -124,6 +125,14 @@ def test_comparisons_and_the_report_follow_a_planned_pair(trial, fit, tmp_path):
         test = found.t_test(f"arm[T.b] + {trial['age'].mean()} * arm[T.b]:age{in_site}")
         sd = (row["upper"] - row["lower"]) / 3.92
         assert_agrees({"mean": row["mean"], "sd": sd}, test.effect.item(), test.sd.item())
+    # The root of Wald's statistic is a distance in sds.
+    walds = [
+        found.wald_test_terms(scalar=True).table["statistic"][x] for x in ("arm:age", "arm:site")
+    ]
+    for p, wald, count in zip(fit._analysis.tables.planned_tests(), walds, (1, 2), strict=True):
+        expected = (count * wald) ** 0.5
+        assert abs(chi2.isf(p, count) ** 0.5 - expected) < GAP + RATIO * expected
+    assert "All terms of site × arm together: p" in str(fit)
     fit.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Planned: arm × age" in page and "With site going from A to B, the change is" in page

@@ -82,6 +82,7 @@ def render(
         next_best=list(compress(found, ~rows.is_selected & ~rows.is_withheld)),
         has_stand_ins=any(len(analysis.namer.members(x)) > 1 for f in rows.findings for x in f),
         most_plotted=findings.MOST_PLOTTED,
+        planned_tests=list(map(summary.probability, analysis.tables.planned_tests())),
         planned_terms=_estimates(analysis, analysis.tables.planned_effects()),
         covariates=_estimates(analysis, analysis.tables.covariate_contrasts()),
         has_covariate_curves=analysis.tables.has_covariate_curves,

@@ -15,6 +15,8 @@ from kit._results.tables import EFFECT_LEVEL
 from kit._util.arrays import TINY
 
 MOST_CELLS, MOST_COMPARISONS, MOST_SAID = 24, 12, 4
+MOST_SETTINGS = 3  # of a number; any more comparisons are of several steps
+PICKED = " They were picked as the clearest of several, which that interval does not allow for."
 Draws = Float[np.ndarray, " samples"]
 
 
@@ -73,7 +75,7 @@ class Statement(NamedTuple):
     @property
     def _clearest(self) -> list[Comparison]:
         """Of one side, the largest change. Of several, one step of the first side at the two
-        settings of the others between which it differs most surely."""
+        settings of the others between which it differs most surely, or at a number's ends."""
         margin, cells = self.margin, self.margin.cells
         if len(margin.sides) == 1:
             means = margin.draws.mean(0)
@@ -86,8 +88,16 @@ class Statement(NamedTuple):
             gap = margin.change(two[0]) - margin.change(two[1])
             return abs(gap.mean()) / (gap.std() + TINY)
 
+        if not self._is_picked:
+            by_step = {step: own[:: max(len(own) - 1, 1)] for step, own in by_step.items()}
         twos = (two for own in by_step.values() for two in itertools.combinations(own, 2))
         return list(max(twos, key=evidence, default=()))
+
+    @property
+    def _is_picked(self) -> bool:
+        """Whether the data decide which two of the other sides' settings are compared."""
+        _, *others = self.margin.sides
+        return bool(others[1:]) or (others[0].is_discrete and len(others[0].levels()[0]) > 2)
 
     @property
     def _contrast(self) -> str:
@@ -102,7 +112,8 @@ class Statement(NamedTuple):
         )
         gap = changes[0] - changes[1]
         gap = self._with_interval(gap * np.sign(gap.mean())).removeprefix("+")
-        return f"With {step}, the change is {one}, and {other}. Those differ by {gap}."
+        said = f"With {step}, the change is {one}, and {other}. Those differ by {gap}."
+        return said + PICKED * (self._is_picked or len(self.margin.comparisons) > MOST_SETTINGS)
 
     def _means(self) -> Table:
         margin, observed, rows = self.margin, Observed.of_training(self.scale.y), []

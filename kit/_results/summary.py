@@ -141,9 +141,15 @@ def _findings(rows: FindingRows, namer: TermNames, fdr: float) -> list[Block]:
 
 def _covariates(analysis: Analysis) -> list[Block]:
     tables, python = analysis.tables, by_door(python="", command=" in Python")
+    encoding = analysis.data.encoding
     remark = f" (their lines; fit.effect{python} has their curves)" * tables.has_covariate_curves
     return [
         *_unshrunk("Planned pairs:", tables.planned_effects(), python),
+        *(
+            f"All terms of {one} × {other} together: p {'= ' * (p >= 0.001)}{probability(p)}"
+            for (one, other), p in zip(encoding.planned, tables.planned_tests(), strict=True)
+            if encoding.planned_between(one, other)[1:]
+        ),
         *_unshrunk(f"Covariates{remark}:", tables.covariate_contrasts(), python),
     ]
 

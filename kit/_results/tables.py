@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
+from scipy.special import chdtrc
 
 from kit._checks.convergence import Mixing
 from kit._data.data import Data
@@ -16,6 +17,7 @@ from kit._posterior.differences import differences
 from kit._posterior.effects import Summary, by_evidence
 from kit._posterior.pooling import GroupTerm, leads, singletons
 from kit._posterior.posterior import MIN_CORRELATION, Posterior
+from kit._posterior.stream import TABLE_DRAWS
 from kit._results.answer import Answer
 from kit._util.arrays import padded
 
@@ -112,6 +114,22 @@ class Tables(NamedTuple):
 
     def planned_effects(self, level: float = EFFECT_LEVEL) -> pd.DataFrame:
         return self._of_unshrunk(self._planned, level)
+
+    def planned_tests(self) -> list[float]:
+        """For each planned pair, the p-value of all its terms together, by Wald's test with their
+        posterior mean and covariance."""
+        encoding, found = self.data.encoding, []
+        if not encoding.planned:
+            return []
+        terms = Terms.mains(columns := encoding.planned_columns)
+        draws = np.concatenate(
+            self.posterior.stream.sample(lambda at: at.terms(terms), 0, TABLE_DRAWS)
+        )
+        for pair in encoding.planned:
+            own = draws[:, np.isin(columns, encoding.planned_between(*pair))]
+            mean, covariance = own.mean(0), np.atleast_2d(np.cov(own.T))
+            found.append(float(chdtrc(len(mean), mean @ np.linalg.pinv(covariance) @ mean)))
+        return found
 
     @property
     def _differences(self) -> Sequence[GroupTerm]:

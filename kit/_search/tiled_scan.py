@@ -1,7 +1,7 @@
 """Each feature's best partner, found tile by tile, so that D² numbers are never stored.
 
 Tiles in low precision shortlist cells: a feature, and a run of others among which its best partner
-may be. Only those cells are computed again in float32. So the pairs are the same in every type.
+may be. Only those cells are computed again in float32. So types differ only in pairs near the cut.
 """
 
 import math
