@@ -196,6 +196,16 @@ def test_a_marginal_chance_of_the_event_takes_each_rows_own_stratum(timed):
         assert abs(1 - alive - mean) < MAX_Z * (upper - lower) / 4 / 400**0.5
 
 
+def test_a_covariate_that_the_strata_absorb_is_left_out():
+    table = cohort(200)
+    table["beds"] = np.where(table["site"] == "south", 10, 90)
+    with pytest.warns(UserWarning, match="'beds'.*within the strata"):
+        data = prepare(table, "y", covariates=["beds", "site", "b"], **TIMES)
+    assert data.encoding.covariate_columns == ["b"]
+    with pytest.raises(kit.InputError, match="constant within the strata"):
+        prepare(table, "y", covariates=[("a", "site")], **TIMES)
+
+
 def test_rows_are_compared_only_while_both_are_at_risk():
     table = cohort(100)
     y, entry, a = (table[name].to_numpy() for name in ("y", "entry", "a"))

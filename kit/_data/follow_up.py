@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from kit._data.table import Table, read_vector
 from kit._data.values import read_levels, read_numbers, refuse_rows
@@ -63,6 +63,14 @@ def with_used_strata(given: Given) -> Given:
             "say nothing about the effects."
         )
     return given._replace(stratum=stratum, strata=given.strata._replace(names=names))
+
+
+def are_absorbed(columns: Float[np.ndarray, "k n"], stratum: Array) -> Bool[np.ndarray, " k"]:
+    """Whether each is constant within the strata, whose baselines then take up its effect."""
+    if not np.ndim(stratum):
+        return np.full(len(columns), False)
+    _, first, which = np.unique(stratum, return_index=True, return_inverse=True)
+    return (columns == columns[:, first[which]]).all(1)
 
 
 def known_strata(column: pd.Series, strata: StrataNames) -> Int[np.ndarray, " n"]:

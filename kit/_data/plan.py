@@ -17,6 +17,7 @@ from kit._data.curves import CURVES, MIN_VALUES, Curves, distinct, fit_curves
 from kit._data.data import Design
 from kit._data.derived import SEX
 from kit._data.encoding import INTERCEPT, Encoding
+from kit._data.follow_up import are_absorbed, read_strata
 from kit._data.groupings import with_random_terms
 from kit._data.imputation import POINTS, Imputation, Regressions, scatter_of
 from kit._data.predictors import fit_regressions
@@ -50,7 +51,11 @@ class Plan:
         if not (parts := list(columns.summaries(rows_used))):
             raise _no_feature([])
         summary = ColumnSummary(*map(np.concatenate, zip(*parts, strict=True)))
-        self.left_out = columns.take(summary.constant).labels
+        is_absorbed = _absorbed_covariates(source, columns, rows_used, summary.constant)
+        summary = summary._replace(constant=summary.constant | is_absorbed)
+        for at in columns.positions[is_absorbed].tolist():
+            self.categories.pop(at, None)
+        self.left_out = list(dict.fromkeys(columns.take(summary.constant).labels))
         is_feature = roles.main | roles.left | roles.right
         is_feature[source.table.locate("pairs", names_in(source.options.listed_pairs))] = True
         features, covariates = (
@@ -73,7 +78,9 @@ class Plan:
         self.feature_count = int((self.line_of < len(features)).sum())
         self.structure = self._structure()
         if left_out := self.left_out:
-            warn(f"Left out {pluralise(len(left_out), 'constant column')}: {listing(left_out)}.")
+            count = pluralise(len(left_out), "constant column")
+            note = " The baselines adjust for a covariate that is constant within the strata."
+            warn(f"Left out {count}: {listing(left_out)}.{note * bool(is_absorbed.any())}")
         self.planned = self._planned()
 
     @property
@@ -259,6 +266,33 @@ def _layout(source: Source) -> list[Label] | None:
     follow = set(table.derived) - {SEX}  # from the array's other columns
     labels = source.columns.labels if table.is_frame else table.labels
     return [label for label in labels if label not in follow]
+
+
+def _absorbed_covariates(
+    source: Source, columns: Columns, used: Bool[np.ndarray, " rows"], is_constant: np.ndarray
+) -> Bool[np.ndarray, " k"]:
+    """The data say nothing of such an effect, but a chain would hardly leave its first value."""
+    options, positions, found = source.options, columns.positions, np.zeros_like(is_constant)
+    tried = source.roles.covariate[positions] & ~is_constant
+    if options.strata is None or not tried.any():
+        return found
+    stratum = np.asarray(read_strata(options.strata, source.table)[0])[used]
+    blocks = columns.take(tried).blocks(used)
+    found[tried] = np.concatenate([are_absorbed(block, stratum) for _, block in blocks])
+    for at in pd.unique(positions[found]):
+        name = source.table.labels[at]
+        if (tried & ~found)[positions == at].any():
+            raise InputError(
+                f"a level of the covariate {name!r} fills whole strata, whose baselines take up "
+                "its effect. Merge it with another level, which changes no other effect."
+            )
+        if name in (*names_in(options.planned_pairs), *options.paired_columns):
+            raise InputError(
+                f"the covariate {name!r} is constant within the strata, whose baselines take up "
+                "its main effect. To ask whether another effect differs with it, name it in "
+                f"{Option('features')} instead, and its pair in {Option('pairs')}."
+            )
+    return found
 
 
 def _is_of_features(effect: Any) -> bool:
