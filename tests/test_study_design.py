@@ -13,9 +13,11 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import kit
 from kit._adapt.choose import choose
+from kit._checks.audit import Audit
 from kit._checks.evidence import Evidence
 from kit._checks.refit import RefitTarget
 from kit._checks.subject import Subject
+from kit._checks.verdict import model_caveats
 from kit._data.prepare import prepare
 from kit._model.terms import Terms
 from kit._posterior.pooling import GroupTerm
@@ -204,6 +206,26 @@ def test_a_covariate_that_the_strata_absorb_is_left_out():
     assert data.encoding.covariate_columns == ["b"]
     with pytest.raises(kit.InputError, match="constant within the strata"):
         prepare(table, "y", covariates=[("a", "site")], **TIMES)
+
+
+def test_a_finding_that_is_a_difference_between_the_strata_is_withheld():
+    rng = np.random.default_rng(0)
+    site, X = rng.integers(3, size=600) - 1, rng.normal(size=(5, 600))
+    X[0], X[4] = X[0] + 2 * site, site
+    y = rng.exponential(size=600) / np.exp(0.6 * X[1] * site + 0.5 * X[2] * X[3] + 0.5 * X[0])
+    data = prepare(X.T, y, family="survival", strata=site)
+    absorbed, stand_in = GroupTerm((4,)), GroupTerm((0,), (1,))
+    found = GroupTerm((0,)), GroupTerm((2,), (3,)), absorbed, stand_in
+    audit = Audit(
+        data=data,
+        subjects=[Subject.of_number(data.problem, each) for each in found],
+        target=RefitTarget(data.y.observed, data.outcome, data.outcome.distribution()),
+        latents=np.zeros((1, 600)),
+    )
+    assert [each.findings for each in model_caveats(audit) if each.label == "strata"] == [
+        (absorbed,),
+        (stand_in,),
+    ]
 
 
 def test_rows_are_compared_only_while_both_are_at_risk():

@@ -35,6 +35,7 @@ from kit._checks.response import (
     pile_caveats,
     proportionality_caveats,
 )
+from kit._checks.strata import strata_caveats
 from kit._checks.subject import Subject
 from kit._data.data import Data
 from kit._errors import Option, by_door
@@ -165,7 +166,7 @@ def model_caveats(
             *dependence_caveats(left, has_sound_data and not explained),
         ]
     caveats += [*scale, *noise_caveats(audit), *proportionality_caveats(audit)]
-    caveats += pair_caveats(audit, explained)
+    caveats += [*strata_caveats(audit), *pair_caveats(audit, explained)]
     return [*caveats, *(outlier_caveats(audit, settled | _withheld(caveats)) if has_noise else [])]
 
 
