@@ -13,6 +13,8 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import kit
 from kit._adapt.choose import choose
+from kit._adapt.draft import Draft
+from kit._adapt.groups import identifiers
 from kit._checks.audit import Audit
 from kit._checks.evidence import Evidence
 from kit._checks.refit import RefitTarget
@@ -226,6 +228,17 @@ def test_a_finding_that_is_a_difference_between_the_strata_is_withheld():
         (absorbed,),
         (stand_in,),
     ]
+
+
+@pytest.mark.parametrize("recurs", [False, True])
+def test_spells_of_follow_up_need_no_random_effect_unless_events_recur(recurs):
+    table = cohort(100).assign(id=lambda t: "p" + t.index.astype(str))
+    middle = (table["entry"] + table["y"]) / 2
+    spells = pd.concat([table.assign(y=middle, alive=not recurs), table.assign(entry=middle)])
+    change = identifiers(Draft(spells, "y", TIMES, {}))
+    assert change.keywords == (
+        {"random": (kit.Random("id"),)} if recurs else {"features": ["a", "b"]}
+    )
 
 
 def test_rows_are_compared_only_while_both_are_at_risk():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ from kit._adapt.draft import Change, Draft
 from kit._adapt.pilot import Pilot
 from kit._checks.dependence import WITHIN_SHARE, agreement_z
 from kit._data.genotypes import SAMPLE
-from kit._data.table import read_table
+from kit._data.response import columns_named, read_response
+from kit._data.source import Source
+from kit._data.table import Table, read_table
 from kit._data.values import Coded, read_values
 from kit._errors import InputError
 from kit._model.requests import Random, name_of
@@ -66,11 +68,31 @@ def identifiers(draft: Draft) -> Change | None:
                 found[name] = levels
     if not found or (len(found) + 1 >= table.shape[1] and not options.covariates):
         return None
+    if len(found) == 1 and (change := _without_spells_id(draft, table, *found)):
+        return change
     text = (
         f"A random intercept for {listing(list(found))}, which recurs like an id "
         f"({', '.join(f'{each:,}' for each in found.values())} levels)."
     )
     return Change({"random": tuple(map(Random, found))}, text)
+
+
+def _without_spells_id(draft: Draft, table: Table, name: Label) -> Change | None:
+    """Follow-up that is cut into spells has the likelihood of the whole. With one event at most,
+    a subject's random intercept would be all but unknown, and would inflate the effects."""
+    if (options := draft.options).entry is None:
+        return None
+    given = read_response(table, draft.y, options).given
+    ids = table.column(table.position_of[name]).to_numpy()
+    rows = {"id": ids, "entry": given.entry, "exit": given.values, "is_event": given.censored == 0}
+    spells = pd.DataFrame(rows).dropna().sort_values(["entry", "exit"])
+    last = spells.groupby("id").shift()
+    if (spells["entry"] < last["exit"]).any() or last["is_event"].any():
+        return None
+    is_main = Source(table, options, columns_named(table, draft.y, options)).roles.main
+    features = [x for x in compress(table.labels, is_main) if x != name]
+    text = f"Leaving out {name!r}, which only joins the spells of each subject's follow-up."
+    return Change({"features": features}, text)
 
 
 class _Groups(NamedTuple):

@@ -168,7 +168,7 @@ class Study:
 
     def _has_recurring_ids(self, table: pd.DataFrame, response: str) -> bool:
         change = identifiers(Draft(table, response, self.keywords | {"features": None}, {}))
-        return change is not None and kit.Random(self.args.id) in change.keywords["random"]
+        return change is not None and kit.Random(self.args.id) in change.keywords.get("random", ())
 
 
 def derivable(names: Iterable[Any], columns: Collection[str], args: Namespace) -> list[str]:
