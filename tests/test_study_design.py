@@ -1,5 +1,6 @@
 """Sampling weights, late entry and strata."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from scipy.stats import norm
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
@@ -239,6 +241,17 @@ def test_spells_of_follow_up_need_no_random_effect_unless_events_recur(recurs):
     assert change.keywords == (
         {"random": (kit.Random("id"),)} if recurs else {"features": ["a", "b"]}
     )
+
+
+def test_leave_one_out_has_one_scale_whatever_the_effective_size():
+    """Or a model that counts the rows as fewer would seem to predict better."""
+    table = survey(200)
+    fit = kit.fit(table, "y", sampling_weights="w", **SPIKE, **RUN | {"draws": 100})
+    logs = norm.logpdf(table.eval("y - a + b - 0.7 * a * b"))
+    with warnings.catch_warnings(action="ignore"):  # of Pareto's k, in so few draws
+        loo = fit.loo()
+    assert loo.elpd == pytest.approx(200 * np.average(logs, weights=table["w"]), rel=0.06)
+    assert loo.elpd == pytest.approx(float(loo.elpd_i.sum()))
 
 
 def test_rows_are_compared_only_while_both_are_at_risk():

@@ -105,6 +105,9 @@ class LeftOut(NamedTuple):
         result = self._smoothed(self.log_density - units[:, None, None], rows)
         # ArviZ's own count would lack the coefficients, which these densities have integrated out.
         result.p = self.in_sample - units.sum() - result.elpd
+        # The effective size depends on the model, so models are compared at weights of mean 1.
+        by = 1 / np.mean(self.powers)
+        result.elpd, result.se, result.elpd_i = by * result.elpd, by * result.se, by * result.elpd_i
         return result
 
     def _smoothed(self, density: Float[np.ndarray, "k chain draw"], labels: np.ndarray) -> Any:
