@@ -232,6 +232,19 @@ def test_a_finding_that_is_a_difference_between_the_strata_is_withheld():
     ]
 
 
+def test_setting_the_column_of_the_strata_sets_the_baseline():
+    table = cohort(400)
+    table["ward"] = table["site"].mask((table["site"] == "north") & (table["b"] > 0), "east")
+    options = TIMES | {"strata": "ward", "features": ["a", "ward", "site"], "pairs": False}
+    fit = kit.fit(table, "y", **options, **SPIKE, **RUN | {"draws": 100, "warmup": 50})
+    time = np.quantile(table["y"][~table["alive"]], 0.5, method="inverted_cdf")
+    for ward, mean, *_ in fit.marginal_means("ward").itertuples(index=False):
+        alive = fit.predict_survival(table.assign(ward=ward), time)["mean"].mean()
+        assert mean == pytest.approx(1 - alive, abs=0.02)
+    with pytest.raises(kit.InputError, match="constant within the strata"):
+        fit.comparisons("site")
+
+
 @pytest.mark.parametrize("recurs", [False, True])
 def test_spells_of_follow_up_need_no_random_effect_unless_events_recur(recurs):
     table = cohort(100).assign(id=lambda t: "p" + t.index.astype(str))
@@ -252,6 +265,15 @@ def test_leave_one_out_has_one_scale_whatever_the_effective_size():
         loo = fit.loo()
     assert loo.elpd == pytest.approx(200 * np.average(logs, weights=table["w"]), rel=0.06)
     assert loo.elpd == pytest.approx(float(loo.elpd_i.sum()))
+
+
+def test_a_sampling_weight_does_not_change_the_noise_of_a_limited_mean():
+    table = survey(200)
+    table["y"] = table["y"].clip(lower=0)
+    fit = kit.fit(table, "y", sampling_weights="w", censored="at_minimum", **SPIKE, **RUN)
+    at, mean, *_ = fit.marginal_means("c").iloc[12]
+    expected = np.average(fit.predict(table.assign(c=at))["mean"], weights=table["w"])
+    assert mean == pytest.approx(expected, abs=0.003)
 
 
 def test_rows_are_compared_only_while_both_are_at_risk():

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.sparse import csr_array, vstack
 
 from kit._data.groupings import Grouping
@@ -51,6 +51,9 @@ class Margins(NamedTuple):
     held: Columns  # each of m values
     stepped: tuple[Columns, Columns] | None = None  # each of n, half a `step` below and above
     step: float = 1.0
+    strata: Int[np.ndarray, " m"] | None = (
+        None  # if the held columns say which; else each row's own
+    )
 
     @property
     def changes(self) -> tuple[Columns, ...]:
@@ -153,7 +156,7 @@ class _Sample(NamedTuple):
         scale = self.scale
         result = np.empty((len(margins.changes), len(self.effects), margins.size))
         weights = self.pool.astype(bool) @ scale.weights
-        weights, precision = weights / weights.sum(), self.pool @ scale.y.observed.precision
+        weights, precision = weights / weights.sum(), self.pool @ scale.precision
         for own, change in zip(result, margins.changes, strict=True):
             for at, link in self._links(margins, change):
                 family = self.family.of_draws(at[:, None, None])
@@ -179,20 +182,23 @@ class _Sample(NamedTuple):
         keys = [*groups, *((each.column,) if each.column in held else () for each in slopes)]
         ones = np.ones(margins.size)
         parts = [math.prod((held[at] for at in key), start=ones) for key in keys]
-        settings = spread * np.column_stack([ones, *parts])
+        settings, strata = spread * np.column_stack([ones, *parts]), margins.strata
         replaced = change | {at: np.ones(self.rows.size) for at in held}
         for chunk in chunks(len(self.effects), settings.shape[1] * cells):
             index = np.arange(len(self.effects))[chunk]
             rest = self.fitted[chunk] - self.total(chunk, touched, {})
-            rest += self.scale.shift(self.family.of_draws(index), self.pool) / spread
+            family = self.family.of_draws(index)
+            rest += self.scale.shift(family, self.pool, strata is None) / spread
+            logs = None if strata is None else self.scale.log_baselines(family)[:, strata, None]
             sums = [self.total(chunk, np.array(own), replaced) for own in groups.values()]
             for each in slopes:
                 rest -= each.times(self.rows.columns(Terms.mains([each.column]))[0], self, chunk)
                 sums.append(each.times(replaced[each.column], self, chunk))
             stacked = np.stack([rest, *sums], axis=1)
             step = max(VALUES_IN_CACHE // (margins.size * cells), 1)
-            for start in range(0, len(index), step):
-                yield index[start : start + step], settings @ stacked[start : start + step]
+            for some in (slice(at, at + step) for at in range(0, len(index), step)):
+                links = settings @ stacked[some]
+                yield index[some], links if logs is None else links + logs[some]
 
     def total(self, draws: slice, which: np.ndarray, replaced: Columns) -> np.ndarray:
         """Of some terms in each cell, with other values in place of some columns'."""

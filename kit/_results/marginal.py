@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from kit._data.follow_up import are_absorbed
 from kit._data.values import level_name
 from kit._errors import InputError
 from kit._model.terms import Terms
@@ -14,6 +15,7 @@ from kit._posterior.stream import TABLE_DRAWS
 from kit._results.analysis import Analysis
 from kit._results.averaging import Columns, Effort, Margins, averages
 from kit._results.contribution import Axis
+from kit._results.observed import Observed
 from kit._results.prediction import draws_for_rows
 from kit._results.response_scale import ResponseScale
 from kit._util.names import is_label, to_python, warn
@@ -50,7 +52,26 @@ class Focal(NamedTuple):
                 raise InputError(
                     f"{argument} names {each!r}, which is one level. Name its category, {own!r}."
                 )
-        return cls.of(analysis, columns)
+        focal = cls.of(analysis, columns)
+        if focal.is_absorbed and focal.strata(focal.axis.grid(GRID_POINTS[1])) is None:
+            raise InputError(
+                f"{argument} names {name!r}, which is constant within the strata, so its effect "
+                "cannot be told from their baselines. Use predict_survival for each stratum."
+            )
+        return focal
+
+    @property
+    def is_absorbed(self) -> bool:
+        stratum = Observed.of_training(self.analysis.data.y).stratum
+        return bool(np.any(stratum) and are_absorbed(self.axis.values[None], stratum)[0])
+
+    def strata(self, values: Float[np.ndarray, " m"]) -> Int[np.ndarray, " m"] | None:
+        """If it is the strata's own column, so that each of these values is one stratum's."""
+        if not self.is_absorbed:
+            return None
+        stratum = Observed.of_training(self.analysis.data.y).stratum
+        matches = values[:, None] == self.axis.values[np.unique(stratum, return_index=True)[1]]
+        return matches.argmax(1) if (matches.sum(1) == 1).all() else None
 
     @property
     def starts(self) -> set[int]:
@@ -85,7 +106,8 @@ class Focal(NamedTuple):
 def margins_at(focals: list[Focal], points: list[Float[np.ndarray, " m"]]) -> Margins:
     each = (focal.columns(values) for focal, values in zip(focals, points, strict=True))
     held = {at: column for columns in each for at, column in columns.items()}
-    return Margins(len(points[0]) if points else 1, held)
+    strata = (own for own in map(Focal.strata, focals, points) if own is not None)
+    return Margins(len(points[0]) if points else 1, held, strata=next(strata, None))
 
 
 def estimates(draws: Float[np.ndarray, "samples m"], level: float) -> Float[np.ndarray, "3 m"]:

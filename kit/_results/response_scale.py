@@ -54,18 +54,29 @@ class ResponseScale(NamedTuple):
         sampled = np.ones(len(y.values)) if y.powers is None else y.powers
         return sampled if y.outcome is None else sampled * y.outcome.trials
 
-    def shift(self, family: Family, pool: csr_array) -> Float[np.ndarray, "draws cells"]:
+    @property
+    def precision(self) -> Float[np.ndarray, " n"]:
+        """Of each row's noise, which its sampling weight does not change."""
+        y = self.y
+        return y.observed.precision / (1.0 if y.powers is None else y.powers)
+
+    def shift(
+        self, family: Family, pool: csr_array, has_baseline: bool
+    ) -> Float[np.ndarray, "draws cells"]:
         """What the link has besides the model's terms, in each cell of rows that `pool` averages.
         The `family` has one axis, for the draws."""
         shift = pool @ self.y.link(np.zeros(pool.shape[1]))
-        if not isinstance(family, Survival) or (horizon := self.horizon) is None:
+        if self.horizon is None or not has_baseline:
             return np.broadcast_to(shift, (len(family.sigma), len(shift)))
-        strata = np.arange(len(family.times.ends))
-        hazards = replace(family.of_draws(np.s_[:, None]), stratum=strata).cumulative_hazard(
-            horizon
-        )
+        logs = self.log_baselines(family)
         of_row = np.broadcast_to(Observed.of_training(self.y).stratum, pool.shape[1])
-        return shift + np.log(hazards) @ (pool @ np.equal.outer(of_row, strata)).T
+        return shift + logs @ (pool @ np.equal.outer(of_row, np.arange(logs.shape[1]))).T
+
+    def log_baselines(self, family: Family) -> Float[np.ndarray, "draws strata"]:
+        """The cumulative hazards at the horizon."""
+        assert isinstance(family, Survival) and self.horizon is not None
+        each = replace(family.of_draws(np.s_[:, None]), stratum=np.arange(len(family.times.ends)))
+        return np.log(each.cumulative_hazard(self.horizon))
 
     def mean(self, family: Family, link: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """The family's arrays, and the precision of the noise, broadcast against the link."""
