@@ -1,5 +1,6 @@
 """Sampling weights, late entry and strata."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +9,19 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from scipy.stats import norm
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import kit
 from kit._adapt.choose import choose
+from kit._adapt.draft import Draft
+from kit._adapt.groups import identifiers
+from kit._checks.audit import Audit
 from kit._checks.evidence import Evidence
 from kit._checks.refit import RefitTarget
 from kit._checks.subject import Subject
+from kit._checks.verdict import model_caveats
 from kit._data.prepare import prepare
 from kit._model.terms import Terms
 from kit._posterior.pooling import GroupTerm
@@ -194,6 +200,80 @@ def test_a_marginal_chance_of_the_event_takes_each_rows_own_stratum(timed):
     for at, mean, lower, upper in timed.marginal_means("a")[6::6].itertuples(index=False):
         alive = timed.predict_survival(table.assign(a=at), time)["mean"].mean()
         assert abs(1 - alive - mean) < MAX_Z * (upper - lower) / 4 / 400**0.5
+
+
+def test_a_covariate_that_the_strata_absorb_is_left_out():
+    table = cohort(200)
+    table["beds"] = np.where(table["site"] == "south", 10, 90)
+    with pytest.warns(UserWarning, match="'beds'.*within the strata"):
+        data = prepare(table, "y", covariates=["beds", "site", "b"], **TIMES)
+    assert data.encoding.covariate_columns == ["b"]
+    with pytest.raises(kit.InputError, match="constant within the strata"):
+        prepare(table, "y", covariates=[("a", "site")], **TIMES)
+
+
+def test_a_finding_that_is_a_difference_between_the_strata_is_withheld():
+    rng = np.random.default_rng(0)
+    site, X = rng.integers(3, size=600) - 1, rng.normal(size=(5, 600))
+    X[0], X[4] = X[0] + 2 * site, site
+    y = rng.exponential(size=600) / np.exp(0.6 * X[1] * site + 0.5 * X[2] * X[3] + 0.5 * X[0])
+    data = prepare(X.T, y, family="survival", strata=site)
+    absorbed, stand_in = GroupTerm((4,)), GroupTerm((0,), (1,))
+    found = GroupTerm((0,)), GroupTerm((2,), (3,)), absorbed, stand_in
+    audit = Audit(
+        data=data,
+        subjects=[Subject.of_number(data.problem, each) for each in found],
+        target=RefitTarget(data.y.observed, data.outcome, data.outcome.distribution()),
+        latents=np.zeros((1, 600)),
+    )
+    assert [each.findings for each in model_caveats(audit) if each.label == "strata"] == [
+        (absorbed,),
+        (stand_in,),
+    ]
+
+
+def test_setting_the_column_of_the_strata_sets_the_baseline():
+    table = cohort(400)
+    table["ward"] = table["site"].mask((table["site"] == "north") & (table["b"] > 0), "east")
+    options = TIMES | {"strata": "ward", "features": ["a", "ward", "site"], "pairs": False}
+    fit = kit.fit(table, "y", **options, **SPIKE, **RUN | {"draws": 100, "warmup": 50})
+    time = np.quantile(table["y"][~table["alive"]], 0.5, method="inverted_cdf")
+    for ward, mean, *_ in fit.marginal_means("ward").itertuples(index=False):
+        alive = fit.predict_survival(table.assign(ward=ward), time)["mean"].mean()
+        assert mean == pytest.approx(1 - alive, abs=0.02)
+    with pytest.raises(kit.InputError, match="constant within the strata"):
+        fit.comparisons("site")
+
+
+@pytest.mark.parametrize("recurs", [False, True])
+def test_spells_of_follow_up_need_no_random_effect_unless_events_recur(recurs):
+    table = cohort(100).assign(id=lambda t: "p" + t.index.astype(str))
+    middle = (table["entry"] + table["y"]) / 2
+    spells = pd.concat([table.assign(y=middle, alive=not recurs), table.assign(entry=middle)])
+    change = identifiers(Draft(spells, "y", TIMES, {}))
+    assert change.keywords == (
+        {"random": (kit.Random("id"),)} if recurs else {"features": ["a", "b"]}
+    )
+
+
+def test_leave_one_out_has_one_scale_whatever_the_effective_size():
+    """Or a model that counts the rows as fewer would seem to predict better."""
+    table = survey(200)
+    fit = kit.fit(table, "y", sampling_weights="w", **SPIKE, **RUN | {"draws": 100})
+    logs = norm.logpdf(table.eval("y - a + b - 0.7 * a * b"))
+    with warnings.catch_warnings(action="ignore"):  # of Pareto's k, in so few draws
+        loo = fit.loo()
+    assert loo.elpd == pytest.approx(200 * np.average(logs, weights=table["w"]), rel=0.06)
+    assert loo.elpd == pytest.approx(float(loo.elpd_i.sum()))
+
+
+def test_a_sampling_weight_does_not_change_the_noise_of_a_limited_mean():
+    table = survey(200)
+    table["y"] = table["y"].clip(lower=0)
+    fit = kit.fit(table, "y", sampling_weights="w", censored="at_minimum", **SPIKE, **RUN)
+    at, mean, *_ = fit.marginal_means("c").iloc[12]
+    expected = np.average(fit.predict(table.assign(c=at))["mean"], weights=table["w"])
+    assert mean == pytest.approx(expected, abs=0.003)
 
 
 def test_rows_are_compared_only_while_both_are_at_risk():
