@@ -17,6 +17,7 @@ import pandas as pd
 import psutil
 
 RESULTS = Path(__file__).parent / "results"
+FAST_TYPES = {"int8": "vnni", "bfloat16": "bf16"}  # their flags, on which the scan's rate depends
 Row = dict[str, Any]
 
 
@@ -70,8 +71,12 @@ def peak_gb() -> float:
 
 
 def machine() -> str:
-    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
-    return ", ".join([*processor, f"Python {sys.version.split()[0]}"])
+    about = Path("/proc/cpuinfo").read_text()
+    processor = re.findall(r"model name\s*: (.*)", about)[:1]
+    fast = [kind for kind, flag in FAST_TYPES.items() if flag in about] or ["no int8 or bfloat16"]
+    return ", ".join(
+        [*processor, f"{' and '.join(fast)} instructions", f"Python {sys.version.split()[0]}"]
+    )
 
 
 def record(path: Path, case: str, rows: list[Row]) -> None:
