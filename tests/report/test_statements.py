@@ -38,12 +38,10 @@ def summed():
     return fit, parts_of(fit)
 
 
-def test_a_summed_covariate_is_measured_from_the_mean_of_its_levels(summed):
+def test_a_summed_covariate_is_shown_as_the_difference_of_its_levels(summed):
     fit, parts = summed
-    assert numbers(f"sex=M {NUMBER}", parts["all"])[0] == pytest.approx(5, abs=0.2)
-    beside_table = parts["all"].partition("Checks of fit Each")[0]
-    for text in (beside_table, " ".join(str(fit).split())):
-        assert "each level of 'sex' is measured from the mean" in text
+    for text in (parts["all"], " ".join(str(fit).split())):
+        assert numbers(f"sex=M vs F {NUMBER}", text)[0] == pytest.approx(10, abs=0.2)
     assert "reference level: 'arm=new'." in parts["settings"]
 
 
