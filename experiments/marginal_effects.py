@@ -61,7 +61,11 @@ def by_likelihood(case: Case, table: pd.DataFrame, pairs: list[tuple[str, str]])
     error by the delta method. statsmodels' `get_margeff` does not know a product's factors."""
     design = dmatrix(" + ".join([*case.columns, *map(":".join, pairs)]), table)
     model = case.model(table[case.y].to_numpy(), np.asarray(design))
-    found = model.fit() if case.family == "gaussian" else model.fit(method="newton", disp=False)
+    if case.family == "gaussian":
+        found = model.fit()
+    else:  # Newton's method alone overflows on the counts
+        start = model.fit(method="bfgs", maxiter=1_000, disp=False).params
+        found = model.fit(start, method="newton", disp=False)
 
     def difference(before: pd.DataFrame, after: pd.DataFrame) -> tuple[float, float]:
         low, high = (np.asarray(dmatrix(design.design_info, each)) for each in (before, after))

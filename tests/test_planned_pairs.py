@@ -173,6 +173,15 @@ def test_a_trial_with_visits_and_no_other_column_gets_its_random_slope(kind):
     assert not chosen.data.problem.structure.shrunk_count
 
 
+def test_without_a_search_nothing_reads_like_a_null_result(trial, tmp_path):
+    short = {"prior": kit.SpikeAndSlab(), "chains": 1, "warmup": 15, "draws": 30, "adapt": False}
+    with pytest.warns(kit.ConvergenceWarning):
+        fit = kit.fit(trial[["arm", "age", "y"]], "y", covariates=[("arm", "age")], **short)
+    fit.report(tmp_path / "report.html")
+    for text in (str(fit), (tmp_path / "report.html").read_text(encoding="utf-8")):
+        assert "Planned pair" in text and "is selected" not in text
+
+
 def test_a_planned_pair_is_no_candidate_between_two_sides(trial):
     pairs = kit.Between("arm", ["age", "site", "u"])
     data = prepare(trial, "y", features=["u", "v"], covariates=["site", PLANNED[0]], pairs=pairs)

@@ -72,6 +72,7 @@ def render(
         caveats=verdict.caveats,
         approximations=[each for each in verdict.caveats if each.topic is Topic.APPROXIMATION],
         of_margins=of_margins,
+        has_search=data.problem.structure.shrunk_count > 0,
         has_pairs=data.problem.structure.pair_count > 0,
         searched_all=record.setup.selection is None or record.setup.selection.searched >= 1,
         choices=[each.text for each in record.choices if not each.dropped],

@@ -58,13 +58,13 @@ class TextSummary(NamedTuple):
 
 def summary_of(analysis: Analysis, fdr: float = FDR) -> TextSummary:
     data, rows, verdict = analysis.data, analysis.rows(fdr), analysis.verdict(fdr)
+    has_search = data.problem.structure.shrunk_count > 0  # or every column is a covariate
     return TextSummary(
         [
             f"Fit of {data.y.name}: {size_of(data)}",
             *_family(data),
             *_choices(analysis.record),
-            "",
-            *_findings(rows, analysis.namer, fdr),
+            *(["", *_findings(rows, analysis.namer, fdr)] if has_search else []),
             *_covariates(analysis),
             "",
             *scale_notes(analysis, fdr),
