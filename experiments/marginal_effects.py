@@ -61,11 +61,7 @@ def by_likelihood(case: Case, table: pd.DataFrame, pairs: list[tuple[str, str]])
     error by the delta method. statsmodels' `get_margeff` does not know a product's factors."""
     design = dmatrix(" + ".join([*case.columns, *map(":".join, pairs)]), table)
     model = case.model(table[case.y].to_numpy(), np.asarray(design))
-    if case.family == "gaussian":
-        found = model.fit()
-    else:  # Newton's method alone overflows on the counts
-        start = model.fit(method="bfgs", maxiter=1_000, disp=False).params
-        found = model.fit(start, method="newton", disp=False)
+    found = model.fit() if case.family == "gaussian" else model.fit(method="newton", disp=False)
 
     def difference(before: pd.DataFrame, after: pd.DataFrame) -> tuple[float, float]:
         low, high = (np.asarray(dmatrix(design.design_info, each)) for each in (before, after))
@@ -110,6 +106,7 @@ def compare(case: Case, is_planned: bool, quick: bool) -> list[Row]:
         keywords |= {"covariates": [*case.columns, case.pair], "adapt": False, "draws": 1_000}
     fit = kit.fit(table, case.y, **keywords | ({"warmup": 20, "draws": 20} if quick else {}))
     pairs = [case.pair] if is_planned else list(combinations(case.columns, 2))
+    pairs = [each for each in pairs if each != ("mar", "kid5")]  # nobody single has children
     return list(effects(case, table, fit, by_likelihood(case, table, pairs)))
 
 

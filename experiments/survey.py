@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from case import frame
 from replicates import Scores, run_study, short_fit
-from scipy.special import expit
+from scipy import special  # a bare ufunc of this script could not be sent to a worker
 
 import kit
 
@@ -39,10 +39,10 @@ def survey(kind: str, rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarra
     elif kind == "survival":
         y = (rng.exponential(size=POOL) / np.exp(eta)).clip(max=FOLLOW_UP)
     else:
-        y = 1.0 * (rng.random(POOL) < expit(eta - (1 if kind == "binary" else 4)))
+        y = 1.0 * (rng.random(POOL) < special.expit(eta - (1 if kind == "binary" else 4)))
     z = 1.0 * (y < FOLLOW_UP) if kind == "survival" else y
     z, other = (z - z.mean()) / z.std(), X["x4"].to_numpy()
-    chance = 0.1 + 0.9 * expit(1.5 * z + 0.5 * other + 0.7 * z * other - 1)
+    chance = 0.1 + 0.9 * special.expit(1.5 * z + 0.5 * other + 0.7 * z * other - 1)
     if kind == "case_control":
         chance = np.where(y, 1.0, y.mean())
     rows = np.flatnonzero(rng.random(POOL) < chance)[: ROWS[kind]]
