@@ -194,6 +194,8 @@ def _is_code(code: Code, values: np.ndarray, counts: np.ndarray, codes: int) -> 
     if len(rest) < MANY_VALUES:
         # A few grades or genotypes, unlike a count, do not thin out at their end.
         is_scale = (np.abs(np.diff(rest)) == 1).all() and counts[codes] >= 10
+        # Nor do they go on past their code, as from 9 to 10.
+        is_scale &= not (0 < value < values[0] < 2 * value and counts[codes] < counts.max() / 5)
         is_apart = gap >= 2 or (value == -1 and rest.tolist() == [0, 1, 2])
         is_far = distance > 20 and abs(value) >= 100
         return share < RARE and (is_far or (is_usual and is_scale and is_apart))

@@ -88,6 +88,7 @@ def test_zeros_limits_and_doses_are_real(role):
         rng.choice([0, 1, 10, 100, 1000], N),
         np.resize([0, 1, 2, 3, 4, 5, 6, 7, 8, 1000], N),
         rng.integers(90, 101, N),
+        np.repeat([0, 1, 2, 3, 4, 5, 6, 9, 10], [40, 75, 85, 50, 23, 12, 11, 3, 1]),
     ):
         assert check(role, values) is None
 
