@@ -272,9 +272,18 @@ def test_tuples_as_labels_and_endless_lists_are_refused(trial):
         prepare(X, X[:, 0] + 1, pairs=[(f"x{at}", f"x{at + 1}") for at in range(MAX_ROLES + 1)])
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_a_pair_that_the_rows_cannot_show_is_warned_of(trial):
-    with pytest.warns(UserWarning, match="do not settle the planned pair of 'site' and 'arm'"):
-        prepare(trial.query("site != 'A' or arm != 'a'"), "y", covariates=PLANNED)
+    some, words = trial.query("site != 'A' or arm != 'a'"), "not settle the planned pair of 'site'"
+    with pytest.warns(UserWarning, match=words):
+        fit = kit.fit(some, "y", covariates=PLANNED, features=[], **QUICK)
+    with pytest.warns(UserWarning, match=words):
+        fit.comparisons("arm")
+    assert words in " ".join(str(fit).split())
+    without, whole = (smf.ols(f"y ~ arm * age + {x}", some).fit() for x in ("site", "arm * site"))
+    f, _, count = whole.compare_f_test(without)
+    found = chi2.isf(fit._analysis.tables.planned_tests()[1], 1) ** 0.5
+    assert count == 1 and abs(found - f**0.5) < GAP + RATIO * f**0.5
     with pytest.warns(UserWarning) as caught:
         data = prepare(trial.query("site == 'A'"), "y", covariates=PLANNED)
     assert "Left out the planned pair of 'site' and 'arm'" in str(caught[-1].message)

@@ -202,6 +202,45 @@ def test_a_marginal_chance_of_the_event_takes_each_rows_own_stratum(timed):
         assert abs(1 - alive - mean) < MAX_Z * (upper - lower) / 4 / 400**0.5
 
 
+def test_clusters_that_are_sampled_by_their_effects_count_by_their_weights(tmp_path):
+    rng = np.random.default_rng(0)
+    x, v, shared = rng.normal(size=(3, 3_000))
+    chance = np.where(x * shared > 0, 0.2, 0.02)
+    g = np.repeat(np.flatnonzero(rng.random(len(x)) < chance), 4)
+    table = pd.DataFrame({"g": g, "x": x[g], "v": v[g], "w": 1 / chance[g]})
+    table["y"] = table["v"] + shared[g] + 0.4 * rng.normal(size=len(g))
+    options = {"covariates": ["x"], "sampling_weights": "w", "random": "g"}
+    fit = kit.fit(table, "y", **options, **SPIKE, **RUN)
+    columns = sm.add_constant(table[["x", "v"]])
+    robust = sm.WLS(table["y"], columns, table["w"]).fit(cov_type="cluster", cov_kwds={"groups": g})
+    assert sm.OLS(table["y"], columns).fit().params["x"] > robust.params["x"] + 4 * robust.bse["x"]
+    draws, errors = fit.sample_effects(["x", "v"]).to_numpy()[0], robust.bse[1:]
+    assert_allclose((draws.mean(0) - robust.params[1:]) / errors, 0, atol=MAX_Z / 200**0.5)
+    assert_allclose(draws.std(0), errors, rtol=MAX_Z / 400**0.5)
+    assert fit.hyperparameters()["mean"]["sigma"] == pytest.approx(0.4, rel=0.15)
+
+    fit.save(tmp_path / "fit.nc")
+    found, weights = kit.load(tmp_path / "fit.nc"), table.groupby("g")["w"].first().to_numpy()
+    predicted = found.predict(table)["mean"] - table["v"]
+    for effects in found.random_effects("g")["mean"].to_numpy(), predicted.groupby(g).mean():
+        for own in weights == 5, weights == 50:
+            slope = np.polyfit(shared[np.unique(g)][own], effects[own], 1)[0]
+            assert slope == pytest.approx(1, abs=0.3)
+
+
+def test_settings_are_the_populations_and_a_filled_gap_is_none_of_them():
+    table = survey(300)
+    table["flag"] = (1.0 * (table["y"] > 0)).sample(frac=1, random_state=0).to_numpy()
+    table["flag"], table["rare"] = table["flag"].mask(table["c"] > 1.2), table["c"].clip(lower=1)
+    options = {"sampling_weights": "w", "missing": "impute", **SPIKE, **RUN | {"draws": 30}}
+    fit = kit.fit(table, "y", **options)
+    assert fit.comparisons("flag")["contrast"].tolist() == ["1 vs 0"]
+    settings = fit.comparisons("b", by="a")["a"]
+    shares = [np.average(table["a"] <= each, weights=table["w"]) for each in settings]
+    assert_allclose(shares, [0.25, 0.5, 0.75], atol=0.02)
+    assert len(fit.comparisons("b", by="rare")) == 2
+
+
 def test_a_covariate_that_the_strata_absorb_is_left_out():
     table = cohort(200)
     table["beds"] = np.where(table["site"] == "south", 10, 90)

@@ -117,4 +117,6 @@ def _gain(proposal: Proposal, pilot: Pilot, wider: Pilot) -> float | None:
 
 def _settled(requests: tuple[RandomRequest, ...], draft: Draft) -> tuple[list, list]:
     design, table = draft.data.design, draft.reading.inputs.source.table
-    return settle_random(requests, table, design.rows_used, design.encoding, design.rows, False)
+    return settle_random(
+        requests, table, design.rows_used, design.encoding, design.rows, False, draft.data.y.powers
+    )

@@ -25,6 +25,8 @@ def with_effective_size(inputs: Inputs, data: Data) -> tuple[Inputs, Data]:
             break
         by = (squares / powers).sum() / squares.sum()
         size = min(by * powers.sum(), len(powers) if data.family.has_sigma else np.inf)
+        if data.problem.rows.random:  # each cluster uses up a whole row, so σ would be inflated
+            size = max(size, len(powers))
         inputs = inputs._replace(y=inputs.y._replace(effective_size=size))
         data = data.with_response(inputs.y.take(data.design.rows_used).scaled())
         if 1 / NEAR < by < NEAR:

@@ -1,5 +1,5 @@
 """What can be seen to be wrong before any sampling: codes for "missing", constant sums, copied
-rows, and a kinship from too few features."""
+rows, a kinship from too few features, and a planned pair with an empty cell."""
 
 import math
 import re
@@ -54,6 +54,7 @@ def data_caveats(data: Data, real_values: Any = False) -> list[Caveat]:
         *(each for part in parts for each in _constant_sum_caveats(namer, *part)),
         *copy_caveats(data.problem.rows, y),
         *_narrow_kinship(data),
+        *map(unsettled_pair_caveat, data.unsettled_pairs),
     ]
 
 
@@ -382,6 +383,16 @@ def label_rows(rows: DesignMatrix) -> Int[np.ndarray, " n"]:
             if len(pd.unique(labels)) == rows.size:
                 return labels
     return labels
+
+
+def unsettled_pair_caveat(pair: list[Label]) -> Caveat:
+    return Caveat(
+        Topic.DATA,
+        f"The rows do not settle the planned pair of {pair[0]!r} and {pair[1]!r}, as when some "
+        "combination of their levels never occurs. The pair, its main effects and any mean that "
+        "includes that combination then rest on the prior alone, and can be absurd.",
+        "Merge levels, or leave the pair out.",
+    )
 
 
 def _narrow_kinship(data: Data) -> Iterator[Caveat]:

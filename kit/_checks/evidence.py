@@ -71,17 +71,21 @@ class Evidence:
                 data.outcome.distribution(), refit.fitted(model, model)
             )
 
-        # Whitening adds a row for each random coefficient. Those stay as the model has them.
+        # Whitening adds a row for each random coefficient. Most tests take the model's for those.
         white = refit.columns * np.sqrt(fit.information)
         weights = fit.inverse @ white
         self._white, self._inverse = white[:, : self.n], fit.inverse
-        self._free = (1 - np.einsum("kn,kn->n", white, weights)[: self.n]).clip(min=RIDGE)
+        free = (1 - np.einsum("kn,kn->n", white, weights)).clip(min=RIDGE)
+        self._free = free[: self.n]
         weights = weights[:count] * np.where(fit.coefficients[:count, None] < 0, -1, 1)
         weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(min=TINY)
         self._weights = weights[:, : self.n]
-        self._modelled = (weights[:, self.n :] ** 2).sum(1)
-        self._residuals = (fit.score / np.sqrt(fit.information * fit.dispersion))[: self.n]
+        self._of_random = weights[:, self.n :] ** 2
+        self._modelled = self._of_random.sum(1)
+        residuals = fit.score / np.sqrt(fit.information * fit.dispersion)
+        self._residuals, self._random_squares = residuals[: self.n], np.ones(0)
         if target.whitening is not None:  # the random effects take up some of the noise
+            self._random_squares = target.whitening.squares((residuals / free)[self.n :])
             expected = self._free @ self._counts
             self._residuals /= np.sqrt(np.sum(self._residuals**2) / expected) + TINY
 
@@ -99,8 +103,9 @@ class Evidence:
     def with_sampling_weights(self) -> Fallen:
         """Only the sandwich variance holds then, so it need not differ beyond chance to count."""
         expected = self._modelled + (self._weights**2 * self._inflation).sum(1)
-        freedom = _effective(self._weights**2 * self._counts)
-        return self._falls_by(np.maximum(self._sandwich(), expected), freedom)
+        further = self._of_random @ (self._random_squares - 1)
+        freedom = _effective(np.hstack([self._weights**2 * self._counts, self._of_random]))
+        return self._falls_by(np.maximum(self._sandwich(), expected) + further, freedom)
 
     def with_extra_noise(self) -> Fallen:
         """`t` allows for the dispersion already, though the model did not."""

@@ -14,9 +14,10 @@ from kit._data.new_rows import NewRows
 from kit._data.response import Response
 from kit._model.families.base import Family, Outcome
 from kit._model.problem import DesignMatrix, Problem
-from kit._model.qr import Rotation
+from kit._model.qr import DEPENDENT, Rotation
 from kit._model.structure import TermStructure
 from kit._model.terms import Terms
+from kit._util.names import Label
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,6 +66,27 @@ class Data:
         if (rotation := self.design.rotation) is None:
             return self.problem
         return replace(self.problem, rows=rotation.apply(self.design.rows))
+
+    @cached_property
+    def planned_ranks(self) -> list[int]:
+        """How many of each planned pair's terms the rows can tell from its main effects."""
+        encoding, ranks = self.encoding, []
+        for one, other in encoding.planned:
+            mains = [encoding.feature_count, *encoding.contrast_columns(one)]
+            mains += encoding.contrast_columns(other)
+            without, whole = (
+                np.linalg.matrix_rank(self.design.rows.columns(Terms.mains(each)), rtol=DEPENDENT)
+                for each in (mains, [*mains, *encoding.planned_between(one, other)])
+            )
+            ranks.append(int(whole - without))
+        return ranks
+
+    @property
+    def unsettled_pairs(self) -> list[list[Label]]:
+        """The planned pairs with a term that rests on the prior alone."""
+        encoding = self.encoding
+        each = zip(encoding.planned, self.planned_ranks, strict=True)
+        return [pair for pair, rank in each if rank < len(encoding.planned_between(*pair))]
 
     def with_response(self, y: Response) -> "Data":
         """The same rows of y, with other weights."""

@@ -36,6 +36,7 @@ class Grouping(NamedTuple):
     levels: list[Label]
     slopes: list[Slope]
     takes_gaps: bool = False  # since its columns are filled features. Such a row is a level alone
+    sd_factors: Float[np.ndarray, " levels"] | None = None  # under sampling weights
 
     @property
     def name(self) -> Label:
@@ -65,10 +66,17 @@ class Grouping(NamedTuple):
     def terms(self, level: RowLevels, rows: DesignMatrix, place: int) -> list[RandomTerm]:
         columns = rows.columns(Terms.mains([slope.column for slope in self.slopes]))
         slopes = (x - slope.center for x, slope in zip(columns, self.slopes, strict=True))
+        intercept = self.loading(level)
         return [
-            Clusters(level=level, weight=weight, size=len(self.levels), grouping=place)
-            for weight in (np.ones(len(level)), *slopes)
+            Clusters(level=level, weight=intercept * x, size=len(self.levels), grouping=place)
+            for x in (1.0, *slopes)
         ]
+
+    def loading(self, level: RowLevels) -> Float[np.ndarray, " n"]:
+        """What turns each level's coefficient into its effect."""
+        if self.sd_factors is None:
+            return np.ones(len(level))
+        return np.append(self.sd_factors, 1.0).take(level, mode="clip")
 
 
 class Relationship(NamedTuple):

@@ -32,7 +32,6 @@ from kit._model.problem import DesignMatrix
 from kit._model.qr import first_dependent, scaled_qr
 from kit._model.requests import Kinship, Pair, names_in
 from kit._model.structure import TermStructure
-from kit._model.terms import Terms
 from kit._util.moments import ColumnSummary, summarise
 from kit._util.names import Label, listing, pluralise, warn
 
@@ -94,10 +93,13 @@ class Plan:
         table, options, used = self.source.table, self.source.options, self.rows_used
         encoding = self._encoding().planning(list(map(list, self.planned)))
         rows = encoding.standardise(self.lines, used)
-        _warn_of_dependent_pairs(encoding, rows)
         if options.random:
             has_noise = FAMILIES[options.family].has_sigma
-            effects, levels = settle_random(options.random, table, used, encoding, rows, has_noise)
+            weights = read_sampling_weights(options.sampling_weights, table)
+            weights = None if weights is None else weights[used]
+            effects, levels = settle_random(
+                options.random, table, used, encoding, rows, has_noise, weights
+            )
             encoding = replace(encoding, random=effects)
             rows = with_random_terms(rows, effects, levels)
         return Design(
@@ -300,18 +302,6 @@ def _is_of_features(effect: Any) -> bool:
 
 def _both(pair: Sequence[Label]) -> str:
     return " and ".join(map(repr, pair))
-
-
-def _warn_of_dependent_pairs(encoding: Encoding, rows: DesignMatrix) -> None:
-    for one, other in encoding.planned:
-        mains = [*encoding.contrast_columns(one), *encoding.contrast_columns(other)]
-        own = [encoding.feature_count, *mains, *encoding.planned_between(one, other)]
-        if first_dependent(scaled_qr(rows.columns(Terms.mains(own)).T)[1]) is not None:
-            warn(
-                f"The rows do not settle the planned pair of {_both((one, other))}, as when some "
-                "combination of their levels never occurs. The intervals of the pair and of its "
-                "main effects are then as wide as the prior. Merge levels, or leave the pair out."
-            )
 
 
 def _no_feature(constant: list[Label]) -> InputError:

@@ -25,6 +25,7 @@ from kit._data.groupings import (
 )
 from kit._data.ids import spelt_as
 from kit._data.lookalikes import Likeness
+from kit._data.sampling import sd_factors
 from kit._data.table import Table
 from kit._data.times import read_time_column
 from kit._data.values import has_text, level_name, read_levels, refuse_rows
@@ -51,6 +52,7 @@ def settle_random(
     encoding: Encoding,
     rows: DesignMatrix,
     has_noise: bool,
+    sampling_weights: Float[np.ndarray, " n"] | None,
 ) -> tuple[list[RandomEffect], list[RowLevels]]:
     """Any kinship comes first, and the grouping with the most coefficients last."""
     kinships = [each for each in asked if isinstance(each, Kinship)]
@@ -67,6 +69,11 @@ def settle_random(
         for each in asked
         if isinstance(each, Random)
     ]
+    if sampling_weights is not None:
+        groupings = [
+            (each._replace(sd_factors=sd_factors(level, sampling_weights)), level)
+            for each, level in groupings
+        ]
     found += sorted(groupings, key=lambda each: len(each[0].levels) * len(each[0].term_names))
     names = [name for effect, _ in found for name in effect.term_names]
     if len(set(names)) < len(names):

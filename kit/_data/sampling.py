@@ -4,7 +4,7 @@ scale at which the sample counts for as much as it says about the population."""
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from kit._data.columns import Columns
 from kit._data.table import Table, read_vector
@@ -48,6 +48,14 @@ def powers_of(weights: Float[np.ndarray, " n"], size: float | None) -> Float[np.
             f"{even:.1f}. Check the largest weights, which are {weights.max():,.0f} times the mean."
         )
     return weights * (round(max(size or even, LEAST_SIZE)) / weights.sum())
+
+
+def sd_factors(level: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"]) -> np.ndarray:
+    """For each cluster. The prior of its effects is raised to the mean of its rows' weights, which
+    divides its variance (Savitsky and Williams, 2022). Or a cluster would count about once,
+    whatever its weight, since its effect takes up what its rows have in common."""
+    means = np.bincount(level, _relative(weights)) / np.bincount(level)
+    return np.sqrt(means.mean() / means)
 
 
 def _relative(weights: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:

@@ -25,7 +25,7 @@ class Clusters:
     """An intercept or a slope for each level of a grouping column."""
 
     level: Int[np.ndarray, " n"]  # from `size` up, one that training did not have
-    weight: Float[np.ndarray, " n"]  # 1 for an intercept, and the centred column for a slope
+    weight: Float[np.ndarray, " n"]  # the level's loading, times the centred column for a slope
     size: int = static()
     grouping: int = static()  # the same for the terms of one grouping column
 

@@ -15,7 +15,13 @@ from kit._plots import style
 from kit._posterior.mixture import Mixture
 from kit._posterior.pooling import Finding, GroupTerm, contrast_matrix
 from kit._results.analysis import Analysis
-from kit._results.contribution import FEW_VALUES, GRID_POINTS, PAIR_GRID_POINTS, distinct_recorded
+from kit._results.contribution import (
+    FEW_VALUES,
+    GRID_POINTS,
+    PAIR_GRID_POINTS,
+    distinct_recorded,
+    fill_of,
+)
 from kit._results.tables import EFFECT_LEVEL
 
 THIRDS = (1 / 6, 1 / 2, 5 / 6)  # the quantiles at which a continuous second feature gets a line
@@ -42,7 +48,7 @@ class Side(NamedTuple):
     groups: list[tuple[int, ...]]  # a line and any curves, or a category's indicators
     values: Float[np.ndarray, " n"]  # of the lead in the user's units, or the level's number
     level_names: list[str] | None  # of a category
-    is_imputed: bool = False  # so its mean is among the values, but is no level
+    fill: float = np.nan  # of its gaps, which is among the values, but is no level
 
     @classmethod
     def of(cls, analysis: Analysis, side: Any) -> "Side":
@@ -60,7 +66,7 @@ class Side(NamedTuple):
         steps = range(1, variables.width[lead] if lead in curved else 1)
         groups = [tuple(found), *(tuple(at + step for at in curved) for step in steps)]
         name = f"{encoding.names[found[0]]}{style.stand_ins(tuple(found))}"
-        return cls(name, groups, values, None, encoding.names[lead] in (encoding.imputed or {}))
+        return cls(name, groups, values, None, fill_of(encoding, lead))
 
     @classmethod
     def all_of(cls, analysis: Analysis, finding: Finding) -> list["Side"]:
@@ -85,7 +91,7 @@ class Side(NamedTuple):
 
     def levels(self) -> tuple[Float[np.ndarray, " k"], list[str], Int[np.ndarray, " n"]]:
         """A few values that stand for all, their labels, and which is nearest to each row."""
-        levels = distinct_recorded(self.values, self.is_imputed)
+        levels = distinct_recorded(self.values, self.fill)
         if not self.is_discrete:
             thirds = np.unique(np.quantile(self.values, THIRDS, method="nearest"))
             levels = thirds if len(thirds) > 1 else levels[[0, -1]]

@@ -59,7 +59,7 @@ class Sandwich:
         has_point_mass: bool,
     ) -> "Sandwich":
         """`variances` are the prior's. The whitening's precisions are the rows' information. J is
-        the jackknife's (HC3), and what random effects add to it stays as the model has it."""
+        the jackknife's (HC3), and each random coefficient adds to it by its own square."""
         white, n = whitening.apply(columns), len(score)
         information = white @ white.T
         if_in = np.array([np.median(each[each > 0]) for each in variances.T])
@@ -67,9 +67,11 @@ class Sandwich:
             1 / each + DAMPING * information.diagonal()
             for each in (if_in, np.median(variances, axis=0).clip(min=DAMPING * if_in))
         )
-        leverage = (white * np.linalg.solve(information + np.diag(usual), white)).sum(0)[:n]
+        leverage = (white * np.linalg.solve(information + np.diag(usual), white)).sum(0)
         free, left = ((1 - each).clip(min=LEAST_FREE) for each in (leverage, whitening.leverages()))
-        white[:, :n] *= score / (free * np.sqrt(left * whitening.precision))
+        white[:, :n] *= score / (free[:n] * np.sqrt(left * whitening.precision))
+        if whitening.size:
+            white[:, n:] *= np.sqrt(whitening.squares(whitening.loadings @ score / free[n:]))
         return cls(
             terms=terms,
             mean=mean,

@@ -160,15 +160,17 @@ class Stream(ABC):
             score, weight = outcome.score_and_weight(own.typical(), fitted)
         terms, variances = self._freest(weight)
         columns = np.array(rows.columns(terms))
-        if outcome is not None and np.ndim(stratum := outcome.stratum):
-            for column in columns:  # the baselines take up what differs between the strata
-                means = np.bincount(stratum, weight * column) / np.bincount(stratum, weight)
-                column += np.average(column, weights=weight) - means[stratum]
         variables = self.variables._replace(is_centred=self.variables.is_centred & False)
         bare = replace(self.plain, variables=variables, rotation=None)
         mean = bare.mean(lambda each: each.terms(terms), SANDWICH_DRAWS)
         sds = np.median(scales.random_sds, axis=(1, 2)) if rows.random else None
         whitening = Whitening.of(rows, weight, sds)
+        if rows.random:  # a cluster's sum would magnify the Monte Carlo error of its effect
+            score = whitening.solved(whitening.apply(fitted + score / weight - mean @ columns))
+        if outcome is not None and np.ndim(stratum := outcome.stratum):
+            for column in columns:  # the baselines take up what differs between the strata
+                means = np.bincount(stratum, weight * column) / np.bincount(stratum, weight)
+                column += np.average(column, weights=weight) - means[stratum]
         return Sandwich.of(terms, columns, mean, variances, score, whitening, self.has_point_mass)
 
     def _freest(self, weight: Float[np.ndarray, " n"]) -> tuple[Terms, np.ndarray]:

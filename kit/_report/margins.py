@@ -143,7 +143,7 @@ def _residuals(analysis: Analysis) -> Float[np.ndarray, " n"] | None:
         return None
     y = scale.y
     family = typical_family(analysis) or Gaussian(sigma=np.median(stream.scales().sigma))
-    expected = scale.mean(family, y.link(stream.at_training_rows.mean), y.observed.precision)
+    expected = scale.mean(family, y.link(stream.at_training_rows.mean), scale.precision)
     return Observed.of_training(y).values - expected
 
 

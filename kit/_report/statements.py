@@ -105,7 +105,8 @@ class Statement(NamedTuple):
             return ""
         changes, step = list(map(self.margin.change, own)), self._step(own[0])
         if not own[1:]:
-            return f"With {step}, the change is {self._with_interval(changes[0])}."
+            said = f"With {step}, the change is {self._with_interval(changes[0])}."
+            return said + PICKED * (self.margin.sides[0].is_discrete and len(self.margin.cells) > 2)
         one, other = (
             f"{self._difference(change)}{self._unit} where {self._where(self.margin.cells[at], 1)}"
             for change, (_, at) in zip(changes, own, strict=True)

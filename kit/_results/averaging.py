@@ -223,7 +223,11 @@ class _Slopes(NamedTuple):
     effects: Float[np.ndarray, "draws clusters"]
 
     def times(self, values: Float[np.ndarray, " n"], sample: _Sample, draws: slice) -> np.ndarray:
-        term = replace(cast(Clusters, sample.rows.random[self.place]), weight=values)
+        own = cast(Clusters, sample.rows.random[self.place])
+        intercept = next(
+            x for x in sample.rows.random if isinstance(x, Clusters) and x.grouping == own.grouping
+        )
+        term = replace(own, weight=intercept.weight * values)
         return self.effects[draws] @ (term.loadings() @ sample.pool.T)
 
 

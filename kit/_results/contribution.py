@@ -25,10 +25,15 @@ GRID_POINTS, PAIR_GRID_POINTS = 50, 25  # along a number's training range
 FEW_VALUES = 7  # a number with no more is shown at each of them
 
 
-def distinct_recorded(values: Float[np.ndarray, " n"], is_imputed: bool) -> np.ndarray:
+def fill_of(encoding: Encoding, column: int) -> float:
+    """NaN if it had no gap."""
+    return encoding.means[column] if encoding.names[column] in (encoding.imputed or {}) else np.nan
+
+
+def distinct_recorded(values: Float[np.ndarray, " n"], fill: float) -> np.ndarray:
     """The mean that fills a column's gaps is among its values, but is no level."""
     found = np.unique(values)
-    is_mean = is_imputed & (np.abs(found - values.mean()) < 1e-9 * np.ptp(found))
+    is_mean = np.abs(found - fill) < 1e-9 * np.ptp(found)
     return found[~is_mean | (np.abs(found - found.round()) < 1e-9)]
 
 
@@ -46,8 +51,8 @@ class Axis(NamedTuple):
         start, name = int(encoding.variables.start[column]), encoding.variable_name(column)
         levels = encoding.categories[name].levels if encoding.variables.is_level[start] else None
         values = tidy(encoding.values_in(start, rows))
-        is_imputed = levels is None and name in (encoding.imputed or {})
-        return cls(name, start, values, levels, distinct_recorded(values, is_imputed))
+        fill = fill_of(encoding, start) if levels is None else np.nan
+        return cls(name, start, values, levels, distinct_recorded(values, fill))
 
     @property
     def is_discrete(self) -> bool:

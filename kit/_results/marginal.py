@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from kit._checks.data import unsettled_pair_caveat
 from kit._data.follow_up import are_absorbed
 from kit._data.values import level_name
 from kit._errors import InputError
@@ -53,6 +54,9 @@ class Focal(NamedTuple):
                     f"{argument} names {each!r}, which is one level. Name its category, {own!r}."
                 )
         focal = cls.of(analysis, columns)
+        for pair in analysis.data.unsettled_pairs:
+            if focal.axis.name in pair:
+                warn(unsettled_pair_caveat(pair).text)
         if focal.is_absorbed and focal.strata(focal.axis.grid(GRID_POINTS[1])) is None:
             raise InputError(
                 f"{argument} names {name!r}, which is constant within the strata, so its effect "
@@ -132,7 +136,7 @@ def comparisons(
         (by,) = by
     focals = [Focal.named(analysis, "feature", feature)]
     focal, *others = _apart(focals + ([] if by is None else [Focal.named(analysis, "by", by)]))
-    axis, levels = focal.axis, [_levels(each.axis) for each in others]
+    axis, levels = focal.axis, [_levels(each) for each in others]
     if values is None and axis.levels is None and len(axis.distinct) > 2:
         step, contrasts = STEP * axis.values.std(), ["per unit"]
         below, above = (focal.columns(axis.values + side * step / 2) for side in (-1, 1))
@@ -158,10 +162,17 @@ def _apart(focals: list[Focal]) -> list[Focal]:
     return focals
 
 
-def _levels(axis: Axis) -> Float[np.ndarray, " k"]:
+def _levels(focal: Focal) -> Float[np.ndarray, " k"]:
+    axis, weights = focal.axis, focal.analysis.data.problem.counts
     if axis.is_discrete:
         return axis.distinct
-    return np.unique(np.quantile(axis.values, QUARTILES))
+
+    def quantiles(among: np.ndarray | slice, at: Any) -> np.ndarray:
+        return np.quantile(axis.values[among], at, weights=weights[among], method="inverted_cdf")
+
+    found = np.unique(quantiles(slice(None), QUARTILES))
+    # If most rows have one value, such as zero, the median of the rest is set beside it.
+    return found if len(found) > 1 else np.union1d(found, quantiles(axis.values != found, 0.5))
 
 
 def _two_values(axis: Axis, given: Any) -> Float[np.ndarray, " 2"]:

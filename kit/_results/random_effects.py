@@ -56,11 +56,12 @@ def random_effects_table(stream: Stream, data: Data, by: Any) -> pd.DataFrame:
         effect, count = encoding.random[at], len(encoding.random[at].levels)
         blank = [each.blank(count) for each in rows.random]
         for place, (name, unit) in enumerate(_units(data, effect).items(), starts[at]):
-            if isinstance(own := rows.random[place], Clusters):
+            if isinstance(effect, Grouping):
+                loading = effect.loading(level := np.arange(count))
                 # A grouping's terms are read together, so each needs the levels.
                 terms = [
-                    replace(each, level=np.arange(count), weight=np.full(count, 1.0 * (k == place)))
-                    if isinstance(each, Clusters) and each.grouping == own.grouping
+                    replace(each, level=level, weight=loading * (k == place))
+                    if isinstance(each, Clusters) and each.grouping == at
                     else each
                     for k, each in enumerate(blank)
                 ]

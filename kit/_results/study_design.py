@@ -10,10 +10,11 @@ from kit._util.names import listing
 def design_notes(y: Response) -> list[str]:
     notes, outcome = [], y.outcome
     if y.powers is not None:
+        rows, size = len(y.powers), round(y.powers.sum())
+        counted = f", and the {rows:,} rows count as {size:,}" * (size != rows)
         notes.append(
-            f"Sampling weights: they vary {y.powers.max() / y.powers.min():,.1f}-fold, and the "
-            f"{len(y.powers):,} rows count as {y.powers.sum():,.0f}. Intervals have the sandwich "
-            "variance, a large-sample approximation"
+            f"Sampling weights: they vary {y.powers.max() / y.powers.min():,.1f}-fold{counted}. "
+            "Intervals have the sandwich variance, a large-sample approximation"
         )
     if outcome is not None and isinstance(times := outcome.levels, EventTimes):
         if np.ndim(outcome.entry):

@@ -125,10 +125,10 @@ class Tables(NamedTuple):
         draws = np.concatenate(
             self.posterior.stream.sample(lambda at: at.terms(terms), 0, TABLE_DRAWS)
         )
-        for pair in encoding.planned:
+        for pair, rank in zip(encoding.planned, self.data.planned_ranks, strict=True):
             own = draws[:, np.isin(columns, encoding.planned_between(*pair))]
             mean, covariance = own.mean(0), np.atleast_2d(np.cov(own.T))
-            found.append(float(chdtrc(len(mean), mean @ np.linalg.pinv(covariance) @ mean)))
+            found.append(float(chdtrc(max(rank, 1), mean @ np.linalg.pinv(covariance) @ mean)))
         return found
 
     @property

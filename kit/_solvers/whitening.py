@@ -19,7 +19,7 @@ from kit._model.random_effects import Relatives
 from kit._model.scales import Globals
 from kit._model.terms import Terms
 from kit._solvers import linalg
-from kit._util.arrays import Array, chunks
+from kit._util.arrays import TINY, Array, chunks
 
 RATIO_RANGE = 0.05, 300.0  # of a random term's sd to the noise's; less would be a poor start
 
@@ -206,6 +206,11 @@ class Whitening(Whitener):
             own = self.sparse_loadings[:, chunk].toarray()
             found[chunk] = (own * self._factor[0](own)).sum(0) * self.precision[chunk]
         return found
+
+    def squares(self, estimates: Float[np.ndarray, " q"]) -> Float[np.ndarray, " q"]:
+        """Of the standardised coefficients. Under the model, an estimate's square has the mean of
+        its reliability, which is taken as if the other coefficients were known."""
+        return estimates**2 / (1 - 1 / self._precision_of_effects.diagonal()).clip(min=TINY)
 
     def effects(self, white: Float[np.ndarray, "... n+q"]) -> Float[np.ndarray, "... q"]:
         """The coefficients of `loadings`, over σ."""
