@@ -163,11 +163,13 @@ def _apart(focals: list[Focal]) -> list[Focal]:
 
 
 def _levels(focal: Focal) -> Float[np.ndarray, " k"]:
-    axis, weights = focal.axis, focal.analysis.data.problem.counts
+    axis, weights = focal.axis, focal.analysis.data.problem.powers
     if axis.is_discrete:
         return axis.distinct
 
     def quantiles(among: np.ndarray | slice, at: Any) -> np.ndarray:
+        if weights is None:
+            return np.quantile(axis.values[among], at)
         return np.quantile(axis.values[among], at, weights=weights[among], method="inverted_cdf")
 
     found = np.unique(quantiles(slice(None), QUARTILES))
