@@ -55,13 +55,13 @@ class Stepwise:
         response: Float[np.ndarray, " n"],
         whitening: Whitening,
         unit_noise: bool,
-        size: int | None = None,  # how many rows these count as
+        size: int,  # how many rows these count as
     ) -> None:
         self.pool, self.whitening, self.unit_noise = pool, whitening, unit_noise
         self.fixed, self.response = fixed, response
         _, sizes, directions = np.linalg.svd(whitening.apply(fixed), full_matrices=False)
         self.basis = directions[sizes > 1e-9 * sizes[0]]
-        self.spare = (size or len(response)) - len(self.basis)
+        self.spare = size - len(self.basis)
         white = whitening.apply(np.vstack([*(each.values for each in pool.values()), response]))
         self.lengths = np.append(np.linalg.norm(white[:-1], axis=1).clip(min=TINY), 1.0)
         white /= self.lengths[:, None]

@@ -95,10 +95,8 @@ class Plan:
         rows = encoding.standardise(self.lines, used)
         if options.random:
             has_noise = FAMILIES[options.family].has_sigma
-            weights = read_sampling_weights(options.sampling_weights, table)
-            weights = None if weights is None else weights[used]
             effects, levels = settle_random(
-                options.random, table, used, encoding, rows, has_noise, weights
+                options.random, table, used, encoding, rows, has_noise, self._weights
             )
             encoding = replace(encoding, random=effects)
             rows = with_random_terms(rows, effects, levels)
@@ -109,6 +107,12 @@ class Plan:
             rows_used=used,
             inverse_r=_inverse_r(rows, encoding.names) if options.qr else None,
         )
+
+    @cached_property
+    def _weights(self) -> np.ndarray | None:
+        """The sampling weights of the rows used."""
+        weights = read_sampling_weights(self.source.options.sampling_weights, self.source.table)
+        return None if weights is None else weights[self.rows_used]
 
     def _curved(self, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the columns that get curves, and of those that get a square instead."""
@@ -191,7 +195,7 @@ class Plan:
             kept = source.columns.take(np.isin(source.columns.positions, positions))
             imputed = Gaps.find(kept, {}, self.rows_used).in_columns
             regressions, summary = self._regressions(imputed)
-        if (weights := read_sampling_weights(options.sampling_weights, table)) is not None:
+        if (weights := self._weights) is not None:
             summary = summary._replace(mean=population_means(self.lines, self.rows_used, weights))
         centers, spreads = self._scaling(summary)
         if markers is not None:

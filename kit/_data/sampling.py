@@ -27,11 +27,11 @@ def read_sampling_weights(given: Any, table: Table) -> Float[np.ndarray, " n"] |
 
 
 def population_means(
-    columns: Columns, used: Bool[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"]
+    columns: Columns, used: Bool[np.ndarray, " rows"], weights: Float[np.ndarray, " n"]
 ) -> Float[np.ndarray, " k"]:
     """A main effect is that at the other features' centres, which must not depend on who was
     sampled."""
-    own, means = _relative(weights[used]), []
+    own, means = _relative(weights), []
     for _, block in columns.blocks(used):
         is_known = np.isfinite(block)
         means.append(np.where(is_known, block, 0.0) @ own / (is_known @ own))

@@ -134,7 +134,7 @@ def worst_z_of_one_move(name, move, source=None, replicates=2_500):
     marginal, changes = sampler.engine.marginal(SCALES, None), []
     orders = np.array([len(unit.finding) for unit in space.units])[:, None] == [1, 2, 3]
     for is_in in sets[rng.choice(len(sets), replicates, p=probabilities)]:
-        end = sampler.engine.term_moves.moved(
+        end, _ = sampler.engine.term_moves.moved(
             rng, Point(space.as_units(is_in), marginal), tuning, 99
         )
         change = space.of_terms(end.units) - is_in
@@ -198,7 +198,7 @@ def test_sigma_and_the_slabs_have_the_moments_of_a_quadrature():
     is_in = [len(unit.finding) == 1 for unit in space.units]
     point, seen = Point(space.as_units(is_in), sampler.engine.marginal(SCALES, None)), []
     for _ in range(2_000):
-        point = sampler.engine.term_moves.moved(rng, point, tuning._replace(moves=shares), 200)
+        point, _ = sampler.engine.term_moves.moved(rng, point, tuning._replace(moves=shares), 200)
         scales = point.marginal.scales
         seen.append(np.log([scales.sigma, *(scales[name] * N**0.5 / 3 for name in SLABS[:2])]))
     X, y = sampler.problem.rows.features[:], sampler.problem.observed.response
@@ -260,7 +260,7 @@ def units_after_a_run(sampler, space, features=None):
     moves = term_moves.TermMoves(sampler.engine.inclusion, sampler.engine.prior, features, [])
     tuning = with_every_move(sampler, sampler.start(rng), space).state.tuning
     none = Point(space.as_units([False] * len(space.units)), sampler.engine.marginal(SCALES, None))
-    return [moves.moved(rng, none, tuning, 500).units.factors.tolist() for _ in range(20)]
+    return [moves.moved(rng, none, tuning, 500)[0].units.factors.tolist() for _ in range(20)]
 
 
 def test_running_out_of_seats_changes_no_draw(monkeypatch):

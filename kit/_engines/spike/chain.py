@@ -122,8 +122,7 @@ class Spike(GaussianEngine):
     ) -> list[Move]:
         def of_terms(now: SpikeState) -> tuple[SpikeState, Acceptance]:
             steps = now.tuning.steps // runs
-            move = self.term_moves.moved_with_coefficients
-            return now.at(*move(sweep.rng, self.point(now), now.tuning, steps)), {}
+            return now.at(*self.term_moves.moved(sweep.rng, self.point(now), now.tuning, steps)), {}
 
         def of_scales(now: SpikeState) -> tuple[SpikeState, Acceptance]:
             point, acceptance = walk(sweep.rng, self.point(now), self.prior, now.step_sizes)

@@ -40,14 +40,9 @@ class TermMoves:
 
     def moved(
         self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
-    ) -> Point:
-        """It is reversible for the posterior given the Gaussian data."""
-        return self.moved_with_coefficients(rng, point, tuning, steps)[0]
-
-    def moved_with_coefficients(
-        self, rng: np.random.Generator, point: Point, tuning: InclusionTuning, steps: int
     ) -> tuple[Point, Float[np.ndarray, " k"]]:
-        """Those of `Marginal.columns`, which the moves draw together with the units."""
+        """With the coefficients of `Marginal.columns`, which the moves draw together with the
+        units. It is reversible for the posterior given the Gaussian data."""
         response = point.marginal.unheld_response(rng, point.units)
         metric = point.marginal.whitener.woodbury()
         given = np.vstack([point.marginal.rows.unpenalised, response]) * metric.root
