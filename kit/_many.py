@@ -15,7 +15,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from kit._data.genotypes import Genotypes
+from kit._data.genotypes import Genotypes, compact
 from kit._data.table import read_table
 from kit._errors import ConvergenceWarning, InputError, Interrupted, Option
 from kit._fit import checked_keywords, fit
@@ -133,7 +133,7 @@ class _Study(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, responses: Any, keywords: dict[str, Any]) -> "_Study":
-        table = read_table(X)
+        table = read_table(X := compact(X))
         if isinstance(responses, pd.Series):
             responses = responses.to_frame()
         elif isinstance(responses, np.ndarray) and responses.ndim == 2:

@@ -141,8 +141,7 @@ class Model:
         return WeightSpace(statistics=statistics, feature_count=len(problem.rows.features))
 
     def with_gaussian_data(self, observed: GaussianData) -> "Model":
-        scorer = self.scorer._replace(problem=replace(self.problem, observed=observed))
-        return replace(self, scorer=scorer, outcome=None)
+        return replace(self, scorer=self.scorer.of_working_data(observed), outcome=None)
 
 
 def _with_working_data(problem: Problem, initial_fit: InitialFit | None) -> Problem:

@@ -24,6 +24,7 @@ from kit._data.shared_table import SharedTable
 from kit._fitting import run
 from kit._io import netcdf
 from kit._io.schema import FORMAT_VERSION
+from kit._search import neighbours
 from kit._solvers import dense_whitening
 from kit._util.memory import Allowance
 from kit._util.side_by_side import Lost, side_by_side
@@ -158,6 +159,39 @@ def test_compact_features_are_kept_once_too(kind, monkeypatch):
         fits = kit.fit_many(X, Y, **options)
         assert_same(fits[1], kit.fit(X, Y[1], **options))
     assert not holds_features(fits, 0) and not holds_features(fits, 1)
+
+
+@pytest.mark.parametrize("samples, markers", [(8_000, 500), (7_999, 500), (1_001, 400)])
+def test_only_the_calls_that_are_used_travel_and_only_once(samples, markers, monkeypatch):
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 1)
+    rng, sizes = np.random.default_rng(0), []
+    for more in (0, 1):  # to take off all that is not calls
+        X = genotypes(rng.integers(0, 3, (500 << more, 8_000), np.int8))
+        X = X.select(X.samples.index[:samples][::-1], X.markers.index[-markers << more :])
+        X = X.join(pd.DataFrame(rng.normal(size=(samples, 2)), X.samples.index, ["age", "y"]))
+        monkeypatch.setattr(_many, "side_by_side", lambda work, *_: (x for x in ()))
+        sent = calls_of(monkeypatch, _many, "side_by_side")
+        kit.fit_many(X, ["y"], covariates="age", **PLAIN)
+        sizes.append(len(pickle.dumps(sent[0][0])))
+    assert 1 <= (sizes[1] - sizes[0]) / (samples * markers / 4) < 1.5
+
+
+@pytest.mark.parametrize("dosage", [1, 0.9])
+def test_a_few_of_the_genotypes_give_the_result_of_their_own_fit(dosage, monkeypatch):
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 1)
+    rng = np.random.default_rng(0)
+    X = genotypes(rng.integers(0, 3, (200, 90)) * dosage)
+    X = X.select(X.samples.index[:10:-1], X.markers.index[::-5])
+    X = X.join(pd.DataFrame(rng.integers(9, size=(79, 2)), X.samples.index, ["litter", "y"]))
+    options = PLAIN | {"features": [*X.markers.index, "litter"]}
+    assert_same(kit.fit_many(X, ["y"], **options)["y"], kit.fit(X, "y", **options))
+
+
+def test_a_features_neighbours_are_sought_once_for_all_responses(monkeypatch):
+    X, Y = study()
+    sought = calls_of(monkeypatch, neighbours, "_confirmed")
+    kit.fit_many(X, Y, **PLAIN)
+    assert len(sought) == X.shape[1]
 
 
 def test_repeated_samples_with_as_many_gaps_share_no_design():

@@ -20,6 +20,7 @@ from kit._command.table import MAYBE_MISSING
 from kit._command.terminal import Note, warnings_as
 from kit._data.derived import SEX, gap_source
 from kit._data.fam import CASE, CONTROL
+from kit._data.genotypes import compact
 from kit._data.kinship import load_kinship
 from kit._data.response import read_response
 from kit._data.table import read_table
@@ -58,7 +59,7 @@ class Study:
         if genotypes is not None:  # the table's columns are then features only if they are named
             markers, excluded = list(genotypes.markers.index), set(args.exclude)
             kept = [name for name in choice.matching(markers) if name not in excluded]
-            genotypes = genotypes.select(markers=kept) if kept != markers else genotypes
+            genotypes = compact(genotypes.select(markers=kept)) if kept != markers else genotypes
             choice = replace(choice, match=None, takes_all=False)
         table, beside = samples.load(choice, note)
         choice = choice.with_covariates(names := {*table, *markers}, note)

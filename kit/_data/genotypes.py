@@ -70,6 +70,20 @@ class Calls:
     def of_markers(self, index: Any) -> "Calls":
         return replace(self, markers=self.markers[index], is_flipped=self.is_flipped[index])
 
+    def compact(self) -> "Calls":
+        """Without the calls that it does not use. If there are none, it is not copied."""
+        markers, of_markers = np.unique(self.markers, return_inverse=True)
+        samples, of_samples = np.unique(self.samples, return_inverse=True)
+        if not self.has_dosages:
+            packed = (
+                PackedCodes(calls=self.packed, markers=markers, samples=samples).detached().calls
+            )
+        elif self.packed.shape != (len(markers), len(samples)):
+            packed = self.packed[np.ix_(markers, samples)]
+        else:
+            return self
+        return replace(self, packed=packed, samples=of_samples, markers=of_markers)
+
     def counts(self, markers: Any) -> Float[np.ndarray, "k n"]:
         """Copies of the counted allele at these markers, with NaN for a missing call."""
         is_flipped = self.is_flipped[markers]
@@ -201,6 +215,11 @@ class Genotypes:
     def _of_markers(self, index: Any) -> "Genotypes":
         markers = self._markers.iloc[index]
         return replace(self, _calls=self._calls.of_markers(index), _markers=markers)
+
+
+def compact(X: Any) -> Any:
+    """Genotypes as they should be sent to other processes. Any other X is left as it is."""
+    return replace(X, _calls=X._calls.compact()) if isinstance(X, Genotypes) else X
 
 
 def hard_calls(X: Any) -> Calls | None:

@@ -33,10 +33,12 @@ def sharing_calls(
     # Any other column repeats a marker that is used, since a file will hold those calls.
     calls = calls.of_markers(np.where(is_marker, positions, positions.min()))
     calls = calls.of_samples(slice(None) if rows is None else rows)
-    d, n = (codes := calls.codes).shape
-    is_small = not is_large(d, n) or d * packed_width(n) < LEAST_USED * calls.packed.size
-    if is_small or calls.is_flipped[is_marker].any():
+    d, n = calls.codes.shape
+    if not is_large(d, n) or calls.is_flipped[is_marker].any():
         return None
+    codes = (
+        calls.compact() if d * packed_width(n) < LEAST_USED * calls.packed.size else calls
+    ).codes
 
     is_fine = np.full(d, False)
     if regressions is not None:

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from kit._data.columns import Columns, standardised
 from kit._data.derived import SEX, with_derived
 from kit._data.encoding import Encoding
+from kit._data.shared_calls import sharing_calls
 from kit._data.source import Source
 from kit._data.table import Table
 from kit._data.values import Coded, read_feature
@@ -22,7 +23,8 @@ from kit._util.names import Label
 
 @dataclass(frozen=True, eq=False)
 class SharedTable:
-    """A copy of the features and the covariates, in the user's units and as compact as a fit's."""
+    """The features and the covariates, in the user's units and as compact as a fit's. They are a
+    copy, but for the calls of large genotypes, which no one can change."""
 
     values: Features  # with NaN for a gap, and a category as the codes of its levels
     labels: list[Label]
@@ -44,8 +46,10 @@ class SharedTable:
         columns = Columns.of(table, np.flatnonzero(is_kept), converted)
         ones = np.ones(len(columns))
         as_given = Coding(center=0 * ones, spread=ones, fill=np.nan * ones)
-        shape = len(columns), table.shape[0]
-        return cls(standardised(columns.blocks, shape, as_given, {}), columns.labels, levels)
+        values = sharing_calls(columns, np.arange(len(columns)), None, None, as_given, {})
+        if values is None:
+            values = standardised(columns.blocks, (len(columns), table.shape[0]), as_given, {})
+        return cls(values, columns.labels, levels)
 
     def features(self, encoding: Encoding, rows: Int[np.ndarray, " n"]) -> Features:
         labels = [*encoding.feature_columns, *encoding.covariate_columns]

@@ -33,7 +33,7 @@ def plain(value: Any) -> Any:
     """numba would compile everything again for an array that is strided, or read from a file."""
     if isinstance(value, tuple):
         return type(value)(*map(plain, value))
-    return np.require(value, requirements=("C", "W")) if isinstance(value, np.ndarray) else value
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.carray else value
 
 
 class Stored(NamedTuple):

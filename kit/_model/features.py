@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtyping import Bool, Float, Float32, Int
 from kit._model.compiled.layout import MISSING
 from kit._model.packed import PackedCodes, aligned_zeros
 from kit._util.arrays import PADDING, Array, chunks, namespace, padded
+from kit._util.place import Unsent
 from kit._util.pytree import pytree, static
 
 VALUES_PER_PASS = 2**18  # 2 MB of decoded values, which stay in the processor's cache
@@ -93,6 +95,11 @@ class Features:
     def storage(self) -> tuple[np.ndarray | PackedCodes, Coding | None, Uncoded | None]:
         """The arguments of `of`, for a file."""
         return self._visible, self._coding, self._uncoded
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """For what is costly and follows from them alone. Responses that share them share this."""
+        return Unsent()
 
     @property
     def are_zeros(self) -> bool:

@@ -167,14 +167,22 @@ class PackedCodes:
     def detached(self) -> "PackedCodes":
         """With all of its own calls, in order, and no others: those may be many, and private."""
         d, n = self.shape
-        is_whole = self.calls.shape == (d, packed_width(n)) and self.rows is None
-        is_whole = is_whole and not len(self.slots) and (self.markers == np.arange(d)).all()
-        if is_whole and not (n % PER_BYTE and (self.calls[:, -1] >> 2 * (n % PER_BYTE)).any()):
+        if self._uses_all and not len(self.slots) and np.array_equal(self.markers, np.arange(d)):
             return self
         runs = (self[run] for run in chunks(d, 16 * len(self.samples)))
         result = PackedCodes.of(runs, d, n, most=np.inf)
         assert result is not None
         return result
 
+    @property
+    def _uses_all(self) -> bool:
+        """Of the calls, in any order and however often."""
+        n, (d, width) = len(np.unique(self.samples)), self.calls.shape
+        if self.rows is not None or packed_width(n) != width or self.samples.max(initial=-1) >= n:
+            return False
+        has_spare = n % PER_BYTE and (self.calls[:, -1] >> 2 * (n % PER_BYTE)).any()
+        return not has_spare and len(np.unique(self.markers)) == d
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self.detached())
+        """Calls that need no copy are pickled once, together with their genotypes."""
+        return vars(self if self._uses_all else self.detached())

@@ -12,6 +12,7 @@ from kit._util.arrays import TINY, chunks
 
 OPPOSITES = 0.8  # the correlation from which two levels are each other's stand-ins
 SCREENED_TOGETHER = 32  # columns; one pass over the others costs little more for so many
+MOST_NEIGHBOURS, MOST_REMEMBERED = 512, 8_192  # of a hub, and hubs: 64 MB at most
 ROUNDING = 1e-3  # more than float32 can move a correlation by
 # Many rows are sketched by (this / the least correlation)² random sums. A sketch's correlation may
 # be off by so many standard errors, which it is about once in a million.
@@ -35,10 +36,34 @@ class Neighbours(NamedTuple):
 def weighted_neighbours(
     scorer: Scorer, hubs: Int[np.ndarray, " h"], least: float
 ) -> list[Neighbours]:
-    """The features whose cosine with each hub, under the rows' precisions, is at `least` this."""
+    """The nearest features whose cosine with each hub, under the rows' precisions, is at `least`
+    this. They are sought once, for all the chains and responses that share the scorer's memo."""
     features, lengths = scorer.problem.rows.features, np.sqrt(scorer.information)
-    vectors = features[hubs] * scorer.problem.observed.precision / lengths[hubs, None]
-    return _search(features, lengths, vectors, least, rough=True)
+    found = {hub: scorer.neighbours.get((hub, least)) for hub in hubs.tolist()}
+    if new := [hub for hub, near in found.items() if near is None]:
+        if len(scorer.neighbours) > MOST_REMEMBERED:
+            scorer.neighbours.clear()
+        vectors = features[np.array(new)] * scorer.problem.observed.precision / lengths[new, None]
+        screened = _search(features, lengths, vectors, least - ROUNDING, rough=True)
+        for hub, vector, near in zip(new, vectors, screened, strict=True):
+            near = _confirmed(features, lengths, vector, near, least)
+            found[hub] = scorer.neighbours[hub, least] = near
+    return [found[hub] for hub in hubs.tolist()]
+
+
+def _confirmed(
+    features: Features, lengths: np.ndarray, vector: np.ndarray, near: Neighbours, least: float
+) -> Neighbours:
+    """Without BLAS, whose last digits depend on which hubs it is given together. The draws would
+    then depend on which chain or response had asked first."""
+    sizes = np.abs(near.correlations)
+    cut = sizes[largest(sizes, MOST_NEIGHBOURS)].min(initial=1) - 2 * ROUNDING
+    columns = near.columns[sizes >= cut]
+    cosines = np.empty(len(columns))
+    for chunk in chunks(len(columns), 16 * len(vector)):
+        cosines[chunk] = (features[columns[chunk]] * vector).sum(1) / lengths[columns[chunk]]
+    best = np.sort(np.argsort(-np.abs(cosines), kind="stable")[:MOST_NEIGHBOURS])
+    return Neighbours(columns, cosines).take(best[np.abs(cosines[best]) >= least])
 
 
 def nearest_columns(

@@ -1,13 +1,15 @@
 """How well features and their products match a residual. Scores only steer proposals."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from kit._model.problem import Problem
+from kit._model.problem import GaussianData, Problem
 from kit._model.terms import Terms
 from kit._util.arrays import TINY, chunks
+from kit._util.place import Unsent
 
 RANKED_AT_ONCE = 2**19  # values, since ranking takes twice their memory
 
@@ -21,17 +23,26 @@ class Scorer(NamedTuple):
     # can match a residual through a single row.
     product_size: Float[np.ndarray, " d"]
     square_information: Float[np.ndarray, " d"]  # of x², centred
+    neighbours: dict[Any, Any]  # those that `weighted_neighbours` has found
 
     @classmethod
     def build(cls, problem: Problem) -> "Scorer":
         features, precision = problem.rows.features, problem.observed.precision
+        memo = features.memo if (precision == 1).all() else {}
+        if "scorer" in memo:
+            return cls(problem, *memo["scorer"])
         second, fourth = np.empty((2, len(features)))
         for chunk, values in features.chunks():
             squared = values**2
             second[chunk], fourth[chunk] = squared @ precision, squared**2 @ precision
         kurtosis = fourth * precision.sum() / second**2
         size = np.sqrt(second / precision.sum()) * np.maximum(kurtosis / 3, 1) ** 0.25
-        return cls(problem, second, size, fourth - second**2 / precision.sum())
+        memo["scorer"] = second, size, fourth - second**2 / precision.sum(), Unsent()
+        return cls(problem, *memo["scorer"])
+
+    def of_working_data(self, observed: GaussianData) -> "Scorer":
+        """The columns keep their sizes."""
+        return self._replace(problem=replace(self.problem, observed=observed), neighbours=Unsent())
 
     @property
     def mean_square(self) -> Float[np.ndarray, " d"]:

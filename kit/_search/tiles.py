@@ -13,6 +13,7 @@ from kit._util.place import Place
 
 BYTE = 127  # a column's largest value, in int8
 MOST_INT8_ROWS = 2**17  # more could overflow a sum in int32
+WIDTH_COST = 1.04  # for each byte of a type: a whole tile outgrows the cache, unlike a timed one
 _choosing = threading.Lock()  # or two threads would spoil each other's timings
 
 
@@ -106,21 +107,25 @@ def number_like(rows: int, place: Place) -> np.ndarray:
 
 @cache
 def _by_speed() -> list[Any]:
-    """No flag says which types XLA has fast kernels for, so each is timed."""
+    """No flag says which types XLA has fast kernels for, so each is timed. They take turns, so that
+    a busy moment slows them all."""
     import jax
 
-    columns = np.ones((512 if _is_on_processor() else 4096,) * 2, np.float32)
-
-    def seconds(dtype: Any) -> float:
-        like, times = np.zeros(0, dtype), []
-        operands = [Place.DEVICE.run(each, columns, like) for each in (as_streamed, as_held)]
-        for _ in range(8):
-            began = time.perf_counter()
-            np.asarray(Place.DEVICE.run(best_scores, *operands, None))
-            times.append(time.perf_counter() - began)
-        return min(times)
-
-    return sorted((np.float32, jax.numpy.bfloat16, np.int8), key=seconds)
+    columns = np.ones((1024 if _is_on_processor() else 4096,) * 2, np.float32)
+    operands = {
+        dtype: [
+            Place.DEVICE.run(side, columns, np.zeros(0, dtype)) for side in (as_streamed, as_held)
+        ]
+        for dtype in (np.float32, jax.numpy.bfloat16, np.int8)
+    }
+    seconds = dict.fromkeys(operands, np.inf)
+    for dtype in [*operands] * 4:
+        began = time.perf_counter()
+        np.asarray(Place.DEVICE.run(best_scores, *operands[dtype], None))
+        seconds[dtype] = min(seconds[dtype], time.perf_counter() - began)
+    return sorted(
+        seconds, key=lambda dtype: seconds[dtype] * WIDTH_COST ** np.dtype(dtype).itemsize
+    )
 
 
 def _is_on_processor() -> bool:

@@ -8,15 +8,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
+from kit._data import columns
+from kit._data.prepare import prepare
 from kit._model.families import FAMILIES
 from kit._model.families.base import Outcome
 from kit._model.random_effects import Clusters
+from kit._search import neighbours
 from kit._search.neighbours import StandIns, nearest_columns, weighted_neighbours
 from kit._search.scores import Scorer
 from kit._solvers.glm import find_mode
 from kit._solvers.regression import Regression
 from kit._solvers.whitening import Whitening
 from kit._util import arrays
+from tests.data.test_imputation import linked
 from tests.oracles import MAX_Z, Explicit, distribution, mean_z, rows_of
 
 
@@ -81,6 +85,18 @@ def test_neighbours_are_those_of_the_whole_correlation_matrix(monkeypatch):
         assert_allclose(near.correlations, own[near.columns])
     nearest = np.argsort(-np.abs(correlations[hubs]))[:, :4]
     assert_array_equal(nearest_columns(model.rows.features, x[hubs], 4), nearest)
+
+
+def test_neighbours_do_not_depend_on_which_were_sought_before_or_beside_them(monkeypatch):
+    monkeypatch.setattr(columns, "COMPACT_VALUES", 0)  # so that they are screened in float32
+    monkeypatch.setattr(neighbours, "MOST_NEIGHBOURS", 7)
+    X = linked(301, 60).repeat(3, axis=1)  # with ties at the cut
+    one, other = (Scorer.build(prepare(X, np.arange(301)).problem) for _ in range(2))
+    together, sizes = weighted_neighbours(one, np.arange(180), 0.2), np.abs(np.corrcoef(X.T))
+    for hub in (0, 91, 179, 91):
+        (alone,) = weighted_neighbours(other, np.array([hub]), 0.2)
+        assert_array_equal(alone, together[hub])
+        assert_allclose(np.sort(np.abs(alone.correlations)), np.sort(sizes[hub])[-7:])
 
 
 @pytest.mark.parametrize(("shares", "are_stand_ins"), [([4, 4, 2], False), ([10, 9, 1], True)])

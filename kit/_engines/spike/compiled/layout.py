@@ -110,7 +110,7 @@ class Fitted(NamedTuple):
     seats: np.ndarray  # of `SEAT`
     columns: Float[np.ndarray, "seats m"]
     signs: Int[np.ndarray, "words seats"]
-    positive: Float[np.ndarray, " seats"]  # the share of those
+    positive: Float[np.ndarray, " seats"]  # the share of those, or NaN until they are needed
     residual: Float[np.ndarray, " m"]
     proposed: Float[np.ndarray, " m"]  # the residual, if the change is accepted
     spare: Float[np.ndarray, " m"]  # a column that has no seat

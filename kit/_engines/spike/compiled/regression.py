@@ -34,8 +34,7 @@ def take_seat(fitted: Fitted, seat: int, owner: int, order: int) -> None:
     tally, own = fitted.tally, fitted.seats[seat]
     tally.serial += 1
     own.status, own.owner, own.order, own.serial = COMING, owner, order, tally.serial
-    own.coefficient, own.version = 0.0, -1
-    take_signs(fitted, seat)
+    own.coefficient, own.version, fitted.positive[seat] = 0.0, -1, nan
     for other in range(tally.top):
         fitted.gram[seat, other] = nan
     fitted.changed[tally.changed] = seat
@@ -58,8 +57,12 @@ def gain(fitted: Fitted, frees_all: bool, frees_none: bool) -> float:
     tally.related, free = 0, fitted.free[: tally.top]
     for seat in range(tally.top):  # `free` holds marks at first, and then the seats with one
         free[seat] = frees_all or seat == 0
-    for at in range(0 if frees_all or frees_none else tally.changed):
-        mark_related(fitted, changed[at], free)
+    if not (frees_all or frees_none):
+        for seat in range(tally.top):
+            if isnan(fitted.positive[seat]) and seats[seat].status != EMPTY:
+                take_signs(fitted, seat)
+        for at in range(tally.changed):
+            mark_related(fitted, changed[at], free)
     for seat in range(0 if frees_none else tally.top):
         is_free = free[seat] * (seats[seat].status == STAYING)
         free[tally.related] = seat
