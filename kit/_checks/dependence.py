@@ -206,22 +206,28 @@ def candidate_links(
     spread = np.linspace(0, d - 1, count).astype(int)
     index = np.concatenate([favoured[:count], d + np.arange(1, len(rows.unpenalised)), spread])
     terms = Terms.mains(index).unique()
-    columns = rows.columns(terms)
     shuffled = np.random.default_rng(0).permutation(n)  # so that ties do not follow the order
-    yield _nearest(columns, shuffled)
+    yield _nearest(rows, terms, shuffled)
 
-    levels = np.array([1 + np.count_nonzero(np.diff(np.sort(each))) for each in columns])
+    steps = (np.count_nonzero(np.diff(np.sort(each)), axis=1) for _, each in _runs(rows, terms))
+    levels = 1 + np.concatenate(list(steps))
     # With cases before controls the order follows the noise. But y can also be just persistent.
-    is_serial = _are_serial(columns[levels >= MIN_LEVELS], y)
+    is_serial = _are_serial(rows, terms.take(levels >= MIN_LEVELS), y)
     if is_serial or not is_sorted(y):
         in_order = _in_runs(np.arange(n), np.zeros(n))
         yield in_order._replace(by_order=True, has_serial_columns=is_serial)
     repeats = levels < 0.9 * n
-    if 1 < repeats.sum() < len(columns):  # the others change from one visit to the next
-        yield _nearest(columns[repeats], shuffled)
+    if 1 < repeats.sum() < terms.size:  # the others change from one visit to the next
+        yield _nearest(rows, terms.take(repeats), shuffled)
     for at in np.flatnonzero(repeats & (levels >= MIN_LEVELS))[:MAX_LABEL_COLUMNS]:
-        order = shuffled[np.argsort(columns[at, shuffled], kind="stable")]
-        yield _in_runs(order, columns[at])._replace(columns=(int(terms.first[at]),))
+        (column,) = rows.columns(terms.take([at]))
+        order = shuffled[np.argsort(column[shuffled], kind="stable")]
+        yield _in_runs(order, column)._replace(columns=(int(terms.first[at]),))
+
+
+def _runs(rows: DesignMatrix, terms: Terms) -> Iterator[tuple[slice, Float[np.ndarray, "k n"]]]:
+    """Their columns, a few at a time."""
+    return ((run, rows.columns(terms.take(run))) for run in chunks(terms.size, 16 * rows.size))
 
 
 def is_sorted(y: Float[np.ndarray, " n"]) -> bool:
@@ -231,13 +237,15 @@ def is_sorted(y: Float[np.ndarray, " n"]) -> bool:
     return min((steps > 0).sum(), (steps < 0).sum()) <= SORTED * by_chance
 
 
-def _are_serial(columns: Float[np.ndarray, "k n"], y: Float[np.ndarray, " n"]) -> bool:
+def _are_serial(rows: DesignMatrix, terms: Terms, y: Float[np.ndarray, " n"]) -> bool:
     """Whether most columns follow the order of the rows, beyond what they share with y."""
-    if not len(columns):
+    if not terms.size:
         return False
     basis = np.linalg.qr(np.column_stack([np.ones(len(y)), y, np.arange(len(y))]))[0]
-    left = columns - (columns @ basis) @ basis.T
-    lagged = (left[:, 1:] * left[:, :-1]).sum(1) / (left**2).sum(1).clip(min=TINY)
+    lagged = np.empty(terms.size)
+    for run, columns in _runs(rows, terms):
+        left = columns - (columns @ basis) @ basis.T
+        lagged[run] = (left[:, 1:] * left[:, :-1]).sum(1) / (left**2).sum(1).clip(min=TINY)
     return bool(np.median(lagged) > max(0.25, 4 / len(y) ** 0.5))
 
 
@@ -251,11 +259,11 @@ def _in_runs(order: Int[np.ndarray, " n"], labels: Float[np.ndarray, " n"]) -> L
     return Links(own, np.where(is_linked, others, NO_ROW), is_linked)
 
 
-def _nearest(columns: Float[np.ndarray, "k n"], shuffled: Int[np.ndarray, " n"]) -> Links:
-    k, n = columns.shape
+def _nearest(rows: DesignMatrix, terms: Terms, shuffled: Int[np.ndarray, " n"]) -> Links:
+    k, n = terms.size, rows.size
     points = np.empty((n, k), np.float32)
-    for chunk in chunks(k, 16 * n):
-        points[:, chunk] = z_scores(columns[chunk]).T[shuffled]
+    for run, columns in _runs(rows, terms):
+        points[:, run] = z_scores(columns).T[shuffled]
     squares, width = np.einsum("nk,nk->n", points, points), min(WIDTH, n - 1)
     searched, rng = np.arange(min(n, MAX_ROWS, MAX_DISTANCES // n + 1)), np.random.default_rng(0)
     found, apart = np.empty((len(searched), width), int), np.empty((len(searched), width))
