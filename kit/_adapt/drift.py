@@ -10,6 +10,7 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from kit._adapt.columns import Codes, Column, Proposal
 from kit._adapt.pilot import Pilot
+from kit._adapt.sorting import is_sorted_by_a_consequence
 from kit._checks.dependence import is_sorted
 from kit._data.random import MAX_SERIAL_TIMES, Timing
 from kit._model.requests import Random, Serial
@@ -33,7 +34,9 @@ def serial_proposals(
         return
     series = {None: np.zeros(pilot.size, int)} | {each.by: own for each, own in known.items()}
     clocks = [each for each in columns if _counts_time(each)][:MAX_CLOCKS]
-    is_in_order = not is_sorted(tidy(pilot.data.y.values))
+    y = tidy(pilot.data.y.values)
+    values = np.reshape([each.values for each in columns], (-1, pilot.size))
+    is_in_order = not (is_sorted(y) or is_sorted_by_a_consequence(y, values))
     is_by_feature = any(
         each.levels >= MANY_VALUES and _is_monotone(each.values)
         for each in columns

@@ -146,6 +146,7 @@ def _related_rows(audit: Audit, correlation: float, links: Links) -> Caveat:
         cause = f"The residuals of neighbouring rows correlate ({correlation:.2f})."
         advice = f"Name the subject or the batch in {Option('random')}, or the order in time"
         advice += by_door(python=" with kit.Serial.", command=" with --serial.")
+        advice += " If the rows were only sorted, shuffle them instead."
     else:
         remedy = Option("random", Kinship())
         cause = (

@@ -214,6 +214,24 @@ def test_a_drift_is_found_in_the_order_of_the_rows_or_of_a_time(time):
     assert abs(np.mean(correlations) - 0.9) < 4 * error + 4 / ROWS
 
 
+@pytest.mark.parametrize("has_effects", [False, True])
+def test_rows_that_are_sorted_by_another_trait_are_no_drift(has_effects):
+    def is_plain(rng, X):
+        y = has_effects * mean_of(X) + rng.normal(size=ROWS)
+        order = np.argsort(y + (0.3 * rng.normal(size=ROWS) if has_effects else X.x4.to_numpy()))
+        return not chosen(X.iloc[order], y[order]).options.random
+
+    assert usually((is_plain(*each) for each in tables()), 0.9)
+
+
+def test_a_trend_that_a_feature_without_an_effect_shares_is_a_drift():
+    def kinds(rng, X):
+        X["x4"] += (time := np.linspace(-2, 2, ROWS))
+        return list(map(type, chosen(X, rng.normal(mean_of(X) + 2 * time)).options.random or ()))
+
+    assert usually(kinds(*each) == [kit.Serial] for each in tables())
+
+
 def test_a_designs_factor_is_no_id_and_a_few_sites_are_groups():
     for rng, X in tables(3):
         X["dose"] = np.arange(ROWS) % 10
