@@ -228,6 +228,21 @@ def test_clusters_that_are_sampled_by_their_effects_count_by_their_weights(tmp_p
             assert slope == pytest.approx(1, abs=0.3)
 
 
+def test_clusters_in_which_few_were_sampled_count_for_no_more():
+    rng = np.random.default_rng(0)
+    x, v, shared = rng.normal(size=(3, 150))
+    sampled = np.where(x * shared > 0, 12, 3)  # of each cluster's hundred
+    g = np.arange(len(x)).repeat(sampled)
+    table = pd.DataFrame({"g": g, "x": x[g], "v": v[g], "w": 100 / sampled[g]})
+    table["y"] = table["v"] + shared[g] + 0.4 * rng.normal(size=len(g))
+    fit = kit.fit(table, "y", covariates=["x"], sampling_weights="w", random="g", **SPIKE, **RUN)
+    columns = sm.add_constant(table[["x", "v"]])
+    robust = sm.WLS(table["y"], columns, table["w"]).fit(cov_type="cluster", cov_kwds={"groups": g})
+    draws, errors = fit.sample_effects(["x", "v"]).to_numpy()[0], robust.bse[1:]
+    assert_allclose((draws.mean(0) - robust.params[1:]) / errors, 0, atol=MAX_Z / 200**0.5)
+    assert_allclose(draws.std(0), errors, rtol=MAX_Z / 400**0.5)
+
+
 def test_settings_are_the_populations_and_a_filled_gap_is_none_of_them():
     table = survey(300)
     table["flag"] = (1.0 * (table["y"] > 0)).sample(frac=1, random_state=0).to_numpy()

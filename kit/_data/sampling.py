@@ -51,11 +51,12 @@ def powers_of(weights: Float[np.ndarray, " n"], size: float | None) -> Float[np.
 
 
 def sd_factors(level: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"]) -> np.ndarray:
-    """For each cluster. The prior of its effects is raised to the mean of its rows' weights, which
-    divides its variance (Savitsky and Williams, 2022). Or a cluster would count about once,
-    whatever its weight, since its effect takes up what its rows have in common."""
-    means = np.bincount(level, _relative(weights)) / np.bincount(level)
-    return np.sqrt(means.mean() / means)
+    """For each cluster. The prior of its effects is raised to a weight, which divides its variance
+    (Savitsky and Williams, 2022). Or a cluster would count about once, since its effect takes up
+    what its rows have in common. The weight is how many of the population it stands for: the mean
+    of its rows' weights would favour the clusters in which few were sampled."""
+    totals = np.bincount(level, _relative(weights))
+    return np.sqrt(totals.mean() / totals)
 
 
 def _relative(weights: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
