@@ -14,7 +14,8 @@ CLEAR_Z = 4.0  # of a trend, and of a column's link with y or with the order
 CURVE = 5  # the degree of a trend
 LINGERING_Z = 3.0  # of the correlation of neighbours beside the trend, which no sorting leaves
 # In deviance: the price of a column that has a link of its own both with y and with the order.
-BOTH_IN_TIME, BOTH_AFTER_SORTING, LEAST_EVIDENCE = 16.0, 25.0, 6.0
+BOTH_IN_TIME, BOTH_AFTER_SORTING = 16.0, 25.0
+LEAST_EVIDENCE, CONFOUNDED = 6.0, 9.0  # in deviance too: of all columns, and of any one
 
 
 def is_sorted_by_a_consequence(
@@ -53,6 +54,8 @@ def _evidence(columns: Float[np.ndarray, "k n"], y: np.ndarray, order: np.ndarra
     )
     in_time = np.minimum(order_alone, y_beside).clip(max=BOTH_IN_TIME)
     after_sorting = np.minimum(y_alone, order_beside).clip(max=BOTH_AFTER_SORTING)
+    if (np.minimum(y_alone, order_beside) > y_beside + CONFOUNDED).any():
+        return -np.inf  # without a drift, that column would be a false finding
     return float((in_time - after_sorting) @ (np.maximum(order_alone, y_alone) > CLEAR_Z**2))
 
 

@@ -224,10 +224,12 @@ def test_rows_that_are_sorted_by_another_trait_are_no_drift(has_effects):
     assert usually((is_plain(*each) for each in tables()), 0.9)
 
 
-def test_a_trend_that_a_feature_without_an_effect_shares_is_a_drift():
+@pytest.mark.parametrize("of_real_ones", [0, 0.4])
+def test_a_trend_that_features_without_effects_absorb_is_a_drift(of_real_ones):
     def kinds(rng, X):
-        X["x4"] += (time := np.linspace(-2, 2, ROWS))
-        return list(map(type, chosen(X, rng.normal(mean_of(X) + 2 * time)).options.random or ()))
+        time = np.linspace(-2, 2, ROWS)
+        X += np.outer(time, [of_real_ones, of_real_ones, 0, 0, 1, 1, 0, 0])
+        return list(map(type, chosen(X, rng.normal(mean_of(X) + time)).options.random or ()))
 
     assert usually(kinds(*each) == [kit.Serial] for each in tables())
 
