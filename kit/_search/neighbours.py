@@ -1,6 +1,6 @@
 """Which columns correlate with which: among all the features, or among a few that are pooled."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -39,7 +39,7 @@ def weighted_neighbours(
     """The nearest features whose cosine with each hub, under the rows' precisions, is at `least`
     this. They are sought once, for all the chains and responses that share the scorer's memo."""
     features, lengths = scorer.problem.rows.features, np.sqrt(scorer.information)
-    found = {hub: scorer.neighbours.get((hub, least)) for hub in hubs.tolist()}
+    found: dict[int, Any] = {hub: scorer.neighbours.get((hub, least)) for hub in hubs.tolist()}
     if new := [hub for hub, near in found.items() if near is None]:
         if len(scorer.neighbours) > MOST_REMEMBERED:
             scorer.neighbours.clear()
