@@ -127,7 +127,8 @@ class _Tiles(NamedTuple):
             """Programs see few shapes."""
             further = 0 if place is Place.HOST else most - len(values)
             values = np.pad(values, ((0, further), (0, 0))) if further else values
-            return np.arange(at.start, at.stop + further), place.run(side, values, like)
+            made = place.ready(place.run(side, values, like))
+            return np.arange(at.start, at.stop + further), made
 
         width = min(tiling.width, 2 ** (len(panel.held) - 1).bit_length())
         held = [

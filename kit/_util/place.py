@@ -42,6 +42,14 @@ class Place(Enum):
         with own_settings():
             return _program(function, reusing)(*arguments)
 
+    def ready(self, tree: T) -> T:
+        """`run` does not wait, so the arguments of many calls could be in memory at once."""
+        if self is Place.HOST:
+            return tree
+        import jax
+
+        return jax.block_until_ready(tree)
+
     def padded(self, array: np.ndarray) -> np.ndarray:
         """With zeros along its first axis, so that programs see few lengths."""
         if self is Place.HOST:
