@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
+from kit._checks.dependence import z_scores
 from kit._util.arrays import TINY
 
 CLEAR_Z = 4.0  # of a trend, and of a column's link with y or with the order
@@ -22,8 +23,8 @@ def is_sorted_by_a_consequence(
     y: Float[np.ndarray, " n"], columns: Float[np.ndarray, "k n"]
 ) -> bool:
     """Then y has a trend and no other drift, as it might in time too. The columns tell which."""
-    n, place = len(y), np.linspace(-1, 1, len(y))
-    y, order = _normal_scores(y), _normal_scores(place)
+    n = len(y)
+    y, order = _normal_scores(y), _normal_scores(np.arange(n))
     trend = np.linalg.qr(np.vander(order, CURVE + 1))[0]
     left = y - trend @ (y @ trend)
     if (
@@ -40,7 +41,7 @@ def _evidence(columns: Float[np.ndarray, "k n"], y: np.ndarray, order: np.ndarra
     In time, a column is unrelated to the order, or related to y only through it. After sorting, it
     is unrelated to y, or related to the order only through y.
     """
-    columns = _unit(columns)
+    columns = z_scores(columns) / len(y) ** 0.5
     with_y, with_order, trend = columns @ y, columns @ order, y @ order
 
     def deviance(own: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -60,10 +61,6 @@ def _evidence(columns: Float[np.ndarray, "k n"], y: np.ndarray, order: np.ndarra
 
 
 def _normal_scores(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Centred, and of length one."""
     _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return _unit(ndtri((counts.cumsum() - counts / 2) / len(values))[level])
-
-
-def _unit(values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
-    centred = values - values.mean(-1, keepdims=True)
-    return centred / np.linalg.norm(centred, axis=-1, keepdims=True).clip(min=TINY)
+    return z_scores(ndtri((counts.cumsum() - counts / 2) / len(values))[level]) / len(values) ** 0.5

@@ -36,9 +36,9 @@ def sharing_calls(
     d, n = calls.codes.shape
     if not is_large(d, n) or calls.is_flipped[is_marker].any():
         return None
-    codes = (
-        calls.compact() if d * packed_width(n) < LEAST_USED * calls.packed.size else calls
-    ).codes
+    if d * packed_width(n) < LEAST_USED * calls.packed.size:
+        calls = calls.compact()
+    codes = calls.codes
 
     is_fine = np.full(d, False)
     if regressions is not None:
